@@ -1,0 +1,31 @@
+"""runtab, a budget ledger for unattended agent runs. The names in `__all__` are the public API."""
+
+from typing import TYPE_CHECKING
+
+from ledger.errors import Blocked, InvalidInput, Refused, RuntabError, StoreError
+
+if TYPE_CHECKING:
+    from ledger.api import Decision, Hold, Ledger, Receipt, Run, Status
+
+__all__ = [
+    "Blocked",
+    "Decision",
+    "Hold",
+    "InvalidInput",
+    "Ledger",
+    "Receipt",
+    "Refused",
+    "Run",
+    "RuntabError",
+    "Status",
+    "StoreError",
+]
+
+
+def __getattr__(name: str) -> object:
+    # Loaded on first use, so that a command which needs no ledger does not pay for pydantic.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from ledger import api
+
+    return getattr(api, name)

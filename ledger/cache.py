@@ -1,0 +1,62 @@
+"""Disposable files. One that is missing, damaged or written by other code is simply not there."""
+
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, TypeVar
+from zlib import crc32
+
+import msgspec
+
+from ledger.files import replacing
+
+T = TypeVar("T")
+
+
+def file_name(key: str) -> str:
+    return sha256(key.encode(errors="surrogateescape")).hexdigest()[:32]
+
+
+def load(path: Path, kind: type[T]) -> T | None:
+    try:
+        return decode(path.read_bytes(), kind)
+    except OSError:
+        return None
+
+
+def save(path: Path, value: object) -> None:
+    with suppress(OSError, UnicodeError), replacing(path, durable=False) as file:
+        file.write(encode(value))
+
+
+def encode(value: object) -> bytes:
+    body = msgspec.json.encode(value, enc_hook=_model_to_json)
+    return _checksum(body) + body
+
+
+def decode(data: bytes, kind: type[T]) -> T | None:
+    body = memoryview(data)[8:]
+    if data[:8] != _checksum(body):
+        return None
+    return msgspec.json.decode(body, type=kind, dec_hook=_model_from_json)
+
+
+def _model_to_json(model: Any) -> Any:
+    return model.model_dump(mode="json")
+
+
+def _model_from_json(kind: Any, data: Any) -> Any:
+    return kind.model_validate(data)
+
+
+def _checksum(body: bytes | memoryview) -> bytes:
+    return b"%08x" % crc32(body, code_stamp())
+
+
+@cache
+def code_stamp() -> int:
+    """Changes with the code whose results are cached, so nobody has to remember to bump a version."""
+    package = Path(__file__).parent
+    sources = [path for name in ("budget", "policy", "transcripts") for path in (package / name).glob("*.*")]
+    return crc32(b"".join(path.read_bytes() for path in sorted(sources)))

@@ -1,0 +1,61 @@
+"""Every failure that runtab expects. A message names the cause and the way out."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ledger.budget.answers import Decision
+
+EXIT_STATUS = {"ALLOW": 0, "BLOCK": 3, "REQUIRE_APPROVAL": 4}
+
+
+class RuntabError(Exception):
+    exit_status = 1
+
+
+class InvalidInput(RuntabError, ValueError):
+    """An argument or a file makes no sense, whatever the ledger holds."""
+
+    exit_status = 2
+
+
+class Refused(RuntabError):
+    """The command is well formed, but the ledger does not admit it. Nothing was appended."""
+
+
+class StoreError(RuntabError):
+    """The store could not be read or written."""
+
+
+class NoLedger(StoreError):
+    def __init__(self, store: str) -> None:
+        super().__init__(f"there is no ledger at {store}; `runtab start RUN` creates one, and --store names another")
+
+
+class Damaged(StoreError):
+    """Stored bytes are not an event, or not the event that belongs in their place."""
+
+
+class TooNew(StoreError):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what}, which this release does not know: upgrade runtab")
+
+
+class Blocked(RuntabError):
+    """A check was not allowed, in a place where going on is the only other outcome."""
+
+    def __init__(self, decision: "Decision") -> None:
+        super().__init__(decision)
+        self.decision = decision
+        self.exit_status = EXIT_STATUS[decision.decision]
+
+    def __str__(self) -> str:
+        return self.decision.message
+
+
+def did_you_mean(word: object, choices: Iterable[str]) -> str:
+    """A clause to end a message with, or nothing if no choice is close."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(str(word)[:200], list(choices), n=1)
+    return f"; did you mean {close[0]!r}?" if close else ""

@@ -1,0 +1,50 @@
+"""US dollars as `Decimal`, exact to 10⁻⁹ and rounded up beyond that."""
+
+import re
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+
+ZERO = Decimal(0)
+CENT = Decimal("0.01")
+NANO = Decimal("1e-9")
+MOST = Decimal(10**9)
+_NO_CENTS = Decimal("0.00")
+
+# The API computes under this context, so that a host program's own precision cannot round an amount.
+EXACT = Context(prec=60, rounding=ROUND_CEILING)
+
+_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,4})?|[1-9]\d{0,2}(,\d{3})+(\.\d*)?", re.ASCII)
+
+
+def round_up(amount: Decimal) -> Decimal:
+    """The amount in its one spelling: at least two decimals, at most nine, and no other trailing zero."""
+    cents = EXACT.quantize(amount, CENT)
+    return cents if cents == amount else EXACT.add(EXACT.normalize(EXACT.quantize(amount, NANO)), _NO_CENTS)
+
+
+def parse_money(value: object) -> Decimal:
+    """An amount as people and programs give it: `12.5`, `"12.50"` or `"$1,200"`."""
+    text = str(value).strip().removeprefix("$").lstrip()
+    if len(text) > 100 or not _NUMBER.fullmatch(text):
+        raise ValueError(f"expected dollars, 0 or more, such as 12.50; got {str(value)[:40]!r}")
+    amount = Decimal(text.replace(",", ""))
+    if amount > MOST:
+        raise ValueError(f"an amount is at most ${MOST:,}")
+    return round_up(amount)
+
+
+def format_money(amount: Decimal) -> str:
+    return f"{round_up(amount):f}"
+
+
+def dollars(amount: Decimal) -> str:
+    return f"${round_up(amount):,f}"
+
+
+def to_the_cent(amount: Decimal) -> Decimal:
+    """For a glance. It rounds down, so that "at least" stays true, but never to nothing."""
+    return amount.quantize(CENT, ROUND_FLOOR, EXACT) or amount
+
+
+def cost_text(at_least: Decimal, known: bool) -> str:
+    """A total for people. One that includes an unknown never looks like a plain number."""
+    return dollars(at_least) if known else f"unknown (at least {dollars(at_least)})"

@@ -1,0 +1,63 @@
+"""What the environment says: where the project, the store, settings and caches are, and this machine's name."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from ledger.errors import InvalidInput
+
+FOLDER = ".runtab"
+
+
+def project_folder(start: Path) -> Path:
+    """In git, the main worktree's `.runtab`; elsewhere the nearest one upward, or else a new one at `start`."""
+    upward = [start, *start.parents]
+    for folder in upward:
+        if os.path.exists(folder / ".git"):
+            return _main_worktree(folder) / FOLDER
+    return next((folder for folder in upward if os.path.isdir(folder / FOLDER)), start) / FOLDER
+
+
+def enter_project(fallback: str | None) -> None:
+    """Go to the folder in which Claude Code was started, wherever its agent has gone since."""
+    if folder := os.environ.get("CLAUDE_PROJECT_DIR") or fallback:
+        with suppress(OSError):
+            os.chdir(folder)
+
+
+def _main_worktree(worktree: Path) -> Path:
+    # Only a linked worktree has a `.git` file that leads to a `commondir`. Reading it saves starting git.
+    with suppress(OSError, UnicodeError):
+        git_dir = worktree / (worktree / ".git").read_text().removeprefix("gitdir:").strip()
+        common = (git_dir / (git_dir / "commondir").read_text().strip()).resolve()
+        return common.parent if common.name == ".git" else common
+    return worktree
+
+
+def store_address(given: str | os.PathLike[str] | None, project: Path) -> str:
+    return os.fspath(given or os.environ.get("RUNTAB_STORE") or project / "ledger.db")
+
+
+def settings_files(project: Path) -> tuple[Path, ...]:
+    """Weakest first."""
+    config = _user_folder("XDG_CONFIG_HOME", ".config")
+    return config / "settings.yaml", project / "settings.yaml", project / "settings.local.yaml"
+
+
+def cache_folder() -> Path:
+    return _user_folder("XDG_CACHE_HOME", ".cache")
+
+
+def _user_folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or os.path.expanduser(f"~/{default}"), "runtab")
+
+
+def host_name() -> str:
+    return os.environ.get("RUNTAB_HOST") or os.uname().nodename
+
+
+def seconds_from(variable: str, default: float) -> float:
+    with suppress(ValueError):
+        if 0 < (seconds := float(os.environ.get(variable) or default)) <= 86_400:
+            return seconds
+    raise InvalidInput(f"{variable} must be a number of seconds, above 0 and at most 86400")

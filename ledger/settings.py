@@ -1,0 +1,98 @@
+"""The settings files and the policy file: what a project says about its budgets."""
+
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from ledger.budget.commands import LimitValues
+from ledger.budget.limits import FLOORS, FORMULA, Limits, Terms
+from ledger.document import Problem, parse
+from ledger.errors import InvalidInput
+from ledger.files import LARGEST_YAML, read_text
+from ledger.places import settings_files
+from ledger.policy.lint import lint
+from ledger.policy.rules import Policy
+from ledger.values import Model, Money, Name, problems
+
+BASELINE = Path(__file__).parent / "policy" / "baseline.yaml"
+Rate = Annotated[Money, Field(le=Decimal(100_000))]
+
+
+class ModelPrice(Model):
+    """Dollars per million tokens, and per thousand web searches; or the name of a model that costs the same."""
+
+    like: Name | None = None
+    input: Rate | None = None
+    output: Rate | None = None
+    cache_read: Rate | None = None
+    cache_write: Rate | None = None
+    cache_write_1h: Rate | None = None
+    web_searches: Rate | None = None
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        rates = self.model_dump(exclude_none=True).keys() - {"like"}
+        if bool(rates) if self.like else not rates >= {"input", "output"}:
+            raise ValueError("give either like, or input and output (and, if they differ, the cache rates)")
+        return self
+
+
+class HookSettings(Model):
+    on_error: Literal["block", "allow"] = "block"
+
+
+class Settings(Model):
+    budget: LimitValues = Field(default_factory=LimitValues.model_construct)
+    budget_max: LimitValues = Field(default_factory=LimitValues.model_construct)
+    prices: dict[Name, ModelPrice] = Field(default={})
+    hook: HookSettings = Field(default_factory=HookSettings.model_construct)
+
+    def terms(self) -> Terms:
+        floors, most = FLOORS.replacing(self.budget.limit_values()), Limits().replacing(self.budget_max.limit_values())
+        return Terms(floors=floors, most=most, formula=FORMULA)
+
+
+def load_settings(project: Path, *weaker: Path) -> Settings:
+    merged: dict[str, dict[str, Any]] = {}
+    for path in (*weaker, *settings_files(project)):
+        if path.exists():
+            for section, values in _read_settings(path).model_dump(exclude_unset=True, exclude_none=True).items():
+                merged[section] = merged.get(section, {}) | values
+    return Settings.model_validate(merged)
+
+
+def _read_settings(path: Path) -> Settings:
+    document = parse(read_text(path, LARGEST_YAML))
+    data, found = {} if document.data is None else document.data, document.problems
+    if isinstance(data, dict):  # a heading with everything under it commented out says nothing
+        data = {key: values for key, values in data.items() if values is not None or key not in Settings.model_fields}
+    try:
+        settings = Settings.model_validate(data)
+    except ValidationError as error:
+        described = problems(error, Settings, LimitValues, ModelPrice, HookSettings)
+        found = found + [Problem(document.line(place), text) for place, text in described]
+    if found:
+        raise InvalidInput(located(path, found))
+    return settings
+
+
+def lint_file(path: Path | None) -> tuple[Policy, list[Problem]]:
+    return lint(BASELINE.read_text("utf-8"), read_text(path, LARGEST_YAML) if path else "")
+
+
+def load_policy(path: Path | None) -> Policy:
+    policy, found = lint_file(path)
+    if found:
+        raise InvalidInput(located(path or BASELINE, found))
+    return policy
+
+
+def policy_file(given: str | None, project: Path) -> Path | None:
+    default = project / "policy.yaml"
+    return Path(given).expanduser() if given else default if default.exists() else None
+
+
+def located(path: Path, found: list[Problem]) -> str:
+    return "\n".join(f"{path}:{line}: {message}" for line, message in found)
