@@ -1,0 +1,1 @@
+"""Policy: precomputed fields, the rules that read them, and their lint. Pure."""
