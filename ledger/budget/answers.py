@@ -1,0 +1,90 @@
+"""What a command answers. An answer is a view of the command's first event, so a retry gets the same one."""
+
+from typing import Any
+
+from ledger.budget import events as e
+from ledger.money import ZERO
+from ledger.policy.rules import Mode, Verdict, decision_of, message_of
+from ledger.values import Dollars, Model
+
+
+class View(Model):
+    """JSON keys are attributes, and items too, which is the way to a key such as `from`."""
+
+    def __getitem__(self, key: str) -> Any:
+        return getattr(self, "from_" if key == "from" else key)
+
+
+class Receipt(View):
+    ok: bool = True
+    run: str
+    seq: int
+    repeat: bool = False
+
+
+class Counted(Receipt):
+    """The part's plan, after a `plan` or a `progress`."""
+
+    tasks: int
+    criteria: int
+    done: int
+
+
+class Spent(Receipt):
+    """`cost` is what the command added, or `None` if that is not known; `unknown` then says why."""
+
+    cost: Dollars | None
+    at_least: Dollars
+    tokens: int
+    unknown: list[str]
+
+
+class Explanation(View):
+    rule_id: str
+    verdict: Verdict
+    mode: Mode
+    message: str
+    values: dict[str, bool | int | str | None]
+
+
+class Decision(Receipt):
+    decision: Verdict
+    would_decision: Verdict
+    rules: list[str]
+    message: str
+    grace: bool
+    hold: str | None
+    hits: list[Explanation]
+
+    @property
+    def allowed(self) -> bool:
+        return self.decision == "ALLOW"
+
+    def __bool__(self) -> bool:
+        # `if run.check():` must not wave a blocked run through.
+        return self.allowed
+
+
+def answer(event: e.Head, seq: int, repeat: bool = False) -> Receipt:
+    receipt: dict[str, Any] = {"run": event.command.run, "seq": seq, "repeat": repeat}
+    if type(event) is e.SpendRecorded:
+        unknown = [event.why_unknown] if event.cost is None else []
+        return Spent(**receipt, cost=event.cost, at_least=event.cost or ZERO, tokens=event.tokens, unknown=unknown)
+    if type(event) is e.CheckDecided:
+        return Decision(
+            **receipt,
+            decision=event.decision,
+            would_decision=decision_of(event.hits, shadow=True),
+            rules=[hit.rule_id for hit in event.hits],
+            message=message_of(event.hits),
+            grace=event.grace,
+            hold=event.hold,
+            hits=[Explanation(**hit._replace(values=hit.values or {})._asdict()) for hit in event.hits],
+        )
+    if isinstance(event, e.TranscriptRead):
+        cost = None if event.gaps else event.cost
+        return Spent(**receipt, cost=cost, at_least=event.cost, tokens=event.tokens, unknown=list(event.gaps))
+    if isinstance(event, e.PlanChecked | e.ProgressRecorded):
+        part = event.part
+        return Counted(**receipt, tasks=part.tasks or 0, criteria=part.criteria or 0, done=part.done)
+    return Receipt(**receipt)

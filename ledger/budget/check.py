@@ -1,0 +1,118 @@
+"""May the run go on? The grace, the limits, the mandatory checks and the policy, in that order."""
+
+from datetime import datetime
+from decimal import Decimal
+from math import ceil
+from typing import NamedTuple
+
+from ledger.budget.commands import Check
+from ledger.budget.events import CheckDecided
+from ledger.budget.limits import LIMITS, MINUTE, Amount, Limit, Limits, grace_ceilings, higher
+from ledger.budget.parts import only_verification_is_left
+from ledger.budget.state import Tree
+from ledger.errors import Refused
+from ledger.money import ZERO
+from ledger.policy.fields import (
+    Context,
+    CostEstimate,
+    Derived,
+    Facts,
+    RunFacts,
+    Stage,
+    Usage,
+    compute_derived,
+    overruns,
+)
+from ledger.policy.rules import CLOSED, EXHAUSTED, UNATTESTED, Hit, Policy
+
+
+class Judgement(NamedTuple):
+    hits: tuple[Hit, ...]
+    under_grace: bool = False
+    new_ceilings: Limits | None = None
+
+
+def judge(tree: Tree, check: Check, now: datetime, policy: Policy) -> Judgement:
+    if tree.phase == "closed":
+        return Judgement((Hit(CLOSED, "BLOCK", "the run is closed"),))
+    usage = usage_of(tree, now)
+    under_grace = _is_eligible(tree, check.stage) and bool(tree.grace or _needs_grace(tree.limits, usage, check))
+    bounds = utmost_bounds(tree) if under_grace else tree.limits
+
+    if spent := used_up(bounds, usage, check.underway):
+        message = f"budget exhausted: {spent[0]}" + (" (grace used)" if under_grace else "")
+        hits = [Hit(EXHAUSTED, "BLOCK", message)]
+    else:
+        hits = policy.hits(_facts(tree, check, bounds, usage), tree.approved)
+        if check.stage == "land" and tree.unattested:
+            hits.append(Hit(UNATTESTED, "BLOCK", f"mandatory check not passed: {', '.join(tree.unattested)}"))
+    return Judgement(tuple(sorted(hits)), under_grace, bounds if under_grace and not tree.grace else None)
+
+
+def usage_of(tree: Tree, now: datetime) -> Usage:
+    return Usage(
+        tree.counted,
+        tree.running_time(now),
+        tree.invocations,
+        tree.reruns,
+        tree.steps,
+        tree.tokens,
+        tree.at_least,
+        tree.held(now),
+        tree.cost_is_known(now),
+    )
+
+
+def used_up(bounds: Limits, usage: Usage, underway: bool = False) -> list[Limit]:
+    # An invocation or rerun was counted when it was admitted, so the last one may finish.
+    used: tuple[Amount, ...] = (
+        usage.counted,
+        usage.time // MINUTE,
+        usage.invocations - underway,
+        usage.reruns - underway,
+        usage.steps,
+        usage.tokens,
+    )
+    return [name for name, n, bound in zip(LIMITS, used, bounds, strict=True) if bound is not None and n >= bound]
+
+
+def utmost_bounds(tree: Tree) -> Limits:
+    """What verification is held to, once it has its grace."""
+    return higher(tree.limits, tree.grace.ceilings if tree.grace else grace_ceilings(tree.limits))
+
+
+def money_left(tree: Tree, stage: Stage, now: datetime) -> Decimal | None:
+    """The most that a stage could still be allowed to spend, or `None` if cost is uncapped."""
+    bound = (utmost_bounds(tree) if _is_eligible(tree, stage) else tree.limits).cost
+    return None if bound is None else max(ZERO, bound - tree.at_least - tree.held(now))
+
+
+def require_still_allowed(tree: Tree, first: CheckDecided, seq: int, now: datetime) -> None:
+    """A retry may not carry an old ALLOW past a close, or past spending that has since used up a limit."""
+    if tree.phase == "closed":
+        raise Refused(f"the check at seq {seq} was allowed, but the run has since been closed")
+    bounds = utmost_bounds(tree) if first.grace else tree.limits
+    for name in used_up(bounds, usage_of(tree, now), first.command.underway):
+        if tree.last_spent.get(name, 0) > seq:
+            raise Refused(f"the check at seq {seq} was allowed, but {name} has since been used up; use a new key")
+
+
+def _is_eligible(tree: Tree, stage: Stage) -> bool:
+    return stage == "verify" and only_verification_is_left(tree)
+
+
+def _needs_grace(limits: Limits, usage: Usage, check: Check) -> bool:
+    if used_up(limits, usage._replace(counted=usage.at_least), check.underway):
+        return True
+    estimate = None if check.estimate_unknown else check.estimate_cost
+    return bool(overruns(estimate, limits.cost, usage)) and not overruns(estimate, grace_ceilings(limits).cost, usage)
+
+
+def _facts(tree: Tree, check: Check, bounds: Limits, usage: Usage) -> Facts:
+    cost, known = check.estimate_cost or ZERO, not check.estimate_unknown
+    estimate = CostEstimate(ceil(cost * 100), check.estimate_tokens or 0, known)
+    return Facts(
+        Derived(compute_derived(bounds, usage, cost if known else None)),
+        Context(estimate, check.stage, check.unit, check.tool, check.runner),
+        RunFacts(tree.runs[check.run].labels),
+    )

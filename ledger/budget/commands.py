@@ -1,0 +1,280 @@
+"""What a runner can ask. The command line, `runtab append` and the Python API all build these models."""
+
+from datetime import UTC, datetime
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+
+from ledger.budget.calls import Tokens
+from ledger.budget.limits import LIMITS, Amount, Limit
+from ledger.policy.fields import Stage
+from ledger.values import Count, Model, Money, Name, Text
+
+Items = Annotated[Count, Field(le=1_000_000)]
+MOST_REPEATS = 1000
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _pairs(value: object) -> object:
+    items = _listed(value)
+    if not isinstance(items, list | tuple):
+        return value
+    if not all(isinstance(item, str) and "=" in item for item in items):
+        raise ValueError("expected NAME=VALUE")
+    return dict(item.split("=", 1) for item in items)
+
+
+Names = Annotated[tuple[Name, ...], Field(max_length=MOST_REPEATS), BeforeValidator(_listed)]
+Labels = Annotated[dict[Name, Text], Field(max_length=MOST_REPEATS), BeforeValidator(_pairs)]
+
+
+class Command(Model):
+    op: ClassVar[str]
+    run: Name
+    by: Name | None = Field(
+        default=None, description="Who asks. Recorded beside the OS user and host; not authenticated."
+    )
+    key: Name | None = Field(default=None, description="Makes a retry safe: the same key gets the first answer again.")
+
+
+class LimitValues(Model):
+    cost: Money | None = Field(default=None, description="Limit in US dollars; 0 is uncapped, here and below.")
+    minutes: Count | None = Field(default=None, description="Limit on running time.")
+    invocations: Count | None = Field(default=None, description="Limit on starts of an agent.")
+    reruns: Count | None = Field(default=None, description="Limit on CI reruns.")
+    steps: Count | None = Field(default=None, description="Limit on steps, such as tool calls.")
+    tokens: Count | None = Field(default=None, description="Limit on tokens of every kind.")
+
+    def limit_values(self) -> dict[Limit, Amount]:
+        return {name: value for name in LIMITS if (value := getattr(self, name)) is not None}
+
+
+class PartCommand(Command):
+    spec: Name | None = Field(default=None, description="The spec of the part.")
+    repo: Name | None = Field(default=None, description="The repo of the part.")
+
+
+class Start(LimitValues, PartCommand):
+    """Start a run: a new tree with its own budget, or a child that spends from its parent's."""
+
+    op = "start"
+    parent: Name | None = Field(default=None, description="Join this run's tree.")
+    require: Names = Field(default=(), description="A mandatory check that must be attested before landing.")
+    label: Labels = Field(default={}, description="NAME=VALUE, for policies and reports.")
+    policy: Text | None = Field(
+        default=None, description="A policy file. Default: .runtab/policy.yaml, if there is one."
+    )
+
+
+class Ship(Command):
+    """Add a placeholder part, at the floors, for each repo that has no part."""
+
+    op = "ship"
+    repo: Names = Field(min_length=1, description="A repo that the ship touches.")
+
+
+class Plan(PartCommand):
+    """Record a plan's size, which raises its part to the formula."""
+
+    op = "plan"
+    tasks: Items | None = Field(default=None, description="How many tasks the plan has.")
+    criteria: Items | None = Field(default=None, description="How many active criteria it has. Default: 0.")
+    file: Text | None = Field(default=None, description="Count both from the checkboxes of this Markdown file.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.tasks is None) == (self.file is None) or (self.file and self.criteria is not None):
+            raise ValueError("give either tasks and criteria, or file")
+        return self
+
+
+class Progress(PartCommand):
+    """Record how many of a plan's tasks are done now."""
+
+    op = "progress"
+    done: Items | None = Field(default=None, description="How many tasks are done.")
+    file: Text | None = Field(default=None, description="Count the ticked tasks of this Markdown file.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.done is None) == (self.file is None):
+            raise ValueError("give either done or file")
+        return self
+
+
+class Spend(Command):
+    """Record what was spent. Spending is a fact: it is recorded past a limit and after a close too."""
+
+    op = "spend"
+    cost: Money | None = Field(default=None, description="US dollars.")
+    unknown_cost: bool = Field(default=False, description="Something was spent, but the amount is not known.")
+    model: Name | None = Field(
+        default=None, description="The model. Without a cost, its price and the tokens give one."
+    )
+    input_tokens: Count | None = Field(default=None, description="Uncached input tokens.")
+    output_tokens: Count | None = Field(default=None, description="Output tokens, reasoning included.")
+    cache_read_tokens: Count | None = Field(default=None, description="Input tokens read from the cache.")
+    cache_write_tokens: Count | None = Field(default=None, description="Input tokens written to the cache.")
+    tokens: Count | None = Field(default=None, description="Tokens of every kind, in all.")
+    steps: Count | None = Field(default=None, description="Steps used.")
+    invocations: Count | None = Field(default=None, description="Invocations used.")
+    reruns: Count | None = Field(default=None, description="Reruns used.")
+    unit: Name | None = Field(default=None, description="The unit of work, for reports.")
+    hold: Name | None = Field(default=None, description="The hold that this spend settles.")
+    resolves: Count | None = Field(default=None, description="The seq of an unknown cost whose missing amount this is.")
+    total_of: Name | None = Field(
+        default=None,
+        description="The cost is this agent session's running total: only what is not yet recorded counts.",
+    )
+
+    @property
+    def kinds(self) -> tuple[int | None, ...]:
+        return self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens
+
+    @property
+    def used(self) -> Tokens:
+        return Tokens(*[count or 0 for count in self.kinds])
+
+    @property
+    def needs_price(self) -> bool:
+        return self.cost is None and not self.unknown_cost and self.model is not None
+
+    @model_validator(mode="after")
+    def _never_cheap_by_omission(self) -> Self:
+        if self.cost is not None:
+            if self.unknown_cost:
+                raise ValueError("give either cost or unknown_cost")
+        elif self.total_of:
+            raise ValueError("total_of needs cost")
+        elif not self.unknown_cost:
+            if (self.model is not None) != any(count is not None for count in self.kinds):
+                raise ValueError(
+                    "to price a spend, give both model and its input_tokens, output_tokens or cache tokens"
+                )
+            counts = self.tokens, self.steps, self.invocations, self.reruns
+            if not self.model and (self.hold or self.resolves is not None or all(n is None for n in counts)):
+                raise ValueError("say what was spent: cost, unknown_cost, or model with its tokens")
+        return self
+
+
+class Read(Command):
+    """Attach a transcript, or a folder of them, and read it now. Every later check reads it again."""
+
+    op = "read"
+    transcript: Text = Field(description="A Claude Code, Codex or Gemini CLI transcript, or a folder of them.")
+    unit: Name | None = Field(default=None, description="The unit of work, for reports.")
+
+
+class Check(Command):
+    """Ask whether the run may go on. Exits 0 if so, 3 if it is blocked, 4 if it needs approval."""
+
+    op = "check"
+    stage: Stage = Field(default="work", description="What comes next. Only verify can get the grace.")
+    unit: Name | None = Field(default=None, description="The unit of work, for policies.")
+    tool: Name | None = Field(default=None, description="The tool about to run, for policies.")
+    runner: Name | None = Field(default=None, description="The unattended runner that asks.")
+    underway: bool = Field(default=False, description="Asked from inside an invocation that was already admitted.")
+    estimate_cost: Money | None = Field(default=None, description="What the next action should cost, in US dollars.")
+    estimate_tokens: Count | None = Field(default=None, description="How many tokens it should use.")
+    estimate_unknown: bool = Field(default=False, description="Its cost cannot be estimated.")
+    count: Literal["step", "invocation", "rerun"] | None = Field(
+        default=None, description="If allowed, use one of these."
+    )
+    hold: bool = Field(default=False, description="If allowed, reserve the estimated cost.")
+    hold_seconds: Annotated[Count, Field(ge=1, le=366 * 86_400)] = Field(
+        default=900, description="Seconds until an unsettled hold becomes an unknown cost. Default: 900."
+    )
+    explain: bool = Field(default=False, description="Show each rule that hit, with the values that it read.")
+
+    @model_validator(mode="after")
+    def _hold_has_an_amount(self) -> Self:
+        if self.hold and (self.estimate_cost is None or self.estimate_unknown):
+            raise ValueError("hold needs a known estimate_cost")
+        return self
+
+
+class Release(Command):
+    """Free a hold on which nothing was spent."""
+
+    op = "release"
+    hold: Name = Field(description="The id that the check answered.")
+
+
+class Raise(LimitValues, Command):
+    """Raise limits of the run's tree. No limit is ever lowered."""
+
+    op = "raise"
+    reason: Text = Field(description="Why, for the record.")
+
+    @model_validator(mode="after")
+    def _names_a_limit(self) -> Self:
+        if not self.limit_values():
+            raise ValueError(f"give at least one of {', '.join(LIMITS)}")
+        return self
+
+
+class Approve(Command):
+    """Approve a REQUIRE_APPROVAL rule for the whole tree."""
+
+    op = "approve"
+    rule: Name = Field(description="The rule's id.")
+
+
+class Attest(Command):
+    """Record the result of a mandatory check."""
+
+    op = "attest"
+    name: Name = Field(description="The check, as named by start --require.")
+    result: Literal["pass", "fail"] = Field(description="Its result. The latest one counts.")
+
+
+class ApplyPolicy(Command):
+    """Put a policy file in force for the run's tree."""
+
+    op = "policy_apply"
+    policy: Text | None = Field(
+        default=None, description="A policy file. Default: .runtab/policy.yaml, if there is one."
+    )
+
+
+class Pause(Command):
+    """Stop the tree's clock until the next allowed check."""
+
+    op = "pause"
+
+
+class Close(Command):
+    """Close the tree. Late spending is still recorded."""
+
+    op = "close"
+    outcome: Text | None = Field(default=None, description="How it ended, such as landed.")
+
+
+def _seq_or_time(value: object) -> int | datetime:
+    text = str(value).strip()
+    try:
+        return int(text) if text.isdecimal() else datetime.fromisoformat(text).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError("expected a seq, or a time such as 2026-12-24T23:00:00Z") from None
+
+
+class StatusQuery(Model):
+    """Show the limits, totals, parts, changes and unknown costs of the run's tree, now or at an earlier point."""
+
+    op: ClassVar[str] = "status"
+    run: Name
+    at: Annotated[int | datetime, PlainValidator(_seq_or_time)] | None = Field(
+        default=None, description="A seq, or an ISO time (local, if it has no offset)."
+    )
+
+
+COMMANDS: dict[str, type[Command]] = {
+    kind.op: kind
+    for kind in (
+        *(Start, Ship, Plan, Progress, Spend, Read, Check),
+        *(Release, Raise, Approve, Attest, ApplyPolicy, Pause, Close),
+    )
+}

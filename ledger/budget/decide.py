@@ -1,0 +1,206 @@
+"""`decide`: a command, against a tree at a time, gives events or a refusal."""
+
+from collections.abc import Callable
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from ledger.budget import commands as c
+from ledger.budget import events as e
+from ledger.budget.calls import Price
+from ledger.budget.check import judge
+from ledger.budget.holds import hold_id, require_unsettled
+from ledger.budget.limits import is_higher
+from ledger.budget.parts import find_part, part_name, rises, with_part
+from ledger.budget.readings import effect_of, flagged_by
+from ledger.budget.state import Tree
+from ledger.errors import Refused, did_you_mean
+from ledger.money import ZERO
+from ledger.policy.rules import Policy, decision_of
+
+# A change to what `decide` returns for any input is a new version, and replay keeps the old one for old events.
+RULES_VERSION = 1
+
+Events = tuple[e.Head, *tuple[e.Event, ...]]
+
+
+def decide(tree: Tree | None, command: c.Command, now: datetime, given: e.Given = None) -> Events:
+    """The command's own event, then those that follow from it. `given` is what it needed from outside."""
+    if tree is None:
+        if isinstance(command, c.Start) and command.parent is None and isinstance(given, e.Charter):
+            return _start_tree(command, given)
+        raise Refused(f"there is no run {command.run!r}")
+    if tree.phase == "closed" and not isinstance(command, c.Spend | c.Read | c.Release | c.Check):
+        raise Refused(f"{tree.name!r} is closed, and takes only spend, read, release and check; start a new run")
+    if command.run not in tree.runs and not isinstance(command, c.Start):
+        raise Refused(f"there is no run {command.run!r} in the tree of {tree.name!r}")
+    return _DECIDERS[command.op](tree, command, now, given)
+
+
+def _start_tree(start: c.Start, charter: e.Charter) -> Events:
+    part = e.Part(0, charter.terms.floors, start.repo, start.spec)
+    limits = charter.terms.total([part.limits]).replacing(start.limit_values())
+    return (e.RunStarted(rules_version=RULES_VERSION, command=start, given=charter, part=part, limits=limits),)
+
+
+def _start_child(tree: Tree, start: c.Start, now: datetime, given: None) -> Events:
+    if start.run in tree.runs:
+        raise Refused(f"run {start.run!r} already exists; choose another name")
+    if start.parent is None or start.parent not in tree.runs:
+        raise Refused(f"the parent of {start.run!r} is not in the tree of {tree.name!r}")
+    if start.limit_values() or start.policy:
+        raise Refused(f"a child takes no limits or policy; use `raise` or `policy apply` on {tree.name!r}")
+    if start.repo is None and start.spec is None:
+        return (e.RunStarted(rules_version=RULES_VERSION, command=start),)
+    part = find_part(tree, start.parent, start.repo, start.spec)
+    raised = rises(tree, with_part(tree.parts, part), f"new part for {part_name(part.repo, part.spec)}")
+    return (e.RunStarted(rules_version=RULES_VERSION, command=start, part=part), *raised)
+
+
+def _ship(tree: Tree, ship: c.Ship, now: datetime, given: None) -> Events:
+    known = {part.repo for part in tree.parts}
+    repos = [repo for repo in dict.fromkeys(ship.repo) if repo not in known]
+    parts = [e.Part(number, tree.terms.floors, repo) for number, repo in enumerate(repos, len(tree.parts))]
+    added: list[e.Event] = [e.PartAdded(part=part) for part in parts]
+    added += rises(tree, [*tree.parts, *parts], f"ship of {', '.join(repos)}")
+    return (e.ShipStarted(rules_version=RULES_VERSION, command=ship), *added)
+
+
+def _plan(tree: Tree, plan: c.Plan, now: datetime, counted: e.Checklist | None) -> Events:
+    tasks, criteria = (counted.tasks, counted.criteria) if counted else (plan.tasks or 0, plan.criteria or 0)
+    part = find_part(tree, plan.run, plan.repo, plan.spec)
+    limits = tree.terms.planned(part.limits, tasks, criteria)
+    part = part._replace(limits=limits, tasks=tasks, criteria=criteria, done=min(part.done, tasks))
+    reason = f"plan for {part_name(part.repo, part.spec)}: tasks {tasks}, criteria {criteria}"
+    return (
+        e.PlanChecked(rules_version=RULES_VERSION, command=plan, given=counted, part=part),
+        *rises(tree, with_part(tree.parts, part), reason),
+    )
+
+
+def _progress(tree: Tree, progress: c.Progress, now: datetime, counted: e.Checklist | None) -> Events:
+    part = find_part(tree, progress.run, progress.repo, progress.spec)
+    done = counted.done if counted else progress.done or 0
+    if part.tasks is None:
+        raise Refused(f"{part_name(part.repo, part.spec)} has no plan; record one with `plan` first")
+    # Ticks in a file that has outgrown its plan would pass for "all done".
+    if (tasks := counted.tasks if counted else done) > part.tasks:
+        raise Refused(f"the plan has {part.tasks} tasks, not {tasks}; if it has grown, record that with `plan` first")
+    part = part._replace(done=done)
+    return (e.ProgressRecorded(rules_version=RULES_VERSION, command=progress, given=counted, part=part),)
+
+
+def _spend(tree: Tree, spend: c.Spend, now: datetime, price: Price | None) -> Events:
+    if spend.hold:
+        require_unsettled(tree, spend.hold)
+    if spend.resolves is not None:
+        _require_flag(tree, spend.resolves, now)
+    tokens = max(spend.tokens or 0, sum(filter(None, spend.kinds)))
+    cost = _cost(tree, spend, price)
+    return (e.SpendRecorded(rules_version=RULES_VERSION, command=spend, given=price, cost=cost, tokens=tokens),)
+
+
+def _cost(tree: Tree, spend: c.Spend, price: Price | None) -> Decimal | None:
+    if spend.cost is not None:
+        if spend.total_of:
+            return max(ZERO, spend.cost - tree.book.cost_of(spend.total_of))
+        return spend.cost
+    if spend.needs_price:
+        return price.of(spend.used) if price else None
+    return None if spend.unknown_cost else ZERO
+
+
+def _require_flag(tree: Tree, seq: int, now: datetime) -> None:
+    if any(flag.seq == seq for flag in tree.unknown_spends) or flagged_by(tree, seq):
+        return
+    if hold_id(seq) in tree.holds:
+        raise Refused(f"seq {seq} is a hold; settle it with `spend --hold {hold_id(seq)}`, or `release` it")
+    standing = ", ".join(dict.fromkeys(str(flag.seq) for flag in tree.flags(now)[:20])) or "none"
+    raise Refused(f"no unknown cost stands at seq {seq}; those that do: {standing}")
+
+
+def _read(tree: Tree, read: c.Read, now: datetime, reading: e.Reading) -> Events:
+    _, charges, _, gaps = effect_of(tree, reading)
+    return (e.TranscriptRead(rules_version=RULES_VERSION, command=read, given=reading, charges=charges, gaps=gaps),)
+
+
+def _check(tree: Tree, check: c.Check, now: datetime, given: None) -> Events:
+    hits, under_grace, new_ceilings = judge(tree, check, now, tree.policy)
+    decision = decision_of(hits)
+    decided = e.CheckDecided(
+        rules_version=RULES_VERSION,
+        command=check,
+        policy=tree.policy.hash,
+        decision=decision,
+        hits=hits,
+        grace=under_grace,
+        hold=hold_id(tree.seq + 1) if check.hold and decision == "ALLOW" else None,
+    )
+    return (decided, e.GraceGranted(ceilings=new_ceilings)) if new_ceilings else (decided,)
+
+
+def _release(tree: Tree, release: c.Release, now: datetime, given: None) -> Events:
+    require_unsettled(tree, release.hold)
+    return (e.HoldReleased(rules_version=RULES_VERSION, command=release),)
+
+
+def _raise(tree: Tree, ask: c.Raise, now: datetime, given: None) -> Events:
+    raised = []
+    for name, value in ask.limit_values().items():
+        old, new = tree.limits.named()[name], value or None
+        if old is None or not is_higher(new, old):
+            raise Refused(f"{name} is already {old or 'uncapped'}, and a limit only rises (0 is uncapped)")
+        raised.append(e.LimitRaised(limit=name, from_=old, to=new, reason=ask.reason))
+    return (e.RaiseRequested(rules_version=RULES_VERSION, command=ask), *raised)
+
+
+def _approve(tree: Tree, approve: c.Approve, now: datetime, given: None) -> Events:
+    asking = [rule.rule_id for rule in tree.policy.rules if rule.verdict == "REQUIRE_APPROVAL"]
+    if approve.rule not in asking:
+        hint = f"; those that do: {', '.join(asking)}" if asking else ""
+        blocks = any(rule.rule_id == approve.rule for rule in tree.policy.rules)
+        hint = hint if blocks else did_you_mean(approve.rule, asking) or hint
+        raise Refused(f"{approve.rule!r} is not a rule that asks for approval{hint}")
+    return (e.RuleApproved(rules_version=RULES_VERSION, command=approve),)
+
+
+def _attest(tree: Tree, attest: c.Attest, now: datetime, given: None) -> Events:
+    return (e.CheckAttested(rules_version=RULES_VERSION, command=attest),)
+
+
+def _apply_policy(tree: Tree, apply: c.ApplyPolicy, now: datetime, policy: Policy) -> Events:
+    _require_root(tree, apply, "set the policy of")
+    return (e.PolicyApplied(rules_version=RULES_VERSION, command=apply, given=policy),)
+
+
+def _pause(tree: Tree, pause: c.Pause, now: datetime, given: None) -> Events:
+    _require_root(tree, pause, "pause")
+    return (e.RunPaused(rules_version=RULES_VERSION, command=pause),)
+
+
+def _close(tree: Tree, close: c.Close, now: datetime, given: None) -> Events:
+    _require_root(tree, close, "close")
+    return (e.RunClosed(rules_version=RULES_VERSION, command=close),)
+
+
+def _require_root(tree: Tree, command: c.Command, action: str) -> None:
+    if command.run != tree.name:
+        raise Refused(f"{command.run!r} is a child, and cannot {action} its tree; name the root, {tree.name!r}")
+
+
+_DECIDERS: dict[str, Callable[[Tree, Any, datetime, Any], Events]] = {
+    c.Start.op: _start_child,
+    c.Ship.op: _ship,
+    c.Plan.op: _plan,
+    c.Progress.op: _progress,
+    c.Spend.op: _spend,
+    c.Read.op: _read,
+    c.Check.op: _check,
+    c.Release.op: _release,
+    c.Raise.op: _raise,
+    c.Approve.op: _approve,
+    c.Attest.op: _attest,
+    c.ApplyPolicy.op: _apply_policy,
+    c.Pause.op: _pause,
+    c.Close.op: _close,
+}

@@ -1,0 +1,188 @@
+"""`evolve`: a tree and its next event give the next tree. It applies facts, and refuses none."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from msgspec.structs import replace
+
+from ledger.budget import events as e
+from ledger.budget.holds import released_after
+from ledger.budget.limits import Limit
+from ledger.budget.parts import with_part
+from ledger.budget.readings import effect_of, flagged_by, with_gaps_resolved
+from ledger.budget.state import Change, Flag, Grace, Hold, Member, Phase, Transcript, Tree, spend_source
+from ledger.errors import Damaged
+from ledger.money import ZERO
+from ledger.policy.rules import EXHAUSTED
+
+
+def evolve(tree: Tree | None, event: e.Event, now: datetime) -> Tree:
+    """Inside each handler, `tree.seq` and `tree.at` are already the event's."""
+    tree = _new_tree(event, now) if tree is None else replace(tree, seq=tree.seq + 1, at=now)
+    return _HANDLERS[event.type](tree, event)
+
+
+def _new_tree(event: e.Event, now: datetime) -> Tree:
+    if not (isinstance(event, e.RunStarted) and event.given and event.limits):
+        raise Damaged(f"the history begins with {event.type}, not with the start of a tree")
+    start, charter = event.command, event.given
+    return Tree(start.run, 1, now, charter.terms, charter.policy, event.limits, tuple(start.limit_values()), now)
+
+
+def _run_started(tree: Tree, event: e.RunStarted) -> Tree:
+    start, part = event.command, event.part
+    parent = tree.runs[start.parent] if start.parent else Member(None, 0, False, {})
+    member = Member(start.parent, part.number if part else parent.part, bool(part), parent.labels | start.label)
+    return replace(
+        tree,
+        runs=tree.runs | {start.run: member},
+        parts=with_part(tree.parts, part) if part else tree.parts,
+        required=tuple(dict.fromkeys(tree.required + start.require)),
+    )
+
+
+def _ship_started(tree: Tree, event: e.ShipStarted) -> Tree:
+    run = event.command.run
+    return replace(tree, runs=tree.runs | {run: tree.runs[run]._replace(shipped=True)})
+
+
+def _part_changed(tree: Tree, event: e.PartAdded | e.PlanChecked | e.ProgressRecorded) -> Tree:
+    return replace(tree, parts=with_part(tree.parts, event.part))
+
+
+def _limit_raised(tree: Tree, event: e.LimitRaised) -> Tree:
+    change = Change(tree.seq, event.limit, event.from_, event.to, event.reason)
+    return replace(tree, limits=tree.limits.replacing({event.limit: event.to}), changes=(*tree.changes, change))
+
+
+def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
+    spend = event.command
+    if spend.hold in tree.holds:
+        tree = _without_hold(tree, spend.hold)
+    elif spend.hold:
+        tree = replace(tree, released=released_after(tree, spend.hold, released=False))
+    if spend.resolves is not None:
+        tree = _resolved(tree, spend.resolves)
+    if spend.total_of and spend.cost:
+        tree = replace(tree, book=tree.book.add((), {spend.total_of: spend.cost})[0])
+    if event.cost is None:
+        flag = Flag(tree.seq, spend.run, spend.unit, spend_source(tree.seq), event.why_unknown)
+        tree = replace(tree, unknown_spends=(*tree.unknown_spends, flag))
+    return _spent(tree, event.cost or ZERO, event.tokens, spend.steps or 0, spend.invocations or 0, spend.reruns or 0)
+
+
+def _resolved(tree: Tree, seq: int) -> Tree:
+    if source := flagged_by(tree, seq):
+        return _spent(with_gaps_resolved(tree, source), tree.transcripts[source].pending, 0)
+    return replace(tree, unknown_spends=tuple(flag for flag in tree.unknown_spends if flag.seq != seq))
+
+
+def _spent(tree: Tree, cost: Decimal, tokens: int, steps: int = 0, invocations: int = 0, reruns: int = 0) -> Tree:
+    names: tuple[Limit, ...] = ("cost", "tokens", "steps", "invocations", "reruns")
+    amounts = cost, tokens, steps, invocations, reruns
+    return replace(
+        tree,
+        counted=tree.counted + cost,
+        tokens=tree.tokens + tokens,
+        steps=tree.steps + steps,
+        invocations=tree.invocations + invocations,
+        reruns=tree.reruns + reruns,
+        last_spent=tree.last_spent | {name: tree.seq for name, n in zip(names, amounts, strict=True) if n},
+    )
+
+
+def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
+    read, reading = event.command, event.given
+    known = tree.transcripts.get(reading.source) or Transcript(reading.host, reading.path, read.run)
+    effect = effect_of(tree, reading)
+    pending = known.pending + event.cost
+    transcript = replace(
+        known,
+        run=read.run,
+        unit=read.unit,
+        read_at=tree.seq,
+        flagged_at=known.flagged_at if event.gaps == known.gaps else tree.seq,
+        gaps=event.gaps,
+        unpriced=effect.unpriced,
+        pending=pending if event.gaps else ZERO,
+    )
+    tree = replace(tree, transcripts=tree.transcripts | {reading.source: transcript}, book=effect.book)
+    return _spent(tree, ZERO if event.gaps else pending, event.tokens)
+
+
+def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
+    check = event.command
+    if tree.phase == "closed":
+        return tree
+    if event.decision != "ALLOW":
+        exhausted = any(hit.rule_id == EXHAUSTED for hit in event.hits)
+        return replace(_stopped(tree, "escalated" if exhausted else "paused"), stopped_by=event)
+    if event.hold:
+        expires = tree.at + timedelta(seconds=check.hold_seconds)
+        hold = Hold(tree.seq, check.run, check.unit, check.estimate_cost or ZERO, tree.at, expires)
+        tree = replace(tree, holds=tree.holds | {event.hold: hold})
+    return replace(
+        tree,
+        phase="open",
+        stopped_by=None,
+        running_since=tree.running_since or tree.at,
+        steps=tree.steps + (check.count == "step"),
+        invocations=tree.invocations + (check.count == "invocation"),
+        reruns=tree.reruns + (check.count == "rerun"),
+    )
+
+
+def _stopped(tree: Tree, phase: Phase) -> Tree:
+    # Only an allowed check or a close ends an escalation.
+    phase = tree.phase if (tree.phase, phase) == ("escalated", "paused") else phase
+    return replace(tree, phase=phase, elapsed=tree.running_time(tree.at), running_since=None)
+
+
+def _hold_released(tree: Tree, event: e.HoldReleased) -> Tree:
+    hold = event.command.hold
+    return replace(_without_hold(tree, hold), released=released_after(tree, hold, released=True))
+
+
+def _without_hold(tree: Tree, hold_id: str) -> Tree:
+    holds = dict(tree.holds)
+    holds.pop(hold_id, None)
+    return replace(tree, holds=holds)
+
+
+def _grace_granted(tree: Tree, event: e.GraceGranted) -> Tree:
+    return replace(tree, grace=Grace(tree.seq, event.ceilings))
+
+
+def _rule_approved(tree: Tree, event: e.RuleApproved) -> Tree:
+    return replace(tree, approved=tuple(sorted({*tree.approved, event.command.rule})))
+
+
+def _check_attested(tree: Tree, event: e.CheckAttested) -> Tree:
+    return replace(tree, passed=tree.passed | {event.command.name: event.command.result == "pass"})
+
+
+def _run_closed(tree: Tree, event: e.RunClosed) -> Tree:
+    return replace(_stopped(tree, "closed"), outcome=event.command.outcome, stopped_by=None)
+
+
+_HANDLERS: dict[str, Callable[[Tree, Any], Tree]] = {
+    e.RunStarted.type: _run_started,
+    e.ShipStarted.type: _ship_started,
+    e.PartAdded.type: _part_changed,
+    e.PlanChecked.type: _part_changed,
+    e.ProgressRecorded.type: _part_changed,
+    e.RaiseRequested.type: lambda tree, event: tree,
+    e.LimitRaised.type: _limit_raised,
+    e.SpendRecorded.type: _spend_recorded,
+    e.TranscriptRead.type: _transcript_read,
+    e.CheckDecided.type: _check_decided,
+    e.GraceGranted.type: _grace_granted,
+    e.HoldReleased.type: _hold_released,
+    e.RuleApproved.type: _rule_approved,
+    e.CheckAttested.type: _check_attested,
+    e.PolicyApplied.type: lambda tree, event: replace(tree, policy=event.given),
+    e.RunPaused.type: lambda tree, event: _stopped(tree, "paused"),
+    e.RunClosed.type: _run_closed,
+}

@@ -1,0 +1,51 @@
+"""The commands that would let a stopped tree go on, ready to paste."""
+
+import shlex
+from datetime import datetime
+from decimal import Decimal
+from math import ceil
+
+from ledger.budget.check import judge, usage_of, used_up
+from ledger.budget.limits import MINUTE, Amount, Limit
+from ledger.budget.state import Tree
+from ledger.policy.rules import EXHAUSTED, UNATTESTED
+
+HEADROOM = Decimal("1.25")
+
+
+def remedies(tree: Tree, now: datetime) -> list[str]:
+    """Empty if nothing stopped the tree, if the cause is gone, or if only a change of policy would help."""
+    if tree.stopped_by is None:
+        return []
+    now, check = max(now, tree.at), tree.stopped_by.command
+    usage = usage_of(tree, now)
+    hits = [hit for hit in judge(tree, check, now, tree.policy).hits if hit.mode == "enforce"]
+    short: list[Limit] = []
+    steps = []
+    for hit in hits:
+        if hit.rule_id == EXHAUSTED:
+            short += used_up(tree.limits, usage._replace(counted=usage.at_least), check.underway)
+        elif hit.rule_id == UNATTESTED:
+            steps += [_command("attest", tree, "--name", name, "--result", "pass") for name in tree.unattested]
+        elif hit.verdict == "REQUIRE_APPROVAL":
+            steps.append(_command("approve", tree, "--rule", hit.rule_id))
+        elif tree.limits.cost and any(_is_about_the_cost_limit(path) for path in hit.values or ()):
+            short.append("cost")
+    if short:
+        cost = usage.at_least + usage.held + (check.estimate_cost or 0)
+        used: dict[Limit, Amount] = {"cost": cost, "minutes": ceil(usage.time / MINUTE)}
+        options = []
+        for name in dict.fromkeys(short):
+            needed = max(used[name] if name in used else getattr(usage, name), getattr(tree.limits, name))
+            options += [f"--{name}", str(ceil(needed * HEADROOM))]
+        steps.insert(0, _command("raise", tree, *options, "--reason", "say why"))
+    return steps
+
+
+def _is_about_the_cost_limit(path: str) -> bool:
+    return path.startswith("derived.budget.money_") and not path.endswith("known")
+
+
+def _command(op: str, tree: Tree, *options: str) -> str:
+    words = [*options, "--", tree.name] if tree.name.startswith("-") else [tree.name, *options]
+    return shlex.join(["runtab", op, *words])

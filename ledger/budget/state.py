@@ -1,0 +1,144 @@
+"""A run tree, as the fold of its events. Nothing here is ever changed in place."""
+
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from ledger.budget.calls import Book
+from ledger.budget.events import CheckDecided, Part
+from ledger.budget.limits import Amount, Limit, Limits, Terms
+from ledger.money import ZERO
+from ledger.policy.rules import Policy
+
+Phase = Literal["open", "paused", "escalated", "closed"]
+
+
+class Member(NamedTuple):
+    """A run of the tree. `part` is its own, or else its nearest ancestor's."""
+
+    parent: str | None
+    part: int
+    owns_part: bool
+    labels: dict[str, str]
+    shipped: bool = False
+
+
+class Change(NamedTuple):
+    seq: int
+    limit: Limit
+    old: Amount
+    new: Amount | None
+    reason: str
+
+
+class Grace(NamedTuple):
+    seq: int
+    ceilings: Limits
+
+
+class Hold(Struct, frozen=True):
+    seq: int
+    run: str
+    unit: str | None
+    amount: Decimal
+    made: datetime
+    expires: datetime
+
+    def has_expired(self, now: datetime) -> bool:
+        return now >= self.expires
+
+
+class Flag(NamedTuple):
+    """A reason why the cost is not known, raised by the event at `seq`."""
+
+    seq: int
+    run: str
+    unit: str | None
+    source: str
+    reason: str
+
+
+def spend_source(seq: int) -> str:
+    return f"spend at seq {seq}"
+
+
+class Transcript(Struct, frozen=True):
+    host: str
+    path: str
+    run: str
+    unit: str | None = None
+    read_at: int = 0
+    flagged_at: int = 0
+    gaps: tuple[str, ...] = ()
+    resolved_gaps: tuple[str, ...] = ()
+    unpriced: tuple[str, ...] = ()  # ids of calls
+    pending: Decimal = ZERO  # the cost of calls that only incomplete readings have shown
+
+
+class Tree(Struct, frozen=True):
+    name: str
+    seq: int
+    at: datetime
+    terms: Terms
+    policy: Policy
+    limits: Limits
+    pinned: tuple[Limit, ...]  # set by an option, so parts no longer move them
+    running_since: datetime | None
+    phase: Phase = "open"
+    runs: dict[str, Member] = {}
+    parts: tuple[Part, ...] = ()
+    changes: tuple[Change, ...] = ()
+    grace: Grace | None = None
+    required: tuple[str, ...] = ()
+    passed: dict[str, bool] = {}
+    approved: tuple[str, ...] = ()
+    stopped_by: CheckDecided | None = None  # the latest check, if it was not allowed
+    outcome: str | None = None
+
+    elapsed: timedelta = timedelta()
+    counted: Decimal = ZERO
+    invocations: int = 0
+    reruns: int = 0
+    steps: int = 0
+    tokens: int = 0
+    last_spent: dict[Limit, int] = {}  # the seq of the latest spend or reading that used some of each limit
+
+    holds: dict[str, Hold] = {}
+    released: bytes = b""  # a bit for each seq, set where that check's hold was released and is still unsettled
+    unknown_spends: tuple[Flag, ...] = ()
+    transcripts: dict[str, Transcript] = {}
+    book: Book = Book()
+
+    def running_time(self, now: datetime) -> timedelta:
+        return self.elapsed if self.running_since is None else self.elapsed + (now - self.running_since)
+
+    @property
+    def at_least(self) -> Decimal:
+        if not self.transcripts:
+            return self.counted
+        return sum((transcript.pending for transcript in self.transcripts.values()), self.counted)
+
+    def held(self, now: datetime) -> Decimal:
+        return sum([hold.amount for hold in self.holds.values() if not hold.has_expired(now)], ZERO)
+
+    def cost_is_known(self, now: datetime) -> bool:
+        return not self.unknown_spends and not ((self.transcripts or self.holds) and self.flags(now))
+
+    def flags(self, now: datetime) -> list[Flag]:
+        gaps = [
+            Flag(transcript.flagged_at, transcript.run, transcript.unit, transcript.path, gap)
+            for transcript in self.transcripts.values()
+            for gap in transcript.gaps
+        ]
+        expired = [
+            Flag(hold.seq, hold.run, hold.unit, f"hold {hold_id}", "the hold expired unsettled")
+            for hold_id, hold in self.holds.items()
+            if hold.has_expired(now)
+        ]
+        return sorted([*self.unknown_spends, *gaps, *expired], key=lambda flag: flag.seq)
+
+    @property
+    def unattested(self) -> list[str]:
+        return [name for name in self.required if not self.passed.get(name)]

@@ -1,0 +1,137 @@
+"""`status`: a pure view of a tree at a time."""
+
+from datetime import datetime
+
+from pydantic import Field, StrictInt
+
+from ledger.budget.answers import View
+from ledger.budget.calls import with_remedy
+from ledger.budget.limits import Limit, Limits
+from ledger.budget.state import Phase, Tree
+from ledger.values import Dollars
+
+
+class LimitsView(View):
+    cost: Dollars | None
+    minutes: int | None
+    invocations: int | None
+    reruns: int | None
+    steps: int | None
+    tokens: int | None
+
+
+class UsedView(View):
+    cost: Dollars | None
+    minutes: float
+    invocations: int
+    reruns: int
+    steps: int
+    tokens: int
+
+
+class FlagView(View):
+    seq: int
+    run: str
+    source: str
+    reason: str
+
+
+class CostView(View):
+    known: bool
+    counted: Dollars
+    at_least: Dollars
+    held: Dollars
+    unknown: list[FlagView]
+
+
+class PartView(View):
+    repo: str | None
+    spec: str | None
+    tasks: int | None
+    criteria: int | None
+    done: int
+    limits: LimitsView
+
+
+class ChangeView(View):
+    seq: int
+    limit: Limit
+    from_: StrictInt | Dollars = Field(serialization_alias="from")
+    to: StrictInt | Dollars | None
+    reason: str
+
+
+class GraceView(View):
+    seq: int
+    ceilings: LimitsView
+
+
+class HoldView(View):
+    hold: str
+    run: str
+    amount: Dollars
+    expires: datetime
+
+
+class Status(View):
+    ok: bool = True
+    run: str
+    tree: str
+    state: Phase
+    seq: int
+    at: datetime
+    outcome: str | None
+    limits: LimitsView
+    used: UsedView
+    cost: CostView
+    parts: list[PartView]
+    changes: list[ChangeView]
+    grace: GraceView | None
+    holds: list[HoldView]
+    required: dict[str, bool]
+    approved: list[str]
+    policy: str
+
+
+def status(tree: Tree, run: str, now: datetime) -> Status:
+    now = max(now, tree.at)
+    flags = [
+        FlagView(seq=flag.seq, run=flag.run, source=flag.source, reason=with_remedy(flag.reason))
+        for flag in tree.flags(now)
+    ]
+    return Status(
+        run=run,
+        tree=tree.name,
+        state=tree.phase,
+        seq=tree.seq,
+        at=now,
+        outcome=tree.outcome,
+        limits=_limits(tree.limits),
+        used=UsedView(
+            cost=None if flags else tree.counted,
+            minutes=round(tree.running_time(now).total_seconds() / 60, 4),
+            invocations=tree.invocations,
+            reruns=tree.reruns,
+            steps=tree.steps,
+            tokens=tree.tokens,
+        ),
+        cost=CostView(
+            known=not flags, counted=tree.counted, at_least=tree.at_least, held=tree.held(now), unknown=flags
+        ),
+        parts=[
+            PartView(
+                repo=p.repo, spec=p.spec, tasks=p.tasks, criteria=p.criteria, done=p.done, limits=_limits(p.limits)
+            )
+            for p in tree.parts
+        ],
+        changes=[ChangeView(seq=c.seq, limit=c.limit, from_=c.old, to=c.new, reason=c.reason) for c in tree.changes],
+        grace=GraceView(seq=tree.grace.seq, ceilings=_limits(tree.grace.ceilings)) if tree.grace else None,
+        holds=[HoldView(hold=id_, run=h.run, amount=h.amount, expires=h.expires) for id_, h in tree.holds.items()],
+        required={name: tree.passed.get(name, False) for name in tree.required},
+        approved=list(tree.approved),
+        policy=tree.policy.hash,
+    )
+
+
+def _limits(limits: Limits) -> LimitsView:
+    return LimitsView(**limits._asdict())

@@ -1,0 +1,101 @@
+"""An event in a line of plain words."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+
+from ledger.budget import events as e
+from ledger.budget.limits import Amount, Limits
+from ledger.budget.parts import part_name
+from ledger.money import cost_text, dollars
+from ledger.policy.rules import deciding, message_of
+
+
+def amount_text(amount: Amount | None) -> str:
+    return "uncapped" if amount is None else dollars(amount) if isinstance(amount, Decimal) else f"{amount:,}"
+
+
+def limits_text(limits: Limits) -> str:
+    capped = [f"{name} {amount_text(value)}" for name, value in limits.named().items() if value is not None]
+    return ", ".join(capped) or "no limits"
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
+
+
+def tell(event: e.Event) -> str:
+    match event:
+        case e.RunStarted(command=start, part=part, limits=limits):
+            named = part and (part.repo or part.spec) and f"({part_name(part.repo, part.spec)})"
+            how = f"with {limits_text(limits)}" if limits else f"under {start.parent}"
+            return _words("started", named, how, start.require and f"and requires {', '.join(start.require)}")
+        case e.ShipStarted(command=ship):
+            return f"ships {', '.join(ship.repo)}"
+        case e.PartAdded(part=part):
+            return f"added a placeholder for {part_name(part.repo, part.spec)}"
+        case e.PlanChecked(part=part):
+            size = f"{counted(part.tasks or 0, 'task')} and {counted(part.criteria or 0, 'criterion', 'criteria')}"
+            return f"planned {size} for {part_name(part.repo, part.spec)}"
+        case e.ProgressRecorded(part=part):
+            return f"finished {part.done} of {counted(part.tasks or 0, 'task')} for {part_name(part.repo, part.spec)}"
+        case e.RaiseRequested(command=ask):
+            return f"asked to raise {', '.join(ask.limit_values())}"
+        case e.LimitRaised():
+            return f"raised {event.limit} from {amount_text(event.from_)} to {amount_text(event.to)}: {event.reason}"
+        case e.SpendRecorded():
+            return _spend(event)
+        case e.TranscriptRead(given=reading, gaps=gaps):
+            name, cost = reading.path.rpartition("/")[2], cost_text(event.cost, not gaps)
+            return _clauses([f"read {name}: {counted(len(reading.calls), 'new call')}, {cost}", *gaps], "; ")
+        case e.CheckDecided():
+            return _check(event)
+        case e.GraceGranted():
+            return f"granted the grace, for verification only: up to {limits_text(event.ceilings)}"
+        case e.HoldReleased(command=release):
+            return f"released hold {release.hold}"
+        case e.RuleApproved(command=approve):
+            return f"approved {approve.rule}"
+        case e.CheckAttested(command=attest):
+            return f"attested {attest.name}: {attest.result}"
+        case e.PolicyApplied(given=policy):
+            return f"applied policy {policy.hash[:12]}, of {counted(len(policy.rules), 'rule')}"
+        case e.RunPaused():
+            return "paused"
+        case e.RunClosed(command=close):
+            return _clauses(["closed", close.outcome], ": ")
+    raise TypeError(f"no words for {event.type}")
+
+
+def _spend(event: e.SpendRecorded) -> str:
+    spend = event.command
+    cost = f"an unknown amount ({event.why_unknown})" if event.cost is None else dollars(event.cost)
+    counts = {"token": event.tokens, "step": spend.steps, "invocation": spend.invocations, "rerun": spend.reruns}
+    return _clauses(
+        [
+            _words("spent", cost, spend.model and f"on {spend.model}", spend.unit and f"for {spend.unit}"),
+            *(counted(number, noun) for noun, number in counts.items() if number),
+            spend.hold and f"settling hold {spend.hold}",
+            spend.resolves and f"resolving seq {spend.resolves}",
+        ]
+    )
+
+
+def _check(event: e.CheckDecided) -> str:
+    check, stopped = event.command, [hit.rule_id for hit in deciding(event.hits)]
+    shadow = [hit.rule_id for hit in event.hits if hit.mode == "shadow"]
+    return _words(
+        f"checked {check.stage}" + (f" before {check.tool}:" if check.tool else ":"),
+        event.decision,
+        event.grace and not stopped and "under the grace",
+        stopped and f"by {', '.join(stopped)}, {message_of(event.hits)}",
+        event.hold and f"holding {amount_text(check.estimate_cost)} as {event.hold}",
+        shadow and f"(shadow: {', '.join(shadow)})",
+    )
+
+
+def _words(*words: object) -> str:
+    return _clauses(words, " ")
+
+
+def _clauses(clauses: Iterable[object], separator: str = ", ") -> str:
+    return separator.join(str(clause) for clause in clauses if clause)
