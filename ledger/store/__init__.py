@@ -1,0 +1,1 @@
+"""The log: eventsourcing over SQLite or PostgreSQL."""

@@ -1,0 +1,61 @@
+"""What one hold of the write lock appends: any number of commands, in one commit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from eventsourcing.persistence import StoredEvent
+
+from ledger.budget.commands import Command
+from ledger.budget.events import Event
+from ledger.store.lines import Line, seal
+from ledger.store.log import damaged, key_stream, line_of, rows_for
+from ledger.store.trees import Folded, Trees
+
+
+class Batch:
+    """Sees the log as it will be once the batch is committed."""
+
+    def __init__(self, trees: Trees, writer: str) -> None:
+        self._trees, self._writer = trees, writer
+        self._keyed: dict[tuple[str, str], Line] = {}
+        self.folded: dict[str, Folded] = {}
+        self.rows: list[StoredEvent] = []
+
+    def tree(self, root: str) -> Folded:
+        if root not in self.folded:
+            self.folded[root] = self._trees.current(root)
+        return self.folded[root]
+
+    def first_under_key(self, root: str, run: str, key: str) -> Line | None:
+        if pending := self._keyed.get((run, key)):
+            return pending
+        log = self._trees.log
+        if (seq := log.claim(key_stream(run, key))) is None:
+            return None
+        if row := log.row(root, int(seq)):
+            return line_of(row)
+        raise damaged(root, int(seq), "it is missing")
+
+    def add(self, root: str, command: Command, events: tuple[Event, ...], now: datetime) -> None:
+        folded = self.tree(root)
+        for event in events:
+            line = seal(event, root, command.run, folded.seq + 1, now, self._writer, folded.hash)
+            folded = folded.then(line)
+            self.rows += rows_for(line)
+            if command.key:
+                self._keyed.setdefault((command.run, command.key), line)
+        self.folded[root] = folded
+
+
+@contextmanager
+def writing(trees: Trees, writer: str, *, create: bool = False) -> Iterator[Batch]:
+    """Everything added is durable once the block has ended, and nothing is if it raises."""
+    batch = Batch(trees, writer)
+    with trees.log.database.write_lock(create=create):
+        yield batch
+        if batch.rows:
+            trees.log.insert(batch.rows)
+    for root, folded in batch.folded.items():
+        trees.keep(root, folded)
+        trees.snapshot_if_due(root)

@@ -1,0 +1,100 @@
+"""The streams of the log.
+
+`tree:ROOT` holds a tree's events. `run:NAME` and `key:DIGEST` hold one claim each, written in the same transaction as
+the event that it points to. Claims are only an index: an audit does not rely on them, and an import makes them anew.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+
+from eventsourcing.persistence import StoredEvent
+
+from ledger.budget.events import Head, RunStarted
+from ledger.errors import Damaged, Refused, did_you_mean
+from ledger.store.database import TABLE, Database
+from ledger.store.lines import Line, stated_hash, unseal
+
+PAGE = 1000
+TREE, RUN = "tree:", "run:"
+
+
+class Log:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def trees(self) -> list[str]:
+        return self._streams(TREE)
+
+    def runs(self) -> list[str]:
+        return self._streams(RUN)
+
+    def _streams(self, prefix: str) -> list[str]:
+        rows = self.database.query(f"SELECT DISTINCT originator_id FROM {TABLE} WHERE originator_id LIKE '{prefix}%'")
+        return sorted(row["originator_id"].removeprefix(prefix) for row in rows)
+
+    def rows(self, tree: str, after: int = 0) -> Iterator[StoredEvent]:
+        """A page at a time, so that a long read holds neither memory nor a transaction."""
+        while True:
+            page = self.database.recorder.select_events(TREE + tree, gt=after, limit=PAGE)
+            yield from page
+            if len(page) < PAGE:
+                return
+            after = page[-1].originator_version
+
+    def lines(self, tree: str, after: int = 0) -> Iterator[Line]:
+        return map(line_of, self.rows(tree, after))
+
+    def row(self, tree: str, seq: int | None = None) -> StoredEvent | None:
+        """The event at `seq`, or the last one."""
+        rows = self.database.recorder.select_events(TREE + tree, lte=seq, desc=True, limit=1)
+        return rows[0] if rows and seq in (None, rows[0].originator_version) else None
+
+    def count(self, trees: Iterable[str]) -> int:
+        return sum(row.originator_version for tree in trees if (row := self.row(tree)))
+
+    def hash_at(self, tree: str, seq: int) -> str | None:
+        row = self.row(tree, seq)
+        return stated_hash(text_of(row)) if row else None
+
+    def claim(self, stream: str) -> str | None:
+        rows = self.database.recorder.select_events(stream, limit=1)
+        return text_of(rows[0]).decode() if rows else None
+
+    def no_such_run(self, run: str) -> Refused:
+        hint = did_you_mean(run, self.runs()) or "; `runtab runs` lists them, and `runtab start` makes one"
+        return Refused(f"there is no run {run!r} in {self.database.name}{hint}")
+
+    def insert(self, rows: Sequence[StoredEvent]) -> None:
+        self.database.recorder.insert_events(rows)
+
+
+def key_stream(run: str, key: str) -> str:
+    return "key:" + sha256(f"{run}\n{key}".encode()).hexdigest()[:40]
+
+
+def rows_for(line: Line) -> list[StoredEvent]:
+    """The event's row, and its claims."""
+    record, event = line.record, line.record.data
+    rows = [StoredEvent(TREE + record.tree, record.seq, record.type, line.text)]
+    if isinstance(event, Head):
+        if event.command.key:
+            rows.append(StoredEvent(key_stream(record.run, event.command.key), 1, "claim", b"%d" % record.seq))
+        if type(event) is RunStarted:
+            rows.append(StoredEvent(RUN + record.run, 1, "claim", record.tree.encode()))
+    return rows
+
+
+def text_of(row: StoredEvent) -> bytes:
+    state: object = row.state  # SQL that edits a row can leave text, or anything else, where the bytes were
+    return state if isinstance(state, bytes) else str(state).encode()
+
+
+def line_of(row: StoredEvent) -> Line:
+    try:
+        return unseal(text_of(row))
+    except Damaged as error:
+        raise damaged(str(row.originator_id).removeprefix(TREE), row.originator_version, str(error)) from None
+
+
+def damaged(tree: str, seq: int, why: str) -> Damaged:
+    return Damaged(f"event {seq} of {tree!r} is damaged: {why}; `runtab replay` shows the extent")
