@@ -1,0 +1,1 @@
+"""What agents wrote down about their own calls, read and priced."""

@@ -1,0 +1,54 @@
+"""What transcripts cost, with no ledger."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple
+
+from ledger.budget.calls import NO_PRICE, Book, Tokens, price_name, with_remedy
+from ledger.money import ZERO
+from ledger.transcripts.news import news
+from ledger.transcripts.scan import scan
+
+
+class ModelCost(NamedTuple):
+    calls: int
+    tokens: Tokens
+    at_least: Decimal
+    known: bool
+
+
+class Unknown(NamedTuple):
+    source: str
+    reason: str
+
+
+class Costing(NamedTuple):
+    """`unattributed` is the part of the agents' own totals that no call explains."""
+
+    at_least: Decimal
+    unknown: list[Unknown]
+    models: dict[str, ModelCost]
+    unattributed: Decimal
+
+
+def cost_of_transcripts(paths: Iterable[Path], project: Path) -> Costing:
+    sessions, gaps = scan(paths)
+    calls, totals = news(Book(), sessions, project)
+    costs = {charge.model: charge.cost for charge in Book().add(calls, totals)[1]}
+    unpriced = {(call.model, call.mode) for call in calls if call.price is None}
+    used: dict[str, list[Tokens]] = {}
+    for call in calls:
+        used.setdefault(call.model, []).append(call.tokens)
+    models = {
+        model: ModelCost(
+            len(each),
+            Tokens._make(map(sum, zip(*each, strict=True))),
+            costs[model],
+            known=all(model != name for name, _ in unpriced),
+        )
+        for model, each in sorted(used.items())
+    }
+    reasons = [Unknown(gap.partition(": ")[0], gap) for gap in gaps]
+    reasons += [Unknown(model, with_remedy(NO_PRICE + price_name(model, mode))) for model, mode in sorted(unpriced)]
+    return Costing(sum(costs.values(), ZERO), reasons, models, costs.get(None, ZERO))

@@ -1,0 +1,155 @@
+"""Reads each file from where the last read stopped, and keeps its notes between processes."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+from zlib import crc32
+
+import msgspec
+
+from ledger import cache
+from ledger.places import cache_folder
+from ledger.transcripts.claude_lines import ClaudeNotes
+from ledger.transcripts.codex_lines import CodexNotes
+from ledger.transcripts.gemini_lines import GeminiNotes
+from ledger.transcripts.notes import Notes
+
+LONGEST_LINE = 64 * 1024 * 1024
+_BOM = b"\xef\xbb\xbf"
+_STRIDE = 1024 * 1024  # how much is read between looks at the clock
+_LINES_NAMED = 5
+_FORMATS = CodexNotes, GeminiNotes, ClaudeNotes
+N = TypeVar("N", bound=Notes)
+
+
+class Bookmark(msgspec.Struct):
+    notes: ClaudeNotes | CodexNotes | GeminiNotes | None = None
+    version: tuple[int, int, int] = (0, 0, 0)  # inode, size and change time, once the file is read to its end
+    offset: int = 0  # the end of the last line that was taken
+    edges: int = 0  # a checksum of the bytes at the start and before `offset`, which shows a rewritten file
+    lines: int = 0
+    unreadable: list[int] = []
+    unreadable_count: int = 0
+    cut: bool = False
+
+    def take(self, line: bytes) -> bool:
+        try:
+            if self.notes is None:
+                line = line.removeprefix(_BOM)
+                fields = msgspec.json.decode(line, type=dict)
+                self.notes = next((kind() for kind in _FORMATS if kind.recognises(fields)), None)
+            if self.notes is not None:
+                self.notes.take(line)
+        except (msgspec.MsgspecError, ValueError, RecursionError):
+            return not line.strip()
+        return True
+
+
+class Shelf:
+    """The files of one reading, and the gaps found in them."""
+
+    def __init__(self, deadline: float | None) -> None:
+        self.gaps: list[str] = []
+        self.taken: dict[Path, Notes | None] = {}
+        self._deadline, self._has_read = deadline, False
+        self._folder = cache_folder() / "transcripts"
+
+    def gap(self, path: Path, problem: str) -> None:
+        self.gaps.append(f"{path.name}: {problem}".encode(errors="replace").decode())
+
+    def notes(self, path: Path) -> Notes | None:
+        if path not in self.taken:
+            try:
+                self.taken[path] = self._read(path)
+            except OSError as error:
+                self.gap(path, "the file is missing" if isinstance(error, FileNotFoundError) else str(error.strerror))
+                self.taken[path] = None
+        return self.taken[path]
+
+    def notes_as(self, kind: type[N], path: Path) -> N | None:
+        notes = self.notes(path)
+        if notes is not None and not isinstance(notes, kind):
+            self.gap(path, "it is not in the format of its session")
+        return notes if isinstance(notes, kind) else None
+
+    def files_under(self, folder: Path) -> Iterator[Path]:
+        def unlisted(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                self.gap(Path(error.filename), str(error.strerror))
+
+        for parent, folders, names in os.walk(folder, onerror=unlisted):
+            folders.sort()
+            yield from (Path(parent, name) for name in sorted(names))
+
+    def _read(self, path: Path) -> Notes | None:
+        info = path.stat()
+        if not stat.S_ISREG(info.st_mode):
+            raise OSError(0, "it is not a regular file")
+        saved = self._folder / cache.file_name(str(path))
+        mark = cache.load(saved, Bookmark) or Bookmark()
+        version = info.st_ino, info.st_size, info.st_ctime_ns
+        if mark.version != version and not self._out_of_time():
+            with open(path, "rb", buffering=_STRIDE) as file:
+                same_size = mark.version[1] == info.st_size
+                if same_size or mark.offset > info.st_size or _edges(file, mark.offset) != mark.edges:
+                    mark = Bookmark()
+                mark.version = version if self._advance(file, mark) else (0, 0, 0)
+                mark.edges = _edges(file, mark.offset)
+            cache.save(saved, mark)
+        self._report(path, mark, finished=mark.version == version)
+        return mark.notes
+
+    def _advance(self, file: BinaryIO, mark: Bookmark) -> bool:
+        """False if time ran out first."""
+        file.seek(mark.offset)
+        mark.cut, look_at = False, mark.offset + _STRIDE
+        while line := file.readline(LONGEST_LINE):
+            if not mark.offset and line.removeprefix(_BOM).strip() == b"{":
+                line += file.read(LONGEST_LINE)  # one JSON document, laid out over many lines
+            if not mark.take(line):
+                while len(line) >= LONGEST_LINE and not line.endswith(b"\n"):
+                    line = file.readline(LONGEST_LINE)
+                if not line.endswith(b"\n"):
+                    mark.cut = True  # its writer may yet finish it
+                    break
+                mark.unreadable = [*mark.unreadable, mark.lines + 1][:_LINES_NAMED]
+                mark.unreadable_count += 1
+            mark.lines += line.endswith(b"\n")
+            mark.offset = file.tell()
+            if mark.offset > look_at:
+                self._has_read, look_at = True, mark.offset + _STRIDE
+                if self._out_of_time():
+                    return False
+        self._has_read = True
+        return True
+
+    def _out_of_time(self) -> bool:
+        # Every reading gets somewhere, however short its time.
+        return self._has_read and self._deadline is not None and time.monotonic() > self._deadline
+
+    def _report(self, path: Path, mark: Bookmark, *, finished: bool) -> None:
+        for number in [*mark.unreadable, *([mark.lines + 1] if mark.cut else [])]:
+            self.gap(path, f"line {number} is cut or unreadable")
+        if mark.unreadable_count > _LINES_NAMED:
+            self.gap(path, f"{mark.unreadable_count - _LINES_NAMED} more lines are unreadable")
+        if not finished:
+            self.gap(path, f"the read reached its time limit at byte {mark.offset:,}; the next one goes on from there")
+        elif mark.notes is None:
+            self.gap(path, "it is not a Claude Code, Codex or Gemini CLI transcript" if mark.offset else "it is empty")
+
+
+def _edges(file: BinaryIO, offset: int) -> int:
+    size = min(offset, 4096)
+    return crc32(os.pread(file.fileno(), size, 0) + os.pread(file.fileno(), size, offset - size))
+
+
+def first_line(path: Path) -> bytes:
+    """Enough to tell whose file it is, without reading other sessions."""
+    try:
+        with open(path, "rb") as file:
+            return file.readline(LONGEST_LINE).removeprefix(_BOM)
+    except OSError:
+        return b""
