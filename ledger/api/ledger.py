@@ -1,0 +1,62 @@
+"""A store of run trees."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from ledger.api.engine import Engine
+from ledger.api.run import AnyMoney, AnyPath, Run, options_of
+from ledger.budget.commands import Start
+from ledger.errors import InvalidInput
+from ledger.values import validate
+
+
+class Ledger:
+    """Safe to share between threads and across a fork.
+
+    `store` is a path or a `postgresql://` URL; the default is `RUNTAB_STORE`, else the project's `.runtab/ledger.db`.
+    `timeout` is how many seconds a command waits for the store.
+    """
+
+    def __init__(self, store: AnyPath | None = None, *, timeout: float | None = None) -> None:
+        self._engine = Engine(store, timeout=timeout)
+
+    def start(
+        self,
+        run: str,
+        *,
+        spec: str | None = None,
+        repo: str | None = None,
+        parent: str | None = None,
+        require: Sequence[str] | None = None,
+        label: Mapping[str, str] | Sequence[str] | None = None,
+        policy: AnyPath | None = None,
+        cost: AnyMoney | None = None,
+        minutes: int | None = None,
+        invocations: int | None = None,
+        reruns: int | None = None,
+        steps: int | None = None,
+        tokens: int | None = None,
+        by: str | None = None,
+        key: str | None = None,
+    ) -> Run:
+        """Start a new tree, or with `parent` a child that spends from that run's budget."""
+        receipt = self._engine.execute(validate(Start, options_of(locals())))
+        return Run(self._engine, receipt.run)
+
+    def run(self, run: str | None = None) -> Run:
+        """A run that has been started; by default the one in `RUNTAB_RUN`."""
+        name = run or os.environ.get("RUNTAB_RUN")
+        if not name:
+            raise InvalidInput("name a run, or set RUNTAB_RUN")
+        return Run(self._engine, name)
+
+    def close(self) -> None:
+        """Close the connection. A later command opens a new one."""
+        self._engine.log.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,200 @@
+"""A run's commands as methods. Each builds the same model as the command line does, and returns its answer."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Literal, TypeVar, cast
+
+from ledger.api.engine import Engine
+from ledger.budget import commands as c
+from ledger.budget.answers import Counted, Decision, Receipt, Spent
+from ledger.budget.status import Status
+from ledger.errors import Blocked
+from ledger.policy.fields import Stage
+from ledger.values import validate
+
+AnyMoney = Decimal | str | int | float
+AnyPath = str | os.PathLike[str]
+A = TypeVar("A", bound=Receipt)
+
+
+def options_of(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None and name != "self"}
+
+
+class Run:
+    """Get one from `Ledger.start` or `Ledger.run`. A refusal raises; a check that is not allowed does not."""
+
+    def __init__(self, engine: Engine, name: str) -> None:
+        self._engine, self.name = engine, name
+
+    def __repr__(self) -> str:
+        return f"Run({self.name!r})"
+
+    def _send(self, kind: type[c.Command], answer: type[A], arguments: dict[str, Any]) -> A:
+        return cast(A, self._engine.execute(validate(kind, options_of(arguments) | {"run": self.name})))
+
+    def ship(self, repo: Sequence[str], *, by: str | None = None, key: str | None = None) -> Receipt:
+        """Add a placeholder part for each repo that has none."""
+        return self._send(c.Ship, Receipt, locals())
+
+    def plan(
+        self,
+        tasks: int | None = None,
+        criteria: int | None = None,
+        *,
+        file: AnyPath | None = None,
+        spec: str | None = None,
+        repo: str | None = None,
+        by: str | None = None,
+        key: str | None = None,
+    ) -> Counted:
+        """Record a plan's size, which raises its part to the formula."""
+        return self._send(c.Plan, Counted, locals())
+
+    def progress(
+        self,
+        done: int | None = None,
+        *,
+        file: AnyPath | None = None,
+        spec: str | None = None,
+        repo: str | None = None,
+        by: str | None = None,
+        key: str | None = None,
+    ) -> Counted:
+        """Record how many tasks are done now."""
+        return self._send(c.Progress, Counted, locals())
+
+    def spend(
+        self,
+        cost: AnyMoney | None = None,
+        *,
+        unknown_cost: bool | None = None,
+        model: str | None = None,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cache_read_tokens: int | None = None,
+        cache_write_tokens: int | None = None,
+        tokens: int | None = None,
+        steps: int | None = None,
+        invocations: int | None = None,
+        reruns: int | None = None,
+        unit: str | None = None,
+        hold: str | None = None,
+        resolves: int | None = None,
+        total_of: str | None = None,
+        by: str | None = None,
+        key: str | None = None,
+    ) -> Spent:
+        """Record what was spent. `input_tokens` are the uncached ones."""
+        return self._send(c.Spend, Spent, locals())
+
+    def read(
+        self, transcript: AnyPath, *, unit: str | None = None, by: str | None = None, key: str | None = None
+    ) -> Spent:
+        """Attach a transcript, or a folder of them, and read it now."""
+        return self._send(c.Read, Spent, locals())
+
+    def check(
+        self,
+        stage: Stage | None = None,
+        *,
+        unit: str | None = None,
+        tool: str | None = None,
+        runner: str | None = None,
+        underway: bool | None = None,
+        estimate_cost: AnyMoney | None = None,
+        estimate_tokens: int | None = None,
+        estimate_unknown: bool | None = None,
+        count: Literal["step", "invocation", "rerun"] | None = None,
+        hold: bool | None = None,
+        hold_seconds: int | None = None,
+        explain: bool | None = None,
+        by: str | None = None,
+        key: str | None = None,
+    ) -> Decision:
+        """Ask whether the run may go on. The answer is true only for `ALLOW`."""
+        return self._send(c.Check, Decision, locals())
+
+    def release(self, hold: str, *, by: str | None = None, key: str | None = None) -> Receipt:
+        """Free a hold on which nothing was spent."""
+        return self._send(c.Release, Receipt, locals())
+
+    def raise_limits(
+        self,
+        *,
+        reason: str,
+        cost: AnyMoney | None = None,
+        minutes: int | None = None,
+        invocations: int | None = None,
+        reruns: int | None = None,
+        steps: int | None = None,
+        tokens: int | None = None,
+        by: str | None = None,
+        key: str | None = None,
+    ) -> Receipt:
+        """Raise limits of the tree; 0 is uncapped."""
+        return self._send(c.Raise, Receipt, locals())
+
+    def approve(self, rule: str, *, by: str | None = None, key: str | None = None) -> Receipt:
+        """Approve a `REQUIRE_APPROVAL` rule for the tree."""
+        return self._send(c.Approve, Receipt, locals())
+
+    def attest(
+        self, name: str, result: Literal["pass", "fail"], *, by: str | None = None, key: str | None = None
+    ) -> Receipt:
+        """Record the result of a mandatory check."""
+        return self._send(c.Attest, Receipt, locals())
+
+    def policy_apply(self, policy: AnyPath | None = None, *, by: str | None = None, key: str | None = None) -> Receipt:
+        """Put a policy file in force; by default the project's."""
+        return self._send(c.ApplyPolicy, Receipt, locals())
+
+    def pause(self, *, by: str | None = None, key: str | None = None) -> Receipt:
+        """Stop the clock until the next allowed check."""
+        return self._send(c.Pause, Receipt, locals())
+
+    def close(self, outcome: str | None = None, *, by: str | None = None, key: str | None = None) -> Receipt:
+        """Close the tree."""
+        return self._send(c.Close, Receipt, locals())
+
+    def status(self, at: int | datetime | str | None = None) -> Status:
+        """The tree's state now, or as it was at a seq or a time."""
+        query = validate(c.StatusQuery, {"run": self.name, "at": at})
+        return self._engine.status(query.run, query.at)
+
+    @contextmanager
+    def holding(self, estimate_cost: AnyMoney, **check_options: Any) -> Iterator["Hold"]:
+        """Reserve an estimate around a block, or raise `Blocked`.
+
+        A block that ends without `spend` or `release` may have spent anything, so it leaves an unknown cost.
+        """
+        decision = self.check(estimate_cost=estimate_cost, hold=True, **check_options)
+        if decision.hold is None:
+            raise Blocked(decision)
+        hold = Hold(self, decision.hold, check_options.get("unit"))
+        try:
+            yield hold
+        finally:
+            if not hold.settled:
+                hold.spend(unknown_cost=True)
+
+
+class Hold:
+    """A reservation made by `Run.holding`."""
+
+    def __init__(self, run: Run, hold_id: str, unit: str | None) -> None:
+        self._run, self._unit, self.id, self.settled = run, unit, hold_id, False
+
+    def spend(self, cost: AnyMoney | None = None, **spend_options: Any) -> Spent:
+        """Settle the hold, for more or less than it held. Takes the options of `Run.spend`."""
+        spent = self._run.spend(cost, hold=self.id, **{"unit": self._unit, **spend_options})
+        self.settled = True
+        return spent
+
+    def release(self) -> Receipt:
+        receipt = self._run.release(self.id)
+        self.settled = True
+        return receipt
