@@ -1,0 +1,86 @@
+"""What rules did, or would have done, at the recorded checks."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+from decimal import Decimal, localcontext
+
+from ledger.budget.answers import View
+from ledger.budget.check import judge
+from ledger.budget.events import CheckDecided
+from ledger.budget.state import Tree
+from ledger.money import EXACT
+from ledger.policy.rules import Hit, Mode, Policy, Verdict, deciding, decision_of
+from ledger.store.log import Log
+from ledger.store.trees import Folded
+from ledger.values import Dollars
+
+
+class RuleHits(View):
+    rule_id: str
+    verdict: Verdict
+    mode: Mode
+    hits: int
+    runs: int
+
+
+class Stop(View):
+    """The first check of a tree that was allowed, and would not have been."""
+
+    run: str
+    seq: int
+    at: datetime
+    decision: Verdict
+    rules: list[str]
+    spent_after: Dollars | None
+    spent_after_at_least: Dollars
+
+
+class Backtest(View):
+    ok: bool = True
+    checks: int
+    rules: list[RuleHits]
+    runs: list[Stop]
+
+
+def backtest(log: Log, trees: Iterable[str], candidate: Policy | None = None) -> Backtest:
+    """With no candidate, the hits of the rules that were in force."""
+    checks, stops = 0, []
+    hits: Counter[tuple[str, Verdict, Mode]] = Counter()
+    runs: Counter[tuple[str, Verdict, Mode]] = Counter()
+    with localcontext(EXACT):
+        for name in trees:
+            folded, stop = Folded(), None
+            tree_hits: Counter[tuple[str, Verdict, Mode]] = Counter()
+            for line in log.lines(name):
+                before, event, at = folded.tree, line.record.data, line.record.at
+                folded = folded.then(line)
+                if before and isinstance(event, CheckDecided):
+                    checks += 1
+                    policy = candidate or before.policy
+                    found = judge(before, event.command, at, candidate).hits if candidate else event.hits
+                    hits.update({(rule.rule_id, rule.verdict, rule.mode): 0 for rule in policy.rules})
+                    tree_hits.update((hit.rule_id, hit.verdict, hit.mode) for hit in found)
+                    if stop is None and event.decision == "ALLOW" != decision_of(found):
+                        stop = line.record.seq, at, found, before.at_least
+            hits.update(tree_hits)
+            runs.update(tree_hits.keys())
+            if stop and folded.tree:
+                stops.append(_stop(folded.tree, *stop))
+    rules = [
+        RuleHits(rule_id=key[0], verdict=key[1], mode=key[2], hits=hits[key], runs=runs[key]) for key in sorted(hits)
+    ]
+    return Backtest(checks=checks, rules=rules, runs=stops)
+
+
+def _stop(last: Tree, seq: int, at: datetime, hits: tuple[Hit, ...], spent_before: Decimal) -> Stop:
+    after = last.at_least - spent_before
+    return Stop(
+        run=last.name,
+        seq=seq,
+        at=at,
+        decision=decision_of(hits),
+        rules=[hit.rule_id for hit in deciding(hits)],
+        spent_after=after if last.cost_is_known(last.at) else None,
+        spent_after_at_least=after,
+    )

@@ -1,0 +1,29 @@
+"""A checkpoint's text: each tree's last seq and hash. It names no store, so it still holds after a move."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+
+from ledger.audit.replay import Mark
+from ledger.errors import Refused, TooNew
+from ledger.store.log import Log, line_of
+
+HEADER = "runtab checkpoint v1"
+LARGEST = 64 * 1024 * 1024
+_MARK = re.compile(r"([1-9][0-9]{0,17}) ([0-9a-f]{64}) (.+)")
+
+
+def checkpoint_text(log: Log, trees: Iterable[str], now: datetime) -> str:
+    heads = [line_of(row) for tree in trees if (row := log.row(tree))]
+    marks = [f"{head.record.seq} {head.hash} {head.record.tree}" for head in heads]
+    return "".join(f"{line}\n" for line in [HEADER, f"{now:%Y-%m-%dT%H:%M:%SZ}", *marks])
+
+
+def marks_in(text: str) -> dict[str, Mark]:
+    header, *lines = text.removesuffix("\n").split("\n")
+    if header != HEADER and header.startswith("runtab checkpoint "):
+        raise TooNew(f"this is a {header}")
+    found = [_MARK.fullmatch(line) for line in lines[1:]]
+    if header != HEADER or not all(found):
+        raise Refused("the note is well signed, but it is not a runtab checkpoint")
+    return {mark[3]: Mark(int(mark[1]), mark[2]) for mark in found if mark}
