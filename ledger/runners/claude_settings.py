@@ -1,0 +1,105 @@
+"""The hook's entries in Claude Code's settings files."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ledger.errors import InvalidInput
+from ledger.files import read_text, replacing
+from ledger.runners.hook import DEADLINE, GATES
+from ledger.runners.session import WAITS
+
+SCOPES = ("local", "project", "user")
+LARGEST_SETTINGS = 4 * 1024 * 1024
+Settings = dict[str, Any]
+
+_OURS = re.compile(r"(.*/)?runtab'? hook( \|\| exit 2)?")
+
+
+def config_folder() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def settings_path(scope: str, folder: Path) -> Path:
+    if scope == "user":
+        return config_folder() / "settings.json"
+    return folder / ".claude" / ("settings.local.json" if scope == "local" else "settings.json")
+
+
+def install(path: Path, scope: str) -> bool:
+    # The project's file is shared, so it cannot name a path on this machine.
+    old = read_settings(path)
+    return _write(path, old, with_hook(old, "runtab" if scope == "project" else own_program()))
+
+
+def uninstall(path: Path) -> bool:
+    old = read_settings(path)
+    return _write(path, old, _without_hook(old))
+
+
+def installed_in(folder: Path) -> list[Path]:
+    found = []
+    for path in dict.fromkeys(settings_path(scope, folder) for scope in SCOPES):
+        with suppress(InvalidInput):
+            if _without_hook(settings := read_settings(path)) != settings:
+                found.append(path)
+    return found
+
+
+def own_program() -> str:
+    return os.path.abspath(sys.argv[0]) if Path(sys.argv[0]).name == "runtab" else shutil.which("runtab") or "runtab"
+
+
+def with_hook(settings: Settings, program: str) -> Settings:
+    hooks = _without_hook(settings).get("hooks", {})
+    for event in (*GATES, *WAITS):
+        # A gate refuses even if the program is gone. Elsewhere, exit status 2 would make a stopping agent go on.
+        command = f"{shlex.quote(program)} hook" + (" || exit 2" if event in GATES else "")
+        entry = {"hooks": [{"type": "command", "command": command, "timeout": int(DEADLINE) + 10}]}
+        present = settings.get("hooks", {}).get(event, [])
+        hooks = hooks | {event: present if entry in present else [*hooks.get(event, []), entry]}
+    return settings | {"hooks": hooks}
+
+
+def _without_hook(settings: Settings) -> Settings:
+    """What held only the hook goes with it; what was empty before stays."""
+    hooks = {}
+    for event, groups in settings.get("hooks", {}).items():
+        kept = []
+        for group in groups:
+            others = [hook for hook in group.get("hooks", []) if not _OURS.fullmatch(str(hook.get("command")))]
+            if others or not group.get("hooks"):
+                kept.append(group | {"hooks": others} if others else group)
+        if kept or not groups:
+            hooks[event] = kept
+    if hooks or not settings.get("hooks"):
+        return settings | {"hooks": hooks} if hooks else settings
+    return {key: value for key, value in settings.items() if key != "hooks"}
+
+
+def read_settings(path: Path) -> Settings:
+    return parse_settings(read_text(path, LARGEST_SETTINGS) if path.exists() else "", str(path))
+
+
+def parse_settings(text: str, source: str) -> Settings:
+    try:
+        settings: Settings = json.loads(text.strip() or "{}")
+        _without_hook(settings)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"{source} is not valid JSON, and was left alone: {error}") from None
+    except (AttributeError, TypeError):
+        raise InvalidInput(f"{source} is not in the form of Claude Code's settings, and was left alone") from None
+    return settings
+
+
+def _write(path: Path, old: Settings, new: Settings) -> bool:
+    if new != old:
+        with replacing(path) as file:
+            file.write(json.dumps(new, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
+    return new != old

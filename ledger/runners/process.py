@@ -1,0 +1,91 @@
+"""A command in a process group of its own, with signals and the terminal passed through."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import IO, Self
+
+_PASSED_ON = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2
+_POLL_SECONDS = 0.02
+
+
+class Process:
+    """`listen`, if given, also gets all that the command writes to standard output."""
+
+    def __init__(self, argv: list[str], env: Mapping[str, str], listen: Callable[[bytes], None] | None) -> None:
+        self._child = subprocess.Popen(argv, env=env, process_group=0, stdout=subprocess.PIPE if listen else None)
+        self._status: int | None = None
+        self._copier = threading.Thread(target=_copy, args=(self._child.stdout, listen), daemon=True)
+
+    def __enter__(self) -> Self:
+        self._handlers = {n: signal.signal(n, lambda number, _: self._signal(number)) for n in _PASSED_ON}
+        self._handlers[signal.SIGTTOU] = signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # to take the terminal back
+        self._copier.start()
+        self._resume()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._copier.join(timeout=5)  # something that the command left running may keep the pipe open
+        _hand_terminal(self._child.pid, os.getpgrp())
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def wait(self, seconds: float) -> int | None:
+        """The exit status as a shell gives it, or `None` if the command is still running."""
+        deadline = time.monotonic() + seconds
+        while self._status is None:
+            pid, status = os.waitpid(self._child.pid, os.WNOHANG | os.WUNTRACED)
+            if pid and not os.WIFSTOPPED(status):
+                code = self._child.returncode = os.waitstatus_to_exitcode(status)
+                self._status = 128 - code if code < 0 else code
+            elif pid and os.WSTOPSIG(status) == signal.SIGTSTP and _hand_terminal(self._child.pid, os.getpgrp()):
+                os.killpg(0, signal.SIGTSTP)  # Ctrl-Z: stop with the command, so that the shell sees a stopped job
+                self._resume()
+            elif time.monotonic() >= deadline:
+                break
+            else:
+                time.sleep(_POLL_SECONDS)
+        return self._status
+
+    def end(self, kill_after: float) -> None:
+        """End the whole group, politely first."""
+        self._signal(signal.SIGTERM)
+        self._signal(signal.SIGCONT)
+        deadline = time.monotonic() + kill_after
+        while (self.wait(0) is None or self._signal(0)) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        self._signal(signal.SIGKILL)
+        self.wait(kill_after)
+
+    def _resume(self) -> None:
+        if _hand_terminal(os.getpgrp(), self._child.pid):
+            self._signal(signal.SIGCONT)  # it stops if it reads the terminal before it has been given it
+
+    def _signal(self, number: int) -> bool:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._child.pid, number)
+            return True
+        return False
+
+
+def _hand_terminal(holder: int, taker: int) -> bool:
+    for stream in (0, 1, 2):
+        with suppress(OSError):
+            if os.tcgetpgrp(stream) == holder:
+                os.tcsetpgrp(stream, taker)
+                return True
+    return False
+
+
+def _copy(output: IO[bytes] | None, listen: Callable[[bytes], None] | None) -> None:
+    if output and listen:
+        with output, suppress(OSError):  # if our reader has gone, closing the pipe tells the command so
+            while chunk := os.read(output.fileno(), 1024 * 1024):
+                listen(chunk)
+                while chunk:
+                    chunk = chunk[os.write(sys.stdout.fileno(), chunk) :]

@@ -1,0 +1,113 @@
+"""What each Claude Code hook event means for the ledger."""
+
+import os
+from contextlib import suppress
+from typing import Any, cast
+
+from ledger.api.engine import Engine
+from ledger.api.givens import is_attached
+from ledger.budget import commands as c
+from ledger.budget.answers import Decision
+from ledger.budget.state import Tree
+from ledger.cache import file_name
+from ledger.errors import InvalidInput
+from ledger.money import cost_text, dollars
+from ledger.runners.hook import GATES, Answer, halt, permission
+from ledger.text import plain
+from ledger.values import validate
+
+RUNNER = "claude-code"
+NEARING_A_LIMIT = "AG-BUD-002"
+WAITS = ("Stop", "SessionEnd", "PermissionRequest")  # the agent now waits for a person, or is gone
+_AFTER_A_CALL = ("PostToolBatch", "Stop")
+
+
+def handle(event: dict[str, Any], store: str | None, seconds: float) -> Answer:
+    name = event["hook_event_name"]
+    if name not in (*GATES, *WAITS, "SubagentStop"):
+        return {}
+    if not isinstance(event.get("session_id"), str) or not isinstance(event.get("transcript_path"), str):
+        raise InvalidInput("the hook's input has no session_id or transcript_path")
+    engine = Engine(store, timeout=seconds / 2)
+    session = _Session(engine, event)
+    answer = session.gate() if name in GATES else session.record()
+    engine.log.database.close()
+    return answer
+
+
+class _Session:
+    def __init__(self, engine: Engine, event: dict[str, Any]) -> None:
+        self.engine, self.event, self.name = engine, event, event["hook_event_name"]
+        self.has_own_run = not os.environ.get("RUNTAB_RUN")
+        self.run = os.environ.get("RUNTAB_RUN") or event["session_id"]
+        self.unit = os.environ.get("RUNTAB_UNIT") or None
+        self.transcript = event["transcript_path"]
+
+    def gate(self) -> Answer:
+        if not is_attached(self._tree(), self.transcript) and self._should_have_a_file():
+            self._send(c.Read, transcript=self.transcript, unit=self.unit)
+        decision = cast(Decision, self._send(c.Check, **self._question()))
+        reason = plain(f"runtab: {decision.message} (run {self.run})")
+        if decision.decision == "BLOCK":
+            return halt(self.name, reason)  # with no word of `raise`, which the model could run itself
+        if decision.decision == "REQUIRE_APPROVAL":
+            return permission("ask", reason) if self.name == "PreToolUse" else {}  # only a tool call can ask
+        warnings = self._warnings(decision)
+        return {"systemMessage": plain(" ".join(warnings))} if warnings else {}
+
+    def record(self) -> Answer:
+        if self._should_have_a_file():
+            self._tree()
+            self._send(c.Read, transcript=self.transcript, unit=self.unit)
+        waits = self.name in WAITS and (self.name != "Stop" or not self.event.get("background_tasks"))
+        tree = self.engine.find_tree(self.run) if waits and self.has_own_run else None
+        if tree and tree.phase == "open":
+            self._send(c.Pause)
+        return {}
+
+    def _tree(self) -> Tree:
+        if self.has_own_run and (tree := self.engine.find_tree(self.run)):
+            return tree
+        if self.has_own_run:
+            self._send(c.Start, key="session")  # the key lets parallel hooks all start it
+        return self.engine.tree(self.run)
+
+    def _should_have_a_file(self) -> bool:
+        """A new session has none yet. Once a call has certainly been made, a missing one is an unknown cost."""
+        written = os.path.exists(self.transcript) and os.path.getsize(self.transcript) > 0
+        return written or self.name in _AFTER_A_CALL
+
+    def _question(self) -> dict[str, Any]:
+        prompt = str(self.event.get("prompt", ""))
+        invokes = self.name == "UserPromptSubmit" and self.has_own_run and not prompt.startswith("<task-notification>")
+        return {
+            "stage": os.environ.get("RUNTAB_STAGE") or "work",
+            "unit": self.unit,
+            "tool": self.event.get("tool_name"),
+            "runner": RUNNER,
+            "underway": not invokes,
+            "estimate_unknown": True,
+            "count": "invocation" if invokes else "step" if self.name == "PreToolUse" else None,
+        }
+
+    def _warnings(self, decision: Decision) -> list[str]:
+        tree = self.engine.tree(self.run)
+        flags, warnings = tree.flags(self.engine.clock()), []
+        spent = cost_text(tree.at_least, not flags) + (f" of {dollars(tree.limits.cost)}" if tree.limits.cost else "")
+        if NEARING_A_LIMIT in decision.rules and self._first_time(f"nearing {len(tree.changes)}"):
+            message = next(hit.message for hit in decision.hits if hit.rule_id == NEARING_A_LIMIT)
+            warnings.append(f"runtab: {message}. Spent so far: {spent}.")
+        if flags and self._first_time("unknown"):
+            warnings.append(f"runtab: the cost is {spent}: {flags[0].reason}. `runtab status {self.run}` has more.")
+        return warnings
+
+    def _first_time(self, warning: str) -> bool:
+        folder = self.engine.log.database.side_folder / "warned"
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / file_name(f"{self.run}\n{warning}")).touch(exist_ok=False)
+            return True
+        return False
+
+    def _send(self, kind: type[c.Command], **options: Any) -> object:
+        return self.engine.execute(validate(kind, {"run": self.run, **options}))

@@ -1,0 +1,188 @@
+"""`exec`: run a command under a budget, from the check that admits it to the record of what it cost."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple, cast
+
+from ledger.api.engine import Engine
+from ledger.api.givens import is_attached
+from ledger.budget import commands as c
+from ledger.budget import events as e
+from ledger.budget.answers import Decision, answer
+from ledger.budget.check import money_left
+from ledger.budget.state import Tree
+from ledger.errors import EXIT_STATUS, InvalidInput, Refused
+from ledger.runners import session
+from ledger.runners.claude_command import ClaudeCommand
+from ledger.runners.process import Process
+from ledger.transcripts.claude_lines import Result
+from ledger.transcripts.scan import has_content, scan
+
+RUNNER = "exec"
+
+
+class Job(NamedTuple):
+    argv: list[str]
+    start: c.Start
+    check: c.Check
+    transcripts: tuple[str, ...]
+    free: bool
+    interval: float
+    kill_after: float
+
+
+class Outcome(NamedTuple):
+    exit_status: int
+    started: bool
+    stopped_by: Decision | None = None
+    backstopped: bool = False
+
+
+class CommandNotFound(InvalidInput):
+    exit_status = 127
+
+
+def supervise(engine: Engine, job: Job) -> Outcome:
+    if not shutil.which(job.argv[0]):
+        raise CommandNotFound(f"{job.argv[0]}: no such command, or it is not executable")
+    started = _start_if_new(engine, job.start)
+    try:
+        return _Supervisor(engine, job).run()._replace(started=started)
+    finally:
+        if started and job.start.parent is None and engine.tree(job.start.run).phase == "open":
+            engine.execute(c.Pause(run=job.start.run, by=job.start.by))
+
+
+def _start_if_new(engine: Engine, start: c.Start) -> bool:
+    try:
+        return not engine.find_tree(start.run) and bool(engine.execute(start))
+    except Refused:
+        if engine.find_tree(start.run):  # another exec was quicker
+            return False
+        raise
+
+
+class _Supervisor:
+    def __init__(self, engine: Engine, job: Job) -> None:
+        self.engine, self.job, self.name = engine, job, job.check.run
+        self.claude: ClaudeCommand | None = None
+
+    def run(self) -> Outcome:
+        admission = self._check(count="invocation")
+        if not admission.allowed:
+            return Outcome(EXIT_STATUS[admission.decision], False, admission)
+        if Path(self.job.argv[0]).name == "claude":
+            left = money_left(self._tree(), self.job.check.stage, self.engine.clock())
+            self.claude = ClaudeCommand(self.job.argv, left)
+        argv = self.claude.argv if self.claude else self.job.argv
+        listen = self.claude.printed if self.claude and self.claude.prints else None
+        process = Process(argv, self._environment(), listen)
+        try:
+            with process:
+                stop = self._watch(process)
+        finally:
+            self._record_cost(admission.seq)
+        if stop is None:
+            stop = self._halt_by_hook(admission.seq)
+        if stop is None and self.claude and self.claude.hit_the_cap:
+            last = self._check(underway=True)  # so that the ledger shows why the run stopped
+            return Outcome(EXIT_STATUS["BLOCK"], False, None if last.allowed else last, backstopped=True)
+        return Outcome(process.wait(0) or 0 if stop is None else EXIT_STATUS[stop.decision], False, stop)
+
+    def _watch(self, process: Process) -> Decision | None:
+        try:
+            while process.wait(self.job.interval) is None:
+                self._attach_what_has_appeared()
+                if not (decision := self._check(underway=True)).allowed:
+                    if self.claude and self.claude.runs_hooks:
+                        process.wait(self.job.kill_after)  # its hook halts it between calls, which loses no record
+                    process.end(self.job.kill_after)
+                    return decision
+        except BaseException:  # a check that could not be made is no licence to go on
+            process.end(self.job.kill_after)
+            raise
+        return None
+
+    def _attach_what_has_appeared(self) -> None:
+        own = self.claude and self.claude.transcript(self.claude.session)
+        for path in [*self.job.transcripts, *([own] if own else [])]:
+            if not is_attached(self._tree(), path) and has_content(Path(path)):
+                self._read(path)
+
+    def _record_cost(self, since: int) -> None:
+        for path in self.job.transcripts:
+            self._read(path)
+        accounted = self.claude and self._record_claude(self.claude)
+        if not (accounted or self.job.free or any(map(_reports_cost, (event for _, event in self._events(since))))):
+            self._spend(unknown_cost=True)
+
+    def _record_claude(self, claude: ClaudeCommand) -> bool:
+        result = claude.result
+        path = claude.transcript(result.session_id if result else None) or claude.transcript(claude.session)
+        if path:
+            self._read(path)
+        if result and result.total is not None:
+            self._record_result(result, path)
+        return bool(path or (result and result.total is not None))
+
+    def _record_result(self, result: Result, path: str | None) -> None:
+        tree = self._tree()
+        # A fork's total includes its parent's calls, and so belongs to the account that those are in.
+        account = next((found.id for found in scan([Path(path)]).sessions), result.session_id) if path else None
+        # With --no-session-persistence, the hook has flagged a file that never came. The result makes up for it.
+        unwritten = [] if path else [t for t in tree.transcripts.values() if result.session_id in t.path and t.gaps]
+        if unwritten or not account or (result.total or 0) > tree.book.cost_of(account):
+            resolves = unwritten[0].flagged_at if unwritten else None
+            self._spend(cost=result.total, total_of=account or result.session_id, resolves=resolves)
+
+    def _halt_by_hook(self, since: int) -> Decision | None:
+        """A halted claude exits 0, so only the log can tell."""
+        halts = (
+            cast(Decision, answer(event, seq))
+            for seq, event in self._events(since)
+            if isinstance(event, e.CheckDecided)
+            and event.command.runner == session.RUNNER
+            and event.decision == "BLOCK"
+        )
+        return next(halts, None)
+
+    def _events(self, since: int) -> Iterator[tuple[int, e.Event]]:
+        """What this run, and the runs under it, have appended."""
+        tree, ours = self._tree(), {self.name}
+        for name, member in tree.runs.items():  # parents come before their children
+            if member.parent in ours:
+                ours.add(name)
+        records = (line.record for line in self.engine.log.lines(tree.name, after=since))
+        return ((record.seq, record.data) for record in records if record.run in ours)
+
+    def _environment(self) -> dict[str, str]:
+        check = self.job.check
+        ours = {
+            "RUN": self.name,
+            "STAGE": check.stage,
+            "UNIT": check.unit or "",
+            "STORE": self.engine.log.database.address,
+        }
+        return os.environ | {f"RUNTAB_{name}": value for name, value in ours.items()}
+
+    def _tree(self) -> Tree:
+        return self.engine.tree(self.name)
+
+    def _check(self, **options: object) -> Decision:
+        check = self.job.check.model_copy(update={"runner": RUNNER, "estimate_unknown": True, **options})
+        return cast(Decision, self.engine.execute(check))
+
+    def _read(self, path: str) -> None:
+        self.engine.execute(c.Read(run=self.name, transcript=path, unit=self.job.check.unit, by=self.job.check.by))
+
+    def _spend(self, **options: object) -> None:
+        check = self.job.check
+        self.engine.execute(c.Spend.model_validate({"run": self.name, "unit": check.unit, "by": check.by, **options}))
+
+
+def _reports_cost(event: e.Event) -> bool:
+    if isinstance(event, e.SpendRecorded):
+        return event.command.cost is not None or event.command.unknown_cost or event.command.needs_price
+    return isinstance(event, e.TranscriptRead) and bool(event.charges or event.gaps)
