@@ -1,0 +1,116 @@
+"""`exec` and `hook`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ledger.budget.commands import Check, Start
+from ledger.cli.common import command, emit, open_engine, reply, wants_json, warn
+from ledger.cli.options import build, options_from
+from ledger.cli.record import decision_lines
+from ledger.errors import InvalidInput
+from ledger.money import cost_text, dollars
+from ledger.runners import claude_settings
+from ledger.runners import hook as claude_hook
+from ledger.runners.supervise import Job, supervise
+
+_START_OPTIONS = [name for name in Start.model_fields if name not in ("run", "by", "key")]
+_SECONDS = click.FloatRange(0.01, 86_400)
+
+
+class _Exec(click.Command):
+    """Splits at `--` itself, since click would take the command's first word for a RUN that was left out."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        ctx.meta["argv"] = args[at + 1 :]
+        return super().parse_args(ctx, args[:at])
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "-- COMMAND..."]
+
+
+@command("exec", cls=_Exec)
+@click.argument("run", envvar="RUNTAB_RUN")
+@options_from(Check, ["stage", "unit", "by"])
+@click.option("--transcript", metavar="PATH", multiple=True, help="A file or folder that the command will write.")
+@click.option("--free", is_flag=True, help="A command that reports no cost had none.")
+@click.option("--interval", type=_SECONDS, metavar="SECONDS", default=10, help="Time between checks. Default: 10.")
+@click.option(
+    "--kill-after", type=_SECONDS, metavar="SECONDS", default=10, help="From SIGTERM to SIGKILL. Default: 10."
+)
+@options_from(Start, _START_OPTIONS)
+def exec_command(transcript: tuple[str, ...], free: bool, interval: float, kill_after: float, **options: Any) -> None:
+    """Run a command under a budget, and end it if the budget runs out.
+
+    Starts the run if it is new, with the options of start. Exits 3 if the budget stopped the command, 4 if it needs
+    approval, and otherwise as the command did.
+
+    \b
+      runtab exec night --cost 20 -- claude -p "fix the build"
+    """
+    context = click.get_current_context()
+    if not context.meta["argv"]:
+        raise InvalidInput("give the command after --, as in: runtab exec RUN -- claude -p 'fix the build'")
+    start = build(Start, {name: options[name] for name in ("run", "by", *_START_OPTIONS)})
+    check = build(Check, {name: options[name] for name in ("run", "by", "stage", "unit")})
+    engine = open_engine()
+    outcome = supervise(engine, Job(context.meta["argv"], start, check, transcript, free, interval, kill_after))
+    status = engine.status(check.run)
+    if not outcome.started and start.model_fields_set - {"run", "by"}:
+        warn(f"runtab: {check.run} had already started, so it kept its own limits and options; see `runtab raise`")
+    if outcome.stopped_by is not None:
+        warn(*(f"runtab: {line}" for line in decision_lines(engine, outcome.stopped_by)))
+    elif outcome.backstopped:
+        warn("runtab: claude stopped at --max-budget-usd, which is what remained when it started")
+    limit = f" of {dollars(status.limits.cost)}" if status.limits.cost else ""
+    warn(f"runtab: {check.run} has spent {cost_text(status.cost.at_least, status.cost.known)}{limit}")
+    if wants_json():
+        emit(status)
+    context.exit(outcome.exit_status)
+
+
+@click.group("hook", invoke_without_command=True)
+def hook() -> None:
+    """Budget every Claude Code session. Alone, it answers the hook event on standard input."""
+    if click.get_current_context().invoked_subcommand is None:
+        claude_hook.main(click.get_current_context().meta.get("--store"))
+
+
+_scope_option = click.option(
+    "--scope",
+    type=click.Choice(claude_settings.SCOPES),
+    default="local",
+    help="This project for you (the default), this project for everyone, or all your projects.",
+)
+
+
+@command("install")
+@_scope_option
+def install(scope: str) -> None:
+    """Add the hook to Claude Code's settings, keeping all else in them."""
+    path = claude_settings.settings_path(scope, Path.cwd())
+    changed = claude_settings.install(path, scope)
+    lines = [f"{'Installed the hook in' if changed else 'The hook is already in'} {path}"]
+    lines += [
+        f"It is also in {other}; uninstall one, or each step may count twice."
+        for other in claude_settings.installed_in(Path.cwd())
+        if other != path
+    ]
+    reply({"ok": True, "path": str(path), "changed": changed}, lines)
+
+
+@command("uninstall")
+@_scope_option
+def uninstall(scope: str) -> None:
+    """Take the hook out of Claude Code's settings, keeping all else in them."""
+    path = claude_settings.settings_path(scope, Path.cwd())
+    changed = claude_settings.uninstall(path)
+    line = f"{'Removed the hook from' if changed else 'The hook is not in'} {path}"
+    reply({"ok": True, "path": str(path), "changed": changed}, [line])
+
+
+hook.add_command(install)
+hook.add_command(uninstall)
+COMMANDS = [exec_command, hook]

@@ -1,0 +1,161 @@
+"""`replay`, `export`, `import`, `keygen` and `checkpoint`."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import click
+
+from ledger.audit import checkpoint as checkpoints
+from ledger.audit import notes
+from ledger.audit.bundle import bundled_histories, export, import_bundle, root_in_bundle
+from ledger.audit.replay import Audit, Mark, replay, stored_histories
+from ledger.budget.story import counted
+from ledger.cli.common import (
+    EXISTING_FILE,
+    FILE,
+    chosen_trees,
+    command,
+    emit,
+    open_engine,
+    output_file,
+    progress,
+    reply,
+    wants_json,
+)
+from ledger.errors import InvalidInput, Refused
+from ledger.files import read_text
+
+MOST_NAMED = 10
+_LARGEST_KEY = 4096
+
+
+@command("replay")
+@click.argument("run", required=False)
+@click.option("--bundle", type=EXISTING_FILE, help="Check this exported file, with no store.")
+@click.option("--checkpoint", type=EXISTING_FILE, help="Also prove that the history extends this signed checkpoint.")
+@click.option("--verifier", metavar="KEY", help="The verifier key that keygen printed.")
+def replay_command(run: str | None, bundle: Path | None, checkpoint: Path | None, verifier: str | None) -> None:
+    """Check every hash, decide every command again, and compare. Exits 1 on any finding."""
+    if (checkpoint is None) != (verifier is None):
+        raise InvalidInput("give --checkpoint and --verifier together")
+    marks = None
+    if checkpoint and verifier:
+        marks = checkpoints.marks_in(notes.open_note(read_text(checkpoint, checkpoints.LARGEST), verifier))
+    audit = _replay_bundle(bundle, run, marks) if bundle else _replay_store(run, marks)
+    if marks is not None and not audit.findings and not audit.matched:
+        raise Refused("the history is self-consistent, but the checkpoint is about none of it")
+    answer = {
+        "ok": not audit.findings,
+        "shown": "nothing" if audit.findings else "matches-checkpoint" if audit.matched else "self-consistent",
+        "trees": len(audit.heads),
+        "events": audit.events,
+        "findings": [finding._asdict() for finding in audit.findings],
+        "matched": audit.matched,
+    }
+    reply(answer, _verdict(audit))
+    click.get_current_context().exit(1 if audit.findings else 0)
+
+
+def _replay_store(run: str | None, marks: Mapping[str, Mark] | None) -> Audit:
+    engine = open_engine()
+    # A root is found by its own events, so that a lost or altered index hides nothing.
+    is_root = run and (run in (marks or ()) or engine.log.row(run))
+    trees = [run] if run and is_root else chosen_trees(engine, run)
+    with progress("Replaying", lambda: engine.log.count(trees)) as tick:
+        return replay(stored_histories(engine.log, trees), _only(marks, trees[0] if run else None), tick)
+
+
+def _replay_bundle(bundle: Path, run: str | None, marks: Mapping[str, Mark] | None) -> Audit:
+    root = run and (run if run in (marks or ()) else root_in_bundle(bundle, run))
+    with open(bundle, "rb") as file, progress("Replaying", lambda: _count_lines(bundle)) as tick:
+        histories = (history for history in bundled_histories(file) if root in (None, history[0]))
+        return replay(histories, _only(marks, root), tick)
+
+
+def _count_lines(path: Path) -> int:
+    if not path.is_file():  # a pipe can be read only once
+        return 0
+    with open(path, "rb") as file:
+        return sum(1 for _ in file)
+
+
+def _only(marks: Mapping[str, Mark] | None, root: str | None) -> dict[str, Mark]:
+    return {name: mark for name, mark in (marks or {}).items() if root in (None, name)}
+
+
+def _verdict(audit: Audit) -> Iterator[str]:
+    scope = f"{counted(audit.events, 'event')} in {counted(len(audit.heads), 'run tree')}"
+    if audit.findings:
+        yield from (f"{run} seq {seq}: {problem}" for run, seq, problem in audit.findings)
+        yield f"FAILED: {counted(len(audit.findings), 'finding')} in {scope}."
+        return
+    yield f"Replayed {scope}: every hash holds, and every decision is the one that the rules give."
+    if not audit.matched:
+        yield "Self-consistent only: a cut-off tail, a deleted run or a whole rewrite shows only against a checkpoint."
+        return
+    yield "Matches the signed checkpoint:"
+    for name, seq in list(audit.matched.items())[:MOST_NAMED]:
+        yield f"  {name} up to seq {seq} of {audit.heads[name].seq}"
+    if len(audit.matched) > MOST_NAMED:
+        yield f"  and {len(audit.matched) - MOST_NAMED:,} more, which --json lists"
+    if later := audit.events - sum(audit.matched.values()):
+        yield f"Self-consistent only: {counted(later, 'event')} that the checkpoint does not cover."
+
+
+@command("export")
+@click.argument("run", required=False)
+@click.option("--all", "everything", is_flag=True, help="Every tree: a backup.")
+@click.option("--output", type=FILE, required=True, help="The bundle to write.")
+def export_command(run: str | None, everything: bool, output: Path) -> None:
+    """Write a tree's stored events, byte for byte, as a JSON Lines bundle."""
+    if not everything:
+        run = run or os.environ.get("RUNTAB_RUN")
+    if bool(run) == everything:
+        raise InvalidInput("name a run, or give --all")
+    engine = open_engine()
+    trees = chosen_trees(engine, run)
+    with output_file(output) as file:
+        events = export(engine.log, trees, file)
+    answer = {"ok": True, "trees": len(trees), "events": events, "output": str(output)}
+    reply(answer, [f"Wrote {counted(events, 'event')} of {counted(len(trees), 'run tree')} to {output}"])
+
+
+@command("import")
+@click.argument("file", type=EXISTING_FILE)
+def import_command(file: Path) -> None:
+    """Load a bundle, whole or not at all. Loading it again is harmless; a diverging history is refused."""
+    with open(file, "rb") as bundle:
+        trees, added = import_bundle(open_engine().log, bundle)
+    answer = {"ok": True, "trees": trees, "added": added}
+    reply(answer, [f"Added {counted(added, 'event')} from {counted(trees, 'run tree')}"])
+
+
+@command("keygen")
+@click.option("--name", required=True, metavar="NAME", help="The signer's name, such as example.com/ledger.")
+@click.option("--output", type=FILE, required=True, help="The key file to create, readable only by you.")
+def keygen(name: str, output: Path) -> None:
+    """Make a key for signing checkpoints, and print its verifier key."""
+    private, verifier = notes.generate_key(name)
+    if output.exists():
+        raise Refused(f"{output} already exists, and a key is never overwritten; choose another name")
+    with open(output, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        file.write(f"{private}\n")
+    reply({"ok": True, "verifier": verifier}, [verifier])
+
+
+@command("checkpoint")
+@click.argument("run", required=False)
+@click.option("--key-file", type=EXISTING_FILE, required=True, help="The file that keygen wrote.")
+def checkpoint_command(run: str | None, key_file: Path) -> None:
+    """Print a signed note of each tree's last seq and hash. Keep it where runners cannot write."""
+    engine = open_engine()
+    text = checkpoints.checkpoint_text(engine.log, chosen_trees(engine, run), engine.clock())
+    note = notes.sign(text, read_text(key_file, _LARGEST_KEY))
+    if wants_json():
+        emit({"ok": True, "checkpoint": note})
+    else:
+        print(note, end="", flush=True)  # exactly as signed
+
+
+COMMANDS = [replay_command, export_command, import_command, keygen, checkpoint_command]

@@ -1,0 +1,73 @@
+"""`status` and `history`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from ledger.budget.commands import StatusQuery
+from ledger.budget.events import Head
+from ledger.budget.remedies import remedies
+from ledger.budget.story import tell
+from ledger.cli.common import command, open_engine, reply, run_argument, wants_json
+from ledger.cli.options import build, options_from
+from ledger.cli.status_text import one_line, status_lines
+from ledger.errors import RuntabError
+from ledger.places import enter_project
+from ledger.store.lines import Line
+
+
+@command("status", help=StatusQuery.__doc__)
+@click.argument("run", envvar="RUNTAB_RUN", required=False)
+@options_from(StatusQuery)
+@click.option("--line", is_flag=True, help="One line, for Claude Code's status line, which names the session itself.")
+def status(line: bool, **options: Any) -> None:
+    if line:
+        return _status_line(options["run"])
+    engine, query = open_engine(), build(StatusQuery, options)
+    view = engine.status(query.run, query.at)
+    steps = remedies(engine.tree(query.run), view.at) if query.at is None else []
+    reply(view, status_lines(view, steps))
+
+
+def _status_line(run: str | None) -> None:
+    """Never fails: the line is all that the user sees."""
+    if run is None and not sys.stdin.isatty():
+        with suppress(ValueError, TypeError, KeyError, AttributeError, OSError):
+            session = json.loads(sys.stdin.buffer.read())
+            run, workspace = str(session["session_id"]), session.get("workspace", {})
+            enter_project(workspace.get("project_dir") or workspace.get("current_dir") or session["cwd"])
+    try:
+        engine = open_engine()
+        text = one_line(engine.status(run)) if run and engine.find_tree(run) else "runtab: no run yet"
+    except RuntabError as error:
+        text = f"runtab: {error}"
+    reply({"ok": True, "line": text}, [text])
+
+
+@command("history")
+@run_argument
+def history(run: str) -> None:
+    """Tell the story of the run's tree, one event a line."""
+    engine = open_engine()
+    lines = engine.log.lines(engine.trees.require_root(run))
+    if wants_json():  # the stored bytes, streamed: a history may not fit in memory
+        sys.stdout.buffer.write(b'{"ok":true,"events":[')
+        sys.stdout.buffer.writelines(b",\n"[not number :] + line.text for number, line in enumerate(lines))
+        sys.stdout.buffer.write(b"\n]}\n")
+    else:
+        reply(None, _story(lines))
+
+
+def _story(lines: Iterator[Line]) -> Iterator[str]:
+    for record, _, _ in lines:
+        event = record.data
+        by = f" (by {event.command.by})" if isinstance(event, Head) and event.command.by else ""
+        subject = record.run if isinstance(event, Head) else " "
+        yield f"{record.seq:>4}  {record.at.astimezone():%Y-%m-%d %H:%M:%S}  {subject} {tell(event)}{by}"
+
+
+COMMANDS = [status, history]

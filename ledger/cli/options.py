@@ -1,0 +1,59 @@
+"""Command-line options, generated from the command models so that the two cannot drift apart."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import click
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from ledger.values import validate
+
+F = TypeVar("F", bound=Callable[..., Any])
+M = TypeVar("M", bound=BaseModel)
+
+_LAST = ("by", "key")
+_METAVARS = {
+    **dict.fromkeys(("file", "policy", "transcript"), "PATH"),
+    **dict.fromkeys(("reason", "outcome"), "TEXT"),
+    **dict.fromkeys(("hold", "rule", "total_of"), "ID"),
+    "label": "NAME=VALUE",
+    "resolves": "SEQ",
+    "at": "SEQ|TIME",
+    "parent": "RUN",
+    "key": "KEY",
+}
+
+
+def options_from(model: type[BaseModel], names: Iterable[str] | None = None) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for name in sorted(names or model.model_fields, key=lambda name: name in _LAST)[::-1]:
+            if name != "run":
+                function = click.option(f"--{name.replace('_', '-')}", **_settings(name, model))(function)
+        return function
+
+    return decorate
+
+
+def build(model: type[M], options: Mapping[str, Any]) -> M:
+    return validate(model, {name: value for name, value in options.items() if value not in (None, False, ())})
+
+
+def _settings(name: str, model: type[BaseModel]) -> dict[str, Any]:
+    field = model.model_fields[name]
+    if field.annotation is bool:
+        return {"is_flag": True, "help": field.description}
+    repeats = get_origin(field.annotation) in (tuple, dict)
+    return {
+        "metavar": _METAVARS.get(name) or _metavar(field),
+        "multiple": repeats,
+        "required": field.is_required(),
+        "help": f"{field.description} Repeatable." if repeats else field.description,
+    }
+
+
+def _metavar(field: FieldInfo) -> str:
+    kind = field.annotation
+    while get_args(kind) and get_origin(kind) is not Literal:
+        kind = get_args(kind)[0]
+    return "|".join(get_args(kind)) or {"Decimal": "USD", "int": "N"}.get(getattr(kind, "__name__", ""), "NAME")

@@ -1,0 +1,82 @@
+"""The root group. It loads each command by name, when it is asked for, and turns errors into messages."""
+
+import os
+import sys
+from contextlib import suppress
+from importlib import import_module
+
+import click
+
+from ledger.cli.common import emit, json_option, store_option, wants_json, warn
+from ledger.errors import RuntabError, did_you_mean
+
+SECTIONS = {
+    "Put an agent under a budget": {"ledger.cli.agents": "exec hook", "ledger.cli.cost": "cost"},
+    "Record, and ask": {
+        "ledger.cli.record": "start ship plan progress spend read check release raise approve attest pause close",
+        "ledger.cli.append": "append",
+    },
+    "Look": {"ledger.cli.look": "status history", "projections.cli": "runs report rebuild"},
+    "Audit": {"ledger.cli.audit": "replay export import keygen checkpoint", "ledger.cli.policy": "policy"},
+}
+MODULES = {name: module for part in SECTIONS.values() for module, names in part.items() for name in names.split()}
+
+
+class Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in MODULES:
+            ctx.fail(f"there is no command {cmd_name!r}{did_you_mean(cmd_name, MODULES)}")
+        commands: list[click.Command] = import_module(MODULES[cmd_name]).COMMANDS
+        return next(command for command in commands if command.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, part in SECTIONS.items():
+            names = " ".join(part.values()).split()
+            with formatter.section(title):
+                formatter.write_dl([(name, self.get_command(ctx, name).get_short_help_str(200)) for name in names])
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except RuntabError as error:
+            message, status = str(error), error.exit_status
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            message, status = f"{error.filename or 'input or output'}: {error.strerror}", 1
+        warn(*(f"runtab: {line}" for line in message.split("\n")))
+        if wants_json():
+            with suppress(OSError):
+                emit({"ok": False, "error": message})
+        ctx.exit(status)
+
+
+@click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="runtab")
+@store_option
+@json_option
+def runtab() -> None:
+    """A budget ledger for unattended agent runs.
+
+    \b
+      runtab exec night --cost 20 -- claude -p "fix the build"
+      runtab status night
+
+    Exit status: 0 done or allowed, 1 refused or failed, 2 invalid input, 3 blocked, 4 approval needed.
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(encoding="utf-8")
+    try:
+        runtab(prog_name="runtab")
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:  # already reported, or a closed pipe; Python would say so again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

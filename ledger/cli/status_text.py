@@ -1,0 +1,84 @@
+"""A status, for people."""
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+
+from ledger.budget.limits import LIMITS, Limit
+from ledger.budget.parts import part_name
+from ledger.budget.status import PartView, Status
+from ledger.budget.story import amount_text, counted
+from ledger.money import cost_text, dollars, to_the_cent
+from ledger.text import columns
+
+BAR_WIDTH = 20
+MOST_ROWS = 20
+
+
+def status_lines(status: Status, remedies: list[str]) -> Iterator[str]:
+    member = f" (in the tree of {status.tree})" if status.run != status.tree else ""
+    yield f"{status.run}{member}: {status.state}{f', {status.outcome}' if status.outcome else ''}, at seq {status.seq}"
+    yield ""
+    yield from columns((_limit_row(status, name) for name in LIMITS), right={2}, indent="  ")
+    yield from _section("Parts", [_part_row(part) for part in status.parts])
+    yield from _section(
+        "Changes",
+        [(f"seq {c.seq}", c.limit, f"{amount_text(c.from_)} → {amount_text(c.to)}", c.reason) for c in status.changes],
+    )
+    yield from _section(
+        "Holds",
+        [(h.hold, dollars(h.amount), f"until {h.expires.astimezone():%Y-%m-%d %H:%M:%S}") for h in status.holds],
+    )
+    yield from _section(
+        "Mandatory checks", [(name, "passed" if passed else "not passed") for name, passed in status.required.items()]
+    )
+    yield from _section("Approved rules", [(rule,) for rule in status.approved])
+    yield from _section("Unknown costs", [(f"seq {flag.seq}", flag.run, flag.reason) for flag in status.cost.unknown])
+    if any(not flag.source.startswith("hold ") for flag in status.cost.unknown):
+        yield "  State a missing amount with: runtab spend RUN --cost USD --resolves SEQ"
+    yield from _section("To go on", [(step,) for step in remedies])
+
+
+def one_line(status: Status) -> str:
+    limits = status.limits
+    cost = cost_text(to_the_cent(status.cost.at_least), status.cost.known)
+    facts = [
+        f"{cost} of {dollars(limits.cost)}" if limits.cost else cost,
+        f"{int(status.used.minutes)}{f'/{limits.minutes}' if limits.minutes else ''} min",
+        *(["grace"] if status.grace else []),
+        *([status.state] if status.state != "open" else []),
+    ]
+    return "runtab " + " · ".join(facts)
+
+
+def _limit_row(status: Status, name: Limit) -> Sequence[str]:
+    limit, used = status.limits[name], status.cost.at_least if name == "cost" else status.used[name]
+    if name == "cost":
+        text = cost_text(used, status.cost.known)
+    else:
+        text = f"{used:,.1f}" if name == "minutes" else f"{used:,}"
+    if limit is None:
+        return name, "", "", f"{text}, uncapped"
+    share = Decimal(used) / limit
+    filled = min(BAR_WIDTH, int(share * BAR_WIDTH))
+    known = name != "cost" or status.cost.known
+    notes = [f"{text} of {amount_text(limit)}"]
+    if name == "cost" and status.cost.held:
+        notes.append(f"{dollars(status.cost.held)} held")
+    if status.grace and status.grace.ceilings[name] > limit:
+        notes.append(f"grace to {amount_text(status.grace.ceilings[name])}")
+    bar = "█" * filled + ("░" if known else "?") * (BAR_WIDTH - filled)
+    return name, bar, f"{'' if known else '≥'}{int(share * 100)}%", ", ".join(notes)
+
+
+def _part_row(part: PartView) -> Sequence[str]:
+    plan = "no plan yet"
+    if part.tasks is not None:
+        criteria = counted(part.criteria or 0, "criterion", "criteria")
+        plan = f"{part.done} of {counted(part.tasks, 'task')} done, {criteria}"
+    return part_name(part.repo, part.spec), plan
+
+
+def _section(title: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    if rows:
+        yield from ("", title if len(rows) <= MOST_ROWS else f"{title} (the last {MOST_ROWS} of {len(rows):,})")
+        yield from columns(rows[-MOST_ROWS:], indent="  ")

@@ -1,0 +1,137 @@
+"""`runs`, `report` and `rebuild`."""
+
+import json
+import re
+import sys
+from datetime import UTC, datetime, timedelta, tzinfo
+from pathlib import Path
+from zoneinfo import ZoneInfo, available_timezones
+
+import click
+from sqlite_utils import Database
+
+from ledger.cli.common import FILE, command, open_engine, output_file, progress, reply, wants_json
+from ledger.errors import InvalidInput, did_you_mean
+from ledger.text import columns
+from projections.projector import Projector, digest, load_tree
+from projections.reports.costs import GROUPINGS, LABEL, Scope, grouped, slices, total
+from projections.reports.document import Cell, Nested, cell_text, heading
+from projections.reports.fleet import fleet_report, spent
+from projections.reports.formats import FORMATS, json_value
+from projections.reports.run import lineage, run_report
+
+_SUFFIXES = {".md": "markdown", ".html": "html", ".htm": "html", ".csv": "csv", ".json": "json"}
+_UNITS = {"m": "minutes", "h": "hours", "d": "days"}
+
+
+@command("runs")
+def runs() -> None:
+    """List the runs, each under its parent. A root's cost is its whole tree's."""
+    engine = open_engine()
+    listed = Projector(engine.log).read(lambda db: _runs(db, Scope(engine.clock())))
+    shown = "run", "state", "cost", "limit", "last_event"
+    rows = [[cell_text(run[key], None) for key in shown] for run in listed]
+    answer = {"ok": True, "runs": json.loads(json.dumps(listed, default=json_value))}
+    reply(answer, columns([[heading(key) for key in shown], *rows], right={2, 3}))
+
+
+def _runs(db: Database, scope: Scope) -> list[dict[str, Cell]]:
+    names = db.execute("SELECT tree FROM trees ORDER BY last_at, tree").fetchall()
+    trees = {name: load_tree(db, name) for (name,) in names}
+    families = {name: tree for name, tree in trees.items() if len(tree.runs) > 1}
+    own = grouped(slices(db, families, scope), lambda piece: piece.run)
+    return [
+        {
+            "run": Nested(run, depth),
+            "tree": tree.name,
+            "parent": tree.runs[run].parent,
+            "state": tree.phase,
+            "cost": total(own.get(run, [])) if depth else spent(tree, scope.now),
+            "limit": None if depth else tree.limits.cost,
+            "last_event": None if depth else tree.at,
+        }
+        for tree in trees.values()
+        for run, depth in lineage(tree)
+    ]
+
+
+@command("report")
+@click.argument("run", required=False)
+@click.option("--format", "form", type=click.Choice(list(FORMATS)), help="Default: from the output's name, else text.")
+@click.option("--output", type=FILE, help="Write to this file.")
+@click.option("--by", metavar="GROUP", help=f"Group cost by {', '.join(GROUPINGS)} or {LABEL}NAME.")
+@click.option("--since", metavar="TIME", help="From this date or ISO time, or from so long ago: 90m, 12h, 7d.")
+@click.option("--until", metavar="TIME", help="Up to this time, or to the end of this date.")
+@click.option("--label", "labels", metavar="NAME=VALUE", multiple=True, help="Only runs with this label. Repeatable.")
+@click.option("--timezone", metavar="ZONE", help="Such as Europe/Paris. Default: this machine's.")
+def report(
+    run: str | None,
+    form: str | None,
+    output: Path | None,
+    by: str | None,
+    since: str | None,
+    until: str | None,
+    labels: tuple[str, ...],
+    timezone: str | None,
+) -> None:
+    """Report on a run's tree or, with no run, on the whole fleet.
+
+    \b
+      runtab report --since 12h
+      runtab report night --output night.html
+    """
+    if by and by not in GROUPINGS and not (by.startswith(LABEL) and by != LABEL):
+        raise InvalidInput(f"--by is one of {', '.join(GROUPINGS)} or {LABEL}NAME{did_you_mean(by, GROUPINGS)}")
+    if not all("=" in label for label in labels):
+        raise InvalidInput("--label takes NAME=VALUE")
+    engine, zone = open_engine(), _zone(timezone)
+    now = engine.clock()
+    window = _moment(since, now, zone), _moment(until, now, zone, end_of_day=True)
+    if window[0] and window[1] and window[0] >= window[1]:
+        raise InvalidInput("--since must be earlier than --until")
+    scope = Scope(now, *window, dict(label.split("=", 1) for label in labels), zone)
+    root = run and engine.trees.require_root(run)
+    made = Projector(engine.log).read(
+        lambda db: run_report(db, root, scope, by) if root else fleet_report(db, scope, by)
+    )
+    form = form or (output and _SUFFIXES.get(output.suffix.lower())) or ("json" if wants_json() else "text")
+    text = FORMATS[form](made).encode()
+    if output:
+        with output_file(output) as file:
+            file.write(text)
+        reply({"ok": True, "output": str(output)}, [f"Wrote {output}"])
+    else:
+        sys.stdout.buffer.write(text)
+
+
+def _zone(name: str | None) -> tzinfo | None:
+    try:
+        return ZoneInfo(name) if name else None
+    except (KeyError, ValueError, OSError):
+        hint = did_you_mean(name, available_timezones()) or "; use a name such as Europe/Paris or UTC"
+        raise InvalidInput(f"there is no time zone {name!r}{hint}") from None
+
+
+def _moment(text: str | None, now: datetime, zone: tzinfo | None, *, end_of_day: bool = False) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        if ago := re.fullmatch(r"(\d+)([mhd])", text):
+            return now - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+        moment = datetime.fromisoformat(text) + timedelta(days=end_of_day and len(text) <= len("2026-12-24"))
+        return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise InvalidInput(f"{text!r} is not a time; write 2026-12-24, 2026-12-24T18:00 or 12h") from None
+
+
+@command("rebuild")
+def rebuild() -> None:
+    """Drop the projections and make them again from the log. Prints their file and digest."""
+    log = open_engine().log
+    projector = Projector(log)
+    with progress("Rebuilding", lambda: log.database.recorder.max_notification_id() or 0) as tick:
+        made = projector.read(digest, afresh=True, tick=tick)
+    reply({"ok": True, "digest": made, "path": str(projector.path)}, [f"Rebuilt {projector.path}", f"digest {made}"])
+
+
+COMMANDS = [runs, report, rebuild]

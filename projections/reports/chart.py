@@ -1,0 +1,116 @@
+"""Spend over time against the limit, as geometry. Positions are percentages of the plot, from its top left."""
+
+from bisect import bisect
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from itertools import accumulate
+from math import ceil, floor, log10
+from typing import NamedTuple
+
+from sqlite_utils import Database
+
+from ledger.budget.state import Tree
+from projections.reports.costs import Scope
+
+COLUMNS = 800  # a page's size does not grow with its events
+MARKER_COLUMNS = 80
+Series = list[tuple[datetime, float | None]]
+
+
+class Box(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+class Chart(NamedTuple):
+    spend: str
+    limit: str
+    grace: list[Box]
+    unknown: list[Box]
+    stops: list[tuple[float, float, int]]  # with how many checks each marker stands for
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+
+
+class _Plot(NamedTuple):
+    start: datetime
+    span: timedelta
+    top: float
+
+    def x(self, at: datetime) -> float:
+        return round(min(max((at - self.start) / self.span, 0), 1) * COLUMNS) * 100 / COLUMNS
+
+    def y(self, amount: float) -> float:
+        return round(100 - min(amount / self.top, 1) * 100, 2)
+
+    def levels(self, series: Series) -> list[tuple[float, float, float]]:
+        """Each stretch over which the series has one value: from, to, and the value."""
+        last = {self.x(at): amount for at, amount in series}
+        ends = [*list(last)[1:], 100.0]
+        return [(x, end, amount) for (x, amount), end in zip(last.items(), ends, strict=False) if amount is not None]
+
+    def steps(self, series: Series) -> str:
+        points = (f"{x:g},{self.y(amount):g} {end:g},{self.y(amount):g}" for x, end, amount in self.levels(series))
+        return " ".join(points)
+
+
+def chart(db: Database, tree: Tree, scope: Scope) -> Chart:
+    def series(columns: str, table: str, condition: str = "1") -> Series:
+        rows = db.execute(f"SELECT at, {columns} FROM {table} WHERE tree = ? AND {condition} ORDER BY seq", [tree.name])
+        return [(datetime.fromisoformat(at), value) for at, value in rows]
+
+    ((started, _),) = series("0", "timeline", "seq = 1")
+    added = [(started, 0.0), *series("at_least_nanos / 1e9", "spends")]
+    spend: Series = list(zip((at for at, _ in added), accumulate(amount or 0 for _, amount in added), strict=True))
+    first = next((change.old for change in tree.changes if change.limit == "cost"), tree.limits.cost)
+    limit: Series = [(started, float(first) if first else None), *series("new", "changes", "name = 'cost'")]
+    ceiling = float(tree.grace.ceilings.cost or 0) if tree.grace else 0
+
+    start, end = max(started, scope.since or started), min(tree.at, scope.until or tree.at)
+    y_ticks = _round_steps(max(ceiling, *(amount or 0 for _, amount in [spend[-1], *limit])))
+    # A little room after the last event, so that its step can be seen.
+    plot = _Plot(start, max(end - start, timedelta(milliseconds=1)) * 1.03, y_ticks[-1])
+    graced = [plot.x(at) for at, _ in series("0", "timeline", "type = 'grace.granted'")]
+    stops = [at for at, _ in series("0", "decisions", "decision != 'ALLOW'") if start <= at <= end]
+    return Chart(
+        spend=plot.steps(spend),
+        limit=plot.steps(limit),
+        grace=[
+            Box(max(x, since), plot.y(ceiling), max(to - max(x, since), 0.4), plot.y(amount) - plot.y(ceiling))
+            for since in graced
+            for x, to, amount in plot.levels(limit)
+            if to >= since and amount < ceiling
+        ],
+        unknown=_unknown_stretches(plot, series("known", "certainty")),
+        stops=_markers(plot, stops, spend),
+        x_ticks=[(share, _time_label(start + plot.span * share / 100, plot.span, scope)) for share in (0, 33, 66, 100)],
+        y_ticks=[(plot.y(amount), f"${amount:,.2f}".removesuffix(".00")) for amount in y_ticks],
+    )
+
+
+def _round_steps(highest: float) -> list[float]:
+    rough = max(highest * 1.04, 0.04) / 5
+    power = 10.0 ** floor(log10(rough))
+    step = max(0.01, next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough))
+    return [step * number for number in range(ceil(rough * 5 / step) + 1)]
+
+
+def _unknown_stretches(plot: _Plot, certainty: Series) -> list[Box]:
+    ends = [*(plot.x(at) for at, _ in certainty[1:]), 100.0]
+    widest = {plot.x(at): end for (at, known), end in zip(certainty, ends, strict=False) if not known}
+    return [Box(x, 0, max(end - x, 0.3), 100) for x, end in widest.items()]
+
+
+def _markers(plot: _Plot, stops: Iterable[datetime], spend: Series) -> list[tuple[float, float, int]]:
+    near: dict[int, list[datetime]] = {}
+    for at in stops:
+        near.setdefault(round(plot.x(at) * MARKER_COLUMNS / 100), []).append(at)
+    times = [at for at, _ in spend]
+    return [(plot.x(ats[0]), plot.y(spend[bisect(times, ats[0]) - 1][1] or 0), len(ats)) for ats in near.values()]
+
+
+def _time_label(at: datetime, span: timedelta, scope: Scope) -> str:
+    form = "%b %d %H:%M" if span > timedelta(hours=20) else "%H:%M" if span > timedelta(minutes=10) else "%H:%M:%S"
+    return at.astimezone(scope.zone).strftime(form)

@@ -1,0 +1,112 @@
+"""Cost, grouped."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime, tzinfo
+from decimal import Decimal
+from typing import NamedTuple
+
+from sqlite_utils import Database
+
+from ledger.budget.state import Tree
+from ledger.money import ZERO
+from projections.reports.document import Table, Total
+from projections.rows import time_text
+
+GROUPINGS = ("day", "run", "repo", "spec", "unit", "model")
+LABEL = "label:"
+
+
+class Scope(NamedTuple):
+    """What a report covers. `until` is exclusive, and no `zone` is this machine's."""
+
+    now: datetime
+    since: datetime | None = None
+    until: datetime | None = None
+    labels: Mapping[str, str] = {}
+    zone: tzinfo | None = None
+
+    @property
+    def window(self) -> list[str]:
+        return [time_text(self.since) if self.since else "", time_text(self.until) if self.until else "~"]
+
+    def has_run(self, tree: Tree, run: str) -> bool:
+        return self.labels.items() <= tree.runs[run].labels.items()
+
+    def describe(self) -> str:
+        times = {"from": self.since, "until": self.until, "as of": self.now}
+        said = [f"{word} {at.astimezone(self.zone):%Y-%m-%d %H:%M %Z}" for word, at in times.items() if at]
+        return ", ".join([*(f"{name}={value}" for name, value in self.labels.items()), *said])
+
+
+class Slice(NamedTuple):
+    """Spending that agrees on all that it can be grouped by."""
+
+    tree: Tree
+    run: str
+    unit: str | None
+    model: str | None
+    at: datetime
+    cost: Total
+    tokens: int
+
+
+# Every time zone's day begins on a quarter hour. Dollars and their fractions are summed apart, so neither overflows.
+_SLICES = """
+    SELECT tree, run, unit, model, source, min(at),
+        sum(at_least_nanos / 1000000000), sum(at_least_nanos % 1000000000), sum(tokens)
+    FROM spends WHERE at >= ? AND at < ? AND tree IN (SELECT value FROM json_each(?))
+    GROUP BY tree, run, unit, model, source, substr(at, 1, 13), substr(at, 15, 2) / 15"""
+
+
+def slices(db: Database, trees: Mapping[str, Tree], scope: Scope) -> list[Slice]:
+    flagged = {(name, flag.source) for name, tree in trees.items() for flag in tree.flags(scope.now)}
+    rows = db.execute(_SLICES, [*scope.window, json.dumps(list(trees))])
+    found = [
+        Slice(
+            trees[tree],
+            run,
+            unit,
+            model,
+            datetime.fromisoformat(at),
+            Total(whole + Decimal(nanos).scaleb(-9), known=(tree, source) not in flagged),
+            tokens,
+        )
+        for tree, run, unit, model, source, at, whole, nanos, tokens in rows
+    ]
+    return [piece for piece in [*found, *_expired_holds(trees, scope)] if scope.has_run(piece.tree, piece.run)]
+
+
+def _expired_holds(trees: Mapping[str, Tree], scope: Scope) -> Iterator[Slice]:
+    since, until = scope.window
+    for tree in trees.values():
+        for hold in tree.holds.values():
+            if hold.has_expired(scope.now) and time_text(hold.expires) >= since and time_text(hold.made) < until:
+                yield Slice(tree, hold.run, hold.unit, None, hold.made, Total(ZERO, known=False), 0)
+
+
+def total(pieces: list[Slice]) -> Total:
+    return sum((piece.cost for piece in pieces), Total())
+
+
+def grouped(pieces: list[Slice], key: Callable[[Slice], object]) -> dict[object, list[Slice]]:
+    groups: dict[object, list[Slice]] = {}
+    for piece in pieces:
+        groups.setdefault(key(piece), []).append(piece)
+    return groups
+
+
+def breakdown(pieces: list[Slice], by: str, scope: Scope) -> Table:
+    groups = grouped(pieces, lambda piece: _group_of(piece, by, scope.zone))
+    rows = [(str(name or "(none)"), total(group), sum(p.tokens for p in group)) for name, group in groups.items()]
+    rows.sort(key=lambda row: (0 if by == "day" else -row[1].at_least, row[0]))
+    return Table(f"by_{by}", f"Cost by {by.replace(':', ' ')}", (by, "cost", "tokens"), rows, "Nothing was spent.")
+
+
+def _group_of(piece: Slice, by: str, zone: tzinfo | None) -> object:
+    member = piece.tree.runs[piece.run]
+    if by == "day":
+        return piece.at.astimezone(zone).date()
+    if by.startswith(LABEL):
+        return member.labels.get(by.removeprefix(LABEL))
+    return getattr(piece.tree.parts[member.part] if by in ("repo", "spec") else piece, by)

@@ -1,0 +1,103 @@
+"""What a report is made of, whatever its format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from ledger.money import ZERO, cost_text, dollars, to_the_cent
+
+if TYPE_CHECKING:
+    from projections.reports.chart import Chart
+
+
+@dataclass(frozen=True)
+class Total:
+    """A cost that may include an unknown. It is a type of its own so that no format can show it as a plain number."""
+
+    at_least: Decimal = ZERO
+    known: bool = True
+
+    def __add__(self, other: "Total") -> "Total":
+        return Total(self.at_least + other.at_least, self.known and other.known)
+
+
+@dataclass(frozen=True)
+class Share:
+    """How much of a limit is used."""
+
+    percent: int
+    known: bool = True
+
+
+@dataclass(frozen=True)
+class Commands:
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Nested:
+    """A name at a depth in a tree."""
+
+    name: str
+    depth: int
+
+
+Cell = str | int | float | Decimal | datetime | Total | Share | Commands | Nested | None
+
+
+@dataclass(frozen=True)
+class Table:
+    """`key` and `columns` are its names in JSON. With no rows, it is shown only if it has something `empty` to say."""
+
+    key: str
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    empty: str = ""
+    most_shown: int = 50
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    scope: str
+    zone: tzinfo | None
+    facts: dict[str, Cell]
+    tables: list[Table]
+    breakdown: Table  # the one table of the CSV
+    chart: "Chart | None" = None
+
+
+def heading(key: str) -> str:
+    return key.replace("_", " ").capitalize()
+
+
+def is_numeric(cell: Cell) -> bool:
+    return isinstance(cell, int | float | Decimal | Total)
+
+
+def cell_text(cell: Cell, zone: tzinfo | None) -> str:
+    """For people: amounts of a cent or more are shown to the cent. JSON and CSV have them exactly."""
+    match cell:
+        case None:
+            return ""
+        case Total(at_least, known):
+            return cost_text(to_the_cent(at_least), known)
+        case Decimal():
+            return dollars(to_the_cent(cell))
+        case Share(percent, known):
+            return f"{percent}%" if known else f"at least {percent}%"
+        case Commands(lines):
+            return " && ".join(lines)
+        case Nested(name, depth):
+            return "· " * min(depth, 10) + name
+        case datetime():
+            return f"{cell.astimezone(zone):%Y-%m-%d %H:%M:%S}"
+        case int():
+            return f"{cell:,}"
+        case float():
+            return f"{cell:,.1f}"
+    return cell

@@ -1,0 +1,107 @@
+"""The morning report: what happened to a fleet, with what needs a person first."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from sqlite_utils import Database
+
+from ledger.budget.calls import with_remedy
+from ledger.budget.remedies import remedies
+from ledger.budget.state import Tree
+from ledger.policy.rules import message_of
+from projections.projector import load_tree
+from projections.reports.costs import Scope, Slice, breakdown, grouped, slices, total
+from projections.reports.document import Cell, Commands, Report, Share, Table, Total
+
+SILENT_AFTER = timedelta(minutes=30)
+MOST_SHOWN = 10
+_ACTIVE = (
+    "SELECT tree FROM trees JOIN timeline USING (tree) WHERE timeline.seq = 1 AND last_at >= ? AND at < ? ORDER BY 1"
+)
+
+
+def fleet_report(db: Database, scope: Scope, by: str | None) -> Report:
+    active = (load_tree(db, name) for (name,) in db.execute(_ACTIVE, scope.window).fetchall())
+    trees = {tree.name: tree for tree in active if any(scope.has_run(tree, run) for run in tree.runs)}
+    pieces, now = slices(db, trees, scope), scope.now
+    stopped, waiting = _stopped(trees, now)
+    silent, unknown = _silent(trees, now), unknown_costs(list(trees.values()), now)
+    costs = breakdown(pieces, by or "day", scope)
+    facts: dict[str, Cell] = {
+        "cost": total(pieces),
+        "run_trees": len(trees),
+        "stopped": len(stopped.rows),
+        "waiting_for_a_person": len(waiting.rows),
+        "silent": len(silent.rows),
+        "unknown_costs": len(unknown.rows),
+    }
+    tables = [waiting, stopped, silent, unknown, _graces(trees, now), _top_spenders(trees, pieces), _plans(trees, now)]
+    return Report(
+        "Morning report", scope.describe(), scope.zone, facts, [costs, *tables] if by else [*tables, costs], costs
+    )
+
+
+def spent(tree: Tree, now: datetime) -> Total:
+    return Total(tree.at_least, tree.cost_is_known(now))
+
+
+def share(used: Total, limit: Decimal | int | None) -> Share | None:
+    return Share(int(used.at_least * 100 / limit), used.known) if limit else None
+
+
+def unknown_costs(trees: list[Tree], now: datetime) -> Table:
+    rows = [(flag.run, flag.seq, with_remedy(flag.reason)) for tree in trees for flag in tree.flags(now)]
+    return Table("unknown_costs", "Unknown costs", ("run", "seq", "reason"), rows)
+
+
+def _stopped(trees: Mapping[str, Tree], now: datetime) -> tuple[Table, Table]:
+    stopped: list[list[Cell]] = []
+    waiting: list[list[Cell]] = []
+    for name, tree in trees.items():
+        if tree.stopped_by:
+            why = message_of(tree.stopped_by.hits)
+            stopped.append([name, tree.phase, why, spent(tree, now), tree.limits.cost, tree.at])
+            if steps := remedies(tree, now):
+                waiting.append([name, why, Commands(steps)])
+    return (
+        Table("stopped", "Stopped", ("run", "state", "why", "cost", "limit", "last_event"), stopped, "No run stopped."),
+        Table("waiting", "Waiting for a person", ("run", "why", "to_go_on"), waiting, "Nothing waits for a person."),
+    )
+
+
+def _silent(trees: Mapping[str, Tree], now: datetime) -> Table:
+    rows = [
+        (name, tree.at, (now - tree.at) // timedelta(minutes=1), spent(tree, now))
+        for name, tree in trees.items()
+        if tree.phase == "open" and now - tree.at >= SILENT_AFTER
+    ]
+    return Table("silent", "Open, but silent", ("run", "last_event", "minutes_silent", "cost"), rows)
+
+
+def _graces(trees: Mapping[str, Tree], now: datetime) -> Table:
+    rows = [
+        (name, tree.outcome or tree.phase, spent(tree, now), tree.limits.cost, tree.grace.ceilings.cost)
+        for name, tree in trees.items()
+        if tree.grace
+    ]
+    return Table("graces", "Needed the grace", ("run", "state", "cost", "limit", "ceiling"), rows)
+
+
+def _top_spenders(trees: Mapping[str, Tree], pieces: list[Slice]) -> Table:
+    costs = [(trees[str(name)], total(group)) for name, group in grouped(pieces, lambda p: p.tree.name).items()]
+    costs.sort(key=lambda pair: -pair[1].at_least)
+    rows = [(tree.name, tree.phase, cost, tree.limits.cost, share(cost, tree.limits.cost)) for tree, cost in costs]
+    return Table("top_spenders", "Top spenders", ("run", "state", "cost", "limit", "used"), rows, most_shown=MOST_SHOWN)
+
+
+def _plans(trees: Mapping[str, Tree], now: datetime) -> Table:
+    rows = []
+    for name, tree in trees.items():
+        if planned := [part for part in tree.parts if part.tasks is not None]:
+            given, used = tree.terms.total(part.limits for part in tree.parts).cost, spent(tree, now)
+            tasks, criteria = sum(p.tasks or 0 for p in planned), sum(p.criteria or 0 for p in planned)
+            rows.append((name, tasks, sum(p.done for p in planned), criteria, given, used, share(used, given)))
+    rows.sort(key=lambda row: -(row[-1].percent if row[-1] else 0))
+    columns = "run", "tasks", "done", "criteria", "given", "cost", "used"
+    return Table("plans", "What plans were given, and used", columns, rows, most_shown=2 * MOST_SHOWN)

@@ -1,0 +1,147 @@
+"""A report as text, Markdown, HTML, CSV or JSON. In each, what users wrote stays text."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from decimal import Decimal
+from functools import partial
+from typing import NamedTuple
+
+from ledger.money import cost_text, format_money
+from ledger.text import columns, plain
+from projections.reports.document import (
+    Cell,
+    Commands,
+    Nested,
+    Report,
+    Share,
+    Table,
+    Total,
+    cell_text,
+    heading,
+    is_numeric,
+)
+
+
+class Shown(NamedTuple):
+    """A table as people see it: no empty columns, and not too many rows."""
+
+    table: Table
+    headings: list[str]
+    numeric: list[bool]
+    rows: list[list[Cell]]
+    note: str
+
+
+def shown_tables(report: Report) -> Iterator[Shown]:
+    for table in report.tables:
+        rows = table.rows[: table.most_shown]
+        filled = [n for n in range(len(table.columns)) if any(cell_text(row[n], report.zone) for row in rows)]
+        more = len(table.rows) - len(rows)
+        note = f"And {more:,} more; --format json has them all." if more else table.note if rows else table.empty
+        if rows or note:
+            headings = [heading(table.columns[n]) for n in filled]
+            numeric = [any(is_numeric(row[n]) for row in rows) for n in filled]
+            yield Shown(table, headings, numeric, [[row[n] for n in filled] for row in rows], note)
+
+
+def as_text(report: Report) -> str:
+    text = partial(cell_text, zone=report.zone)
+    lines = [f"{report.title}, {report.scope}", ""]
+    lines += columns([(heading(key), text(cell)) for key, cell in report.facts.items()], indent="  ")
+    for table, headings, numeric, rows, note in shown_tables(report):
+        right = {n for n, is_number in enumerate(numeric) if is_number}
+        body = [headings, *([text(cell) for cell in row] for row in rows)] if rows else []
+        lines += ["", table.title, *columns(body, right, indent="  "), *([f"  {note}"] if note else [])]
+    return "".join(f"{plain(line)}\n" for line in lines)
+
+
+def as_markdown(report: Report) -> str:
+    def row_text(cells: Sequence[Cell]) -> str:
+        return "| " + " | ".join(_markdown_cell(cell, report) for cell in cells) + " |"
+
+    lines = [f"## {_markdown_cell(report.title, report)}", "", _markdown_cell(report.scope, report), ""]
+    lines += [row_text([heading(key) for key in report.facts]), "|" + " --- |" * len(report.facts)]
+    lines.append(row_text(list(report.facts.values())))
+    for table, headings, numeric, rows, note in shown_tables(report):
+        lines += ["", f"### {_markdown_cell(table.title, report)}"]
+        if rows:
+            rule = "|" + "".join(" ---: |" if is_number else " --- |" for is_number in numeric)
+            lines += ["", row_text(headings), rule, *map(row_text, rows)]
+        lines += ["", note] if note else []
+    return "\n".join(lines) + "\n"
+
+
+def _markdown_cell(cell: Cell, report: Report) -> str:
+    text = plain(cell_text(cell, report.zone))
+    # On GitHub, only a code span keeps a mention, an issue number or a bare address from becoming a link.
+    if text and (isinstance(cell, Commands) or re.search(r"@|#\d|://|www\.", text)):
+        fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+        return f"{fence} {text} {fence}".replace("|", "\\|")
+    return re.sub(r"[\\`*_\[\]<>|~&#$]", r"\\\g<0>", text) if isinstance(cell, str | Nested) else text
+
+
+def as_html(report: Report) -> str:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    pages = Environment(
+        loader=PackageLoader("projections.reports", "page"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    pages.filters |= {
+        "text": lambda cell: plain(cell_text(cell, report.zone)),
+        "kind": lambda cell: type(cell).__name__.lower(),
+        "heading": heading,
+    }
+    return pages.get_template("report.html").render(report=report, tables=shown_tables(report))
+
+
+def as_csv(report: Report) -> str:
+    output = io.StringIO()
+    writer = csv.writer(output)
+    writer.writerows([_csv_cell(cell) for cell in row] for row in [report.breakdown.columns, *report.breakdown.rows])
+    return output.getvalue()
+
+
+def _csv_cell(cell: Cell) -> object:
+    if isinstance(cell, Total):
+        return format_money(cell.at_least) if cell.known else cost_text(cell.at_least, known=False)
+    if isinstance(cell, str):  # a spreadsheet would run what begins like a formula
+        return f"'{plain(cell)}" if cell.startswith(("=", "+", "-", "@")) else plain(cell)
+    return cell
+
+
+def as_json(report: Report) -> str:
+    tables = {table.key: [dict(zip(table.columns, row, strict=True)) for row in table.rows] for table in report.tables}
+    return json.dumps({"ok": True, "title": report.title, "summary": report.facts, **tables}, default=json_value) + "\n"
+
+
+def json_value(cell: Cell) -> object:
+    match cell:
+        case Total(at_least, known):
+            return {"known": known, "cost": at_least if known else None, "at_least": at_least}
+        case Share(percent, known):
+            return {"known": known, "percent": percent if known else None, "at_least": percent}
+        case Decimal():
+            return format_money(cell)
+        case datetime():
+            return cell.isoformat().replace("+00:00", "Z")
+        case Commands(lines):
+            return lines
+        case Nested(name):
+            return name
+    raise TypeError(f"{cell!r} has no JSON form")
+
+
+FORMATS: dict[str, Callable[[Report], str]] = {
+    "text": as_text,
+    "markdown": as_markdown,
+    "html": as_html,
+    "csv": as_csv,
+    "json": as_json,
+}

@@ -1,0 +1,104 @@
+"""The report on one run tree."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from decimal import Decimal
+
+from sqlite_utils import Database
+
+from ledger.budget.limits import LIMITS
+from ledger.budget.remedies import remedies
+from ledger.budget.state import Tree
+from ledger.budget.status import Status, status
+from ledger.budget.story import counted
+from ledger.policy.rules import message_of
+from projections.projector import load_tree
+from projections.reports.chart import chart
+from projections.reports.costs import Scope, Slice, breakdown, grouped, slices, total
+from projections.reports.document import Cell, Commands, Nested, Report, Table, Total
+from projections.reports.fleet import share, spent, unknown_costs
+
+TIMELINE_HEAD, TIMELINE_TAIL = 50, 100
+
+
+def run_report(db: Database, root: str, scope: Scope, by: str | None) -> Report:
+    tree = load_tree(db, root)
+    view, pieces = status(tree, root, scope.now), slices(db, {root: tree}, scope)
+    checks, stops = db.execute(
+        "SELECT count(*), count(*) FILTER (WHERE decision != 'ALLOW') FROM decisions WHERE tree = ?", [root]
+    ).fetchone()
+    facts: dict[str, Cell] = {
+        "cost": total(pieces),
+        "limit": tree.limits.cost or "uncapped",
+        "state": tree.phase,
+        **({"outcome": tree.outcome} if tree.outcome else {}),
+        "minutes": view.used.minutes,
+        "checks": checks,
+        "checks_not_allowed": stops,
+    }
+    costs = {name: breakdown(pieces, name, scope) for name in ([by] if by else ["unit", "model"])}
+    tables = [
+        _waiting(tree, scope.now),
+        unknown_costs([tree], scope.now),
+        _limits(tree, view),
+        Table("runs", "Run tree", ("run", "repo", "spec", "cost", "tokens"), list(_runs(tree, pieces)), most_shown=200),
+        *costs.values(),
+        _raises(db, tree),
+        _timeline(db, tree, scope),
+    ]
+    main = costs[by] if by else breakdown(pieces, "run", scope)
+    return Report(root, scope.describe(), scope.zone, facts, tables, main, chart(db, tree, scope))
+
+
+def _waiting(tree: Tree, now: datetime) -> Table:
+    rows = [(message_of(tree.stopped_by.hits), Commands(remedies(tree, now)))] if tree.stopped_by else []
+    return Table("stopped", "Stopped", ("why", "to_go_on"), rows)
+
+
+def _limits(tree: Tree, view: Status) -> Table:
+    rows: list[list[Cell]] = []
+    for name in LIMITS:
+        used = spent(tree, view.at) if name == "cost" else view.used[name]
+        amount, limit = used if isinstance(used, Total) else Total(Decimal(used)), view.limits[name]
+        ceiling = view.grace.ceilings[name] if view.grace else None
+        rows.append([name, used, limit or "uncapped", share(amount, limit), ceiling])
+    return Table("limits", "Limits", ("name", "used", "limit", "share", "grace_ceiling"), rows)
+
+
+def _runs(tree: Tree, pieces: list[Slice]) -> Iterator[list[Cell]]:
+    by_run = grouped(pieces, lambda piece: piece.run)
+    for name, depth in lineage(tree):
+        part, own = tree.parts[tree.runs[name].part], by_run.get(name, [])
+        yield [Nested(name, depth), part.repo, part.spec, total(own), sum(piece.tokens for piece in own)]
+
+
+def lineage(tree: Tree) -> Iterator[tuple[str, int]]:
+    """Each run with its depth, children straight after their parent."""
+    children: dict[str | None, list[str]] = {}
+    for name, member in tree.runs.items():
+        children.setdefault(member.parent, []).append(name)
+    stack = [(tree.name, 0)]
+    while stack:
+        name, depth = stack.pop()
+        yield name, depth
+        stack += [(child, depth + 1) for child in reversed(children.get(name, []))]
+
+
+def _raises(db: Database, tree: Tree) -> Table:
+    stored = db.execute("SELECT at, who FROM changes WHERE tree = ? ORDER BY seq", [tree.name])
+    rows = [
+        (datetime.fromisoformat(at), change.limit, change.old, change.new or "uncapped", who, change.reason)
+        for change, (at, who) in zip(tree.changes, stored, strict=False)
+    ]
+    columns = "at", "limit", "from", "to", "who", "why"
+    return Table("raises", "Raises", columns, rows, "No limit was raised.", most_shown=1000)
+
+
+def _timeline(db: Database, tree: Tree, scope: Scope) -> Table:
+    query = "SELECT seq, at, run, text FROM timeline WHERE tree = ? AND at >= ? AND at < ? ORDER BY seq {} LIMIT {}"
+    ends = query.format("ASC", TIMELINE_HEAD), query.format("DESC", TIMELINE_TAIL)
+    found = sorted({row for end in ends for row in db.execute(end, [tree.name, *scope.window])})
+    rows = [(seq, datetime.fromisoformat(at), run, text) for seq, at, run, text in found]
+    note = f"{len(rows):,} of {counted(tree.seq, 'event')}. runtab history has every spend and check."
+    columns = "seq", "at", "run", "event"
+    return Table("timeline", "Timeline", columns, rows, most_shown=len(rows), note=note if len(rows) < tree.seq else "")
