@@ -23,7 +23,7 @@ def can_fire(condition: Condition, paths: dict[str, Path], *, past_exhaustion: b
     trials: dict[Hashable, list[Any]] = {}
     for field, tests in by_field.items():
         if path := find_path(paths, field):
-            trials[field] = _trial_values(path, tests, path.span if past_exhaustion else path.seen)
+            trials[field] = _trial_values(path if past_exhaustion else path._replace(span=path.seen), tests)
         trials |= {leaf: [True, False] for leaf in tests if leaf.op == "glob"}
     budget = MOST_LEAF_TESTS // sum(map(len, by_field.values()))
 
@@ -37,16 +37,15 @@ def can_fire(condition: Condition, paths: dict[str, Path], *, past_exhaustion: b
     return len(trials) > MOST_FIELDS or search({}, list(trials))
 
 
-def _trial_values(path: Path, tests: list[Leaf], span: tuple[int | None, int | None]) -> list[Any]:
+def _trial_values(path: Path, tests: list[Leaf]) -> list[Any]:
     operands = (leaf.operand for leaf in tests if leaf.op not in ("exists", "glob"))
     named = [item for operand in operands for item in (operand if isinstance(operand, list) else [operand])]
     values: Iterable[Any]
     if path.kind is bool:
         values = [True, False]
     elif path.kind is int:
-        low, high = span
-        near = {n + step for n in [*named, low or 0, high or 0] for step in (-1, 0, 1)}
-        values = [n for n in near if (low is None or n >= low) and (high is None or n <= high)]
+        ends = [end or 0 for end in path.span]
+        values = filter(path.spans, {n + step for n in [*named, *ends] for step in (-1, 0, 1)})
     else:
         values = path.choices or [*set(named), _OTHER]
     return [*values, None] if path.nullable else list(values)

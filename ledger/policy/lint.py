@@ -125,12 +125,11 @@ def _operand(path: Path, name: str, op: str, operand: Any) -> Iterator[str]:
     elif (op in ("in", "not_in")) != isinstance(operand, list):
         yield f"{op} takes {'one value' if isinstance(operand, list) else 'a list'}"
     else:
-        low, high = path.span
         for value in operand if isinstance(operand, list) else [operand]:
-            if value.__class__ is not path.kind:
+            if type(value) is not path.kind:
                 hint = "; use exists" if value is None else "; put it in quotes" if path.kind is str else ""
                 yield f"{name} is {path.type_text}, and cannot be compared with {value!r}{hint}"
             elif path.choices and op != "glob" and value not in path.choices:
                 yield f"{name} is one of {path.type_text}, never {value!r}{did_you_mean(value, path.choices)}"
-            elif (low is not None and value < low) or (high is not None and value > high):
+            elif isinstance(value, int) and not path.spans(value):
                 yield f"{value} is outside the range of {name}, which is {path.type_text}"

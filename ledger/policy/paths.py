@@ -20,6 +20,10 @@ class Path(NamedTuple):
     seen: tuple[int | None, int | None] = (None, None)
     choices: tuple[Any, ...] = ()
 
+    def spans(self, number: int) -> bool:
+        low, high = self.span
+        return (low is None or number >= low) and (high is None or number <= high)
+
     @property
     def type_text(self) -> str:
         low, high = self.span

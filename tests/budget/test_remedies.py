@@ -1,0 +1,56 @@
+import pytest
+
+from ledger.budget.remedies import remedies
+from tests.support.story import Story, call
+
+RULES = """
+rules:
+  - {rule_id: ASK, verdict: REQUIRE_APPROVAL, message: ask, when: {field: context.tool, equals: deploy}}
+  - {rule_id: NEVER, verdict: BLOCK, message: never, when: {field: context.tool, equals: drop}}
+  - {rule_id: BLIND, verdict: BLOCK, message: blind, when: {field: derived.budget.money_known, equals: false}}
+"""
+
+
+def steps(run):
+    return remedies(run.tree, run.clock.now)
+
+
+def test_every_used_up_limit_is_raised_past_what_is_used():
+    run = Story(cost=4, minutes=10, steps=8)
+    run.spend(cost=8, steps=8)
+    run.wait(minutes=19, seconds=30)
+    assert steps(run) == []
+    run.check()
+    assert steps(run) == ["runtab raise r --cost 10 --minutes 25 --steps 10 --reason 'say why'"]
+    run.raise_(cost=10, minutes=25, steps=10, reason="as told")
+    assert steps(run) == []
+    assert run.ask().allowed
+
+
+def test_the_raise_makes_room_for_the_estimate_the_holds_and_what_is_only_a_floor():
+    run = Story(cost=10)
+    run.check(estimate_cost=4, hold=True)
+    run.reads(call("a", 4), gaps=["cut"])
+    run.check(estimate_cost=8)
+    assert steps(run) == ["runtab raise r --cost 20 --reason 'say why'"]
+
+
+def test_approvals_and_attestations_are_named():
+    run = Story(policy=RULES, require=["code review"])
+    run.check(stage="land", tool="deploy", estimate_unknown=True)
+    assert steps(run) == ["runtab approve r --rule ASK", "runtab attest r --name 'code review' --result pass"]
+
+
+@pytest.mark.parametrize(("spend", "tool"), [({"cost": 1}, "drop"), ({"unknown_cost": True}, "read")])
+def test_no_raise_is_offered_where_none_would_help(spend, tool):
+    run = Story(policy=RULES)
+    run.spend(**spend)
+    assert not run.ask(tool=tool).allowed
+    assert steps(run) == []
+
+
+def test_a_name_that_looks_like_an_option_stays_a_name():
+    run = Story(run="-r", cost=1)
+    run.spend("-r", cost=1)
+    run.check("-r")
+    assert steps(run) == ["runtab raise --cost 2 --reason 'say why' -- -r"]

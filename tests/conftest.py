@@ -1,0 +1,69 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from ledger import Ledger
+from ledger.api.engine import Engine
+from tests.support.clock import Clock
+from tests.support.postgres import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """Every test runs in an empty project with an empty home, and finds this environment's `runtab`."""
+    for name in list(os.environ):
+        if name.startswith(("RUNTAB_", "XDG_", "CLAUDE", "ANTHROPIC_", "PG")):
+            monkeypatch.delenv(name)
+    for folder in ("home", "project"):
+        (tmp_path / folder).mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "home" / ".claude"))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.chdir(tmp_path / "project")
+    return tmp_path / "project"
+
+
+@pytest.fixture(scope="session")
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture
+def sqlite_store(project, monkeypatch):
+    monkeypatch.setenv("RUNTAB_STORE", str(project / "ledger.db"))
+    return str(project / "ledger.db")
+
+
+@pytest.fixture
+def postgres_store(server, monkeypatch):
+    url = server.new_database()
+    monkeypatch.setenv("RUNTAB_STORE", url)
+    return url
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request):
+    """A test that asks for this runs on both back ends. It is also in RUNTAB_STORE."""
+    return request.getfixturevalue(f"{request.param}_store")
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def ledger(request, clock):
+    """On the test's store, if it has one, and on a clock that moves only when told to."""
+    for name in {"store", "sqlite_store", "postgres_store"}.intersection(request.fixturenames):
+        request.getfixturevalue(name)
+    with Ledger() as opened:
+        opened._engine = Engine(clock=clock)
+        yield opened

@@ -1,0 +1,57 @@
+"""A throwaway PostgreSQL server, on a socket in a folder of its own."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from itertools import count
+from pathlib import Path
+
+import psycopg
+
+from tests.support.needs import missing
+
+
+class Server:
+    def __init__(self):
+        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        initdb = debian[-1] if debian else shutil.which("initdb") or missing("PostgreSQL's initdb")
+        self._programs = Path(initdb).parent
+        self._owner = "postgres" if os.geteuid() == 0 else None  # the server refuses to run as root
+        self._numbers = count(1)
+
+    def __enter__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="runtab-pg-"))
+        if self._owner:
+            shutil.chown(self.folder, self._owner)
+        self._run("initdb", "--no-sync", "--encoding=UTF8", "--no-locale", "--username=postgres")
+        (self.folder / "data/pg_hba.conf").write_text("local all postgres trust\nlocal all all scram-sha-256\n")
+        with open(self.folder / "data/postgresql.conf", "a") as settings:
+            settings.write(f"listen_addresses = ''\nunix_socket_directories = '{self.folder}'\n")
+        self.control("start")
+        return self
+
+    def __exit__(self, *_):
+        self.control("stop", "--mode=immediate", check=False)
+        shutil.rmtree(self.folder)
+
+    def control(self, *words, check=True):
+        self._run("pg_ctl", "--wait", f"--log={self.folder}/log", *words, check=check)
+
+    def url(self, database, user="postgres"):
+        return f"postgresql://{user}@/{database}?host={self.folder}"
+
+    def new_database(self):
+        name = f"ledger{next(self._numbers)}"
+        sql(self.url("postgres"), f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def _run(self, program, *words, check=True):
+        argv = [self._programs / program, "-D", self.folder / "data", *words]
+        subprocess.run(argv, user=self._owner, cwd=self.folder, check=check, stdout=subprocess.DEVNULL, timeout=120)
+
+
+def sql(url, statement, values=None):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement, values)
+        return cursor.fetchall() if cursor.description else None

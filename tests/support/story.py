@@ -1,0 +1,68 @@
+"""A run tree driven by `decide` and `evolve` alone: past commands, then one more, and the events that it gives."""
+
+from decimal import Decimal
+
+from ledger.budget.answers import answer
+from ledger.budget.calls import Call, Price, Tokens
+from ledger.budget.commands import COMMANDS
+from ledger.budget.decide import decide
+from ledger.budget.events import Charter, Reading
+from ledger.budget.evolve import evolve
+from ledger.budget.status import status
+from ledger.policy.lint import lint
+from ledger.settings import BASELINE, Settings
+from ledger.values import validate
+from tests.support.clock import Clock
+
+A_DOLLAR_A_TOKEN = Price(input=Decimal(1_000_000))
+
+
+def policy_of(text=""):
+    policy, problems = lint(BASELINE.read_text(), text)
+    assert not problems
+    return policy
+
+
+def call(call_id, tokens, price=A_DOLLAR_A_TOKEN, session="s", model="m"):
+    return Call(call_id, session, model, Tokens(input=tokens), price)
+
+
+class Story:
+    """Each command is a method, for the run `r` unless another is named, and returns its events."""
+
+    def __init__(self, settings=None, policy="", **options):
+        self.tree, self.clock = None, Clock()
+        self.wait = self.clock.wait
+        terms = Settings.model_validate(settings or {}).terms()
+        self.start(given=Charter(terms=terms, policy=policy_of(policy)), **options)
+
+    def __getattr__(self, op):
+        return lambda run="r", given=None, **options: self._do(op.rstrip("_"), given, run=run, **options)
+
+    def _do(self, op, given, **options):
+        events = decide(self.tree, validate(COMMANDS[op], options), self.clock.now, given)
+        for event in events:
+            self.tree = evolve(self.tree, event, self.clock.now)
+        return events
+
+    def ask(self, stage="work", **options):
+        """A check's answer."""
+        seq = self.tree.seq + 1
+        return answer(self.check(stage=stage, **options)[0], seq)
+
+    def reads(self, *calls, path="/t.jsonl", gaps=(), totals=None, **options):
+        reading = Reading(host="here", path=path, calls=calls, gaps=gaps, totals=totals or {})
+        return self.read(given=reading, transcript=path, **options)[0]
+
+    def finish_the_work(self, **options):
+        self.plan(tasks=1, **options)
+        self.progress(done=1, **options)
+        return self
+
+    @property
+    def status(self):
+        return status(self.tree, "r", self.clock.now)
+
+    @property
+    def parts(self):
+        return [(part.repo, part.spec) for part in self.status.parts]
