@@ -2,27 +2,32 @@
 
 import os
 import select
-import socket
-import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from math import ceil
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
+from eventsourcing.persistence import StoredEvent
 from eventsourcing.postgres import PostgresApplicationRecorder, PostgresDatastore
+from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 from psycopg.rows import DictRow, dict_row
 from psycopg.types.composite import register_composite
 
 from ledger.errors import InvalidInput, NoLedger, StoreError, TooNew
 from ledger.store.database import FORMAT, TABLE, Database
 
+T = TypeVar("T")
+
 # The server ends a writer that stalls with the lock, so that one stopped process cannot hold up a fleet.
 STALL_SECONDS = 5
 _MARK = "runtab ledger, format "
-_LOCK = f"SELECT pg_advisory_xact_lock(hashtext('{TABLE}'), hashtext(current_schema()))"
+_BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on;
+SET LOCAL lock_timeout = {{timeout_ms}}; SET LOCAL idle_in_transaction_session_timeout = {STALL_SECONDS * 1000};
+SELECT pg_advisory_xact_lock(hashtext('{TABLE}'), hashtext(current_schema()))"""
 _ABOUT = f"""SELECT current_schema() AS schema, obj_description(
     to_regclass(quote_ident(current_schema()) || '.{TABLE}'), 'pg_class') AS mark"""
 _GUARDS = f"""
@@ -40,6 +45,31 @@ COMMENT ON TABLE {TABLE} IS '{_MARK}{FORMAT}'
 """
 
 
+class _Connection(psycopg.Connection[DictRow]):
+    """A server that has stopped answering sends no error, so every wait for it has a deadline."""
+
+    patience: float | None = None
+
+    def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
+        try:
+            return super().wait(gen, interval, timeout or self.patience)
+        except psycopg.Error:
+            if self.info.transaction_status == TransactionStatus.ACTIVE:  # the answer may yet come, to no one
+                self.close()
+            raise
+
+
+class _Recorder(PostgresApplicationRecorder):
+    def insert_events(self, stored_events: Sequence[StoredEvent], **_: Any) -> None:
+        # The write lock already makes ids follow commit order, and LOCK TABLE would need more than INSERT rights.
+        rows = [
+            self.construct_pg_stored_event(e.originator_id, e.originator_version, e.topic, e.state)
+            for e in stored_events
+        ]
+        with self.datastore.get_connection() as connection:
+            connection.execute(self.insert_events_statement, [rows], prepare=True)
+
+
 class Postgres(Database, PostgresDatastore):
     """Stands in for the library's datastore, whose pool takes no URL and retries writes that may have committed.
 
@@ -51,36 +81,40 @@ class Postgres(Database, PostgresDatastore):
     lock_timeout = 0
 
     def __init__(self, url: str, timeout: float) -> None:
-        self._connection: psycopg.Connection[DictRow] | None = None
-        self._in_use = self._writing = self._exists = False
+        self._connection: _Connection | None = None
+        self._writing = self._exists = False
         self.address, self.name = url, _without_secrets(url)
         self.db_type_names, self.psycopg_type_adapters, self.psycopg_python_types = set(), {}, {}
         Database.__init__(self, timeout)
 
     @cached_property
-    def recorder(self) -> PostgresApplicationRecorder:  # type: ignore[override]
+    def recorder(self) -> _Recorder:  # type: ignore[override]
         with self.get_connection():  # which finds the schema
-            return self._new_recorder()
-
-    def _new_recorder(self) -> PostgresApplicationRecorder:
-        recorder = PostgresApplicationRecorder(self, events_table_name=TABLE)
-        # The write lock already makes ids follow commit order, and LOCK TABLE would need more than INSERT rights.
-        recorder.lock_table_statements = []
-        return recorder
+            return _Recorder(self, events_table_name=TABLE)
 
     @contextmanager
     def write_lock(self, *, create: bool) -> Iterator[None]:
         if create and not self._exists:
-            self._create()
-        with self._use(writing=True) as connection, self._locked(connection):
+            with self._transaction() as connection:
+                if not self._find_ledger(connection):
+                    _Recorder(self, events_table_name=TABLE).create_table()
+                    connection.execute(_GUARDS, prepare=False)
+        with self._transaction() as connection:
             self._require_ledger(connection)
             yield
 
     @contextmanager
-    def get_connection(self) -> Iterator[psycopg.Connection[DictRow]]:
-        with self._use(writing=False) as connection, self._deadline(connection):
-            self._require_ledger(connection)
-            yield connection
+    def get_connection(self) -> Iterator[_Connection]:
+        with self.turn:
+            if self._writing and self._connection:
+                yield self._connection
+                return
+            try:
+                connection = self._live_connection()
+                self._require_ledger(connection)
+                yield connection
+            except psycopg.Error as error:
+                raise self._failure(error) from None
 
     def query(self, sql: str) -> Sequence[Any]:
         with self.get_connection() as connection:
@@ -95,26 +129,32 @@ class Postgres(Database, PostgresDatastore):
         self.disconnect()
 
     @contextmanager
-    def _use(self, *, writing: bool) -> Iterator[psycopg.Connection[DictRow]]:
+    def _transaction(self) -> Iterator[_Connection]:
         with self.turn:
-            if self._in_use and self._connection:
-                yield from self._translating(self._connection, writing=self._writing)
-                return
-            self._writing = writing
-            connection = self._live_connection()
-            self._in_use = True
+            way_out = "nothing was recorded"
             try:
-                yield from self._translating(connection, writing=writing)
+                connection, self._writing = self._live_connection(), True
+                connection.execute(_BEGIN.format(timeout_ms=ceil(self.timeout * 1000)), prepare=False)
+                yield connection
+                way_out = "the command may or may not have been recorded, so retry it under its key"
+                connection.commit()
+            except psycopg.Error as error:
+                self.disconnect()
+                raise self._failure(error, way_out) from None
+            except BaseException:
+                self._roll_back()
+                raise
             finally:
-                self._in_use = False
+                self._writing = False
 
-    def _translating(self, connection: Any, *, writing: bool) -> Iterator[psycopg.Connection[DictRow]]:
+    def _roll_back(self) -> None:
         try:
-            yield connection
-        except psycopg.Error as error:
-            raise self._failure(error, in_doubt=writing and connection.closed) from None
+            if self._connection:
+                self._connection.rollback()
+        except psycopg.Error:
+            self.disconnect()
 
-    def _live_connection(self) -> psycopg.Connection[DictRow]:
+    def _live_connection(self) -> _Connection:
         # An idle connection has something to read only if the server has hung up, as it does on a restart.
         if self._connection and not self._connection.closed:
             hung_up = select.poll()
@@ -122,76 +162,31 @@ class Postgres(Database, PostgresDatastore):
             if not hung_up.poll(0):
                 return self._connection
         self.disconnect()
-        try:
-            connection = self._connection = psycopg.connect(
-                self.address, autocommit=True, row_factory=dict_row, connect_timeout=ceil(self.timeout)
-            )
-        except psycopg.Error as error:
-            raise self._failure(error) from None
+        connection = self._connection = _Connection.connect(
+            self.address, autocommit=True, row_factory=dict_row, connect_timeout=ceil(self.timeout)
+        )
+        connection.patience = self.timeout + 1  # so that the server's own lock timeout comes first
         for composite in self.psycopg_type_adapters.values():
             register_composite(composite, connection)
         return connection
 
-    @contextmanager
-    def _locked(self, connection: psycopg.Connection[DictRow]) -> Iterator[None]:
-        try:
-            with self._deadline(connection):
-                connection.execute(
-                    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on;"
-                    f"SET LOCAL lock_timeout = {ceil(self.timeout * 1000)};"
-                    f"SET LOCAL idle_in_transaction_session_timeout = {STALL_SECONDS * 1000}; {_LOCK}",
-                    prepare=False,
-                )
-            yield
-            with self._deadline(connection):
-                connection.commit()
-        except BaseException:
-            with suppress(psycopg.Error), self._deadline(connection):
-                connection.rollback()
-            raise
-
-    @contextmanager
-    def _deadline(self, connection: psycopg.Connection[DictRow]) -> Iterator[None]:
-        """A server that has stopped answering sends no error, so the socket is cut from this side."""
-        timer = threading.Timer(self.timeout + 1, _cut, [connection])
-        timer.daemon = True
-        timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
-
-    def _require_ledger(self, connection: psycopg.Connection[DictRow]) -> None:
+    def _require_ledger(self, connection: _Connection) -> None:
         if not self._exists and not self._find_ledger(connection):
             raise NoLedger(self.name)
 
-    def _find_ledger(self, connection: psycopg.Connection[DictRow]) -> bool:
+    def _find_ledger(self, connection: _Connection) -> bool:
         (about,) = connection.execute(_ABOUT).fetchall()
         self.schema = about["schema"]
+        if self.schema is None:
+            raise StoreError(f"{self.name} has no schema on its search_path that this role may use")
         if about["mark"] not in (None, f"{_MARK}{FORMAT}"):
             raise TooNew(f"{self.name} is a {about['mark']}")
         self._exists = about["mark"] is not None
         return self._exists
 
-    def _create(self) -> None:
-        with self._use(writing=True) as connection, self._locked(connection):
-            if not self._find_ledger(connection):
-                self._exists = True  # for the recorder's own queries
-                try:
-                    self._new_recorder().create_table()
-                    connection.execute(_GUARDS, prepare=False)
-                finally:
-                    self._exists = False  # until it is seen to have been committed
-
-    def _failure(self, error: psycopg.Error, *, in_doubt: bool = False) -> StoreError:
-        cause = " ".join(str(error).split())
-        way_out = "; the command may or may not have been recorded, so retry it under its key" if in_doubt else ""
-        return StoreError(f"cannot use {self.name}: {cause}{way_out}")
-
-
-def _cut(connection: psycopg.Connection[DictRow]) -> None:
-    with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(connection.fileno())) as line:
-        line.shutdown(socket.SHUT_RDWR)
+    def _failure(self, error: psycopg.Error, way_out: str = "") -> StoreError:
+        cause = str(error).partition("\n")[0]
+        return StoreError(f"cannot use {self.name}: {cause}{way_out and '; '}{way_out}")
 
 
 def _without_secrets(url: str) -> str:

@@ -1,0 +1,55 @@
+"""A scripted Messages API on loopback: agents that call a tool again and again, for ten cents a call."""
+
+import json
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+USAGE = {"input_tokens": 20_000, "output_tokens": 1000}  # $0.10 on the client's default model
+BASH = "Bash", {"command": "echo working"}
+
+
+class MessagesApi(ThreadingHTTPServer):
+    """`calls` counts each agent's requests. An agent stops by itself only after `turns` of them."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.calls, self.turns, self.subagent = Counter(), 40, None
+        self.url, self._lock = f"http://127.0.0.1:{self.server_port}", threading.Lock()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def next_step(self, agent):
+        with self._lock:
+            self.calls[agent] += 1
+            number, turn = self.calls.total(), self.calls[agent]
+        if self.subagent and (agent, turn) == ("main", 2):
+            task = {"description": "child", "prompt": "loop", "subagent_type": "general-purpose"}
+            return number, ("Agent", task | {"run_in_background": self.subagent == "background"})
+        return number, BASH if turn < self.turns else None
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        model = json.loads(self.rfile.read(int(self.headers["content-length"])))["model"]
+        number, tool = self.server.next_step(self.headers.get("x-claude-code-agent-id", "main"))
+        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "finished"}
+        if tool:
+            block = {"type": "tool_use", "id": f"toolu_{number}", "name": tool[0], "input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(tool[1])}
+        message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": model, "content": []}
+        stream = {
+            "message_start": {"message": message | {"usage": USAGE | {"output_tokens": 1}}},
+            "content_block_start": {"index": 0, "content_block": block},
+            "content_block_delta": {"index": 0, "delta": delta},
+            "content_block_stop": {"index": 0},
+            "message_delta": {"delta": {"stop_reason": "tool_use" if tool else "end_turn"}, "usage": USAGE},
+            "message_stop": {},
+        }
+        self.send_response(200)
+        self.send_header("content-type", "text/event-stream")
+        self.end_headers()
+        events = (f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n" for kind, data in stream.items())
+        self.wfile.write("".join(events).encode())
+
+    def log_message(self, *_):
+        pass
