@@ -48,10 +48,12 @@ def supervise(engine: Engine, job: Job) -> Outcome:
     if not shutil.which(job.argv[0]):
         raise CommandNotFound(f"{job.argv[0]}: no such command, or it is not executable")
     started = _start_if_new(engine, job.start)
+    tree = engine.tree(job.start.run)
+    starts_the_clock = tree.name == job.start.run and (started or tree.phase != "open")
     try:
         return _Supervisor(engine, job).run()._replace(started=started)
     finally:
-        if started and job.start.parent is None and engine.tree(job.start.run).phase == "open":
+        if starts_the_clock and engine.tree(tree.name).phase == "open":
             engine.execute(c.Pause(run=job.start.run, by=job.start.by))
 
 

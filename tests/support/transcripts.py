@@ -1,7 +1,10 @@
 """Transcripts written for the tests, in Claude Code's layout."""
 
 import json
+from decimal import Decimal
 from pathlib import Path
+
+from tests.support.commands import runtab
 
 HAIKU = "claude-haiku-4-5"  # a dollar for a million input tokens
 WHEN = "2026-12-01T22:00:00.000Z"
@@ -40,3 +43,10 @@ def grow(*lines, path="transcripts/s.jsonl"):
 
 def subagent(agent_id, *lines, folder=""):
     return session(*lines, path=Path("transcripts/s/subagents", folder, f"agent-{agent_id}.jsonl"))
+
+
+def priced(*paths):
+    """What `runtab cost` makes of them: the least that they cost, and each reason why it may be more."""
+    got = runtab("cost --json", *paths).json
+    assert got["cost"] == (None if got["unknown"] else got["at_least"])
+    return Decimal(got["at_least"]), [gap["reason"] for gap in got["unknown"]]

@@ -1,0 +1,129 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from ledger import Ledger
+from ledger.runners.claude_command import ClaudeCommand
+from tests.support.commands import runtab, spawn, write
+from tests.support.docs import block
+from tests.support.transcripts import answer, session
+
+QUICK = "exec r --interval 0.05 --kill-after 0.5"
+
+
+def status(run="r"):
+    return Ledger().run(run).status()
+
+
+def test_streams_environment_and_exit_status_pass_through(project):
+    script = 'cat; echo "$RUNTAB_RUN $RUNTAB_STAGE $RUNTAB_UNIT $RUNTAB_STORE"; echo oops >&2; exit 7'
+    ran = spawn("exec r --stage verify --unit tests --free -- sh -c", script, stdin="in\n", status=7)
+    assert ran.out == f"in\nr verify tests {project}/.runtab/ledger.db\n"
+    assert ran.err == "oops\nruntab: r has spent $0.00 of $15.00\n"
+    assert (status().state, status().used.invocations) == ("paused", 1)
+
+
+def test_a_command_that_reports_no_cost_leaves_an_unknown_one():
+    spawn("exec r -- runtab spend --steps 1")
+    assert not status().cost.known
+
+
+def test_a_spend_from_inside_is_the_cost_and_a_run_that_it_did_not_start_stays_open():
+    runtab("start r")
+    assert "kept its own limits" in spawn("exec r --cost 99 -- sh -c 'cd / && runtab spend --cost 2'").err
+    assert (status().used.cost, status().state, status().limits.cost) == (2, "open", 15)
+
+
+def test_an_exhausted_run_starts_nothing():
+    Ledger().start("r", cost=1).spend(1)
+    assert "runtab raise r --cost 2" in spawn("exec r -- touch ran", status=3).err
+    assert not Path("ran").exists()
+
+
+def test_a_growing_transcript_ends_the_whole_process_group_politely_first():
+    session(answer("a", dollars=20), path="draft.jsonl")
+    script = """
+        (trap '' TERM; sleep 100) &
+        trap 'echo asked; exit 0' TERM
+        mkdir out; mv draft.jsonl out/; wait"""
+    # The stubborn child holds the output pipe, so this returns only once that has been killed.
+    assert spawn(QUICK, "--transcript", "out", "--", "sh", "-c", script, status=3).out == "asked\n"
+    assert (status().used.cost, status().state) == (20, "escalated")
+
+
+def test_a_transcript_that_never_comes_is_an_unknown_cost():
+    spawn("exec r --transcript never.jsonl -- true")
+    assert "missing" in status().cost.unknown[0].reason
+
+
+def test_a_ledger_that_fails_ends_the_command():
+    ran = spawn(QUICK, "--", "sh", "-c", 'rm "$RUNTAB_STORE"; sleep 100; echo survived', status=1)
+    assert "no ledger" in ran.err and not ran.out
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_reaches_the_command_and_the_run_is_still_put_in_order(number):
+    argv = ["runtab", "exec", "r", "--", "python", "-c", "import time; print(flush=True); time.sleep(100)"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as running:
+        running.stdout.readline()
+        running.send_signal(number)
+    assert (running.returncode, status().state, status().cost.known) == (128 + number, "paused", False)
+
+
+def test_an_interactive_command_gets_the_terminal():
+    pid, terminal = pty.fork()
+    if not pid:
+        os.execvp("runtab", ["runtab", "exec", "r", "--free", "--", "sh", "-c", 'read -r word; [ "$word" = hello ]'])
+    os.write(terminal, b"hello\n")
+    assert os.waitpid(pid, 0)[1] == 0
+    os.close(terminal)
+
+
+def test_a_command_that_is_not_there_starts_no_run():
+    assert "no such command" in spawn("exec r -- no-such-agent", status=127).err
+    assert "give the command after --" in spawn("exec r", status=2).err
+    assert not Path(".runtab").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "caps"),
+    [("-p", ["2.50"]), ("-p --max-budget-usd 9", ["2.50"]), ("-p --max-budget-usd 1", ["1"]), ("", [])],
+)
+def test_claude_gets_the_lower_cap_and_only_in_print_mode(words, caps):
+    argv = ClaudeCommand(["claude", *words.split()], Decimal("2.50")).argv
+    assert [argv[at + 1] for at, word in enumerate(argv) if word == "--max-budget-usd"] == caps
+
+
+def test_claude_keeps_the_users_own_settings_and_gets_the_hook_only_once():
+    argv = ClaudeCommand(["claude", "--settings", str(write("mine.json", '{"model": "opus"}'))], None).argv
+    assert argv.count("--settings") == 1 and json.loads(argv[-1]).keys() == {"model", "hooks"}
+    runtab("hook install")
+    assert "--settings" not in ClaudeCommand(["claude"], None).argv
+
+
+AGENT = """#!/bin/sh
+case "$RUNTAB_UNIT" in
+    plan) printf -- '- [ ] one\\n- [ ] two\\n\\n## Acceptance criteria\\n- [ ] works\\n' > plan.md; runtab spend --cost 1;;
+    work) python -c 'import pathlib as p; f = p.Path("plan.md"); f.write_text(f.read_text().replace("[ ]", "[x]", 1))'
+          runtab spend --cost 7;;
+    review) runtab spend --cost 1;;
+esac
+"""
+
+
+def test_the_loop_in_the_docs_lands_under_the_grace():
+    write("agent", AGENT).chmod(0o755)
+    loop = write("loop.sh", block("docs/loop.md", "runtab start"))
+    subprocess.run(["sh", loop, "128"], env=os.environ | {"AGENT": "./agent", "MERGE": "touch merged"}, timeout=120)
+    assert status("spec-128").grace and status("spec-128").required == {"review": True}
+    assert (status("spec-128").state, Path("merged").exists()) == ("escalated", False)
+
+    runtab("raise spec-128 --cost 17 --reason reviewed")
+    subprocess.run(["sh", loop, "128"], env=os.environ | {"AGENT": "./agent", "MERGE": "touch merged"}, check=True)
+    assert (status("spec-128").outcome, status("spec-128").used.cost, Path("merged").exists()) == ("landed", 16, True)

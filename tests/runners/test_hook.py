@@ -1,0 +1,142 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from ledger import Ledger
+from ledger.api.engine import Engine
+from ledger.runners.session import handle
+from tests.support.commands import runtab, spawn, write
+from tests.support.transcripts import answer, grow, session, subagent
+
+ASK_ABOUT_BASH = """rules:
+- {rule_id: SHELL, verdict: REQUIRE_APPROVAL, message: shell needs a person, when: {field: context.tool, equals: Bash}}
+"""
+
+
+def event(name, **more):
+    tool = {"tool_name": "Bash", "tool_input": {"command": "ls"}} if name == "PreToolUse" else {}
+    path, here = os.path.abspath("transcripts/s.jsonl"), os.getcwd()
+    return {"hook_event_name": name, "session_id": "s", "transcript_path": path, "cwd": here, **tool, **more}
+
+
+def hook(name, **more):
+    return handle(event(name, **more), None, 20)
+
+
+def hook_process(stdin, **options):
+    return json.loads(
+        spawn("hook", stdin=stdin if isinstance(stdin, str) else json.dumps(stdin), **options).out or "{}"
+    )
+
+
+def status(run="s"):
+    return Ledger().run(run).status()
+
+
+def test_a_session_gets_a_run_whose_clock_stands_while_it_waits():
+    assert hook("UserPromptSubmit") == hook("PreToolUse") == {}
+    assert (status().cost.known, status().limits.cost, status().state) == (True, 15, "open")
+    session(answer("a", dollars=1))
+    assert hook("Stop", background_tasks=[{"id": "x"}]) == {} and status().state == "open"
+    grow(answer("last", dollars=2))
+    assert hook("Stop") == {} and (status().state, status().used.cost) == ("paused", 3)
+    hook("UserPromptSubmit", prompt="<task-notification>done")
+    hook("UserPromptSubmit", prompt="more")
+    assert (status().state, status().used.invocations, status().used.steps) == ("open", 2, 1)
+
+
+def test_a_runners_run_and_stage_are_used_and_its_clock_is_left_alone(monkeypatch):
+    run = Ledger().start("job", cost=1)
+    run.plan(0)
+    monkeypatch.setenv("RUNTAB_RUN", "job")
+    monkeypatch.setenv("RUNTAB_STAGE", "verify")
+    session(answer("a", dollars=1))
+    assert hook("UserPromptSubmit") == hook("Stop") == {}
+    assert (run.status().grace.seq, run.status().state, run.status().used.invocations) == (5, "open", 0)
+
+
+@pytest.mark.parametrize("name", ["PreToolUse", "PostToolBatch", "UserPromptSubmit"])
+def test_a_subagents_spending_halts_the_agent_with_no_word_of_how_to_raise(name):
+    session(answer("a", dollars=1))
+    subagent("x", answer("b", dollars=14))
+    said = hook_process(event(name))
+    assert (said["continue"], said["stopReason"]) == (False, "runtab: budget exhausted: cost (run s)")
+    assert said.get("hookSpecificOutput", {}).get("permissionDecision") == ("deny" if name == "PreToolUse" else None)
+    assert "raise" not in str(said)
+
+
+def test_approval_asks_the_user():
+    write(".runtab/policy.yaml", ASK_ABOUT_BASH)
+    said = hook("PreToolUse")
+    assert said["hookSpecificOutput"]["permissionDecision"] == "ask" and "continue" not in said
+
+
+def test_it_warns_once_near_a_limit_and_once_of_an_unknown_cost():
+    session(answer("a", dollars=12))
+    assert "Spent so far: $12.00 of $15.00" in hook("PreToolUse")["systemMessage"]
+    assert hook("PreToolUse") == {}
+    grow(answer("b", model="mystery", input_tokens=1))
+    assert "no price for model mystery" in hook("PreToolUse")["systemMessage"]
+    assert hook("PreToolUse") == {}
+
+
+def test_a_transcript_that_is_missing_after_a_call_is_an_unknown_cost():
+    assert "the file is missing" in hook("PostToolBatch")["systemMessage"]
+
+
+def test_the_store_is_the_projects_wherever_the_agent_has_gone(project, tmp_path):
+    env = os.environ | {"CLAUDE_PROJECT_DIR": str(project)}
+    assert hook_process(event("PreToolUse", cwd=str(tmp_path / "home")), cwd=tmp_path / "home", env=env) == {}
+    assert status().used.steps == 1
+
+
+@pytest.mark.parametrize("stdin", ["", "not json", "[]", '{"hook_event_name": "PreToolUse"}'])
+def test_input_that_makes_no_sense_refuses(stdin):
+    assert hook_process(stdin)["hookSpecificOutput"]["permissionDecision"] == "deny"
+
+
+def test_when_it_cannot_decide_it_refuses_unless_told_otherwise_and_never_keeps_an_agent_going():
+    session(answer("a"))
+    write(".runtab/ledger.db", "not a ledger " * 100)
+    assert "not a runtab ledger" in hook_process(event("PreToolUse"))["stopReason"]
+    assert list(hook_process(event("Stop"))) == ["systemMessage"]
+    write(".runtab/settings.yaml", "hook: {on_error: allow}")
+    assert list(hook_process(event("PreToolUse"))) == ["systemMessage"]
+
+
+def test_it_keeps_a_deadline_of_its_own():
+    env = os.environ | {"RUNTAB_HOOK_SECONDS": "0.2"}
+    with subprocess.Popen(["runtab", "hook"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env) as waiting:
+        assert "no answer within 0.2 s" in json.loads(waiting.stdout.read())["stopReason"]
+
+
+def test_a_locked_ledger_refuses_in_time():
+    hook("UserPromptSubmit")
+    with Engine().log.database.write_lock(create=False):
+        said = hook_process(event("PreToolUse"), env=os.environ | {"RUNTAB_HOOK_SECONDS": "2"})
+    assert "could not check the budget" in said["stopReason"]
+
+
+def test_its_usual_path_loads_no_heavy_library():
+    session(answer("a", dollars=1))
+    hook("PreToolUse")
+    grow(answer("b", dollars=1))
+    script = "import json, sys; from ledger.runners.session import handle; handle(json.load(sys.stdin), None, 20)"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", f"{script}; print(*sys.modules)"], input=json.dumps(event("PreToolUse")), text=True
+    )
+    assert status().used.cost == 2
+    assert not {"click", "yaml", "genai_prices", "sqlite_utils", "jinja2", "cryptography"}.intersection(loaded.split())
+
+
+def test_the_status_line_finds_the_session_and_never_fails(project):
+    stdin = json.dumps({"session_id": "s", "workspace": {"project_dir": str(project)}})
+    assert runtab("status --line", stdin=stdin).out == runtab("status --line", stdin="?").out == "runtab: no run yet\n"
+    session(answer("a", dollars=1.234))
+    hook("Stop")
+    assert (
+        spawn("status --line", stdin=stdin, cwd=project.parent).out == "runtab $1.23 of $15.00 · 0/180 min · paused\n"
+    )

@@ -1,0 +1,60 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import runtab, write
+
+THEIRS = {
+    "permissions": {"allow": ["Bash(ls *)"]},
+    "note": "café",
+    "hooks": {
+        "PreToolUse": [{"matcher": "Edit", "hooks": [{"type": "command", "command": "lint"}]}],
+        "Notification": [],
+    },
+}
+PATHS = {
+    "local": ".claude/settings.local.json",
+    "project": ".claude/settings.json",
+    "user": "../home/.claude/settings.json",
+}
+
+
+@pytest.mark.parametrize("scope", PATHS)
+def test_install_and_uninstall_keep_everything_else_and_are_safe_to_repeat(scope):
+    path = write(PATHS[scope], json.dumps(THEIRS))
+    path.chmod(0o600)
+    assert [runtab("hook install --json --scope", scope).json["changed"] for _ in range(2)] == [True, False]
+    theirs, ours = json.loads(path.read_text())["hooks"]["PreToolUse"]
+    assert theirs == THEIRS["hooks"]["PreToolUse"][0]
+    assert ours["hooks"][0]["command"].startswith("runtab hook" if scope == "project" else "/")
+    assert [runtab("hook uninstall --json --scope", scope).json["changed"] for _ in range(2)] == [True, False]
+    assert (json.loads(path.read_text()), path.stat().st_mode & 0o777) == (THEIRS, 0o600)
+
+
+def test_a_linked_settings_file_stays_a_link():
+    Path(".claude").mkdir()
+    Path(PATHS["local"]).symlink_to(write("dotfiles/claude.json", "{}").absolute())
+    runtab("hook install")
+    assert Path(PATHS["local"]).is_symlink() and "hooks" in Path("dotfiles/claude.json").read_text()
+
+
+@pytest.mark.parametrize("text", ["{,}", "[]", '{"hooks": []}', '{"hooks": {"Stop": [3]}}'])
+def test_a_file_that_it_cannot_understand_is_left_alone(text):
+    path = write(PATHS["local"], text)
+    assert "left alone" in runtab("hook install", status=2).err
+    assert path.read_text() == text
+
+
+def test_a_second_scope_is_pointed_out():
+    runtab("hook install --scope user")
+    assert "It is also in" in runtab("hook install").out
+
+
+def test_with_the_program_gone_a_gate_still_refuses_and_a_stop_still_stops():
+    runtab("hook install --scope project")
+    hooks = json.loads(Path(PATHS["project"]).read_text())["hooks"]
+    commands = {name: groups[0]["hooks"][0]["command"] for name, groups in hooks.items()}
+    blocking = {name for name, line in commands.items() if subprocess.call(line, shell=True, env={"PATH": ""}) == 2}
+    assert blocking == {"PreToolUse", "PostToolBatch", "UserPromptSubmit"}

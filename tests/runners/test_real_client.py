@@ -1,0 +1,103 @@
+"""Claude Code itself, on its default model, against a scripted API."""
+
+import json
+import os
+import subprocess
+from decimal import Decimal
+
+import pytest
+
+from tests.support.commands import runtab, write
+from tests.support.messages_api import MessagesApi
+from tests.support.needs import program
+
+CLAUDE = ["claude", "-p", "go", "--allowedTools", "Bash(echo *)", "--output-format", "json"]
+A_CALL = Decimal("0.10")
+
+
+@pytest.fixture
+def api():
+    program("claude")
+    with MessagesApi() as serving:
+        yield serving
+        serving.shutdown()
+
+
+@pytest.fixture
+def client(api):
+    def run(*argv, status):
+        env = {name: os.environ[name] for name in ("PATH", "HOME", "CLAUDE_CONFIG_DIR")}
+        env |= {"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": api.url}
+        env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+        done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=240)
+        assert done.returncode == status, done
+        return json.loads(done.stdout) if done.stdout.startswith("{") else done.stdout
+
+    return run
+
+
+def under_exec(*more, options=()):
+    return "runtab", "exec", "job", *options, "--", *CLAUDE, *more
+
+
+def cost(run):
+    return runtab("status --json", run).json["cost"]
+
+
+def assert_counted_as_the_client_does(run, result, api):
+    assert cost(run)["known"]
+    assert Decimal(cost(run)["counted"]) == round(Decimal(result["total_cost_usd"]), 9) == api.calls.total() * A_CALL
+
+
+@pytest.mark.parametrize("subagent", ["foreground", "background"])
+@pytest.mark.parametrize("way", ["hook", "exec"])
+def test_a_looping_agent_is_halted_at_its_limit_and_goes_on_after_a_raise(api, client, way, subagent):
+    api.subagent = subagent
+    write(".runtab/settings.yaml", "budget: {cost: 1}")
+    if way == "hook":
+        runtab("hook install")
+    argv, halted = (CLAUDE, 0) if way == "hook" else (under_exec(), 3)
+
+    first = client(*argv, status=halted)
+    run, calls = first["session_id"] if way == "hook" else "job", api.calls.total()
+    assert len(api.calls) == 2 and 10 <= calls <= 10 + 2 * len(api.calls)
+    assert runtab("status --json", run).json["state"] == "escalated"
+    assert_counted_as_the_client_does(run, first, api)
+
+    client(*argv, "--resume", first["session_id"], status=halted)
+    assert api.calls.total() == calls
+
+    runtab("raise --cost 3 --reason 'finish it'", run)
+    api.turns = api.calls["main"] + 3
+    resumed = client(*argv, "--resume", first["session_id"], status=0)
+    assert resumed["result"] == "finished"
+    assert_counted_as_the_client_does(run, resumed, api)
+    assert runtab("status --json", run).json["state"] == "paused"
+    runtab("replay")
+
+
+def test_a_fork_counts_only_its_own_calls(api, client):
+    api.turns = 2
+    first = client(*under_exec(), status=0)
+    fork = client(*under_exec("--resume", first["session_id"], "--fork-session"), status=0)
+    assert_counted_as_the_client_does("job", fork, api)
+
+
+@pytest.mark.parametrize("flag", ["--bare", "--no-session-persistence"])
+def test_with_no_hooks_or_no_transcript_the_backstop_stops_it_and_the_result_is_the_cost(api, client, flag):
+    result = client(*under_exec(flag, options=["--cost", "0.25"]), status=3)
+    assert api.calls.total() == 3
+    assert_counted_as_the_client_does("job", result, api)
+
+
+def test_the_clients_guess_at_an_unknown_model_stops_it_but_is_not_taken_for_the_cost(api, client):
+    client(*under_exec("--model", "claude-nonesuch-9", "--output-format", "text", options=["--cost", "0.15"]), status=3)
+    assert (api.calls.total(), cost("job")["known"], cost("job")["at_least"]) == (2, False, "0.00")
+    assert "claude-nonesuch-9" in cost("job")["unknown"][0]["reason"]
+
+
+def test_a_hook_that_cannot_reach_its_ledger_stops_the_agent(api, client):
+    runtab("hook install")
+    write(".runtab/ledger.db", "not a ledger " * 100)
+    assert "runtab could not check the budget" in client(*CLAUDE, status=0)["result"]
+    assert not api.calls
