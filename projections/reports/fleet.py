@@ -32,7 +32,7 @@ def fleet_report(db: Database, scope: Scope, by: str | None) -> Report:
         "cost": total(pieces),
         "run_trees": len(trees),
         "stopped": len(stopped.rows),
-        "waiting_for_a_person": len(waiting.rows),
+        "waiting": len(waiting.rows),
         "silent": len(silent.rows),
         "unknown_costs": len(unknown.rows),
     }

@@ -34,7 +34,7 @@ def run_report(db: Database, root: str, scope: Scope, by: str | None) -> Report:
         **({"outcome": tree.outcome} if tree.outcome else {}),
         "minutes": view.used.minutes,
         "checks": checks,
-        "checks_not_allowed": stops,
+        "stops": stops,
     }
     costs = {name: breakdown(pieces, name, scope) for name in ([by] if by else ["unit", "model"])}
     tables = [

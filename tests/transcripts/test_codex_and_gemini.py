@@ -2,22 +2,10 @@ from decimal import Decimal
 
 import pytest
 
+from tests.support.other_agents import HEADER, count, line, message, usage
 from tests.support.transcripts import WHEN, priced, session
 
 UNIT = Decimal("0.25")  # 100,000 input tokens of gpt-5.4
-
-
-def line(kind, at=WHEN, **payload):
-    return {"timestamp": at, "type": kind, "payload": payload}
-
-
-def usage(units):
-    return {"input_tokens": units * 100_000, "output_tokens": 0}
-
-
-def count(last, total, at="2026-12-01T22:05:00.000Z"):
-    info = {"last_token_usage": usage(last), "total_token_usage": usage(total)}
-    return line("event_msg", at, type="token_count", info=info)
 
 
 def rollout(thread, *lines, day="01", **meta):
@@ -61,20 +49,7 @@ def test_spending_that_codex_did_not_write_down_is_unknown(more, why):
     assert why in priced(rollout("t", count(1, 1), more))[1][0]
 
 
-HEADER = {"sessionId": "g", "projectHash": "p", "startTime": WHEN}
 A_MESSAGE = Decimal("0.003")
-
-
-def message(message_id, **more):
-    tokens = {"input": 10_000, "output": 0}
-    return {
-        "id": message_id,
-        "type": "gemini",
-        "timestamp": WHEN,
-        "model": "gemini-2.5-flash",
-        "tokens": tokens,
-        **more,
-    }
 
 
 def chat(*lines, name="session-1.jsonl"):

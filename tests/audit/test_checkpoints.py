@@ -1,0 +1,87 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import runtab, write
+from tests.support.needs import missing, program
+from tests.support.raw import drop_the_guards, sql
+
+
+@pytest.fixture
+def verifier(store):
+    for command in ("start a", "spend a --cost 1", "start 'b c'"):
+        runtab(command)
+    key = runtab("keygen --name example.com/ledger --output key").out.strip()
+    write("note", runtab("checkpoint --key-file key").out)
+    return key
+
+
+def against(verifier, *words, note="note", status=0):
+    return runtab("replay --checkpoint", note, "--verifier", verifier, *words, status=status)
+
+
+def test_replay_says_which_it_showed(verifier):
+    runtab("spend a --cost 1")
+    assert "Self-consistent only" in runtab("replay").out and "Matches" not in runtab("replay").out
+    assert against(verifier).out.splitlines()[1:] == [
+        "Matches the signed checkpoint:",
+        "  a up to seq 2 of 3",
+        "  b c up to seq 1 of 1",
+        "Self-consistent only: 1 event that the checkpoint does not cover.",
+    ]
+
+
+@pytest.mark.parametrize(("gone", "seq"), [("originator_version = 2", 2), ("originator_id IN ('tree:a', 'run:a')", 1)])
+def test_only_a_checkpoint_shows_a_cut_tail_or_a_deleted_run(store, verifier, gone, seq):
+    drop_the_guards(store)
+    sql(store, f"DELETE FROM runtab_events WHERE {gone}")
+    assert runtab("replay --json").json["shown"] == "self-consistent"
+    for scope in ([], ["a"]):
+        (finding,) = against(verifier, "--json", *scope, status=1).json["findings"]
+        assert (finding["run"], finding["seq"]) == ("a", seq)
+
+
+def test_one_trees_checkpoint_vouches_for_its_bundle_and_for_no_other(verifier):
+    write("a.note", runtab("checkpoint a --key-file key").out)
+    runtab("export a --output a.jsonl")
+    assert against(verifier, "--json", "--bundle", "a.jsonl", note="a.note").json["matched"] == {"a": 2}
+    assert against(verifier, "a", "--json", "--bundle", "a.jsonl").json["matched"] == {"a": 2}
+    assert "about none of it" in against(verifier, "b c", note="a.note", status=1).err
+
+
+def test_a_changed_note_or_another_key_is_refused(verifier):
+    changed = write("changed", Path("note").read_text().replace("\n2 ", "\n1 "))
+    assert "changed after signing" in against(verifier, note=changed, status=1).err
+    other = runtab("keygen --name example.com/ledger --output other").out
+    assert "no signature by the key" in against(other, status=1).err
+
+
+def test_a_note_survives_being_saved_on_windows(verifier):
+    saved = write("saved", "\ufeff" + Path("note").read_text().replace("\n", "\r\n") + "\r\n")
+    assert against(verifier, "--json", note=saved).json["shown"] == "matches-checkpoint"
+
+
+def test_a_key_is_private_and_never_overwritten():
+    runtab("start r")
+    runtab("keygen --name a --output key")
+    before = Path("key").read_text()
+    runtab("keygen --name a --output key", status=1)
+    runtab("export r --output key", status=2)
+    assert (Path("key").read_text(), Path("key").stat().st_mode & 0o777) == (before, 0o600)
+
+
+def test_gos_own_verifier_accepts_the_checkpoint(verifier, tmp_path_factory):
+    if not Path("/usr/share/gocode/src/golang.org/x/mod/sumdb/note").exists():
+        missing("golang-golang-x-mod-dev")
+    cache = tmp_path_factory.getbasetemp() / "go"
+    env = os.environ | {"GO111MODULE": "off", "GOPATH": "/usr/share/gocode", "GOCACHE": str(cache)}
+
+    def opened(note):
+        argv = [program("go"), "run", Path(__file__).with_name("open_note.go"), verifier]
+        return subprocess.run(argv, input=note, env=env, capture_output=True, text=True).stdout
+
+    note = Path("note").read_text()
+    assert opened(note) == note.partition("\n\n")[0] + "\n"
+    assert opened(note.replace("\n2 ", "\n1 ")) == ""

@@ -1,0 +1,51 @@
+import pytest
+
+from projections import projector
+from projections.schema import TABLES, VIEWS
+from tests.support.commands import runtab
+from tests.support.histories import every_event_type
+from tests.support.raw import sql
+
+
+@pytest.fixture
+def tables(store, ledger, clock):
+    every_event_type(ledger, clock)
+    path = runtab("rebuild --json").json["path"]
+    return lambda query: sql(path, query)
+
+
+def test_the_tables_and_views_open_in_plain_sqlite(tables):
+    assert all(tables(f"SELECT * FROM {name}") for name in [*TABLES, *VIEWS])
+    assert tables("SELECT tree, state, cost_usd, at_least_usd, limit_usd FROM tree_costs") == [
+        ("night", "closed", None, 35.2505, 45.0)
+    ]
+    assert tables("SELECT unit, cost_usd FROM cost_by_unit") == [
+        ("work", 25.5005),
+        ("plan", 9.5),
+        (None, 0.25),
+        ("review", None),
+    ]
+    assert tables("SELECT decision FROM decisions WHERE tool = 'deploy'") == [("REQUIRE_APPROVAL",)]
+    ((old, new, who),) = tables("SELECT old, new, who FROM changes WHERE name = 'cost' AND reason LIKE 'reviewed%'")
+    assert (old, new) == (35, 45) and who.startswith("ada (")
+
+
+def test_the_digest_does_not_depend_on_how_catching_up_was_divided(tables, monkeypatch):
+    whole = runtab("rebuild --json").json["digest"]
+    monkeypatch.setattr(projector, "BATCH", 3)
+    assert runtab("rebuild --json").json["digest"] == whole
+    runtab("spend night --cost 0")
+    assert runtab("rebuild --json").json["digest"] != whole
+
+
+def test_rows_and_position_move_together(tables, monkeypatch):
+    def fail(*_):
+        raise KeyboardInterrupt
+
+    before = tables("SELECT count(*) FROM spends")
+    runtab("spend night --cost 1")
+    with monkeypatch.context() as interrupted:
+        interrupted.setattr(projector, "_save_position", fail)
+        runtab("runs", status=1)
+    assert tables("SELECT count(*) FROM spends") == before
+    assert "at least $36.25" in runtab("runs").out

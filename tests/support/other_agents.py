@@ -1,0 +1,31 @@
+"""Lines of Codex CLI's transcripts, and of Gemini CLI's."""
+
+from tests.support.transcripts import WHEN
+
+
+def line(kind, at=WHEN, **payload):
+    return {"timestamp": at, "type": kind, "payload": payload}
+
+
+def usage(units):
+    return {"input_tokens": units * 100_000, "output_tokens": 0}
+
+
+def count(last, total, at="2026-12-01T22:05:00.000Z"):
+    info = {"last_token_usage": usage(last), "total_token_usage": usage(total)}
+    return line("event_msg", at, type="token_count", info=info)
+
+
+HEADER = {"sessionId": "g", "projectHash": "p", "startTime": WHEN}
+
+
+def message(message_id, **more):
+    tokens = {"input": 10_000, "output": 0}
+    return {
+        "id": message_id,
+        "type": "gemini",
+        "timestamp": WHEN,
+        "model": "gemini-2.5-flash",
+        "tokens": tokens,
+        **more,
+    }
