@@ -1,0 +1,25 @@
+"""Prints a Markdown table of the benchmarks named as arguments, or of all."""
+
+import os
+import sys
+from contextlib import chdir
+from tempfile import TemporaryDirectory
+
+from scripts.benchmarks import audits, transcripts, writes
+
+ALL = (
+    *(writes.peers, writes.scale, writes.append, writes.contention),
+    *(audits.replay, transcripts.cost, transcripts.hook, audits.page, writes.postgres),
+)
+BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}
+
+if set(sys.argv[1:]) - BY_NAME.keys():
+    sys.exit(f"usage: scripts/bench [{'|'.join(BY_NAME)}]...")
+for variable in [name for name in os.environ if name.startswith(("RUNTAB_", "XDG_", "CLAUDE"))]:
+    del os.environ[variable]
+print("| Work | Measured | Target |\n|---|---|---|")
+for name in sys.argv[1:] or BY_NAME:
+    with TemporaryDirectory() as folder, chdir(folder):
+        os.environ["HOME"] = folder
+        for work, measured, target, met in BY_NAME[name]():
+            print(f"| {work} | {measured} | {target}{'' if met else ', **missed**'} |", flush=True)

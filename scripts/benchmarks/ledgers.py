@@ -1,0 +1,33 @@
+"""Ledgers to measure on, and the unit of work: a check with a hold, then the spend that settles it."""
+
+from collections.abc import Callable
+
+from ledger import Ledger, Run
+from ledger.api.engine import Engine
+from ledger.budget import commands as c
+from ledger.budget.decide import decide
+from ledger.budget.holds import hold_id
+from ledger.money import CENT
+from ledger.store.batch import writing
+
+ROOMY = {"cost": 1_000_000, "minutes": 1_000_000}
+
+
+def pair(run: Run) -> Callable[[], object]:
+    return lambda: run.spend("0.01", hold=run.check(estimate_cost="0.02", hold=True).hold)
+
+
+def grown(store: str, events: int, trees: int = 1) -> Run:
+    """The run `r`, among others that have only started. Its pairs share commits, which only makes this quicker."""
+    with Ledger(store) as ledger:
+        for number in range(trees):
+            ledger.start(f"r{number or ''}", **ROOMY)
+    engine, check = Engine(store), c.Check(run="r", estimate_cost=2 * CENT, hold=True)
+    while (seq := engine.tree("r").seq) < events:
+        with writing(engine.trees, "bench@host") as batch:
+            for hold in map(hold_id, range(seq + 1, min(seq + 5000, events + 1), 2)):
+                for command in (check, c.Spend(run="r", cost=CENT, hold=hold)):
+                    now = engine.clock()
+                    batch.add("r", command, decide(batch.tree("r").tree, command, now), now)
+    engine.log.database.close()
+    return Ledger(store).run("r")
