@@ -18,6 +18,10 @@ def file_name(key: str) -> str:
     return sha256(key.encode(errors="surrogateescape")).hexdigest()[:32]
 
 
+def fingerprint(value: object) -> str:
+    return sha256(msgspec.msgpack.encode(value)).hexdigest()
+
+
 def load(path: Path, kind: type[T]) -> T | None:
     try:
         return decode(path.read_bytes(), kind)

@@ -115,16 +115,20 @@ class Book(Struct, frozen=True):
         places = {price: place for place, price in enumerate(self.prices)}
         prices = list(self.prices)
         added: dict[str, list[Charge]] = {session: [] for session in totals}
-        for call in calls:
-            old = entries.get(call.id) or Entry(call.session, call.model, call.mode, Tokens(), None)
-            first_price = None if old.price is None else prices[old.price]
-            price, tokens = first_price or call.price, old.tokens.at_least(call.tokens)
-            if price and price not in places:
-                places[price] = len(prices)
+        for call_id, session, model, tokens, price, mode in calls:
+            paid, paid_tokens = ZERO, 0
+            if old := entries.get(call_id):
+                first_price = None if old.price is None else prices[old.price]
+                session, model, mode = old.session, old.model, old.mode
+                price, tokens = first_price or price, old.tokens.at_least(tokens)
+                paid, paid_tokens = cost_of(old.tokens, first_price), old.tokens.total
+            place = None if price is None else places.setdefault(price, len(prices))
+            if price and place == len(prices):
                 prices.append(price)
-            entries[call.id] = Entry(old.session, old.model, old.mode, tokens, places[price] if price else None)
-            cost = cost_of(tokens, price) - cost_of(old.tokens, first_price)
-            added.setdefault(old.session, []).append(Charge(old.model, cost, tokens.total - old.tokens.total))
+            entries[call_id] = Entry(session, model, mode, tokens, place)
+            added.setdefault(session, []).append(
+                Charge(model, cost_of(tokens, price) - paid, tokens.total - paid_tokens)
+            )
         charges: list[Charge] = []
         for session, grown in added.items():
             was = accounts.get(session, Account())

@@ -4,7 +4,6 @@ Claude Code lets an action through if its hook fails or is late. So this module 
 deadline is running before the ledger's own code is loaded.
 """
 
-import gc
 import json
 import os
 import sys
@@ -23,7 +22,6 @@ _answering = threading.Lock()
 
 
 def main(store: str | None = None) -> NoReturn:
-    gc.disable()
     event: dict[str, Any] = {"hook_event_name": "PreToolUse"}  # assumed until the input says otherwise
     try:
         seconds = seconds_from("RUNTAB_HOOK_SECONDS", DEADLINE)

@@ -49,8 +49,11 @@ def session(shelf: Shelf, entry: Path, main: CodexNotes, rollouts: Rollouts) -> 
 def _parent_notes(notes: CodexNotes, rollouts: Rollouts) -> CodexNotes | None:
     parent = notes.meta and (notes.meta.forked_from_id or notes.meta.spawned_by)
     path = rollouts.by_thread.get(parent or "")
+    if path is None:
+        return None
     # On a shelf of its own: the parent is only compared with, so its calls and gaps are not this reading's.
-    return Shelf(None).notes_as(CodexNotes, path) if path else None
+    with Shelf(None).keeping(path / "alone") as shelf:  # apart from the bookmarks of a scan of the parent itself
+        return shelf.notes_as(CodexNotes, path)
 
 
 def _own_calls(shelf: Shelf, path: Path, thread: str, notes: CodexNotes, parent: CodexNotes | None) -> Calls:

@@ -1,13 +1,17 @@
 """What transcripts cost, with no ledger."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
+from ledger import cache
 from ledger.budget.calls import NO_PRICE, Book, Tokens, price_name, with_remedy
 from ledger.money import ZERO
+from ledger.places import cache_folder
 from ledger.transcripts.news import news
+from ledger.transcripts.notes import Session
+from ledger.transcripts.prices import current_prices
 from ledger.transcripts.scan import scan
 
 
@@ -32,8 +36,18 @@ class Costing(NamedTuple):
     unattributed: Decimal
 
 
-def cost_of_transcripts(paths: Iterable[Path], project: Path) -> Costing:
-    sessions, gaps = scan(paths)
+def cost_of_transcripts(paths: Sequence[Path], project: Path) -> Costing:
+    """The same calls at the same prices are not added up twice."""
+    found, saved = scan(paths), cache_folder() / "costs" / cache.file_name(repr(paths))
+    inputs = cache.fingerprint((found, current_prices(project).edition))
+    if (earlier := cache.load(saved, tuple[str, Costing])) and earlier[0] == inputs:
+        return earlier[1]
+    costing = _add_up(*found, project)
+    cache.save(saved, (inputs, costing))
+    return costing
+
+
+def _add_up(sessions: list[Session], gaps: tuple[str, ...], project: Path) -> Costing:
     calls, totals = news(Book(), sessions, project)
     costs = {charge.model: charge.cost for charge in Book().add(calls, totals)[1]}
     unpriced = {(call.model, call.mode) for call in calls if call.price is None}

@@ -23,6 +23,11 @@ class Prices:
         self._project, self._saved = project, saved
         self._table = cache.load(saved, Table) or {}
 
+    @property
+    def edition(self) -> str:
+        """Differs wherever a price may: with the settings, the library and, for a call with no time, the day."""
+        return f"{self._saved.name} {datetime.now(UTC):%F}"
+
     def of(self, call: Sighting) -> Price | None:
         at = call.at if call.at.endswith("Z") else _utc(call.at).isoformat()
         key = f"{at[:10]} {call.mode} {call.model}"

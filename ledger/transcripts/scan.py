@@ -25,14 +25,16 @@ def scan(paths: Iterable[Path], deadline: float | None = None) -> Scan:
     """`deadline` is on the monotonic clock."""
     shelf, rollouts = Shelf(deadline), cache(codex.Rollouts)
     sessions = []
-    for entry in (entry for path in paths for entry in _entries(shelf, path)):
-        match None if entry in shelf.taken else shelf.notes(entry):
-            case ClaudeNotes() as notes:
-                sessions.append(claude.session(shelf, entry, notes))
-            case CodexNotes() as notes:
-                sessions.append(codex.session(shelf, entry, notes, rollouts(codex.home_of(entry))))
-            case GeminiNotes() as notes:
-                sessions.append(gemini.session(shelf, entry, notes))
+    for path in paths:
+        with shelf.keeping(path):
+            for entry in _entries(shelf, path):
+                match None if entry in shelf.taken else shelf.notes(entry):
+                    case ClaudeNotes() as notes:
+                        sessions.append(claude.session(shelf, entry, notes))
+                    case CodexNotes() as notes:
+                        sessions.append(codex.session(shelf, entry, notes, rollouts(codex.home_of(entry))))
+                    case GeminiNotes() as notes:
+                        sessions.append(gemini.session(shelf, entry, notes))
     gaps = list(dict.fromkeys(shelf.gaps))
     if len(gaps) > MOST_GAPS:
         gaps[MOST_GAPS:] = [f"and {len(gaps) - MOST_GAPS} more gaps"]

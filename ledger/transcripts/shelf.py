@@ -4,6 +4,7 @@ import os
 import stat
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 from zlib import crc32
@@ -48,6 +49,9 @@ class Bookmark(msgspec.Struct):
         return True
 
 
+Bookmarks = dict[bytes, Bookmark]
+
+
 class Shelf:
     """The files of one reading, and the gaps found in them."""
 
@@ -55,7 +59,18 @@ class Shelf:
         self.gaps: list[str] = []
         self.taken: dict[Path, Notes | None] = {}
         self._deadline, self._has_read = deadline, False
-        self._folder = cache_folder() / "transcripts"
+        self._old: Bookmarks = {}
+        self._new: Bookmarks = {}
+        self._moved = False
+
+    @contextmanager
+    def keeping(self, source: Path) -> Iterator["Shelf"]:
+        """The bookmarks of all that one transcript or folder leads to share a cache file."""
+        saved = cache_folder() / "transcripts" / cache.file_name(str(source))
+        self._old, self._new, self._moved = cache.load(saved, Bookmarks) or {}, {}, False
+        yield self
+        if self._moved:
+            cache.save(saved, self._new)
 
     def gap(self, path: Path, problem: str) -> None:
         self.gaps.append(f"{path.name}: {problem}".encode(errors="replace").decode())
@@ -82,14 +97,14 @@ class Shelf:
 
         for parent, folders, names in os.walk(folder, onerror=unlisted):
             folders.sort()
-            yield from (Path(parent, name) for name in sorted(names))
+            yield from map(Path(parent).joinpath, sorted(names))
 
     def _read(self, path: Path) -> Notes | None:
         info = path.stat()
         if not stat.S_ISREG(info.st_mode):
             raise OSError(0, "it is not a regular file")
-        saved = self._folder / cache.file_name(str(path))
-        mark = cache.load(saved, Bookmark) or Bookmark()
+        key = bytes(path)
+        mark = self._old.get(key) or Bookmark()
         version = info.st_ino, info.st_size, info.st_ctime_ns
         if mark.version != version and not self._out_of_time():
             with open(path, "rb", buffering=_STRIDE) as file:
@@ -98,7 +113,8 @@ class Shelf:
                     mark = Bookmark()
                 mark.version = version if self._advance(file, mark) else (0, 0, 0)
                 mark.edges = _edges(file, mark.offset)
-            cache.save(saved, mark)
+            self._moved = True
+        self._new[key] = mark
         self._report(path, mark, finished=mark.version == version)
         return mark.notes
 

@@ -82,3 +82,12 @@ def test_a_new_price_applies_to_new_calls_only(ledger):
     assert run.status().used.cost == Decimal("1.50")
     Path(".runtab/settings.local.yaml").unlink()
     runtab("replay")
+
+
+def test_a_remembered_total_gives_way_to_a_new_call_and_to_a_new_price():
+    path = session(answer("a", dollars=1))
+    assert priced(path) == priced(path) == (1, [])
+    grow(answer("b", dollars=2))
+    assert priced(path) == (3, [])
+    write(".runtab/settings.yaml", f"prices: {{{HAIKU}: {{input: 2, output: 1}}}}")
+    assert priced(path) == (6, [])
