@@ -23,7 +23,7 @@ _TYPE_AT = len(b'{"type":"')
 
 
 class Line(NamedTuple):
-    record: Record[Event]
+    record: "Record[Event]"  # quoted, or importing this would build a model that nothing uses
     hash: str
     text: bytes
 

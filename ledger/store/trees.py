@@ -63,7 +63,7 @@ class Trees:
         self.keep(root, folded)
         return folded
 
-    def until(self, root: str, wanted: Callable[[Record[Event]], bool]) -> Tree | None:
+    def until(self, root: str, wanted: "Callable[[Record[Event]], bool]") -> Tree | None:
         """The tree as it was before the first event that is not wanted."""
         folded = Folded()
         for line in self.log.lines(root):

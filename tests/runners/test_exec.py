@@ -109,7 +109,7 @@ def test_claude_keeps_the_users_own_settings_and_gets_the_hook_only_once():
 
 AGENT = """#!/bin/sh
 case "$RUNTAB_UNIT" in
-    plan) printf -- '- [ ] one\\n- [ ] two\\n\\n## Acceptance criteria\\n- [ ] works\\n' > plan.md; runtab spend --cost 1;;
+    plan) printf -- '- [ ] one\\n- [ ] two\\n\\n## Criteria\\n- [ ] works\\n' > plan.md; runtab spend --cost 1;;
     work) python -c 'import pathlib as p; f = p.Path("plan.md"); f.write_text(f.read_text().replace("[ ]", "[x]", 1))'
           runtab spend --cost 7;;
     review) runtab spend --cost 1;;
