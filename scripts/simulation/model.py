@@ -1,0 +1,219 @@
+"""A second opinion on the budget rules, written from their description. It imports nothing of runtab's.
+
+Amounts are fractions, time is in seconds, and an uncapped limit is infinite.
+"""
+
+from dataclasses import dataclass, field
+from fractions import Fraction
+from math import ceil, inf
+from typing import Any
+
+Amounts = dict[str, Any]
+FLOORS: Amounts = {"cost": 15, "minutes": 180, "invocations": 60, "reruns": 6, "steps": inf, "tokens": inf}
+LEAST_GRACE = {"cost": 3, "minutes": 30, "invocations": 10}
+
+
+class Refusal(Exception):
+    pass
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Refusal
+
+
+@dataclass(eq=False)
+class Part:
+    repo: str | None = None
+    spec: str | None = None
+    tasks: int | None = None
+    done: int = 0
+    limits: Amounts = field(default_factory=FLOORS.copy)
+
+
+class Model:
+    """One run tree. A command is a method that takes the options of the real one, and the `seq` that it got."""
+
+    def __init__(self, now: int, run: str, require: list[str], **options: Any) -> None:
+        self.root, self.state, self.now, self.running, self.seconds = run, "open", now, True, 0
+        self.pinned = {name: Fraction(value) or inf for name, value in options.items()}
+        self.limits, self.ceilings = FLOORS | self.pinned, None
+        self.parts = [Part()]
+        self.part_of, self.owners, self.excused = {run: self.parts[0]}, {run}, set()
+        self.spent: Amounts = dict.fromkeys(FLOORS, 0)
+        self.unattested, self.required = set(require), set(require)
+        self.holds: dict[str, tuple[Fraction, int]] = {}
+        self.released: set[str] = set()
+        self.unknown: set[int] = set()
+        self.written, self.is_cut = 0, False  # the transcript's file, in tokens at a dollar a million
+        self.seen, self.paid, self.has_gap, self.is_attached = 0, 0, False, False
+
+    def apply(self, now: int, seq: int | None, op: str, **options: Any) -> Any:
+        require(self.state != "closed" or op in ("spend", "read", "release", "check"))
+        before = self.now, self.seconds
+        self.seconds += max(0, now - self.now) * self.running
+        self.now, self.seq = max(now, self.now), seq
+        try:
+            return getattr(self, f"_{op}")(**options)
+        except Refusal:
+            self.now, self.seconds = before
+            raise
+
+    @property
+    def used(self) -> Amounts:
+        return self.spent | {"minutes": Fraction(self.seconds, 60)}
+
+    @property
+    def at_least(self) -> Fraction:
+        return self.spent["cost"] + Fraction(self.seen - self.paid, 10**6)
+
+    @property
+    def held(self) -> Fraction:
+        return sum((amount for amount, until in self.holds.values() if self.now < until), Fraction())
+
+    @property
+    def known(self) -> bool:
+        return not (self.unknown or self.has_gap or any(until <= self.now for _, until in self.holds.values()))
+
+    def _find(self, run: str, repo: str | None, spec: str | None) -> Part:
+        if not repo and not spec:
+            return self.part_of[run]
+        repo = repo or self.part_of[run].repo
+        found = [part for part in self.parts if part.repo == repo]
+        if spec:
+            blank = [part for part in found if part.spec is None and part.tasks is None]
+            found = ([part for part in found if part.spec == spec] or blank)[:1]
+        require(len(found) <= 1)
+        return found[0] if found else Part(repo)
+
+    def _claim(self, run: str, repo: str | None, spec: str | None) -> Part:
+        part = self._find(run, repo, spec)
+        part.spec = spec or part.spec
+        self.parts += [part] * (part not in self.parts)
+        return part
+
+    def _follow_the_parts(self) -> None:
+        for name in FLOORS.keys() - self.pinned.keys():
+            self.limits[name] = max(self.limits[name], sum(part.limits[name] for part in self.parts))
+
+    def _start(self, run: str, parent: str, repo: str | None, spec: str | None) -> None:
+        require(run not in self.part_of)
+        self.part_of[run] = self._claim(parent, repo, spec)
+        self.owners |= {run} if repo or spec else set()
+        self._follow_the_parts()
+
+    def _ship(self, run: str, repo: list[str]) -> None:
+        self.parts += [Part(name) for name in repo if all(part.repo != name for part in self.parts)]
+        self.excused |= {self.part_of[run]} if run in self.owners else set()
+        self._follow_the_parts()
+
+    def _plan(self, run: str, tasks: int, criteria: int, repo: str | None, spec: str | None) -> None:
+        part = self._claim(run, repo, spec)
+        part.tasks, part.done = tasks, min(part.done, tasks)
+        earned = {
+            "cost": 10 + Fraction(3 * tasks + criteria, 2),
+            "minutes": 60 + 15 * tasks + 5 * criteria,
+            "invocations": 20 + 5 * tasks + criteria,
+        }
+        part.limits |= {name: max(part.limits[name], amount) for name, amount in earned.items()}
+        self._follow_the_parts()
+
+    def _progress(self, run: str, done: int, repo: str | None, spec: str | None) -> None:
+        part = self._find(run, repo, spec)
+        require(part.tasks is not None and done <= part.tasks)
+        part.done = done
+
+    def _spend(self, run: str, hold: str | None = None, resolves: int | None = None, **amounts: Any) -> None:
+        require(hold is None or hold in self.holds or hold in self.released)
+        require(resolves is None or resolves in self.unknown)
+        self.holds.pop(hold, None)
+        self.released.discard(hold)
+        self.unknown.discard(resolves)
+        if amounts.pop("unknown_cost", False):
+            self.unknown.add(self.seq)
+        for name, amount in amounts.items():
+            self.spent[name] += Fraction(amount)
+
+    def _read(self, run: str, transcript: str = "") -> None:
+        self.spent["tokens"] += self.written - self.seen
+        self.seen, self.has_gap, self.is_attached = self.written, self.is_cut, True
+        if not self.is_cut:
+            self.spent["cost"], self.paid = self.at_least, self.seen
+
+    def _release(self, run: str, hold: str) -> None:
+        require(hold in self.holds or hold in self.released)
+        self.holds.pop(hold, None)
+        self.released.add(hold)
+
+    def _raise(self, run: str, reason: str, **limits: Any) -> None:
+        wanted = {name: Fraction(value) or inf for name, value in limits.items()}
+        require(all(value > self.limits[name] for name, value in wanted.items()))
+        self.limits |= wanted
+
+    def _attest(self, run: str, name: str, result: str) -> None:
+        self.unattested = self.unattested - {name} if result == "pass" else self.unattested | ({name} & self.required)
+
+    def _pause(self, run: str) -> None:
+        require(run == self.root)
+        self._stop("paused")
+
+    def _close(self, run: str) -> None:
+        require(run == self.root)
+        self._stop("closed")
+
+    def _stop(self, state: str) -> None:
+        self.running = False
+        if state != "paused" or self.state == "open":
+            self.state = state
+
+    def _check(self, run: str, stage: str, count: str | None, hold: bool, **asked: Any) -> tuple[str, list[str], bool]:
+        """The decision, the rules that hit, and whether it was under the grace."""
+        if self.is_attached:
+            self._read(run)
+        if self.state == "closed":
+            return "BLOCK", ["RUN-001"], False
+        estimate, underway = Fraction(asked["estimate_cost"] or 0), asked["underway"]
+        grace = stage == "verify" and self._all_is_done() and self._has_grace(estimate, underway)
+        bounds = {name: max(limit, self.ceilings[name] if grace else 0) for name, limit in self.limits.items()}
+        if self._used_up(self.used, bounds, underway):
+            self._stop("escalated")
+            return "BLOCK", ["AG-BUD-001"], grace
+        hits = {
+            "AG-BUD-002": any(5 * self.used[name] >= 4 * bound for name, bound in bounds.items()),
+            "AG-BUD-003": self._overruns(estimate, bounds),
+            "AG-BUD-005": self.at_least >= bounds["cost"],
+            "AG-BUD-006": self.at_least >= bounds["cost"] and asked["runner"],
+            "RUN-002": stage == "land" and self.unattested,
+        }
+        rules = [rule for rule, hit in hits.items() if hit]
+        if set(rules) - {"AG-BUD-002", "AG-BUD-005"}:
+            self._stop("paused")
+            return "BLOCK", rules, grace
+        self.state, self.running = "open", True
+        if count:
+            self.spent[f"{count}s"] += 1
+        if hold:
+            self.holds[f"h{self.seq}"] = estimate, self.now + 900
+        return "ALLOW", rules, grace
+
+    def _all_is_done(self) -> bool:
+        planned = [part for part in self.parts if part.tasks is not None]
+        unplanned = {part for part in self.parts if part.tasks is None}
+        return bool(planned) and all(part.done == part.tasks for part in planned) and unplanned <= self.excused
+
+    def _has_grace(self, estimate: Fraction, underway: bool) -> bool:
+        ceilings = {
+            name: limit + max(Fraction(1, 5) * limit, LEAST_GRACE.get(name, 0)) for name, limit in self.limits.items()
+        }
+        ceilings |= {name: ceil(value) for name, value in ceilings.items() if name != "cost" and value != inf}
+        out = self._used_up(self.used | {"cost": self.at_least}, self.limits, underway)
+        if not self.ceilings and (out or self._overruns(estimate, self.limits) > self._overruns(estimate, ceilings)):
+            self.ceilings = ceilings
+        return bool(self.ceilings)
+
+    def _overruns(self, estimate: Fraction, bounds: Amounts) -> bool:
+        return estimate > max(0, bounds["cost"] - self.spent["cost"] - self.held)
+
+    def _used_up(self, used: Amounts, bounds: Amounts, underway: bool) -> bool:
+        admitted = ("invocations", "reruns") if underway else ()
+        return any(used[name] > bound if name in admitted else used[name] >= bound for name, bound in bounds.items())
