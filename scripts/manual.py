@@ -1,0 +1,68 @@
+"""The parts of the docs that are made from the code. `scripts/docs` puts them in place."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import click
+
+from ledger.budget.events import EVENTS, Head
+from ledger.cli.root import SECTIONS, runtab
+from ledger.policy.paths import all_paths
+from projections.schema import TABLES
+
+COMMON_OPTIONS = {"--store", "--json", "--help", "--by", "--key"}
+
+
+def commands() -> None:
+    root = click.Context(runtab, info_name="runtab")
+    for title, part in SECTIONS.items():
+        print(f"\n## {title}")
+        for name in " ".join(part.values()).split():
+            for context in _with_subcommands(root, name):
+                _command(context)
+
+
+def policy_fields() -> None:
+    _table(("Path", "Type", "Meaning"), [(f"`{p.name}`", p.type_text, p.meaning) for p in all_paths().values()])
+
+
+def events() -> None:
+    rows = []
+    for name, event in EVENTS.items():
+        fields = {field.serialization_alias or key: field for key, field in event.model_fields.items()}
+        command = f"`{fields['command'].annotation.op}`" if issubclass(event, Head) else "follows another"
+        rows.append((f"`{name}`", command, _code(key for key in fields if key not in Head.model_fields)))
+    _table(("Type", "Command", "Its own fields in `data`"), rows)
+
+
+def tables() -> None:
+    _table(("Table", "A row is", "Columns"), [(f"`{n}`", t.about, _code(t.columns)) for n, t in TABLES.items()])
+
+
+def _with_subcommands(parent: click.Context, name: str) -> Iterator[click.Context]:
+    command = parent.command.get_command(parent, name)
+    yield (context := click.Context(command, parent, name))
+    for subcommand in getattr(command, "commands", ()):
+        yield from _with_subcommands(context, subcommand)
+
+
+def _command(context: click.Context) -> None:
+    command = context.command
+    arguments = [piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]"]
+    print(f"\n### `{' '.join([context.command_path, *arguments])}`\n")
+    print(" ".join(command.help.partition("\b")[0].split()))
+    options = [option for option in command.params if not COMMON_OPTIONS.intersection(option.opts)]
+    if records := [
+        record for option in options if (record := option.get_help_record(context)) and option.opts[0][0] == "-"
+    ]:
+        print()
+        _table(("Option", "Meaning"), [(f"`{usage}`", meaning.replace("  [", " [")) for usage, meaning in records])
+
+
+def _code(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print("| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |")
