@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from ledger.text import with_plain_spaces
+
 MOST_NODES = 20_000
 DEEPEST = 32
 
@@ -30,7 +32,7 @@ class Document(NamedTuple):
 def parse(text: str) -> Document:
     document = Document(None, {}, [])
     try:
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = yaml.compose(with_plain_spaces(text), yaml.SafeLoader)
         return document if root is None else document._replace(data=_Builder(document).build(root, ()))
     except yaml.MarkedYAMLError as error:
         problem = Problem(error.problem_mark.line + 1 if error.problem_mark else 1, f"not valid YAML: {error.problem}")

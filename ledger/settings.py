@@ -57,7 +57,7 @@ class Settings(Model):
 def load_settings(project: Path, *weaker: Path) -> Settings:
     merged: dict[str, dict[str, Any]] = {}
     for path in (*weaker, *settings_files(project)):
-        if path.exists():
+        if _exists(path):
             for section, values in _read_settings(path).model_dump(exclude_unset=True, exclude_none=True).items():
                 merged[section] = merged.get(section, {}) | values
     return Settings.model_validate(merged)
@@ -91,7 +91,13 @@ def load_policy(path: Path | None) -> Policy:
 
 def policy_file(given: str | None, project: Path) -> Path | None:
     default = project / "policy.yaml"
-    return Path(given).expanduser() if given else default if default.exists() else None
+    return Path(given).expanduser() if given else default if _exists(default) else None
+
+
+def _exists(path: Path) -> bool:
+    if not path.exists() and (misnamed := path.with_suffix(".yml")).exists():
+        raise InvalidInput(f"{misnamed} would be ignored; rename it to {path.name}")
+    return path.exists()
 
 
 def located(path: Path, found: list[Problem]) -> str:

@@ -19,3 +19,8 @@ def columns(rows: Iterable[Sequence[object]], right: Collection[int] = (), inden
         [cell.rjust(widths[n]) if n in right else cell.ljust(widths[n]) for n, cell in enumerate(row)] for row in cells
     )
     return [(indent + "  ".join(row)).rstrip() for row in padded]
+
+
+def with_plain_spaces(text: str) -> str:
+    """Text pasted from a web page has no-break spaces, which YAML and Markdown would take for letters."""
+    return text.replace("\N{NO-BREAK SPACE}", " ")

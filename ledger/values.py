@@ -70,7 +70,10 @@ def problems(error: ValidationError, *models: type[BaseModel]) -> list[tuple[tup
         place = ".".join(str(step)[:LONGEST_NAME] for step in problem["loc"])
         match problem["type"]:
             case "extra_forbidden":
-                text = f"unknown key {place!r}{did_you_mean(problem['loc'][-1], keys)}"
+                key = problem["loc"][-1]
+                text = (
+                    f"unknown key {place!r}{' here; check its indentation' if key in keys else did_you_mean(key, keys)}"
+                )
             case "missing":
                 text = f"{place} is required"
             case kind:

@@ -9,7 +9,7 @@ from ledger.cli.root import SECTIONS, runtab
 from ledger.policy.paths import all_paths
 from projections.schema import TABLES
 
-COMMON_OPTIONS = {"--store", "--json", "--help", "--by", "--key"}
+COMMON_OPTIONS = ("--store", "--json", "--help", "--by NAME", "--key")
 
 
 def commands() -> None:
@@ -50,12 +50,12 @@ def _command(context: click.Context) -> None:
     arguments = [piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]"]
     print(f"\n### `{' '.join([context.command_path, *arguments])}`\n")
     print(" ".join(command.help.partition("\b")[0].split()))
-    options = [option for option in command.params if not COMMON_OPTIONS.intersection(option.opts)]
-    if records := [
-        record for option in options if (record := option.get_help_record(context)) and option.opts[0][0] == "-"
+    options = [option.get_help_record(context) for option in command.params if isinstance(option, click.Option)]
+    if rows := [
+        (f"`{usage}`", " ".join(text.split())) for usage, text in options if not usage.startswith(COMMON_OPTIONS)
     ]:
         print()
-        _table(("Option", "Meaning"), [(f"`{usage}`", meaning.replace("  [", " [")) for usage, meaning in records])
+        _table(("Option", "Meaning"), rows)
 
 
 def _code(names: Iterable[str]) -> str:

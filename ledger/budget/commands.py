@@ -118,7 +118,7 @@ class Spend(Command):
     output_tokens: Count | None = Field(default=None, description="Output tokens, reasoning included.")
     cache_read_tokens: Count | None = Field(default=None, description="Input tokens read from the cache.")
     cache_write_tokens: Count | None = Field(default=None, description="Input tokens written to the cache.")
-    tokens: Count | None = Field(default=None, description="Tokens of every kind, in all.")
+    tokens: Count | None = Field(default=None, description="Tokens of every kind, in all. Alone, they add no cost.")
     steps: Count | None = Field(default=None, description="Steps used.")
     invocations: Count | None = Field(default=None, description="Invocations used.")
     reruns: Count | None = Field(default=None, description="Reruns used.")

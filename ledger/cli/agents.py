@@ -24,6 +24,8 @@ class _Exec(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         at = args.index("--") if "--" in args else len(args)
+        if not args[at + 1 :] and not set(args) & set(ctx.help_option_names):
+            raise InvalidInput("give the command after --, as in: runtab exec RUN -- claude -p 'fix the build'")
         ctx.meta["argv"] = args[at + 1 :]
         return super().parse_args(ctx, args[:at])
 
@@ -51,13 +53,13 @@ def exec_command(transcript: tuple[str, ...], free: bool, interval: float, kill_
       runtab exec night --cost 20 -- claude -p "fix the build"
     """
     context = click.get_current_context()
-    if not context.meta["argv"]:
-        raise InvalidInput("give the command after --, as in: runtab exec RUN -- claude -p 'fix the build'")
     start = build(Start, {name: options[name] for name in ("run", "by", *_START_OPTIONS)})
     check = build(Check, {name: options[name] for name in ("run", "by", "stage", "unit")})
     engine = open_engine()
     outcome = supervise(engine, Job(context.meta["argv"], start, check, transcript, free, interval, kill_after))
     status = engine.status(check.run)
+    if outcome.backstopped:
+        warn("")  # claude's own last line has no end
     if not outcome.started and start.model_fields_set - {"run", "by"}:
         warn(f"runtab: {check.run} had already started, so it kept its own limits and options; see `runtab raise`")
     if outcome.stopped_by is not None:
@@ -66,6 +68,8 @@ def exec_command(transcript: tuple[str, ...], free: bool, interval: float, kill_
         warn("runtab: claude stopped at --max-budget-usd, which is what remained when it started")
     limit = f" of {dollars(status.limits.cost)}" if status.limits.cost else ""
     warn(f"runtab: {check.run} has spent {cost_text(status.cost.at_least, status.cost.known)}{limit}")
+    if not outcome.metered:
+        warn("runtab: the command reported no cost; use --transcript, a `runtab spend` from inside, or --free")
     if wants_json():
         emit(status)
     context.exit(outcome.exit_status)

@@ -80,6 +80,8 @@ def warn(*lines: str) -> None:
 @contextmanager
 def output_file(path: Path) -> Iterator[BinaryIO]:
     """Replaces the file whole or not at all, but never a ledger or a key that a slip of the hand has named."""
+    if str(path) == "-":
+        raise InvalidInput("--output takes the name of a file")
     if path.is_file():
         with open(path, "rb") as existing:
             start = existing.read(16)

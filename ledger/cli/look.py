@@ -15,7 +15,7 @@ from ledger.budget.story import tell
 from ledger.cli.common import command, open_engine, reply, run_argument, wants_json
 from ledger.cli.options import build, options_from
 from ledger.cli.status_text import one_line, status_lines
-from ledger.errors import RuntabError
+from ledger.errors import InvalidInput, RuntabError
 from ledger.places import enter_project
 from ledger.store.lines import Line
 
@@ -27,6 +27,8 @@ from ledger.store.lines import Line
 def status(line: bool, **options: Any) -> None:
     if line:
         return _status_line(options["run"])
+    if not options["run"]:
+        raise InvalidInput("name a run, or set RUNTAB_RUN; `runtab runs` lists them")
     engine, query = open_engine(), build(StatusQuery, options)
     view = engine.status(query.run, query.at)
     steps = remedies(engine.tree(query.run), view.at) if query.at is None else []

@@ -24,7 +24,7 @@ def execute(request: c.Command) -> None:
     if isinstance(receipt, Decision):
         reply(receipt, decision_lines(engine, receipt, explain=isinstance(request, c.Check) and request.explain))
         click.get_current_context().exit(EXIT_STATUS[receipt.decision])
-    reply(receipt, _receipt_lines(engine, receipt))
+    reply(receipt, _receipt_lines(engine, request, receipt))
 
 
 def decision_lines(engine: Engine, decision: Decision, *, explain: bool = False) -> Iterator[str]:
@@ -41,7 +41,7 @@ def decision_lines(engine: Engine, decision: Decision, *, explain: bool = False)
         yield from ["To go on:", *(f"  {step}" for step in steps)]
 
 
-def _receipt_lines(engine: Engine, receipt: Receipt) -> Iterator[str]:
+def _receipt_lines(engine: Engine, request: c.Command, receipt: Receipt) -> Iterator[str]:
     tree = engine.tree(receipt.run)
     for record, _, _ in engine.log.lines(tree.name, after=receipt.seq - 1):
         if record.seq == receipt.seq:
@@ -50,6 +50,8 @@ def _receipt_lines(engine: Engine, receipt: Receipt) -> Iterator[str]:
             break
         else:
             yield f"  {tell(record.data)}"
+    if isinstance(request, c.Attest) and tree.unattested:
+        yield f"  landing still needs: {', '.join(tree.unattested)}"
     if isinstance(receipt, Spent):
         yield from (f"  {remedy}" for reason in receipt.unknown if (remedy := with_remedy(reason)) != reason)
         total = cost_text(tree.at_least, tree.cost_is_known(engine.clock()))

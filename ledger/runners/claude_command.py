@@ -14,18 +14,27 @@ from ledger.runners import claude_settings
 from ledger.transcripts.claude_lines import Result
 
 _LONGEST_RESULT = 16 * 1024 * 1024
+_WRAPPERS = ("timeout", "env", "nice", "ionice", "nohup", "time", "stdbuf", "caffeinate")  # same machine, same files
+
+
+def claude_at(argv: list[str]) -> int | None:
+    """Where the word `claude` is, if that is the program which this command runs."""
+    names = [Path(word).name for word in (argv if Path(argv[0]).name in _WRAPPERS else argv[:1])]
+    return names.index("claude") if "claude" in names else None
 
 
 class ClaudeCommand:
     def __init__(self, argv: list[str], money_left: Decimal | None) -> None:
-        program, *self._args = argv
+        words = (claude_at(argv) or 0) + 1
+        program, self._args = argv[:words], argv[words:]
         self._tail = b""
         self.prints = self._has("-p", "--print")
+        self.can_ask = not self.prints or self._has("--permission-prompt-tool")
         self.runs_hooks = not self._has("--bare", "--safe-mode")
         self.session = self._value("--session-id")
         self.capped = False
         added = [*self._session_option(), *self._hook_option(), *self._budget_option(money_left)]
-        self.argv = [program, *added, *self._args]
+        self.argv = [*program, *added, *self._args]
 
     def _session_option(self) -> list[str]:
         """Knowing the session's id finds its transcript, even where no hook runs."""

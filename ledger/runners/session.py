@@ -12,6 +12,7 @@ from ledger.budget.state import Tree
 from ledger.cache import file_name
 from ledger.errors import InvalidInput
 from ledger.money import cost_text, dollars
+from ledger.policy.rules import Verdict
 from ledger.runners.hook import GATES, Answer, halt, permission
 from ledger.text import plain
 from ledger.values import validate
@@ -35,6 +36,11 @@ def handle(event: dict[str, Any], store: str | None, seconds: float) -> Answer:
     return answer
 
 
+def halts(decision: Verdict, *, unattended: bool) -> bool:
+    """With nobody to ask, Claude Code would refuse the one tool and go on spending."""
+    return decision == "BLOCK" or (unattended and decision == "REQUIRE_APPROVAL")
+
+
 class _Session:
     def __init__(self, engine: Engine, event: dict[str, Any]) -> None:
         self.engine, self.event, self.name = engine, event, event["hook_event_name"]
@@ -48,7 +54,7 @@ class _Session:
             self._send(c.Read, transcript=self.transcript, unit=self.unit)
         decision = cast(Decision, self._send(c.Check, **self._question()))
         reason = plain(f"runtab: {decision.message} (run {self.run})")
-        if decision.decision == "BLOCK":
+        if halts(decision.decision, unattended=bool(os.environ.get("RUNTAB_UNATTENDED"))):
             return halt(self.name, reason)  # with no word of `raise`, which the model could run itself
         if decision.decision == "REQUIRE_APPROVAL":
             return permission("ask", reason) if self.name == "PreToolUse" else {}  # only a tool call can ask

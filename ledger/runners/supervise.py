@@ -15,7 +15,7 @@ from ledger.budget.check import money_left
 from ledger.budget.state import Tree
 from ledger.errors import EXIT_STATUS, InvalidInput, Refused
 from ledger.runners import session
-from ledger.runners.claude_command import ClaudeCommand
+from ledger.runners.claude_command import ClaudeCommand, claude_at
 from ledger.runners.process import Process
 from ledger.transcripts.claude_lines import Result
 from ledger.transcripts.scan import has_content, scan
@@ -38,6 +38,7 @@ class Outcome(NamedTuple):
     started: bool
     stopped_by: Decision | None = None
     backstopped: bool = False
+    metered: bool = True
 
 
 class CommandNotFound(InvalidInput):
@@ -75,7 +76,7 @@ class _Supervisor:
         admission = self._check(count="invocation")
         if not admission.allowed:
             return Outcome(EXIT_STATUS[admission.decision], False, admission)
-        if Path(self.job.argv[0]).name == "claude":
+        if claude_at(self.job.argv) is not None:
             left = money_left(self._tree(), self.job.check.stage, self.engine.clock())
             self.claude = ClaudeCommand(self.job.argv, left)
         argv = self.claude.argv if self.claude else self.job.argv
@@ -85,13 +86,14 @@ class _Supervisor:
             with process:
                 stop = self._watch(process)
         finally:
-            self._record_cost(admission.seq)
+            metered = self._record_cost(admission.seq)
         if stop is None:
             stop = self._halt_by_hook(admission.seq)
-        if stop is None and self.claude and self.claude.hit_the_cap:
-            last = self._check(underway=True)  # so that the ledger shows why the run stopped
-            return Outcome(EXIT_STATUS["BLOCK"], False, None if last.allowed else last, backstopped=True)
-        return Outcome(process.wait(0) or 0 if stop is None else EXIT_STATUS[stop.decision], False, stop)
+        backstopped = bool(self.claude and self.claude.hit_the_cap)
+        if stop is None and backstopped and not (last := self._check(underway=True)).allowed:
+            stop = last  # so that the ledger shows why the run stopped
+        own_status = EXIT_STATUS["BLOCK"] if backstopped else process.wait(0) or 0
+        return Outcome(own_status if stop is None else EXIT_STATUS[stop.decision], False, stop, backstopped, metered)
 
     def _watch(self, process: Process) -> Decision | None:
         try:
@@ -113,12 +115,15 @@ class _Supervisor:
             if not is_attached(self._tree(), path) and has_content(Path(path)):
                 self._read(path)
 
-    def _record_cost(self, since: int) -> None:
+    def _record_cost(self, since: int) -> bool:
+        """False if the command left no word of what it cost."""
         for path in self.job.transcripts:
             self._read(path)
         accounted = self.claude and self._record_claude(self.claude)
-        if not (accounted or self.job.free or any(map(_reports_cost, (event for _, event in self._events(since))))):
+        metered = accounted or self.job.free or any(_reports_cost(event) for _, event in self._events(since))
+        if not metered:
             self._spend(unknown_cost=True)
+        return metered
 
     def _record_claude(self, claude: ClaudeCommand) -> bool:
         result = claude.result
@@ -146,7 +151,7 @@ class _Supervisor:
             for seq, event in self._events(since)
             if isinstance(event, e.CheckDecided)
             and event.command.runner == session.RUNNER
-            and event.decision == "BLOCK"
+            and session.halts(event.decision, unattended=self._is_unattended())
         )
         return next(halts, None)
 
@@ -166,8 +171,12 @@ class _Supervisor:
             "STAGE": check.stage,
             "UNIT": check.unit or "",
             "STORE": self.engine.log.database.address,
+            "UNATTENDED": "1" if self._is_unattended() else "",
         }
         return os.environ | {f"RUNTAB_{name}": value for name, value in ours.items()}
+
+    def _is_unattended(self) -> bool:
+        return bool(os.environ.get("RUNTAB_UNATTENDED") or (self.claude and not self.claude.can_ask))
 
     def _tree(self) -> Tree:
         return self.engine.tree(self.name)

@@ -1,6 +1,7 @@
 """The morning report: what happened to a fleet, with what needs a person first."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 
@@ -9,6 +10,7 @@ from sqlite_utils import Database
 from ledger.budget.calls import with_remedy
 from ledger.budget.remedies import remedies
 from ledger.budget.state import Tree
+from ledger.budget.story import counted
 from ledger.policy.rules import message_of
 from projections.projector import load_tree
 from projections.reports.costs import Scope, Slice, breakdown, grouped, slices, total
@@ -19,6 +21,7 @@ MOST_SHOWN = 10
 _ACTIVE = (
     "SELECT tree FROM trees JOIN timeline USING (tree) WHERE timeline.seq = 1 AND last_at >= ? AND at < ? ORDER BY 1"
 )
+_STOPPED_BEFORE = "SELECT count(*) FROM trees WHERE stopped_by IS NOT NULL AND last_at < ?"
 
 
 def fleet_report(db: Database, scope: Scope, by: str | None) -> Report:
@@ -26,6 +29,9 @@ def fleet_report(db: Database, scope: Scope, by: str | None) -> Report:
     trees = {tree.name: tree for tree in active if any(scope.has_run(tree, run) for run in tree.runs)}
     pieces, now = slices(db, trees, scope), scope.now
     stopped, waiting = _stopped(trees, now)
+    if earlier := db.execute(_STOPPED_BEFORE, scope.window[:1]).fetchone()[0]:
+        note = f"Still stopped from before this period: {counted(earlier, 'run')}. Leave out --since to see them."
+        waiting = replace(waiting, note=note, empty=note)
     silent, unknown = _silent(trees, now), unknown_costs(list(trees.values()), now)
     costs = breakdown(pieces, by or "day", scope)
     facts: dict[str, Cell] = {

@@ -57,3 +57,8 @@ def test_spends_that_share_a_commit_still_see_each_other(store):
     hold = {"op": "check", "run": "r", "estimate_cost": 1, "hold": True}
     answers = runtab("append", stdin=json_lines(START, hold, keyed, keyed, settle, settle), status=1).answers
     assert [(a.get("seq"), a.get("repeat")) for a in answers[2:]] == [(3, False), (3, True), (4, False), (None, None)]
+
+
+def test_tokens_at_a_cost_of_null_are_an_unknown_cost():
+    lines = json_lines({"op": "start", "run": "r"}, {"op": "spend", "run": "r", "cost": None, "tokens": 5})
+    assert runtab("append", stdin=lines).answers[1]["cost"] is None

@@ -54,6 +54,8 @@ def test_an_amount_as_people_type_it(typed, cost):
         ("report --timezone Europe/Pariss", 2, "did you mean 'Europe/Paris'?"),
         ("report --by modle", 2, "did you mean 'model'?"),
         ("report --since 01/02/2026", 2, "is not a time"),
+        ("status", 2, "name a run"),
+        ("export nightly --output -", 2, "the name of a file"),
         ("export nightly --output /proc/nowhere/x", 1, "No such file"),
         ("status nightly --store mysql://db", 2, "a file's path or a postgresql:// URL"),
     ],
@@ -82,7 +84,7 @@ def test_bytes_that_are_not_text_and_an_output_that_is_full_get_a_message():
 def test_settings_files_layer_weakest_first():
     write("../home/.config/runtab/settings.yaml", "budget: {cost: 1, minutes: 1, steps: 1}")
     write(".runtab/settings.yaml", "\ufeffbudget:\r\n\r\n  minutes: 2\r\n  steps: 2  # few\r\nprices:\r\n")
-    write(".runtab/settings.local.yaml", "budget: {steps: 010}")
+    write(".runtab/settings.local.yaml", "budget:\n\xa0\xa0steps:\xa0010")
     runtab("start r")
     limits = runtab("status r --json").json["limits"]
     assert (limits["cost"], limits["minutes"], limits["steps"]) == ("1.00", 2, 10)
@@ -92,6 +94,7 @@ def test_settings_files_layer_weakest_first():
     ("text", "said"),
     [
         ("budget:\n  cots: 5", "settings.yaml:2: unknown key 'budget.cots'; did you mean 'cost'?"),
+        ("budget:\ncost: 5", "unknown key 'cost' here; check its indentation"),
         ("budgets:\n  cost: 5", "did you mean 'budget'?"),
         ("budget:\n  cost: 5\n  cost: 50", "settings.yaml:3: the key 'cost' is repeated"),
         ("budget: {cost: -5}", "expected dollars"),
@@ -108,3 +111,9 @@ def test_settings_files_layer_weakest_first():
 def test_a_bad_settings_file(text, said):
     write(".runtab/settings.yaml", text)
     assert said in runtab("start r", status=2).err
+
+
+@pytest.mark.parametrize("name", ["settings", "settings.local", "policy"])
+def test_a_yml_file_is_not_ignored_in_silence(name):
+    write(f".runtab/{name}.yml", "")
+    assert f"rename it to {name}.yaml" in runtab("start r", status=2).err

@@ -53,3 +53,8 @@ def test_what_users_wrote_cannot_drive_the_terminal():
     said = runtab("raise r --cost 20 --reason", "a\x1b]0;owned\x07\nb\u202e").out
     for shown in (said, *(runtab(command).out for command in ("status r", "history r", "report r"))):
         assert r"a\x1b]0;owned\x07\nb\u202e" in shown
+
+
+def test_a_misspelt_attestation_shows_what_is_still_needed():
+    runtab("start r --require review")
+    assert "landing still needs: review" in runtab("attest r --name reveiw --result pass").out

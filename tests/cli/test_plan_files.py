@@ -6,13 +6,14 @@ PLAN = """\
 ---
 title: a plan
 ---
-# Export to CSV
+# Export by search criteria
+## Tasks
 
 - [x] dash
 * [X] star
 + [ ] plus
   - [x] nested
-1. [ ] numbered
+1. [~] numbered, and under way
 2) [x] **bold**
 - [link](https://example.com), which is no box
 - plain
@@ -42,7 +43,9 @@ Acceptance Criteria
 """
 
 
-@pytest.mark.parametrize("text", [PLAN, "\ufeff" + PLAN.replace("\n", "\r\n")], ids=["clean", "windows"])
+@pytest.mark.parametrize(
+    "text", [PLAN, "\ufeff" + PLAN.replace("\n", "\r\n"), PLAN.replace(" ", "\xa0")], ids=["clean", "windows", "pasted"]
+)
 def test_tasks_and_criteria_are_counted_from_markdown(text):
     runtab("start r")
     write("plan.md", text)
@@ -53,3 +56,4 @@ def test_tasks_and_criteria_are_counted_from_markdown(text):
 def test_a_file_with_no_checkboxes_is_not_a_finished_plan():
     runtab("start r")
     assert "has no checkboxes" in runtab("plan r --file", write("README.md", "# Hello\n- a\n"), status=2).err
+    assert "outside headings" in runtab("plan r --file", write("c.md", "# Criteria\n- [ ] a\n"), status=2).err

@@ -93,3 +93,9 @@ def test_names_stay_text_in_markdown_and_csv(ledger):
         assert {child.type for child in inline} == {"text", "code_inline"}
         assert name in [child.content for child in inline]
         assert "h1" not in {token.tag for token in tokens}
+
+
+def test_a_run_that_stopped_before_the_period_is_not_forgotten(ledger, clock):
+    fleet(ledger, clock, 2)
+    said = runtab("report --since 2026-12-05").out
+    assert said.count("Still stopped from before this period: 1 run") == 1 and "Nothing waits" not in said

@@ -87,7 +87,7 @@ def test_an_interactive_command_gets_the_terminal():
 
 def test_a_command_that_is_not_there_starts_no_run():
     assert "no such command" in spawn("exec r -- no-such-agent", status=127).err
-    assert "give the command after --" in spawn("exec r", status=2).err
+    assert "give the command after --" in spawn("exec r claude -p go", status=2).err
     assert not Path(".runtab").exists()
 
 

@@ -101,3 +101,19 @@ def test_a_hook_that_cannot_reach_its_ledger_stops_the_agent(api, client):
     write(".runtab/ledger.db", "not a ledger " * 100)
     assert "runtab could not check the budget" in client(*CLAUDE, status=0)["result"]
     assert not api.calls
+
+
+def test_with_nobody_to_ask_an_approval_halts_the_agent_until_it_is_given(api, client):
+    rule = "rule_id: SHELL, verdict: REQUIRE_APPROVAL, message: ask, when: {field: context.tool, equals: Bash}"
+    write(".runtab/policy.yaml", f"rules: [{{{rule}}}]")
+    client(*under_exec(), status=4)
+    assert api.calls.total() == 1
+    assert runtab("report --json").json["waiting"][0]["to_go_on"] == ["runtab approve job --rule SHELL"]
+    runtab("approve job --rule SHELL")
+    api.turns = 3
+    assert_counted_as_the_client_does("job", client(*under_exec("--continue"), status=0), api)
+
+
+def test_claude_is_found_behind_a_wrapper(api, client):
+    result = client("runtab", "exec", "job", "--cost", "0.25", "--", "timeout", "200", *CLAUDE, status=3)
+    assert_counted_as_the_client_does("job", result, api)
