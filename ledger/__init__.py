@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 from ledger.errors import Blocked, InvalidInput, Refused, RuntabError, StoreError
 
 if TYPE_CHECKING:
-    from ledger.api import Decision, Hold, Ledger, Receipt, Run, Status
+    from ledger.api import Counted, Decision, Hold, Ledger, Receipt, Run, Spent, Status
 
 __all__ = [
     "Blocked",
+    "Counted",
     "Decision",
     "Hold",
     "InvalidInput",
@@ -17,6 +18,7 @@ __all__ = [
     "Refused",
     "Run",
     "RuntabError",
+    "Spent",
     "Status",
     "StoreError",
 ]

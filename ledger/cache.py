@@ -61,6 +61,6 @@ def _checksum(body: bytes | memoryview) -> bytes:
 @cache
 def code_stamp() -> int:
     """Changes with the code whose results are cached, so nobody has to remember to bump a version."""
-    package = Path(__file__).parent
-    sources = [path for name in ("budget", "policy", "transcripts") for path in (package / name).glob("*.*")]
+    folders = (Path(__file__).parent / name for name in (".", "budget", "policy", "store", "transcripts"))
+    sources = [path for folder in folders for path in folder.glob("*.*")]
     return crc32(b"".join(path.read_bytes() for path in sorted(sources)))

@@ -33,7 +33,8 @@ def parse_money(value: object) -> Decimal:
 
 
 def format_money(amount: Decimal) -> str:
-    return f"{round_up(amount):f}"
+    """Loses no digit: a rate may have more than nine decimals, and replay must get the one that was used."""
+    return f"{spelt if (spelt := round_up(amount)) == amount else amount:f}"
 
 
 def dollars(amount: Decimal) -> str:

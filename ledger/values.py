@@ -20,6 +20,9 @@ class Model(BaseModel):
         frozen=True, extra="forbid", defer_build=True, serialize_by_alias=True, validate_by_name=True
     )
 
+    def vet(self) -> None:
+        """Refuses fields that make no sense together. It applies to input only, so it may grow stricter."""
+
 
 def _no_bool(value: object) -> object:
     if isinstance(value, bool) or (isinstance(value, Decimal) and abs(value.adjusted()) > 18):
@@ -51,7 +54,7 @@ Count = Annotated[int, Field(ge=0, le=MOST_COUNT), BeforeValidator(_no_bool)]
 Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME, pattern=r"^\P{Cc}*$"), BeforeValidator(_typed_text)]
 Text = Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT, pattern=r"^[^\x00]*$"), BeforeValidator(_typed_text)]
 
-M = TypeVar("M", bound=BaseModel)
+M = TypeVar("M", bound=Model)
 
 
 def validate(model: type[M], data: Mapping[str, object]) -> M:
@@ -59,6 +62,7 @@ def validate(model: type[M], data: Mapping[str, object]) -> M:
         parsed: M = model.__pydantic_validator__.validate_python(data)
     except ValidationError as error:
         raise InvalidInput("; ".join(text for _, text in problems(error, model))) from None
+    parsed.vet()
     return parsed
 
 

@@ -2,7 +2,7 @@
 
 from ledger.api.ledger import Ledger
 from ledger.api.run import Hold, Run
-from ledger.budget.answers import Decision, Receipt
+from ledger.budget.answers import Counted, Decision, Receipt, Spent
 from ledger.budget.status import Status
 
-__all__ = ["Decision", "Hold", "Ledger", "Receipt", "Run", "Status"]
+__all__ = ["Counted", "Decision", "Hold", "Ledger", "Receipt", "Run", "Spent", "Status"]

@@ -142,7 +142,7 @@ class Engine:
 
     def _repeat(self, first: Line, command: c.Command, tree: Tree | None) -> Receipt:
         event, seq = first.record.data, first.record.seq
-        if not isinstance(event, Head) or event.command != command:
+        if not isinstance(event, Head) or event.command.model_dump() != command.model_dump():
             raise Refused(f"key {command.key!r} was used at seq {seq} with other arguments; use a new key")
         if tree and isinstance(event, CheckDecided) and event.decision == "ALLOW":
             require_still_allowed(tree, event, seq, max(self.clock(), tree.at))

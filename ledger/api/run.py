@@ -11,7 +11,7 @@ from ledger.api.engine import Engine
 from ledger.budget import commands as c
 from ledger.budget.answers import Counted, Decision, Receipt, Spent
 from ledger.budget.status import Status
-from ledger.errors import Blocked
+from ledger.errors import Blocked, Refused
 from ledger.policy.fields import Stage
 from ledger.values import validate
 
@@ -174,6 +174,8 @@ class Run:
         decision = self.check(estimate_cost=estimate_cost, hold=True, **check_options)
         if decision.hold is None:
             raise Blocked(decision)
+        if decision.repeat and all(standing.hold != decision.hold for standing in self.status().holds):
+            raise Refused(f"hold {decision.hold} of this key is no longer held; use a new key")
         hold = Hold(self, decision.hold, check_options.get("unit"))
         try:
             yield hold
@@ -189,8 +191,8 @@ class Hold:
         self._run, self._unit, self.id, self.settled = run, unit, hold_id, False
 
     def spend(self, cost: AnyMoney | None = None, **spend_options: Any) -> Spent:
-        """Settle the hold, for more or less than it held. Takes the options of `Run.spend`."""
-        spent = self._run.spend(cost, hold=self.id, **{"unit": self._unit, **spend_options})
+        """Settle the hold, for more or less than it held. Takes the options of `Run.spend`, and may be repeated."""
+        spent = self._run.spend(cost, hold=None if self.settled else self.id, **{"unit": self._unit, **spend_options})
         self.settled = True
         return spent
 

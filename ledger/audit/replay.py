@@ -5,7 +5,7 @@ from datetime import datetime
 from decimal import localcontext
 from typing import Any, NamedTuple
 
-from ledger.budget.decide import RULES_VERSION, decide
+from ledger.budget.decide import decide
 from ledger.budget.events import Charter, Event, Head, Record, RunStarted
 from ledger.budget.evolve import evolve
 from ledger.budget.state import Tree
@@ -17,7 +17,7 @@ from ledger.store.lines import NO_HASH, stated_hash, unseal
 from ledger.store.log import Log, text_of
 
 # Every version of the rules that has ever been released, so that a later fix never makes old history look forged.
-DECIDERS = {RULES_VERSION: decide}
+DECIDERS = {1: decide}
 MOST_FINDINGS_A_TREE = 100
 
 
@@ -144,7 +144,7 @@ class _TreeReplay:
             for problem in self._unfit(record, event):
                 self.find(record.seq, problem)
             try:
-                self._due = [*DECIDERS[event.rules_version](self._tree, event.command, record.at, event.given)]
+                self._due = [*DECIDERS[record.rules_version](self._tree, event.command, record.at, event.given)]
             except Exception as error:
                 return self.find(record.seq, f"the rules refuse this command: {error}")
         if not self._due:

@@ -1,12 +1,16 @@
-"""What a runner can ask. The command line, `runtab append` and the Python API all build these models."""
+"""What a runner can ask. The command line, `runtab append` and the Python API all build these models.
+
+They are also stored, without their defaults. So a field's type may only widen, and its default never changes.
+"""
 
 from datetime import UTC, datetime
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from ledger.budget.calls import Tokens
 from ledger.budget.limits import LIMITS, Amount, Limit
+from ledger.errors import InvalidInput
 from ledger.policy.fields import Stage
 from ledger.values import Count, Model, Money, Name, Text
 
@@ -84,11 +88,9 @@ class Plan(PartCommand):
     criteria: Items | None = Field(default=None, description="How many active criteria it has. Default: 0.")
     file: Text | None = Field(default=None, description="Count both from the checkboxes of this Markdown file.")
 
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
+    def vet(self) -> None:
         if (self.tasks is None) == (self.file is None) or (self.file and self.criteria is not None):
-            raise ValueError("give either tasks and criteria, or file")
-        return self
+            raise InvalidInput("give either tasks and criteria, or file")
 
 
 class Progress(PartCommand):
@@ -98,11 +100,9 @@ class Progress(PartCommand):
     done: Items | None = Field(default=None, description="How many tasks are done.")
     file: Text | None = Field(default=None, description="Count the ticked tasks of this Markdown file.")
 
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
+    def vet(self) -> None:
         if (self.done is None) == (self.file is None):
-            raise ValueError("give either done or file")
-        return self
+            raise InvalidInput("give either done or file")
 
 
 class Spend(Command):
@@ -142,22 +142,20 @@ class Spend(Command):
     def needs_price(self) -> bool:
         return self.cost is None and not self.unknown_cost and self.model is not None
 
-    @model_validator(mode="after")
-    def _never_cheap_by_omission(self) -> Self:
+    def vet(self) -> None:
         if self.cost is not None:
             if self.unknown_cost:
-                raise ValueError("give either cost or unknown_cost")
+                raise InvalidInput("give either cost or unknown_cost")
         elif self.total_of:
-            raise ValueError("total_of needs cost")
+            raise InvalidInput("total_of needs cost")
         elif not self.unknown_cost:
             if (self.model is not None) != any(count is not None for count in self.kinds):
-                raise ValueError(
+                raise InvalidInput(
                     "to price a spend, give both model and its input_tokens, output_tokens or cache tokens"
                 )
             counts = self.tokens, self.steps, self.invocations, self.reruns
             if not self.model and (self.hold or self.resolves is not None or all(n is None for n in counts)):
-                raise ValueError("say what was spent: cost, unknown_cost, or model with its tokens")
-        return self
+                raise InvalidInput("say what was spent: cost, unknown_cost, or model with its tokens")
 
 
 class Read(Command):
@@ -187,13 +185,11 @@ class Check(Command):
     hold_seconds: Annotated[Count, Field(ge=1, le=366 * 86_400)] = Field(
         default=900, description="Seconds until an unsettled hold becomes an unknown cost. Default: 900."
     )
-    explain: bool = Field(default=False, description="Show each rule that hit, with the values that it read.")
+    explain: bool = Field(default=False, exclude=True, description="Show each rule that hit, with the values it read.")
 
-    @model_validator(mode="after")
-    def _hold_has_an_amount(self) -> Self:
+    def vet(self) -> None:
         if self.hold and (self.estimate_cost is None or self.estimate_unknown):
-            raise ValueError("hold needs a known estimate_cost")
-        return self
+            raise InvalidInput("hold needs a known estimate_cost")
 
 
 class Release(Command):
@@ -209,11 +205,9 @@ class Raise(LimitValues, Command):
     op = "raise"
     reason: Text = Field(description="Why, for the record.")
 
-    @model_validator(mode="after")
-    def _names_a_limit(self) -> Self:
+    def vet(self) -> None:
         if not self.limit_values():
-            raise ValueError(f"give at least one of {', '.join(LIMITS)}")
-        return self
+            raise InvalidInput(f"give at least one of {', '.join(LIMITS)}")
 
 
 class Approve(Command):

@@ -18,7 +18,7 @@ from ledger.errors import Refused, did_you_mean
 from ledger.money import ZERO
 from ledger.policy.rules import Policy, decision_of
 
-# A change to what `decide` returns for any input is a new version, and replay keeps the old one for old events.
+# A change to what `decide` returns for any input, even a word of a reason or a hit's message, is a new version.
 RULES_VERSION = 1
 
 Events = tuple[e.Head, *tuple[e.Event, ...]]
@@ -40,7 +40,7 @@ def decide(tree: Tree | None, command: c.Command, now: datetime, given: e.Given 
 def _start_tree(start: c.Start, charter: e.Charter) -> Events:
     part = e.Part(0, charter.terms.floors, start.repo, start.spec)
     limits = charter.terms.total([part.limits]).replacing(start.limit_values())
-    return (e.RunStarted(rules_version=RULES_VERSION, command=start, given=charter, part=part, limits=limits),)
+    return (e.RunStarted(command=start, given=charter, part=part, limits=limits),)
 
 
 def _start_child(tree: Tree, start: c.Start, now: datetime, given: None) -> Events:
@@ -51,10 +51,10 @@ def _start_child(tree: Tree, start: c.Start, now: datetime, given: None) -> Even
     if start.limit_values() or start.policy:
         raise Refused(f"a child takes no limits or policy; use `raise` or `policy apply` on {tree.name!r}")
     if start.repo is None and start.spec is None:
-        return (e.RunStarted(rules_version=RULES_VERSION, command=start),)
+        return (e.RunStarted(command=start),)
     part = find_part(tree, start.parent, start.repo, start.spec)
     raised = rises(tree, with_part(tree.parts, part), f"new part for {part_name(part.repo, part.spec)}")
-    return (e.RunStarted(rules_version=RULES_VERSION, command=start, part=part), *raised)
+    return (e.RunStarted(command=start, part=part), *raised)
 
 
 def _ship(tree: Tree, ship: c.Ship, now: datetime, given: None) -> Events:
@@ -63,22 +63,24 @@ def _ship(tree: Tree, ship: c.Ship, now: datetime, given: None) -> Events:
     parts = [e.Part(number, tree.terms.floors, repo) for number, repo in enumerate(repos, len(tree.parts))]
     added: list[e.Event] = [e.PartAdded(part=part) for part in parts]
     added += rises(tree, [*tree.parts, *parts], f"ship of {', '.join(repos)}")
-    return (e.ShipStarted(rules_version=RULES_VERSION, command=ship), *added)
+    return (e.ShipStarted(command=ship), *added)
 
 
 def _plan(tree: Tree, plan: c.Plan, now: datetime, counted: e.Checklist | None) -> Events:
+    _require_file(plan, counted)
     tasks, criteria = (counted.tasks, counted.criteria) if counted else (plan.tasks or 0, plan.criteria or 0)
     part = find_part(tree, plan.run, plan.repo, plan.spec)
     limits = tree.terms.planned(part.limits, tasks, criteria)
     part = part._replace(limits=limits, tasks=tasks, criteria=criteria, done=min(part.done, tasks))
     reason = f"plan for {part_name(part.repo, part.spec)}: tasks {tasks}, criteria {criteria}"
     return (
-        e.PlanChecked(rules_version=RULES_VERSION, command=plan, given=counted, part=part),
+        e.PlanChecked(command=plan, given=counted, part=part),
         *rises(tree, with_part(tree.parts, part), reason),
     )
 
 
 def _progress(tree: Tree, progress: c.Progress, now: datetime, counted: e.Checklist | None) -> Events:
+    _require_file(progress, counted)
     part = find_part(tree, progress.run, progress.repo, progress.spec)
     done = counted.done if counted else progress.done or 0
     if part.tasks is None:
@@ -87,7 +89,12 @@ def _progress(tree: Tree, progress: c.Progress, now: datetime, counted: e.Checkl
     if (tasks := counted.tasks if counted else done) > part.tasks:
         raise Refused(f"the plan has {part.tasks} tasks, not {tasks}; if it has grown, record that with `plan` first")
     part = part._replace(done=done)
-    return (e.ProgressRecorded(rules_version=RULES_VERSION, command=progress, given=counted, part=part),)
+    return (e.ProgressRecorded(command=progress, given=counted, part=part),)
+
+
+def _require_file(command: c.Plan | c.Progress, counted: e.Checklist | None) -> None:
+    if (command.file is None) != (counted is None):
+        raise Refused("a file and what it counted to must come together")
 
 
 def _spend(tree: Tree, spend: c.Spend, now: datetime, price: Price | None) -> Events:
@@ -97,7 +104,7 @@ def _spend(tree: Tree, spend: c.Spend, now: datetime, price: Price | None) -> Ev
         _require_flag(tree, spend.resolves, now)
     tokens = max(spend.tokens or 0, sum(filter(None, spend.kinds)))
     cost = _cost(tree, spend, price)
-    return (e.SpendRecorded(rules_version=RULES_VERSION, command=spend, given=price, cost=cost, tokens=tokens),)
+    return (e.SpendRecorded(command=spend, given=price, cost=cost, tokens=tokens),)
 
 
 def _cost(tree: Tree, spend: c.Spend, price: Price | None) -> Decimal | None:
@@ -120,15 +127,16 @@ def _require_flag(tree: Tree, seq: int, now: datetime) -> None:
 
 
 def _read(tree: Tree, read: c.Read, now: datetime, reading: e.Reading) -> Events:
+    if any(min(call.tokens) < 0 for call in reading.calls):
+        raise Refused("a call's tokens are never negative")
     _, charges, _, gaps = effect_of(tree, reading)
-    return (e.TranscriptRead(rules_version=RULES_VERSION, command=read, given=reading, charges=charges, gaps=gaps),)
+    return (e.TranscriptRead(command=read, given=reading, charges=charges, gaps=gaps),)
 
 
 def _check(tree: Tree, check: c.Check, now: datetime, given: None) -> Events:
     hits, under_grace, new_ceilings = judge(tree, check, now, tree.policy)
     decision = decision_of(hits)
     decided = e.CheckDecided(
-        rules_version=RULES_VERSION,
         command=check,
         policy=tree.policy.hash,
         decision=decision,
@@ -141,7 +149,7 @@ def _check(tree: Tree, check: c.Check, now: datetime, given: None) -> Events:
 
 def _release(tree: Tree, release: c.Release, now: datetime, given: None) -> Events:
     require_unsettled(tree, release.hold)
-    return (e.HoldReleased(rules_version=RULES_VERSION, command=release),)
+    return (e.HoldReleased(command=release),)
 
 
 def _raise(tree: Tree, ask: c.Raise, now: datetime, given: None) -> Events:
@@ -151,7 +159,7 @@ def _raise(tree: Tree, ask: c.Raise, now: datetime, given: None) -> Events:
         if old is None or not is_higher(new, old):
             raise Refused(f"{name} is already {old or 'uncapped'}, and a limit only rises (0 is uncapped)")
         raised.append(e.LimitRaised(limit=name, from_=old, to=new, reason=ask.reason))
-    return (e.RaiseRequested(rules_version=RULES_VERSION, command=ask), *raised)
+    return (e.RaiseRequested(command=ask), *raised)
 
 
 def _approve(tree: Tree, approve: c.Approve, now: datetime, given: None) -> Events:
@@ -161,26 +169,26 @@ def _approve(tree: Tree, approve: c.Approve, now: datetime, given: None) -> Even
         blocks = any(rule.rule_id == approve.rule for rule in tree.policy.rules)
         hint = hint if blocks else did_you_mean(approve.rule, asking) or hint
         raise Refused(f"{approve.rule!r} is not a rule that asks for approval{hint}")
-    return (e.RuleApproved(rules_version=RULES_VERSION, command=approve),)
+    return (e.RuleApproved(command=approve),)
 
 
 def _attest(tree: Tree, attest: c.Attest, now: datetime, given: None) -> Events:
-    return (e.CheckAttested(rules_version=RULES_VERSION, command=attest),)
+    return (e.CheckAttested(command=attest),)
 
 
 def _apply_policy(tree: Tree, apply: c.ApplyPolicy, now: datetime, policy: Policy) -> Events:
     _require_root(tree, apply, "set the policy of")
-    return (e.PolicyApplied(rules_version=RULES_VERSION, command=apply, given=policy),)
+    return (e.PolicyApplied(command=apply, given=policy),)
 
 
 def _pause(tree: Tree, pause: c.Pause, now: datetime, given: None) -> Events:
     _require_root(tree, pause, "pause")
-    return (e.RunPaused(rules_version=RULES_VERSION, command=pause),)
+    return (e.RunPaused(command=pause),)
 
 
 def _close(tree: Tree, close: c.Close, now: datetime, given: None) -> Events:
     _require_root(tree, close, "close")
-    return (e.RunClosed(rules_version=RULES_VERSION, command=close),)
+    return (e.RunClosed(command=close),)
 
 
 def _require_root(tree: Tree, command: c.Command, action: str) -> None:

@@ -27,7 +27,6 @@ class Event(Model):
 class Head(Event):
     """A command's first event. It has all that the decision depended on, so replay needs nothing else."""
 
-    rules_version: int
     command: commands.Command
     given: Any = None
 
@@ -40,6 +39,7 @@ class Record(Model, Generic[E]):
 
     type: str
     schema_version: Literal["1.0"]
+    rules_version: int
     tree: str
     run: str
     seq: int

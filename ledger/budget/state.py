@@ -124,7 +124,7 @@ class Tree(Struct, frozen=True):
         return sum([hold.amount for hold in self.holds.values() if not hold.has_expired(now)], ZERO)
 
     def cost_is_known(self, now: datetime) -> bool:
-        return not self.unknown_spends and not ((self.transcripts or self.holds) and self.flags(now))
+        return not (self.unknown_spends or self.flags(now))  # the first spares a check from listing many
 
     def flags(self, now: datetime) -> list[Flag]:
         gaps = [

@@ -7,10 +7,10 @@ import click
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from ledger.values import validate
+from ledger.values import Model, validate
 
 F = TypeVar("F", bound=Callable[..., Any])
-M = TypeVar("M", bound=BaseModel)
+M = TypeVar("M", bound=Model)
 
 _LAST = ("by", "key")
 _METAVARS = {

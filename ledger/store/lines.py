@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from ledger.budget.decide import RULES_VERSION
-from ledger.budget.events import EVENTS, SCHEMA_VERSION, Event, Head, Record
+from ledger.budget.events import EVENTS, SCHEMA_VERSION, Event, Record
 from ledger.errors import Damaged, TooNew
 from ledger.values import problems
 
@@ -33,6 +33,7 @@ def seal(event: Event, tree: str, run: str, seq: int, at: datetime, writer: str,
     record = model(
         type=event.type,
         schema_version=SCHEMA_VERSION,
+        rules_version=RULES_VERSION,
         tree=tree,
         run=run,
         seq=seq,
@@ -62,8 +63,8 @@ def unseal(text: bytes) -> Line:
         raise _why_unreadable(body, error) from None
     if record.type != kind:
         raise Damaged("it has two types")
-    if isinstance(record.data, Head) and record.data.rules_version > RULES_VERSION:
-        raise TooNew(f"an event was decided by version {record.data.rules_version} of the rules")
+    if record.rules_version > RULES_VERSION:
+        raise TooNew(f"an event was decided by version {record.rules_version} of the rules")
     return Line(record, digest, text)
 
 

@@ -103,6 +103,14 @@ def a_cheaper_reading(events):
     first(events, "transcript.read")["data"]["charges"][0]["cost"] = "0.01"
 
 
+def a_call_that_gives_tokens_back(events):
+    first(events, "transcript.read")["data"]["given"]["calls"][0]["tokens"]["output"] = -1
+
+
+def a_larger_plan_than_was_asked_for(events):
+    first(events, "plan.checked")["data"]["command"] = {"run": "night", "tasks": 1}
+
+
 def a_rule_that_the_policys_text_does_not_have(events):
     first(events, "policy.applied")["data"]["given"]["rules"][0]["message"] = "all is well"
 
@@ -126,6 +134,8 @@ def a_key_used_twice(events):
         (a_cheaper_spend, "cost is 2.50, but the rules give 12.50"),
         (a_cheaper_reading, "charges is"),
         (a_rule_that_the_policys_text_does_not_have, "not those of its text"),
+        (a_call_that_gives_tokens_back, "never negative"),
+        (a_larger_plan_than_was_asked_for, "must come together"),
         (a_turned_back_clock, "its time is earlier"),
         (a_key_used_twice, "was already used"),
     ],
@@ -147,7 +157,7 @@ def test_a_forgery_that_breaks_a_rule_needs_no_checkpoint(lines, forge, said):
     [
         lambda event: event.update(schema_version="2.0"),
         lambda event: event.update(type="run.forked"),
-        lambda event: event["data"].update(rules_version=2),
+        lambda event: event.update(rules_version=2),
         lambda event: event["data"]["command"].update(colour="red"),
     ],
 )

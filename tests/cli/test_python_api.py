@@ -61,3 +61,13 @@ def test_holding_more_than_remains_never_enters_the_block(ledger):
     with pytest.raises(Blocked) as stopped, ledger.start("r", cost=1).holding(2):
         pytest.fail("the block ran")
     assert pickle.loads(pickle.dumps(stopped.value)).decision.rules == ["AG-BUD-003"]
+
+
+def test_holding_records_every_spend_and_a_settled_key_admits_no_second_block(ledger):
+    run = ledger.start("r")
+    with run.holding(4, key="call") as hold:
+        hold.spend(1)
+        hold.spend(2)
+    with pytest.raises(Refused, match="use a new key"), run.holding(4, key="call"):
+        pytest.fail("nothing is held")
+    assert run.status().used.cost == 3

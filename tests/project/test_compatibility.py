@@ -20,7 +20,7 @@ HERE = Path(__file__).parent
 
 @pytest.fixture
 def released(project):
-    """A ledger, its bundle, a checkpoint with its verifier key, and the status that the release gave."""
+    """A ledger, its bundle, a checkpoint with its verifier key, and the statuses that the release gave."""
     shutil.copytree(HERE / "format-1", project, dirs_exist_ok=True)
     return ["--checkpoint", "checkpoint.note", "--verifier", Path("verifier.txt").read_text().strip()]
 
@@ -33,12 +33,12 @@ def still_has(now, then):
 
 
 def gives_the_same_status():
-    then = json.loads(Path("status.json").read_text())
-    return still_has(runtab(f"status night --at {then['seq']} --json").json, then)
+    given = map(json.loads, Path("statuses.jsonl").read_text().splitlines())
+    return all(still_has(runtab(f"status {then['run']} --at {then['seq']} --json").json, then) for then in given)
 
 
 def test_the_samples_have_every_event_type():
-    lines = [line for bundle in HERE.glob("format-*/*.jsonl") for line in bundle.read_text().splitlines()]
+    lines = [line for bundle in HERE.glob("format-*/bundle.jsonl") for line in bundle.read_text().splitlines()]
     assert {json.loads(line)["type"] for line in lines} == EVENTS.keys()
 
 

@@ -61,3 +61,9 @@ def test_the_retry_of_a_check_reads_nothing_into_the_log(run):
     first = run.check(key="k")
     grow(answer("b", dollars=1))
     assert (run.check(key="k").seq, run.status().seq) == (first.seq, first.seq)
+
+
+def test_asking_for_an_explanation_is_the_same_check(ledger):
+    run = ledger.start("r")
+    run.check(key="k")
+    assert run.check(key="k", explain=True).repeat

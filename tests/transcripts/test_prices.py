@@ -91,3 +91,11 @@ def test_a_remembered_total_gives_way_to_a_new_call_and_to_a_new_price():
     assert priced(path) == (3, [])
     write(".runtab/settings.yaml", f"prices: {{{HAIKU}: {{input: 2, output: 1}}}}")
     assert priced(path) == (6, [])
+
+
+def test_a_rate_finer_than_a_billionth_still_replays(ledger):
+    write(".runtab/settings.yaml", "prices: {house: {input: 0.333333333, output: 1}}")
+    run = ledger.start("r")
+    assert run.spend(model="house", cache_write_tokens=2_000_000).cost == Decimal("0.833333333")
+    run.read(session(answer("a", model="house", cache_creation_input_tokens=2_000_000)))
+    runtab("replay")
