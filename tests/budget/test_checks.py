@@ -122,3 +122,7 @@ def test_exhaustion_answers_alone():
     run = Story(cost=1, require=["review"])
     run.spend(cost=1)
     assert run.ask("land", estimate_cost=5, runner="exec").rules == ["AG-BUD-001"]
+
+
+def test_a_mandatory_check_that_nobody_attested_has_not_passed():
+    assert Story(require="review").status.required == {"review": False}

@@ -103,3 +103,17 @@ def test_what_a_child_may_not_do(op, options, why):
     run.start("child", parent="r")
     with pytest.raises(Refused, match=why):
         getattr(run, op)(**options)
+
+
+@pytest.mark.parametrize(("named", "part"), [({"repo": "api"}, ("api", None)), ({"spec": "2"}, ("app", "2"))])
+def test_a_child_that_names_only_a_repo_or_only_a_spec_has_its_own_part(named, part):
+    run = Story(repo="app", spec="1")
+    run.start("child", parent="r", **named)
+    assert run.parts == [("app", "1"), part]
+
+
+def test_a_spec_finds_its_own_part_again():
+    run = Story(spec="1")
+    run.plan(spec="1", tasks=1)
+    run.plan(spec="1", tasks=2)
+    assert run.parts == [(None, "1")]

@@ -54,3 +54,12 @@ def test_a_name_that_looks_like_an_option_stays_a_name():
     run.spend("-r", cost=1)
     run.check("-r")
     assert steps(run) == ["runtab raise --cost 2 --reason 'say why' -- -r"]
+
+
+def test_the_last_invocation_needs_no_raise_to_finish_and_a_closed_run_waits_for_nobody():
+    run = Story(cost=4, invocations=1)
+    run.spend(cost=4, invocations=1)
+    run.check(underway=True)
+    assert steps(run) == ["runtab raise r --cost 5 --reason 'say why'"]
+    run.close()
+    assert run.tree.stopped_by is None

@@ -151,3 +151,25 @@ def test_a_rereading_is_news_only_if_something_changed(run):
     same = Reading(host="here", path="/t.jsonl", gaps=(MISSING,))
     changes = {}, {"gaps": ()}, {"calls": (call("b", 1),)}, {"totals": {"s": Decimal(2)}}
     assert [is_news(run.tree, same.model_copy(update=change)) for change in changes] == [False, True, True, True]
+
+
+def test_one_reading_of_two_sessions_charges_for_both():
+    run = Story()
+    run.reads(call("a", 1, session="one"), call("b", 2, session="two"))
+    assert run.status.used.cost == 3
+
+
+def test_resolving_a_reading_adds_its_amount_and_nothing_else():
+    run = Story()
+    run.reads(call("a", 1, price=None))
+    run.spend(cost=2, resolves=run.tree.seq)
+    used = run.status.used
+    assert (used.cost, used.tokens, used.steps, used.invocations, used.reruns) == (2, 1, 0, 0, 0)
+
+
+def test_a_transcript_belongs_to_the_run_that_last_read_it():
+    run = Story()
+    run.start("child", parent="r")
+    run.reads(call("a", 1))
+    run.reads(run="child", gaps=[MISSING])
+    assert [flag.run for flag in run.status.cost.unknown] == ["child"]

@@ -34,6 +34,9 @@ def test_history_tells_every_event_in_one_line(ledger, clock):
     assert {
         "night planned 2 tasks and 14 criteria for repo app, spec 128",
         "night checked work before deploy: REQUIRE_APPROVAL by DEPLOY, a deploy needs a person",
+        "night/api checked work: ALLOW holding $9.00 as h17",
+        "night/api spent $1.0005 on claude-haiku-4-5 for work, 1,000,100 tokens",
+        "night checked verify: ALLOW under the grace (shadow: AG-BUD-002)",
         "night approved DEPLOY (by ada)",
         "night/api spent $12.50 for work, settling hold h17",
         "raised reruns from 12 to uncapped: reviewed; let it land",

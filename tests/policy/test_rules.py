@@ -119,3 +119,11 @@ def test_an_entry_with_a_baseline_id_changes_only_the_keys_that_it_gives():
     run = under({"rule_id": "AG-BUD-002", "mode": "enforce"})
     run.spend(cost=12)
     assert (run.ask().decision, run.ask().message) == ("REQUIRE_APPROVAL", "80% of a limit is used")
+
+
+def test_an_estimate_is_in_cents_and_a_labels_value_may_hold_an_equals_sign():
+    cents, label = (
+        {"field": "context.cost_estimate.money_cents", "equals": 500},
+        {"field": "run.labels.q", "equals": "a=b"},
+    )
+    assert under(rule("BOTH", {"all": [cents, label]}), label="q=a=b").ask(estimate_cost=5).rules == ["BOTH"]

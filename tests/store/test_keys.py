@@ -67,3 +67,14 @@ def test_asking_for_an_explanation_is_the_same_check(ledger):
     run = ledger.start("r")
     run.check(key="k")
     assert run.check(key="k", explain=True).repeat
+
+
+def test_a_retry_is_held_to_the_same_bounds_as_the_first_try(ledger):
+    run = ledger.start("r", cost=5, invocations=1)
+    run.check(key="underway", underway=True)
+    run.spend(invocations=1)
+    assert run.check(key="underway", underway=True).repeat
+    run.plan(0)
+    assert run.check("verify", key="grace").grace
+    run.spend(6)
+    assert run.check("verify", key="grace").repeat
