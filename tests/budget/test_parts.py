@@ -1,6 +1,7 @@
 import pytest
 
 from ledger import Refused
+from ledger.budget.answers import answer
 from ledger.budget.events import Checklist
 from tests.support.story import Story, policy_of
 
@@ -117,3 +118,9 @@ def test_a_spec_finds_its_own_part_again():
     run.plan(spec="1", tasks=1)
     run.plan(spec="1", tasks=2)
     assert run.parts == [(None, "1")]
+
+
+@pytest.mark.parametrize("counts", [(0, 0), (2, 3)])
+def test_a_plan_answers_with_its_counts(counts):
+    told = answer(Story().plan(tasks=counts[0], criteria=counts[1])[0], 2)
+    assert (told.tasks, told.criteria) == counts

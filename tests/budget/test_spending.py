@@ -173,3 +173,20 @@ def test_a_transcript_belongs_to_the_run_that_last_read_it():
     run.reads(call("a", 1))
     run.reads(run="child", gaps=[MISSING])
     assert [flag.run for flag in run.status.cost.unknown] == ["child"]
+
+
+def test_a_call_that_grows_finds_its_own_price_among_several():
+    run = Story()
+    dear = Price(input=Decimal(5_000_000))
+    run.reads(call("a", 1), call("b", 1), call("c", 1, price=dear), call("d", 1, price=dear))
+    run.reads(call("d", 2, price=None))
+    assert run.status.used.cost == 17
+    assert [run.tree.book.call(name).price for name in "cd"] == [dear, dear]
+
+
+def test_resolving_the_wrong_seq_names_the_right_ones():
+    run = Story()
+    run.check(estimate_cost=1, hold=True)
+    run.spend(unknown_cost=True)
+    with pytest.raises(Refused, match=r"those that do: 3$"):
+        run.spend(cost=1, resolves=1)

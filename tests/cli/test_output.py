@@ -32,6 +32,14 @@ def test_history_tells_every_event_in_one_line(ledger, clock):
     told = [line.split(None, 3)[3] for line in runtab("history night").out.splitlines()]
     assert len(told) == events
     assert {
+        "night started (repo app, spec 128) with cost $15.00, minutes 180, invocations 60, reruns 6 "
+        "and requires review (by cron)",
+        "night/api started under night",
+        "added a placeholder for repo api",
+        "raised cost from $15.00 to $30.00: ship of api",
+        "night/api planned 1 task and 0 criteria for repo api, spec 129",
+        "night read s.jsonl: 2 new calls, unknown (at least $9.50); no price for model mystery",
+        "night finished 2 of 2 tasks for repo app, spec 128",
         "night planned 2 tasks and 14 criteria for repo app, spec 128",
         "night checked work before deploy: REQUIRE_APPROVAL by DEPLOY, a deploy needs a person",
         "night/api checked work: ALLOW holding $9.00 as h17",

@@ -211,3 +211,19 @@ def test_a_rule_that_really_fires_is_never_called_dead(when):
     hits = (judge(run.tree, Check(run="r", **options), run.clock.now, policy).hits for run, options in SITUATIONS)
     fires = any(hit.rule_id == "R" for found in hits for hit in found)
     assert can_fire(when, all_paths()) or not fires
+
+
+def test_lint_goes_on_past_a_rule_that_is_no_mapping_and_looks_inside_not():
+    rule = "rule_id: R\n  verdict: BLOCK\n  message: m\n  when:\n    not:\n      {field: money_known, equals: true}"
+    (first, _), (second, message) = problems(f"rules:\n- nonsense\n- {rule}")
+    assert (first, second) == (2, 8) and f"did you mean '{B}money_known'?" in message
+
+
+@pytest.mark.parametrize(("count", "refused"), [(200, False), (201, True)])
+def test_the_most_rules(count, refused):
+    rule = {"verdict": "BLOCK", "message": "m", "when": {"field": "context.tool", "exists": True}}
+    assert bool(problems(json.dumps({"rules": [rule | {"rule_id": f"R{n}"} for n in range(count)]}))) == refused
+
+
+def test_every_path_says_what_it_means():
+    assert [path.name for path in all_paths().values() if not path.meaning] == []

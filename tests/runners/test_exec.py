@@ -30,7 +30,7 @@ def test_streams_environment_and_exit_status_pass_through(project):
 
 
 def test_a_command_that_reports_no_cost_leaves_an_unknown_one():
-    spawn("exec r -- runtab spend --steps 1")
+    assert "reported no cost; use --transcript" in spawn("exec r -- runtab spend --steps 1").err
     assert not status().cost.known
 
 
