@@ -1,4 +1,4 @@
-"""Text for terminals. Whatever a user wrote stays text: it cannot move the cursor or start a line of its own."""
+"""Text that users wrote. On a terminal it stays text: it cannot move the cursor or start a line of its own."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
