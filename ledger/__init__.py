@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ledger.errors import Blocked, InvalidInput, Refused, RuntabError, StoreError
+from ledger.common.errors import Blocked, InvalidInput, Refused, RuntabError, StoreError
 
 if TYPE_CHECKING:
     from ledger.api import Counted, Decision, Hold, Ledger, Receipt, Run, Spent, Status

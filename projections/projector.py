@@ -13,14 +13,14 @@ from zlib import crc32
 from eventsourcing.persistence import Notification
 from sqlite_utils import Database
 
-from ledger import cache
-from ledger.budget.events import Head
+from ledger.budget.events import CommandEvent
 from ledger.budget.state import Tree
-from ledger.errors import Damaged, StoreError
-from ledger.money import EXACT
+from ledger.common.errors import Damaged, StoreError
+from ledger.common.money import EXACT
 from ledger.store.filelock import FileLock
 from ledger.store.log import TREE, Log, line_of, text_of
-from ledger.store.trees import Folded
+from ledger.store.repository import Snapshot
+from ledger.system import cache
 from projections import schema
 from projections.rows import current_rows, history_rows
 
@@ -36,12 +36,12 @@ class Outdated(Exception):
 class Followed(NamedTuple):
     """A tree as far as it has been projected, and who gave its latest command."""
 
-    folded: Folded = Folded()
+    snapshot: Snapshot = Snapshot()
     who: str = ""
 
 
 def load_tree(db: Database, name: str) -> Tree:
-    tree = _load(db, name).folded.tree
+    tree = _load(db, name).snapshot.tree
     if tree is None:
         raise Outdated
     return tree
@@ -58,13 +58,13 @@ def _load(db: Database, name: str) -> Followed:
 class Projector:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self.path = log.database.side_folder / "projections.db"
+        self.path = log.side_folder / "projections.db"
 
     def read(
         self, query: Callable[[Database], T], *, afresh: bool = False, tick: Callable[[int], None] | None = None
     ) -> T:
         """Catch up, then answer a query from the tables."""
-        self._log.database.recorder.max_notification_id()  # with no ledger, fail before making any file
+        self._log.last_position()  # with no ledger, fail before making any file
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path.with_suffix(".lock"), LOCK_SECONDS), localcontext(EXACT):
             if not afresh:
@@ -91,7 +91,7 @@ class Projector:
             return query(db)
 
     def _after(self, position: int, limit: int = BATCH) -> Sequence[Notification]:
-        return self._log.database.recorder.select_notifications(position + 1, limit)
+        return self._log.after(position, limit)
 
     def _position(self, db: Database) -> int:
         if not db.table_names():
@@ -118,7 +118,7 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
         if stream.startswith(TREE):
             name, line = stream.removeprefix(TREE), line_of(notification)
             before, who = trees.get(name) or _load(db, name)
-            if isinstance(event := line.record.data, Head):
+            if isinstance(event := line.record.data, CommandEvent):
                 who = f"{event.command.by} ({line.record.writer})" if event.command.by else line.record.writer
             after = before.then(line)
             trees[name] = Followed(after, who)
@@ -126,7 +126,7 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
                 rows[table].append(row)
     for name, followed in trees.items():
         db.execute("INSERT OR REPLACE INTO _folds VALUES (?, ?)", [name, cache.encode(followed)])
-        for table, row in current_rows(followed.folded.tree) if followed.folded.tree else ():
+        for table, row in current_rows(followed.snapshot.tree) if followed.snapshot.tree else ():
             rows[table].append(row)
     for table in schema.CURRENT:
         db.conn.executemany(f"DELETE FROM {table} WHERE tree = ?", [[name] for name in trees])

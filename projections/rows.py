@@ -9,10 +9,10 @@ from ledger.budget.calls import Charge
 from ledger.budget.limits import LIMITS, Amount
 from ledger.budget.parts import find_part
 from ledger.budget.state import Tree, spend_source
-from ledger.budget.status import status
-from ledger.budget.story import tell
-from ledger.money import ZERO
+from ledger.common.money import ZERO
 from ledger.policy.rules import decision_of, message_of
+from ledger.views.descriptions import describe
+from ledger.views.status import status
 
 Rows = Iterator[tuple[str, tuple[object, ...]]]
 _LARGEST_INTEGER = 2**63 - 1
@@ -40,17 +40,17 @@ def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree:
         yield "decisions", (*key, at, run, check.stage, check.unit, check.tool, check.runner, *answer)
         routine = event.decision == "ALLOW" and not (before and before.stopped_by) and check.stage != "land"
     elif type(event) is e.TranscriptRead:
-        unit, path = event.command.unit, event.given.path
+        unit, path = event.command.unit, event.inputs.path
         for line, (model, cost, tokens) in enumerate(event.charges or [Charge(None, ZERO, 0)] * bool(event.gaps)):
             yield "spends", (*key, line, at, run, unit, model, _nanos(cost), tokens, path)
-        was = before.transcripts.get(event.given.source) if before else None
+        was = before.transcripts.get(event.inputs.source) if before else None
         routine = was is not None and was.gaps == event.gaps
     else:
         if type(event) is e.LimitRaised:
             yield "changes", (*key, at, run, event.limit, _real(event.from_), _real(event.to), who, event.reason)
         routine = type(event) is e.HoldReleased
     if not routine:
-        yield "timeline", (*key, at, run, event.type, who, tell(event))
+        yield "timeline", (*key, at, run, event.type, who, describe(event))
 
 
 def current_rows(tree: Tree) -> Rows:

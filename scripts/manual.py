@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
-from ledger.budget.events import EVENTS, Head
+from ledger.budget.events import EVENTS, CommandEvent
 from ledger.cli.root import SECTIONS, runtab
 from ledger.policy.paths import all_paths
 from projections.schema import TABLES
@@ -29,8 +29,8 @@ def events() -> None:
     rows = []
     for name, event in EVENTS.items():
         fields = {field.serialization_alias or key: field for key, field in event.model_fields.items()}
-        command = f"`{fields['command'].annotation.op}`" if issubclass(event, Head) else "follows another"
-        rows.append((f"`{name}`", command, _code(key for key in fields if key not in Head.model_fields)))
+        command = f"`{fields['command'].annotation.op}`" if issubclass(event, CommandEvent) else "follows another"
+        rows.append((f"`{name}`", command, _code(key for key in fields if key not in CommandEvent.model_fields)))
     _table(("Type", "Command", "Its own fields in `data`"), rows)
 
 

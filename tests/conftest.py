@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ledger import Ledger
-from ledger.api.engine import Engine
+from ledger.engine.client import Client
 from tests.support.clock import Clock
 from tests.support.postgres import Server
 
@@ -65,5 +65,5 @@ def ledger(request, clock):
     for name in {"store", "sqlite_store", "postgres_store"}.intersection(request.fixturenames):
         request.getfixturevalue(name)
     with Ledger() as opened:
-        opened._engine = Engine(clock=clock)
+        opened._client = Client(clock=clock)
         yield opened

@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from ledger.api.engine import Engine
 from ledger.api.run import AnyMoney, AnyPath, Run, options_of
 from ledger.budget.commands import Start
-from ledger.errors import InvalidInput
-from ledger.values import validate
+from ledger.common.errors import InvalidInput
+from ledger.common.models import validate
+from ledger.engine.client import Client
 
 
 class Ledger:
@@ -19,7 +19,7 @@ class Ledger:
     """
 
     def __init__(self, store: AnyPath | None = None, *, timeout: float | None = None) -> None:
-        self._engine = Engine(store, timeout=timeout)
+        self._client = Client(store, timeout=timeout)
 
     def start(
         self,
@@ -41,19 +41,19 @@ class Ledger:
         key: str | None = None,
     ) -> Run:
         """Start a new tree, or with `parent` a child that spends from that run's budget."""
-        receipt = self._engine.execute(validate(Start, options_of(locals())))
-        return Run(self._engine, receipt.run)
+        receipt = self._client.execute(validate(Start, options_of(locals())))
+        return Run(self._client, receipt.run)
 
     def run(self, run: str | None = None) -> Run:
         """A run that has been started; by default the one in `RUNTAB_RUN`."""
         name = run or os.environ.get("RUNTAB_RUN")
         if not name:
             raise InvalidInput("name a run, or set RUNTAB_RUN")
-        return Run(self._engine, name)
+        return Run(self._client, name)
 
     def close(self) -> None:
         """Close the connection. A later command opens a new one."""
-        self._engine.log.database.close()
+        self._client.close()
 
     def __enter__(self) -> Self:
         return self

@@ -7,13 +7,13 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal, TypeVar, cast
 
-from ledger.api.engine import Engine
 from ledger.budget import commands as c
-from ledger.budget.answers import Counted, Decision, Receipt, Spent
-from ledger.budget.status import Status
-from ledger.errors import Blocked, Refused
+from ledger.common.errors import Blocked, Refused
+from ledger.common.models import validate
+from ledger.engine.client import Client
 from ledger.policy.fields import Stage
-from ledger.values import validate
+from ledger.views.answers import Counted, Decision, Receipt, Spent
+from ledger.views.status import Status
 
 AnyMoney = Decimal | str | int | float
 AnyPath = str | os.PathLike[str]
@@ -27,14 +27,14 @@ def options_of(arguments: dict[str, Any]) -> dict[str, Any]:
 class Run:
     """Get one from `Ledger.start` or `Ledger.run`. A refusal raises; a check that is not allowed does not."""
 
-    def __init__(self, engine: Engine, name: str) -> None:
-        self._engine, self.name = engine, name
+    def __init__(self, client: Client, name: str) -> None:
+        self._client, self.name = client, name
 
     def __repr__(self) -> str:
         return f"Run({self.name!r})"
 
     def _send(self, kind: type[c.Command], answer: type[A], arguments: dict[str, Any]) -> A:
-        return cast(A, self._engine.execute(validate(kind, options_of(arguments) | {"run": self.name})))
+        return cast(A, self._client.execute(validate(kind, options_of(arguments) | {"run": self.name})))
 
     def ship(self, repo: Sequence[str], *, by: str | None = None, key: str | None = None) -> Receipt:
         """Add a placeholder part for each repo that has none."""
@@ -163,7 +163,7 @@ class Run:
     def status(self, at: int | datetime | str | None = None) -> Status:
         """The tree's state now, or as it was at a seq or a time."""
         query = validate(c.StatusQuery, {"run": self.name, "at": at})
-        return self._engine.status(query.run, query.at)
+        return self._client.status(query.run, query.at)
 
     @contextmanager
     def holding(self, estimate_cost: AnyMoney, **check_options: Any) -> Iterator["Hold"]:

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal, localcontext
 
-from ledger.budget.answers import View
 from ledger.budget.check import judge
 from ledger.budget.events import CheckDecided
 from ledger.budget.state import Tree
-from ledger.money import EXACT
+from ledger.common.models import Dollars
+from ledger.common.money import EXACT
 from ledger.policy.rules import Hit, Mode, Policy, Verdict, deciding, decision_of
 from ledger.store.log import Log
-from ledger.store.trees import Folded
-from ledger.values import Dollars
+from ledger.store.repository import Snapshot
+from ledger.views.answers import View
 
 
 class RuleHits(View):
@@ -50,7 +50,7 @@ def backtest(log: Log, trees: Iterable[str], candidate: Policy | None = None) ->
     runs: Counter[tuple[str, Verdict, Mode]] = Counter()
     with localcontext(EXACT):
         for name in trees:
-            folded, stop = Folded(), None
+            folded, stop = Snapshot(), None
             tree_hits: Counter[tuple[str, Verdict, Mode]] = Counter()
             for line in log.lines(name):
                 before, event, at = folded.tree, line.record.data, line.record.at

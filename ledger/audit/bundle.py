@@ -12,7 +12,7 @@ from eventsourcing.persistence import StoredEvent
 
 from ledger.audit.replay import Histories, Mark, Stored, replay
 from ledger.budget.events import RunStarted
-from ledger.errors import InvalidInput, Refused
+from ledger.common.errors import InvalidInput, Refused
 from ledger.store.lines import stated_hash, unseal
 from ledger.store.log import PAGE, RUN, Log, rows_for, text_of
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from ledger.audit.replay import Mark
-from ledger.errors import Refused, TooNew
+from ledger.common.errors import Refused, TooNew
 from ledger.store.log import Log, line_of
 
 HEADER = "runtab checkpoint v1"

@@ -6,11 +6,11 @@ from decimal import localcontext
 from typing import Any, NamedTuple
 
 from ledger.budget.decide import decide
-from ledger.budget.events import Charter, Event, Head, Record, RunStarted
+from ledger.budget.events import CommandEvent, Event, Record, RunStarted, StartInputs
 from ledger.budget.evolve import evolve
 from ledger.budget.state import Tree
-from ledger.errors import Damaged, TooNew
-from ledger.money import EXACT
+from ledger.common.errors import Damaged, TooNew
+from ledger.common.money import EXACT
 from ledger.policy.lint import is_faithful
 from ledger.policy.rules import Policy
 from ledger.store.lines import NO_HASH, stated_hash, unseal
@@ -138,13 +138,13 @@ class _TreeReplay:
 
     def _decide_again(self, record: Record[Event]) -> None:
         event = record.data
-        if isinstance(event, Head):
+        if isinstance(event, CommandEvent):
             self._none_due(record.seq)
             self._due, self._command = [], (event.command.run, record.at, record.writer)
             for problem in self._unfit(record, event):
                 self.find(record.seq, problem)
             try:
-                self._due = [*DECIDERS[record.rules_version](self._tree, event.command, record.at, event.given)]
+                self._due = [*DECIDERS[record.rules_version](self._tree, event.command, record.at, event.inputs)]
             except Exception as error:
                 return self.find(record.seq, f"the rules refuse this command: {error}")
         if not self._due:
@@ -156,7 +156,7 @@ class _TreeReplay:
         if (record.run, record.at, record.writer) != self._command:
             self.find(record.seq, "its run, time or writer is not that of its command")
 
-    def _unfit(self, record: Record[Event], event: Head) -> Iterator[str]:
+    def _unfit(self, record: Record[Event], event: CommandEvent) -> Iterator[str]:
         """What the store ensures, rather than `decide`."""
         if self._tree and record.at < self._tree.at:
             yield "its time is earlier than that of the event before it"
@@ -169,8 +169,8 @@ class _TreeReplay:
             self._keys.add(key)
         if type(event) is RunStarted and self._owners.setdefault(record.run, self.name) != self.name:
             yield f"run {record.run!r} is also in the tree of {self._owners[record.run]!r}"
-        if event.given is not None:
-            policy = event.given.policy if isinstance(event.given, Charter) else event.given
+        if event.inputs is not None:
+            policy = event.inputs.policy if isinstance(event.inputs, StartInputs) else event.inputs
             if isinstance(policy, Policy) and not is_faithful(policy):
                 yield "its policy's rules or hash are not those of its text"
 

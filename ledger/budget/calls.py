@@ -1,4 +1,4 @@
-"""Model calls and their prices, and the book that counts each call once."""
+"""Model calls and their prices, and the index that counts each call once."""
 
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.json import encode
 
-from ledger.money import ZERO, round_up
+from ledger.common.money import ZERO, round_up
 
 NO_PRICE = "no price for model "
 
@@ -58,6 +58,16 @@ class Price(NamedTuple):
         return round_up(millionths / 1_000_000)
 
 
+class ObservedCall(Struct, frozen=True, array_like=True, gc=False):
+    """One call, as a transcript or a response shows it. `at` is its ISO time, and `us_only` a surcharge."""
+
+    model: str
+    at: str
+    tokens: Tokens
+    mode: str = ""
+    us_only: bool = False
+
+
 class Call(NamedTuple):
     """`mode` is a dearer way to run the model (`fast`, `priority`). `price` is `None` where none is known."""
 
@@ -77,8 +87,8 @@ class Charge(NamedTuple):
     tokens: int
 
 
-class Entry(Struct, frozen=True, array_like=True, gc=False):
-    """A call in the book. `price` is a place in `Book.prices`, which keeps a snapshot small."""
+class RecordedCall(Struct, frozen=True, array_like=True, gc=False):
+    """A call in the index. `price` is a place in `CallIndex.prices`, which keeps a snapshot small."""
 
     session: str
     model: str
@@ -87,30 +97,30 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
     price: int | None
 
 
-class Account(NamedTuple):
+class SessionCost(NamedTuple):
     """One session: the sum of its calls, and its cost, which is higher where the agent's own total says so."""
 
     calls: Decimal = ZERO
     cost: Decimal = ZERO
 
 
-class Book(Struct, frozen=True):
-    entries: dict[str, Entry] = {}
+class CallIndex(Struct, frozen=True):
+    entries: dict[str, RecordedCall] = {}
     prices: tuple[Price, ...] = ()
-    accounts: dict[str, Account] = {}
+    accounts: dict[str, SessionCost] = {}
 
-    def price_of(self, entry: Entry) -> Price | None:
+    def price_of(self, entry: RecordedCall) -> Price | None:
         return None if entry.price is None else self.prices[entry.price]
 
     def cost_of(self, session: str) -> Decimal:
-        return self.accounts.get(session, Account()).cost
+        return self.accounts.get(session, SessionCost()).cost
 
     def call(self, call_id: str) -> Call:
         entry = self.entries[call_id]
         return Call(call_id, entry.session, entry.model, entry.tokens, self.price_of(entry), entry.mode)
 
-    def add(self, calls: Iterable[Call], totals: Mapping[str, Decimal]) -> tuple["Book", tuple[Charge, ...]]:
-        """The book with these calls and these sessions' own totals in it, and what that adds. No cost falls."""
+    def add(self, calls: Iterable[Call], totals: Mapping[str, Decimal]) -> tuple["CallIndex", tuple[Charge, ...]]:
+        """The index with these calls and these sessions' own totals in it, and what that adds. No cost falls."""
         entries, accounts = dict(self.entries), dict(self.accounts)
         places = {price: place for place, price in enumerate(self.prices)}
         prices = list(self.prices)
@@ -125,17 +135,17 @@ class Book(Struct, frozen=True):
             place = None if price is None else places.setdefault(price, len(prices))
             if price and place == len(prices):
                 prices.append(price)
-            entries[call_id] = Entry(session, model, mode, tokens, place)
+            entries[call_id] = RecordedCall(session, model, mode, tokens, place)
             added.setdefault(session, []).append(
                 Charge(model, cost_of(tokens, price) - paid, tokens.total - paid_tokens)
             )
         charges: list[Charge] = []
         for session, grown in added.items():
-            was = accounts.get(session, Account())
+            was = accounts.get(session, SessionCost())
             by_calls = was.calls + sum(charge.cost for charge in grown)
-            accounts[session] = Account(by_calls, max(was.cost, by_calls, totals.get(session, ZERO)))
+            accounts[session] = SessionCost(by_calls, max(was.cost, by_calls, totals.get(session, ZERO)))
             charges += _share_out(accounts[session].cost - was.cost, grown)
-        return Book(entries, tuple(prices), accounts), _by_model(charges)
+        return CallIndex(entries, tuple(prices), accounts), _by_model(charges)
 
 
 def cost_of(tokens: Tokens, price: Price | None) -> Decimal:

@@ -10,8 +10,8 @@ from ledger.budget.events import CheckDecided
 from ledger.budget.limits import LIMITS, MINUTE, Amount, Limit, Limits, grace_ceilings, higher
 from ledger.budget.parts import only_verification_is_left
 from ledger.budget.state import Tree
-from ledger.errors import Refused
-from ledger.money import ZERO
+from ledger.common.errors import Refused
+from ledger.common.money import ZERO
 from ledger.policy.fields import (
     Context,
     CostEstimate,

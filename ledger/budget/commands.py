@@ -10,9 +10,9 @@ from pydantic import BeforeValidator, Field, PlainValidator
 
 from ledger.budget.calls import Tokens
 from ledger.budget.limits import LIMITS, Amount, Limit
-from ledger.errors import InvalidInput
+from ledger.common.errors import InvalidInput
+from ledger.common.models import Count, Model, Money, Name, Text
 from ledger.policy.fields import Stage
-from ledger.values import Count, Model, Money, Name, Text
 
 Items = Annotated[Count, Field(le=1_000_000)]
 MOST_REPEATS = 1000
@@ -88,7 +88,7 @@ class Plan(PartCommand):
     criteria: Items | None = Field(default=None, description="How many active criteria it has. Default: 0.")
     file: Text | None = Field(default=None, description="Count both from the checkboxes of this Markdown file.")
 
-    def vet(self) -> None:
+    def check_input(self) -> None:
         if (self.tasks is None) == (self.file is None) or (self.file and self.criteria is not None):
             raise InvalidInput("give either tasks and criteria, or file")
 
@@ -100,7 +100,7 @@ class Progress(PartCommand):
     done: Items | None = Field(default=None, description="How many tasks are done.")
     file: Text | None = Field(default=None, description="Count the ticked tasks of this Markdown file.")
 
-    def vet(self) -> None:
+    def check_input(self) -> None:
         if (self.done is None) == (self.file is None):
             raise InvalidInput("give either done or file")
 
@@ -142,7 +142,7 @@ class Spend(Command):
     def needs_price(self) -> bool:
         return self.cost is None and not self.unknown_cost and self.model is not None
 
-    def vet(self) -> None:
+    def check_input(self) -> None:
         if self.cost is not None:
             if self.unknown_cost:
                 raise InvalidInput("give either cost or unknown_cost")
@@ -187,7 +187,7 @@ class Check(Command):
     )
     explain: bool = Field(default=False, exclude=True, description="Show each rule that hit, with the values it read.")
 
-    def vet(self) -> None:
+    def check_input(self) -> None:
         if self.hold and (self.estimate_cost is None or self.estimate_unknown):
             raise InvalidInput("hold needs a known estimate_cost")
 
@@ -205,7 +205,7 @@ class Raise(LimitValues, Command):
     op = "raise"
     reason: Text = Field(description="Why, for the record.")
 
-    def vet(self) -> None:
+    def check_input(self) -> None:
         if not self.limit_values():
             raise InvalidInput(f"give at least one of {', '.join(LIMITS)}")
 

@@ -14,36 +14,36 @@ from ledger.budget.limits import is_higher
 from ledger.budget.parts import find_part, part_name, rises, with_part
 from ledger.budget.readings import effect_of, flagged_by
 from ledger.budget.state import Tree
-from ledger.errors import Refused, did_you_mean
-from ledger.money import ZERO
+from ledger.common.errors import Refused, did_you_mean
+from ledger.common.money import ZERO
 from ledger.policy.rules import Policy, decision_of
 
 # A change to what `decide` returns for any input, even a word of a reason or a hit's message, is a new version.
 RULES_VERSION = 1
 
-Events = tuple[e.Head, *tuple[e.Event, ...]]
+Events = tuple[e.CommandEvent, *tuple[e.Event, ...]]
 
 
-def decide(tree: Tree | None, command: c.Command, now: datetime, given: e.Given = None) -> Events:
-    """The command's own event, then those that follow from it. `given` is what it needed from outside."""
+def decide(tree: Tree | None, command: c.Command, now: datetime, inputs: e.RecordedInputs = None) -> Events:
+    """The command's own event, then those that follow from it. `inputs` are what it needed from outside."""
     if tree is None:
-        if isinstance(command, c.Start) and command.parent is None and isinstance(given, e.Charter):
-            return _start_tree(command, given)
+        if isinstance(command, c.Start) and command.parent is None and isinstance(inputs, e.StartInputs):
+            return _start_tree(command, inputs)
         raise Refused(f"there is no run {command.run!r}")
     if tree.phase == "closed" and not isinstance(command, c.Spend | c.Read | c.Release | c.Check):
         raise Refused(f"{tree.name!r} is closed, and takes only spend, read, release and check; start a new run")
     if command.run not in tree.runs and not isinstance(command, c.Start):
         raise Refused(f"there is no run {command.run!r} in the tree of {tree.name!r}")
-    return _DECIDERS[command.op](tree, command, now, given)
+    return _DECIDERS[command.op](tree, command, now, inputs)
 
 
-def _start_tree(start: c.Start, charter: e.Charter) -> Events:
-    part = e.Part(0, charter.terms.floors, start.repo, start.spec)
-    limits = charter.terms.total([part.limits]).replacing(start.limit_values())
-    return (e.RunStarted(command=start, given=charter, part=part, limits=limits),)
+def _start_tree(start: c.Start, inputs: e.StartInputs) -> Events:
+    part = e.Part(0, inputs.settings.floors, start.repo, start.spec)
+    limits = inputs.settings.total([part.limits]).replacing(start.limit_values())
+    return (e.RunStarted(command=start, inputs=inputs, part=part, limits=limits),)
 
 
-def _start_child(tree: Tree, start: c.Start, now: datetime, given: None) -> Events:
+def _start_child(tree: Tree, start: c.Start, now: datetime, inputs: None) -> Events:
     if start.run in tree.runs:
         raise Refused(f"run {start.run!r} already exists; choose another name")
     if start.parent is None or start.parent not in tree.runs:
@@ -57,29 +57,29 @@ def _start_child(tree: Tree, start: c.Start, now: datetime, given: None) -> Even
     return (e.RunStarted(command=start, part=part), *raised)
 
 
-def _ship(tree: Tree, ship: c.Ship, now: datetime, given: None) -> Events:
+def _ship(tree: Tree, ship: c.Ship, now: datetime, inputs: None) -> Events:
     known = {part.repo for part in tree.parts}
     repos = [repo for repo in dict.fromkeys(ship.repo) if repo not in known]
-    parts = [e.Part(number, tree.terms.floors, repo) for number, repo in enumerate(repos, len(tree.parts))]
+    parts = [e.Part(number, tree.settings.floors, repo) for number, repo in enumerate(repos, len(tree.parts))]
     added: list[e.Event] = [e.PartAdded(part=part) for part in parts]
     added += rises(tree, [*tree.parts, *parts], f"ship of {', '.join(repos)}")
     return (e.ShipStarted(command=ship), *added)
 
 
-def _plan(tree: Tree, plan: c.Plan, now: datetime, counted: e.Checklist | None) -> Events:
+def _plan(tree: Tree, plan: c.Plan, now: datetime, counted: e.PlanCounts | None) -> Events:
     _require_file(plan, counted)
     tasks, criteria = (counted.tasks, counted.criteria) if counted else (plan.tasks or 0, plan.criteria or 0)
     part = find_part(tree, plan.run, plan.repo, plan.spec)
-    limits = tree.terms.planned(part.limits, tasks, criteria)
+    limits = tree.settings.planned(part.limits, tasks, criteria)
     part = part._replace(limits=limits, tasks=tasks, criteria=criteria, done=min(part.done, tasks))
     reason = f"plan for {part_name(part.repo, part.spec)}: tasks {tasks}, criteria {criteria}"
     return (
-        e.PlanChecked(command=plan, given=counted, part=part),
+        e.PlanChecked(command=plan, inputs=counted, part=part),
         *rises(tree, with_part(tree.parts, part), reason),
     )
 
 
-def _progress(tree: Tree, progress: c.Progress, now: datetime, counted: e.Checklist | None) -> Events:
+def _progress(tree: Tree, progress: c.Progress, now: datetime, counted: e.PlanCounts | None) -> Events:
     _require_file(progress, counted)
     part = find_part(tree, progress.run, progress.repo, progress.spec)
     done = counted.done if counted else progress.done or 0
@@ -89,10 +89,10 @@ def _progress(tree: Tree, progress: c.Progress, now: datetime, counted: e.Checkl
     if (tasks := counted.tasks if counted else done) > part.tasks:
         raise Refused(f"the plan has {part.tasks} tasks, not {tasks}; if it has grown, record that with `plan` first")
     part = part._replace(done=done)
-    return (e.ProgressRecorded(command=progress, given=counted, part=part),)
+    return (e.ProgressRecorded(command=progress, inputs=counted, part=part),)
 
 
-def _require_file(command: c.Plan | c.Progress, counted: e.Checklist | None) -> None:
+def _require_file(command: c.Plan | c.Progress, counted: e.PlanCounts | None) -> None:
     if (command.file is None) != (counted is None):
         raise Refused("a file and what it counted to must come together")
 
@@ -104,13 +104,13 @@ def _spend(tree: Tree, spend: c.Spend, now: datetime, price: Price | None) -> Ev
         _require_flag(tree, spend.resolves, now)
     tokens = max(spend.tokens or 0, sum(filter(None, spend.kinds)))
     cost = _cost(tree, spend, price)
-    return (e.SpendRecorded(command=spend, given=price, cost=cost, tokens=tokens),)
+    return (e.SpendRecorded(command=spend, inputs=price, cost=cost, tokens=tokens),)
 
 
 def _cost(tree: Tree, spend: c.Spend, price: Price | None) -> Decimal | None:
     if spend.cost is not None:
         if spend.total_of:
-            return max(ZERO, spend.cost - tree.book.cost_of(spend.total_of))
+            return max(ZERO, spend.cost - tree.calls.cost_of(spend.total_of))
         return spend.cost
     if spend.needs_price:
         return price.of(spend.used) if price else None
@@ -130,10 +130,10 @@ def _read(tree: Tree, read: c.Read, now: datetime, reading: e.Reading) -> Events
     if any(min(call.tokens) < 0 for call in reading.calls):
         raise Refused("a call's tokens are never negative")
     _, charges, _, gaps = effect_of(tree, reading)
-    return (e.TranscriptRead(command=read, given=reading, charges=charges, gaps=gaps),)
+    return (e.TranscriptRead(command=read, inputs=reading, charges=charges, gaps=gaps),)
 
 
-def _check(tree: Tree, check: c.Check, now: datetime, given: None) -> Events:
+def _check(tree: Tree, check: c.Check, now: datetime, inputs: None) -> Events:
     hits, under_grace, new_ceilings = judge(tree, check, now, tree.policy)
     decision = decision_of(hits)
     decided = e.CheckDecided(
@@ -147,12 +147,12 @@ def _check(tree: Tree, check: c.Check, now: datetime, given: None) -> Events:
     return (decided, e.GraceGranted(ceilings=new_ceilings)) if new_ceilings else (decided,)
 
 
-def _release(tree: Tree, release: c.Release, now: datetime, given: None) -> Events:
+def _release(tree: Tree, release: c.Release, now: datetime, inputs: None) -> Events:
     require_unsettled(tree, release.hold)
     return (e.HoldReleased(command=release),)
 
 
-def _raise(tree: Tree, ask: c.Raise, now: datetime, given: None) -> Events:
+def _raise(tree: Tree, ask: c.Raise, now: datetime, inputs: None) -> Events:
     raised = []
     for name, value in ask.limit_values().items():
         old, new = tree.limits.named()[name], value or None
@@ -162,7 +162,7 @@ def _raise(tree: Tree, ask: c.Raise, now: datetime, given: None) -> Events:
     return (e.RaiseRequested(command=ask), *raised)
 
 
-def _approve(tree: Tree, approve: c.Approve, now: datetime, given: None) -> Events:
+def _approve(tree: Tree, approve: c.Approve, now: datetime, inputs: None) -> Events:
     asking = [rule.rule_id for rule in tree.policy.rules if rule.verdict == "REQUIRE_APPROVAL"]
     if approve.rule not in asking:
         hint = f"; those that do: {', '.join(asking)}" if asking else ""
@@ -172,21 +172,21 @@ def _approve(tree: Tree, approve: c.Approve, now: datetime, given: None) -> Even
     return (e.RuleApproved(command=approve),)
 
 
-def _attest(tree: Tree, attest: c.Attest, now: datetime, given: None) -> Events:
+def _attest(tree: Tree, attest: c.Attest, now: datetime, inputs: None) -> Events:
     return (e.CheckAttested(command=attest),)
 
 
 def _apply_policy(tree: Tree, apply: c.ApplyPolicy, now: datetime, policy: Policy) -> Events:
     _require_root(tree, apply, "set the policy of")
-    return (e.PolicyApplied(command=apply, given=policy),)
+    return (e.PolicyApplied(command=apply, inputs=policy),)
 
 
-def _pause(tree: Tree, pause: c.Pause, now: datetime, given: None) -> Events:
+def _pause(tree: Tree, pause: c.Pause, now: datetime, inputs: None) -> Events:
     _require_root(tree, pause, "pause")
     return (e.RunPaused(command=pause),)
 
 
-def _close(tree: Tree, close: c.Close, now: datetime, given: None) -> Events:
+def _close(tree: Tree, close: c.Close, now: datetime, inputs: None) -> Events:
     _require_root(tree, close, "close")
     return (e.RunClosed(command=close),)
 

@@ -7,10 +7,10 @@ from pydantic import AwareDatetime, Field, StrictInt
 
 from ledger.budget import commands
 from ledger.budget.calls import NO_PRICE, Call, Charge, Price
-from ledger.budget.limits import Limit, Limits, Terms
-from ledger.money import ZERO
+from ledger.budget.limits import BudgetSettings, Limit, Limits
+from ledger.common.models import KEYED, Dollars, Model, stored_as
+from ledger.common.money import ZERO
 from ledger.policy.rules import Hit, Policy, Verdict
-from ledger.values import KEYED, Dollars, Model
 
 SCHEMA_VERSION = "1.0"
 EVENTS: dict[str, type["Event"]] = {}
@@ -24,11 +24,11 @@ class Event(Model):
             EVENTS[cls.type] = cls
 
 
-class Head(Event):
+class CommandEvent(Event):
     """A command's first event. It has all that the decision depended on, so replay needs nothing else."""
 
     command: commands.Command
-    given: Any = None
+    inputs: Any = stored_as("given", None)
 
 
 E = TypeVar("E", bound=Event, covariant=True)
@@ -61,14 +61,14 @@ class Part(NamedTuple):
     done: int = 0
 
 
-class Charter(Model):
+class StartInputs(Model):
     """What the settings and the policy file said when a tree started."""
 
-    terms: Terms
+    settings: BudgetSettings = stored_as("terms")
     policy: Policy
 
 
-class Checklist(Model):
+class PlanCounts(Model):
     """What a Markdown plan counted to."""
 
     tasks: commands.Items
@@ -94,18 +94,18 @@ def source_of(host: str, path: str) -> str:
     return f"{host}:{path}"
 
 
-Given = Charter | Checklist | Policy | Price | Reading | None
+RecordedInputs = StartInputs | PlanCounts | Policy | Price | Reading | None
 
 
-class RunStarted(Head):
+class RunStarted(CommandEvent):
     type = "run.started"
     command: commands.Start
-    given: Charter | None = None
+    inputs: StartInputs | None = stored_as("given", None)
     part: Annotated[Part, KEYED] | None = None
     limits: Annotated[Limits, KEYED] | None = None
 
 
-class ShipStarted(Head):
+class ShipStarted(CommandEvent):
     type = "ship.started"
     command: commands.Ship
 
@@ -115,21 +115,21 @@ class PartAdded(Event):
     part: Annotated[Part, KEYED]
 
 
-class PlanChecked(Head):
+class PlanChecked(CommandEvent):
     type = "plan.checked"
     command: commands.Plan
-    given: Checklist | None = None
+    inputs: PlanCounts | None = stored_as("given", None)
     part: Annotated[Part, KEYED]
 
 
-class ProgressRecorded(Head):
+class ProgressRecorded(CommandEvent):
     type = "progress.recorded"
     command: commands.Progress
-    given: Checklist | None = None
+    inputs: PlanCounts | None = stored_as("given", None)
     part: Annotated[Part, KEYED]
 
 
-class RaiseRequested(Head):
+class RaiseRequested(CommandEvent):
     type = "raise.requested"
     command: commands.Raise
 
@@ -137,17 +137,17 @@ class RaiseRequested(Head):
 class LimitRaised(Event):
     type = "limit.raised"
     limit: Limit
-    from_: StrictInt | Dollars = Field(validation_alias="from", serialization_alias="from")
+    from_: StrictInt | Dollars = stored_as("from")
     to: StrictInt | Dollars | None
     reason: str
 
 
-class SpendRecorded(Head):
+class SpendRecorded(CommandEvent):
     """`cost` is `None` where it is not known."""
 
     type = "spend.recorded"
     command: commands.Spend
-    given: Annotated[Price, KEYED] | None = None
+    inputs: Annotated[Price, KEYED] | None = stored_as("given", None)
     cost: Dollars | None
     tokens: int = 0
 
@@ -156,12 +156,12 @@ class SpendRecorded(Head):
         return f"{NO_PRICE}{self.command.model}" if self.command.needs_price else "the cost was not reported"
 
 
-class TranscriptRead(Head):
+class TranscriptRead(CommandEvent):
     """`gaps` are those that raise a flag: the reading's own, less those resolved, and each model without a price."""
 
     type = "transcript.read"
     command: commands.Read
-    given: Reading
+    inputs: Reading = stored_as("given")
     charges: tuple[Annotated[Charge, KEYED], ...] = ()
     gaps: tuple[str, ...] = ()
 
@@ -174,7 +174,7 @@ class TranscriptRead(Head):
         return sum(charge.tokens for charge in self.charges)
 
 
-class CheckDecided(Head):
+class CheckDecided(CommandEvent):
     type = "check.decided"
     command: commands.Check
     policy: str
@@ -189,32 +189,32 @@ class GraceGranted(Event):
     ceilings: Annotated[Limits, KEYED]
 
 
-class HoldReleased(Head):
+class HoldReleased(CommandEvent):
     type = "hold.released"
     command: commands.Release
 
 
-class RuleApproved(Head):
+class RuleApproved(CommandEvent):
     type = "rule.approved"
     command: commands.Approve
 
 
-class CheckAttested(Head):
+class CheckAttested(CommandEvent):
     type = "check.attested"
     command: commands.Attest
 
 
-class PolicyApplied(Head):
+class PolicyApplied(CommandEvent):
     type = "policy.applied"
     command: commands.ApplyPolicy
-    given: Policy
+    inputs: Policy = stored_as("given")
 
 
-class RunPaused(Head):
+class RunPaused(CommandEvent):
     type = "run.paused"
     command: commands.Pause
 
 
-class RunClosed(Head):
+class RunClosed(CommandEvent):
     type = "run.closed"
     command: commands.Close

@@ -13,8 +13,8 @@ from ledger.budget.limits import Limit
 from ledger.budget.parts import with_part
 from ledger.budget.readings import effect_of, flagged_by, with_gaps_resolved
 from ledger.budget.state import Change, Flag, Grace, Hold, Member, Phase, Transcript, Tree, spend_source
-from ledger.errors import Damaged
-from ledger.money import ZERO
+from ledger.common.errors import Damaged
+from ledger.common.money import ZERO
 from ledger.policy.rules import EXHAUSTED
 
 
@@ -25,10 +25,10 @@ def evolve(tree: Tree | None, event: e.Event, now: datetime) -> Tree:
 
 
 def _new_tree(event: e.Event, now: datetime) -> Tree:
-    if not (isinstance(event, e.RunStarted) and event.given and event.limits):
+    if not (isinstance(event, e.RunStarted) and event.inputs and event.limits):
         raise Damaged(f"the history begins with {event.type}, not with the start of a tree")
-    start, charter = event.command, event.given
-    return Tree(start.run, 1, now, charter.terms, charter.policy, event.limits, tuple(start.limit_values()), now)
+    start, inputs = event.command, event.inputs
+    return Tree(start.run, 1, now, inputs.settings, inputs.policy, event.limits, tuple(start.limit_values()), now)
 
 
 def _run_started(tree: Tree, event: e.RunStarted) -> Tree:
@@ -66,7 +66,7 @@ def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
     if spend.resolves is not None:
         tree = _resolved(tree, spend.resolves)
     if spend.total_of and spend.cost:
-        tree = replace(tree, book=tree.book.add((), {spend.total_of: spend.cost})[0])
+        tree = replace(tree, calls=tree.calls.add((), {spend.total_of: spend.cost})[0])
     if event.cost is None:
         flag = Flag(tree.seq, spend.run, spend.unit, spend_source(tree.seq), event.why_unknown)
         tree = replace(tree, unknown_spends=(*tree.unknown_spends, flag))
@@ -94,7 +94,7 @@ def _spent(tree: Tree, cost: Decimal, tokens: int, steps: int = 0, invocations: 
 
 
 def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
-    read, reading = event.command, event.given
+    read, reading = event.command, event.inputs
     known = tree.transcripts.get(reading.source) or Transcript(reading.host, reading.path, read.run)
     effect = effect_of(tree, reading)
     pending = known.pending + event.cost
@@ -108,7 +108,7 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
         unpriced=effect.unpriced,
         pending=pending if event.gaps else ZERO,
     )
-    tree = replace(tree, transcripts=tree.transcripts | {reading.source: transcript}, book=effect.book)
+    tree = replace(tree, transcripts=tree.transcripts | {reading.source: transcript}, calls=effect.calls)
     return _spent(tree, ZERO if event.gaps else pending, event.tokens)
 
 
@@ -182,7 +182,7 @@ _HANDLERS: dict[str, Callable[[Tree, Any], Tree]] = {
     e.HoldReleased.type: _hold_released,
     e.RuleApproved.type: _rule_approved,
     e.CheckAttested.type: _check_attested,
-    e.PolicyApplied.type: lambda tree, event: replace(tree, policy=event.given),
+    e.PolicyApplied.type: lambda tree, event: replace(tree, policy=event.inputs),
     e.RunPaused.type: lambda tree, event: _stopped(tree, "paused"),
     e.RunClosed.type: _run_closed,
 }

@@ -4,7 +4,7 @@ A released hold may still be billed, however much later. A bit for each keeps th
 """
 
 from ledger.budget.state import Tree
-from ledger.errors import Refused
+from ledger.common.errors import Refused
 
 
 def hold_id(seq: int) -> str:

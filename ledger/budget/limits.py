@@ -6,8 +6,8 @@ from decimal import Decimal
 from math import ceil
 from typing import Annotated, Any, Literal, NamedTuple
 
-from ledger.money import round_up
-from ledger.values import KEYED, Model
+from ledger.common.models import KEYED, Model
+from ledger.common.money import round_up
 
 Limit = Literal["cost", "minutes", "invocations", "reruns", "steps", "tokens"]
 LIMITS: tuple[Limit, ...] = ("cost", "minutes", "invocations", "reruns", "steps", "tokens")
@@ -51,7 +51,7 @@ GRACE_SHARE = Decimal("0.2")
 LEAST_GRACE: dict[Limit, int] = {"cost": 3, "minutes": 30, "invocations": 10}
 
 
-class Terms(Model):
+class BudgetSettings(Model):
     """How a tree's parts set its limits. Fixed at the root's start."""
 
     floors: Annotated[Limits, KEYED]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ledger.budget.events import LimitRaised, Part
 from ledger.budget.limits import is_higher
 from ledger.budget.state import Tree
-from ledger.errors import Refused
+from ledger.common.errors import Refused
 
 
 def find_part(tree: Tree, run: str, repo: str | None, spec: str | None) -> Part:
@@ -20,7 +20,7 @@ def find_part(tree: Tree, run: str, repo: str | None, spec: str | None) -> Part:
         of_repo = named or [part._replace(spec=spec) for part in of_repo if part.spec is None and part.tasks is None]
     elif len(of_repo) > 1:
         raise Refused(f"repo {repo!r} has {len(of_repo)} parts; name one with --spec")
-    return of_repo[0] if of_repo else Part(len(tree.parts), tree.terms.floors, repo, spec)
+    return of_repo[0] if of_repo else Part(len(tree.parts), tree.settings.floors, repo, spec)
 
 
 def with_part(parts: tuple[Part, ...], part: Part) -> tuple[Part, ...]:
@@ -28,7 +28,7 @@ def with_part(parts: tuple[Part, ...], part: Part) -> tuple[Part, ...]:
 
 
 def rises(tree: Tree, parts: Iterable[Part], reason: str) -> list[LimitRaised]:
-    wanted = tree.terms.total(part.limits for part in parts).named()
+    wanted = tree.settings.total(part.limits for part in parts).named()
     return [
         LimitRaised(limit=name, from_=old, to=wanted[name], reason=reason)
         for name, old in tree.limits.named().items()

@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from ledger.budget.calls import Book
+from ledger.budget.calls import CallIndex
 from ledger.budget.events import CheckDecided, Part
-from ledger.budget.limits import Amount, Limit, Limits, Terms
-from ledger.money import ZERO
+from ledger.budget.limits import Amount, BudgetSettings, Limit, Limits
+from ledger.common.money import ZERO
 from ledger.policy.rules import Policy
 
 Phase = Literal["open", "paused", "escalated", "closed"]
@@ -81,7 +81,7 @@ class Tree(Struct, frozen=True):
     name: str
     seq: int
     at: datetime
-    terms: Terms
+    settings: BudgetSettings
     policy: Policy
     limits: Limits
     pinned: tuple[Limit, ...]  # set by an option, so parts no longer move them
@@ -109,7 +109,7 @@ class Tree(Struct, frozen=True):
     released: bytes = b""  # a bit for each seq, set where that check's hold was released and is still unsettled
     unknown_spends: tuple[Flag, ...] = ()
     transcripts: dict[str, Transcript] = {}
-    book: Book = Book()
+    calls: CallIndex = CallIndex()
 
     def running_time(self, now: datetime) -> timedelta:
         return self.elapsed if self.running_since is None else self.elapsed + (now - self.running_since)

@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from ledger.budget.commands import Check, Start
-from ledger.cli.common import command, emit, open_engine, reply, wants_json, warn
+from ledger.cli.common import command, emit, open_client, reply, wants_json, warn
 from ledger.cli.options import build, options_from
 from ledger.cli.record import decision_lines
-from ledger.errors import InvalidInput
-from ledger.money import cost_text, dollars
+from ledger.common.errors import InvalidInput
+from ledger.common.money import cost_text, dollars
 from ledger.runners import claude_settings
 from ledger.runners import hook as claude_hook
 from ledger.runners.supervise import Job, supervise
@@ -55,15 +55,15 @@ def exec_command(transcript: tuple[str, ...], free: bool, interval: float, kill_
     context = click.get_current_context()
     start = build(Start, {name: options[name] for name in ("run", "by", *_START_OPTIONS)})
     check = build(Check, {name: options[name] for name in ("run", "by", "stage", "unit")})
-    engine = open_engine()
-    outcome = supervise(engine, Job(context.meta["argv"], start, check, transcript, free, interval, kill_after))
-    status = engine.status(check.run)
+    client = open_client()
+    outcome = supervise(client, Job(context.meta["argv"], start, check, transcript, free, interval, kill_after))
+    status = client.status(check.run)
     if outcome.backstopped:
         warn("")  # claude's own last line has no end
     if not outcome.started and start.model_fields_set - {"run", "by"}:
         warn(f"runtab: {check.run} had already started, so it kept its own limits and options; see `runtab raise`")
     if outcome.stopped_by is not None:
-        warn(*(f"runtab: {line}" for line in decision_lines(engine, outcome.stopped_by)))
+        warn(*(f"runtab: {line}" for line in decision_lines(client, outcome.stopped_by)))
     elif outcome.backstopped:
         warn("runtab: claude stopped at --max-budget-usd, which is what remained when it started")
     limit = f" of {dollars(status.limits.cost)}" if status.limits.cost else ""

@@ -11,12 +11,12 @@ from typing import Any, cast
 
 import click
 
-from ledger.api.engine import Engine
 from ledger.budget import commands as c
-from ledger.budget.answers import View
-from ledger.cli.common import command, open_engine
-from ledger.errors import InvalidInput, RuntabError, did_you_mean
-from ledger.values import validate
+from ledger.cli.common import command, open_client
+from ledger.common.errors import InvalidInput, RuntabError, did_you_mean
+from ledger.common.models import validate
+from ledger.engine.client import Client
+from ledger.views.answers import View
 
 LONGEST_LINE = 1024 * 1024
 _CHUNK = 32 * 1024  # the spends in one chunk share a commit, so this also bounds how long the lock is held
@@ -35,9 +35,9 @@ def append(file: io.BufferedReader) -> None:
     \b
       echo '{"op": "spend", "run": "r1", "cost": "0.40"}' | runtab append
     """
-    engine, all_ok = open_engine(), True
+    client, all_ok = open_client(), True
     for lines in _arrivals(file):
-        for answers in _answers(engine, [_parse(line) for line in lines]):
+        for answers in _answers(client, [_parse(line) for line in lines]):
             all_ok = all_ok and not any(isinstance(answer, RuntabError) for answer in answers)
             sys.stdout.buffer.write(b"\n".join(map(_encode, answers)) + b"\n")
             sys.stdout.buffer.flush()
@@ -93,23 +93,23 @@ def _parse(line: bytes) -> Request | RuntabError:
         return error
 
 
-def _answers(engine: Engine, requests: list[Request | RuntabError]) -> Iterator[list[View | RuntabError]]:
+def _answers(client: Client, requests: list[Request | RuntabError]) -> Iterator[list[View | RuntabError]]:
     for kind, alike in groupby(requests, key=type):
         if kind is c.Spend:
             spends = cast(list[c.Spend], list(alike))
             try:
-                yield [*engine.execute_together(spends)]
+                yield [*client.execute_together(spends)]
             except RuntabError as error:
                 yield [error] * len(spends)
         else:
-            yield from ([_answer(engine, request)] for request in alike)
+            yield from ([_answer(client, request)] for request in alike)
 
 
-def _answer(engine: Engine, request: Request | RuntabError) -> View | RuntabError:
+def _answer(client: Client, request: Request | RuntabError) -> View | RuntabError:
     if isinstance(request, RuntabError):
         return request
     try:
-        return engine.status(request.run, request.at) if isinstance(request, c.StatusQuery) else engine.execute(request)
+        return client.status(request.run, request.at) if isinstance(request, c.StatusQuery) else client.execute(request)
     except RuntabError as error:
         return error
 

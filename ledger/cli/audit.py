@@ -7,24 +7,24 @@ from pathlib import Path
 import click
 
 from ledger.audit import checkpoint as checkpoints
-from ledger.audit import notes
+from ledger.audit import signed_note
 from ledger.audit.bundle import bundled_histories, export, import_bundle, root_in_bundle
 from ledger.audit.replay import Audit, Mark, replay, stored_histories
-from ledger.budget.story import counted
 from ledger.cli.common import (
     EXISTING_FILE,
     FILE,
     chosen_trees,
     command,
     emit,
-    open_engine,
+    open_client,
     output_file,
     progress,
     reply,
     wants_json,
 )
-from ledger.errors import InvalidInput, Refused
-from ledger.files import read_text
+from ledger.common.errors import InvalidInput, Refused
+from ledger.system.files import read_text
+from ledger.views.descriptions import counted
 
 MOST_NAMED = 10
 _LARGEST_KEY = 4096
@@ -41,7 +41,7 @@ def replay_command(run: str | None, bundle: Path | None, checkpoint: Path | None
         raise InvalidInput("give --checkpoint and --verifier together")
     marks = None
     if checkpoint and verifier:
-        marks = checkpoints.marks_in(notes.open_note(read_text(checkpoint, checkpoints.LARGEST), verifier))
+        marks = checkpoints.marks_in(signed_note.open_note(read_text(checkpoint, checkpoints.LARGEST), verifier))
     audit = _replay_bundle(bundle, run, marks) if bundle else _replay_store(run, marks)
     if marks is not None and not audit.findings and not audit.matched:
         raise Refused("the history is self-consistent, but the checkpoint is about none of it")
@@ -58,12 +58,12 @@ def replay_command(run: str | None, bundle: Path | None, checkpoint: Path | None
 
 
 def _replay_store(run: str | None, marks: Mapping[str, Mark] | None) -> Audit:
-    engine = open_engine()
+    client = open_client()
     # A root is found by its own events, so that a lost or altered index hides nothing.
-    is_root = run and (run in (marks or ()) or engine.log.row(run))
-    trees = [run] if run and is_root else chosen_trees(engine, run)
-    with progress("Replaying", lambda: engine.log.count(trees)) as tick:
-        return replay(stored_histories(engine.log, trees), _only(marks, trees[0] if run else None), tick)
+    is_root = run and (run in (marks or ()) or client.log.row(run))
+    trees = [run] if run and is_root else chosen_trees(client, run)
+    with progress("Replaying", lambda: client.log.count(trees)) as tick:
+        return replay(stored_histories(client.log, trees), _only(marks, trees[0] if run else None), tick)
 
 
 def _replay_bundle(bundle: Path, run: str | None, marks: Mapping[str, Mark] | None) -> Audit:
@@ -113,10 +113,10 @@ def export_command(run: str | None, everything: bool, output: Path) -> None:
         run = run or os.environ.get("RUNTAB_RUN")
     if bool(run) == everything:
         raise InvalidInput("name a run, or give --all")
-    engine = open_engine()
-    trees = chosen_trees(engine, run)
+    client = open_client()
+    trees = chosen_trees(client, run)
     with output_file(output) as file:
-        events = export(engine.log, trees, file)
+        events = export(client.log, trees, file)
     answer = {"ok": True, "trees": len(trees), "events": events, "output": str(output)}
     reply(answer, [f"Wrote {counted(events, 'event')} of {counted(len(trees), 'run tree')} to {output}"])
 
@@ -126,7 +126,7 @@ def export_command(run: str | None, everything: bool, output: Path) -> None:
 def import_command(file: Path) -> None:
     """Load a bundle, whole or not at all. Loading it again is harmless; a diverging history is refused."""
     with open(file, "rb") as bundle:
-        trees, added = import_bundle(open_engine().log, bundle)
+        trees, added = import_bundle(open_client().log, bundle)
     answer = {"ok": True, "trees": trees, "added": added}
     reply(answer, [f"Added {counted(added, 'event')} from {counted(trees, 'run tree')}"])
 
@@ -136,7 +136,7 @@ def import_command(file: Path) -> None:
 @click.option("--output", type=FILE, required=True, help="The key file to create, readable only by you.")
 def keygen(name: str, output: Path) -> None:
     """Make a key for signing checkpoints, and print its verifier key."""
-    private, verifier = notes.generate_key(name)
+    private, verifier = signed_note.generate_key(name)
     if output.exists():
         raise Refused(f"{output} already exists, and a key is never overwritten; choose another name")
     with open(output, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
@@ -149,9 +149,9 @@ def keygen(name: str, output: Path) -> None:
 @click.option("--key-file", type=EXISTING_FILE, required=True, help="The file that keygen wrote.")
 def checkpoint_command(run: str | None, key_file: Path) -> None:
     """Print a signed note of each tree's last seq and hash. Keep it where runners cannot write."""
-    engine = open_engine()
-    text = checkpoints.checkpoint_text(engine.log, chosen_trees(engine, run), engine.clock())
-    note = notes.sign(text, read_text(key_file, _LARGEST_KEY))
+    client = open_client()
+    text = checkpoints.checkpoint_text(client.log, chosen_trees(client, run), client.now())
+    note = signed_note.sign(text, read_text(key_file, _LARGEST_KEY))
     if wants_json():
         emit({"ok": True, "checkpoint": note})
     else:

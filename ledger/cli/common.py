@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
-from ledger.errors import InvalidInput
-from ledger.files import replacing
-from ledger.text import plain
+from ledger.common.errors import InvalidInput
+from ledger.common.text import plain
+from ledger.system.files import replacing
 
 if TYPE_CHECKING:
-    from ledger.api.engine import Engine
+    from ledger.engine.client import Client
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -44,17 +44,17 @@ def command(name: str, **settings: Any) -> Callable[[Callable[..., None]], click
     return make
 
 
-def open_engine() -> "Engine":
-    from ledger.api.engine import Engine
+def open_client() -> "Client":
+    from ledger.engine.client import Client
 
     context = click.get_current_context()
-    engine = Engine(context.meta.get("--store"))
-    context.call_on_close(engine.log.database.close)
-    return engine
+    client = Client(context.meta.get("--store"))
+    context.call_on_close(client.close)
+    return client
 
 
-def chosen_trees(engine: "Engine", run: str | None) -> list[str]:
-    return [engine.trees.require_root(run)] if run else engine.log.trees()
+def chosen_trees(client: "Client", run: str | None) -> list[str]:
+    return [client.root_of(run)] if run else client.log.trees()
 
 
 def wants_json() -> bool:

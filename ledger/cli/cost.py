@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from ledger.cli.common import command, reply
-from ledger.money import cost_text, dollars, format_money
-from ledger.places import project_folder
-from ledger.text import columns
+from ledger.common.money import cost_text, dollars, format_money
+from ledger.common.text import columns
+from ledger.system.environment import project_folder
 from ledger.transcripts.costing import Costing, ModelCost, cost_of_transcripts
 
 

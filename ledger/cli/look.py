@@ -9,15 +9,15 @@ from typing import Any
 import click
 
 from ledger.budget.commands import StatusQuery
-from ledger.budget.events import Head
-from ledger.budget.remedies import remedies
-from ledger.budget.story import tell
-from ledger.cli.common import command, open_engine, reply, run_argument, wants_json
+from ledger.budget.events import CommandEvent
+from ledger.cli.common import command, open_client, reply, run_argument, wants_json
 from ledger.cli.options import build, options_from
 from ledger.cli.status_text import one_line, status_lines
-from ledger.errors import InvalidInput, RuntabError
-from ledger.places import enter_project
+from ledger.common.errors import InvalidInput, RuntabError
 from ledger.store.lines import Line
+from ledger.system.environment import enter_project
+from ledger.views.advice import remedies
+from ledger.views.descriptions import describe
 
 
 @command("status", help=StatusQuery.__doc__)
@@ -29,9 +29,9 @@ def status(line: bool, **options: Any) -> None:
         return _status_line(options["run"])
     if not options["run"]:
         raise InvalidInput("name a run, or set RUNTAB_RUN; `runtab runs` lists them")
-    engine, query = open_engine(), build(StatusQuery, options)
-    view = engine.status(query.run, query.at)
-    steps = remedies(engine.tree(query.run), view.at) if query.at is None else []
+    client, query = open_client(), build(StatusQuery, options)
+    view = client.status(query.run, query.at)
+    steps = remedies(client.tree(query.run), view.at) if query.at is None else []
     reply(view, status_lines(view, steps))
 
 
@@ -43,8 +43,8 @@ def _status_line(run: str | None) -> None:
             run, workspace = str(session["session_id"]), session.get("workspace", {})
             enter_project(workspace.get("project_dir") or workspace.get("current_dir") or session["cwd"])
     try:
-        engine = open_engine()
-        text = one_line(engine.status(run)) if run and engine.find_tree(run) else "runtab: no run yet"
+        client = open_client()
+        text = one_line(client.status(run)) if run and client.find_tree(run) else "runtab: no run yet"
     except RuntabError as error:
         text = f"runtab: {error}"
     reply({"ok": True, "line": text}, [text])
@@ -54,8 +54,8 @@ def _status_line(run: str | None) -> None:
 @run_argument
 def history(run: str) -> None:
     """Tell the story of the run's tree, one event a line."""
-    engine = open_engine()
-    lines = engine.log.lines(engine.trees.require_root(run))
+    client = open_client()
+    lines = client.log.lines(client.root_of(run))
     if wants_json():  # the stored bytes, streamed: a history may not fit in memory
         sys.stdout.buffer.write(b'{"ok":true,"events":[')
         sys.stdout.buffer.writelines(b",\n"[not number :] + line.text for number, line in enumerate(lines))
@@ -67,9 +67,9 @@ def history(run: str) -> None:
 def _story(lines: Iterator[Line]) -> Iterator[str]:
     for record, _, _ in lines:
         event = record.data
-        by = f" (by {event.command.by})" if isinstance(event, Head) and event.command.by else ""
-        subject = record.run if isinstance(event, Head) else " "
-        yield f"{record.seq:>4}  {record.at.astimezone():%Y-%m-%d %H:%M:%S}  {subject} {tell(event)}{by}"
+        by = f" (by {event.command.by})" if isinstance(event, CommandEvent) and event.command.by else ""
+        subject = record.run if isinstance(event, CommandEvent) else " "
+        yield f"{record.seq:>4}  {record.at.astimezone():%Y-%m-%d %H:%M:%S}  {subject} {describe(event)}{by}"
 
 
 COMMANDS = [status, history]

@@ -8,14 +8,14 @@ import click
 
 from ledger.audit.backtest import Backtest, backtest
 from ledger.budget.commands import ApplyPolicy
-from ledger.budget.story import counted
-from ledger.cli.common import EXISTING_FILE, chosen_trees, command, open_engine, reply, run_argument
+from ledger.cli.common import EXISTING_FILE, chosen_trees, command, open_client, reply, run_argument
 from ledger.cli.options import build, options_from
 from ledger.cli.record import execute
-from ledger.money import cost_text
+from ledger.common.money import cost_text
+from ledger.common.text import columns
+from ledger.config.settings import lint_file, load_policy, located
 from ledger.policy.paths import all_paths
-from ledger.settings import lint_file, load_policy, located
-from ledger.text import columns
+from ledger.views.descriptions import counted
 
 
 @command("lint")
@@ -49,8 +49,8 @@ def apply(**options: Any) -> None:
 @click.argument("run", required=False)
 def backtest_command(file: Path, run: str | None) -> None:
     """Try a policy on the recorded checks: what would have hit, and what it would have stopped. Writes nothing."""
-    engine = open_engine()
-    result = backtest(engine.log, chosen_trees(engine, run), load_policy(file))
+    client = open_client()
+    result = backtest(client.log, chosen_trees(client, run), load_policy(file))
     reply(result, [*_hit_lines(result), "", *_stop_lines(result)])
 
 
@@ -58,8 +58,8 @@ def backtest_command(file: Path, run: str | None) -> None:
 @click.argument("run", required=False)
 def hits(run: str | None) -> None:
     """Count how often each rule in force has hit."""
-    engine = open_engine()
-    result = backtest(engine.log, chosen_trees(engine, run))
+    client = open_client()
+    result = backtest(client.log, chosen_trees(client, run))
     reply(result.model_dump(mode="json", exclude={"runs"}), _hit_lines(result))
 
 

@@ -5,29 +5,29 @@ from typing import Any
 
 import click
 
-from ledger.api.engine import Engine
 from ledger.budget import commands as c
-from ledger.budget.answers import Decision, Receipt, Spent
 from ledger.budget.calls import with_remedy
-from ledger.budget.events import Head
-from ledger.budget.remedies import remedies
-from ledger.budget.story import counted, tell
-from ledger.cli.common import command, open_engine, reply, run_argument
+from ledger.budget.events import CommandEvent
+from ledger.cli.common import command, open_client, reply, run_argument
 from ledger.cli.options import build, options_from
-from ledger.errors import EXIT_STATUS
-from ledger.money import cost_text, dollars
+from ledger.common.errors import EXIT_STATUS
+from ledger.common.money import cost_text, dollars
+from ledger.engine.client import Client
+from ledger.views.advice import remedies
+from ledger.views.answers import Decision, Receipt, Spent
+from ledger.views.descriptions import counted, describe
 
 
 def execute(request: c.Command) -> None:
-    engine = open_engine()
-    receipt = engine.execute(request)
+    client = open_client()
+    receipt = client.execute(request)
     if isinstance(receipt, Decision):
-        reply(receipt, decision_lines(engine, receipt, explain=isinstance(request, c.Check) and request.explain))
+        reply(receipt, decision_lines(client, receipt, explain=isinstance(request, c.Check) and request.explain))
         click.get_current_context().exit(EXIT_STATUS[receipt.decision])
-    reply(receipt, _receipt_lines(engine, request, receipt))
+    reply(receipt, _receipt_lines(client, request, receipt))
 
 
-def decision_lines(engine: Engine, decision: Decision, *, explain: bool = False) -> Iterator[str]:
+def decision_lines(client: Client, decision: Decision, *, explain: bool = False) -> Iterator[str]:
     grace = ", under the grace" if decision.grace and decision.allowed else ""
     yield f"{decision.decision}: {decision.message}{grace}{_repeat(decision)}"
     if decision.hold:
@@ -37,24 +37,24 @@ def decision_lines(engine: Engine, decision: Decision, *, explain: bool = False)
             yield f"  {hit.rule_id} {hit.verdict}{' (shadow)' if hit.mode == 'shadow' else ''}: {hit.message}"
         for path, value in hit.values.items() if explain else ():
             yield f"    {path} = {value if isinstance(value, str) else str(value).lower().replace('none', 'null')}"
-    if not decision.allowed and (steps := remedies(engine.tree(decision.run), engine.clock())):
+    if not decision.allowed and (steps := remedies(client.tree(decision.run), client.now())):
         yield from ["To go on:", *(f"  {step}" for step in steps)]
 
 
-def _receipt_lines(engine: Engine, request: c.Command, receipt: Receipt) -> Iterator[str]:
-    tree = engine.tree(receipt.run)
-    for record, _, _ in engine.log.lines(tree.name, after=receipt.seq - 1):
+def _receipt_lines(client: Client, request: c.Command, receipt: Receipt) -> Iterator[str]:
+    tree = client.tree(receipt.run)
+    for record, _, _ in client.log.lines(tree.name, after=receipt.seq - 1):
         if record.seq == receipt.seq:
-            yield f"{receipt.run}: {tell(record.data)} [seq {record.seq}]{_repeat(receipt)}"
-        elif isinstance(record.data, Head):
+            yield f"{receipt.run}: {describe(record.data)} [seq {record.seq}]{_repeat(receipt)}"
+        elif isinstance(record.data, CommandEvent):
             break
         else:
-            yield f"  {tell(record.data)}"
+            yield f"  {describe(record.data)}"
     if isinstance(request, c.Attest) and tree.unattested:
         yield f"  landing still needs: {', '.join(tree.unattested)}"
     if isinstance(receipt, Spent):
         yield from (f"  {remedy}" for reason in receipt.unknown if (remedy := with_remedy(reason)) != reason)
-        total = cost_text(tree.at_least, tree.cost_is_known(engine.clock()))
+        total = cost_text(tree.at_least, tree.cost_is_known(client.now()))
         limit = f" of {dollars(tree.limits.cost)}" if tree.limits.cost else ""
         yield f"  in all: {total}{limit}" + (f", {counted(tree.tokens, 'token')}" if tree.tokens else "")
 

@@ -8,7 +8,7 @@ from importlib import import_module
 import click
 
 from ledger.cli.common import emit, json_option, store_option, wants_json, warn
-from ledger.errors import RuntabError, did_you_mean
+from ledger.common.errors import RuntabError, did_you_mean
 
 SECTIONS = {
     "Put an agent under a budget": {"ledger.cli.agents": "exec hook", "ledger.cli.cost": "cost"},
@@ -16,7 +16,7 @@ SECTIONS = {
         "ledger.cli.record": "start ship plan progress spend read check release raise approve attest pause close",
         "ledger.cli.append": "append",
     },
-    "Look": {"ledger.cli.look": "status history", "projections.cli": "runs report rebuild"},
+    "Look": {"ledger.cli.look": "status history", "ledger.cli.reports": "runs report rebuild"},
     "Audit": {"ledger.cli.audit": "replay export import keygen checkpoint", "ledger.cli.policy": "policy"},
 }
 MODULES = {name: module for part in SECTIONS.values() for module, names in part.items() for name in names.split()}

@@ -5,10 +5,10 @@ from decimal import Decimal
 
 from ledger.budget.limits import LIMITS, Limit
 from ledger.budget.parts import part_name
-from ledger.budget.status import PartView, Status
-from ledger.budget.story import amount_text, counted
-from ledger.money import cost_text, dollars, to_the_cent
-from ledger.text import columns
+from ledger.common.money import cost_text, dollars, to_the_cent
+from ledger.common.text import columns
+from ledger.views.descriptions import amount_text, counted
+from ledger.views.status import PartView, Status
 
 BAR_WIDTH = 20
 MOST_ROWS = 20

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
-from ledger.money import ZERO
+from ledger.common.money import ZERO
 
 Stage = Literal["work", "verify", "land"]
 Bounds = tuple[Decimal | None, int | None, int | None, int | None, int | None, int | None]

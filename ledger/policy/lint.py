@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ledger.document import Document, Place, Problem, parse
-from ledger.errors import did_you_mean
+from ledger.common.errors import did_you_mean
+from ledger.common.models import problems as validation_problems
+from ledger.common.yaml_document import Document, Place, Problem, parse
 from ledger.policy.dead import can_fire
 from ledger.policy.paths import Path, all_paths, find_path
 from ledger.policy.rules import CLOSED, COMPARISONS, EXHAUSTED, UNATTESTED, Policy, Rule
-from ledger.values import problems as validation_problems
 
 MOST_RULES = 200
 Findings = Iterator[tuple[Place, str]]

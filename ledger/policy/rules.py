@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from ledger.common.models import Model, Name, Text
 from ledger.policy.fields import Facts
-from ledger.values import Model, Name, Text
 
 Verdict = Literal["ALLOW", "REQUIRE_APPROVAL", "BLOCK"]
 Mode = Literal["enforce", "shadow"]

@@ -9,7 +9,7 @@ from uuid import uuid4
 
 import msgspec
 
-from ledger.money import CENT
+from ledger.common.money import CENT
 from ledger.runners import claude_settings
 from ledger.transcripts.claude_lines import Result
 

@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ledger.errors import InvalidInput
-from ledger.files import read_text, replacing
+from ledger.common.errors import InvalidInput
 from ledger.runners.hook import DEADLINE, GATES
 from ledger.runners.session import WAITS
+from ledger.system.files import read_text, replacing
 
 SCOPES = ("local", "project", "user")
 LARGEST_SETTINGS = 4 * 1024 * 1024

@@ -11,8 +11,8 @@ import threading
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ledger.errors import RuntabError
-from ledger.places import enter_project, project_folder, seconds_from
+from ledger.common.errors import RuntabError
+from ledger.system.environment import enter_project, project_folder, seconds_from
 
 DEADLINE = 20.0
 GATES = ("PreToolUse", "PostToolBatch", "UserPromptSubmit")  # the events that can stop an agent
@@ -55,7 +55,7 @@ def _give_up(event: dict[str, Any], cause: str) -> NoReturn:
 
 def _lets_through() -> bool:
     try:
-        from ledger.settings import load_settings
+        from ledger.config.settings import load_settings
 
         return load_settings(project_folder(Path.cwd())).hook.on_error == "allow"
     except Exception:

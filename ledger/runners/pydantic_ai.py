@@ -11,7 +11,7 @@ from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import ModelRequestContext
 
 from ledger.api import Run
-from ledger.errors import Blocked
+from ledger.common.errors import Blocked
 from ledger.policy.fields import Stage
 
 RUNNER = "pydantic-ai"

@@ -4,18 +4,18 @@ import os
 from contextlib import suppress
 from typing import Any, cast
 
-from ledger.api.engine import Engine
-from ledger.api.givens import is_attached
 from ledger.budget import commands as c
-from ledger.budget.answers import Decision
 from ledger.budget.state import Tree
-from ledger.cache import file_name
-from ledger.errors import InvalidInput
-from ledger.money import cost_text, dollars
+from ledger.common.errors import InvalidInput
+from ledger.common.models import validate
+from ledger.common.money import cost_text, dollars
+from ledger.common.text import plain
+from ledger.engine.client import Client
+from ledger.engine.inputs import is_attached
 from ledger.policy.rules import Verdict
 from ledger.runners.hook import GATES, Answer, halt, permission
-from ledger.text import plain
-from ledger.values import validate
+from ledger.system.cache import file_name
+from ledger.views.answers import Decision
 
 RUNNER = "claude-code"
 NEARING_A_LIMIT = "AG-BUD-002"
@@ -29,10 +29,10 @@ def handle(event: dict[str, Any], store: str | None, seconds: float) -> Answer:
         return {}
     if not isinstance(event.get("session_id"), str) or not isinstance(event.get("transcript_path"), str):
         raise InvalidInput("the hook's input has no session_id or transcript_path")
-    engine = Engine(store, timeout=seconds / 2)
-    session = _Session(engine, event)
+    client = Client(store, timeout=seconds / 2)
+    session = _Session(client, event)
     answer = session.gate() if name in GATES else session.record()
-    engine.log.database.close()
+    client.close()
     return answer
 
 
@@ -42,8 +42,8 @@ def halts(decision: Verdict, *, unattended: bool) -> bool:
 
 
 class _Session:
-    def __init__(self, engine: Engine, event: dict[str, Any]) -> None:
-        self.engine, self.event, self.name = engine, event, event["hook_event_name"]
+    def __init__(self, client: Client, event: dict[str, Any]) -> None:
+        self.client, self.event, self.name = client, event, event["hook_event_name"]
         self.has_own_run = not os.environ.get("RUNTAB_RUN")
         self.run = os.environ.get("RUNTAB_RUN") or event["session_id"]
         self.unit = os.environ.get("RUNTAB_UNIT") or None
@@ -66,17 +66,17 @@ class _Session:
             self._tree()
             self._send(c.Read, transcript=self.transcript, unit=self.unit)
         waits = self.name in WAITS and (self.name != "Stop" or not self.event.get("background_tasks"))
-        tree = self.engine.find_tree(self.run) if waits and self.has_own_run else None
+        tree = self.client.find_tree(self.run) if waits and self.has_own_run else None
         if tree and tree.phase == "open":
             self._send(c.Pause)
         return {}
 
     def _tree(self) -> Tree:
-        if self.has_own_run and (tree := self.engine.find_tree(self.run)):
+        if self.has_own_run and (tree := self.client.find_tree(self.run)):
             return tree
         if self.has_own_run:
             self._send(c.Start, key="session")  # the key lets parallel hooks all start it
-        return self.engine.tree(self.run)
+        return self.client.tree(self.run)
 
     def _should_have_a_file(self) -> bool:
         """A new session has none yet. Once a call has certainly been made, a missing one is an unknown cost."""
@@ -97,8 +97,8 @@ class _Session:
         }
 
     def _warnings(self, decision: Decision) -> list[str]:
-        tree = self.engine.tree(self.run)
-        flags, warnings = tree.flags(self.engine.clock()), []
+        tree = self.client.tree(self.run)
+        flags, warnings = tree.flags(self.client.now()), []
         spent = cost_text(tree.at_least, not flags) + (f" of {dollars(tree.limits.cost)}" if tree.limits.cost else "")
         if NEARING_A_LIMIT in decision.rules and self._first_time(f"nearing {len(tree.changes)}"):
             message = next(hit.message for hit in decision.hits if hit.rule_id == NEARING_A_LIMIT)
@@ -108,7 +108,7 @@ class _Session:
         return warnings
 
     def _first_time(self, warning: str) -> bool:
-        folder = self.engine.log.database.side_folder / "warned"
+        folder = self.client.log.side_folder / "warned"
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
             (folder / file_name(f"{self.run}\n{warning}")).touch(exist_ok=False)
@@ -116,4 +116,4 @@ class _Session:
         return False
 
     def _send(self, kind: type[c.Command], **options: Any) -> object:
-        return self.engine.execute(validate(kind, {"run": self.run, **options}))
+        return self.client.execute(validate(kind, {"run": self.run, **options}))

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from ledger.api.engine import Engine
-from ledger.api.givens import is_attached
 from ledger.budget import commands as c
 from ledger.budget import events as e
-from ledger.budget.answers import Decision, answer
 from ledger.budget.check import money_left
 from ledger.budget.state import Tree
-from ledger.errors import EXIT_STATUS, InvalidInput, Refused
+from ledger.common.errors import EXIT_STATUS, InvalidInput, Refused
+from ledger.engine.client import Client
+from ledger.engine.inputs import is_attached
 from ledger.runners import session
 from ledger.runners.claude_command import ClaudeCommand, claude_at
 from ledger.runners.process import Process
 from ledger.transcripts.claude_lines import Result
 from ledger.transcripts.scan import has_content, scan
+from ledger.views.answers import Decision, answer
 
 RUNNER = "exec"
 
@@ -45,31 +45,31 @@ class CommandNotFound(InvalidInput):
     exit_status = 127
 
 
-def supervise(engine: Engine, job: Job) -> Outcome:
+def supervise(client: Client, job: Job) -> Outcome:
     if not shutil.which(job.argv[0]):
         raise CommandNotFound(f"{job.argv[0]}: no such command, or it is not executable")
-    started = _start_if_new(engine, job.start)
-    tree = engine.tree(job.start.run)
+    started = _start_if_new(client, job.start)
+    tree = client.tree(job.start.run)
     starts_the_clock = tree.name == job.start.run and (started or tree.phase != "open")
     try:
-        return _Supervisor(engine, job).run()._replace(started=started)
+        return _Supervisor(client, job).run()._replace(started=started)
     finally:
-        if starts_the_clock and engine.tree(tree.name).phase == "open":
-            engine.execute(c.Pause(run=job.start.run, by=job.start.by))
+        if starts_the_clock and client.tree(tree.name).phase == "open":
+            client.execute(c.Pause(run=job.start.run, by=job.start.by))
 
 
-def _start_if_new(engine: Engine, start: c.Start) -> bool:
+def _start_if_new(client: Client, start: c.Start) -> bool:
     try:
-        return not engine.find_tree(start.run) and bool(engine.execute(start))
+        return not client.find_tree(start.run) and bool(client.execute(start))
     except Refused:
-        if engine.find_tree(start.run):  # another exec was quicker
+        if client.find_tree(start.run):  # another exec was quicker
             return False
         raise
 
 
 class _Supervisor:
-    def __init__(self, engine: Engine, job: Job) -> None:
-        self.engine, self.job, self.name = engine, job, job.check.run
+    def __init__(self, client: Client, job: Job) -> None:
+        self.client, self.job, self.name = client, job, job.check.run
         self.claude: ClaudeCommand | None = None
 
     def run(self) -> Outcome:
@@ -77,7 +77,7 @@ class _Supervisor:
         if not admission.allowed:
             return Outcome(EXIT_STATUS[admission.decision], False, admission)
         if claude_at(self.job.argv) is not None:
-            left = money_left(self._tree(), self.job.check.stage, self.engine.clock())
+            left = money_left(self._tree(), self.job.check.stage, self.client.now())
             self.claude = ClaudeCommand(self.job.argv, left)
         argv = self.claude.argv if self.claude else self.job.argv
         listen = self.claude.printed if self.claude and self.claude.prints else None
@@ -140,7 +140,7 @@ class _Supervisor:
         account = next((found.id for found in scan([Path(path)]).sessions), result.session_id) if path else None
         # With --no-session-persistence, the hook has flagged a file that never came. The result makes up for it.
         unwritten = [] if path else [t for t in tree.transcripts.values() if result.session_id in t.path and t.gaps]
-        if unwritten or not account or (result.total or 0) > tree.book.cost_of(account):
+        if unwritten or not account or (result.total or 0) > tree.calls.cost_of(account):
             resolves = unwritten[0].flagged_at if unwritten else None
             self._spend(cost=result.total, total_of=account or result.session_id, resolves=resolves)
 
@@ -161,7 +161,7 @@ class _Supervisor:
         for name, member in tree.runs.items():  # parents come before their children
             if member.parent in ours:
                 ours.add(name)
-        records = (line.record for line in self.engine.log.lines(tree.name, after=since))
+        records = (line.record for line in self.client.log.lines(tree.name, after=since))
         return ((record.seq, record.data) for record in records if record.run in ours)
 
     def _environment(self) -> dict[str, str]:
@@ -170,7 +170,7 @@ class _Supervisor:
             "RUN": self.name,
             "STAGE": check.stage,
             "UNIT": check.unit or "",
-            "STORE": self.engine.log.database.address,
+            "STORE": self.client.address,
             "UNATTENDED": "1" if self._is_unattended() else "",
         }
         return os.environ | {f"RUNTAB_{name}": value for name, value in ours.items()}
@@ -179,18 +179,18 @@ class _Supervisor:
         return bool(os.environ.get("RUNTAB_UNATTENDED") or (self.claude and not self.claude.can_ask))
 
     def _tree(self) -> Tree:
-        return self.engine.tree(self.name)
+        return self.client.tree(self.name)
 
     def _check(self, **options: object) -> Decision:
         check = self.job.check.model_copy(update={"runner": RUNNER, "estimate_unknown": True, **options})
-        return cast(Decision, self.engine.execute(check))
+        return cast(Decision, self.client.execute(check))
 
     def _read(self, path: str) -> None:
-        self.engine.execute(c.Read(run=self.name, transcript=path, unit=self.job.check.unit, by=self.job.check.by))
+        self.client.execute(c.Read(run=self.name, transcript=path, unit=self.job.check.unit, by=self.job.check.by))
 
     def _spend(self, **options: object) -> None:
         check = self.job.check
-        self.engine.execute(c.Spend.model_validate({"run": self.name, "unit": check.unit, "by": check.by, **options}))
+        self.client.execute(c.Spend.model_validate({"run": self.name, "unit": check.unit, "by": check.by, **options}))
 
 
 def _reports_cost(event: e.Event) -> bool:

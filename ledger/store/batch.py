@@ -10,22 +10,22 @@ from ledger.budget.commands import Command
 from ledger.budget.events import Event
 from ledger.store.lines import Line, seal
 from ledger.store.log import damaged, key_stream, line_of, rows_for
-from ledger.store.trees import Folded, Trees
+from ledger.store.repository import Repository, Snapshot
 
 
 class Batch:
     """Sees the log as it will be once the batch is committed."""
 
-    def __init__(self, trees: Trees, writer: str) -> None:
+    def __init__(self, trees: Repository, writer: str) -> None:
         self._trees, self._writer = trees, writer
         self._keyed: dict[tuple[str, str], Line] = {}
-        self.folded: dict[str, Folded] = {}
+        self.snapshots: dict[str, Snapshot] = {}
         self.rows: list[StoredEvent] = []
 
-    def tree(self, root: str) -> Folded:
-        if root not in self.folded:
-            self.folded[root] = self._trees.current(root)
-        return self.folded[root]
+    def tree(self, root: str) -> Snapshot:
+        if root not in self.snapshots:
+            self.snapshots[root] = self._trees.current(root)
+        return self.snapshots[root]
 
     def first_under_key(self, root: str, run: str, key: str) -> Line | None:
         if pending := self._keyed.get((run, key)):
@@ -38,24 +38,24 @@ class Batch:
         raise damaged(root, int(seq), "it is missing")
 
     def add(self, root: str, command: Command, events: tuple[Event, ...], now: datetime) -> None:
-        folded = self.tree(root)
+        snapshot = self.tree(root)
         for event in events:
-            line = seal(event, root, command.run, folded.seq + 1, now, self._writer, folded.hash)
-            folded = folded.then(line)
+            line = seal(event, root, command.run, snapshot.seq + 1, now, self._writer, snapshot.hash)
+            snapshot = snapshot.then(line)
             self.rows += rows_for(line)
             if command.key:
                 self._keyed.setdefault((command.run, command.key), line)
-        self.folded[root] = folded
+        self.snapshots[root] = snapshot
 
 
 @contextmanager
-def writing(trees: Trees, writer: str, *, create: bool = False) -> Iterator[Batch]:
+def writing(trees: Repository, writer: str, *, create: bool = False) -> Iterator[Batch]:
     """Everything added is durable once the block has ended, and nothing is if it raises."""
     batch = Batch(trees, writer)
     with trees.log.database.write_lock(create=create):
         yield batch
         if batch.rows:
             trees.log.insert(batch.rows)
-    for root, folded in batch.folded.items():
-        trees.keep(root, folded)
+    for root, snapshot in batch.snapshots.items():
+        trees.keep(root, snapshot)
         trees.snapshot_if_due(root)

@@ -11,9 +11,9 @@ from weakref import WeakSet
 
 from eventsourcing.persistence import ApplicationRecorder
 
-from ledger.cache import file_name
-from ledger.errors import InvalidInput, StoreError
-from ledger.places import cache_folder
+from ledger.common.errors import InvalidInput, StoreError
+from ledger.system.cache import file_name
+from ledger.system.environment import cache_folder
 
 FORMAT = 1
 TABLE = "runtab_events"

@@ -5,7 +5,7 @@ import os
 import threading
 from pathlib import Path
 
-from ledger.errors import StoreError
+from ledger.common.errors import StoreError
 
 
 class FileLock:

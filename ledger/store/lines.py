@@ -13,8 +13,8 @@ from pydantic import ValidationError
 
 from ledger.budget.decide import RULES_VERSION
 from ledger.budget.events import EVENTS, SCHEMA_VERSION, Event, Record
-from ledger.errors import Damaged, TooNew
-from ledger.values import problems
+from ledger.common.errors import Damaged, TooNew
+from ledger.common.models import problems
 
 NO_HASH = "0" * 64
 _HASH_MEMBER = b',"hash":"%b"}'

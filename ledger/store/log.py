@@ -6,11 +6,12 @@ the event that it points to. Claims are only an index: an audit does not rely on
 
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
+from pathlib import Path
 
-from eventsourcing.persistence import StoredEvent
+from eventsourcing.persistence import Notification, StoredEvent
 
-from ledger.budget.events import Head, RunStarted
-from ledger.errors import Damaged, Refused, did_you_mean
+from ledger.budget.events import CommandEvent, RunStarted
+from ledger.common.errors import Damaged, Refused, did_you_mean
 from ledger.store.database import TABLE, Database
 from ledger.store.lines import Line, stated_hash, unseal
 
@@ -21,6 +22,17 @@ TREE, RUN = "tree:", "run:"
 class Log:
     def __init__(self, database: Database) -> None:
         self.database = database
+
+    @property
+    def side_folder(self) -> Path:
+        return self.database.side_folder
+
+    def last_position(self) -> int:
+        return self.database.recorder.max_notification_id() or 0
+
+    def after(self, position: int, limit: int) -> Sequence[Notification]:
+        """The rows of all streams, in the order of their commits."""
+        return self.database.recorder.select_notifications(position + 1, limit)
 
     def trees(self) -> list[str]:
         return self._streams(TREE)
@@ -76,7 +88,7 @@ def rows_for(line: Line) -> list[StoredEvent]:
     """The event's row, and its claims."""
     record, event = line.record, line.record.data
     rows = [StoredEvent(TREE + record.tree, record.seq, record.type, line.text)]
-    if isinstance(event, Head):
+    if isinstance(event, CommandEvent):
         if event.command.key:
             rows.append(StoredEvent(key_stream(record.run, event.command.key), 1, "claim", b"%d" % record.seq))
         if type(event) is RunStarted:

@@ -17,7 +17,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import DictRow, dict_row
 from psycopg.types.composite import register_composite
 
-from ledger.errors import InvalidInput, NoLedger, StoreError, TooNew
+from ledger.common.errors import InvalidInput, NoLedger, StoreError, TooNew
 from ledger.store.database import FORMAT, TABLE, Database
 
 T = TypeVar("T")

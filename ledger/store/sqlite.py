@@ -9,10 +9,10 @@ from typing import Any
 
 from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
 
-from ledger.errors import NoLedger, StoreError, TooNew
-from ledger.places import FOLDER
+from ledger.common.errors import NoLedger, StoreError, TooNew
 from ledger.store.database import FORMAT, TABLE, Database
 from ledger.store.filelock import FileLock
+from ledger.system.environment import FOLDER
 
 APPLICATION_ID = int.from_bytes(b"rtab")
 _GUARDS = (

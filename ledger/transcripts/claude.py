@@ -8,36 +8,38 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ledger.budget.calls import Tokens
-from ledger.transcripts.claude_lines import ClaudeNotes
-from ledger.transcripts.notes import Calls, Session, note_call
-from ledger.transcripts.shelf import Shelf, first_line
+from ledger.transcripts.claude_lines import ClaudeParser
+from ledger.transcripts.parser import Calls, Session, add_call
+from ledger.transcripts.reader import TranscriptReader, first_line
 
 
-def session(shelf: Shelf, entry: Path, main: ClaudeNotes) -> Session:
-    listed = {path.name: path for path in [*_beside(entry, main), *_in_session_folder(shelf, entry)]}
-    family = {entry: main} | {path: notes for path in listed.values() if (notes := shelf.notes_as(ClaudeNotes, path))}
+def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Session:
+    listed = {path.name: path for path in [*_beside(entry, main), *_in_session_folder(reader, entry)]}
+    family = {entry: main} | {
+        path: parsed for path in listed.values() if (parsed := reader.parse_as(ClaudeParser, path))
+    }
     last_calls: Calls = {}
-    for path, notes in (queue := list(family.items())):
-        for agent, reported in notes.agents.items():
+    for path, parsed in (queue := list(family.items())):
+        for agent, reported in parsed.agents.items():
             name = f"agent-{agent}.jsonl"
             child_path = listed.get(name) or _elsewhere(entry, path, name)
             if child_path is None:
-                shelf.gap(entry, f"the file of subagent {agent} is missing")
-            elif child := shelf.notes_as(ClaudeNotes, child_path):
+                reader.gap(entry, f"the file of subagent {agent} is missing")
+            elif child := reader.parse_as(ClaudeParser, child_path):
                 if child_path not in family:
                     family[child_path] = child
                     queue.append((child_path, child))
                 last_calls |= _repaired(child.calls, reported) if reported else {}
-        for run in notes.workflows:
+        for run in parsed.workflows:
             if not any(child.parent.name == run for child in listed.values()):
-                shelf.gap(entry, f"the files of workflow {run} are missing")
+                reader.gap(entry, f"the files of workflow {run} are missing")
     if main.lacks_result:
-        shelf.gap(entry, "this printed output ends without a result that can be trusted")
+        reader.gap(entry, "this printed output ends without a result that can be trusted")
 
     calls = dict(main.calls)
-    for more in [*(notes.calls for notes in family.values() if notes is not main), last_calls]:
+    for more in [*(parsed.calls for parsed in family.values() if parsed is not main), last_calls]:
         for call_id, call in more.items():
-            note_call(calls, call_id, call)
+            add_call(calls, call_id, call)
     session_id = main.origin or main.session or entry.stem
     if (total := main.total) is None:
         return Session(session_id, calls)
@@ -49,17 +51,17 @@ def session(shelf: Shelf, entry: Path, main: ClaudeNotes) -> Session:
     return Session(session_id, calls, total.amount, frozenset(later))
 
 
-def _in_session_folder(shelf: Shelf, entry: Path) -> Iterator[Path]:
-    for path in shelf.files_under(entry.with_suffix("") / "subagents"):
+def _in_session_folder(reader: TranscriptReader, entry: Path) -> Iterator[Path]:
+    for path in reader.files_under(entry.with_suffix("") / "subagents"):
         if path.name.endswith(".meta.json"):  # it proves an agent, even one that no tool result names
             agent = path.with_name(path.name.removesuffix(".meta.json") + ".jsonl")
             if not agent.exists():
-                shelf.gap(entry, f"the file of subagent {agent.stem.removeprefix('agent-')} is missing")
+                reader.gap(entry, f"the file of subagent {agent.stem.removeprefix('agent-')} is missing")
         elif path.suffix == ".jsonl" and path.name != "journal.jsonl":
             yield path
 
 
-def _beside(entry: Path, main: ClaudeNotes) -> list[Path]:
+def _beside(entry: Path, main: ClaudeParser) -> list[Path]:
     """In the old layout, the agents of all sessions share the project's folder."""
     if main.session is None or entry.name.startswith("agent-"):
         return []

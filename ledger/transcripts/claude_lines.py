@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, Struct, convert
 from msgspec.json import Decoder
 
-from ledger.budget.calls import Tokens
-from ledger.money import EXACT, NANO
-from ledger.transcripts.notes import Calls, Count, Id, Notes, Sighting, note_call
+from ledger.budget.calls import ObservedCall, Tokens
+from ledger.common.money import EXACT, NANO
+from ledger.transcripts.parser import Calls, Count, Id, Parser, add_call
 
 Usd = Annotated[float, Meta(ge=0, le=1e9)]
 
@@ -44,9 +44,9 @@ class Usage(Struct, gc=False):
         searches = (self.server_tool_use and self.server_tool_use.web_search_requests) or 0
         return Tokens(self.input_tokens, self.output_tokens, self.cache_read_input_tokens or 0, minutes, hour, searches)
 
-    def sighting(self, model: str, at: str) -> Sighting:
+    def observed(self, model: str, at: str) -> ObservedCall:
         mode = "fast" if self.speed == "fast" else "priority" if self.service_tier == "priority" else ""
-        return Sighting(model, at, self.tokens(), mode, self.inference_geo == "us")
+        return ObservedCall(model, at, self.tokens(), mode, self.inference_geo == "us")
 
 
 class Message(Struct, gc=False):
@@ -128,7 +128,7 @@ class Total(Struct):
     resumed_at: str | None = None
 
 
-class ClaudeNotes(Notes):
+class ClaudeParser(Parser):
     session: str | None = None
     origin: str | None = None  # the session that made the first call, which differs in a fork
     calls: Calls = {}
@@ -172,11 +172,11 @@ class ClaudeNotes(Notes):
         if not (isinstance(message, Message) and message.model and message.usage and (message.id or entry.uuid)):
             raise ValueError("an answer without its model or usage")
         call_id, at = message.id or entry.uuid or "", entry.timestamp if isinstance(entry.timestamp, str) else ""
-        note_call(self.calls, call_id, message.usage.sighting(message.model, at))
+        add_call(self.calls, call_id, message.usage.observed(message.model, at))
         for number, step in enumerate(message.usage.iterations or ()):
             # An advisor, or an attempt on another model before a fallback, is not in the call's own counts.
             if step.type == "advisor_message" or step.model not in (None, message.model):
-                note_call(self.calls, f"{call_id}/{number}", step.sighting(step.model or message.model, at))
+                add_call(self.calls, f"{call_id}/{number}", step.observed(step.model or message.model, at))
         content = bytes(message.content)
         if b'"Agent"' in content or b'"Task"' in content:
             spawned = [block.id for block in _blocks(content) if block.id and block.name in ("Agent", "Task")]

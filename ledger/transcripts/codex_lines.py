@@ -5,8 +5,8 @@ from typing import Any
 from msgspec import MsgspecError, Raw, Struct
 from msgspec.json import Decoder
 
-from ledger.budget.calls import Tokens
-from ledger.transcripts.notes import Count, Id, Notes, Sighting
+from ledger.budget.calls import ObservedCall, Tokens
+from ledger.transcripts.parser import Count, Id, Parser
 
 
 class Usage(Struct):
@@ -78,10 +78,10 @@ class Counted(Struct, array_like=True):
     """A `token_count` event that moved the running total."""
 
     total: Tokens
-    call: Sighting
+    call: ObservedCall
 
 
-class CodexNotes(Notes):
+class CodexParser(Parser):
     meta: Meta | None = None
     started_at: str = ""
     embeds_parent: bool = False
@@ -89,7 +89,7 @@ class CodexNotes(Notes):
     mode: str = ""
     total: Tokens | None = None
     counted: list[Counted] = []
-    recorded: dict[str, Sighting] = {}
+    recorded: dict[str, ObservedCall] = {}
     children: list[str] = []
     compactions: list[int] = []  # how many calls were counted before each
     skips: int = 0  # times that the running total rose by more than its call
@@ -114,13 +114,13 @@ class CodexNotes(Notes):
             case "token_usage_record" if not inherited:
                 record = _RECORD.decode(entry.payload)
                 if self.meta is None or record.thread_id in (None, self.meta.id):
-                    self.recorded[record.response_id] = self._sighting(record.usage, entry.timestamp)
+                    self.recorded[record.response_id] = self._observed(record.usage, entry.timestamp)
             case "compacted" if not inherited:
                 self.compactions.append(len(self.counted))
 
     def _take_event(self, event: Event, at: str, inherited: bool) -> None:
         if event.type == "token_count" and (info := _INFO.decode(event.info or b"null")):
-            total, call = info.total_token_usage.tokens(), self._sighting(info.last_token_usage, at)
+            total, call = info.total_token_usage.tokens(), self._observed(info.last_token_usage, at)
             if total != self.total and call.tokens.total and not inherited:
                 self.counted.append(Counted(total, call))
                 self.skips += self.total is not None and total.total - self.total.total > call.tokens.total
@@ -133,8 +133,8 @@ class CodexNotes(Notes):
             if isinstance(child, str) and child not in self.children:
                 self.children.append(child)
 
-    def _sighting(self, usage: Usage, at: str) -> Sighting:
-        return Sighting(self.model, at, usage.tokens(), self.mode)
+    def _observed(self, usage: Usage, at: str) -> ObservedCall:
+        return ObservedCall(self.model, at, usage.tokens(), self.mode)
 
 
 def meta_in(line: bytes) -> Meta | None:

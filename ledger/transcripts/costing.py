@@ -5,14 +5,14 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
-from ledger import cache
-from ledger.budget.calls import NO_PRICE, Book, Tokens, price_name, with_remedy
-from ledger.money import ZERO
-from ledger.places import cache_folder
-from ledger.transcripts.news import news
-from ledger.transcripts.notes import Session
-from ledger.transcripts.prices import current_prices
+from ledger.budget.calls import NO_PRICE, CallIndex, Tokens, price_name, with_remedy
+from ledger.common.money import ZERO
+from ledger.pricing.prices import current_prices
+from ledger.system import cache
+from ledger.system.environment import cache_folder
+from ledger.transcripts.parser import Session
 from ledger.transcripts.scan import scan
+from ledger.transcripts.unrecorded import unrecorded
 
 
 class ModelCost(NamedTuple):
@@ -48,8 +48,8 @@ def cost_of_transcripts(paths: Sequence[Path], project: Path) -> Costing:
 
 
 def _add_up(sessions: list[Session], gaps: tuple[str, ...], project: Path) -> Costing:
-    calls, totals = news(Book(), sessions, project)
-    costs = {charge.model: charge.cost for charge in Book().add(calls, totals)[1]}
+    calls, totals = unrecorded(CallIndex(), sessions, project)
+    costs = {charge.model: charge.cost for charge in CallIndex().add(calls, totals)[1]}
     unpriced = {(call.model, call.mode) for call in calls if call.price is None}
     used: dict[str, list[Tokens]] = {}
     for call in calls:

@@ -2,31 +2,31 @@
 
 from pathlib import Path
 
-from ledger.transcripts.gemini_lines import GeminiNotes
-from ledger.transcripts.notes import Calls, Session, note_call
-from ledger.transcripts.shelf import Shelf
+from ledger.transcripts.gemini_lines import GeminiParser
+from ledger.transcripts.parser import Calls, Session, add_call
+from ledger.transcripts.reader import TranscriptReader
 
 
-def session(shelf: Shelf, entry: Path, main: GeminiNotes) -> Session:
+def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Session:
     calls: Calls = {}
     family = {entry}
-    for path, notes in (queue := [(entry, main)]):
-        for call_id, call in notes.calls.items():
-            note_call(calls, call_id, call)
-        if notes.uncounted:
-            shelf.gap(path, f"{len(notes.uncounted)} answer(s) have no token counts")
-        children = _children(shelf, path, notes)
-        for agent in sorted(notes.agents - {child.stem for child in children}):
-            shelf.gap(path, f"the file of subagent {agent} is missing")
+    for path, parsed in (queue := [(entry, main)]):
+        for call_id, call in parsed.calls.items():
+            add_call(calls, call_id, call)
+        if parsed.uncounted:
+            reader.gap(path, f"{len(parsed.uncounted)} answer(s) have no token counts")
+        children = _children(reader, path, parsed)
+        for agent in sorted(parsed.agents - {child.stem for child in children}):
+            reader.gap(path, f"the file of subagent {agent} is missing")
         for child in children:
-            if child not in family and (child_notes := shelf.notes_as(GeminiNotes, child)):
+            if child not in family and (child_parsed := reader.parse_as(GeminiParser, child)):
                 family.add(child)
-                queue.append((child, child_notes))
+                queue.append((child, child_parsed))
     return Session(main.session or entry.stem, calls)
 
 
-def _children(shelf: Shelf, path: Path, notes: GeminiNotes) -> list[Path]:
-    if not notes.session or not notes.session.replace("-", "").replace("_", "").isalnum():
+def _children(reader: TranscriptReader, path: Path, parsed: GeminiParser) -> list[Path]:
+    if not parsed.session or not parsed.session.replace("-", "").replace("_", "").isalnum():
         return []
     chats = next((folder for folder in path.parents[:2] if folder.name == "chats"), path.parent)
-    return [child for child in shelf.files_under(chats / notes.session) if child.suffix in (".jsonl", ".json")]
+    return [child for child in reader.files_under(chats / parsed.session) if child.suffix in (".jsonl", ".json")]

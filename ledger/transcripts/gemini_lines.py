@@ -5,8 +5,8 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.json import Decoder
 
-from ledger.budget.calls import Tokens
-from ledger.transcripts.notes import Calls, Count, Id, Notes, Sighting, note_call
+from ledger.budget.calls import ObservedCall, Tokens
+from ledger.transcripts.parser import Calls, Count, Id, Parser, add_call
 
 
 class Usage(Struct):
@@ -43,7 +43,7 @@ class Line(Struct, rename="camel"):
 _LINE = Decoder(Line)
 
 
-class GeminiNotes(Notes):
+class GeminiParser(Parser):
     session: str | None = None
     calls: Calls = {}
     uncounted: set[str] = set()  # answers whose tokens have not been written
@@ -65,7 +65,9 @@ class GeminiNotes(Notes):
         if entry.tokens:
             if entry.id is None:
                 raise ValueError("an answer without an id")
-            note_call(self.calls, entry.id, Sighting(entry.model or "unknown", entry.timestamp, entry.tokens.tokens()))
+            add_call(
+                self.calls, entry.id, ObservedCall(entry.model or "unknown", entry.timestamp, entry.tokens.tokens())
+            )
             self.uncounted.discard(entry.id)
         elif entry.model and entry.id and entry.id not in self.calls:
             self.uncounted.add(entry.id)

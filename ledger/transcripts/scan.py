@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ledger.transcripts import claude, codex, gemini
-from ledger.transcripts.claude_lines import ClaudeNotes
-from ledger.transcripts.codex_lines import CodexNotes
-from ledger.transcripts.gemini_lines import GeminiNotes
-from ledger.transcripts.notes import Session
-from ledger.transcripts.shelf import Shelf
+from ledger.transcripts.claude_lines import ClaudeParser
+from ledger.transcripts.codex_lines import CodexParser
+from ledger.transcripts.gemini_lines import GeminiParser
+from ledger.transcripts.parser import Session
+from ledger.transcripts.reader import TranscriptReader
 
 MOST_GAPS = 50
 _NOT_TRANSCRIPTS = ("journal.jsonl", "history.jsonl", "session_index.jsonl")
@@ -23,19 +23,19 @@ class Scan(NamedTuple):
 
 def scan(paths: Iterable[Path], deadline: float | None = None) -> Scan:
     """`deadline` is on the monotonic clock."""
-    shelf, rollouts = Shelf(deadline), cache(codex.Rollouts)
+    reader, rollouts = TranscriptReader(deadline), cache(codex.Rollouts)
     sessions = []
     for path in paths:
-        with shelf.keeping(path):
-            for entry in _entries(shelf, path):
-                match None if entry in shelf.taken else shelf.notes(entry):
-                    case ClaudeNotes() as notes:
-                        sessions.append(claude.session(shelf, entry, notes))
-                    case CodexNotes() as notes:
-                        sessions.append(codex.session(shelf, entry, notes, rollouts(codex.home_of(entry))))
-                    case GeminiNotes() as notes:
-                        sessions.append(gemini.session(shelf, entry, notes))
-    gaps = list(dict.fromkeys(shelf.gaps))
+        with reader.keeping(path):
+            for entry in _entries(reader, path):
+                match None if entry in reader.taken else reader.parse(entry):
+                    case ClaudeParser() as parsed:
+                        sessions.append(claude.session(reader, entry, parsed))
+                    case CodexParser() as parsed:
+                        sessions.append(codex.session(reader, entry, parsed, rollouts(codex.home_of(entry))))
+                    case GeminiParser() as parsed:
+                        sessions.append(gemini.session(reader, entry, parsed))
+    gaps = list(dict.fromkeys(reader.gaps))
     if len(gaps) > MOST_GAPS:
         gaps[MOST_GAPS:] = [f"and {len(gaps) - MOST_GAPS} more gaps"]
     return Scan(sessions, tuple(gaps))
@@ -43,15 +43,15 @@ def scan(paths: Iterable[Path], deadline: float | None = None) -> Scan:
 
 def has_content(path: Path) -> bool:
     """Whether an agent has begun to write there."""
-    return any(file.is_file() and file.stat().st_size for file in _entries(Shelf(None), path))
+    return any(file.is_file() and file.stat().st_size for file in _entries(TranscriptReader(None), path))
 
 
-def _entries(shelf: Shelf, path: Path) -> list[Path]:
+def _entries(reader: TranscriptReader, path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    found = [file for file in shelf.files_under(path) if _is_transcript(file.name)]
+    found = [file for file in reader.files_under(path) if _is_transcript(file.name)]
     if not found:
-        shelf.gap(path, "the folder has no transcripts")
+        reader.gap(path, "the folder has no transcripts")
     # Sessions first, so that each takes its subagents with it.
     return sorted(found, key=lambda file: file.name.startswith("agent-"))
 

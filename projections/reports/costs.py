@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sqlite_utils import Database
 
 from ledger.budget.state import Tree
-from ledger.money import ZERO
+from ledger.common.money import ZERO
 from projections.reports.document import Table, Total
 from projections.rows import time_text
 

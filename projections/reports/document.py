@@ -6,7 +6,7 @@ from datetime import datetime, tzinfo
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from ledger.money import ZERO, cost_text, dollars, to_the_cent
+from ledger.common.money import ZERO, cost_text, dollars, to_the_cent
 
 if TYPE_CHECKING:
     from projections.reports.chart import Chart

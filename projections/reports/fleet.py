@@ -8,10 +8,10 @@ from decimal import Decimal
 from sqlite_utils import Database
 
 from ledger.budget.calls import with_remedy
-from ledger.budget.remedies import remedies
 from ledger.budget.state import Tree
-from ledger.budget.story import counted
 from ledger.policy.rules import message_of
+from ledger.views.advice import remedies
+from ledger.views.descriptions import counted
 from projections.projector import load_tree
 from projections.reports.costs import Scope, Slice, breakdown, grouped, slices, total
 from projections.reports.document import Cell, Commands, Report, Share, Table, Total
@@ -105,7 +105,7 @@ def _plans(trees: Mapping[str, Tree], now: datetime) -> Table:
     rows = []
     for name, tree in trees.items():
         if planned := [part for part in tree.parts if part.tasks is not None]:
-            given, used = tree.terms.total(part.limits for part in tree.parts).cost, spent(tree, now)
+            given, used = tree.settings.total(part.limits for part in tree.parts).cost, spent(tree, now)
             tasks, criteria = sum(p.tasks or 0 for p in planned), sum(p.criteria or 0 for p in planned)
             rows.append((name, tasks, sum(p.done for p in planned), criteria, given, used, share(used, given)))
     rows.sort(key=lambda row: -(row[-1].percent if row[-1] else 0))

@@ -10,8 +10,8 @@ from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
 
-from ledger.money import cost_text, format_money
-from ledger.text import columns, plain
+from ledger.common.money import cost_text, format_money
+from ledger.common.text import columns, plain
 from projections.reports.document import (
     Cell,
     Commands,

@@ -7,11 +7,11 @@ from decimal import Decimal
 from sqlite_utils import Database
 
 from ledger.budget.limits import LIMITS
-from ledger.budget.remedies import remedies
 from ledger.budget.state import Tree
-from ledger.budget.status import Status, status
-from ledger.budget.story import counted
 from ledger.policy.rules import message_of
+from ledger.views.advice import remedies
+from ledger.views.descriptions import counted
+from ledger.views.status import Status, status
 from projections.projector import load_tree
 from projections.reports.chart import chart
 from projections.reports.costs import Scope, Slice, breakdown, grouped, slices, total

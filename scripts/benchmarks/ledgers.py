@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from ledger import Ledger, Run
-from ledger.api.engine import Engine
 from ledger.budget import commands as c
 from ledger.budget.decide import decide
 from ledger.budget.holds import hold_id
-from ledger.money import CENT
+from ledger.common.money import CENT
+from ledger.engine.client import Client
 from ledger.store.batch import writing
 
 ROOMY = {"cost": 1_000_000, "minutes": 1_000_000}
@@ -22,12 +22,12 @@ def grown(store: str, events: int, trees: int = 1) -> Run:
     with Ledger(store) as ledger:
         for number in range(trees):
             ledger.start(f"r{number or ''}", **ROOMY)
-    engine, check = Engine(store), c.Check(run="r", estimate_cost=2 * CENT, hold=True)
-    while (seq := engine.tree("r").seq) < events:
-        with writing(engine.trees, "bench@host") as batch:
+    client, check = Client(store), c.Check(run="r", estimate_cost=2 * CENT, hold=True)
+    while (seq := client.tree("r").seq) < events:
+        with writing(client.trees, "bench@host") as batch:
             for hold in map(hold_id, range(seq + 1, min(seq + 5000, events + 1), 2)):
                 for command in (check, c.Spend(run="r", cost=CENT, hold=hold)):
-                    now = engine.clock()
+                    now = client.now()
                     batch.add("r", command, decide(batch.tree("r").tree, command, now), now)
-    engine.log.database.close()
+    client.close()
     return Ledger(store).run("r")

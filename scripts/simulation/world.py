@@ -10,10 +10,10 @@ from random import Random
 from typing import Any
 
 from ledger import Refused
-from ledger.api.engine import Engine
 from ledger.audit.replay import replay, stored_histories
 from ledger.budget.commands import COMMANDS
-from ledger.values import validate
+from ledger.common.models import validate
+from ledger.engine.client import Client
 from projections.projector import Projector
 from scripts.simulation import runner
 from scripts.simulation.model import Model, Refusal
@@ -114,7 +114,7 @@ class World:
 
         self.seen["crashes"] += 1
         if self.chance.random() < 0.1:
-            shutil.rmtree(dying.log.database.side_folder, ignore_errors=True)
+            shutil.rmtree(dying.log.side_folder, ignore_errors=True)
         if self.chance.random() < 0.5:
             dying.log.insert = insert_some_and_die
         try:
@@ -124,8 +124,8 @@ class World:
         finally:
             dying.log.database.close()
 
-    def _process(self) -> Engine:
-        return Engine(self.store, clock=lambda: EPOCH + timedelta(seconds=self.now))
+    def _process(self) -> Client:
+        return Client(self.store, clock=lambda: EPOCH + timedelta(seconds=self.now))
 
 
 def same(what: str, ours: object, expected: object) -> None:

@@ -1,8 +1,8 @@
 import pytest
 
 from ledger import Refused
-from ledger.budget.answers import answer
-from ledger.budget.events import Checklist
+from ledger.budget.events import PlanCounts
+from ledger.views.answers import answer
 from tests.support.story import Story, policy_of
 
 
@@ -71,11 +71,11 @@ def test_progress_needs_a_plan_and_stays_within_it():
 
 def test_a_file_that_has_outgrown_its_plan_is_not_progress():
     run = Story()
-    run.plan(file="plan.md", given=Checklist(tasks=2, criteria=3, done=1))
-    run.progress(file="plan.md", given=Checklist(tasks=2, criteria=3, done=1))
+    run.plan(file="plan.md", inputs=PlanCounts(tasks=2, criteria=3, done=1))
+    run.progress(file="plan.md", inputs=PlanCounts(tasks=2, criteria=3, done=1))
     assert run.tree.parts[0][-3:] == (2, 3, 1)
     with pytest.raises(Refused, match="has 2 tasks, not 3"):
-        run.progress(file="plan.md", given=Checklist(tasks=3, criteria=3, done=2))
+        run.progress(file="plan.md", inputs=PlanCounts(tasks=3, criteria=3, done=2))
 
 
 def test_a_child_spends_from_its_roots_budget():

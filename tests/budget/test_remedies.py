@@ -1,6 +1,6 @@
 import pytest
 
-from ledger.budget.remedies import remedies
+from ledger.views.advice import remedies
 from tests.support.story import Story, call
 
 RULES = """

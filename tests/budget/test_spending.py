@@ -3,10 +3,10 @@ from decimal import Decimal
 import pytest
 
 from ledger import Refused
-from ledger.budget.answers import answer
 from ledger.budget.calls import Charge, Price, Tokens
 from ledger.budget.events import Reading
-from ledger.budget.readings import is_news
+from ledger.budget.readings import changes_anything
+from ledger.views.answers import answer
 from tests.support.story import Story, call
 
 MISSING = "a subagent is missing"
@@ -37,7 +37,7 @@ def test_each_kind_of_token_has_its_own_rate():
 def test_a_model_and_its_tokens_are_priced(run):
     price = Price(*map(Decimal, (1, 10, 100, 1000)))
     counts = {"input_tokens": 1, "output_tokens": 2, "cache_read_tokens": 3, "cache_write_tokens": 4}
-    spent = answer(run.spend(given=price, model="m", **counts)[0], 2)
+    spent = answer(run.spend(inputs=price, model="m", **counts)[0], 2)
     assert (spent.cost, spent.at_least, spent.tokens, spent.unknown) == (*[Decimal("0.004321")] * 2, 10, [])
 
 
@@ -150,7 +150,12 @@ def test_a_rereading_is_news_only_if_something_changed(run):
     run.reads(call("a", 1), gaps=[MISSING])
     same = Reading(host="here", path="/t.jsonl", gaps=(MISSING,))
     changes = {}, {"gaps": ()}, {"calls": (call("b", 1),)}, {"totals": {"s": Decimal(2)}}
-    assert [is_news(run.tree, same.model_copy(update=change)) for change in changes] == [False, True, True, True]
+    assert [changes_anything(run.tree, same.model_copy(update=change)) for change in changes] == [
+        False,
+        True,
+        True,
+        True,
+    ]
 
 
 def test_one_reading_of_two_sessions_charges_for_both():
@@ -181,7 +186,7 @@ def test_a_call_that_grows_finds_its_own_price_among_several():
     run.reads(call("a", 1), call("b", 1), call("c", 1, price=dear), call("d", 1, price=dear))
     run.reads(call("d", 2, price=None))
     assert run.status.used.cost == 17
-    assert [run.tree.book.call(name).price for name in "cd"] == [dear, dear]
+    assert [run.tree.calls.call(name).price for name in "cd"] == [dear, dear]
 
 
 def test_resolving_the_wrong_seq_names_the_right_ones():

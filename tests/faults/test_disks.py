@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ledger import Ledger, StoreError
-from ledger.store import trees
+from ledger.store import repository
 from tests.support.commands import json_lines, runtab, spawn, write
 from tests.support.needs import bound_by_permissions, missing, program
 from tests.support.postgres import sql
@@ -108,7 +108,7 @@ def disposable_files(tmp_path):
 
 @pytest.fixture
 def run(store, ledger, monkeypatch):
-    monkeypatch.setattr(trees, "SNAPSHOT_AFTER_BYTES", 0)
+    monkeypatch.setattr(repository, "SNAPSHOT_AFTER_BYTES", 0)
     started = ledger.start("r")
     started.read(session(answer("a", dollars=2)))
     return started
@@ -134,7 +134,7 @@ def test_outdated_ones_catch_up(run, tmp_path):
 
 
 def test_those_of_another_history_are_not_believed(sqlite_store, monkeypatch):
-    monkeypatch.setattr(trees, "SNAPSHOT_AFTER_BYTES", 0)
+    monkeypatch.setattr(repository, "SNAPSHOT_AFTER_BYTES", 0)
     for cost, path in [(1, sqlite_store), (2, "other.db")]:
         runtab("start r --store", path)
         runtab(f"spend r --cost {cost} --store", path)

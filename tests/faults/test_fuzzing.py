@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ledger.api.engine import Engine
+from ledger.config.settings import BASELINE
+from ledger.engine.client import Client
 from ledger.policy.lint import is_faithful
-from ledger.settings import BASELINE
 from tests.support.commands import json_lines, runtab, write
 from tests.support.histories import every_event_type
 from tests.support.other_agents import HEADER, count, line, message
@@ -144,7 +144,7 @@ def test_a_policy_that_passes_lint_can_be_put_in_force_and_replayed(data):
     if runtab("policy lint", write("p.yaml", data), status=None).status == 0:
         runtab("policy apply r --policy p.yaml")
         assert runtab("check r --tool a --json", status=None).json["ok"]
-        assert is_faithful(Engine().tree("r").policy)
+        assert is_faithful(Client().tree("r").policy)
     else:
         runtab("policy apply r --policy p.yaml", status=2)
 

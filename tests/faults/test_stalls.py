@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from ledger import Ledger, StoreError
-from ledger.api.engine import Engine
+from ledger.engine.client import Client
 from tests.support.commands import runtab
 from tests.support.crowd import FORK
 from tests.support.postgres import sql
@@ -19,7 +19,7 @@ from tests.support.postgres import sql
 @contextmanager
 def stopped_with_the_lock():
     def stop():
-        with Engine().log.database.write_lock(create=False):
+        with Client().log.database.write_lock(create=False):
             os.kill(os.getpid(), signal.SIGSTOP)
 
     writer = FORK.Process(target=stop)
@@ -51,7 +51,7 @@ def test_postgres_ends_a_stopped_writer_by_itself(postgres_store):
 def test_a_reader_in_the_middle_of_its_work_blocks_no_runner(store):
     run = Ledger(timeout=2).start("r")
     run.spend(1)
-    reading = Engine().log.lines("r")
+    reading = Client().log.lines("r")
     next(reading)
     assert run.check().allowed
 

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from ledger.budget.check import judge
 from ledger.budget.commands import Check
+from ledger.config.settings import BASELINE
 from ledger.policy.dead import can_fire
 from ledger.policy.lint import is_faithful, lint
 from ledger.policy.paths import all_paths
 from ledger.policy.rules import Policy, Rule
-from ledger.settings import BASELINE
 from tests.support.story import Story, call, policy_of
 
 B = "derived.budget."

@@ -94,7 +94,7 @@ def test_an_approval_does_not_lift_a_rule_that_has_become_a_block():
     run = under(rule(verdict="REQUIRE_APPROVAL"))
     run.approve(rule="R")
     stricter = policy_of(json.dumps({"rules": [rule()]}))
-    run.policy_apply(given=stricter)
+    run.policy_apply(inputs=stricter)
     (decided,) = run.check()
     assert (decided.decision, decided.policy, run.status.policy) == ("BLOCK", stricter.hash, stricter.hash)
 

@@ -9,10 +9,10 @@ import click
 import pytest
 
 import ledger
-from ledger.budget import answers, status
 from ledger.budget.events import EVENTS
 from ledger.cli.root import runtab as root
 from ledger.runners.pydantic_ai import Budget
+from ledger.views import answers, status
 from tests.support.commands import runtab
 
 HERE = Path(__file__).parent

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from ledger import Ledger
-from ledger.api.engine import Engine
+from ledger.engine.client import Client
 from ledger.runners.session import handle
 from tests.support.commands import runtab, spawn, write
 from tests.support.transcripts import answer, grow, session, subagent
@@ -115,7 +115,7 @@ def test_it_keeps_a_deadline_of_its_own():
 
 def test_a_locked_ledger_refuses_in_time():
     hook("UserPromptSubmit")
-    with Engine().log.database.write_lock(create=False):
+    with Client().log.database.write_lock(create=False):
         said = hook_process(event("PreToolUse"), env=os.environ | {"RUNTAB_HOOK_SECONDS": "2"})
     assert "could not check the budget" in said["stopReason"]
 

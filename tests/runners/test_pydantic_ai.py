@@ -56,9 +56,9 @@ def test_a_streamed_answer_is_recorded(ledger):
 
 def test_the_ledger_is_never_used_on_the_event_loops_thread(ledger, monkeypatch):
     run, threads = ledger.start("r", cost=1), set()
-    execute = ledger._engine.execute
+    execute = ledger._client.execute
     monkeypatch.setattr(
-        ledger._engine, "execute", lambda command: threads.add(threading.get_ident()) or execute(command)
+        ledger._client, "execute", lambda command: threads.add(threading.get_ident()) or execute(command)
     )
     with pytest.raises(Blocked):
         asyncio.run(looping_agent(run).run("go"))

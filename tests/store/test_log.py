@@ -55,7 +55,7 @@ def test_the_database_itself_refuses_to_change_the_log(store, statement):
 
 def test_sqlite_is_in_wal_mode_and_syncs_every_commit(sqlite_store, ledger):
     ledger.start("r")
-    (row,) = ledger._engine.log.database.query("SELECT * FROM pragma_journal_mode, pragma_synchronous")
+    (row,) = ledger._client.log.database.query("SELECT * FROM pragma_journal_mode, pragma_synchronous")
     assert tuple(row) == ("wal", 2)
 
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from ledger import Ledger, Refused
-from ledger.api.engine import Engine
 from ledger.audit.replay import replay, stored_histories
 from ledger.budget.limits import LIMITS, is_higher
-from ledger.store import trees
+from ledger.engine.client import Client
+from ledger.store import repository
 from projections.projector import Projector, digest, load_tree
 from tests.support.clock import Clock
 from tests.support.transcripts import answer, cost_state, grow, session
@@ -28,13 +28,13 @@ class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder, self.clock, self.ledger = Path(tempfile.mkdtemp(dir=".")).absolute(), Clock(), Ledger()
-        self.ledger._engine = self.engine = self.new_engine()
+        self.ledger._client = self.client = self.new_client()
         self.transcript = session(answer("first", dollars=1), path=self.folder / "s.jsonl")
         self.ledger.start("r", require=["review"], steps=5)
-        self.before = self.engine.tree("r")
+        self.before = self.client.tree("r")
 
-    def new_engine(self):
-        return Engine(self.folder / "ledger.db", clock=self.clock)
+    def new_client(self):
+        return Client(self.folder / "ledger.db", clock=self.clock)
 
     def send(self, run, method, *words, **options):
         with suppress(Refused):
@@ -64,12 +64,12 @@ class Machine(RuleBasedStateMachine):
 
     @rule(cost=st.none() | money)
     def settle(self, cost):
-        for hold in self.engine.status("r").holds[:1]:
+        for hold in self.client.status("r").holds[:1]:
             self.send("r", "spend", cost, hold=hold.hold) if cost else self.send("r", "release", hold.hold)
 
     @rule(cost=money)
     def resolve(self, cost):
-        for flag in self.engine.status("r").cost.unknown[:1]:
+        for flag in self.client.status("r").cost.unknown[:1]:
             self.send("r", "spend", cost, resolves=flag.seq)
 
     @rule(limit=st.sampled_from(LIMITS), to=st.integers(0, 200))
@@ -90,7 +90,7 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def nothing_falls_and_the_grace_never_changes(self):
-        before, now = self.before, self.engine.tree("r")
+        before, now = self.before, self.client.tree("r")
         assert not any(map(is_higher, before.limits, now.limits))
         assert now.at_least >= now.counted >= before.counted and now.at_least >= before.at_least
         assert now.at >= before.at and now.running_time(now.at) >= before.running_time(before.at)
@@ -99,14 +99,14 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def a_new_process_and_the_projections_see_the_live_state(self):
-        live = self.engine.tree("r")
-        assert self.new_engine().tree("r") == live
-        assert Projector(self.engine.log).read(lambda db: load_tree(db, "r")) == live
+        live = self.client.tree("r")
+        assert self.new_client().tree("r") == live
+        assert Projector(self.client.log).read(lambda db: load_tree(db, "r")) == live
 
     def teardown(self):
-        log, live = self.engine.log, self.engine.tree("r")
+        log, live = self.client.log, self.client.tree("r")
         assert [line.record.type for line in log.lines("r")].count("grace.granted") <= 1
-        assert self.engine.trees.until("r", lambda _: True) == live
+        assert self.client.trees.until("r", lambda _: True) == live
         assert not replay(stored_histories(log, ["r"])).findings
         projector = Projector(log)
         assert projector.read(digest) == projector.read(digest, afresh=True) == projector.read(digest, afresh=True)
@@ -116,6 +116,6 @@ class Machine(RuleBasedStateMachine):
 
 
 def test_live_state_snapshots_replay_and_projections_agree(monkeypatch):
-    monkeypatch.setattr(trees, "SNAPSHOT_AFTER_BYTES", 1000)
+    monkeypatch.setattr(repository, "SNAPSHOT_AFTER_BYTES", 1000)
     run_state_machine_as_test(Machine, settings=settings(max_examples=50, stateful_step_count=40))
     assert list(Path().glob("*/ledger.db-cache/snapshots/*"))

@@ -2,16 +2,16 @@
 
 from decimal import Decimal
 
-from ledger.budget.answers import answer
 from ledger.budget.calls import Call, Price, Tokens
 from ledger.budget.commands import COMMANDS
 from ledger.budget.decide import decide
-from ledger.budget.events import Charter, Reading
+from ledger.budget.events import Reading, StartInputs
 from ledger.budget.evolve import evolve
-from ledger.budget.status import status
+from ledger.common.models import validate
+from ledger.config.settings import BASELINE, Settings
 from ledger.policy.lint import lint
-from ledger.settings import BASELINE, Settings
-from ledger.values import validate
+from ledger.views.answers import answer
+from ledger.views.status import status
 from tests.support.clock import Clock
 
 A_DOLLAR_A_TOKEN = Price(input=Decimal(1_000_000))
@@ -33,14 +33,14 @@ class Story:
     def __init__(self, settings=None, policy="", **options):
         self.tree, self.clock = None, Clock()
         self.wait = self.clock.wait
-        terms = Settings.model_validate(settings or {}).terms()
-        self.start(given=Charter(terms=terms, policy=policy_of(policy)), **options)
+        terms = Settings.model_validate(settings or {}).budget_settings()
+        self.start(inputs=StartInputs(settings=terms, policy=policy_of(policy)), **options)
 
     def __getattr__(self, op):
-        return lambda run="r", given=None, **options: self._do(op.rstrip("_"), given, run=run, **options)
+        return lambda run="r", inputs=None, **options: self._do(op.rstrip("_"), inputs, run=run, **options)
 
-    def _do(self, op, given, **options):
-        events = decide(self.tree, validate(COMMANDS[op], options), self.clock.now, given)
+    def _do(self, op, inputs, **options):
+        events = decide(self.tree, validate(COMMANDS[op], options), self.clock.now, inputs)
         for event in events:
             self.tree = evolve(self.tree, event, self.clock.now)
         return events
@@ -52,7 +52,7 @@ class Story:
 
     def reads(self, *calls, path="/t.jsonl", gaps=(), totals=None, **options):
         reading = Reading(host="here", path=path, calls=calls, gaps=gaps, totals=totals or {})
-        return self.read(given=reading, transcript=path, **options)[0]
+        return self.read(inputs=reading, transcript=path, **options)[0]
 
     def finish_the_work(self, **options):
         self.plan(tasks=1, **options)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ledger.transcripts import shelf
+from ledger.transcripts import reader
 from tests.support.commands import runtab, write
 from tests.support.transcripts import answer, grow, priced, prompt, session, subagent
 
@@ -26,8 +26,8 @@ def checked(run):
 
 @pytest.fixture
 def lines_read(monkeypatch):
-    seen, take = [], shelf.Bookmark.take
-    monkeypatch.setattr(shelf.Bookmark, "take", lambda mark, line: seen.append(line) or take(mark, line))
+    seen, take = [], reader.Bookmark.take
+    monkeypatch.setattr(reader.Bookmark, "take", lambda mark, line: seen.append(line) or take(mark, line))
     return seen
 
 

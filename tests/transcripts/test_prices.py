@@ -8,11 +8,10 @@ from genai_prices.data import providers
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from ledger.budget.calls import Tokens
-from ledger.money import round_up
-from ledger.transcripts.notes import Sighting
-from ledger.transcripts.prices import current_prices
-from ledger.transcripts.rates import own_prices
+from ledger.budget.calls import ObservedCall, Tokens
+from ledger.common.money import round_up
+from ledger.pricing.prices import current_prices
+from ledger.pricing.rates import own_prices
 from tests.support.commands import runtab, write
 from tests.support.transcripts import HAIKU, answer, grow, priced, session
 
@@ -28,7 +27,7 @@ counts = st.sampled_from([0, 1, 100_000, 200_000, 272_000]) | st.integers(0, 400
     st.sampled_from([None, None, ("speed", "fast"), ("service_tier", "priority")]),
 )
 def test_a_cached_rate_gives_the_librarys_own_price(model, tokens, at, context):
-    price = current_prices(Path.cwd()).of(Sighting(model, at.isoformat(), tokens, context[1] if context else ""))
+    price = current_prices(Path.cwd()).of(ObservedCall(model, at.isoformat(), tokens, context[1] if context else ""))
     assume(price and model not in own_prices(Path.cwd()))
     usage = Usage(
         input_tokens=tokens.prompt,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from ledger.text import with_plain_spaces
+from ledger.common.text import with_plain_spaces
 
 MOST_NODES = 20_000
 DEEPEST = 32

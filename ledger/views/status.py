@@ -4,11 +4,11 @@ from datetime import datetime
 
 from pydantic import Field, StrictInt
 
-from ledger.budget.answers import View
 from ledger.budget.calls import with_remedy
 from ledger.budget.limits import Limit, Limits
 from ledger.budget.state import Phase, Tree
-from ledger.values import Dollars
+from ledger.common.models import Dollars
+from ledger.views.answers import View
 
 
 class LimitsView(View):

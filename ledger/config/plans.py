@@ -8,17 +8,17 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from ledger.budget.events import Checklist
-from ledger.errors import InvalidInput
-from ledger.files import read_text
-from ledger.text import with_plain_spaces
+from ledger.budget.events import PlanCounts
+from ledger.common.errors import InvalidInput
+from ledger.common.text import with_plain_spaces
+from ledger.system.files import read_text
 
 LARGEST_PLAN = 1024 * 1024
 _BOX = re.compile(r"(~~)?\[([ xX~/-]?)\](?:\s+|$)")  # `[~]`, `[/]` and `[-]` are not done
 _FRONT_MATTER = re.compile(r"\A---\n\w[\w-]*:.*?\n---\n", re.DOTALL)
 
 
-def count_checklist(path: Path) -> Checklist:
+def count_plan(path: Path) -> PlanCounts:
     boxes = list(_boxes(with_plain_spaces(read_text(path, LARGEST_PLAN))))
     ticks = [ticked for is_criterion, ticked, _ in boxes if not is_criterion]
     if not ticks:
@@ -26,7 +26,7 @@ def count_checklist(path: Path) -> Checklist:
         where = ' outside headings with "criteria" in them' if boxes else ""
         raise InvalidInput(f"{path} has no checkboxes such as `- [ ] task`{where}; for no tasks, give the numbers")
     criteria = sum(is_criterion and not struck for is_criterion, _, struck in boxes)
-    return Checklist(tasks=len(ticks), criteria=criteria, done=sum(ticks))
+    return PlanCounts(tasks=len(ticks), criteria=criteria, done=sum(ticks))
 
 
 def _boxes(text: str) -> Iterator[tuple[bool, bool, bool]]:

@@ -8,11 +8,10 @@ from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from ledger import cache
-from ledger.budget.calls import Price
-from ledger.files import LARGEST_YAML, read_text
-from ledger.places import cache_folder, settings_files
-from ledger.transcripts.notes import Sighting
+from ledger.budget.calls import ObservedCall, Price
+from ledger.system import cache
+from ledger.system.environment import cache_folder, settings_files
+from ledger.system.files import LARGEST_YAML, read_text
 
 US_ONLY = Decimal("1.1")
 Table = dict[str, list[tuple[int, Price]]]
@@ -28,12 +27,12 @@ class Prices:
         """Differs wherever a price may: with the settings, the library and, for a call with no time, the day."""
         return f"{self._saved.name} {datetime.now(UTC):%F}"
 
-    def of(self, call: Sighting) -> Price | None:
+    def of(self, call: ObservedCall) -> Price | None:
         at = call.at if call.at.endswith("Z") else _utc(call.at).isoformat()
         key = f"{at[:10]} {call.mode} {call.model}"
         tiers = self._table.get(key)
         if tiers is None:
-            from ledger.transcripts.rates import find_tiers, own_prices
+            from ledger.pricing.rates import find_tiers, own_prices
 
             tiers, steady = find_tiers(own_prices(self._project), call.model, call.mode, _utc(at))
             if steady:

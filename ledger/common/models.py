@@ -6,8 +6,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, PlainValidator, ValidationError
 
-from ledger.errors import InvalidInput, did_you_mean
-from ledger.money import format_money, parse_money
+from ledger.common.errors import InvalidInput, did_you_mean
+from ledger.common.money import format_money, parse_money
 
 MOST_COUNT = 10**12
 LONGEST_NAME = 200
@@ -20,8 +20,13 @@ class Model(BaseModel):
         frozen=True, extra="forbid", defer_build=True, serialize_by_alias=True, validate_by_name=True
     )
 
-    def vet(self) -> None:
+    def check_input(self) -> None:
         """Refuses fields that make no sense together. It applies to input only, so it may grow stricter."""
+
+
+def stored_as(key: str, default: Any = ...) -> Any:
+    """A field whose key in the log is not its name in the code."""
+    return Field(default, validation_alias=key, serialization_alias=key)
 
 
 def _no_bool(value: object) -> object:
@@ -62,7 +67,7 @@ def validate(model: type[M], data: Mapping[str, object]) -> M:
         parsed: M = model.__pydantic_validator__.validate_python(data)
     except ValidationError as error:
         raise InvalidInput("; ".join(text for _, text in problems(error, model))) from None
-    parsed.vet()
+    parsed.check_input()
     return parsed
 
 

@@ -9,9 +9,10 @@ from zlib import crc32
 
 import msgspec
 
-from ledger.files import replacing
+from ledger.system.files import replacing
 
 T = TypeVar("T")
+_CACHED_CODE = "budget", "common", "config", "policy", "pricing", "store", "system", "transcripts", "views"
 
 
 def file_name(key: str) -> str:
@@ -61,6 +62,6 @@ def _checksum(body: bytes | memoryview) -> bytes:
 @cache
 def code_stamp() -> int:
     """Changes with the code whose results are cached, so nobody has to remember to bump a version."""
-    folders = (Path(__file__).parent / name for name in (".", "budget", "policy", "store", "transcripts"))
+    folders = (Path(__file__).parents[1] / name for name in _CACHED_CODE)
     sources = [path for folder in folders for path in folder.glob("*.*")]
     return crc32(b"".join(path.read_bytes() for path in sorted(sources)))

@@ -7,29 +7,29 @@ from datetime import UTC, datetime
 from decimal import localcontext
 from pathlib import Path
 
-from ledger.api.givens import Step, overtaken, steps_for
 from ledger.budget import commands as c
-from ledger.budget.answers import Receipt, answer
 from ledger.budget.check import require_still_allowed
 from ledger.budget.decide import decide
-from ledger.budget.events import CheckDecided, Head
+from ledger.budget.events import CheckDecided, CommandEvent
 from ledger.budget.state import Tree
-from ledger.budget.status import Status, status
-from ledger.errors import InvalidInput, NoLedger, Refused, RuntabError
-from ledger.money import EXACT
-from ledger.places import host_name, project_folder, seconds_from, store_address
+from ledger.common.errors import InvalidInput, NoLedger, Refused, RuntabError
+from ledger.common.money import EXACT
+from ledger.engine.inputs import Step, overtaken, steps_for
 from ledger.store.batch import Batch, writing
 from ledger.store.database import open_database
 from ledger.store.lines import Line
 from ledger.store.log import Log
-from ledger.store.trees import Trees
+from ledger.store.repository import Repository
+from ledger.system.environment import host_name, project_folder, seconds_from, store_address
+from ledger.views.answers import Receipt, answer
+from ledger.views.status import Status, status
 
 TIMEOUT = 15.0
 READ_ATTEMPTS = 4
 Gathered = list[Step] | InvalidInput
 
 
-class Engine:
+class Client:
     def __init__(
         self,
         store: str | os.PathLike[str] | None = None,
@@ -41,9 +41,22 @@ class Engine:
         self.project = project_folder(folder or Path.cwd())
         address = store_address(store, self.project)
         self.log = Log(open_database(address, timeout or seconds_from("RUNTAB_TIMEOUT", TIMEOUT)))
-        self.trees = Trees(self.log)
+        self.trees = Repository(self.log)
         self.clock = clock
         self._writer = f"{_user_name()}@{host_name()}"
+
+    @property
+    def address(self) -> str:
+        return self.log.database.address
+
+    def now(self) -> datetime:
+        return self.clock()
+
+    def root_of(self, run: str) -> str:
+        return self.trees.require_root(run)
+
+    def close(self) -> None:
+        self.log.database.close()
 
     def execute(self, command: c.Command) -> Receipt:
         creates = isinstance(command, c.Start) and command.parent is None
@@ -118,7 +131,7 @@ class Engine:
             raise
 
     def _apply(self, batch: Batch, command: c.Command, steps: Gathered, seen: Tree | None) -> Receipt:
-        root = command.run if command.run in batch.folded else self.trees.root_of(command.run)
+        root = command.run if command.run in batch.snapshots else self.trees.root_of(command.run)
         if root and command.key and (first := batch.first_under_key(root, command.run, command.key)):
             return self._repeat(first, command, batch.tree(root).tree)
         if isinstance(command, c.Start):
@@ -136,13 +149,13 @@ class Engine:
         now = max(self.clock(), tree.at) if tree else self.clock()
         for step in steps:
             folded = batch.tree(root)
-            events = decide(folded.tree, step.command, now, step.given)
+            events = decide(folded.tree, step.command, now, step.inputs)
             batch.add(root, step.command, events, now)
         return answer(events[0], folded.seq + 1)
 
     def _repeat(self, first: Line, command: c.Command, tree: Tree | None) -> Receipt:
         event, seq = first.record.data, first.record.seq
-        if not isinstance(event, Head) or event.command.model_dump() != command.model_dump():
+        if not isinstance(event, CommandEvent) or event.command.model_dump() != command.model_dump():
             raise Refused(f"key {command.key!r} was used at seq {seq} with other arguments; use a new key")
         if tree and isinstance(event, CheckDecided) and event.decision == "ALLOW":
             require_still_allowed(tree, event, seq, max(self.clock(), tree.at))

@@ -6,36 +6,26 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
 
-from ledger.budget.calls import Tokens
+from ledger.budget.calls import ObservedCall
 
 # A line that breaks these bounds is unreadable.
 Count = Annotated[int, Meta(ge=0, le=10**12)]
 Id = Annotated[str, Meta(max_length=300)]
 
 
-class Sighting(Struct, frozen=True, array_like=True, gc=False):
-    """One call, as a transcript shows it. `at` is its ISO time, and `us_only` a surcharge."""
-
-    model: str
-    at: str
-    tokens: Tokens
-    mode: str = ""
-    us_only: bool = False
+Calls = dict[str, ObservedCall]
 
 
-Calls = dict[str, Sighting]
-
-
-def note_call(calls: Calls, call_id: str, new: Sighting) -> None:
+def add_call(calls: Calls, call_id: str, new: ObservedCall) -> None:
     old = calls.get(call_id)
     if old is not None:
         tokens = old.tokens.at_least(new.tokens)
-        new = Sighting(old.model, old.at, tokens, old.mode or new.mode, old.us_only or new.us_only)
+        new = ObservedCall(old.model, old.at, tokens, old.mode or new.mode, old.us_only or new.us_only)
     calls[call_id] = new
 
 
-class Notes(Struct, tag=True):
-    """One format's running notes on one file."""
+class Parser(Struct, tag=True):
+    """One format's parser, with what it has taken from one file so far."""
 
     @staticmethod
     @abstractmethod

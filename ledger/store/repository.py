@@ -5,18 +5,18 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ledger import cache
 from ledger.budget.events import Event, Record
 from ledger.budget.evolve import evolve
 from ledger.budget.state import Tree
 from ledger.store.lines import NO_HASH, Line, stated_hash
 from ledger.store.log import RUN, Log, damaged, line_of, text_of
+from ledger.system import cache
 
 SNAPSHOT_AFTER_BYTES = 128 * 1024
 MOST_KEPT = 1024
 
 
-class Folded(Struct, frozen=True):
+class Snapshot(Struct, frozen=True):
     """A tree, the hash of its last event, and the bytes of events that a new process would have to fold."""
 
     tree: Tree | None = None
@@ -27,17 +27,17 @@ class Folded(Struct, frozen=True):
     def seq(self) -> int:
         return self.tree.seq if self.tree else 0
 
-    def then(self, line: Line) -> "Folded":
+    def then(self, line: Line) -> "Snapshot":
         record = line.record
         if record.prev != self.hash:
             raise damaged(record.tree, record.seq, "it does not follow the event before it")
-        return Folded(evolve(self.tree, record.data, record.at), line.hash, self.unsaved + len(line.text))
+        return Snapshot(evolve(self.tree, record.data, record.at), line.hash, self.unsaved + len(line.text))
 
 
-class Trees:
+class Repository:
     def __init__(self, log: Log) -> None:
         self.log = log
-        self._kept: dict[str, Folded] = {}
+        self._kept: dict[str, Snapshot] = {}
 
     def root_of(self, run: str) -> str | None:
         kept = self._kept.get(run)
@@ -48,44 +48,44 @@ class Trees:
             return root
         raise self.log.no_such_run(run)
 
-    def recent(self, root: str) -> Folded:
+    def recent(self, root: str) -> Snapshot:
         """The tree as this process last saw it, which costs no query."""
         return self._kept.get(root) or self.current(root)
 
-    def current(self, root: str) -> Folded:
-        folded = self._kept.get(root) or cache.load(self._snapshot(root), Folded) or Folded()
+    def current(self, root: str) -> Snapshot:
+        snapshot = self._kept.get(root) or cache.load(self._snapshot(root), Snapshot) or Snapshot()
         # Reading from the last known event on also shows that the log still has it: the store may have been replaced.
-        rows = self.log.rows(root, after=max(folded.seq - 1, 0))
-        if folded.tree and not ((last := next(rows, None)) and stated_hash(text_of(last)) == folded.hash):
-            folded, rows = Folded(), self.log.rows(root)
+        rows = self.log.rows(root, after=max(snapshot.seq - 1, 0))
+        if snapshot.tree and not ((last := next(rows, None)) and stated_hash(text_of(last)) == snapshot.hash):
+            snapshot, rows = Snapshot(), self.log.rows(root)
         for row in rows:
-            folded = folded.then(line_of(row))
-        self.keep(root, folded)
-        return folded
+            snapshot = snapshot.then(line_of(row))
+        self.keep(root, snapshot)
+        return snapshot
 
     def until(self, root: str, wanted: "Callable[[Record[Event]], bool]") -> Tree | None:
         """The tree as it was before the first event that is not wanted."""
-        folded = Folded()
+        snapshot = Snapshot()
         for line in self.log.lines(root):
             if not wanted(line.record):
                 break
-            folded = folded.then(line)
-        return folded.tree
+            snapshot = snapshot.then(line)
+        return snapshot.tree
 
-    def keep(self, root: str, folded: Folded) -> None:
+    def keep(self, root: str, snapshot: Snapshot) -> None:
         with self.log.database.turn:
             self._kept.pop(root, None)
-            if folded.tree:
-                self._kept[root] = folded
+            if snapshot.tree:
+                self._kept[root] = snapshot
             if len(self._kept) > MOST_KEPT:
                 del self._kept[next(iter(self._kept))]
 
     def snapshot_if_due(self, root: str) -> None:
-        folded = self._kept.get(root)
-        if folded and folded.unsaved > SNAPSHOT_AFTER_BYTES:
-            saved = Folded(folded.tree, folded.hash)
+        snapshot = self._kept.get(root)
+        if snapshot and snapshot.unsaved > SNAPSHOT_AFTER_BYTES:
+            saved = Snapshot(snapshot.tree, snapshot.hash)
             cache.save(self._snapshot(root), saved)
             self.keep(root, saved)
 
     def _snapshot(self, root: str) -> Path:
-        return self.log.database.side_folder / "snapshots" / cache.file_name(root)
+        return self.log.side_folder / "snapshots" / cache.file_name(root)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from ledger.errors import InvalidInput
+from ledger.common.errors import InvalidInput
 
 LARGEST_YAML = 64 * 1024
 

@@ -7,7 +7,7 @@ from hashlib import sha256
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from ledger.errors import InvalidInput, Refused
+from ledger.common.errors import InvalidInput, Refused
 
 _ED25519 = b"\x01"
 _PRIVATE = "PRIVATE+KEY+"

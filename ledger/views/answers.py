@@ -3,9 +3,9 @@
 from typing import Any
 
 from ledger.budget import events as e
-from ledger.money import ZERO
+from ledger.common.models import Dollars, Model
+from ledger.common.money import ZERO
 from ledger.policy.rules import Mode, Verdict, decision_of, message_of
-from ledger.values import Dollars, Model
 
 
 class View(Model):
@@ -65,7 +65,7 @@ class Decision(Receipt):
         return self.allowed
 
 
-def answer(event: e.Head, seq: int, repeat: bool = False) -> Receipt:
+def answer(event: e.CommandEvent, seq: int, repeat: bool = False) -> Receipt:
     receipt: dict[str, Any] = {"run": event.command.run, "seq": seq, "repeat": repeat}
     if type(event) is e.SpendRecorded:
         unknown = [event.why_unknown] if event.cost is None else []

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ledger.budget.calls import Price, price_name
-from ledger.money import ZERO
-from ledger.settings import ModelPrice, load_settings
+from ledger.common.money import ZERO
+from ledger.config.settings import ModelPrice, load_settings
 
 SUPPLEMENT = Path(__file__).with_name("supplement.yaml")
 Tiers = list[tuple[int, Price]]  # each price applies to a call with more prompt tokens than its number; highest first

@@ -1,4 +1,4 @@
-"""Reads each file from where the last read stopped, and keeps its notes between processes."""
+"""Reads each file from where the last read stopped, and keeps its place between processes."""
 
 import os
 import stat
@@ -11,23 +11,23 @@ from zlib import crc32
 
 import msgspec
 
-from ledger import cache
-from ledger.places import cache_folder
-from ledger.transcripts.claude_lines import ClaudeNotes
-from ledger.transcripts.codex_lines import CodexNotes
-from ledger.transcripts.gemini_lines import GeminiNotes
-from ledger.transcripts.notes import Notes
+from ledger.system import cache
+from ledger.system.environment import cache_folder
+from ledger.transcripts.claude_lines import ClaudeParser
+from ledger.transcripts.codex_lines import CodexParser
+from ledger.transcripts.gemini_lines import GeminiParser
+from ledger.transcripts.parser import Parser
 
 LONGEST_LINE = 64 * 1024 * 1024
 _BOM = b"\xef\xbb\xbf"
 _STRIDE = 1024 * 1024  # how much is read between looks at the clock
 _LINES_NAMED = 5
-_FORMATS = CodexNotes, GeminiNotes, ClaudeNotes
-N = TypeVar("N", bound=Notes)
+_FORMATS = CodexParser, GeminiParser, ClaudeParser
+N = TypeVar("N", bound=Parser)
 
 
 class Bookmark(msgspec.Struct):
-    notes: ClaudeNotes | CodexNotes | GeminiNotes | None = None
+    parsed: ClaudeParser | CodexParser | GeminiParser | None = None
     version: tuple[int, int, int] = (0, 0, 0)  # inode, size and change time, once the file is read to its end
     offset: int = 0  # the end of the last line that was taken
     edges: int = 0  # a checksum of the bytes at the start and before `offset`, which shows a rewritten file
@@ -38,12 +38,12 @@ class Bookmark(msgspec.Struct):
 
     def take(self, line: bytes) -> bool:
         try:
-            if self.notes is None:
+            if self.parsed is None:
                 line = line.removeprefix(_BOM)
                 fields = msgspec.json.decode(line, type=dict)
-                self.notes = next((kind() for kind in _FORMATS if kind.recognises(fields)), None)
-            if self.notes is not None:
-                self.notes.take(line)
+                self.parsed = next((kind() for kind in _FORMATS if kind.recognises(fields)), None)
+            if self.parsed is not None:
+                self.parsed.take(line)
         except (msgspec.MsgspecError, ValueError, RecursionError):
             return not line.strip()
         return True
@@ -52,19 +52,19 @@ class Bookmark(msgspec.Struct):
 Bookmarks = dict[bytes, Bookmark]
 
 
-class Shelf:
+class TranscriptReader:
     """The files of one reading, and the gaps found in them."""
 
     def __init__(self, deadline: float | None) -> None:
         self.gaps: list[str] = []
-        self.taken: dict[Path, Notes | None] = {}
+        self.taken: dict[Path, Parser | None] = {}
         self._deadline, self._has_read = deadline, False
         self._old: Bookmarks = {}
         self._new: Bookmarks = {}
         self._moved = False
 
     @contextmanager
-    def keeping(self, source: Path) -> Iterator["Shelf"]:
+    def keeping(self, source: Path) -> Iterator["TranscriptReader"]:
         """The bookmarks of all that one transcript or folder leads to share a cache file."""
         saved = cache_folder() / "transcripts" / cache.file_name(str(source))
         self._old, self._new, self._moved = cache.load(saved, Bookmarks) or {}, {}, False
@@ -75,7 +75,7 @@ class Shelf:
     def gap(self, path: Path, problem: str) -> None:
         self.gaps.append(f"{path.name}: {problem}".encode(errors="replace").decode())
 
-    def notes(self, path: Path) -> Notes | None:
+    def parse(self, path: Path) -> Parser | None:
         if path not in self.taken:
             try:
                 self.taken[path] = self._read(path)
@@ -84,11 +84,11 @@ class Shelf:
                 self.taken[path] = None
         return self.taken[path]
 
-    def notes_as(self, kind: type[N], path: Path) -> N | None:
-        notes = self.notes(path)
-        if notes is not None and not isinstance(notes, kind):
+    def parse_as(self, kind: type[N], path: Path) -> N | None:
+        parsed = self.parse(path)
+        if parsed is not None and not isinstance(parsed, kind):
             self.gap(path, "it is not in the format of its session")
-        return notes if isinstance(notes, kind) else None
+        return parsed if isinstance(parsed, kind) else None
 
     def files_under(self, folder: Path) -> Iterator[Path]:
         def unlisted(error: OSError) -> None:
@@ -99,7 +99,7 @@ class Shelf:
             folders.sort()
             yield from map(Path(parent).joinpath, sorted(names))
 
-    def _read(self, path: Path) -> Notes | None:
+    def _read(self, path: Path) -> Parser | None:
         info = path.stat()
         if not stat.S_ISREG(info.st_mode):
             raise OSError(0, "it is not a regular file")
@@ -116,7 +116,7 @@ class Shelf:
             self._moved = True
         self._new[key] = mark
         self._report(path, mark, finished=mark.version == version)
-        return mark.notes
+        return mark.parsed
 
     def _advance(self, file: BinaryIO, mark: Bookmark) -> bool:
         """False if time ran out first."""
@@ -153,7 +153,7 @@ class Shelf:
             self.gap(path, f"{mark.unreadable_count - _LINES_NAMED} more lines are unreadable")
         if not finished:
             self.gap(path, f"the read reached its time limit at byte {mark.offset:,}; the next one goes on from there")
-        elif mark.notes is None:
+        elif mark.parsed is None:
             self.gap(path, "it is not a Claude Code, Codex or Gemini CLI transcript" if mark.offset else "it is empty")
 
 

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ledger.budget import commands as c
-from ledger.budget.events import Charter, Given, Reading, source_of
-from ledger.budget.readings import is_news
+from ledger.budget.events import Reading, RecordedInputs, StartInputs, source_of
+from ledger.budget.readings import changes_anything
 from ledger.budget.state import Tree
-from ledger.places import host_name, seconds_from
+from ledger.system.environment import host_name, seconds_from
 
 READ_SECONDS = 10.0
 
 
 class Step(NamedTuple):
     command: c.Command
-    given: Given = None
+    inputs: RecordedInputs = None
 
 
 def steps_for(command: c.Command, tree: Tree | None, project: Path, now: datetime) -> list[Step]:
@@ -26,25 +26,27 @@ def steps_for(command: c.Command, tree: Tree | None, project: Path, now: datetim
     if isinstance(command, c.Spend):
         if not command.needs_price:
             return [Step(command)]
-        from ledger.transcripts.notes import Sighting
-        from ledger.transcripts.prices import current_prices
+        from ledger.budget.calls import ObservedCall
+        from ledger.pricing.prices import current_prices
 
-        return [Step(command, current_prices(project).of(Sighting(command.model or "", now.isoformat(), command.used)))]
+        return [
+            Step(command, current_prices(project).of(ObservedCall(command.model or "", now.isoformat(), command.used)))
+        ]
     if isinstance(command, c.Check):
         return [*(_rereadings(tree, project) if tree and tree.transcripts else ()), Step(command)]
     if isinstance(command, c.Read) and tree:
         return [Step(command, _read(tree, transcript_path(command.transcript), project, _deadline()))]
     if isinstance(command, c.Plan | c.Progress) and command.file:
-        from ledger.checklist import count_checklist
+        from ledger.config.plans import count_plan
 
-        return [Step(command, count_checklist(Path(command.file).expanduser()))]
+        return [Step(command, count_plan(Path(command.file).expanduser()))]
     if isinstance(command, c.ApplyPolicy) or (isinstance(command, c.Start) and command.parent is None):
-        from ledger.settings import load_policy, load_settings, policy_file
+        from ledger.config.settings import load_policy, load_settings, policy_file
 
         policy = load_policy(policy_file(command.policy, project))
         if isinstance(command, c.ApplyPolicy):
             return [Step(command, policy)]
-        return [Step(command, Charter(terms=load_settings(project).terms(), policy=policy))]
+        return [Step(command, StartInputs(settings=load_settings(project).budget_settings(), policy=policy))]
     return [Step(command)]
 
 
@@ -53,8 +55,8 @@ def overtaken(steps: list[Step], seen: Tree, tree: Tree) -> list[Step]:
     return [
         step
         for step in steps
-        if isinstance(step.given, Reading)
-        and tree.transcripts.get(step.given.source) != seen.transcripts.get(step.given.source)
+        if isinstance(step.inputs, Reading)
+        and tree.transcripts.get(step.inputs.source) != seen.transcripts.get(step.inputs.source)
     ]
 
 
@@ -72,17 +74,17 @@ def _rereadings(tree: Tree, project: Path) -> list[Step]:
     return [
         Step(c.Read(run=transcript.run, transcript=transcript.path, unit=transcript.unit), reading)
         for transcript in here
-        if is_news(tree, reading := _read(tree, transcript.path, project, deadline))
+        if changes_anything(tree, reading := _read(tree, transcript.path, project, deadline))
     ]
 
 
 def _read(tree: Tree, path: str, project: Path, deadline: float) -> Reading:
-    from ledger.transcripts.news import news
     from ledger.transcripts.scan import scan
+    from ledger.transcripts.unrecorded import unrecorded
 
     known = tree.transcripts.get(source_of(host_name(), path))
     sessions, gaps = scan([Path(path)], deadline)
-    calls, totals = news(tree.book, sessions, project, known.unpriced if known else ())
+    calls, totals = unrecorded(tree.calls, sessions, project, known.unpriced if known else ())
     return Reading(host=host_name(), path=path, calls=tuple(calls), totals=totals, gaps=gaps)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ledger.budget.answers import Decision
+    from ledger.views.answers import Decision
 
 EXIT_STATUS = {"ALLOW": 0, "BLOCK": 3, "REQUIRE_APPROVAL": 4}
 

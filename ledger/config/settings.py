@@ -7,16 +7,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from ledger.budget.commands import LimitValues
-from ledger.budget.limits import FLOORS, FORMULA, Limits, Terms
-from ledger.document import Problem, parse
-from ledger.errors import InvalidInput
-from ledger.files import LARGEST_YAML, read_text
-from ledger.places import settings_files
+from ledger.budget.limits import FLOORS, FORMULA, BudgetSettings, Limits
+from ledger.common.errors import InvalidInput
+from ledger.common.models import Model, Money, Name, problems
+from ledger.common.yaml_document import Problem, parse
 from ledger.policy.lint import lint
 from ledger.policy.rules import Policy
-from ledger.values import Model, Money, Name, problems
+from ledger.system.environment import settings_files
+from ledger.system.files import LARGEST_YAML, read_text
 
-BASELINE = Path(__file__).parent / "policy" / "baseline.yaml"
+BASELINE = Path(__file__).parents[1] / "policy" / "baseline.yaml"
 Rate = Annotated[Money, Field(le=Decimal(100_000))]
 
 
@@ -49,9 +49,9 @@ class Settings(Model):
     prices: dict[Name, ModelPrice] = Field(default={})
     hook: HookSettings = Field(default_factory=HookSettings.model_construct)
 
-    def terms(self) -> Terms:
+    def budget_settings(self) -> BudgetSettings:
         floors, most = FLOORS.replacing(self.budget.limit_values()), Limits().replacing(self.budget_max.limit_values())
-        return Terms(floors=floors, most=most, formula=FORMULA)
+        return BudgetSettings(floors=floors, most=most, formula=FORMULA)
 
 
 def load_settings(project: Path, *weaker: Path) -> Settings:

@@ -10,9 +10,9 @@ from zoneinfo import ZoneInfo, available_timezones
 import click
 from sqlite_utils import Database
 
-from ledger.cli.common import FILE, command, open_engine, output_file, progress, reply, wants_json
-from ledger.errors import InvalidInput, did_you_mean
-from ledger.text import columns
+from ledger.cli.common import FILE, command, open_client, output_file, progress, reply, wants_json
+from ledger.common.errors import InvalidInput, did_you_mean
+from ledger.common.text import columns
 from projections.projector import Projector, digest, load_tree
 from projections.reports.costs import GROUPINGS, LABEL, Scope, grouped, slices, total
 from projections.reports.document import Cell, Nested, cell_text, heading
@@ -27,8 +27,8 @@ _UNITS = {"m": "minutes", "h": "hours", "d": "days"}
 @command("runs")
 def runs() -> None:
     """List the runs, each under its parent. A root's cost is its whole tree's."""
-    engine = open_engine()
-    listed = Projector(engine.log).read(lambda db: _runs(db, Scope(engine.clock())))
+    client = open_client()
+    listed = Projector(client.log).read(lambda db: _runs(db, Scope(client.now())))
     shown = "run", "state", "cost", "limit", "last_event"
     rows = [[cell_text(run[key], None) for key in shown] for run in listed]
     answer = {"ok": True, "runs": json.loads(json.dumps(listed, default=json_value))}
@@ -84,14 +84,14 @@ def report(
         raise InvalidInput(f"--by is one of {', '.join(GROUPINGS)} or {LABEL}NAME{did_you_mean(by, GROUPINGS)}")
     if not all("=" in label for label in labels):
         raise InvalidInput("--label takes NAME=VALUE")
-    engine, zone = open_engine(), _zone(timezone)
-    now = engine.clock()
+    client, zone = open_client(), _zone(timezone)
+    now = client.now()
     window = _moment(since, now, zone), _moment(until, now, zone, end_of_day=True)
     if window[0] and window[1] and window[0] >= window[1]:
         raise InvalidInput("--since must be earlier than --until")
     scope = Scope(now, *window, dict(label.split("=", 1) for label in labels), zone)
-    root = run and engine.trees.require_root(run)
-    made = Projector(engine.log).read(
+    root = run and client.root_of(run)
+    made = Projector(client.log).read(
         lambda db: run_report(db, root, scope, by) if root else fleet_report(db, scope, by)
     )
     form = form or (output and _SUFFIXES.get(output.suffix.lower())) or ("json" if wants_json() else "text")
@@ -127,9 +127,9 @@ def _moment(text: str | None, now: datetime, zone: tzinfo | None, *, end_of_day:
 @command("rebuild")
 def rebuild() -> None:
     """Drop the projections and make them again from the log. Prints their file and digest."""
-    log = open_engine().log
+    log = open_client().log
     projector = Projector(log)
-    with progress("Rebuilding", lambda: log.database.recorder.max_notification_id() or 0) as tick:
+    with progress("Rebuilding", lambda: log.last_position()) as tick:
         made = projector.read(digest, afresh=True, tick=tick)
     reply({"ok": True, "digest": made, "path": str(projector.path)}, [f"Rebuilt {projector.path}", f"digest {made}"])
 

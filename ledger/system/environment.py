@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ledger.errors import InvalidInput
+from ledger.common.errors import InvalidInput
 
 FOLDER = ".runtab"
 

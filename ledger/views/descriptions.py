@@ -6,7 +6,7 @@ from decimal import Decimal
 from ledger.budget import events as e
 from ledger.budget.limits import Amount, Limits
 from ledger.budget.parts import part_name
-from ledger.money import cost_text, dollars
+from ledger.common.money import cost_text, dollars
 from ledger.policy.rules import deciding, message_of
 
 
@@ -23,7 +23,7 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
-def tell(event: e.Event) -> str:
+def describe(event: e.Event) -> str:
     match event:
         case e.RunStarted(command=start, part=part, limits=limits):
             named = part and (part.repo or part.spec) and f"({part_name(part.repo, part.spec)})"
@@ -44,7 +44,7 @@ def tell(event: e.Event) -> str:
             return f"raised {event.limit} from {amount_text(event.from_)} to {amount_text(event.to)}: {event.reason}"
         case e.SpendRecorded():
             return _spend(event)
-        case e.TranscriptRead(given=reading, gaps=gaps):
+        case e.TranscriptRead(inputs=reading, gaps=gaps):
             name, cost = reading.path.rpartition("/")[2], cost_text(event.cost, not gaps)
             return _clauses([f"read {name}: {counted(len(reading.calls), 'new call')}, {cost}", *gaps], "; ")
         case e.CheckDecided():
@@ -57,7 +57,7 @@ def tell(event: e.Event) -> str:
             return f"approved {approve.rule}"
         case e.CheckAttested(command=attest):
             return f"attested {attest.name}: {attest.result}"
-        case e.PolicyApplied(given=policy):
+        case e.PolicyApplied(inputs=policy):
             return f"applied policy {policy.hash[:12]}, of {counted(len(policy.rules), 'rule')}"
         case e.RunPaused():
             return "paused"

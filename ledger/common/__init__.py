@@ -1,0 +1,1 @@
+"""Errors, money, text and the pydantic base. Pure."""

@@ -1,0 +1,1 @@
+"""What a model call costs, from the settings and the price lists."""

@@ -1,0 +1,1 @@
+"""This machine: its environment, files and caches."""

@@ -1,0 +1,1 @@
+"""What callers are told: answers, the status, descriptions of events, and advice. Pure."""
