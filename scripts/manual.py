@@ -30,7 +30,7 @@ def events() -> None:
     for name, event in EVENTS.items():
         fields = {field.serialization_alias or key: field for key, field in event.model_fields.items()}
         command = f"`{fields['command'].annotation.op}`" if issubclass(event, CommandEvent) else "follows another"
-        rows.append((f"`{name}`", command, _code(key for key in fields if key not in CommandEvent.model_fields)))
+        rows.append((f"`{name}`", command, _code(key for key in fields if key not in ("command", "given"))))
     _table(("Type", "Command", "Its own fields in `data`"), rows)
 
 

@@ -92,7 +92,13 @@ class Run:
         return self._send(c.Spend, Spent, locals())
 
     def read(
-        self, transcript: AnyPath, *, unit: str | None = None, by: str | None = None, key: str | None = None
+        self,
+        transcript: AnyPath,
+        *,
+        unit: str | None = None,
+        finished: bool | None = None,
+        by: str | None = None,
+        key: str | None = None,
     ) -> Spent:
         """Attach a transcript, or a folder of them, and read it now."""
         return self._send(c.Read, Spent, locals())
@@ -111,6 +117,8 @@ class Run:
         count: Literal["step", "invocation", "rerun"] | None = None,
         hold: bool | None = None,
         hold_seconds: int | None = None,
+        lease_seconds: int | None = None,
+        renew: str | None = None,
         explain: bool | None = None,
         by: str | None = None,
         key: str | None = None,

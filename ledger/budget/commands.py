@@ -15,6 +15,7 @@ from ledger.common.models import Count, Model, Money, Name, Text
 from ledger.policy.fields import Stage
 
 Items = Annotated[Count, Field(le=1_000_000)]
+Seconds = Annotated[Count, Field(ge=1, le=366 * 86_400)]
 MOST_REPEATS = 1000
 
 
@@ -164,6 +165,7 @@ class Read(Command):
     op = "read"
     transcript: Text = Field(description="A Claude Code, Codex or Gemini CLI transcript, or a folder of them.")
     unit: Name | None = Field(default=None, description="The unit of work, for reports.")
+    finished: bool = Field(default=False, description="The session has ended: its cost stays known if it is deleted.")
 
 
 class Check(Command):
@@ -182,14 +184,26 @@ class Check(Command):
         default=None, description="If allowed, use one of these."
     )
     hold: bool = Field(default=False, description="If allowed, reserve the estimated cost.")
-    hold_seconds: Annotated[Count, Field(ge=1, le=366 * 86_400)] = Field(
+    hold_seconds: Seconds = Field(
         default=900, description="Seconds until an unsettled hold becomes an unknown cost. Default: 900."
     )
+    lease_seconds: Seconds | None = Field(
+        default=None, description="If allowed, hold $0 for this long: work that never reports is then an unknown cost."
+    )
+    renew: Name | None = Field(default=None, description="Make this lease last for lease_seconds from now.")
     explain: bool = Field(default=False, exclude=True, description="Show each rule that hit, with the values it read.")
 
     def check_input(self) -> None:
         if self.hold and (self.estimate_cost is None or self.estimate_unknown):
             raise InvalidInput("hold needs a known estimate_cost")
+        if self.hold and self.lease_seconds:
+            raise InvalidInput("give either hold or lease_seconds")
+        if self.renew and not self.lease_seconds:
+            raise InvalidInput("renew needs lease_seconds")
+
+    @property
+    def wants_hold(self) -> bool:
+        return self.hold or bool(self.lease_seconds and not self.renew)
 
 
 class Release(Command):

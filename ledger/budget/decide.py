@@ -142,7 +142,7 @@ def _check(tree: Tree, check: c.Check, now: datetime, inputs: None) -> Events:
         decision=decision,
         hits=hits,
         grace=under_grace,
-        hold=hold_id(tree.seq + 1) if check.hold and decision == "ALLOW" else None,
+        hold=hold_id(tree.seq + 1) if check.wants_hold and decision == "ALLOW" else None,
     )
     return (decided, e.GraceGranted(ceilings=new_ceilings)) if new_ceilings else (decided,)
 

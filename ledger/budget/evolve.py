@@ -114,14 +114,17 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
 
 def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
     check = event.command
+    expires = tree.at + timedelta(seconds=check.lease_seconds or check.hold_seconds)
+    if check.renew and (lease := tree.holds.get(check.renew)) and lease.is_lease:
+        tree = replace(tree, holds=tree.holds | {check.renew: replace(lease, expires=expires)})
     if tree.phase == "closed":
         return tree
     if event.decision != "ALLOW":
         exhausted = any(hit.rule_id == EXHAUSTED for hit in event.hits)
         return replace(_stopped(tree, "escalated" if exhausted else "paused"), stopped_by=event)
     if event.hold:
-        expires = tree.at + timedelta(seconds=check.hold_seconds)
-        hold = Hold(tree.seq, check.run, check.unit, check.estimate_cost or ZERO, tree.at, expires)
+        amount = check.estimate_cost if check.hold and check.estimate_cost else ZERO
+        hold = Hold(tree.seq, check.run, check.unit, amount, tree.at, expires, is_lease=not check.hold)
         tree = replace(tree, holds=tree.holds | {event.hold: hold})
     return replace(
         tree,

@@ -45,9 +45,14 @@ class Hold(Struct, frozen=True):
     amount: Decimal
     made: datetime
     expires: datetime
+    is_lease: bool = False  # it holds no money, and only stands for work that has yet to report
 
     def has_expired(self, now: datetime) -> bool:
         return now >= self.expires
+
+    @property
+    def why_unknown(self) -> str:
+        return "the invocation never reported its cost" if self.is_lease else "the hold expired unsettled"
 
 
 class Flag(NamedTuple):
@@ -133,7 +138,7 @@ class Tree(Struct, frozen=True):
             for gap in transcript.gaps
         ]
         expired = [
-            Flag(hold.seq, hold.run, hold.unit, f"hold {hold_id}", "the hold expired unsettled")
+            Flag(hold.seq, hold.run, hold.unit, f"hold {hold_id}", hold.why_unknown)
             for hold_id, hold in self.holds.items()
             if hold.has_expired(now)
         ]

@@ -88,7 +88,7 @@ def _check(event: e.CheckDecided) -> str:
         event.decision,
         event.grace and not stopped and "under the grace",
         stopped and f"by {', '.join(stopped)}, {message_of(event.hits)}",
-        event.hold and f"holding {amount_text(check.estimate_cost)} as {event.hold}",
+        event.hold and check.hold and f"holding {amount_text(check.estimate_cost)} as {event.hold}",
         shadow and f"(shadow: {', '.join(shadow)})",
     )
 

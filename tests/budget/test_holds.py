@@ -74,3 +74,23 @@ def test_a_hold_can_be_given_its_own_life(run):
     held(run, hold_seconds=5)
     run.wait(seconds=5)
     assert not run.status.cost.known
+
+
+def test_a_lease_holds_no_money_and_is_an_unknown_cost_unless_it_is_renewed():
+    run = Story(cost=10)
+    lease = run.ask(lease_seconds=60, estimate_cost=3).hold
+    run.wait(seconds=59)
+    run.spend(cost=10)
+    assert not run.ask(renew=lease, lease_seconds=60).allowed
+    run.wait(seconds=59)
+    assert (run.status.cost.known, run.status.cost.held) == (True, 0)
+    run.wait(seconds=1)
+    assert [flag.reason for flag in run.status.cost.unknown] == ["the invocation never reported its cost"]
+
+
+def test_a_check_renews_no_hold_of_money():
+    run = Story(cost=10)
+    hold = run.ask(hold=True, estimate_cost=9, hold_seconds=60).hold
+    run.wait(seconds=60)
+    assert run.ask(renew=hold, lease_seconds=60).hold is None
+    assert run.status.cost.held == 0
