@@ -11,6 +11,7 @@ import msgspec
 
 from ledger.common.money import CENT
 from ledger.runners import claude_settings
+from ledger.runners.claude_arguments import Arguments
 from ledger.transcripts.claude_lines import Result
 
 _LONGEST_RESULT = 16 * 1024 * 1024
@@ -26,31 +27,31 @@ def claude_at(argv: list[str]) -> int | None:
 class ClaudeCommand:
     def __init__(self, argv: list[str], money_left: Decimal | None) -> None:
         words = (claude_at(argv) or 0) + 1
-        program, self._args = argv[:words], argv[words:]
+        program, self._args = argv[:words], Arguments(argv[words:])
         self._tail = b""
-        self.prints = self._has("-p", "--print")
-        self.can_ask = not self.prints or self._has("--permission-prompt-tool")
-        self.runs_hooks = not self._has("--bare", "--safe-mode")
-        self.session = self._value("--session-id")
+        self.prints = self._args.has("--print")
+        self.can_ask = not self.prints or self._args.has("--permission-prompt-tool")
+        self.runs_hooks = not self._args.has("--bare", "--safe-mode")
+        self.session = self._args.value("--session-id")
         self.capped = False
         added = [*self._session_option(), *self._hook_option(), *self._budget_option(money_left)]
-        self.argv = [*program, *added, *self._args]
+        self.argv = [*program, *added, *self._args.words]
 
     def _session_option(self) -> list[str]:
         """Knowing the session's id finds its transcript, even where no hook runs."""
         if self.session:
             return []
-        if self._has("-r", "--resume", "-c", "--continue", "--from-pr") and not self._has("--fork-session"):
-            self.session = self._value("--resume") or self._value("-r")
+        if self._args.has("--resume", "--continue", "--from-pr") and not self._args.has("--fork-session"):
+            self.session = self._args.value("--resume")
             return []
         self.session = str(uuid4())
         return ["--session-id", self.session]
 
     def _hook_option(self) -> list[str]:
-        installed = claude_settings.installed_in(Path.cwd()) and not self._has("--setting-sources")
+        installed = claude_settings.installed_in(Path.cwd()) and not self._args.has("--setting-sources")
         if installed or not self.runs_hooks:
             return []
-        own = self._take("--settings") or "{}"
+        own = self._args.take("--settings") or "{}"
         if own.lstrip().startswith("{"):
             settings = claude_settings.parse_settings(own, "the value of --settings")
         else:
@@ -61,9 +62,9 @@ class ClaudeCommand:
         if left is None or not self.prints:
             return []
         with suppress(InvalidOperation):
-            if Decimal(self._value("--max-budget-usd") or "Infinity") < left:
+            if Decimal(self._args.value("--max-budget-usd") or "Infinity") < left:
                 return []  # the user's own cap is the lower one
-        self._take("--max-budget-usd")
+        self._args.take("--max-budget-usd")
         self.capped = True
         return ["--max-budget-usd", f"{left or CENT:f}"]
 
@@ -73,7 +74,7 @@ class ClaudeCommand:
     @property
     def result(self) -> Result | None:
         """The last result in the JSON that it printed."""
-        if self._value("--output-format") not in ("json", "stream-json"):
+        if self._args.value("--output-format") not in ("json", "stream-json"):
             return None
         for text in [self._tail, *reversed(self._tail.split(b"\n"))]:
             with suppress(msgspec.MsgspecError, ValueError, IndexError):
@@ -90,23 +91,3 @@ class ClaudeCommand:
         projects = claude_settings.config_folder() / "projects"
         found = glob.glob(f"*/{glob.escape(session)}.jsonl", root_dir=projects) if session else []
         return str(projects / found[0]) if found else None
-
-    def _options(self) -> list[str]:
-        return self._args[: self._args.index("--")] if "--" in self._args else self._args
-
-    def _has(self, *options: str) -> bool:
-        return any(word.partition("=")[0] in options for word in self._options())
-
-    def _span(self, option: str) -> slice:
-        for at, word in enumerate(self._options()):
-            if word.partition("=")[0] == option:
-                return slice(at, at + (1 if "=" in word else 2))
-        return slice(0, 0)
-
-    def _value(self, option: str) -> str | None:
-        return "=".join(self._args[self._span(option)]).partition("=")[2] or None
-
-    def _take(self, option: str) -> str | None:
-        value = self._value(option)
-        del self._args[self._span(option)]
-        return value

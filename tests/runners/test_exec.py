@@ -93,11 +93,42 @@ def test_a_command_that_is_not_there_starts_no_run():
 
 @pytest.mark.parametrize(
     ("words", "caps"),
-    [("-p", ["2.50"]), ("-p --max-budget-usd 9", ["2.50"]), ("-p --max-budget-usd 1", ["1"]), ("", [])],
+    [
+        ("-p", ["2.50"]),
+        ("-cp go", ["2.50"]),
+        ("-p --max-budget-usd 9", ["2.50"]),
+        ("-p --max-budget-usd 1", ["1"]),
+        ("-p --max-budget-usd 1 --max-budget-usd 9", ["2.50"]),
+        ("", []),
+    ],
 )
 def test_claude_gets_the_lower_cap_and_only_in_print_mode(words, caps):
     argv = ClaudeCommand(["claude", *words.split()], Decimal("2.50")).argv
     assert [argv[at + 1] for at, word in enumerate(argv) if word == "--max-budget-usd"] == caps
+
+
+@pytest.mark.parametrize(
+    ("words", "prints", "session"),
+    [
+        ("-cp go", True, None),
+        ("-pc go", True, None),
+        ("-pr abc go", True, "abc"),
+        ("-prabc go", True, "abc"),
+        ("--resume=abc --print", True, "abc"),
+        ("-r -p go", True, None),
+        ("-rp", False, "p"),
+        ("-pn -c go", True, "new"),
+        ("-wspec", False, "new"),
+        ("--append-system-prompt -precise", False, "new"),
+        ("-cp --fork-session", True, "new"),
+        ("-- -cp", False, "new"),
+    ],
+)
+def test_claudes_flags_are_read_as_it_reads_them_and_passed_on_as_typed(words, prints, session, monkeypatch):
+    monkeypatch.setattr("ledger.runners.claude_command.uuid4", lambda: "new")
+    claude = ClaudeCommand(["claude", *words.split()], None)
+    assert (claude.prints, claude.session, "--session-id" in claude.argv) == (prints, session, session == "new")
+    assert " ".join(claude.argv).endswith(words)
 
 
 def test_claude_keeps_the_users_own_settings_and_gets_the_hook_only_once():

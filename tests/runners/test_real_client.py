@@ -83,6 +83,14 @@ def test_a_fork_counts_only_its_own_calls(api, client):
     assert_counted_as_the_client_does("job", fork, api)
 
 
+def test_combined_short_flags_continue_a_session_under_the_cap(api, client):
+    api.turns = 1
+    client(*under_exec(options=["--cost", "0.25"]), status=0)
+    api.turns = 40
+    result = client("runtab", "exec", "job", "--", "claude", "-cp", *CLAUDE[2:], status=3)
+    assert_counted_as_the_client_does("job", result, api)
+
+
 @pytest.mark.parametrize("flag", ["--bare", "--no-session-persistence"])
 def test_with_no_hooks_or_no_transcript_the_backstop_stops_it_and_the_result_is_the_cost(api, client, flag):
     result = client(*under_exec(flag, options=["--cost", "0.25"]), status=3)
