@@ -8,12 +8,12 @@ import click
 from ledger.budget.commands import Check, Start
 from ledger.cli.common import command, emit, open_client, reply, wants_json, warn
 from ledger.cli.options import build, options_from
-from ledger.cli.record import decision_lines
+from ledger.cli.record import decision_lines, starting
 from ledger.common.errors import InvalidInput
 from ledger.common.money import cost_text, dollars
 from ledger.runners import claude_settings
 from ledger.runners import hook as claude_hook
-from ledger.runners.supervise import Job, supervise
+from ledger.runners.supervise import Job, require_command, start_if_new, supervise
 
 _START_OPTIONS = [name for name in Start.model_fields if name not in ("run", "by", "key")]
 _SECONDS = click.FloatRange(0.01, 86_400)
@@ -55,12 +55,16 @@ def exec_command(transcript: tuple[str, ...], free: bool, interval: float, kill_
     context = click.get_current_context()
     start = build(Start, {name: options[name] for name in ("run", "by", *_START_OPTIONS)})
     check = build(Check, {name: options[name] for name in ("run", "by", "stage", "unit")})
+    job = Job(context.meta["argv"], check, transcript, free, interval, kill_after)
+    require_command(job.argv[0])
     client = open_client()
-    outcome = supervise(client, Job(context.meta["argv"], start, check, transcript, free, interval, kill_after))
+    with starting(client, start.run):
+        started = start_if_new(client, start)
+    outcome = supervise(client, job, started=started)
     status = client.status(check.run)
     if outcome.backstopped:
         warn("")  # claude's own last line has no end
-    if not outcome.started and start.model_fields_set - {"run", "by"}:
+    if not started and start.model_fields_set - {"run", "by"}:
         warn(f"runtab: {check.run} had already started, so it kept its own limits and options; see `runtab raise`")
     if outcome.stopped_by is not None:
         warn(*(f"runtab: {line}" for line in decision_lines(client, outcome.stopped_by)))

@@ -1,6 +1,7 @@
 """The commands that append: one for each command model."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import click
@@ -8,11 +9,12 @@ import click
 from ledger.budget import commands as c
 from ledger.budget.calls import with_remedy
 from ledger.budget.events import CommandEvent
-from ledger.cli.common import command, open_client, reply, run_argument
+from ledger.cli.common import command, open_client, reply, run_argument, warn
 from ledger.cli.options import build, options_from
 from ledger.common.errors import EXIT_STATUS
 from ledger.common.money import cost_text, dollars
 from ledger.engine.client import Client
+from ledger.runners import markers
 from ledger.views.advice import remedies
 from ledger.views.answers import Decision, Receipt, Spent
 from ledger.views.descriptions import counted, describe
@@ -20,11 +22,22 @@ from ledger.views.descriptions import counted, describe
 
 def execute(request: c.Command) -> None:
     client = open_client()
-    receipt = client.execute(request)
+    with starting(client, request.run) if isinstance(request, c.Start) else nullcontext():
+        receipt = client.execute(request)
     if isinstance(receipt, Decision):
         reply(receipt, decision_lines(client, receipt, explain=isinstance(request, c.Check) and request.explain))
         click.get_current_context().exit(EXIT_STATUS[receipt.decision])
     reply(receipt, _receipt_lines(client, request, receipt))
+
+
+@contextmanager
+def starting(client: Client, run: str) -> Iterator[None]:
+    """Around the start of a run: says so if an earlier ledger has vanished, and leaves a marker of this one."""
+    warning = markers.loss_warning(client, run)
+    yield
+    markers.remember(client, run)
+    if warning:
+        warn(warning)
 
 
 def decision_lines(client: Client, decision: Decision, *, explain: bool = False) -> Iterator[str]:

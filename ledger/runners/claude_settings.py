@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ledger.common.errors import InvalidInput
-from ledger.runners.hook import DEADLINE, GATES
-from ledger.runners.session import WAITS
+from ledger.runners.hook import DEADLINE
+from ledger.runners.hook_protocol import GATES, WAITS
 from ledger.system.files import read_text, replacing
 
 SCOPES = ("local", "project", "user")
@@ -59,9 +59,12 @@ def own_program() -> str:
 def with_hook(settings: Settings, program: str) -> Settings:
     hooks = _without_hook(settings).get("hooks", {})
     for event in (*GATES, *WAITS):
-        # A gate refuses even if the program is gone. Elsewhere, exit status 2 would make a stopping agent go on.
-        command = f"{shlex.quote(program)} hook" + (" || exit 2" if event in GATES else "")
-        entry = {"hooks": [{"type": "command", "command": command, "timeout": int(DEADLINE) + 10}]}
+        hook = {"type": "command", "command": f"{shlex.quote(program)} hook", "timeout": int(DEADLINE) + 10}
+        if event in GATES:
+            # A gate refuses even if the program is gone or hangs. Clients without `onFailure` heed exit status 2,
+            # which on other events would make a stopping agent go on.
+            hook |= {"command": f"{hook['command']} || exit 2", "onFailure": "block"}
+        entry = {"hooks": [hook]}
         present = settings.get("hooks", {}).get(event, [])
         hooks = hooks | {event: present if entry in present else [*hooks.get(event, []), entry]}
     return settings | {"hooks": hooks}

@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ledger.common.errors import RuntabError
+from ledger.runners.hook_protocol import GATES, Answer, halt
 from ledger.system.environment import enter_project, project_folder, seconds_from
 
 DEADLINE = 20.0
-GATES = ("PreToolUse", "PostToolBatch", "UserPromptSubmit")  # the events that can stop an agent
-Answer = dict[str, Any]
 
 _answering = threading.Lock()
 
@@ -35,17 +34,6 @@ def main(store: str | None = None) -> NoReturn:
         _give_up(event, str(error))
     except Exception as error:
         _give_up(event, f"{type(error).__name__}: {error}")
-
-
-def halt(event_name: str, reason: str) -> Answer:
-    """`continue: false` alone would still run the pending tool, and `deny` alone would let the agent go on."""
-    answer = {"continue": False, "stopReason": reason}
-    return answer | permission("deny", reason) if event_name == "PreToolUse" else answer
-
-
-def permission(decision: str, reason: str) -> Answer:
-    output = {"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason}
-    return {"hookSpecificOutput": output}
 
 
 def _give_up(event: dict[str, Any], cause: str) -> NoReturn:

@@ -1,25 +1,26 @@
 """What each Claude Code hook event means for the ledger."""
 
 import os
+import shlex
 from contextlib import suppress
 from typing import Any, cast
 
 from ledger.budget import commands as c
 from ledger.budget.state import Tree
-from ledger.common.errors import InvalidInput
+from ledger.common.errors import InvalidInput, StoreError
 from ledger.common.models import validate
 from ledger.common.money import cost_text, dollars
 from ledger.common.text import plain
 from ledger.engine.client import Client
 from ledger.engine.inputs import is_attached
 from ledger.policy.rules import Verdict
-from ledger.runners.hook import GATES, Answer, halt, permission
+from ledger.runners import markers
+from ledger.runners.hook_protocol import GATES, STOPS, WAITS, Answer, halt, permission
 from ledger.system.cache import file_name
 from ledger.views.answers import Decision
 
 RUNNER = "claude-code"
 NEARING_A_LIMIT = "AG-BUD-002"
-WAITS = ("Stop", "SessionEnd", "PermissionRequest")  # the agent now waits for a person, or is gone
 _AFTER_A_CALL = ("PostToolBatch", "Stop")
 
 
@@ -48,6 +49,7 @@ class _Session:
         self.run = os.environ.get("RUNTAB_RUN") or event["session_id"]
         self.unit = os.environ.get("RUNTAB_UNIT") or None
         self.transcript = event["transcript_path"]
+        self.loss_warning: str | None = None
 
     def gate(self) -> Answer:
         if not is_attached(self._tree(), self.transcript) and self._should_have_a_file():
@@ -65,18 +67,29 @@ class _Session:
         if self._should_have_a_file():
             self._tree()
             self._send(c.Read, transcript=self.transcript, unit=self.unit)
-        waits = self.name in WAITS and (self.name != "Stop" or not self.event.get("background_tasks"))
-        tree = self.client.find_tree(self.run) if waits and self.has_own_run else None
+        tree = self.client.find_tree(self.run) if self.has_own_run and self._waits() else None
         if tree and tree.phase == "open":
             self._send(c.Pause)
         return {}
 
+    def _waits(self) -> bool:
+        if self.name in STOPS:  # other agents of the session may still be at work
+            return not self.event.get("background_tasks") and not self.event.get("agent_id")
+        return self.name in WAITS
+
     def _tree(self) -> Tree:
-        if self.has_own_run and (tree := self.client.find_tree(self.run)):
-            return tree
-        if self.has_own_run:
+        if markers.is_lost(self.client, self.run):
+            raise StoreError(
+                f"the ledger that had run {self.run} is gone. Restore it from a backup or with `runtab import`, "
+                f"or go on with a new budget: `runtab start {shlex.quote(self.run)}`"
+            )
+        tree = self.client.find_tree(self.run)
+        if not tree and self.has_own_run:
+            self.loss_warning = markers.loss_warning(self.client, self.run)
             self._send(c.Start, key="session")  # the key lets parallel hooks all start it
-        return self.client.tree(self.run)
+        tree = tree or self.client.tree(self.run)
+        markers.remember(self.client, self.run)
+        return tree
 
     def _should_have_a_file(self) -> bool:
         """A new session has none yet. Once a call has certainly been made, a missing one is an unknown cost."""
@@ -98,7 +111,7 @@ class _Session:
 
     def _warnings(self, decision: Decision) -> list[str]:
         tree = self.client.tree(self.run)
-        flags, warnings = tree.flags(self.client.now()), []
+        flags, warnings = tree.flags(self.client.now()), [self.loss_warning] if self.loss_warning else []
         spent = cost_text(tree.at_least, not flags) + (f" of {dollars(tree.limits.cost)}" if tree.limits.cost else "")
         if NEARING_A_LIMIT in decision.rules and self._first_time(f"nearing {len(tree.changes)}"):
             message = next(hit.message for hit in decision.hits if hit.rule_id == NEARING_A_LIMIT)

@@ -25,7 +25,6 @@ RUNNER = "exec"
 
 class Job(NamedTuple):
     argv: list[str]
-    start: c.Start
     check: c.Check
     transcripts: tuple[str, ...]
     free: bool
@@ -35,7 +34,6 @@ class Job(NamedTuple):
 
 class Outcome(NamedTuple):
     exit_status: int
-    started: bool
     stopped_by: Decision | None = None
     backstopped: bool = False
     metered: bool = True
@@ -45,20 +43,23 @@ class CommandNotFound(InvalidInput):
     exit_status = 127
 
 
-def supervise(client: Client, job: Job) -> Outcome:
-    if not shutil.which(job.argv[0]):
-        raise CommandNotFound(f"{job.argv[0]}: no such command, or it is not executable")
-    started = _start_if_new(client, job.start)
-    tree = client.tree(job.start.run)
-    starts_the_clock = tree.name == job.start.run and (started or tree.phase != "open")
+def require_command(program: str) -> None:
+    if not shutil.which(program):
+        raise CommandNotFound(f"{program}: no such command, or it is not executable")
+
+
+def supervise(client: Client, job: Job, *, started: bool) -> Outcome:
+    """`started` says that the run was started for this job."""
+    tree = client.tree(job.check.run)
+    starts_the_clock = tree.name == job.check.run and (started or tree.phase != "open")
     try:
-        return _Supervisor(client, job).run()._replace(started=started)
+        return _Supervisor(client, job).run()
     finally:
         if starts_the_clock and client.tree(tree.name).phase == "open":
-            client.execute(c.Pause(run=job.start.run, by=job.start.by))
+            client.execute(c.Pause(run=job.check.run, by=job.check.by))
 
 
-def _start_if_new(client: Client, start: c.Start) -> bool:
+def start_if_new(client: Client, start: c.Start) -> bool:
     try:
         return not client.find_tree(start.run) and bool(client.execute(start))
     except Refused:
@@ -75,7 +76,7 @@ class _Supervisor:
     def run(self) -> Outcome:
         admission = self._check(count="invocation")
         if not admission.allowed:
-            return Outcome(EXIT_STATUS[admission.decision], False, admission)
+            return Outcome(EXIT_STATUS[admission.decision], admission)
         if claude_at(self.job.argv) is not None:
             left = money_left(self._tree(), self.job.check.stage, self.client.now())
             self.claude = ClaudeCommand(self.job.argv, left)
@@ -93,7 +94,7 @@ class _Supervisor:
         if stop is None and backstopped and not (last := self._check(underway=True)).allowed:
             stop = last  # so that the ledger shows why the run stopped
         own_status = EXIT_STATUS["BLOCK"] if backstopped else process.wait(0) or 0
-        return Outcome(own_status if stop is None else EXIT_STATUS[stop.decision], False, stop, backstopped, metered)
+        return Outcome(own_status if stop is None else EXIT_STATUS[stop.decision], stop, backstopped, metered)
 
     def _watch(self, process: Process) -> Decision | None:
         try:

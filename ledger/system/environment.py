@@ -1,4 +1,4 @@
-"""What the environment says: where the project, the store, settings and caches are, and this machine's name."""
+"""What the environment says: where the project, the store, settings, caches and state are, and this machine's name."""
 
 import os
 from contextlib import suppress
@@ -46,6 +46,10 @@ def settings_files(project: Path) -> tuple[Path, ...]:
 
 def cache_folder() -> Path:
     return _user_folder("XDG_CACHE_HOME", ".cache")
+
+
+def state_folder() -> Path:
+    return _user_folder("XDG_STATE_HOME", ".local/state")
 
 
 def _user_folder(variable: str, default: str) -> Path:

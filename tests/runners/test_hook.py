@@ -48,6 +48,13 @@ def test_a_session_gets_a_run_whose_clock_stands_while_it_waits():
     assert (status().state, status().used.invocations, status().used.steps) == ("open", 2, 1)
 
 
+def test_a_wait_for_a_rate_limit_uses_no_minutes():
+    hook("UserPromptSubmit")
+    assert hook("StopFailure", error="rate_limit", agent_id="x") == {} and status().state == "open"
+    assert hook("StopFailure", error="rate_limit") == {}
+    assert (status().state, status().cost.known) == ("paused", True)
+
+
 def test_a_runners_run_and_stage_are_used_and_its_clock_is_left_alone(monkeypatch):
     run = Ledger().start("job", cost=1)
     run.plan(0)

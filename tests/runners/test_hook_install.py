@@ -58,3 +58,12 @@ def test_with_the_program_gone_a_gate_still_refuses_and_a_stop_still_stops():
     commands = {name: groups[0]["hooks"][0]["command"] for name, groups in hooks.items()}
     blocking = {name for name, line in commands.items() if subprocess.call(line, shell=True, env={"PATH": ""}) == 2}
     assert blocking == {"PreToolUse", "PostToolBatch", "UserPromptSubmit"}
+    assert {name for name, groups in hooks.items() if groups[0]["hooks"][0].get("onFailure") == "block"} == blocking
+
+
+def test_installing_again_brings_an_older_hook_up_to_date():
+    older = {"hooks": [{"type": "command", "command": "runtab hook || exit 2", "timeout": 30}]}
+    path = write(PATHS["project"], json.dumps({"hooks": {"PreToolUse": [older]}}))
+    runtab("hook install --scope project")
+    hooks = json.loads(path.read_text())["hooks"]
+    assert [group["hooks"][0]["onFailure"] for group in hooks["PreToolUse"]] == ["block"] and "StopFailure" in hooks

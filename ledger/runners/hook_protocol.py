@@ -1,0 +1,19 @@
+"""The events that Claude Code sends to a hook, and the answers that it understands."""
+
+from typing import Any
+
+GATES = ("PreToolUse", "PostToolBatch", "UserPromptSubmit")  # the events that can stop an agent
+STOPS = ("Stop", "StopFailure")  # a turn has ended: well, or on an API error such as a rate limit
+WAITS = (*STOPS, "SessionEnd", "PermissionRequest")  # the agent now waits, or is gone
+Answer = dict[str, Any]
+
+
+def halt(event_name: str, reason: str) -> Answer:
+    """`continue: false` alone would still run the pending tool, and `deny` alone would let the agent go on."""
+    answer = {"continue": False, "stopReason": reason}
+    return answer | permission("deny", reason) if event_name == "PreToolUse" else answer
+
+
+def permission(decision: str, reason: str) -> Answer:
+    output = {"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason}
+    return {"hookSpecificOutput": output}
