@@ -15,10 +15,20 @@ _POLL_SECONDS = 0.02
 
 
 class Process:
-    """`listen`, if given, also gets all that the command writes to standard output."""
+    """`listen`, if given, also gets all that the command writes to standard output.
 
-    def __init__(self, argv: list[str], env: Mapping[str, str], listen: Callable[[bytes], None] | None) -> None:
-        self._child = subprocess.Popen(argv, env=env, process_group=0, stdout=subprocess.PIPE if listen else None)
+    `announce` runs in the new process before the command does, so there is no moment at which nobody knows of it.
+    """
+
+    def __init__(
+        self,
+        argv: list[str],
+        env: Mapping[str, str],
+        listen: Callable[[bytes], None] | None,
+        announce: Callable[[], object],
+    ) -> None:
+        output = subprocess.PIPE if listen else None
+        self._child = subprocess.Popen(argv, env=env, stdout=output, process_group=0, preexec_fn=announce)
         self._status: int | None = None
         self._copier = threading.Thread(target=_copy, args=(self._child.stdout, listen), daemon=True)
 

@@ -66,7 +66,7 @@ class _Session:
     def record(self) -> Answer:
         if self._should_have_a_file():
             self._tree()
-            self._send(c.Read, transcript=self.transcript, unit=self.unit)
+            self._send(c.Read, transcript=self.transcript, unit=self.unit, finished=self.name == "SessionEnd")
         tree = self.client.find_tree(self.run) if self.has_own_run and self._waits() else None
         if tree and tree.phase == "open":
             self._send(c.Pause)

@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -13,7 +14,7 @@ from ledger.budget.state import Tree
 from ledger.common.errors import EXIT_STATUS, InvalidInput, Refused
 from ledger.engine.client import Client
 from ledger.engine.inputs import is_attached
-from ledger.runners import session
+from ledger.runners import session, watchdog
 from ledger.runners.claude_command import ClaudeCommand, claude_at
 from ledger.runners.process import Process
 from ledger.transcripts.claude_lines import Result
@@ -30,6 +31,11 @@ class Job(NamedTuple):
     free: bool
     interval: float
     kill_after: float
+
+    @property
+    def lease_seconds(self) -> int | None:
+        """Long enough to miss two checks, end the command and read its transcripts."""
+        return None if self.free else int(3 * self.interval + 3 * self.kill_after) + 60
 
 
 class Outcome(NamedTuple):
@@ -53,7 +59,7 @@ def supervise(client: Client, job: Job, *, started: bool) -> Outcome:
     tree = client.tree(job.check.run)
     starts_the_clock = tree.name == job.check.run and (started or tree.phase != "open")
     try:
-        return _Supervisor(client, job).run()
+        return _Supervisor(client, job).run(pauses=starts_the_clock)
     finally:
         if starts_the_clock and client.tree(tree.name).phase == "open":
             client.execute(c.Pause(run=job.check.run, by=job.check.by))
@@ -72,22 +78,21 @@ class _Supervisor:
     def __init__(self, client: Client, job: Job) -> None:
         self.client, self.job, self.name = client, job, job.check.run
         self.claude: ClaudeCommand | None = None
+        self.lease: str | None = None
 
-    def run(self) -> Outcome:
-        admission = self._check(count="invocation")
+    def run(self, *, pauses: bool) -> Outcome:
+        admission = self._check(count="invocation", lease_seconds=self.job.lease_seconds)
         if not admission.allowed:
             return Outcome(EXIT_STATUS[admission.decision], admission)
-        if claude_at(self.job.argv) is not None:
-            left = money_left(self._tree(), self.job.check.stage, self.client.now())
-            self.claude = ClaudeCommand(self.job.argv, left)
-        argv = self.claude.argv if self.claude else self.job.argv
-        listen = self.claude.printed if self.claude and self.claude.prints else None
-        process = Process(argv, self._environment(), listen)
-        try:
-            with process:
-                stop = self._watch(process)
-        finally:
-            metered = self._record_cost(admission.seq)
+        self.lease, check = admission.hold, self.job.check
+        orders = watchdog.Orders(self.name, check.unit, check.by, self.lease, pauses, self.job.kill_after)
+        with watchdog.watching(self.client.address, orders) as announce:
+            process = self._launch(announce)
+            try:
+                with process:
+                    stop = self._watch(process)
+            finally:
+                metered = self._record_cost(admission.seq)
         if stop is None:
             stop = self._halt_by_hook(admission.seq)
         backstopped = bool(self.claude and self.claude.hit_the_cap)
@@ -96,11 +101,24 @@ class _Supervisor:
         own_status = EXIT_STATUS["BLOCK"] if backstopped else process.wait(0) or 0
         return Outcome(own_status if stop is None else EXIT_STATUS[stop.decision], stop, backstopped, metered)
 
+    def _launch(self, announce: Callable[[], object]) -> Process:
+        try:
+            if claude_at(self.job.argv) is not None:
+                left = money_left(self._tree(), self.job.check.stage, self.client.now())
+                self.claude = ClaudeCommand(self.job.argv, left)
+            argv = self.claude.argv if self.claude else self.job.argv
+            listen = self.claude.printed if self.claude and self.claude.prints else None
+            return Process(argv, self._environment(), listen, announce)
+        except Exception:
+            self._release_lease()  # what never started cost nothing
+            raise
+
     def _watch(self, process: Process) -> Decision | None:
         try:
             while process.wait(self.job.interval) is None:
                 self._attach_what_has_appeared()
-                if not (decision := self._check(underway=True)).allowed:
+                decision = self._check(underway=True, renew=self.lease, lease_seconds=self.job.lease_seconds)
+                if not decision.allowed:
                     if self.claude and self.claude.runs_hooks:
                         process.wait(self.job.kill_after)  # its hook halts it between calls, which loses no record
                     process.end(self.job.kill_after)
@@ -119,18 +137,25 @@ class _Supervisor:
     def _record_cost(self, since: int) -> bool:
         """False if the command left no word of what it cost."""
         for path in self.job.transcripts:
-            self._read(path)
+            self._read(path, finished=True)
         accounted = self.claude and self._record_claude(self.claude)
         metered = accounted or self.job.free or any(_reports_cost(event) for _, event in self._events(since))
-        if not metered:
-            self._spend(unknown_cost=True)
+        if metered:
+            self._release_lease()
+        else:
+            self._spend(unknown_cost=True, hold=self.lease)
         return metered
+
+    def _release_lease(self) -> None:
+        if self.lease:
+            with suppress(Refused):  # someone has settled it by hand
+                self.client.execute(c.Release(run=self.name, hold=self.lease, by=self.job.check.by))
 
     def _record_claude(self, claude: ClaudeCommand) -> bool:
         result = claude.result
         path = claude.transcript(result.session_id if result else None) or claude.transcript(claude.session)
         if path:
-            self._read(path)
+            self._read(path, finished=True)
         if result and result.total is not None:
             self._record_result(result, path)
         return bool(path or (result and result.total is not None))
@@ -186,8 +211,9 @@ class _Supervisor:
         check = self.job.check.model_copy(update={"runner": RUNNER, "estimate_unknown": True, **options})
         return cast(Decision, self.client.execute(check))
 
-    def _read(self, path: str) -> None:
-        self.client.execute(c.Read(run=self.name, transcript=path, unit=self.job.check.unit, by=self.job.check.by))
+    def _read(self, path: str, *, finished: bool = False) -> None:
+        check = self.job.check
+        self.client.execute(c.Read(run=self.name, transcript=path, unit=check.unit, by=check.by, finished=finished))
 
     def _spend(self, **options: object) -> None:
         check = self.job.check

@@ -3,12 +3,15 @@ import os
 import pty
 import signal
 import subprocess
+import time
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
 from ledger import Ledger
+from ledger.engine.client import Client
 from ledger.runners.claude_command import ClaudeCommand
 from tests.support.commands import runtab, spawn, write
 from tests.support.docs import block
@@ -74,6 +77,44 @@ def test_a_signal_reaches_the_command_and_the_run_is_still_put_in_order(number):
         running.stdout.readline()
         running.send_signal(number)
     assert (running.returncode, status().state, status().cost.known) == (128 + number, "paused", False)
+
+
+STUBBORN = "(trap '' TERM; echo ready; sleep 100) & wait"
+
+
+@pytest.mark.parametrize(("kill", "free"), [(os.kill, False), (os.killpg, False), (os.kill, True)])
+def test_a_killed_exec_takes_its_command_along_and_leaves_an_unknown_cost(kill, free):
+    argv = ["runtab", *QUICK.split(), *["--free"] * free, "--", "sh", "-c", STUBBORN]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, process_group=0) as running:
+        running.stdout.readline()
+        kill(running.pid, signal.SIGKILL)
+        assert running.communicate(timeout=60)[1] == b""  # the pipes close once the command and the watchdog are gone
+    assert (status().state, status().cost.known, Client().tree("r").holds) == ("paused", free, {})
+
+
+def test_if_the_machine_dies_the_lease_that_each_check_renewed_expires_into_an_unknown_cost():
+    argv = ["runtab", *QUICK.split(), "--", "sh", "-c", "echo; read -r _; runtab spend --cost 1"]
+    tomorrow = Client(clock=lambda: datetime.now(UTC) + timedelta(days=1))
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
+        running.stdout.readline()
+        first = Client().tree("r").holds
+        while Client().tree("r").holds == first:
+            time.sleep(0.05)
+        assert status().cost.known
+        assert "never reported" in tomorrow.status("r").cost.unknown[0].reason
+    assert tomorrow.status("r").cost.known and status().used.cost == 1
+
+
+def test_a_command_that_cannot_be_launched_cost_nothing():
+    write("broken", b"\0").chmod(0o755)
+    assert "format" in spawn("exec r -- ./broken", status=1).err
+    assert (status().cost.known, Client().tree("r").holds) == (True, {})
+
+
+def test_the_last_reading_of_a_transcript_says_that_it_is_finished():
+    spawn("exec r --transcript", session(answer("a", dollars=1)), "--", "true")
+    commands = [line.record.data.command for line in Client().log.lines("r")]
+    assert [command.finished for command in commands if command.op == "read"] == [True]
 
 
 def test_an_interactive_command_gets_the_terminal():

@@ -55,6 +55,13 @@ def test_a_wait_for_a_rate_limit_uses_no_minutes():
     assert (status().state, status().cost.known) == ("paused", True)
 
 
+def test_only_the_end_of_a_session_says_that_its_transcript_is_finished():
+    session(answer("a", dollars=1))
+    assert hook("Stop") == hook("SessionEnd") == {}
+    commands = [line.record.data.command for line in Client().log.lines("s")]
+    assert [command.finished for command in commands if command.op == "read"] == [False, True]
+
+
 def test_a_runners_run_and_stage_are_used_and_its_clock_is_left_alone(monkeypatch):
     run = Ledger().start("job", cost=1)
     run.plan(0)
