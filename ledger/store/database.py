@@ -1,4 +1,4 @@
-"""What the log needs of a database, and the care that any connection needs around threads and forks."""
+"""What the log needs of a database."""
 
 import os
 import threading
@@ -7,30 +7,33 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
 
 from eventsourcing.persistence import ApplicationRecorder
 
 from ledger.common.errors import InvalidInput, StoreError
+from ledger.store.pool import Pool
 from ledger.system.cache import file_name
 from ledger.system.environment import cache_folder
 
 FORMAT = 1
 TABLE = "runtab_events"
+_turn = threading.RLock()  # guards the repository's trees in memory
+os.register_at_fork(after_in_child=_turn._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Database(ABC):
-    """One lazily opened connection, used by one thread at a time."""
+    """Any number of threads may share one. It connects when it is first used."""
 
     address: str  # for a child process to reach the same store
     name: str  # safe to show: it has no password
-    recorder: ApplicationRecorder
+    timeout: float
+    turn = _turn
+    _pool: Pool[Any]
 
-    def __init__(self, timeout: float) -> None:
-        self.timeout = timeout
-        self.turn = Turn(timeout)
-        with _registry:
-            _open.add(self)
+    @property
+    @abstractmethod
+    def recorder(self) -> ApplicationRecorder:
+        """Under the write lock it works in that transaction. Other threads see only what is committed."""
 
     @property
     def side_folder(self) -> Path:
@@ -45,27 +48,9 @@ class Database(ABC):
     def query(self, sql: str) -> Sequence[Any]:
         """Rows whose columns can be read by name."""
 
-    @abstractmethod
-    def disconnect(self) -> None:
-        """The next use connects again."""
-
     def close(self) -> None:
-        with self.turn:
-            self.disconnect()
-
-
-class Turn:
-    """A re-entrant thread lock that gives up."""
-
-    def __init__(self, timeout: float) -> None:
-        self.lock, self.timeout = threading.RLock(), timeout
-
-    def __enter__(self) -> None:
-        if not self.lock.acquire(timeout=self.timeout):
-            raise StoreError(f"another thread kept the ledger for over {self.timeout:g} s; nothing was recorded")
-
-    def __exit__(self, *_: object) -> None:
-        self.lock.release()
+        """Closes the connections that are not in use. The next use connects again."""
+        self._pool.close()
 
 
 def open_database(address: str, timeout: float) -> Database:
@@ -80,27 +65,3 @@ def open_database(address: str, timeout: float) -> Database:
     from ledger.store.sqlite import Sqlite
 
     return Sqlite(Path(address).expanduser().resolve(), timeout)
-
-
-# A connection must not cross a fork: the child would believe that it holds its parent's file locks, and writes that
-# it was told are durable could vanish. So every connection closes just before, and each side opens its own.
-_open: WeakSet[Database] = WeakSet()
-_registry = threading.Lock()
-_forking: list[Database] = []
-
-
-def _before_fork() -> None:
-    _registry.acquire()
-    for database in list(_open):
-        database.turn.lock.acquire()
-        _forking.append(database)
-        database.disconnect()
-
-
-def _after_fork() -> None:
-    while _forking:
-        _forking.pop().turn.lock.release()
-    _registry.release()
-
-
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

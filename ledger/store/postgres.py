@@ -3,8 +3,7 @@
 import os
 import select
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, suppress
 from math import ceil
 from typing import Any, TypeVar
 
@@ -15,21 +14,24 @@ from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from psycopg.rows import DictRow, dict_row
-from psycopg.types.composite import register_composite
 
 from ledger.common.errors import InvalidInput, NoLedger, StoreError, TooNew
 from ledger.store.database import FORMAT, TABLE, Database
+from ledger.store.pool import Pool
 
 T = TypeVar("T")
 
 # The server ends a writer that stalls with the lock, so that one stopped process cannot hold up a fleet.
 STALL_SECONDS = 5
 _MARK = "runtab ledger, format "
+# Settings and the lock end with the transaction, since a pooler may give the next one another session.
 _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on;
 SET LOCAL lock_timeout = {{timeout_ms}}; SET LOCAL idle_in_transaction_session_timeout = {STALL_SECONDS * 1000};
 SELECT pg_advisory_xact_lock(hashtext('{TABLE}'), hashtext(current_schema()))"""
 _ABOUT = f"""SELECT current_schema() AS schema, obj_description(
     to_regclass(quote_ident(current_schema()) || '.{TABLE}'), 'pg_class') AS mark"""
+_INSERT = f"""INSERT INTO {TABLE} (originator_id, originator_version, topic, state)
+SELECT * FROM unnest(%b::text[], %b::bigint[], %b::text[], %b::bytea[])"""
 _GUARDS = f"""
 CREATE FUNCTION runtab_guard() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ BEGIN
     IF TG_OP = 'INSERT' THEN
@@ -58,131 +60,124 @@ class _Connection(psycopg.Connection[DictRow]):
                 self.close()
             raise
 
+    def is_usable(self) -> bool:
+        if self.info.transaction_status != TransactionStatus.IDLE:
+            return False
+        # An idle connection has something to read only if the server has hung up, as it does on a restart.
+        hung_up = select.poll()
+        hung_up.register(self.fileno(), select.POLLIN)
+        return not hung_up.poll(0)
+
+
+class _Datastore(PostgresDatastore):
+    """Gives the recorder our connections. The library's own take no URL, keep session state and have no deadline."""
+
+    def __init__(self, database: "Postgres", schema: str) -> None:
+        super().__init__(dbname="", host="", port="", user="", password="", schema=schema, originator_id_type="text")
+        self._database = database
+
+    @contextmanager
+    def get_connection(self) -> Iterator[_Connection]:
+        with self._database.connection() as connection:
+            yield connection
+
 
 class _Recorder(PostgresApplicationRecorder):
     def insert_events(self, stored_events: Sequence[StoredEvent], **_: Any) -> None:
         # The write lock already makes ids follow commit order, and LOCK TABLE would need more than INSERT rights.
-        rows = [
-            self.construct_pg_stored_event(e.originator_id, e.originator_version, e.topic, e.state)
-            for e in stored_events
-        ]
+        fields = "originator_id", "originator_version", "topic", "state"
         with self.datastore.get_connection() as connection:
-            connection.execute(self.insert_events_statement, [rows], prepare=True)
+            connection.execute(_INSERT, [[getattr(event, field) for event in stored_events] for field in fields])
 
 
-class Postgres(Database, PostgresDatastore):
-    """Stands in for the library's datastore, whose pool takes no URL and retries writes that may have committed.
-
-    The lock and the insert share one transaction, so a lost connection loses both.
-    """
-
-    originator_id_type = "text"
-    enable_db_functions = False
-    lock_timeout = 0
+class Postgres(Database):
+    """The lock and the insert share one transaction, so a lost connection loses both."""
 
     def __init__(self, url: str, timeout: float) -> None:
-        self._connection: _Connection | None = None
-        self._writing = self._exists = False
-        self.address, self.name = url, _without_secrets(url)
-        self.db_type_names, self.psycopg_type_adapters, self.psycopg_python_types = set(), {}, {}
-        Database.__init__(self, timeout)
+        self.address, self.name, self.timeout = url, _without_secrets(url), timeout
+        self._pool: Pool[_Connection] = Pool(timeout)
+        self._recorder: _Recorder | None = None
 
-    @cached_property
-    def recorder(self) -> _Recorder:  # type: ignore[override]
-        with self.get_connection():  # which finds the schema
-            return _Recorder(self, events_table_name=TABLE)
+    @property
+    def recorder(self) -> _Recorder:
+        return self._open()
 
     @contextmanager
     def write_lock(self, *, create: bool) -> Iterator[None]:
-        if create and not self._exists:
+        if create and not self._recorder:
             with self._transaction() as connection:
-                if not self._find_ledger(connection):
-                    _Recorder(self, events_table_name=TABLE).create_table()
-                    connection.execute(_GUARDS, prepare=False)
-        with self._transaction() as connection:
-            self._require_ledger(connection)
+                schema, exists = self._find_ledger()
+                if not exists:
+                    self._recorder_in(schema).create_table()
+                    connection.execute(_GUARDS)
+        with self._transaction():
+            self._open()
             yield
 
-    @contextmanager
-    def get_connection(self) -> Iterator[_Connection]:
-        with self.turn:
-            if self._writing and self._connection:
-                yield self._connection
-                return
-            try:
-                connection = self._live_connection()
-                self._require_ledger(connection)
-                yield connection
-            except psycopg.Error as error:
-                raise self._failure(error) from None
-
     def query(self, sql: str) -> Sequence[Any]:
-        with self.get_connection() as connection:
+        with self.recorder.datastore.get_connection() as connection:
             return connection.execute(sql).fetchall()
 
-    def disconnect(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection = None
-
-    def __del__(self) -> None:
-        self.disconnect()
+    @contextmanager
+    def connection(self) -> Iterator[_Connection]:
+        if held := self._pool.held:
+            yield held
+            return
+        try:
+            with self._pool.borrow(self._connect, _Connection.is_usable, write=False) as connection:
+                yield connection
+        except psycopg.Error as error:
+            raise self._failure(error) from None
 
     @contextmanager
     def _transaction(self) -> Iterator[_Connection]:
-        with self.turn:
-            way_out = "nothing was recorded"
-            try:
-                connection, self._writing = self._live_connection(), True
-                connection.execute(_BEGIN.format(timeout_ms=ceil(self.timeout * 1000)), prepare=False)
-                yield connection
-                way_out = "the command may or may not have been recorded, so retry it under its key"
-                connection.commit()
-            except psycopg.Error as error:
-                self.disconnect()
-                raise self._failure(error, way_out) from None
-            except BaseException:
-                self._roll_back()
-                raise
-            finally:
-                self._writing = False
-
-    def _roll_back(self) -> None:
+        way_out = "nothing was recorded"
         try:
-            if self._connection:
-                self._connection.rollback()
-        except psycopg.Error:
-            self.disconnect()
+            with self._pool.borrow(self._connect, _Connection.is_usable, write=True) as connection:
+                try:
+                    connection.execute(_BEGIN.format(timeout_ms=ceil(self.timeout * 1000)))
+                    yield connection
+                    way_out = "the command may or may not have been recorded, so retry it under its key"
+                    connection.commit()
+                except BaseException:
+                    with suppress(psycopg.Error):  # then the connection is lost, and the transaction with it
+                        connection.rollback()
+                    raise
+        except psycopg.Error as error:
+            raise self._failure(error, way_out) from None
 
-    def _live_connection(self) -> _Connection:
-        # An idle connection has something to read only if the server has hung up, as it does on a restart.
-        if self._connection and not self._connection.closed:
-            hung_up = select.poll()
-            hung_up.register(self._connection.fileno(), select.POLLIN)
-            if not hung_up.poll(0):
-                return self._connection
-        self.disconnect()
-        connection = self._connection = _Connection.connect(
-            self.address, autocommit=True, row_factory=dict_row, connect_timeout=ceil(self.timeout)
+    def _connect(self) -> _Connection:
+        connection = _Connection.connect(
+            self.address,
+            autocommit=True,
+            row_factory=dict_row,
+            connect_timeout=ceil(self.timeout),
+            prepare_threshold=None,  # a prepared statement belongs to a session, which a pooler shares
+            client_encoding="utf8",  # a SQL_ASCII database would otherwise answer in bytes
         )
         connection.patience = self.timeout + 1  # so that the server's own lock timeout comes first
-        for composite in self.psycopg_type_adapters.values():
-            register_composite(composite, connection)
         return connection
 
-    def _require_ledger(self, connection: _Connection) -> None:
-        if not self._exists and not self._find_ledger(connection):
-            raise NoLedger(self.name)
+    def _open(self) -> _Recorder:
+        if not self._recorder:
+            schema, exists = self._find_ledger()
+            if not exists:
+                raise NoLedger(self.name)
+            self._recorder = self._recorder_in(schema)
+        return self._recorder
 
-    def _find_ledger(self, connection: _Connection) -> bool:
-        (about,) = connection.execute(_ABOUT).fetchall()
-        self.schema = about["schema"]
-        if self.schema is None:
+    def _recorder_in(self, schema: str) -> _Recorder:
+        return _Recorder(_Datastore(self, schema), events_table_name=TABLE)
+
+    def _find_ledger(self) -> tuple[str, bool]:
+        """The current schema, and whether it has a ledger."""
+        with self.connection() as connection:
+            (about,) = connection.execute(_ABOUT).fetchall()
+        if about["schema"] is None:
             raise StoreError(f"{self.name} has no schema on its search_path that this role may use")
         if about["mark"] not in (None, f"{_MARK}{FORMAT}"):
             raise TooNew(f"{self.name} is a {about['mark']}")
-        self._exists = about["mark"] is not None
-        return self._exists
+        return about["schema"], about["mark"] is not None
 
     def _failure(self, error: psycopg.Error, way_out: str = "") -> StoreError:
         cause = str(error).partition("\n")[0]

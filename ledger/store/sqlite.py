@@ -3,15 +3,17 @@
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
 
 from ledger.common.errors import NoLedger, StoreError, TooNew
 from ledger.store.database import FORMAT, TABLE, Database
 from ledger.store.filelock import FileLock
+from ledger.store.pool import Pool
 from ledger.system.environment import FOLDER
 
 APPLICATION_ID = int.from_bytes(b"rtab")
@@ -35,22 +37,41 @@ _WAYS_OUT = {
     "SQLITE_BUSY": "another program is writing to it",
     "SQLITE_READONLY": "this command needs write access to the file and its folder",
 }
+Mode = Literal["ro", "rw", "rwc"]
 
 
-class Sqlite(Database, SQLiteDatastore):
-    """Stands in for the library's datastore, whose pool sets no pragmas, races to WAL and cannot open read-only."""
+class _Connection(sqlite3.Connection):
+    writable = False
+    inode: int | None = None  # of its file, for as long as it may be used again
 
-    originator_id_type = "text"
-    recorder: SQLiteApplicationRecorder
+    def close(self) -> None:
+        self.inode = None
+        super().close()
 
+
+class _Datastore(SQLiteDatastore):
+    """Gives the recorder our connections. The library's own set no pragmas, race to WAL and cannot be read-only."""
+
+    def __init__(self, database: "Sqlite") -> None:
+        super().__init__(database.address, originator_id_type="text")
+        self._database = database
+
+    @contextmanager
+    def transaction(self, *, commit: bool) -> Iterator[Any]:
+        """An insert is part of the write lock's transaction, and a read is one statement."""
+        with self._database.connection() as connection, closing(connection.cursor()) as cursor:
+            yield cursor
+
+
+class Sqlite(Database):
     def __init__(self, path: Path, timeout: float) -> None:
-        self._connection: sqlite3.Connection | None = None
-        self._writable = self._frozen = False
-        self._inode = 0
-        self._path, self.address, self.name = path, str(path), str(path)
+        self._path, self.address, self.name, self.timeout = path, str(path), str(path), timeout
+        self._pool: Pool[_Connection] = Pool(timeout)
         self._lock = FileLock(Path(f"{path}-lock"), timeout)
-        Database.__init__(self, timeout)
-        self.recorder = SQLiteApplicationRecorder(self, TABLE)
+
+    @cached_property
+    def recorder(self) -> SQLiteApplicationRecorder:
+        return SQLiteApplicationRecorder(_Datastore(self), TABLE)
 
     @property
     def side_folder(self) -> Path:
@@ -58,91 +79,69 @@ class Sqlite(Database, SQLiteDatastore):
 
     @contextmanager
     def write_lock(self, *, create: bool) -> Iterator[None]:
-        with self.turn:
-            try:
-                usable = self._writable and self._same_file() and self._connection
-                connection = usable or self._open_to_write(create)
-                with self._lock:
-                    connection.execute("BEGIN IMMEDIATE")
-                    try:
-                        yield
-                        connection.commit()
-                    except BaseException:
-                        if self._connection:
-                            connection.rollback()
-                        raise
-            except (sqlite3.Error, OSError) as error:
-                raise self._failure(error) from None
-
-    @contextmanager
-    def transaction(self, *, commit: bool) -> Iterator[Any]:
-        """The recorder's way in. An insert is part of the write lock's transaction, and a read is one statement."""
-        with self.turn:
-            try:
-                yield (self._connection or self._open_to_read()).cursor()
-            except (sqlite3.Error, OSError) as error:
-                raise self._failure(error) from None
-            finally:
-                if self._frozen:
-                    self.disconnect()
+        with self._borrow("rwc" if create else "rw") as connection, self._lock, connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield
 
     def query(self, sql: str) -> Sequence[Any]:
-        with self.transaction(commit=False) as cursor:
-            return list(cursor.execute(sql))
+        with self.connection() as connection:
+            return connection.execute(sql).fetchall()
 
-    def disconnect(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection, self._writable, self._frozen = None, False, False
+    def connection(self) -> AbstractContextManager[_Connection]:
+        return nullcontext(held) if (held := self._pool.held) else self._borrow("ro")
 
-    def __del__(self) -> None:
-        self.disconnect()
+    @contextmanager
+    def _borrow(self, mode: Mode) -> Iterator[_Connection]:
+        def usable(connection: _Connection) -> bool:
+            return (connection.writable or mode == "ro") and self._same_file(connection)
+
+        try:
+            with self._pool.borrow(lambda: self._connect(mode), usable, write=mode != "ro") as connection:
+                try:
+                    yield connection
+                except sqlite3.Error:
+                    connection.close()
+                    raise
+        except (sqlite3.Error, OSError) as error:
+            raise self._failure(error) from None
 
     def _may_write(self) -> bool:
         return os.access(self._path, os.W_OK) and os.access(self._path.parent, os.W_OK)
 
-    def _same_file(self) -> bool:
+    def _same_file(self, connection: _Connection) -> bool:
         """Writes to a file that has been deleted or replaced would be acknowledged, and lost."""
         try:
-            return os.stat(self.name).st_ino == self._inode
-        except FileNotFoundError:
+            return os.stat(self.name).st_ino == connection.inode
+        except OSError:
             return False
 
-    def _open_to_read(self) -> sqlite3.Connection:
+    def _connect(self, mode: Mode) -> _Connection:
+        if mode == "rwc":
+            self._make_folder()
+        elif not self._path.exists():
+            raise NoLedger(self.name)
         # With no write access, SQLite cannot set up a WAL. Where there is none, no writer is at work and the
         # file is the whole log, but only for now: so that connection serves one query.
-        frozen = not self._may_write() and not os.path.exists(f"{self._path}-wal")
-        connection = self._connect("immutable=1" if frozen else "mode=ro")
-        if self._is_empty(connection):
-            self.disconnect()
-            raise NoLedger(self.name)
-        self._frozen = frozen
-        return connection
-
-    def _open_to_write(self, create: bool) -> sqlite3.Connection:
-        self.disconnect()
-        if create:
-            self._make_folder()
-        connection = self._connect("mode=rwc" if create else "mode=rw", must_exist=not create)
-        connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
-        if self._is_empty(connection):
-            if not create:
-                self.disconnect()
-                raise NoLedger(self.name)
-            with self._lock:
-                if self._is_empty(connection):
-                    self._create(connection)
-        self._writable, self._inode = True, self._path.stat().st_ino
-        return connection
-
-    def _connect(self, mode: str, *, must_exist: bool = True) -> sqlite3.Connection:
-        if must_exist and not self._path.exists():
-            raise NoLedger(self.name)
-        self._connection = sqlite3.connect(
-            f"{self._path.as_uri()}?{mode}", self.timeout, uri=True, isolation_level=None, check_same_thread=False
+        frozen = mode == "ro" and not self._may_write() and not os.path.exists(f"{self._path}-wal")
+        uri = self._path.as_uri() + ("?immutable=1" if frozen else f"?mode={mode}")
+        connection = sqlite3.connect(
+            uri, timeout=self.timeout, uri=True, isolation_level=None, check_same_thread=False, factory=_Connection
         )
-        self._connection.row_factory = sqlite3.Row
-        return self._connection
+        try:
+            connection.row_factory, connection.writable = sqlite3.Row, mode != "ro"
+            if connection.writable:
+                connection.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+            if self._is_empty(connection):
+                if mode != "rwc":
+                    raise NoLedger(self.name)
+                with self._lock:
+                    if self._is_empty(connection):
+                        self._create(connection)
+            connection.inode = None if frozen else self._path.stat().st_ino
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     def _is_empty(self, connection: sqlite3.Connection) -> bool:
         application, version, tables = connection.execute(
@@ -153,7 +152,6 @@ class Sqlite(Database, SQLiteDatastore):
             return False
         if not application and not tables:
             return True
-        self.disconnect()
         if application == APPLICATION_ID:
             raise TooNew(f"{self.name} has store format {version}")
         raise StoreError(f"{self.name} is a database, but not a runtab ledger; name another with --store")
@@ -171,7 +169,6 @@ class Sqlite(Database, SQLiteDatastore):
             (folder / ".gitignore").write_text(f"/.gitignore\n/{self._path.name}*\n/settings.local.yaml\n")
 
     def _failure(self, error: sqlite3.Error | OSError) -> StoreError:
-        self.disconnect()
         code = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
         way_out = _WAYS_OUT.get(code, "check the path, its permissions and the free space")
         return StoreError(f"cannot use {self.name}: {getattr(error, 'strerror', error)}; {way_out}")

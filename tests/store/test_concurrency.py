@@ -1,10 +1,13 @@
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from decimal import Decimal
 
 import pytest
+from eventsourcing.persistence import StoredEvent
 
 from ledger import Ledger, Refused
+from ledger.store.database import open_database
+from ledger.store.pool import SIZE
 from tests.support.commands import runtab
 from tests.support.crowd import FORK, crowd
 from tests.support.transcripts import answer, grow, session
@@ -83,6 +86,32 @@ def test_many_threads_share_one_ledger(store):
     runtab("replay")
 
 
+def test_a_reader_does_not_wait_behind_writers_that_are_blocked(store):
+    run = Ledger(timeout=20).start("r", cost=0)
+    with ThreadPoolExecutor(2 * SIZE) as threads, open_database(store, 20).write_lock(create=False):
+        writers = [threads.submit(run.spend, 1) for _ in range(2 * SIZE)]
+        assert not wait(writers, timeout=0.2).done
+        assert run.status().used.cost == 0
+        assert not any(writer.done() for writer in writers)
+    assert run.status().used.cost == 2 * SIZE
+
+
+def test_only_the_writers_own_thread_sees_its_transaction(store):
+    database = open_database(store, 2)
+
+    def seen(_=None):
+        return len(database.recorder.select_events("s")), len(database.query("SELECT * FROM runtab_events"))
+
+    with ThreadPoolExecutor(2 * SIZE) as threads:
+        with pytest.raises(KeyError), database.write_lock(create=True):
+            database.recorder.insert_events([StoredEvent("s", 1, "t", b"undone")])
+            raise KeyError
+        with database.write_lock(create=False):
+            database.recorder.insert_events([StoredEvent("s", 1, "t", b"kept")])
+            assert (seen(), set(threads.map(seen, range(100)))) == ((1, 1), {(0, 0)})
+        assert set(threads.map(seen, range(100))) == {(1, 1)}
+
+
 def test_a_forked_child_loses_nothing_after_its_parent_has_closed(store):
     ledger, closed = Ledger(), FORK.Event()
     run = ledger.start("r")
@@ -103,8 +132,8 @@ def test_a_forked_child_loses_nothing_after_its_parent_has_closed(store):
 
 def test_a_fork_beside_busy_threads_inherits_no_lock(store):
     run = Ledger(timeout=60).start("r")
-    with ThreadPoolExecutor(4) as threads:
-        busy = threads.map(lambda _: run.spend("0.01"), range(300))
+    with ThreadPoolExecutor(2 * SIZE) as threads:
+        busy = threads.map(lambda _: (run.spend("0.01"), run.status()), range(300))
         workers = [FORK.Process(target=run.spend, args=(1,)) for _ in range(5)]
         for worker in workers:
             worker.start()

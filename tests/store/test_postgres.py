@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import runtab, spawn
+from tests.support.crowd import crowd
 from tests.support.docs import block
 from tests.support.postgres import sql
 
@@ -78,3 +79,25 @@ def test_moving_from_sqlite_keeps_every_byte_and_the_checkpoint(postgres_store):
     runtab("export --all --output new.jsonl")
     assert Path("new.jsonl").read_bytes() == Path("old.jsonl").read_bytes()
     assert runtab("rebuild --json").json["digest"] == runtab("rebuild --json --store old.db").json["digest"]
+
+
+def test_it_works_behind_pgbouncer_in_transaction_mode(server, postgres_store, monkeypatch):
+    def work(ledger, _):
+        run = ledger.start("r", key="first")
+        return [run.spend("0.01").seq for _ in range(10)]
+
+    with server.pgbouncer(postgres_store) as pooled:
+        monkeypatch.setenv("RUNTAB_STORE", pooled)
+        assert sorted(seq for own in crowd(4, work) for seq in own) == list(range(2, 42))
+        for command in ("check r", "runs", "report r", "replay", "export --all --output all.jsonl", "import all.jsonl"):
+            runtab(command)
+    assert runtab("status r --json --store", postgres_store).json["used"]["cost"] == "0.40"
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+def test_the_databases_encoding_changes_no_text(server, monkeypatch, encoding):
+    monkeypatch.setenv("RUNTAB_STORE", server.new_database(f"ENCODING '{encoding}' TEMPLATE template0"))
+    for command in ("start r --label team=東京", "spend r --cost 1 --key 鍵", "check r", "report r", "replay"):
+        runtab(command)
+    assert runtab("spend r --cost 1 --key 鍵 --json").json["repeat"]
+    assert "東京" in runtab("report --by label:team").out

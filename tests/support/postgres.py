@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -41,10 +42,29 @@ class Server:
     def url(self, database, user="postgres"):
         return f"postgresql://{user}@/{database}?host={self.folder}"
 
-    def new_database(self):
+    def new_database(self, options=""):
         name = f"ledger{next(self._numbers)}"
-        sql(self.url("postgres"), f"CREATE DATABASE {name}")
+        sql(self.url("postgres"), f"CREATE DATABASE {name} {options}")
         return self.url(name)
+
+    @contextmanager
+    def pgbouncer(self, url):
+        """The URL through PgBouncer in transaction mode, where clients take turns on two sessions."""
+        program = shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer") or missing("pgbouncer")
+        settings = self.folder / "pgbouncer.ini"
+        settings.write_text(
+            f"[databases]\n* = host={self.folder} user=postgres\n"
+            f"[pgbouncer]\nunix_socket_dir = {self.folder}\nlisten_port = 6432\nauth_type = any\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\nlog_connections = 0\nlog_disconnections = 0\n"
+            # Whatever a transaction leaves in its session is gone by the next.
+            "server_reset_query = DISCARD ALL\nserver_reset_query_always = 1\n"
+        )
+        with subprocess.Popen([program, settings], user=self._owner, stderr=subprocess.PIPE, text=True) as pooler:
+            try:
+                assert any("process up" in line for line in pooler.stderr), "PgBouncer did not start"
+                yield f"{url}&port=6432"
+            finally:
+                pooler.terminate()
 
     def _run(self, program, *words, check=True):
         argv = [self._programs / program, "-D", self.folder / "data", *words]
