@@ -1,28 +1,29 @@
 """The projections file: it catches up from the log, and is made anew whenever it cannot be trusted."""
 
+import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from decimal import localcontext
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
 
-from eventsourcing.persistence import Notification
+from eventsourcing.persistence import Notification, StoredEvent
 from sqlite_utils import Database
 
 from ledger.budget.events import CommandEvent
 from ledger.budget.state import Tree
-from ledger.common.errors import Damaged, StoreError
+from ledger.common.errors import Damaged, StoreError, TooNew
 from ledger.common.money import EXACT
 from ledger.store.filelock import FileLock
-from ledger.store.log import TREE, Log, line_of, text_of
+from ledger.store.log import TREE, Log, damaged, line_of, text_of
 from ledger.store.repository import Snapshot
 from ledger.system import cache
 from projections import schema
-from projections.rows import current_rows, history_rows
+from projections.rows import Rows, current_rows, history_rows
 
 BATCH = 5000
 LOCK_SECONDS = 600  # another process may be in the middle of a long rebuild
@@ -34,25 +35,36 @@ class Outdated(Exception):
 
 
 class Followed(NamedTuple):
-    """A tree as far as it has been projected, and who gave its latest command."""
+    """A tree as far as it has been projected, who gave its latest command, and why the next event cannot be read."""
 
     snapshot: Snapshot = Snapshot()
     who: str = ""
+    unreadable: str | None = None
 
 
 def load_tree(db: Database, name: str) -> Tree:
-    tree = _load(db, name).snapshot.tree
-    if tree is None:
-        raise Outdated
-    return tree
+    followed = _load(db, name)
+    if followed.unreadable or not followed.snapshot.tree:
+        raise StoreError(f"cannot read the tree {name!r}: {followed.unreadable or 'it has no events'}")
+    return followed.snapshot.tree
+
+
+def load_trees(db: Database, names: Iterable[str]) -> dict[str, Tree]:
+    """Each as far as it can be read. `unreadable_trees` has those that go on, or that cannot be read at all."""
+    return {name: tree for name in names if (tree := _load(db, name).snapshot.tree)}
+
+
+def unreadable_trees(db: Database) -> dict[str, dict[str, Any]]:
+    """Their rows of `trees`, by name."""
+    return {row["tree"]: row for row in db.table("trees").rows_where("unreadable IS NOT NULL", order_by="tree")}
 
 
 def _load(db: Database, name: str) -> Followed:
-    row = db.execute("SELECT state FROM _folds WHERE tree = ?", [name]).fetchone()
-    followed = cache.decode(row[0], Followed) if row else Followed()
-    if followed is None:
+    for row in db.query("SELECT state FROM _folds WHERE tree = ?", [name]):
+        if followed := cache.decode(row["state"], Followed):
+            return followed
         raise Outdated
-    return followed
+    return Followed()
 
 
 class Projector:
@@ -68,7 +80,7 @@ class Projector:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.path.with_suffix(".lock"), LOCK_SECONDS), localcontext(EXACT):
             if not afresh:
-                with suppress(Outdated, Damaged, sqlite3.Error):
+                with suppress(Outdated, sqlite3.Error):
                     return self._read(query, tick)
             for suffix in ("", "-journal"):
                 Path(f"{self.path}{suffix}").unlink(missing_ok=True)
@@ -80,7 +92,7 @@ class Projector:
     def _read(self, query: Callable[[Database], T], tick: Callable[[int], None] | None) -> T:
         with closing(Database(self.path, execute_plugins=False)) as db:
             position = self._position(db)
-            while batch := self._after(position):
+            while batch := self._log.after(position, BATCH):
                 with db.atomic():
                     _project(db, batch)
                     position = _save_position(db, batch[-1].id, text_of(batch[-1]))
@@ -90,48 +102,63 @@ class Projector:
                     break
             return query(db)
 
-    def _after(self, position: int, limit: int = BATCH) -> Sequence[Notification]:
-        return self._log.after(position, limit)
-
     def _position(self, db: Database) -> int:
         if not db.table_names():
             with db.atomic():
                 schema.create(db)
                 return _save_position(db, 0, b"")
-        stamp, position, checksum = db.execute("SELECT stamp, position, checksum FROM _position").fetchone() or (
-            0,
-            0,
-            0,
-        )
-        # The store may have been replaced or restored since: the row at the position must be the one last seen.
-        last = self._after(position - 1, 1) if position else []
-        if stamp != _stamp() or checksum != crc32(text_of(last[0]) if last else b""):
+        # eventsourcing's tracking recorder commits on a connection of its own, so it could not move with the rows.
+        saved = next(db.table("_position").rows, None)
+        if not saved or saved["stamp"] != _stamp():
             raise Outdated
-        return int(position)
+        # The store may have been replaced or restored since: the row at the position must be the one last seen.
+        last = self._log.after(saved["position"] - 1, 1) if saved["position"] else []
+        if saved["checksum"] != crc32(text_of(last[0]) if last else b""):
+            raise Outdated
+        if any(self._is_mended(name, _load(db, name)) for name in unreadable_trees(db)):
+            raise Outdated
+        return int(saved["position"])
+
+    def _is_mended(self, name: str, followed: Followed) -> bool:
+        row = self._log.row(name, followed.snapshot.seq + 1)
+        return row is not None and not _follow(name, followed, row)[0].unreadable
+
+
+def _follow(name: str, before: Followed, row: StoredEvent) -> tuple[Followed, Rows]:
+    """The tree after one more event, and the rows that the event adds."""
+    try:
+        line = line_of(row)
+        record, who, after = line.record, before.who, before.snapshot.then(line)
+        if not (after.tree and after.tree.name == name and record.run in after.tree.runs and after.seq == record.seq):
+            raise damaged(name, row.originator_version, "it belongs to another tree, run or seq")
+    except (Damaged, TooNew) as error:
+        return before._replace(unreadable=str(error)), iter(())
+    except LookupError as error:  # a forged event can name a run or a hold that its tree lacks
+        return before._replace(unreadable=str(damaged(name, row.originator_version, f"there is no {error}"))), iter(())
+    if isinstance(event := record.data, CommandEvent):
+        who = f"{event.command.by} ({record.writer})" if event.command.by else record.writer
+    return Followed(after, who), history_rows(record, who, before.snapshot.tree, after.tree)
 
 
 def _project(db: Database, batch: Sequence[Notification]) -> None:
     trees: dict[str, Followed] = {}
-    rows: defaultdict[str, list[Sequence[object]]] = defaultdict(list)
+    rows: defaultdict[str, list[dict[str, object]]] = defaultdict(list)
     for notification in batch:
-        stream = str(notification.originator_id)
-        if stream.startswith(TREE):
-            name, line = stream.removeprefix(TREE), line_of(notification)
-            before, who = trees.get(name) or _load(db, name)
-            if isinstance(event := line.record.data, CommandEvent):
-                who = f"{event.command.by} ({line.record.writer})" if event.command.by else line.record.writer
-            after = before.then(line)
-            trees[name] = Followed(after, who)
-            for table, row in history_rows(line.record, who, before.tree, after.tree) if after.tree else ():
-                rows[table].append(row)
+        if (stream := str(notification.originator_id)).startswith(TREE):
+            name = stream.removeprefix(TREE)
+            trees[name] = trees.get(name) or _load(db, name)
+            if not trees[name].unreadable:
+                trees[name], added = _follow(name, trees[name], notification)
+                for table, row in added:
+                    rows[table].append(row)
     for name, followed in trees.items():
-        db.execute("INSERT OR REPLACE INTO _folds VALUES (?, ?)", [name, cache.encode(followed)])
-        for table, row in current_rows(followed.snapshot.tree) if followed.snapshot.tree else ():
+        rows["_folds"].append({"tree": name, "state": cache.encode(followed)})
+        for table, row in current_rows(name, followed.snapshot.tree, followed.unreadable):
             rows[table].append(row)
-    for table in schema.CURRENT:
-        db.conn.executemany(f"DELETE FROM {table} WHERE tree = ?", [[name] for name in trees])
+    for table in [*schema.CURRENT, "_folds"]:
+        db.table(table).delete_where("tree IN (SELECT value FROM json_each(?))", [json.dumps(list(trees))])
     for table, values in rows.items():
-        db.table(table).insert_all([list(schema.TABLES[table].columns), *values])
+        db.table(table).insert_all(values)
 
 
 def _save_position(db: Database, position: int, last: bytes) -> int:
@@ -140,8 +167,8 @@ def _save_position(db: Database, position: int, last: bytes) -> int:
 
 
 def _stamp() -> int:
-    here = Path(__file__).parent
-    return crc32(b"".join((here / name).read_bytes() for name in ("schema.py", "rows.py")), cache.code_stamp())
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return crc32(b"".join(path.read_bytes() for path in sources), cache.code_stamp())
 
 
 def digest(db: Database) -> str:

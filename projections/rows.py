@@ -1,20 +1,21 @@
-"""Events and states become rows, in the order of their table's columns. No rule of the budget is repeated here."""
+"""Events and states become rows, each with its table's name. No rule of the budget is repeated here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from decimal import Decimal
 
 from ledger.budget import events as e
 from ledger.budget.calls import Charge
-from ledger.budget.limits import LIMITS, Amount
+from ledger.budget.limits import LIMITS
 from ledger.budget.parts import find_part
 from ledger.budget.state import Tree, spend_source
 from ledger.common.money import ZERO
 from ledger.policy.rules import decision_of, message_of
 from ledger.views.descriptions import describe
-from ledger.views.status import status
+from ledger.views.status import Status, status
 
-Rows = Iterator[tuple[str, tuple[object, ...]]]
+Rows = Iterator[tuple[str, dict[str, object]]]
+UNREADABLE = "unreadable"
 _LARGEST_INTEGER = 2**63 - 1
 
 
@@ -24,60 +25,73 @@ def time_text(moment: datetime) -> str:
 
 
 def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree: Tree) -> Rows:
-    event, run, at = record.data, record.run, time_text(record.at)
-    key = tree.name, record.seq
+    event = record.data
+    row: dict[str, object] = dict(tree=tree.name, seq=record.seq, at=time_text(record.at), run=record.run)
     known = tree.cost_is_known(record.at)
     if before and before.cost_is_known(before.at) != known:
-        yield "certainty", (*key, at, known)
+        yield "certainty", dict(row, known=known)
     if type(event) is e.SpendRecorded:
         spend, source = event.command, spend_source(record.seq) if event.cost is None else None
-        amounts = _nanos(event.cost or ZERO), event.tokens
-        yield "spends", (*key, 0, at, run, spend.unit, spend.model, *amounts, source)
+        yield from _spends(row, spend.unit, source, [Charge(spend.model, event.cost or ZERO, event.tokens)])
         routine = source is None and spend.resolves is None
     elif type(event) is e.CheckDecided:
         check, rules = event.command, " ".join(hit.rule_id for hit in event.hits)
-        answer = event.decision, decision_of(event.hits, shadow=True), rules, event.grace
-        yield "decisions", (*key, at, run, check.stage, check.unit, check.tool, check.runner, *answer)
+        asked = dict(row, stage=check.stage, unit=check.unit, tool=check.tool, runner=check.runner)
+        would = decision_of(event.hits, shadow=True)
+        yield "decisions", dict(asked, decision=event.decision, would_decision=would, rules=rules, grace=event.grace)
         routine = event.decision == "ALLOW" and not (before and before.stopped_by) and check.stage != "land"
     elif type(event) is e.TranscriptRead:
-        unit, path = event.command.unit, event.inputs.path
-        for line, (model, cost, tokens) in enumerate(event.charges or [Charge(None, ZERO, 0)] * bool(event.gaps)):
-            yield "spends", (*key, line, at, run, unit, model, _nanos(cost), tokens, path)
+        charges = event.charges or ([Charge(None, ZERO, 0)] if event.gaps else [])
+        yield from _spends(row, event.command.unit, event.inputs.path, charges)
         was = before.transcripts.get(event.inputs.source) if before else None
         routine = was is not None and was.gaps == event.gaps
     else:
         if type(event) is e.LimitRaised:
-            yield "changes", (*key, at, run, event.limit, _real(event.from_), _real(event.to), who, event.reason)
+            yield "changes", dict(row, name=event.limit, old=event.from_, new=event.to, who=who, reason=event.reason)
         routine = type(event) is e.HoldReleased
     if not routine:
-        yield "timeline", (*key, at, run, event.type, who, describe(event))
+        yield "timeline", dict(row, type=event.type, who=who, text=describe(event))
 
 
-def current_rows(tree: Tree) -> Rows:
-    name, view = tree.name, status(tree, tree.name, tree.at)
-    costs = _nanos(view.used.cost), _nanos(view.cost.at_least), _nanos(view.cost.held)
-    stop = message_of(tree.stopped_by.hits) if tree.stopped_by else None
-    yield (
-        "trees",
-        (name, tree.phase, tree.outcome, tree.seq, time_text(tree.at), *costs, view.grace and view.grace.seq, stop),
-    )
+def _spends(row: dict[str, object], unit: str | None, source: str | None, charges: Iterable[Charge]) -> Rows:
+    for line, charge in enumerate(charges):
+        amounts = dict(at_least_nanos=_nanos(charge.cost), tokens=charge.tokens)
+        yield "spends", dict(row, line=line, unit=unit, model=charge.model, source=source, **amounts)
+
+
+def current_rows(name: str, tree: Tree | None, unreadable: str | None) -> Rows:
+    """Of a tree that cannot be read to its end, the rows are those of its last readable event."""
+    row: dict[str, object] = dict(tree=name, seq=0, at_least_nanos=0)
+    if tree:
+        view = status(tree, name, tree.at)
+        row.update(state=tree.phase, outcome=tree.outcome, seq=tree.seq, last_at=time_text(tree.at))
+        row.update(cost_nanos=_nanos(view.used.cost), at_least_nanos=_nanos(view.cost.at_least))
+        row.update(held_nanos=_nanos(view.cost.held), grace_seq=view.grace and view.grace.seq)
+        row.update(stopped_by=tree.stopped_by and message_of(tree.stopped_by.hits))
+        yield from ((table, dict(detail, tree=name)) for table, detail in _details(tree, view))
+    if unreadable:
+        row.update(state=UNREADABLE, cost_nanos=None, stopped_by=None, unreadable=unreadable)
+    yield "trees", row
+
+
+def _details(tree: Tree, view: Status) -> Rows:
     for limit in LIMITS:
         ceiling = view.grace.ceilings[limit] if view.grace else None
-        yield "limits", (name, limit, _real(view.limits[limit]), _real(view.used[limit]), _real(ceiling))
+        yield "limits", dict(name=limit, value=view.limits[limit], used=view.used[limit], ceiling=ceiling)
     for part in tree.parts:
-        plan = part.tasks, part.criteria, part.done
-        yield "parts", (name, part.number, part.repo, part.spec, *plan, _nanos(part.limits.cost))
+        plan = dict(tasks=part.tasks, criteria=part.criteria, done=part.done, cost_limit_nanos=_nanos(part.limits.cost))
+        yield "parts", dict(part=part.number, repo=part.repo, spec=part.spec, **plan)
     for run, member in tree.runs.items():
         part = find_part(tree, run, None, None)
-        yield "runs", (name, run, member.parent, part.number, part.repo, part.spec)
-        yield from (("labels", (name, run, *label)) for label in member.labels.items())
-    for number, flag in enumerate(tree.flags(tree.at)):
-        yield "flags", (name, number, flag.seq, flag.run, flag.unit, flag.source, flag.reason)
+        yield "runs", dict(run=run, parent=member.parent, part=part.number, repo=part.repo, spec=part.spec)
+        for name, value in member.labels.items():
+            yield "labels", dict(run=run, name=name, value=value)
+    for n, flag in enumerate(tree.flags(tree.at)):
+        yield (
+            "flags",
+            dict(number=n, seq=flag.seq, run=flag.run, unit=flag.unit, source=flag.source, reason=flag.reason),
+        )
 
 
 def _nanos(amount: Decimal | None) -> int | None:
     return None if amount is None else min(int(amount.scaleb(9)), _LARGEST_INTEGER)
-
-
-def _real(amount: Amount | float | None) -> float | None:
-    return None if amount is None else float(amount)

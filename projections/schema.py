@@ -11,90 +11,90 @@ class Table(NamedTuple):
     columns: dict[str, type]
 
 
-def _columns(text: str) -> dict[str, type]:
-    """`name` is text, `name#` an integer and `name.` a real."""
-    kinds = {"#": int, ".": float}
-    return {word.rstrip("#."): kinds.get(word[-1], str) for word in text.split()}
-
+_EVENT = {"tree": str, "seq": int, "at": str, "run": str}
+_PART = {"part": int, "repo": str, "spec": str}
+_COSTS = {"cost_nanos": int, "at_least_nanos": int, "held_nanos": int}
 
 # A tree's rows in these tables are replaced whenever it changes.
 CURRENT = {
     "trees": Table(
-        "Each run tree, as of its last event. `cost_nanos` is null while the cost is unknown",
+        "A tree. `cost_nanos` is null while its cost is unknown. `unreadable` says why it cannot be read past `seq`",
         ("tree",),
-        _columns("tree state outcome seq# last_at cost_nanos# at_least_nanos# held_nanos# grace_seq# stopped_by"),
+        {"tree": str, "state": str, "outcome": str, "seq": int, "last_at": str, **_COSTS}
+        | {"grace_seq": int, "stopped_by": str, "unreadable": str},
     ),
     "limits": Table(
-        "Each limit, what is used of it, and its ceiling under the grace; in dollars, minutes or counts",
+        "A limit, what is used of it, and its ceiling under the grace, in dollars, minutes or counts",
         ("tree", "name"),
-        _columns("tree name value. used. ceiling."),
+        {"tree": str, "name": str, "value": float, "used": float, "ceiling": float},
     ),
     "parts": Table(
-        "Each part, its plan and what that earned",
+        "A part, its plan and the cost limit that the plan earned",
         ("tree", "part"),
-        _columns("tree part# repo spec tasks# criteria# done# cost_limit_nanos#"),
+        {"tree": str, **_PART, "tasks": int, "criteria": int, "done": int, "cost_limit_nanos": int},
     ),
-    "runs": Table(
-        "Each run, with its parent and its part",
-        ("tree", "run"),
-        _columns("tree run parent part# repo spec"),
+    "runs": Table("A run, its parent and its part", ("tree", "run"), {"tree": str, "run": str, "parent": str, **_PART}),
+    "labels": Table(
+        "A run's label, its own or inherited",
+        ("tree", "run", "name"),
+        {"tree": str, "run": str, "name": str, "value": str},
     ),
-    "labels": Table("Each run's labels, inherited ones too", ("tree", "run", "name"), _columns("tree run name value")),
     "flags": Table(
-        "The unknown costs that stand",
+        "An unknown cost that is not yet resolved",
         ("tree", "number"),
-        _columns("tree number# seq# run unit source reason"),
+        {"tree": str, "number": int, "seq": int, "run": str, "unit": str, "source": str, "reason": str},
     ),
 }
 # Rows are only ever added to these.
 HISTORY = {
     "spends": Table(
-        "What each spend or reading added, by model. It is only a floor while a flag has the same `source`",
+        "What a spend or a reading added for one model. It may be too low while a flag has the same `source`",
         ("tree", "seq", "line"),
-        _columns("tree seq# line# at run unit model at_least_nanos# tokens# source"),
+        {**_EVENT, "line": int, "unit": str, "model": str, "at_least_nanos": int, "tokens": int, "source": str},
     ),
     "decisions": Table(
-        "Each check and its answer",
+        "A check and its answer",
         ("tree", "seq"),
-        _columns("tree seq# at run stage unit tool runner decision would_decision rules grace#"),
+        {**_EVENT, "stage": str, "unit": str, "tool": str, "runner": str}
+        | {"decision": str, "would_decision": str, "rules": str, "grace": int},
     ),
     "changes": Table(
-        "Each rise of a limit, with who and why",
+        "A rise of a limit, with who raised it and why",
         ("tree", "seq"),
-        _columns("tree seq# at run name old. new. who reason"),
+        {**_EVENT, "name": str, "old": float, "new": float, "who": str, "reason": str},
     ),
     "certainty": Table(
-        "Each moment at which a tree's cost became unknown, or known again",
-        ("tree", "seq"),
-        _columns("tree seq# at known#"),
+        "A moment when a cost became unknown, or known again", ("tree", "seq"), {**_EVENT, "known": int}
     ),
     "timeline": Table(
-        "Every event in words, but for routine spends, readings, releases and allowed checks",
+        "An event in words. Routine spends, readings, releases and allowed checks are left out",
         ("tree", "seq"),
-        _columns("tree seq# at run type who text"),
+        {**_EVENT, "type": str, "who": str, "text": str},
     ),
 }
 TABLES = CURRENT | HISTORY
 
 
 def _cost_by(column: str) -> str:
+    # What an unreadable tree spent could belong to any row, except that of another tree's run.
+    unread = "SELECT 1 FROM trees WHERE unreadable IS NOT NULL" + (" AND tree = spent.tree" if column == "run" else "")
     return f"""
-        SELECT {column}, iif(max(unknown), NULL, total(at_least_nanos) / 1e9) AS cost_usd,
+        SELECT {column}, iif(max(unknown OR EXISTS ({unread})), NULL, total(at_least_nanos) / 1e9) AS cost_usd,
             total(at_least_nanos) / 1e9 AS at_least_usd, total(tokens) AS tokens
         FROM (
-            SELECT at, run, unit, model, at_least_nanos, tokens,
+            SELECT tree, at, run, unit, model, at_least_nanos, tokens,
                 EXISTS (SELECT 1 FROM flags WHERE (tree, source) = (spends.tree, spends.source)) AS unknown
             FROM spends
-            UNION ALL
-            SELECT at, flags.run, flags.unit, NULL, 0, 0, 1 FROM flags JOIN decisions USING (tree, seq)
-        ) GROUP BY 1 ORDER BY at_least_usd DESC"""
+            UNION ALL SELECT tree, at, flags.run, flags.unit, NULL, 0, 0, 1 FROM flags JOIN decisions USING (tree, seq)
+            UNION ALL SELECT tree, last_at, tree, NULL, NULL, 0, 0, 1 FROM trees WHERE unreadable IS NOT NULL
+        ) AS spent GROUP BY 1 ORDER BY at_least_usd DESC"""
 
 
 VIEWS = {
     "tree_costs": """
         SELECT trees.tree, state, cost_nanos / 1e9 AS cost_usd, at_least_nanos / 1e9 AS at_least_usd,
             value AS limit_usd, last_at, stopped_by
-        FROM trees JOIN limits ON limits.tree = trees.tree AND name = 'cost' ORDER BY at_least_nanos DESC""",
+        FROM trees LEFT JOIN limits ON limits.tree = trees.tree AND name = 'cost' ORDER BY at_least_nanos DESC""",
     **{f"cost_by_{name}": _cost_by(name) for name in ("run", "unit", "model")},
     "cost_by_day": _cost_by("substr(at, 1, 10) AS day"),
 }

@@ -1,13 +1,12 @@
 """Bundles: stored events, byte for byte, one a line, each tree's together and in order."""
 
-import json
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
 
+import msgspec
 from eventsourcing.persistence import StoredEvent
 
 from ledger.audit.replay import Histories, Mark, Stored, replay
@@ -17,7 +16,16 @@ from ledger.store.lines import stated_hash, unseal
 from ledger.store.log import PAGE, RUN, Log, rows_for, text_of
 
 LONGEST_LINE = 256 * 1024 * 1024
-_TREE = re.compile(rb'"tree": ?("(?:[^"\\]|\\.){1,1000}")')
+
+
+class _Owner(msgspec.Struct):
+    """Whose event a line is. Only its top-level keys say so: deeper ones may be a user's labels."""
+
+    tree: str
+    run: str | None = None
+
+
+_OWNER = msgspec.json.Decoder(_Owner)
 
 
 def export(log: Log, trees: Iterable[str], file: BinaryIO) -> int:
@@ -29,29 +37,30 @@ def export(log: Log, trees: Iterable[str], file: BinaryIO) -> int:
 
 
 def bundled_histories(file: BinaryIO) -> Histories:
-    for tree, lines in groupby(_lines(file), key=lambda line: line[0]):
+    for tree, lines in groupby(_lines(file), key=lambda line: line[0].tree):
         yield tree, (Stored(text) for _, text in lines)
 
 
-def root_in_bundle(path: Path, run: str) -> str:
-    member = b'"run":%b,' % json.dumps(run, ensure_ascii=False).encode(errors="replace")
+def trees_with_run(path: Path, run: str) -> set[str]:
+    """There is one in an honest bundle. In another, the first to claim the run must not hide the rest."""
+    if not path.is_file():
+        raise InvalidInput("a bundle is read twice to find a run, so it must be a file, not a pipe")
     with open(path, "rb") as file:
-        for tree, text in _lines(file):
-            if tree == run or member in text:
-                return tree
-    raise Refused(f"there is no run {run!r} in {path}")
+        trees = {owner.tree for owner, _ in _lines(file) if run in (owner.tree, owner.run)}
+    if not trees:
+        raise Refused(f"there is no run {run!r} in {path}")
+    return trees
 
 
-def _lines(file: BinaryIO) -> Iterator[tuple[str, bytes]]:
-    """Each line with its tree. A line too damaged to say is taken for the tree of the one before."""
-    tree, quoted = None, b""
+def _lines(file: BinaryIO) -> Iterator[tuple[_Owner, bytes]]:
+    """Each line with its owner. A line too damaged to say is taken for that of the one before."""
+    owner = nobody = _Owner("(unknown)")
     while line := file.readline(LONGEST_LINE):
         if text := line.removeprefix(b"\xef\xbb\xbf").strip():
-            if (found := _TREE.search(text, 0, 2000)) and found[1] != quoted:
-                with suppress(ValueError):
-                    tree, quoted = json.loads(found[1]), found[1]
-            yield tree or "(unknown)", text
-    if tree is None:
+            with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+                owner = _OWNER.decode(text)
+            yield owner, text
+    if owner is nobody:
         raise InvalidInput(f"{file.name} has no events; a bundle is what `runtab export` writes")
 
 

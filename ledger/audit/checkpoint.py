@@ -6,7 +6,8 @@ from datetime import datetime
 
 from ledger.audit.replay import Mark
 from ledger.common.errors import Refused, TooNew
-from ledger.store.log import Log, line_of
+from ledger.store.lines import Line
+from ledger.store.log import Log, damaged, line_of
 
 HEADER = "runtab checkpoint v1"
 LARGEST = 64 * 1024 * 1024
@@ -14,9 +15,14 @@ _MARK = re.compile(r"([1-9][0-9]{0,17}) ([0-9a-f]{64}) (.+)")
 
 
 def checkpoint_text(log: Log, trees: Iterable[str], now: datetime) -> str:
-    heads = [line_of(row) for tree in trees if (row := log.row(tree))]
-    marks = [f"{head.record.seq} {head.hash} {head.record.tree}" for head in heads]
+    marks = [_mark(tree, line_of(row)) for tree in trees if (row := log.row(tree))]
     return "".join(f"{line}\n" for line in [HEADER, f"{now:%Y-%m-%dT%H:%M:%SZ}", *marks])
+
+
+def _mark(tree: str, head: Line) -> str:
+    if head.record.tree != tree or "\n" in tree:  # either would vouch for another tree
+        raise damaged(tree, head.record.seq, "it is not stored under its own tree's name")
+    return f"{head.record.seq} {head.hash} {tree}"
 
 
 def marks_in(text: str) -> dict[str, Mark]:

@@ -11,15 +11,17 @@ from ledger.common.errors import InvalidInput, Refused
 
 _ED25519 = b"\x01"
 _PRIVATE = "PRIVATE+KEY+"
-_NAME = r"[^\s+\x00-\x1f\x7f\ud800-\udfff]{1,200}"
+_NAME = r"[^\s+\x00-\x1f\ud800-\udfff]+"
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f]")
 _KEY = re.compile(rf"({_NAME})\+([0-9a-f]{{8}})\+([A-Za-z0-9+/]{{44}})")
 _SIGNATURE = re.compile(rf"— ({_NAME}) ((?:[A-Za-z0-9+/]{{4}})+(?:[A-Za-z0-9+/]{{2}}==|[A-Za-z0-9+/]{{3}}=)?)")
 MOST_SIGNATURES = 100
+LONGEST_OWN_NAME = 200  # the format sets no limit, so a cosigner's name may be longer
 
 
 def generate_key(name: str) -> tuple[str, str]:
     """The private key and the verifier key."""
-    if not re.fullmatch(_NAME, name):
+    if not re.fullmatch(_NAME, name) or len(name) > LONGEST_OWN_NAME or "\x7f" in name:
         raise InvalidInput("a key's name has 1 to 200 characters, no spaces and no +, such as example.com/ledger")
     private = Ed25519PrivateKey.generate()
     public = private.public_key().public_bytes_raw()
@@ -34,6 +36,7 @@ def sign(text: str, private_key: str) -> str:
     private = Ed25519PrivateKey.from_private_bytes(seed)
     if key_id != _key_id(name, private.public_key().public_bytes_raw()):
         raise InvalidInput("the private key is damaged: it does not match its id")
+    _refuse_control_characters(text)
     return f"{text}\n— {name} {_encode(key_id + private.sign(text.encode()))}\n"
 
 
@@ -42,6 +45,7 @@ def open_note(note: str, verifier_key: str) -> str:
     name, key_id, public = _parse_key(verifier_key.strip(), "verifier key")
     if key_id != _key_id(name, public):
         raise InvalidInput("the verifier key is damaged: it does not match its id")
+    _refuse_control_characters(note)
     text, _, block = note.strip().rpartition("\n\n")
     lines = [_SIGNATURE.fullmatch(line.strip()) for line in block.split("\n")]
     if not text or not all(lines) or len(lines) > MOST_SIGNATURES:
@@ -56,6 +60,11 @@ def open_note(note: str, verifier_key: str) -> str:
     except InvalidSignature:
         raise Refused("the checkpoint's signature does not match its text: it was changed after signing") from None
     return f"{text}\n"
+
+
+def _refuse_control_characters(text: str) -> None:
+    if found := _CONTROL.search(text):
+        raise Refused(f"a signed note has no control character but newline, and this has U+{ord(found[0]):04X}")
 
 
 def _parse_key(key: str, what: str) -> tuple[str, bytes, bytes]:

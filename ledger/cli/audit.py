@@ -1,14 +1,14 @@
 """`replay`, `export`, `import`, `keygen` and `checkpoint`."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import click
 
 from ledger.audit import checkpoint as checkpoints
 from ledger.audit import signed_note
-from ledger.audit.bundle import bundled_histories, export, import_bundle, root_in_bundle
+from ledger.audit.bundle import bundled_histories, export, import_bundle, trees_with_run
 from ledger.audit.replay import Audit, Mark, replay, stored_histories
 from ledger.cli.common import (
     EXISTING_FILE,
@@ -63,14 +63,14 @@ def _replay_store(run: str | None, marks: Mapping[str, Mark] | None) -> Audit:
     is_root = run and (run in (marks or ()) or client.log.row(run))
     trees = [run] if run and is_root else chosen_trees(client, run)
     with progress("Replaying", lambda: client.log.count(trees)) as tick:
-        return replay(stored_histories(client.log, trees), _only(marks, trees[0] if run else None), tick)
+        return replay(stored_histories(client.log, trees), _only(marks, trees if run else None), tick)
 
 
 def _replay_bundle(bundle: Path, run: str | None, marks: Mapping[str, Mark] | None) -> Audit:
-    root = run and (run if run in (marks or ()) else root_in_bundle(bundle, run))
+    trees = ({run} if run in (marks or ()) else trees_with_run(bundle, run)) if run else None
     with open(bundle, "rb") as file, progress("Replaying", lambda: _count_lines(bundle)) as tick:
-        histories = (history for history in bundled_histories(file) if root in (None, history[0]))
-        return replay(histories, _only(marks, root), tick)
+        histories = (history for history in bundled_histories(file) if trees is None or history[0] in trees)
+        return replay(histories, _only(marks, trees), tick)
 
 
 def _count_lines(path: Path) -> int:
@@ -80,8 +80,8 @@ def _count_lines(path: Path) -> int:
         return sum(1 for _ in file)
 
 
-def _only(marks: Mapping[str, Mark] | None, root: str | None) -> dict[str, Mark]:
-    return {name: mark for name, mark in (marks or {}).items() if root in (None, name)}
+def _only(marks: Mapping[str, Mark] | None, trees: Collection[str] | None) -> dict[str, Mark]:
+    return {name: mark for name, mark in (marks or {}).items() if trees is None or name in trees}
 
 
 def _verdict(audit: Audit) -> Iterator[str]:

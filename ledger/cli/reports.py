@@ -8,17 +8,17 @@ from pathlib import Path
 from zoneinfo import ZoneInfo, available_timezones
 
 import click
-from sqlite_utils import Database
 
-from ledger.cli.common import FILE, command, open_client, output_file, progress, reply, wants_json
+from ledger.cli.common import FILE, command, open_client, output_file, progress, reply, wants_json, warn
 from ledger.common.errors import InvalidInput, did_you_mean
 from ledger.common.text import columns
-from projections.projector import Projector, digest, load_tree
-from projections.reports.costs import GROUPINGS, LABEL, Scope, grouped, slices, total
-from projections.reports.document import Cell, Nested, cell_text, heading
-from projections.reports.fleet import fleet_report, spent
+from projections.projector import Projector, digest
+from projections.reports.costs import GROUPINGS, LABEL, Scope
+from projections.reports.document import cell_text, heading
+from projections.reports.fleet import fleet_report
 from projections.reports.formats import FORMATS, json_value
-from projections.reports.run import lineage, run_report
+from projections.reports.listing import list_runs
+from projections.reports.run import run_report
 
 _SUFFIXES = {".md": "markdown", ".html": "html", ".htm": "html", ".csv": "csv", ".json": "json"}
 _UNITS = {"m": "minutes", "h": "hours", "d": "days"}
@@ -28,31 +28,13 @@ _UNITS = {"m": "minutes", "h": "hours", "d": "days"}
 def runs() -> None:
     """List the runs, each under its parent. A root's cost is its whole tree's."""
     client = open_client()
-    listed = Projector(client.log).read(lambda db: _runs(db, Scope(client.now())))
+    listed = Projector(client.log).read(lambda db: list(list_runs(db, client.now())))
     shown = "run", "state", "cost", "limit", "last_event"
     rows = [[cell_text(run[key], None) for key in shown] for run in listed]
     answer = {"ok": True, "runs": json.loads(json.dumps(listed, default=json_value))}
     reply(answer, columns([[heading(key) for key in shown], *rows], right={2, 3}))
-
-
-def _runs(db: Database, scope: Scope) -> list[dict[str, Cell]]:
-    names = db.execute("SELECT tree FROM trees ORDER BY last_at, tree").fetchall()
-    trees = {name: load_tree(db, name) for (name,) in names}
-    families = {name: tree for name, tree in trees.items() if len(tree.runs) > 1}
-    own = grouped(slices(db, families, scope), lambda piece: piece.run)
-    return [
-        {
-            "run": Nested(run, depth),
-            "tree": tree.name,
-            "parent": tree.runs[run].parent,
-            "state": tree.phase,
-            "cost": total(own.get(run, [])) if depth else spent(tree, scope.now),
-            "limit": None if depth else tree.limits.cost,
-            "last_event": None if depth else tree.at,
-        }
-        for tree in trees.values()
-        for run, depth in lineage(tree)
-    ]
+    causes = {run["tree"]: run["unreadable"] for run in listed if run["unreadable"]}
+    warn(*(f"runtab: cannot read the tree {tree!r}: {cause}" for tree, cause in causes.items()))
 
 
 @command("report")

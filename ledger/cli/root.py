@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
 
@@ -22,7 +24,22 @@ SECTIONS = {
 MODULES = {name: module for part in SECTIONS.values() for module, names in part.items() for name in names.split()}
 
 
+def _single_value_options(ctx: click.Context, args: list[str]) -> Iterator[str]:
+    """Each use of one, in this command and the subcommands that follow it."""
+    with suppress(click.UsageError):  # the real parse reports it
+        _, rest, used = ctx.command.make_parser(ctx).parse_args(list(args))
+        yield from (o.opts[0] for o in used if isinstance(o, click.Option) and not (o.multiple or o.is_flag))
+        if rest and isinstance(ctx.command, click.Group) and (subcommand := ctx.command.get_command(ctx, rest[0])):
+            yield from _single_value_options(click.Context(subcommand, ctx), rest[1:])
+
+
 class Root(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for option, times in Counter(_single_value_options(ctx, args)).items():
+            if times > 1:
+                warn(f"runtab: warning: {option} was given {times} times, and only the last one counts")
+        return super().parse_args(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(MODULES)
 

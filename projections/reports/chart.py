@@ -11,27 +11,11 @@ from sqlite_utils import Database
 
 from ledger.budget.state import Tree
 from projections.reports.costs import Scope
+from projections.reports.document import Box, Chart
 
 COLUMNS = 800  # a page's size does not grow with its events
 MARKER_COLUMNS = 80
 Series = list[tuple[datetime, float | None]]
-
-
-class Box(NamedTuple):
-    x: float
-    y: float
-    width: float
-    height: float
-
-
-class Chart(NamedTuple):
-    spend: str
-    limit: str
-    grace: list[Box]
-    unknown: list[Box]
-    stops: list[tuple[float, float, int]]  # with how many checks each marker stands for
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
 
 
 class _Plot(NamedTuple):
@@ -57,9 +41,9 @@ class _Plot(NamedTuple):
 
 
 def chart(db: Database, tree: Tree, scope: Scope) -> Chart:
-    def series(columns: str, table: str, condition: str = "1") -> Series:
-        rows = db.execute(f"SELECT at, {columns} FROM {table} WHERE tree = ? AND {condition} ORDER BY seq", [tree.name])
-        return [(datetime.fromisoformat(at), value) for at, value in rows]
+    def series(value: str, table: str, condition: str = "1") -> Series:
+        rows = db.table(table).rows_where(f"tree = ? AND {condition}", [tree.name], "seq", f"at, {value} AS value")
+        return [(datetime.fromisoformat(row["at"]), row["value"]) for row in rows]
 
     ((started, _),) = series("0", "timeline", "seq = 1")
     added = [(started, 0.0), *series("at_least_nanos / 1e9", "spends")]

@@ -1,7 +1,7 @@
 """Cost, grouped."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime, tzinfo
 from decimal import Decimal
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from sqlite_utils import Database
 
 from ledger.budget.state import Tree
 from ledger.common.money import ZERO
+from projections.projector import unreadable_trees
 from projections.reports.document import Table, Total
 from projections.rows import time_text
 
@@ -53,27 +54,20 @@ class Slice(NamedTuple):
 
 # Every time zone's day begins on a quarter hour. Dollars and their fractions are summed apart, so neither overflows.
 _SLICES = """
-    SELECT tree, run, unit, model, source, min(at),
-        sum(at_least_nanos / 1000000000), sum(at_least_nanos % 1000000000), sum(tokens)
+    SELECT tree, run, unit, model, source, min(at) AS first_at, sum(tokens) AS tokens,
+        sum(at_least_nanos / 1000000000) AS dollars, sum(at_least_nanos % 1000000000) AS nanos
     FROM spends WHERE at >= ? AND at < ? AND tree IN (SELECT value FROM json_each(?))
     GROUP BY tree, run, unit, model, source, substr(at, 1, 13), substr(at, 15, 2) / 15"""
 
 
 def slices(db: Database, trees: Mapping[str, Tree], scope: Scope) -> list[Slice]:
     flagged = {(name, flag.source) for name, tree in trees.items() for flag in tree.flags(scope.now)}
-    rows = db.execute(_SLICES, [*scope.window, json.dumps(list(trees))])
-    found = [
-        Slice(
-            trees[tree],
-            run,
-            unit,
-            model,
-            datetime.fromisoformat(at),
-            Total(whole + Decimal(nanos).scaleb(-9), known=(tree, source) not in flagged),
-            tokens,
-        )
-        for tree, run, unit, model, source, at, whole, nanos, tokens in rows
-    ]
+    unreadable, found = unreadable_trees(db), []
+    for row in db.query(_SLICES, [*scope.window, json.dumps(list(trees))]):
+        name, at = row["tree"], datetime.fromisoformat(row["first_at"])
+        known = name not in unreadable and (name, row["source"]) not in flagged
+        cost = Total(row["dollars"] + Decimal(row["nanos"]).scaleb(-9), known)
+        found.append(Slice(trees[name], row["run"], row["unit"], row["model"], at, cost, row["tokens"]))
     return [piece for piece in [*found, *_expired_holds(trees, scope)] if scope.has_run(piece.tree, piece.run)]
 
 
@@ -96,9 +90,15 @@ def grouped(pieces: list[Slice], key: Callable[[Slice], object]) -> dict[object,
     return groups
 
 
-def breakdown(pieces: list[Slice], by: str, scope: Scope) -> Table:
+def breakdown(pieces: list[Slice], by: str, scope: Scope, unreadable: Collection[str] = ()) -> Table:
+    """What the `unreadable` trees spent could belong to any row, except that of another tree's run."""
     groups = grouped(pieces, lambda piece: _group_of(piece, by, scope.zone))
-    rows = [(str(name or "(none)"), total(group), sum(p.tokens for p in group)) for name, group in groups.items()]
+    for tree in unreadable:
+        groups.setdefault(tree if by == "run" else None, [])
+    rows = []
+    for name, group in groups.items():
+        unread = Total(known=name not in unreadable if by == "run" else not unreadable)
+        rows.append((str(name or "(none)"), total(group) + unread, sum(piece.tokens for piece in group)))
     rows.sort(key=lambda row: (0 if by == "day" else -row[1].at_least, row[0]))
     return Table(f"by_{by}", f"Cost by {by.replace(':', ' ')}", (by, "cost", "tokens"), rows, "Nothing was spent.")
 

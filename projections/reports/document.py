@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from decimal import Decimal
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from ledger.common.money import ZERO, cost_text, dollars, to_the_cent
-
-if TYPE_CHECKING:
-    from projections.reports.chart import Chart
 
 
 @dataclass(frozen=True)
@@ -60,6 +57,23 @@ class Table:
     note: str = ""
 
 
+class Box(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+class Chart(NamedTuple):
+    spend: str
+    limit: str
+    grace: list[Box]
+    unknown: list[Box]
+    stops: list[tuple[float, float, int]]  # with how many checks each marker stands for
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+
+
 @dataclass(frozen=True)
 class Report:
     title: str
@@ -68,7 +82,7 @@ class Report:
     facts: dict[str, Cell]
     tables: list[Table]
     breakdown: Table  # the one table of the CSV
-    chart: "Chart | None" = None
+    chart: Chart | None = None
 
 
 def heading(key: str) -> str:

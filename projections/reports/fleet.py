@@ -1,6 +1,6 @@
 """The morning report: what happened to a fleet, with what needs a person first."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -12,37 +12,43 @@ from ledger.budget.state import Tree
 from ledger.policy.rules import message_of
 from ledger.views.advice import remedies
 from ledger.views.descriptions import counted
-from projections.projector import load_tree
+from projections.projector import load_trees, unreadable_trees
 from projections.reports.costs import Scope, Slice, breakdown, grouped, slices, total
 from projections.reports.document import Cell, Commands, Report, Share, Table, Total
+from projections.rows import UNREADABLE
 
 SILENT_AFTER = timedelta(minutes=30)
 MOST_SHOWN = 10
 _ACTIVE = (
     "SELECT tree FROM trees JOIN timeline USING (tree) WHERE timeline.seq = 1 AND last_at >= ? AND at < ? ORDER BY 1"
 )
-_STOPPED_BEFORE = "SELECT count(*) FROM trees WHERE stopped_by IS NOT NULL AND last_at < ?"
 
 
 def fleet_report(db: Database, scope: Scope, by: str | None) -> Report:
-    active = (load_tree(db, name) for (name,) in db.execute(_ACTIVE, scope.window).fetchall())
-    trees = {tree.name: tree for tree in active if any(scope.has_run(tree, run) for run in tree.runs)}
-    pieces, now = slices(db, trees, scope), scope.now
+    # An unreadable tree is in every report, since the times and labels of its later events are unknown too.
+    unreadable, now = unreadable_trees(db), scope.now
+    active = load_trees(db, [row["tree"] for row in db.query(_ACTIVE, scope.window)])
+    chosen = {name: tree for name, tree in active.items() if any(scope.has_run(tree, run) for run in tree.runs)}
+    pieces = slices(db, chosen, scope)
+    trees = {name: tree for name, tree in chosen.items() if name not in unreadable}
     stopped, waiting = _stopped(trees, now)
-    if earlier := db.execute(_STOPPED_BEFORE, scope.window[:1]).fetchone()[0]:
+    if earlier := db.table("trees").count_where("stopped_by IS NOT NULL AND last_at < ?", scope.window[:1]):
         note = f"Still stopped from before this period: {counted(earlier, 'run')}. Leave out --since to see them."
         waiting = replace(waiting, note=note, empty=note)
     silent, unknown = _silent(trees, now), unknown_costs(list(trees.values()), now)
-    costs = breakdown(pieces, by or "day", scope)
+    unread = [(name, row["seq"] + 1, f"cannot be read: {row['unreadable']}") for name, row in unreadable.items()]
+    unknown = replace(unknown, rows=[*unread, *unknown.rows])
+    costs = breakdown(pieces, by or "day", scope, unreadable)
     facts: dict[str, Cell] = {
-        "cost": total(pieces),
-        "run_trees": len(trees),
+        "cost": total(pieces) + Total(known=not unreadable),
+        "run_trees": len(trees) + len(unreadable),
         "stopped": len(stopped.rows),
         "waiting": len(waiting.rows),
         "silent": len(silent.rows),
         "unknown_costs": len(unknown.rows),
     }
-    tables = [waiting, stopped, silent, unknown, _graces(trees, now), _top_spenders(trees, pieces), _plans(trees, now)]
+    top = _top_spenders(pieces, unreadable)
+    tables = [waiting, stopped, silent, unknown, _graces(trees, now), top, _plans(trees, now)]
     return Report(
         "Morning report", scope.describe(), scope.zone, facts, [costs, *tables] if by else [*tables, costs], costs
     )
@@ -94,10 +100,13 @@ def _graces(trees: Mapping[str, Tree], now: datetime) -> Table:
     return Table("graces", "Needed the grace", ("run", "state", "cost", "limit", "ceiling"), rows)
 
 
-def _top_spenders(trees: Mapping[str, Tree], pieces: list[Slice]) -> Table:
-    costs = [(trees[str(name)], total(group)) for name, group in grouped(pieces, lambda p: p.tree.name).items()]
-    costs.sort(key=lambda pair: -pair[1].at_least)
-    rows = [(tree.name, tree.phase, cost, tree.limits.cost, share(cost, tree.limits.cost)) for tree, cost in costs]
+def _top_spenders(pieces: list[Slice], unreadable: Collection[str]) -> Table:
+    rows = []
+    for group in grouped(pieces, lambda piece: piece.tree.name).values():
+        tree, cost = group[0].tree, total(group)
+        state, limit = (UNREADABLE, None) if tree.name in unreadable else (tree.phase, tree.limits.cost)
+        rows.append((tree.name, state, cost, limit, share(cost, limit)))
+    rows.sort(key=lambda row: -row[2].at_least)
     return Table("top_spenders", "Top spenders", ("run", "state", "cost", "limit", "used"), rows, most_shown=MOST_SHOWN)
 
 

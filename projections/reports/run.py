@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 
 from sqlite_utils import Database
 
@@ -24,17 +25,15 @@ TIMELINE_HEAD, TIMELINE_TAIL = 50, 100
 def run_report(db: Database, root: str, scope: Scope, by: str | None) -> Report:
     tree = load_tree(db, root)
     view, pieces = status(tree, root, scope.now), slices(db, {root: tree}, scope)
-    checks, stops = db.execute(
-        "SELECT count(*), count(*) FILTER (WHERE decision != 'ALLOW') FROM decisions WHERE tree = ?", [root]
-    ).fetchone()
+    decisions = db.table("decisions")
     facts: dict[str, Cell] = {
         "cost": total(pieces),
         "limit": tree.limits.cost or "uncapped",
         "state": tree.phase,
         **({"outcome": tree.outcome} if tree.outcome else {}),
         "minutes": view.used.minutes,
-        "checks": checks,
-        "stops": stops,
+        "checks": decisions.count_where("tree = ?", [root]),
+        "stops": decisions.count_where("tree = ? AND decision != 'ALLOW'", [root]),
     }
     costs = {name: breakdown(pieces, name, scope) for name in ([by] if by else ["unit", "model"])}
     tables = [
@@ -85,20 +84,26 @@ def lineage(tree: Tree) -> Iterator[tuple[str, int]]:
 
 
 def _raises(db: Database, tree: Tree) -> Table:
-    stored = db.execute("SELECT at, who FROM changes WHERE tree = ? ORDER BY seq", [tree.name])
+    stored = db.table("changes").rows_where("tree = ?", [tree.name], order_by="seq")
     rows = [
-        (datetime.fromisoformat(at), change.limit, change.old, change.new or "uncapped", who, change.reason)
-        for change, (at, who) in zip(tree.changes, stored, strict=False)
+        (
+            datetime.fromisoformat(row["at"]),
+            change.limit,
+            change.old,
+            change.new or "uncapped",
+            row["who"],
+            change.reason,
+        )
+        for change, row in zip(tree.changes, stored, strict=False)
     ]
     columns = "at", "limit", "from", "to", "who", "why"
     return Table("raises", "Raises", columns, rows, "No limit was raised.", most_shown=1000)
 
 
 def _timeline(db: Database, tree: Tree, scope: Scope) -> Table:
-    query = "SELECT seq, at, run, text FROM timeline WHERE tree = ? AND at >= ? AND at < ? ORDER BY seq {} LIMIT {}"
-    ends = query.format("ASC", TIMELINE_HEAD), query.format("DESC", TIMELINE_TAIL)
-    found = sorted({row for end in ends for row in db.execute(end, [tree.name, *scope.window])})
-    rows = [(seq, datetime.fromisoformat(at), run, text) for seq, at, run, text in found]
+    within = partial(db.table("timeline").rows_where, "tree = ? AND at >= ? AND at < ?", [tree.name, *scope.window])
+    ends = [*within(order_by="seq", limit=TIMELINE_HEAD), *within(order_by="seq DESC", limit=TIMELINE_TAIL)]
+    rows = sorted({(row["seq"], datetime.fromisoformat(row["at"]), row["run"], row["text"]) for row in ends})
     note = f"{len(rows):,} of {counted(tree.seq, 'event')}. runtab history has every spend and check."
     columns = "seq", "at", "run", "event"
     return Table("timeline", "Timeline", columns, rows, most_shown=len(rows), note=note if len(rows) < tree.seq else "")

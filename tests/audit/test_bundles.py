@@ -74,3 +74,31 @@ def test_the_documented_lines_check_a_chain_with_only_the_standard_library(ledge
     assert check(lines).stdout.splitlines() == runtab("checkpoint --key-file key").out.splitlines()[2:4]
     assert check(lines[:5] + lines[6:]).returncode == 1
     assert check([line.replace(b"12.50", b"11.50") for line in lines]).returncode == 1
+
+
+@pytest.mark.parametrize(
+    "decoy",
+    [
+        ["--label", "run=b", "--label", "team=x"],
+        ["--label", "tree=b", "--label", "run=b", "--label", "team=x"],
+        ["--by", '","tree":"b","run":"b",', "--spec", '{"tree":"b","run":"b",'],
+    ],
+)
+@pytest.mark.parametrize("run", ["b", "child"])
+def test_no_text_of_a_user_makes_one_tree_pass_for_another(decoy, run):
+    runtab("start a", *(word.replace("=b", f"={run}") for word in decoy))
+    runtab("export a --output a.jsonl")
+    assert "no run 'b'" in runtab("replay b --bundle a.jsonl", status=1).err
+    for command in ("start b", "start child --parent b", "spend child --cost 7", "export --all --output all.jsonl"):
+        runtab(command)
+    edited = write("edited.jsonl", Path("all.jsonl").read_bytes().replace(b'"7.00"', b'"1.00"'))
+    found = runtab("replay --json --bundle", edited, run, status=1).json["findings"]
+    assert [(finding["run"], finding["seq"]) for finding in found] == [("b", 3)]
+    assert runtab("replay a --json --bundle", edited).json["events"] == 1
+
+
+def test_every_tree_that_claims_the_run_is_replayed(bundle):
+    runtab("start child")
+    runtab("export child --output child.jsonl")
+    both = write("both.jsonl", bundle.read_bytes() + Path("child.jsonl").read_bytes())
+    assert "also in the tree of 'a'" in runtab("replay child --bundle", both, status=1).out

@@ -1,9 +1,12 @@
 import os
 import subprocess
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
 
+from ledger.audit import signed_note
+from ledger.common.errors import Refused
 from tests.support.commands import runtab, write
 from tests.support.needs import missing, program
 from tests.support.raw import drop_the_guards, sql
@@ -61,6 +64,33 @@ def test_a_changed_note_or_another_key_is_refused(verifier):
 def test_a_note_survives_being_saved_on_windows(verifier):
     saved = write("saved", "\ufeff" + Path("note").read_text().replace("\n", "\r\n") + "\r\n")
     assert against(verifier, "--json", note=saved).json["shown"] == "matches-checkpoint"
+
+
+def cosigned(name):
+    return write("cosigned", f"{Path('note').read_text()}— {name} {b64encode(bytes(68)).decode()}\n")
+
+
+def test_a_cosigner_may_have_a_long_name(verifier):
+    assert against(verifier, "--json", note=cosigned("witness.example/" * 100)).json["shown"] == "matches-checkpoint"
+
+
+@pytest.mark.parametrize("control", "\0\t\r\x1b\x1f")
+def test_a_note_has_no_control_characters(control, monkeypatch):
+    private, verifier = signed_note.generate_key("a")
+    with pytest.raises(Refused, match="control character"):
+        signed_note.sign(f"one{control}two\n", private)
+    with monkeypatch.context() as another_signer:
+        another_signer.setattr(signed_note, "_refuse_control_characters", lambda text: None)
+        in_the_text = signed_note.sign(f"one{control}two\n", private)
+    for note in (in_the_text, signed_note.sign("one\n", private) + control):
+        with pytest.raises(Refused, match="control character"):
+            signed_note.open_note(note, verifier)
+
+
+def test_an_event_stored_under_another_name_is_not_signed(store, verifier):
+    drop_the_guards(store)
+    sql(store, "UPDATE runtab_events SET originator_id = 'tree:z' WHERE originator_id = 'tree:a'")
+    assert "not stored under its own" in runtab("checkpoint --key-file key", status=1).err
 
 
 def test_a_key_is_private_and_never_overwritten():

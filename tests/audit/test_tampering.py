@@ -167,7 +167,7 @@ def test_an_event_from_a_newer_release_asks_for_an_upgrade_and_is_never_skipped(
     store = ".runtab/ledger.db"
     drop_the_guards(store)
     sql(store, "UPDATE runtab_events SET state = ? WHERE state = ?", rehashed(events)[-1], lines[-1])
-    for command in ("replay", "status night", "check night", "history night", "report"):
+    for command in ("replay", "status night", "check night", "history night", "report night"):
         ran = runtab(command, status=1)
         assert "upgrade runtab" in ran.out + ran.err
 

@@ -1,5 +1,7 @@
 """Bad input gets one clear message and loses nothing. Untidy input is ordinary."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.commands import runtab, spawn, write
@@ -117,3 +119,32 @@ def test_a_bad_settings_file(text, said):
 def test_a_yml_file_is_not_ignored_in_silence(name):
     write(f".runtab/{name}.yml", "")
     assert f"rename it to {name}.yaml" in runtab("start r", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("command", "option"),
+    [
+        ("start r --store a.db --store b.db", "--store"),
+        ("--store a.db start r --store=b.db", "--store"),
+        ("--store a.db --store b.db start r", "--store"),
+        ("spend nightly --cost 1 --cost 2", "--cost"),
+        ("report --by run --by day", "--by"),
+        ("--store a.db policy fields --store b.db", "--store"),
+        ("exec r --free --cost 1 --cost 2 -- true", "--cost"),
+    ],
+)
+def test_a_repeated_option_warns(command, option):
+    assert runtab(command).err.count(f"{option} was given 2 times") == 1
+    assert not Path("a.db").exists()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "--json start r --json --label a=1 --label b=2",
+        "start r --spec --cost --cost 1",
+        "exec r --free --cost 1 -- true --cost 2 --cost 3",
+    ],
+)
+def test_what_only_looks_like_a_repeated_option_does_not(command):
+    assert "was given" not in runtab(command).err

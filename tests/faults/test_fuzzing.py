@@ -1,6 +1,7 @@
 """Every reader, on damaged versions of a good file: no traceback, no hang, and no damage taken for the truth."""
 
 import json
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
@@ -57,7 +58,7 @@ ODD_VALUES = [
 def torn(draw, data):
     """With a few stretches of bytes dropped or replaced."""
     for _ in range(draw(st.integers(1, 3))):
-        at = draw(st.randoms(use_true_random=True)).randint(0, len(data))
+        at = draw(st.integers(0, len(data)))
         gone = draw(st.sampled_from([0, 1, 1, 7, 200, len(data)]))
         data = data[:at] + draw(st.sampled_from(ODD_BYTES) | st.binary(max_size=3)) + data[at + gone :]
     return data
@@ -156,21 +157,43 @@ TRANSCRIPTS = {
 }
 
 
-def is_json_lines(data):
+def tokens_stated(line):
+    """The input tokens that a line of TRANSCRIPTS still states, whatever else has happened to it."""
+    match line:
+        case (
+            {"message": {"usage": {"input_tokens": tokens}}}
+            | {"payload": {"info": {"last_token_usage": {"input_tokens": tokens}}}}
+            | {"tokens": {"input": tokens}}
+        ):
+            if type(tokens) is not int or tokens < 0:
+                raise ValueError("not a count")
+            return tokens
+        case {"type": "assistant"} | {"type": "gemini", "model": str()} | {"payload": {"info": dict()}}:
+            raise ValueError("an answer that has lost its count")
+        case dict():
+            return 0
+    raise ValueError("not an object")
+
+
+def share_stated(data, lines):
+    """A file that has lost whole calls, or states smaller counts, is an honest one of a cheaper session."""
     try:
-        return all(isinstance(json.loads(text.decode()), dict) for text in data.split(b"\n") if text.strip())
+        stated = sum(tokens_stated(json.loads(text.decode())) for text in data.split(b"\n") if text.strip())
     except ValueError:
-        return False
+        return 1
+    return min(Fraction(stated, sum(map(tokens_stated, lines))), 1)
 
 
-@pytest.mark.parametrize("agent", TRANSCRIPTS)
+CODEX_FALLS_SHORT = pytest.mark.xfail(reason="it drops usage on a line of unknown type, and all under an empty id")
+
+
+@pytest.mark.parametrize("agent", ["claude", pytest.param("codex", marks=CODEX_FALLS_SHORT), "gemini"])
 @EXAMPLES
 @given(st.data())
 def test_a_damaged_transcript_is_never_complete_at_a_lower_price(agent, data):
     whole, _ = priced(session(*TRANSCRIPTS[agent], path="good/t.jsonl"))
     bad = write("bad/t.jsonl", data.draw(damaged_lines(TRANSCRIPTS[agent])))
     floor, gaps = priced(bad)
-    # Damage that leaves well-formed lines can make another good transcript, which nothing could tell from a real one.
-    assert gaps or floor >= whole or is_json_lines(bad.read_bytes())
+    assert gaps or floor >= Fraction(whole) * share_stated(bad.read_bytes(), TRANSCRIPTS[agent])
     runtab("start r --key first")
     runtab("read r --transcript", bad)

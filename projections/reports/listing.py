@@ -1,0 +1,35 @@
+"""The list of all runs."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from sqlite_utils import Database
+
+from projections.projector import load_trees
+from projections.reports.costs import Scope, grouped, slices, total
+from projections.reports.document import Cell, Nested, Total
+from projections.reports.fleet import spent
+from projections.reports.run import lineage
+
+
+def list_runs(db: Database, now: datetime) -> Iterator[dict[str, Cell]]:
+    """Each run under its parent, the latest tree last. A root's cost is its whole tree's."""
+    rows = list(db.table("trees").rows_where(order_by="last_at, tree"))
+    trees = load_trees(db, [row["tree"] for row in rows])
+    families = {name: tree for name, tree in trees.items() if len(tree.runs) > 1}
+    own = grouped(slices(db, families, Scope(now)), lambda piece: piece.run)
+    for row in rows:
+        tree, unreadable = trees.get(row["tree"]), row["unreadable"]
+        for run, depth in lineage(tree) if tree else [(row["tree"], 0)]:
+            cost = spent(tree, now) if tree and not depth else total(own.get(run, []))
+            root = None if depth or unreadable else tree
+            yield {
+                "run": Nested(run, depth),
+                "tree": row["tree"],
+                "parent": tree.runs[run].parent if tree else None,
+                "state": row["state"],
+                "cost": cost + Total(known=not unreadable),
+                "limit": root.limits.cost if root else None,
+                "last_event": root.at if root else None,
+                "unreadable": unreadable,
+            }
