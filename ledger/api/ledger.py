@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Self
 
 from ledger.api.run import AnyMoney, AnyPath, Run, options_of
-from ledger.budget.commands import Start
+from ledger.budget.commands import Start, parse
 from ledger.common.errors import InvalidInput
 from ledger.common.models import validate
 from ledger.engine.client import Client
@@ -41,7 +41,7 @@ class Ledger:
         key: str | None = None,
     ) -> Run:
         """Start a new tree, or with `parent` a child that spends from that run's budget."""
-        receipt = self._client.execute(validate(Start, options_of(locals())))
+        receipt = self._client.execute(parse(Start, options_of(locals())))
         return Run(self._client, receipt.run)
 
     def run(self, run: str | None = None) -> Run:

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, Literal, TypeVar, cast
 
 from ledger.budget import commands as c
-from ledger.common.errors import Blocked, Refused
+from ledger.common.errors import Blocked
 from ledger.common.models import validate
 from ledger.engine.client import Client
 from ledger.policy.fields import Stage
@@ -17,11 +17,12 @@ from ledger.views.status import Status
 
 AnyMoney = Decimal | str | int | float
 AnyPath = str | os.PathLike[str]
+LEFT_OUT: Any = ...
 A = TypeVar("A", bound=Receipt)
 
 
 def options_of(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if value is not None and name != "self"}
+    return {name: value for name, value in arguments.items() if value is not LEFT_OUT and name != "self"}
 
 
 class Run:
@@ -34,7 +35,7 @@ class Run:
         return f"Run({self.name!r})"
 
     def _send(self, kind: type[c.Command], answer: type[A], arguments: dict[str, Any]) -> A:
-        return cast(A, self._client.execute(validate(kind, options_of(arguments) | {"run": self.name})))
+        return cast(A, self._client.execute(c.parse(kind, options_of(arguments) | {"run": self.name})))
 
     def ship(self, repo: Sequence[str], *, by: str | None = None, key: str | None = None) -> Receipt:
         """Add a placeholder part for each repo that has none."""
@@ -69,7 +70,7 @@ class Run:
 
     def spend(
         self,
-        cost: AnyMoney | None = None,
+        cost: AnyMoney | None = LEFT_OUT,
         *,
         unknown_cost: bool | None = None,
         model: str | None = None,
@@ -88,7 +89,7 @@ class Run:
         by: str | None = None,
         key: str | None = None,
     ) -> Spent:
-        """Record what was spent. `input_tokens` are the uncached ones."""
+        """Record what was spent. `input_tokens` are uncached. `tokens` at a cost of `None` are an unknown cost."""
         return self._send(c.Spend, Spent, locals())
 
     def read(
@@ -170,7 +171,7 @@ class Run:
 
     def status(self, at: int | datetime | str | None = None) -> Status:
         """The tree's state now, or as it was at a seq or a time."""
-        query = validate(c.StatusQuery, {"run": self.name, "at": at})
+        query = c.parse(c.StatusQuery, {"run": self.name, "at": at})
         return self._client.status(query.run, query.at)
 
     @contextmanager
@@ -182,8 +183,6 @@ class Run:
         decision = self.check(estimate_cost=estimate_cost, hold=True, **check_options)
         if decision.hold is None:
             raise Blocked(decision)
-        if decision.repeat and all(standing.hold != decision.hold for standing in self.status().holds):
-            raise Refused(f"hold {decision.hold} of this key is no longer held; use a new key")
         hold = Hold(self, decision.hold, check_options.get("unit"))
         try:
             yield hold
@@ -198,7 +197,7 @@ class Hold:
     def __init__(self, run: Run, hold_id: str, unit: str | None) -> None:
         self._run, self._unit, self.id, self.settled = run, unit, hold_id, False
 
-    def spend(self, cost: AnyMoney | None = None, **spend_options: Any) -> Spent:
+    def spend(self, cost: AnyMoney | None = LEFT_OUT, **spend_options: Any) -> Spent:
         """Settle the hold, for more or less than it held. Takes the options of `Run.spend`, and may be repeated."""
         spent = self._run.spend(cost, hold=None if self.settled else self.id, **{"unit": self._unit, **spend_options})
         self.settled = True

@@ -5,6 +5,8 @@ from datetime import datetime
 from decimal import localcontext
 from typing import Any, NamedTuple
 
+from ledger.budget.commands import Command
+from ledger.budget.versions import VERSIONS, without_wording
 from ledger.budget.decide import decide
 from ledger.budget.events import CommandEvent, Event, Record, RunStarted, StartInputs
 from ledger.budget.evolve import evolve
@@ -16,8 +18,6 @@ from ledger.policy.rules import Policy
 from ledger.store.lines import NO_HASH, stated_hash, unseal
 from ledger.store.log import Log, text_of
 
-# Every version of the rules that has ever been released, so that a later fix never makes old history look forged.
-DECIDERS = {1: decide}
 MOST_FINDINGS_A_TREE = 100
 
 
@@ -92,7 +92,9 @@ class _TreeReplay:
         self._tree: Tree | None = None
         self._whole = True  # once an event is lost, later decisions cannot be checked; later hashes still can
         self._due: list[Event] = []
-        self._command: tuple[str, datetime, str] | None = None
+        self._command: Command | None = None
+        self._stamp: tuple[object, ...] = ()
+        self._version = 1
         self._keys: set[int] = set()
 
     def find(self, seq: int, problem: str) -> None:
@@ -116,7 +118,7 @@ class _TreeReplay:
         elif self._whole:
             try:
                 self._decide_again(record)
-                self._tree = evolve(self._tree, record.data, record.at)
+                self._tree = evolve(self._tree, record.data, record.at, record.clock)
             except Exception as error:  # a forged event can fail in any way, and the audit must go on
                 self._lose(f"it cannot be applied: {error}")
         if self.mark and self.mark.seq == record.seq and self.mark.hash != digest:
@@ -137,29 +139,36 @@ class _TreeReplay:
             self.find(seq, f"the rules give {self._due[0].type} here, but it is missing")
 
     def _decide_again(self, record: Record[Event]) -> None:
-        event = record.data
+        event, stamp = record.data, (record.run, record.at, record.clock, record.writer, record.rules_version)
         if isinstance(event, CommandEvent):
             self._none_due(record.seq)
-            self._due, self._command = [], (event.command.run, record.at, record.writer)
+            self._due, self._command, self._stamp = [], event.command, (event.command.run, *stamp[1:])
             for problem in self._unfit(record, event):
                 self.find(record.seq, problem)
+            self._version = max(self._version, record.rules_version)
             try:
-                self._due = [*DECIDERS[record.rules_version](self._tree, event.command, record.at, event.inputs)]
+                self._due = [*decide(self._tree, event.command, record.at, event.inputs, VERSIONS[record.rules_version])]
             except Exception as error:
                 return self.find(record.seq, f"the rules refuse this command: {error}")
-        if not self._due:
+        if not self._due or not self._command:
             return self.find(record.seq, f"the rules give no {event.type} here")
         expected = self._due.pop(0)
         # Comparing the fields directly is several times quicker than pydantic's own equality.
         if type(expected) is not type(event) or expected.__dict__ != event.__dict__:
-            self.find(record.seq, _difference(event, expected))
-        if (record.run, record.at, record.writer) != self._command:
-            self.find(record.seq, "its run, time or writer is not that of its command")
+            event, expected = without_wording(event, self._command), without_wording(expected, self._command)
+            if event != expected:
+                self.find(record.seq, _difference(event, expected))
+        if stamp != self._stamp:
+            self.find(record.seq, "its run, time, writer or version is not that of its command")
 
     def _unfit(self, record: Record[Event], event: CommandEvent) -> Iterator[str]:
         """What the store ensures, rather than `decide`."""
         if self._tree and record.at < self._tree.at:
             yield "its time is earlier than that of the event before it"
+        if record.clock and not (self._tree and _was_behind(self._tree, record.clock, record.at)):
+            yield "its time does not follow from its writer's clock"
+        if record.rules_version < self._version:
+            yield f"it was decided by version {record.rules_version} of the rules, after version {self._version}"
         if self._tree is None and record.run != self.name:
             yield "a tree is named after its first run"
         if event.command.key:
@@ -173,6 +182,10 @@ class _TreeReplay:
             policy = event.inputs.policy if isinstance(event.inputs, StartInputs) else event.inputs
             if isinstance(policy, Policy) and not is_faithful(policy):
                 yield "its policy's rules or hash are not those of its text"
+
+
+def _was_behind(tree: Tree, clock: datetime, at: datetime) -> bool:
+    return tree.is_far_ahead_of(clock) and tree.time_at(clock) == at
 
 
 def _difference(recorded: Event, expected: Event) -> str:

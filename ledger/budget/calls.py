@@ -5,11 +5,8 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.json import encode
 
 from ledger.common.money import ZERO, round_up
-
-NO_PRICE = "no price for model "
 
 
 class Tokens(NamedTuple):
@@ -31,7 +28,7 @@ class Tokens(NamedTuple):
         return self.prompt + self.output
 
     def at_least(self, other: "Tokens") -> "Tokens":
-        """Two sightings of one call, merged: a count may be early, but is never too high."""
+        """Two observations of one call, merged: a count may be early, but is never too high."""
         return self if self == other else Tokens._make(map(max, self, other))
 
 
@@ -106,46 +103,35 @@ class SessionCost(NamedTuple):
 
 class CallIndex(Struct, frozen=True):
     entries: dict[str, RecordedCall] = {}
-    prices: tuple[Price, ...] = ()
-    accounts: dict[str, SessionCost] = {}
+    prices: list[Price] = []
+    sessions: dict[str, SessionCost] = {}
 
     def price_of(self, entry: RecordedCall) -> Price | None:
         return None if entry.price is None else self.prices[entry.price]
 
     def cost_of(self, session: str) -> Decimal:
-        return self.accounts.get(session, SessionCost()).cost
+        return self.sessions.get(session, SessionCost()).cost
 
     def call(self, call_id: str) -> Call:
         entry = self.entries[call_id]
         return Call(call_id, entry.session, entry.model, entry.tokens, self.price_of(entry), entry.mode)
 
-    def add(self, calls: Iterable[Call], totals: Mapping[str, Decimal]) -> tuple["CallIndex", tuple[Charge, ...]]:
-        """The index with these calls and these sessions' own totals in it, and what that adds. No cost falls."""
-        entries, accounts = dict(self.entries), dict(self.accounts)
+    def merged(self, call: Call) -> Call:
+        """A call that the index has keeps its session and its first price, and only grows."""
+        if call.id not in self.entries:
+            return call
+        old = self.call(call.id)
+        return old._replace(tokens=old.tokens.at_least(call.tokens), price=old.price or call.price)
+
+    def including(self, calls: Iterable[Call], sessions: Mapping[str, SessionCost]) -> "CallIndex":
+        index = CallIndex(dict(self.entries), list(self.prices), self.sessions | dict(sessions))
         places = {price: place for place, price in enumerate(self.prices)}
-        prices = list(self.prices)
-        added: dict[str, list[Charge]] = {session: [] for session in totals}
-        for call_id, session, model, tokens, price, mode in calls:
-            paid, paid_tokens = ZERO, 0
-            if old := entries.get(call_id):
-                first_price = None if old.price is None else prices[old.price]
-                session, model, mode = old.session, old.model, old.mode
-                price, tokens = first_price or price, old.tokens.at_least(tokens)
-                paid, paid_tokens = cost_of(old.tokens, first_price), old.tokens.total
-            place = None if price is None else places.setdefault(price, len(prices))
-            if price and place == len(prices):
-                prices.append(price)
-            entries[call_id] = RecordedCall(session, model, mode, tokens, place)
-            added.setdefault(session, []).append(
-                Charge(model, cost_of(tokens, price) - paid, tokens.total - paid_tokens)
-            )
-        charges: list[Charge] = []
-        for session, grown in added.items():
-            was = accounts.get(session, SessionCost())
-            by_calls = was.calls + sum(charge.cost for charge in grown)
-            accounts[session] = SessionCost(by_calls, max(was.cost, by_calls, totals.get(session, ZERO)))
-            charges += _share_out(accounts[session].cost - was.cost, grown)
-        return CallIndex(entries, tuple(prices), accounts), _by_model(charges)
+        for call in map(index.merged, calls):
+            place = None if call.price is None else places.setdefault(call.price, len(index.prices))
+            if call.price and place == len(index.prices):
+                index.prices.append(call.price)
+            index.entries[call.id] = RecordedCall(call.session, call.model, call.mode, call.tokens, place)
+        return index
 
 
 def cost_of(tokens: Tokens, price: Price | None) -> Decimal:
@@ -158,30 +144,5 @@ def price_name(model: str, mode: str = "") -> str:
     return f"{model} {mode}" if mode else model
 
 
-def with_remedy(reason: str) -> str:
-    """An unknown cost's reason, and for an unpriced model the settings that would price it."""
-    if not reason.startswith(NO_PRICE):
-        return reason
-    key = encode(reason.removeprefix(NO_PRICE)).decode()
-    return (
-        f"{reason}; add to .runtab/settings.yaml, in dollars per million tokens: "
-        f"prices: {{{key}: {{input: N, output: N, cache_read: N, cache_write: N}}}}"
-    )
-
-
-def _share_out(rise: Decimal, grown: list[Charge]) -> Iterable[Charge]:
-    # The rise is less than the calls' cost where an earlier total has already paid for them.
-    for model, cost, tokens in grown:
-        share = min(cost, rise)
-        rise -= share
-        yield Charge(model, share, tokens)
-    if rise:
-        yield Charge(None, rise, 0)
-
-
-def _by_model(charges: list[Charge]) -> tuple[Charge, ...]:
-    sums: dict[str | None, tuple[Decimal, int]] = {}
-    for model, cost, tokens in charges:
-        cost_before, tokens_before = sums.get(model, (ZERO, 0))
-        sums[model] = cost_before + cost, tokens_before + tokens
-    return tuple(Charge(model, cost, tokens) for model, (cost, tokens) in sums.items())
+def no_price(name: str) -> str:
+    return f"no price for model {name}"

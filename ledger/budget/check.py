@@ -88,9 +88,11 @@ def money_left(tree: Tree, stage: Stage, now: datetime) -> Decimal | None:
 
 
 def require_still_allowed(tree: Tree, first: CheckDecided, seq: int, now: datetime) -> None:
-    """A retry may not carry an old ALLOW past a close, or past spending that has since used up a limit."""
+    """A retry may not carry an old ALLOW past a close, its hold's end, or spending that has used up a limit."""
     if tree.phase == "closed":
         raise Refused(f"the check at seq {seq} was allowed, but the run has since been closed")
+    if first.hold and (first.hold not in tree.holds or tree.holds[first.hold].has_expired(now)):
+        raise Refused(f"the check at seq {seq} was allowed, but hold {first.hold} is no longer held; use a new key")
     bounds = utmost_bounds(tree) if first.grace else tree.limits
     for name in used_up(bounds, usage_of(tree, now), first.command.underway):
         if tree.last_spent.get(name, 0) > seq:

@@ -3,15 +3,16 @@
 They are also stored, without their defaults. So a field's type may only widen, and its default never changes.
 """
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from ledger.budget.calls import Tokens
 from ledger.budget.limits import LIMITS, Amount, Limit
 from ledger.common.errors import InvalidInput
-from ledger.common.models import Count, Model, Money, Name, Text
+from ledger.common.models import Count, Model, Money, Name, PathText, Text, validate
 from ledger.policy.fields import Stage
 
 Items = Annotated[Count, Field(le=1_000_000)]
@@ -163,7 +164,7 @@ class Read(Command):
     """Attach a transcript, or a folder of them, and read it now. Every later check reads it again."""
 
     op = "read"
-    transcript: Text = Field(description="A Claude Code, Codex or Gemini CLI transcript, or a folder of them.")
+    transcript: PathText = Field(description="A Claude Code, Codex or Gemini CLI transcript, or a folder of them.")
     unit: Name | None = Field(default=None, description="The unit of work, for reports.")
     finished: bool = Field(default=False, description="The session has ended: its cost stays known if it is deleted.")
 
@@ -286,3 +287,13 @@ COMMANDS: dict[str, type[Command]] = {
         *(Release, Raise, Approve, Attest, ApplyPolicy, Pause, Close),
     )
 }
+
+M = TypeVar("M", bound=Model)
+
+
+def parse(kind: type[M], options: Mapping[str, object]) -> M:
+    """An option that is null is left out. But tokens at a null cost, as answers spell an unknown one, were not free."""
+    given = {name: value for name, value in options.items() if value is not None or name not in kind.__pydantic_fields__}
+    if kind is Spend and options.get("cost", 0) is None and given.get("tokens") and "model" not in given:
+        given["unknown_cost"] = True
+    return validate(kind, given)

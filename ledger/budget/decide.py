@@ -3,28 +3,34 @@
 from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from ledger.budget import commands as c
 from ledger.budget import events as e
-from ledger.budget.calls import Price
+from ledger.budget.calls import Price, no_price
+from ledger.budget.counting import count
+from ledger.budget.versions import CURRENT, Rules
 from ledger.budget.check import judge
 from ledger.budget.holds import hold_id, require_unsettled
 from ledger.budget.limits import is_higher
 from ledger.budget.parts import find_part, part_name, rises, with_part
-from ledger.budget.readings import effect_of, flagged_by
+from ledger.budget.readings import attached, flagged_by, standing_gaps, unpriced_calls
 from ledger.budget.state import Tree
 from ledger.common.errors import Refused, did_you_mean
 from ledger.common.money import ZERO
 from ledger.policy.rules import Policy, decision_of
 
-# A change to what `decide` returns for any input, even a word of a reason or a hit's message, is a new version.
-RULES_VERSION = 1
-
 Events = tuple[e.CommandEvent, *tuple[e.Event, ...]]
 
 
-def decide(tree: Tree | None, command: c.Command, now: datetime, inputs: e.RecordedInputs = None) -> Events:
+class Context(NamedTuple):
+    now: datetime
+    rules: Rules
+
+
+def decide(
+    tree: Tree | None, command: c.Command, now: datetime, inputs: e.RecordedInputs = None, rules: Rules = CURRENT
+) -> Events:
     """The command's own event, then those that follow from it. `inputs` are what it needed from outside."""
     if tree is None:
         if isinstance(command, c.Start) and command.parent is None and isinstance(inputs, e.StartInputs):
@@ -34,7 +40,7 @@ def decide(tree: Tree | None, command: c.Command, now: datetime, inputs: e.Recor
         raise Refused(f"{tree.name!r} is closed, and takes only spend, read, release and check; start a new run")
     if command.run not in tree.runs and not isinstance(command, c.Start):
         raise Refused(f"there is no run {command.run!r} in the tree of {tree.name!r}")
-    return _DECIDERS[command.op](tree, command, now, inputs)
+    return _DECIDERS[command.op](tree, command, inputs, Context(now, rules))
 
 
 def _start_tree(start: c.Start, inputs: e.StartInputs) -> Events:
@@ -43,7 +49,7 @@ def _start_tree(start: c.Start, inputs: e.StartInputs) -> Events:
     return (e.RunStarted(command=start, inputs=inputs, part=part, limits=limits),)
 
 
-def _start_child(tree: Tree, start: c.Start, now: datetime, inputs: None) -> Events:
+def _start_child(tree: Tree, start: c.Start, inputs: None, context: Context) -> Events:
     if start.run in tree.runs:
         raise Refused(f"run {start.run!r} already exists; choose another name")
     if start.parent is None or start.parent not in tree.runs:
@@ -57,7 +63,7 @@ def _start_child(tree: Tree, start: c.Start, now: datetime, inputs: None) -> Eve
     return (e.RunStarted(command=start, part=part), *raised)
 
 
-def _ship(tree: Tree, ship: c.Ship, now: datetime, inputs: None) -> Events:
+def _ship(tree: Tree, ship: c.Ship, inputs: None, context: Context) -> Events:
     known = {part.repo for part in tree.parts}
     repos = [repo for repo in dict.fromkeys(ship.repo) if repo not in known]
     parts = [e.Part(number, tree.settings.floors, repo) for number, repo in enumerate(repos, len(tree.parts))]
@@ -66,7 +72,7 @@ def _ship(tree: Tree, ship: c.Ship, now: datetime, inputs: None) -> Events:
     return (e.ShipStarted(command=ship), *added)
 
 
-def _plan(tree: Tree, plan: c.Plan, now: datetime, counted: e.PlanCounts | None) -> Events:
+def _plan(tree: Tree, plan: c.Plan, counted: e.PlanCounts | None, context: Context) -> Events:
     _require_file(plan, counted)
     tasks, criteria = (counted.tasks, counted.criteria) if counted else (plan.tasks or 0, plan.criteria or 0)
     part = find_part(tree, plan.run, plan.repo, plan.spec)
@@ -79,7 +85,7 @@ def _plan(tree: Tree, plan: c.Plan, now: datetime, counted: e.PlanCounts | None)
     )
 
 
-def _progress(tree: Tree, progress: c.Progress, now: datetime, counted: e.PlanCounts | None) -> Events:
+def _progress(tree: Tree, progress: c.Progress, counted: e.PlanCounts | None, context: Context) -> Events:
     _require_file(progress, counted)
     part = find_part(tree, progress.run, progress.repo, progress.spec)
     done = counted.done if counted else progress.done or 0
@@ -97,23 +103,23 @@ def _require_file(command: c.Plan | c.Progress, counted: e.PlanCounts | None) ->
         raise Refused("a file and what it counted to must come together")
 
 
-def _spend(tree: Tree, spend: c.Spend, now: datetime, price: Price | None) -> Events:
+def _spend(tree: Tree, spend: c.Spend, price: Price | e.Unpriced | None, context: Context) -> Events:
     if spend.hold:
         require_unsettled(tree, spend.hold)
     if spend.resolves is not None:
-        _require_flag(tree, spend.resolves, now)
+        _require_flag(tree, spend.resolves, context.now)
     tokens = max(spend.tokens or 0, sum(filter(None, spend.kinds)))
     cost = _cost(tree, spend, price)
     return (e.SpendRecorded(command=spend, inputs=price, cost=cost, tokens=tokens),)
 
 
-def _cost(tree: Tree, spend: c.Spend, price: Price | None) -> Decimal | None:
+def _cost(tree: Tree, spend: c.Spend, price: Price | e.Unpriced | None) -> Decimal | None:
     if spend.cost is not None:
         if spend.total_of:
             return max(ZERO, spend.cost - tree.calls.cost_of(spend.total_of))
         return spend.cost
     if spend.needs_price:
-        return price.of(spend.used) if price else None
+        return price.of(spend.used) if isinstance(price, Price) else None
     return None if spend.unknown_cost else ZERO
 
 
@@ -126,15 +132,20 @@ def _require_flag(tree: Tree, seq: int, now: datetime) -> None:
     raise Refused(f"no unknown cost stands at seq {seq}; those that do: {standing}")
 
 
-def _read(tree: Tree, read: c.Read, now: datetime, reading: e.Reading) -> Events:
+def _read(tree: Tree, read: c.Read, reading: e.Reading, context: Context) -> Events:
     if any(min(call.tokens) < 0 for call in reading.calls):
         raise Refused("a call's tokens are never negative")
-    _, charges, _, gaps = effect_of(tree, reading)
-    return (e.TranscriptRead(command=read, inputs=reading, charges=charges, gaps=gaps),)
+    if len({call.id for call in reading.calls}) < len(reading.calls):
+        raise Refused("a reading has each call once")
+    charges, sessions = count(tree.calls, reading.calls, reading.totals)
+    missing_prices = set(unpriced_calls(tree.calls, attached(tree, reading), reading).values())
+    gaps = (*standing_gaps(tree, reading), *map(no_price, sorted(missing_prices)))
+    sessions = sessions if context.rules.records_session_costs else {}
+    return (e.TranscriptRead(command=read, inputs=reading, charges=charges, sessions=sessions, gaps=gaps),)
 
 
-def _check(tree: Tree, check: c.Check, now: datetime, inputs: None) -> Events:
-    hits, under_grace, new_ceilings = judge(tree, check, now, tree.policy)
+def _check(tree: Tree, check: c.Check, inputs: None, context: Context) -> Events:
+    hits, under_grace, new_ceilings = judge(tree, check, context.now, tree.policy)
     decision = decision_of(hits)
     decided = e.CheckDecided(
         command=check,
@@ -147,12 +158,12 @@ def _check(tree: Tree, check: c.Check, now: datetime, inputs: None) -> Events:
     return (decided, e.GraceGranted(ceilings=new_ceilings)) if new_ceilings else (decided,)
 
 
-def _release(tree: Tree, release: c.Release, now: datetime, inputs: None) -> Events:
+def _release(tree: Tree, release: c.Release, inputs: None, context: Context) -> Events:
     require_unsettled(tree, release.hold)
     return (e.HoldReleased(command=release),)
 
 
-def _raise(tree: Tree, ask: c.Raise, now: datetime, inputs: None) -> Events:
+def _raise(tree: Tree, ask: c.Raise, inputs: None, context: Context) -> Events:
     raised = []
     for name, value in ask.limit_values().items():
         old, new = tree.limits.named()[name], value or None
@@ -162,7 +173,7 @@ def _raise(tree: Tree, ask: c.Raise, now: datetime, inputs: None) -> Events:
     return (e.RaiseRequested(command=ask), *raised)
 
 
-def _approve(tree: Tree, approve: c.Approve, now: datetime, inputs: None) -> Events:
+def _approve(tree: Tree, approve: c.Approve, inputs: None, context: Context) -> Events:
     asking = [rule.rule_id for rule in tree.policy.rules if rule.verdict == "REQUIRE_APPROVAL"]
     if approve.rule not in asking:
         hint = f"; those that do: {', '.join(asking)}" if asking else ""
@@ -172,21 +183,21 @@ def _approve(tree: Tree, approve: c.Approve, now: datetime, inputs: None) -> Eve
     return (e.RuleApproved(command=approve),)
 
 
-def _attest(tree: Tree, attest: c.Attest, now: datetime, inputs: None) -> Events:
+def _attest(tree: Tree, attest: c.Attest, inputs: None, context: Context) -> Events:
     return (e.CheckAttested(command=attest),)
 
 
-def _apply_policy(tree: Tree, apply: c.ApplyPolicy, now: datetime, policy: Policy) -> Events:
+def _apply_policy(tree: Tree, apply: c.ApplyPolicy, policy: Policy, context: Context) -> Events:
     _require_root(tree, apply, "set the policy of")
     return (e.PolicyApplied(command=apply, inputs=policy),)
 
 
-def _pause(tree: Tree, pause: c.Pause, now: datetime, inputs: None) -> Events:
+def _pause(tree: Tree, pause: c.Pause, inputs: None, context: Context) -> Events:
     _require_root(tree, pause, "pause")
     return (e.RunPaused(command=pause),)
 
 
-def _close(tree: Tree, close: c.Close, now: datetime, inputs: None) -> Events:
+def _close(tree: Tree, close: c.Close, inputs: None, context: Context) -> Events:
     _require_root(tree, close, "close")
     return (e.RunClosed(command=close),)
 
@@ -196,7 +207,7 @@ def _require_root(tree: Tree, command: c.Command, action: str) -> None:
         raise Refused(f"{command.run!r} is a child, and cannot {action} its tree; name the root, {tree.name!r}")
 
 
-_DECIDERS: dict[str, Callable[[Tree, Any, datetime, Any], Events]] = {
+_DECIDERS: dict[str, Callable[[Tree, Any, Any, Context], Events]] = {
     c.Start.op: _start_child,
     c.Ship.op: _ship,
     c.Plan.op: _plan,

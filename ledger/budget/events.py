@@ -1,12 +1,13 @@
 """What the log holds. Names, fields and defaults are a stored format: add to them, and change nothing."""
 
+from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import AwareDatetime, Field, StrictInt
 
 from ledger.budget import commands
-from ledger.budget.calls import NO_PRICE, Call, Charge, Price
+from ledger.budget.calls import Call, Charge, Price, SessionCost, no_price
 from ledger.budget.limits import BudgetSettings, Limit, Limits
 from ledger.common.models import KEYED, Dollars, Model, stored_as
 from ledger.common.money import ZERO
@@ -35,7 +36,7 @@ E = TypeVar("E", bound=Event, covariant=True)
 
 
 class Record(Model, Generic[E]):
-    """An event in its place in a tree's history."""
+    """An event in its place in a tree's history. `clock` is the writer's own time, where that is far behind `at`."""
 
     type: str
     schema_version: Literal["1.0"]
@@ -44,9 +45,15 @@ class Record(Model, Generic[E]):
     run: str
     seq: int
     at: AwareDatetime
+    clock: AwareDatetime | None = None
     writer: str
     data: E
     prev: str
+
+    @property
+    def when(self) -> datetime:
+        """For a calendar. `at` is for durations, and stays ahead once one clock has been."""
+        return self.clock or self.at
 
 
 class Part(NamedTuple):
@@ -84,6 +91,9 @@ class Reading(Model):
     calls: tuple[Annotated[Call, KEYED], ...] = ()
     totals: dict[str, Dollars] = Field(default={}, description="What a session's own total proves it cost.")
     gaps: tuple[str, ...] = ()
+    deleted: bool = Field(default=False, description="Every gap is a file that is not there.")
+    finished: bool = Field(default=False, description="The files show that the session has ended.")
+    user: str | None = Field(default=None, description="The OS user who read it, unless a file was forbidden to them.")
 
     @property
     def source(self) -> str:
@@ -94,7 +104,13 @@ def source_of(host: str, path: str) -> str:
     return f"{host}:{path}"
 
 
-RecordedInputs = StartInputs | PlanCounts | Policy | Price | Reading | None
+class Unpriced(Model):
+    """Why the prices could not be read."""
+
+    cause: str
+
+
+RecordedInputs = StartInputs | PlanCounts | Policy | Price | Unpriced | Reading | None
 
 
 class RunStarted(CommandEvent):
@@ -147,13 +163,20 @@ class SpendRecorded(CommandEvent):
 
     type = "spend.recorded"
     command: commands.Spend
-    inputs: Annotated[Price, KEYED] | None = stored_as("given", None)
+    inputs: Annotated[Price | Unpriced, KEYED] | None = stored_as("given", None)
     cost: Dollars | None
     tokens: int = 0
 
     @property
+    def unpriced(self) -> str | None:
+        """The model whose price the settings could supply."""
+        return self.command.model if self.command.needs_price and self.inputs is None else None
+
+    @property
     def why_unknown(self) -> str:
-        return f"{NO_PRICE}{self.command.model}" if self.command.needs_price else "the cost was not reported"
+        if isinstance(self.inputs, Unpriced):
+            return self.inputs.cause
+        return no_price(self.unpriced) if self.unpriced else "the cost was not reported"
 
 
 class TranscriptRead(CommandEvent):
@@ -163,6 +186,7 @@ class TranscriptRead(CommandEvent):
     command: commands.Read
     inputs: Reading = stored_as("given")
     charges: tuple[Annotated[Charge, KEYED], ...] = ()
+    sessions: dict[str, Annotated[SessionCost, KEYED]] = Field(default={})
     gaps: tuple[str, ...] = ()
 
     @property

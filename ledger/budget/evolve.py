@@ -8,19 +8,25 @@ from typing import Any
 from msgspec.structs import replace
 
 from ledger.budget import events as e
+from ledger.budget.calls import SessionCost
+from ledger.budget.counting import count
 from ledger.budget.holds import released_after
 from ledger.budget.limits import Limit
 from ledger.budget.parts import with_part
-from ledger.budget.readings import effect_of, flagged_by, with_gaps_resolved
-from ledger.budget.state import Change, Flag, Grace, Hold, Member, Phase, Transcript, Tree, spend_source
+from ledger.budget.readings import attached, flagged_by, is_finished, unpriced_calls, with_gaps_resolved
+from ledger.budget.state import Change, Flag, Grace, Hold, Member, Phase, Tree, spend_source
 from ledger.common.errors import Damaged
 from ledger.common.money import ZERO
 from ledger.policy.rules import EXHAUSTED
 
 
-def evolve(tree: Tree | None, event: e.Event, now: datetime) -> Tree:
-    """Inside each handler, `tree.seq` and `tree.at` are already the event's."""
-    tree = _new_tree(event, now) if tree is None else replace(tree, seq=tree.seq + 1, at=now)
+_NO_SKEW = timedelta()
+
+
+def evolve(tree: Tree | None, event: e.Event, now: datetime, clock: datetime | None = None) -> Tree:
+    """Inside each handler, `tree.seq` and `tree.at` are already the event's. `clock` is as in `Record`."""
+    skew = now - clock if clock else _NO_SKEW
+    tree = _new_tree(event, now) if tree is None else replace(tree, seq=tree.seq + 1, at=now, skew=skew)
     return _HANDLERS[event.type](tree, event)
 
 
@@ -65,10 +71,11 @@ def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
         tree = replace(tree, released=released_after(tree, spend.hold, released=False))
     if spend.resolves is not None:
         tree = _resolved(tree, spend.resolves)
-    if spend.total_of and spend.cost:
-        tree = replace(tree, calls=tree.calls.add((), {spend.total_of: spend.cost})[0])
+    if spend.total_of and event.cost:
+        was = tree.calls.sessions.get(spend.total_of, SessionCost())
+        tree = replace(tree, calls=tree.calls.including((), {spend.total_of: was._replace(cost=was.cost + event.cost)}))
     if event.cost is None:
-        flag = Flag(tree.seq, spend.run, spend.unit, spend_source(tree.seq), event.why_unknown)
+        flag = Flag(tree.seq, spend.run, spend.unit, spend_source(tree.seq), event.why_unknown, event.unpriced)
         tree = replace(tree, unknown_spends=(*tree.unknown_spends, flag))
     return _spent(tree, event.cost or ZERO, event.tokens, spend.steps or 0, spend.invocations or 0, spend.reruns or 0)
 
@@ -95,20 +102,28 @@ def _spent(tree: Tree, cost: Decimal, tokens: int, steps: int = 0, invocations: 
 
 def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
     read, reading = event.command, event.inputs
-    known = tree.transcripts.get(reading.source) or Transcript(reading.host, reading.path, read.run)
-    effect = effect_of(tree, reading)
+    known, index = attached(tree, reading), tree.calls
+    unpriced = unpriced_calls(index, known, reading)
+    gaps, prices = tuple(gap for gap in event.gaps if gap in reading.gaps), tuple(sorted(set(unpriced.values())))
     pending = known.pending + event.cost
     transcript = replace(
         known,
         run=read.run,
         unit=read.unit,
+        user=known.user or reading.user,
+        attached_at=known.attached_at or tree.seq,
         read_at=tree.seq,
-        flagged_at=known.flagged_at if event.gaps == known.gaps else tree.seq,
-        gaps=event.gaps,
-        unpriced=effect.unpriced,
+        flagged_at=known.flagged_at if (gaps, prices) == (known.gaps, known.missing_prices) else tree.seq,
+        finished=is_finished(known, read, reading),
+        gaps=gaps,
+        unpriced=tuple(unpriced),
+        missing_prices=prices,
         pending=pending if event.gaps else ZERO,
     )
-    tree = replace(tree, transcripts=tree.transcripts | {reading.source: transcript}, calls=effect.calls)
+    if reading.calls or reading.totals:
+        # Version 1 of the rules did not record the sessions' costs.
+        index = index.including(reading.calls, event.sessions or count(index, reading.calls, reading.totals).sessions)
+    tree = replace(tree, transcripts=tree.transcripts | {reading.source: transcript}, calls=index)
     return _spent(tree, ZERO if event.gaps else pending, event.tokens)
 
 

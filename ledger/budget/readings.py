@@ -1,45 +1,51 @@
 """What a transcript's reading means for its tree."""
 
-from typing import NamedTuple
-
 from msgspec.structs import replace
 
-from ledger.budget.calls import NO_PRICE, CallIndex, Charge, Price, price_name
+from ledger.budget.calls import CallIndex, Price, price_name
+from ledger.budget.commands import Read
 from ledger.budget.events import Reading
 from ledger.budget.state import Transcript, Tree
 from ledger.common.money import ZERO
 
 
-class Effect(NamedTuple):
-    calls: CallIndex
-    charges: tuple[Charge, ...]
-    unpriced: tuple[str, ...]
-    gaps: tuple[str, ...]
+def attached(tree: Tree, reading: Reading) -> Transcript:
+    return tree.transcripts.get(reading.source) or Transcript(reading.host, reading.path, tree.name)
 
 
-def effect_of(tree: Tree, reading: Reading) -> Effect:
-    known = tree.transcripts.get(reading.source) or Transcript(reading.host, reading.path, tree.name)
-    index, charges = (
-        tree.calls.add(reading.calls, reading.totals) if reading.calls or reading.totals else (tree.calls, ())
-    )
-    suspects = dict.fromkeys([*known.unpriced, *(call.id for call in reading.calls)])
-    unpriced = {call_id: entry for call_id in suspects if (entry := index.entries[call_id]).price is None}
-    gaps = [gap for gap in reading.gaps if gap not in known.resolved_gaps]
-    gaps += sorted({NO_PRICE + price_name(entry.model, entry.mode) for entry in unpriced.values()})
-    return Effect(index, charges, tuple(unpriced), tuple(gaps))
+def standing_gaps(tree: Tree, reading: Reading) -> tuple[str, ...]:
+    """Agents delete old transcripts. One that was read whole after its session had ended loses nothing by that."""
+    known = attached(tree, reading)
+    is_over = known.finished or (tree.phase == "closed" and known.read_at > 0)
+    if reading.deleted and is_over and not (known.gaps or reading.calls):
+        return ()
+    return tuple(gap for gap in reading.gaps if gap not in known.resolved_gaps)
+
+
+def unpriced_calls(index: CallIndex, known: Transcript, reading: Reading) -> dict[str, str]:
+    """The transcript's calls that have no price even after the reading, each with the name of the price it lacks."""
+    calls = {call_id: index.call(call_id) for call_id in known.unpriced}
+    calls |= {call.id: index.merged(call) for call in reading.calls}
+    return {call.id: price_name(call.model, call.mode) for call in calls.values() if call.price is None}
+
+
+def is_finished(known: Transcript, read: Read, reading: Reading) -> bool:
+    return read.finished or reading.finished or (known.finished and not reading.calls)
 
 
 def changes_anything(tree: Tree, reading: Reading) -> bool:
     """Whether a check's own re-reading is worth an event."""
-    if reading.calls or reading.totals:
+    known = attached(tree, reading)
+    if reading.calls or reading.totals or (reading.finished and not known.finished):
         return True
-    return effect_of(tree, reading).gaps != tree.transcripts[reading.source].gaps
+    priced_elsewhere = len(unpriced_calls(tree.calls, known, reading)) < len(known.unpriced)
+    return priced_elsewhere or standing_gaps(tree, reading) != known.gaps
 
 
 def flagged_by(tree: Tree, seq: int) -> str | None:
     """The transcript whose standing gaps the reading at `seq` found, first or most recently."""
     for source, transcript in tree.transcripts.items():
-        if transcript.gaps and seq in (transcript.flagged_at, transcript.read_at):
+        if not transcript.is_whole and seq in (transcript.flagged_at, transcript.read_at):
             return source
     return None
 
@@ -49,5 +55,5 @@ def with_gaps_resolved(tree: Tree, source: str) -> Tree:
     transcript = tree.transcripts[source]
     paid = [tree.calls.call(call_id)._replace(price=Price()) for call_id in transcript.unpriced]
     resolved = (*transcript.resolved_gaps, *transcript.gaps)
-    whole = replace(transcript, gaps=(), resolved_gaps=resolved, unpriced=(), pending=ZERO)
-    return replace(tree, transcripts=tree.transcripts | {source: whole}, calls=tree.calls.add(paid, {})[0])
+    whole = replace(transcript, gaps=(), resolved_gaps=resolved, unpriced=(), missing_prices=(), pending=ZERO)
+    return replace(tree, transcripts=tree.transcripts | {source: whole}, calls=tree.calls.including(paid, {}))

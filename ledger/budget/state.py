@@ -6,13 +6,14 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from ledger.budget.calls import CallIndex
+from ledger.budget.calls import CallIndex, no_price
 from ledger.budget.events import CheckDecided, Part
 from ledger.budget.limits import Amount, BudgetSettings, Limit, Limits
 from ledger.common.money import ZERO
 from ledger.policy.rules import Policy
 
 Phase = Literal["open", "paused", "escalated", "closed"]
+CLOCK_TOLERANCE = timedelta(minutes=5)
 
 
 class Member(NamedTuple):
@@ -63,6 +64,8 @@ class Flag(NamedTuple):
     unit: str | None
     source: str
     reason: str
+    unpriced: str | None = None  # the price that would clear it
+    hold: str | None = None  # the hold whose settling would
 
 
 def spend_source(seq: int) -> str:
@@ -74,12 +77,25 @@ class Transcript(Struct, frozen=True):
     path: str
     run: str
     unit: str | None = None
+    user: str | None = None
+    attached_at: int = 0
     read_at: int = 0
     flagged_at: int = 0
+    finished: bool = False
     gaps: tuple[str, ...] = ()
     resolved_gaps: tuple[str, ...] = ()
     unpriced: tuple[str, ...] = ()  # ids of calls
+    missing_prices: tuple[str, ...] = ()
     pending: Decimal = ZERO  # the cost of calls that only incomplete readings have shown
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.gaps or self.missing_prices)
+
+    def flags(self) -> list[Flag]:
+        flag = Flag(self.flagged_at, self.run, self.unit, self.path, "")
+        unpriced = [flag._replace(reason=no_price(name), unpriced=name) for name in self.missing_prices]
+        return [*(flag._replace(reason=gap) for gap in self.gaps), *unpriced]
 
 
 class Tree(Struct, frozen=True):
@@ -91,6 +107,7 @@ class Tree(Struct, frozen=True):
     limits: Limits
     pinned: tuple[Limit, ...]  # set by an option, so parts no longer move them
     running_since: datetime | None
+    skew: timedelta = timedelta()  # how far the latest writer's clock was behind `at`
     phase: Phase = "open"
     runs: dict[str, Member] = {}
     parts: tuple[Part, ...] = ()
@@ -116,6 +133,13 @@ class Tree(Struct, frozen=True):
     transcripts: dict[str, Transcript] = {}
     calls: CallIndex = CallIndex()
 
+    def time_at(self, clock: datetime) -> datetime:
+        """The tree's time never goes back. For a clock far behind it, it still goes on at that clock's pace."""
+        return max(self.at, clock + self.skew if self.is_far_ahead_of(clock) else clock)
+
+    def is_far_ahead_of(self, clock: datetime) -> bool:
+        return self.at - clock > CLOCK_TOLERANCE
+
     def running_time(self, now: datetime) -> timedelta:
         return self.elapsed if self.running_since is None else self.elapsed + (now - self.running_since)
 
@@ -126,19 +150,17 @@ class Tree(Struct, frozen=True):
         return sum((transcript.pending for transcript in self.transcripts.values()), self.counted)
 
     def held(self, now: datetime) -> Decimal:
+        now = self.time_at(now)
         return sum([hold.amount for hold in self.holds.values() if not hold.has_expired(now)], ZERO)
 
     def cost_is_known(self, now: datetime) -> bool:
         return not (self.unknown_spends or self.flags(now))  # the first spares a check from listing many
 
     def flags(self, now: datetime) -> list[Flag]:
-        gaps = [
-            Flag(transcript.flagged_at, transcript.run, transcript.unit, transcript.path, gap)
-            for transcript in self.transcripts.values()
-            for gap in transcript.gaps
-        ]
+        now = self.time_at(now)
+        gaps = [flag for each in self.transcripts.values() if not each.is_whole for flag in each.flags()]
         expired = [
-            Flag(hold.seq, hold.run, hold.unit, f"hold {hold_id}", hold.why_unknown)
+            Flag(hold.seq, hold.run, hold.unit, f"hold {hold_id}", hold.why_unknown, hold=hold_id)
             for hold_id, hold in self.holds.items()
             if hold.has_expired(now)
         ]

@@ -82,13 +82,8 @@ def _parse(line: bytes) -> Request | RuntabError:
         return InvalidInput(f"unknown op {op[:40]!r}" + (did_you_mean(op, _OPS) or f"; one of {', '.join(_OPS)}"))
     if "run" not in fields and (run := os.environ.get("RUNTAB_RUN")):
         fields["run"] = run
-    if op == c.Spend.op and fields.get("cost", 0) is None and fields.get("tokens") and not fields.get("model"):
-        fields["unknown_cost"] = True  # as in the answers: these tokens were not free
-    known = _OPS[op].__pydantic_fields__
-    try:  # null is an option left out
-        return validate(
-            _OPS[op], {key: value for key, value in fields.items() if value is not None or key not in known}
-        )
+    try:
+        return c.parse(_OPS[op], fields)
     except InvalidInput as error:
         return error
 

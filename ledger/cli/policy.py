@@ -13,7 +13,7 @@ from ledger.cli.options import build, options_from
 from ledger.cli.record import execute
 from ledger.common.money import cost_text
 from ledger.common.text import columns
-from ledger.config.settings import lint_file, load_policy, located
+from ledger.config.settings import lint_policy, load_policy, located, read_policy_file
 from ledger.policy.paths import all_paths
 from ledger.views.descriptions import counted
 
@@ -22,7 +22,7 @@ from ledger.views.descriptions import counted
 @click.argument("file", type=EXISTING_FILE)
 def lint(file: Path) -> None:
     """Report every problem in a policy file, dead rules included. Exits 1 if there is any."""
-    policy, found = lint_file(file)
+    policy, found = lint_policy(read_policy_file(file))
     problems = [{"file": str(file), "line": line, "message": message} for line, message in found]
     clean = f"{file}: no problems; {counted(len(policy.rules), 'rule')} with the baseline"
     reply({"ok": not found, "problems": problems}, located(file, found).split("\n") if found else [clean])
@@ -50,7 +50,7 @@ def apply(**options: Any) -> None:
 def backtest_command(file: Path, run: str | None) -> None:
     """Try a policy on the recorded checks: what would have hit, and what it would have stopped. Writes nothing."""
     client = open_client()
-    result = backtest(client.log, chosen_trees(client, run), load_policy(file))
+    result = backtest(client.log, chosen_trees(client, run), load_policy(read_policy_file(file)))
     reply(result, [*_hit_lines(result), "", *_stop_lines(result)])
 
 

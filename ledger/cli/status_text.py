@@ -33,7 +33,7 @@ def status_lines(status: Status, remedies: list[str]) -> Iterator[str]:
     )
     yield from _section("Approved rules", [(rule,) for rule in status.approved])
     yield from _section("Unknown costs", [(f"seq {flag.seq}", flag.run, flag.reason) for flag in status.cost.unknown])
-    if any(not flag.source.startswith("hold ") for flag in status.cost.unknown):
+    if any(not flag.hold for flag in status.cost.unknown):
         yield "  State a missing amount with: runtab spend RUN --cost USD --resolves SEQ"
     yield from _section("To go on", [(step,) for step in remedies])
 

@@ -1,10 +1,7 @@
 """Every failure that runtab expects. A message names the cause and the way out."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ledger.views.answers import Decision
+from typing import Any
 
 EXIT_STATUS = {"ALLOW": 0, "BLOCK": 3, "REQUIRE_APPROVAL": 4}
 
@@ -42,9 +39,9 @@ class TooNew(StoreError):
 
 
 class Blocked(RuntabError):
-    """A check was not allowed, in a place where going on is the only other outcome."""
+    """A check was not allowed, in a place where going on is the only other outcome. `decision` is its answer."""
 
-    def __init__(self, decision: "Decision") -> None:
+    def __init__(self, decision: Any) -> None:
         super().__init__(decision)
         self.decision = decision
         self.exit_status = EXIT_STATUS[decision.decision]

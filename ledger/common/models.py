@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSeriali
 
 from ledger.common.errors import InvalidInput, did_you_mean
 from ledger.common.money import format_money, parse_money
+from ledger.common.text import path_as_text
 
 MOST_COUNT = 10**12
 LONGEST_NAME = 200
@@ -42,6 +43,10 @@ def _typed_text(value: object) -> object:
     return str(value) if type(value) is int or hasattr(value, "__fspath__") else value
 
 
+def _typed_path(value: object) -> object:
+    return path_as_text(text) if isinstance(text := _typed_text(value), str) else value
+
+
 def _keyed(value: Any) -> Any:
     if hasattr(value, "_asdict"):
         defaults = value._field_defaults
@@ -58,6 +63,7 @@ Dollars = Annotated[Decimal, Field(ge=0), _MONEY_TEXT]  # as computed: a sum may
 Count = Annotated[int, Field(ge=0, le=MOST_COUNT), BeforeValidator(_no_bool)]
 Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME, pattern=r"^\P{Cc}*$"), BeforeValidator(_typed_text)]
 Text = Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT, pattern=r"^[^\x00]*$"), BeforeValidator(_typed_text)]
+PathText = Annotated[Text, BeforeValidator(_typed_path)]
 
 M = TypeVar("M", bound=Model)
 

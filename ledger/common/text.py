@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from urllib.parse import quote, unquote
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_NOT_UTF8 = re.compile("[\\udc80-\\udcff]")
+_FILE_URL = "file://"
 _WIDEST_ALIGNED = 48
 
 
@@ -24,3 +27,12 @@ def columns(rows: Iterable[Sequence[object]], right: Collection[int] = (), inden
 def with_plain_spaces(text: str) -> str:
     """Text pasted from a web page has no-break spaces, which YAML and Markdown would take for letters."""
     return text.replace("\N{NO-BREAK SPACE}", " ")
+
+
+def path_as_text(path: str) -> str:
+    """A file's name may be any bytes, and JSON takes only text. A path that is not UTF-8 is spelt as a URL."""
+    return _FILE_URL + quote(path, errors="surrogateescape") if _NOT_UTF8.search(path) else path
+
+
+def path_from_text(text: str) -> str:
+    return unquote(text.removeprefix(_FILE_URL), errors="surrogateescape") if text.startswith(_FILE_URL) else text

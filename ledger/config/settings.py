@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -54,20 +54,25 @@ class Settings(Model):
         return BudgetSettings(floors=floors, most=most, formula=FORMULA)
 
 
-def load_settings(project: Path, *weaker: Path) -> Settings:
+def load_settings(project: Path, *weaker: Path, only: str | None = None) -> Settings:
+    """With `only`, a mistake inside any other section does no harm."""
     merged: dict[str, dict[str, Any]] = {}
     for path in (*weaker, *settings_files(project)):
         if _exists(path):
-            for section, values in _read_settings(path).model_dump(exclude_unset=True, exclude_none=True).items():
+            for section, values in _read_settings(path, only).model_dump(exclude_unset=True, exclude_none=True).items():
                 merged[section] = merged.get(section, {}) | values
     return Settings.model_validate(merged)
 
 
-def _read_settings(path: Path) -> Settings:
+def _read_settings(path: Path, only: str | None) -> Settings:
     document = parse(read_text(path, LARGEST_YAML))
     data, found = {} if document.data is None else document.data, document.problems
     if isinstance(data, dict):  # a heading with everything under it commented out says nothing
-        data = {key: values for key, values in data.items() if values is not None or key not in Settings.model_fields}
+        data = {
+            key: values
+            for key, values in data.items()
+            if key not in Settings.model_fields or (values is not None and only in (None, key))
+        }
     try:
         settings = Settings.model_validate(data)
     except ValidationError as error:
@@ -78,20 +83,29 @@ def _read_settings(path: Path) -> Settings:
     return settings
 
 
-def lint_file(path: Path | None) -> tuple[Policy, list[Problem]]:
-    return lint(BASELINE.read_text("utf-8"), read_text(path, LARGEST_YAML) if path else "")
+class PolicyFile(NamedTuple):
+    name: str
+    text: str
 
 
-def load_policy(path: Path | None) -> Policy:
-    policy, found = lint_file(path)
+def read_policy_file(path: Path) -> PolicyFile:
+    return PolicyFile(str(path), read_text(path, LARGEST_YAML))
+
+
+def project_policy_file(project: Path) -> PolicyFile:
+    path = project / "policy.yaml"
+    return read_policy_file(path) if _exists(path) else PolicyFile(str(BASELINE), "")
+
+
+def lint_policy(file: PolicyFile) -> tuple[Policy, list[Problem]]:
+    return lint(BASELINE.read_text("utf-8"), file.text)
+
+
+def load_policy(file: PolicyFile) -> Policy:
+    policy, found = lint_policy(file)
     if found:
-        raise InvalidInput(located(path or BASELINE, found))
+        raise InvalidInput(located(file.name, found))
     return policy
-
-
-def policy_file(given: str | None, project: Path) -> Path | None:
-    default = project / "policy.yaml"
-    return Path(given).expanduser() if given else default if _exists(default) else None
 
 
 def _exists(path: Path) -> bool:
@@ -100,5 +114,5 @@ def _exists(path: Path) -> bool:
     return path.exists()
 
 
-def located(path: Path, found: list[Problem]) -> str:
+def located(path: Path | str, found: list[Problem]) -> str:
     return "\n".join(f"{path}:{line}: {message}" for line, message in found)

@@ -1,18 +1,18 @@
-"""Gathers what a command needs from outside the log. This is slow work, so it is done before the lock is taken."""
+"""The ledger's side of a command's inputs: settings, policy and prices. This is slow, so it comes before the lock."""
 
-import os
-import time
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from ledger.budget import commands as c
-from ledger.budget.events import Reading, RecordedInputs, StartInputs, source_of
-from ledger.budget.readings import changes_anything
+from ledger.budget.calls import ObservedCall, Price
+from ledger.budget.events import Reading, RecordedInputs, StartInputs, Unpriced
+from ledger.budget.readings import attached, changes_anything
 from ledger.budget.state import Tree
-from ledger.system.environment import host_name, seconds_from
-
-READ_SECONDS = 10.0
+from ledger.common.errors import InvalidInput
+from ledger.engine.boundary import Observation, Request
+from ledger.policy.rules import Policy
 
 
 class Step(NamedTuple):
@@ -20,73 +20,63 @@ class Step(NamedTuple):
     inputs: RecordedInputs = None
 
 
-def steps_for(command: c.Command, tree: Tree | None, project: Path, now: datetime) -> list[Step]:
-    """The command with its given, and before a check, each re-reading that has news."""
+def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime) -> list[Step]:
+    """The command with its inputs, and before a check, each re-reading that changes anything."""
     # Each import waits until it is needed, because a hook process pays for every one.
-    if isinstance(command, c.Spend):
-        if not command.needs_price:
-            return [Step(command)]
-        from ledger.budget.calls import ObservedCall
-        from ledger.pricing.prices import current_prices
-
-        return [
-            Step(command, current_prices(project).of(ObservedCall(command.model or "", now.isoformat(), command.used)))
-        ]
-    if isinstance(command, c.Check):
-        return [*(_rereadings(tree, project) if tree and tree.transcripts else ()), Step(command)]
+    command, _, files = request
+    if files.error:
+        raise InvalidInput(files.error)
+    if isinstance(command, c.Spend) and command.needs_price:
+        return [Step(command, _price(ObservedCall(command.model or "", now.isoformat(), command.used), project))]
+    if isinstance(command, c.Check) and tree:
+        readings = [_priced(seen, tree, project) for seen in files.transcripts]
+        return [*(_rereading(tree, reading) for reading in readings if changes_anything(tree, reading)), Step(command)]
     if isinstance(command, c.Read) and tree:
-        return [Step(command, _read(tree, transcript_path(command.transcript), project, _deadline()))]
-    if isinstance(command, c.Plan | c.Progress) and command.file:
-        from ledger.config.plans import count_plan
+        return [Step(command, _priced(files.transcripts[0], tree, project))]
+    if isinstance(command, c.ApplyPolicy):
+        return [Step(command, _policy(command.policy, files.policy, project))]
+    if isinstance(command, c.Start) and command.parent is None:
+        from ledger.config.settings import load_settings
 
-        return [Step(command, count_plan(Path(command.file).expanduser()))]
-    if isinstance(command, c.ApplyPolicy) or (isinstance(command, c.Start) and command.parent is None):
-        from ledger.config.settings import load_policy, load_settings, policy_file
-
-        policy = load_policy(policy_file(command.policy, project))
-        if isinstance(command, c.ApplyPolicy):
-            return [Step(command, policy)]
+        policy = _policy(command.policy, files.policy, project)
         return [Step(command, StartInputs(settings=load_settings(project).budget_settings(), policy=policy))]
-    return [Step(command)]
+    return [Step(command, files.plan)]
 
 
-def overtaken(steps: list[Step], seen: Tree, tree: Tree) -> list[Step]:
-    """The readings of transcripts that someone else has read since the tree was `seen`."""
-    return [
-        step
-        for step in steps
-        if isinstance(step.inputs, Reading)
-        and tree.transcripts.get(step.inputs.source) != seen.transcripts.get(step.inputs.source)
-    ]
+def _policy(name: str | None, text: str | None, project: Path) -> Policy:
+    from ledger.config.settings import PolicyFile, load_policy, project_policy_file
+
+    return load_policy(PolicyFile(name, text or "") if name else project_policy_file(project))
 
 
-def is_attached(tree: Tree, transcript: str) -> bool:
-    return source_of(host_name(), transcript_path(transcript)) in tree.transcripts
+def _rereading(tree: Tree, reading: Reading) -> Step:
+    known = attached(tree, reading)
+    return Step(c.Read(run=known.run, transcript=known.path, unit=known.unit), reading)
 
 
-def transcript_path(given: str) -> str:
-    return os.path.realpath(os.path.expanduser(given))
+def _price(call: ObservedCall, project: Path) -> Price | Unpriced | None:
+    from ledger.pricing.prices import current_prices
+
+    try:
+        return current_prices(project).of(call)
+    except InvalidInput as error:
+        return _unpriced(error)
 
 
-def _rereadings(tree: Tree, project: Path) -> list[Step]:
-    host, deadline = host_name(), _deadline()
-    here = [transcript for transcript in tree.transcripts.values() if transcript.host == host]
-    return [
-        Step(c.Read(run=transcript.run, transcript=transcript.path, unit=transcript.unit), reading)
-        for transcript in here
-        if changes_anything(tree, reading := _read(tree, transcript.path, project, deadline))
-    ]
-
-
-def _read(tree: Tree, path: str, project: Path, deadline: float) -> Reading:
-    from ledger.transcripts.scan import scan
+def _priced(seen: Observation, tree: Tree, project: Path) -> Reading:
+    from ledger.pricing.prices import current_prices
     from ledger.transcripts.unrecorded import unrecorded
 
-    known = tree.transcripts.get(source_of(host_name(), path))
-    sessions, gaps = scan([Path(path)], deadline)
-    calls, totals = unrecorded(tree.calls, sessions, project, known.unpriced if known else ())
-    return Reading(host=host_name(), path=path, calls=tuple(calls), totals=totals, gaps=gaps)
+    reading, prices = seen.reading, cache(lambda: current_prices(project))
+    retried = attached(tree, reading).unpriced
+    try:
+        calls, totals = unrecorded(tree.calls, seen.sessions, lambda call: prices().of(call), retried)
+    except InvalidInput as error:  # the calls are recorded all the same, and a later reading prices them
+        calls, totals = unrecorded(tree.calls, seen.sessions, lambda call: None)
+        reading = reading.model_copy(update={"gaps": (*reading.gaps, _unpriced(error).cause), "deleted": False})
+    return reading.model_copy(update={"calls": tuple(calls), "totals": totals})
 
 
-def _deadline() -> float:
-    return time.monotonic() + seconds_from("RUNTAB_READ_SECONDS", READ_SECONDS)
+def _unpriced(error: InvalidInput) -> Unpriced:
+    first_problem = str(error).partition("\n")[0].encode(errors="replace").decode()
+    return Unpriced(cause=f"the prices cannot be read: {first_problem}")

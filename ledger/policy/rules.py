@@ -15,7 +15,7 @@ Condition = Mapping[str, Any]
 Value = bool | int | str | None
 
 # Built into the check; no policy can change them.
-CLOSED, UNATTESTED, EXHAUSTED = "RUN-001", "RUN-002", "AG-BUD-001"
+BUILT_IN = CLOSED, UNATTESTED, EXHAUSTED = "RUN-001", "RUN-002", "AG-BUD-001"
 LABELS = "run.labels."
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {

@@ -19,7 +19,7 @@ _PROVIDERS = {r"(\w+\.)?anthropic\.": "aws", r"claude-.*@\d": "google"}
 
 
 def own_prices(project: Path) -> Mapping[str, ModelPrice]:
-    return load_settings(project, SUPPLEMENT).prices
+    return load_settings(project, SUPPLEMENT, only="prices").prices
 
 
 def find_tiers(own: Mapping[str, ModelPrice], model: str, mode: str, at: datetime) -> tuple[Tiers, bool]:

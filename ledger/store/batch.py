@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 
 from eventsourcing.persistence import StoredEvent
 
 from ledger.budget.commands import Command
 from ledger.budget.events import Event
-from ledger.store.lines import Line, seal
-from ledger.store.log import damaged, key_stream, line_of, rows_for
+from ledger.store.lines import Line, Stamp, seal
+from ledger.store.log import StoredLog, damaged, key_stream, line_of, rows_for
 from ledger.store.repository import Repository, Snapshot
 
 
 class Batch:
     """Sees the log as it will be once the batch is committed."""
 
-    def __init__(self, trees: Repository, writer: str) -> None:
-        self._trees, self._writer = trees, writer
+    def __init__(self, trees: Repository) -> None:
+        self._trees = trees
         self._keyed: dict[tuple[str, str], Line] = {}
         self.snapshots: dict[str, Snapshot] = {}
         self.rows: list[StoredEvent] = []
@@ -37,10 +36,10 @@ class Batch:
             return line_of(row)
         raise damaged(root, int(seq), "it is missing")
 
-    def add(self, root: str, command: Command, events: tuple[Event, ...], now: datetime) -> None:
+    def add(self, root: str, command: Command, events: tuple[Event, ...], stamp: Stamp) -> None:
         snapshot = self.tree(root)
         for event in events:
-            line = seal(event, root, command.run, snapshot.seq + 1, now, self._writer, snapshot.hash)
+            line = seal(event, root, snapshot.seq + 1, stamp, snapshot.hash)
             snapshot = snapshot.then(line)
             self.rows += rows_for(line)
             if command.key:
@@ -49,13 +48,13 @@ class Batch:
 
 
 @contextmanager
-def writing(trees: Repository, writer: str, *, create: bool = False) -> Iterator[Batch]:
+def writing(log: StoredLog, trees: Repository, *, create: bool = False) -> Iterator[Batch]:
     """Everything added is durable once the block has ended, and nothing is if it raises."""
-    batch = Batch(trees, writer)
-    with trees.log.database.write_lock(create=create):
+    batch = Batch(trees)
+    with log.database.write_lock(create=create):
         yield batch
         if batch.rows:
-            trees.log.insert(batch.rows)
+            log.insert(batch.rows)
     for root, snapshot in batch.snapshots.items():
         trees.keep(root, snapshot)
         trees.snapshot_if_due(root)

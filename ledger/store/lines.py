@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from ledger.budget.decide import RULES_VERSION
+from ledger.budget.versions import CURRENT
 from ledger.budget.events import EVENTS, SCHEMA_VERSION, Event, Record
 from ledger.common.errors import Damaged, TooNew
 from ledger.common.models import problems
@@ -28,17 +28,27 @@ class Line(NamedTuple):
     text: bytes
 
 
-def seal(event: Event, tree: str, run: str, seq: int, at: datetime, writer: str, prev: str) -> Line:
+class Stamp(NamedTuple):
+    """What all the events of one command share."""
+
+    run: str
+    at: datetime
+    writer: str
+    clock: datetime | None = None
+
+
+def seal(event: Event, tree: str, seq: int, stamp: Stamp, prev: str) -> Line:
     model = _record_model(event.type)
     record = model(
         type=event.type,
         schema_version=SCHEMA_VERSION,
-        rules_version=RULES_VERSION,
+        rules_version=CURRENT.version,
         tree=tree,
-        run=run,
+        run=stamp.run,
         seq=seq,
-        at=at,
-        writer=writer,
+        at=stamp.at,
+        clock=stamp.clock,
+        writer=stamp.writer,
         data=event,
         prev=prev,
     )
@@ -63,7 +73,7 @@ def unseal(text: bytes) -> Line:
         raise _why_unreadable(body, error) from None
     if record.type != kind:
         raise Damaged("it has two types")
-    if record.rules_version > RULES_VERSION:
+    if record.rules_version > CURRENT.version:
         raise TooNew(f"an event was decided by version {record.rules_version} of the rules")
     return Line(record, digest, text)
 

@@ -4,6 +4,7 @@
 the event that it points to. Claims are only an index: an audit does not rely on them, and an import makes them anew.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from pathlib import Path
@@ -19,35 +20,38 @@ PAGE = 1000
 TREE, RUN = "tree:", "run:"
 
 
-class Log:
-    def __init__(self, database: Database) -> None:
-        self.database = database
+class Log(ABC):
+    """Reads the streams, wherever they are kept."""
 
-    @property
-    def side_folder(self) -> Path:
-        return self.database.side_folder
+    name: str  # safe to show: it has no password
+    side_folder: Path  # for snapshots and projections
 
-    def last_position(self) -> int:
-        return self.database.recorder.max_notification_id() or 0
+    @abstractmethod
+    def select(
+        self, stream: str, *, gt: int | None = None, lte: int | None = None, desc: bool = False, limit: int = PAGE
+    ) -> Sequence[StoredEvent]: ...
 
+    @abstractmethod
+    def streams(self, prefix: str) -> list[str]:
+        """Their names without the prefix, sorted."""
+
+    @abstractmethod
     def after(self, position: int, limit: int) -> Sequence[Notification]:
         """The rows of all streams, in the order of their commits."""
-        return self.database.recorder.select_notifications(position + 1, limit)
+
+    @abstractmethod
+    def last_position(self) -> int: ...
 
     def trees(self) -> list[str]:
-        return self._streams(TREE)
+        return self.streams(TREE)
 
     def runs(self) -> list[str]:
-        return self._streams(RUN)
-
-    def _streams(self, prefix: str) -> list[str]:
-        rows = self.database.query(f"SELECT DISTINCT originator_id FROM {TABLE} WHERE originator_id LIKE '{prefix}%'")
-        return sorted(row["originator_id"].removeprefix(prefix) for row in rows)
+        return self.streams(RUN)
 
     def rows(self, tree: str, after: int = 0) -> Iterator[StoredEvent]:
         """A page at a time, so that a long read holds neither memory nor a transaction."""
         while True:
-            page = self.database.recorder.select_events(TREE + tree, gt=after, limit=PAGE)
+            page = self.select(TREE + tree, gt=after, limit=PAGE)
             yield from page
             if len(page) < PAGE:
                 return
@@ -58,7 +62,7 @@ class Log:
 
     def row(self, tree: str, seq: int | None = None) -> StoredEvent | None:
         """The event at `seq`, or the last one."""
-        rows = self.database.recorder.select_events(TREE + tree, lte=seq, desc=True, limit=1)
+        rows = self.select(TREE + tree, lte=seq, desc=True, limit=1)
         return rows[0] if rows and seq in (None, rows[0].originator_version) else None
 
     def count(self, trees: Iterable[str]) -> int:
@@ -69,12 +73,34 @@ class Log:
         return stated_hash(text_of(row)) if row else None
 
     def claim(self, stream: str) -> str | None:
-        rows = self.database.recorder.select_events(stream, limit=1)
+        rows = self.select(stream, limit=1)
         return text_of(rows[0]).decode() if rows else None
 
     def no_such_run(self, run: str) -> Refused:
         hint = did_you_mean(run, self.runs()) or "; `runtab runs` lists them, and `runtab start` makes one"
-        return Refused(f"there is no run {run!r} in {self.database.name}{hint}")
+        return Refused(f"there is no run {run!r} in {self.name}{hint}")
+
+
+class StoredLog(Log):
+    """The log in a database that this process can reach."""
+
+    def __init__(self, database: Database) -> None:
+        self.database, self.name, self.side_folder = database, database.name, database.side_folder
+
+    def select(
+        self, stream: str, *, gt: int | None = None, lte: int | None = None, desc: bool = False, limit: int = PAGE
+    ) -> Sequence[StoredEvent]:
+        return self.database.recorder.select_events(stream, gt=gt, lte=lte, desc=desc, limit=limit)
+
+    def streams(self, prefix: str) -> list[str]:
+        rows = self.database.query(f"SELECT DISTINCT originator_id FROM {TABLE} WHERE originator_id LIKE '{prefix}%'")
+        return sorted(row["originator_id"].removeprefix(prefix) for row in rows)
+
+    def after(self, position: int, limit: int) -> Sequence[Notification]:
+        return self.database.recorder.select_notifications(position + 1, limit)
+
+    def last_position(self) -> int:
+        return self.database.recorder.max_notification_id() or 0
 
     def insert(self, rows: Sequence[StoredEvent]) -> None:
         self.database.recorder.insert_events(rows)

@@ -1,6 +1,8 @@
 """Trees folded from the log: kept in memory between commands, and in snapshots between processes."""
 
 from collections.abc import Callable
+from decimal import localcontext
+from ledger.common.money import EXACT
 from pathlib import Path
 
 from msgspec import Struct
@@ -31,7 +33,7 @@ class Snapshot(Struct, frozen=True):
         record = line.record
         if record.prev != self.hash:
             raise damaged(record.tree, record.seq, "it does not follow the event before it")
-        return Snapshot(evolve(self.tree, record.data, record.at), line.hash, self.unsaved + len(line.text))
+        return Snapshot(evolve(self.tree, record.data, record.at, record.clock), line.hash, self.unsaved + len(line.text))
 
 
 class Repository:
@@ -48,6 +50,14 @@ class Repository:
             return root
         raise self.log.no_such_run(run)
 
+    def tree_of(self, run: str) -> Tree:
+        root = self.require_root(run)
+        tree = self.current(root).tree
+        self.snapshot_if_due(root)
+        if tree is None:
+            raise self.log.no_such_run(run)
+        return tree
+
     def recent(self, root: str) -> Snapshot:
         """The tree as this process last saw it, which costs no query."""
         return self._kept.get(root) or self.current(root)
@@ -58,8 +68,9 @@ class Repository:
         rows = self.log.rows(root, after=max(snapshot.seq - 1, 0))
         if snapshot.tree and not ((last := next(rows, None)) and stated_hash(text_of(last)) == snapshot.hash):
             snapshot, rows = Snapshot(), self.log.rows(root)
-        for row in rows:
-            snapshot = snapshot.then(line_of(row))
+        with localcontext(EXACT):
+            for row in rows:
+                snapshot = snapshot.then(line_of(row))
         self.keep(root, snapshot)
         return snapshot
 
@@ -73,12 +84,13 @@ class Repository:
         return snapshot.tree
 
     def keep(self, root: str, snapshot: Snapshot) -> None:
-        with self.log.database.turn:
-            self._kept.pop(root, None)
-            if snapshot.tree:
-                self._kept[root] = snapshot
-            if len(self._kept) > MOST_KEPT:
-                del self._kept[next(iter(self._kept))]
+        # Threads need no lock here: any snapshot that they leave is a true one, and catches up when it is next used.
+        self._kept.pop(root, None)
+        if snapshot.tree:
+            self._kept[root] = snapshot
+        if len(self._kept) > MOST_KEPT:
+            for oldest in list(self._kept)[: MOST_KEPT // 4]:
+                self._kept.pop(oldest, None)
 
     def snapshot_if_due(self, root: str) -> None:
         snapshot = self._kept.get(root)

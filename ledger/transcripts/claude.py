@@ -24,7 +24,7 @@ def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Sessio
             name = f"agent-{agent}.jsonl"
             child_path = listed.get(name) or _elsewhere(entry, path, name)
             if child_path is None:
-                reader.gap(entry, f"the file of subagent {agent} is missing")
+                reader.gap(entry, f"the file of subagent {agent} is missing", absent=True)
             elif child := reader.parse_as(ClaudeParser, child_path):
                 if child_path not in family:
                     family[child_path] = child
@@ -32,7 +32,7 @@ def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Sessio
                 last_calls |= _repaired(child.calls, reported) if reported else {}
         for run in parsed.workflows:
             if not any(child.parent.name == run for child in listed.values()):
-                reader.gap(entry, f"the files of workflow {run} are missing")
+                reader.gap(entry, f"the files of workflow {run} are missing", absent=True)
     if main.lacks_result:
         reader.gap(entry, "this printed output ends without a result that can be trusted")
 
@@ -56,7 +56,7 @@ def _in_session_folder(reader: TranscriptReader, entry: Path) -> Iterator[Path]:
         if path.name.endswith(".meta.json"):  # it proves an agent, even one that no tool result names
             agent = path.with_name(path.name.removesuffix(".meta.json") + ".jsonl")
             if not agent.exists():
-                reader.gap(entry, f"the file of subagent {agent.stem.removeprefix('agent-')} is missing")
+                reader.gap(entry, f"the file of subagent {agent.stem.removeprefix('agent-')} is missing", absent=True)
         elif path.suffix == ".jsonl" and path.name != "journal.jsonl":
             yield path
 

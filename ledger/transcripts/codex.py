@@ -39,7 +39,7 @@ def session(reader: TranscriptReader, entry: Path, main: CodexParser, rollouts: 
         named = [child for child in parsed.children if not (parent and child in parent.children)]
         for child in dict.fromkeys(named + rollouts.spawned_by.get(thread, [])):
             if (child_path := rollouts.by_thread.get(child)) is None:
-                reader.gap(path, f"the file of subagent {child} is missing")
+                reader.gap(path, f"the file of subagent {child} is missing", absent=True)
             elif child_path not in family and (child_parsed := reader.parse_as(CodexParser, child_path)):
                 family.add(child_path)
                 queue.append((child_path, child_parsed))
@@ -81,7 +81,7 @@ def _copied(reader: TranscriptReader, path: Path, parsed: CodexParser, parent: C
         theirs = {(event.total, event.call.tokens) for event in parent.counted}
         return len(list(takewhile(lambda event: (event.total, event.call.tokens) in theirs, parsed.counted)))
     if parsed.meta.forked_from_id or parsed.embeds_parent:
-        reader.gap(path, "its parent's file is missing, so copied calls cannot be told from its own")
+        reader.gap(path, "its parent's file is missing, so copied calls cannot be told from its own", absent=True)
         # The copy is written at once. Leaving out the file's first second keeps the sum a floor.
         return len(list(takewhile(lambda event: event.call.at[:19] <= parsed.started_at[:19], parsed.counted)))
     return 0

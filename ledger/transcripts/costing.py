@@ -5,7 +5,9 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
-from ledger.budget.calls import NO_PRICE, CallIndex, Tokens, price_name, with_remedy
+from ledger.budget.calls import CallIndex, Tokens, no_price, price_name
+from ledger.budget.counting import count
+from ledger.views.advice import how_to_price
 from ledger.common.money import ZERO
 from ledger.pricing.prices import current_prices
 from ledger.system import cache
@@ -42,14 +44,14 @@ def cost_of_transcripts(paths: Sequence[Path], project: Path) -> Costing:
     inputs = cache.fingerprint((found, current_prices(project).edition))
     if (earlier := cache.load(saved, tuple[str, Costing])) and earlier[0] == inputs:
         return earlier[1]
-    costing = _add_up(*found, project)
+    costing = _add_up(found.sessions, found.gaps, project)
     cache.save(saved, (inputs, costing))
     return costing
 
 
 def _add_up(sessions: list[Session], gaps: tuple[str, ...], project: Path) -> Costing:
-    calls, totals = unrecorded(CallIndex(), sessions, project)
-    costs = {charge.model: charge.cost for charge in CallIndex().add(calls, totals)[1]}
+    calls, totals = unrecorded(CallIndex(), sessions, current_prices(project).of)
+    costs = {charge.model: charge.cost for charge in count(CallIndex(), calls, totals).charges}
     unpriced = {(call.model, call.mode) for call in calls if call.price is None}
     used: dict[str, list[Tokens]] = {}
     for call in calls:
@@ -64,5 +66,7 @@ def _add_up(sessions: list[Session], gaps: tuple[str, ...], project: Path) -> Co
         for model, each in sorted(used.items())
     }
     reasons = [Unknown(gap.partition(": ")[0], gap) for gap in gaps]
-    reasons += [Unknown(model, with_remedy(NO_PRICE + price_name(model, mode))) for model, mode in sorted(unpriced)]
+    for model, mode in sorted(unpriced):
+        name = price_name(model, mode)
+        reasons.append(Unknown(model, f"{no_price(name)}; {how_to_price(name)}"))
     return Costing(sum(costs.values(), ZERO), reasons, models, costs.get(None, ZERO))

@@ -17,7 +17,7 @@ def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Sessio
             reader.gap(path, f"{len(parsed.uncounted)} answer(s) have no token counts")
         children = _children(reader, path, parsed)
         for agent in sorted(parsed.agents - {child.stem for child in children}):
-            reader.gap(path, f"the file of subagent {agent} is missing")
+            reader.gap(path, f"the file of subagent {agent} is missing", absent=True)
         for child in children:
             if child not in family and (child_parsed := reader.parse_as(GeminiParser, child)):
                 family.add(child)

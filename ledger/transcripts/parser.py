@@ -43,3 +43,8 @@ class Session(NamedTuple):
     calls: Calls
     total: Decimal | None = None
     after_total: frozenset[str] = frozenset()
+
+    @property
+    def has_ended(self) -> bool:
+        """An agent writes its total as it exits."""
+        return self.total is not None and not self.after_total

@@ -56,7 +56,9 @@ class TranscriptReader:
     """The files of one reading, and the gaps found in them."""
 
     def __init__(self, deadline: float | None) -> None:
-        self.gaps: list[str] = []
+        self.gaps: dict[str, bool] = {}  # and whether it is only that a file is not there
+        self.denied = False
+        self.last_written = 0.0
         self.taken: dict[Path, Parser | None] = {}
         self._deadline, self._has_read = deadline, False
         self._old: Bookmarks = {}
@@ -72,15 +74,20 @@ class TranscriptReader:
         if self._moved:
             cache.save(saved, self._new)
 
-    def gap(self, path: Path, problem: str) -> None:
-        self.gaps.append(f"{path.name}: {problem}".encode(errors="replace").decode())
+    def gap(self, path: Path, problem: str, *, absent: bool = False) -> None:
+        self.gaps[f"{path.name}: {problem}".encode(errors="replace").decode()] = absent
+
+    def failed(self, path: Path, error: OSError) -> None:
+        absent = isinstance(error, FileNotFoundError)
+        self.denied |= isinstance(error, PermissionError)
+        self.gap(path, "the file is missing" if absent else str(error.strerror), absent=absent)
 
     def parse(self, path: Path) -> Parser | None:
         if path not in self.taken:
             try:
                 self.taken[path] = self._read(path)
             except OSError as error:
-                self.gap(path, "the file is missing" if isinstance(error, FileNotFoundError) else str(error.strerror))
+                self.failed(path, error)
                 self.taken[path] = None
         return self.taken[path]
 
@@ -93,7 +100,7 @@ class TranscriptReader:
     def files_under(self, folder: Path) -> Iterator[Path]:
         def unlisted(error: OSError) -> None:
             if not isinstance(error, FileNotFoundError | NotADirectoryError):
-                self.gap(Path(error.filename), str(error.strerror))
+                self.failed(Path(error.filename), error)
 
         for parent, folders, names in os.walk(folder, onerror=unlisted):
             folders.sort()
@@ -103,7 +110,7 @@ class TranscriptReader:
         info = path.stat()
         if not stat.S_ISREG(info.st_mode):
             raise OSError(0, "it is not a regular file")
-        key = bytes(path)
+        key, self.last_written = bytes(path), max(self.last_written, info.st_mtime)
         mark = self._old.get(key) or Bookmark()
         version = info.st_ino, info.st_size, info.st_ctime_ns
         if mark.version != version and not self._out_of_time():

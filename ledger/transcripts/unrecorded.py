@@ -1,23 +1,32 @@
-"""What a scan shows that a index of calls does not have yet."""
+"""What a scan shows that an index of calls does not have yet."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
-from functools import cache
-from pathlib import Path
 
-from ledger.budget.calls import Call, CallIndex, ObservedCall, cost_of
-from ledger.pricing.prices import current_prices
+from ledger.budget.calls import Call, CallIndex, ObservedCall, Price, cost_of
 from ledger.transcripts.parser import Session
 
 
+def trimmed(index: CallIndex, session: Session) -> Session:
+    """The session with only the calls that `unrecorded` could need, which is all that a client has to send."""
+    calls = {
+        call_id: seen
+        for call_id, seen in session.calls.items()
+        if (entry := index.entries.get(call_id)) is None
+        or entry.price is None
+        or entry.tokens != seen.tokens
+        or (session.total is not None and (entry.session != session.id or call_id in session.after_total))
+    }
+    return session._replace(calls=calls)
+
+
 def unrecorded(
-    index: CallIndex, sessions: list[Session], project: Path, unpriced: Iterable[str] = ()
+    index: CallIndex, sessions: list[Session], price: Callable[[ObservedCall], Price | None], unpriced: Iterable[str] = ()
 ) -> tuple[list[Call], dict[str, Decimal]]:
     """The calls that are new, have grown or now have a price, and each session's total where it proves more.
 
     `unpriced` are calls of the index to try again, even if their file no longer has them.
     """
-    prices = cache(lambda: current_prices(project))
     fresh: dict[str, Call] = {}
     for session in [*sessions, *_as_sessions(index, unpriced)]:
         for call_id, seen in session.calls.items():
@@ -25,11 +34,11 @@ def unrecorded(
             if earlier:
                 fresh[call_id] = earlier._replace(tokens=earlier.tokens.at_least(seen.tokens))
             elif entry is None:
-                fresh[call_id] = Call(call_id, session.id, seen.model, seen.tokens, prices().of(seen), seen.mode)
+                fresh[call_id] = Call(call_id, session.id, seen.model, seen.tokens, price(seen), seen.mode)
             elif entry.price is None or entry.tokens != seen.tokens:
                 known = index.call(call_id)
                 grown = known._replace(
-                    tokens=known.tokens.at_least(seen.tokens), price=known.price or prices().of(seen)
+                    tokens=known.tokens.at_least(seen.tokens), price=known.price or price(seen)
                 )
                 if grown != known:
                     fresh[call_id] = grown

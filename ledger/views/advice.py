@@ -1,5 +1,6 @@
-"""The commands that would let a stopped tree go on, ready to paste."""
+"""What to do next, ready to paste: commands that let a stopped tree go on, and settings that price a model."""
 
+import json
 import shlex
 from datetime import datetime
 from decimal import Decimal
@@ -7,7 +8,7 @@ from math import ceil
 
 from ledger.budget.check import judge, usage_of, used_up
 from ledger.budget.limits import MINUTE, Amount, Limit
-from ledger.budget.state import Tree
+from ledger.budget.state import Flag, Tree
 from ledger.policy.rules import EXHAUSTED, UNATTESTED
 
 HEADROOM = Decimal("1.25")
@@ -17,7 +18,7 @@ def remedies(tree: Tree, now: datetime) -> list[str]:
     """Empty if nothing stopped the tree, if the cause is gone, or if only a change of policy would help."""
     if tree.stopped_by is None:
         return []
-    now, check = max(now, tree.at), tree.stopped_by.command
+    now, check = tree.time_at(now), tree.stopped_by.command
     usage = usage_of(tree, now)
     hits = [hit for hit in judge(tree, check, now, tree.policy).hits if hit.mode == "enforce"]
     short: list[Limit] = []
@@ -40,6 +41,17 @@ def remedies(tree: Tree, now: datetime) -> list[str]:
             options += [f"--{name}", str(ceil(needed * HEADROOM))]
         steps.insert(0, _command("raise", tree, *options, "--reason", "say why"))
     return steps
+
+
+def explained(flag: Flag) -> str:
+    return f"{flag.reason}; {how_to_price(flag.unpriced)}" if flag.unpriced else flag.reason
+
+
+def how_to_price(name: str) -> str:
+    return (
+        "add to .runtab/settings.yaml, in dollars per million tokens: "
+        f"prices: {{{json.dumps(name, ensure_ascii=False)}: {{input: N, output: N, cache_read: N, cache_write: N}}}}"
+    )
 
 
 def _is_about_the_cost_limit(path: str) -> bool:

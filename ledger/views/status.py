@@ -4,7 +4,7 @@ from datetime import datetime
 
 from pydantic import Field, StrictInt
 
-from ledger.budget.calls import with_remedy
+from ledger.views.advice import explained
 from ledger.budget.limits import Limit, Limits
 from ledger.budget.state import Phase, Tree
 from ledger.common.models import Dollars
@@ -34,6 +34,7 @@ class FlagView(View):
     run: str
     source: str
     reason: str
+    hold: str | None
 
 
 class CostView(View):
@@ -94,9 +95,9 @@ class Status(View):
 
 
 def status(tree: Tree, run: str, now: datetime) -> Status:
-    now = max(now, tree.at)
+    now = tree.time_at(now)
     flags = [
-        FlagView(seq=flag.seq, run=flag.run, source=flag.source, reason=with_remedy(flag.reason))
+        FlagView(seq=flag.seq, run=flag.run, source=flag.source, reason=explained(flag), hold=flag.hold)
         for flag in tree.flags(now)
     ]
     return Status(

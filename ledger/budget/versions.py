@@ -1,0 +1,32 @@
+"""The versions of the rules. Each event names the one that decided it, and replay decides it again by that one.
+
+To change a rule, add a switch to `Rules`, turn it on in a new version, and test the switch where the rule is written.
+The words of a message are no part of a version: replay compares events `without_wording`.
+"""
+
+from msgspec import Struct
+
+from ledger.budget import events as e
+from ledger.budget.commands import Command, Raise
+from ledger.policy.rules import BUILT_IN
+
+
+class Rules(Struct, frozen=True):
+    version: int
+    records_session_costs: bool = False  # so that `evolve` need not price a reading's calls
+
+
+VERSIONS = {rules.version: rules for rules in (Rules(1), Rules(2, records_session_costs=True))}
+CURRENT = VERSIONS[max(VERSIONS)]
+
+
+def without_wording(event: e.Event, command: Command) -> e.Event:
+    """The event less the words that runtab chose. Those of a person or a policy are facts, and stay."""
+    if isinstance(event, e.LimitRaised) and not isinstance(command, Raise):
+        return event.model_copy(update={"reason": ""})
+    if isinstance(event, e.CheckDecided):
+        hits = [hit._replace(message="") if hit.rule_id in BUILT_IN else hit for hit in event.hits]
+        return event.model_copy(update={"hits": tuple(hits)})
+    if isinstance(event, e.TranscriptRead):
+        return event.model_copy(update={"gaps": tuple(gap if gap in event.inputs.gaps else "" for gap in event.gaps)})
+    return event

@@ -1,0 +1,73 @@
+"""All that passes between a door and the ledger. Everything here can be sent over a network."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import BinaryIO, NamedTuple, Protocol
+
+from ledger.budget.commands import Command
+from ledger.budget.events import PlanCounts, Reading
+from ledger.common.errors import RuntabError
+from ledger.store.log import Log
+from ledger.store.repository import Repository
+from ledger.transcripts.parser import Session
+from ledger.views.answers import Receipt
+from ledger.views.status import Status
+
+
+class Observation(NamedTuple):
+    """One look at a transcript. The ledger prices the sessions' calls, and adds them to the reading."""
+
+    reading: Reading
+    sessions: list[Session]
+
+
+class Files(NamedTuple):
+    """What the client read on its own machine. The ledger opens no path that a client names."""
+
+    plan: PlanCounts | None = None
+    policy: str | None = None
+    transcripts: Sequence[Observation] = ()
+    seen: int = 0  # the tree's seq when the transcripts were read
+    can_read_again: bool = False
+    error: str | None = None  # raised only if the command is no retry: by then its file may well be gone
+
+
+class Caller(NamedTuple):
+    user: str
+    host: str
+
+
+class Request(NamedTuple):
+    command: Command
+    who: Caller
+    files: Files = Files()
+
+
+class Overtaken(RuntabError):
+    """Someone recorded a transcript after the client had read it. Nothing was appended."""
+
+
+class Backend(Protocol):
+    """The ledger's side. It supplies the time, the settings and the prices."""
+
+    @property
+    def address(self) -> str:
+        """For a child process to reach the same ledger."""
+
+    @property
+    def log(self) -> Log: ...
+
+    @property
+    def trees(self) -> Repository: ...
+
+    def submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:
+        """The requests share one commit. Each is answered or refused by itself."""
+
+    def status(self, run: str, at: int | datetime | None) -> Status: ...
+
+    def load(self, bundle: BinaryIO) -> tuple[int, int]:
+        """Import a bundle. Returns how many trees it has, and how many of its events were new."""
+
+    def now(self) -> datetime: ...
+
+    def close(self) -> None: ...

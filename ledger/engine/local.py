@@ -1,0 +1,139 @@
+"""The ledger in this process. Inputs are gathered first; then, under the lock: catch up, decide and append."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from decimal import localcontext
+from pathlib import Path
+from typing import BinaryIO
+
+from ledger.budget import commands as c
+from ledger.budget.check import require_still_allowed
+from ledger.budget.decide import decide
+from ledger.budget.events import CheckDecided, CommandEvent, Reading
+from ledger.budget.state import Tree
+from ledger.common.errors import InvalidInput, Refused, RuntabError
+from ledger.common.money import EXACT
+from ledger.engine.boundary import Overtaken, Request
+from ledger.engine.inputs import Step, steps_for
+from ledger.store.batch import Batch, writing
+from ledger.store.database import open_database
+from ledger.store.lines import Line, Stamp
+from ledger.store.log import StoredLog
+from ledger.store.repository import Repository
+from ledger.views.answers import Receipt, answer
+from ledger.views.status import Status, status
+
+Gathered = list[Step] | InvalidInput
+
+
+class LocalBackend:
+    def __init__(self, address: str, project: Path, timeout: float, clock: Callable[[], datetime]) -> None:
+        self.log = StoredLog(open_database(address, timeout))
+        self.trees = Repository(self.log)
+        self.address, self._project, self._clock = self.log.database.address, project, clock
+
+    def now(self) -> datetime:
+        return self._clock()
+
+    def close(self) -> None:
+        self.log.database.close()
+
+    def submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:
+        results: list[Receipt | RuntabError] = []
+        with localcontext(EXACT):
+            gathered = [(request, self._gather(request)) for request in requests]
+            creates = any(_starts_a_tree(request.command) for request in requests)
+            with writing(self.log, self.trees, create=creates) as batch:
+                for request, steps in gathered:
+                    try:
+                        results.append(self._apply(batch, request, steps))
+                    except (Refused, InvalidInput, Overtaken) as error:
+                        results.append(error)
+        return results
+
+    def status(self, run: str, at: int | datetime | None) -> Status:
+        with localcontext(EXACT):
+            if at is None:
+                return status(self.trees.tree_of(run), run, self.now())
+            root = self.trees.require_root(run)
+            if isinstance(at, int):
+                tree = self.trees.until(root, lambda record: record.seq <= at)
+                if tree is None or tree.seq < at:
+                    last = self.trees.tree_of(run).seq
+                    raise Refused(f"the history of {root!r} runs from seq 1 to {last}, and has no {at}")
+                return status(tree, run, tree.at)
+            tree = self.trees.until(root, lambda record: record.at <= at)
+            if tree is None:
+                raise Refused(f"{root!r} had not started at {at.isoformat()}")
+            return status(tree, run, at)
+
+    def load(self, bundle: BinaryIO) -> tuple[int, int]:
+        from ledger.audit.bundle import import_bundle
+
+        return import_bundle(self.log, bundle)
+
+    def _gather(self, request: Request) -> Gathered:
+        command, tree = request.command, None
+        if not _starts_a_tree(command) and (root := self.trees.root_of(_joins(command))):
+            tree = self.trees.recent(root).tree  # folding a long history here keeps the lock short
+            if tree and tree.seq < request.files.seen:
+                tree = self.trees.current(root).tree
+        try:
+            return steps_for(request, tree, self._project, self.now())
+        except InvalidInput as error:
+            if _starts_a_tree(command) and not command.key:  # before the store is created for it
+                raise
+            return error
+
+    def _apply(self, batch: Batch, request: Request, steps: Gathered) -> Receipt:
+        command, who, _ = request
+        root = command.run if command.run in batch.snapshots else self.trees.root_of(command.run)
+        if root and command.key and (first := batch.first_under_key(root, command.run, command.key)):
+            return self._repeat(first, command, batch.tree(root).tree)
+        if isinstance(command, c.Start):
+            if root:
+                raise Refused(f"run {command.run!r} already exists; choose another name")
+            root = self.trees.require_root(command.parent) if command.parent else command.run
+        if root is None:
+            raise self.log.no_such_run(command.run)
+        if isinstance(steps, InvalidInput):
+            raise steps
+        tree, clock = batch.tree(root).tree, self.now()
+        stamp = Stamp(command.run, clock, f"{who.user}@{who.host}")
+        if tree:
+            steps = _not_overtaken(steps, request, tree) if request.files.seen else steps
+            stamp = stamp._replace(at=tree.time_at(clock), clock=clock if tree.is_far_ahead_of(clock) else None)
+        for step in steps:
+            before = batch.tree(root)
+            events = decide(before.tree, step.command, stamp.at, step.inputs)
+            batch.add(root, step.command, events, stamp._replace(run=step.command.run))
+        return answer(events[0], before.seq + 1)
+
+    def _repeat(self, first: Line, command: c.Command, tree: Tree | None) -> Receipt:
+        event, seq = first.record.data, first.record.seq
+        if not isinstance(event, CommandEvent) or event.command.model_dump() != command.model_dump():
+            raise Refused(f"key {command.key!r} was used at seq {seq} with other arguments; use a new key")
+        if tree and isinstance(event, CheckDecided) and event.decision == "ALLOW":
+            require_still_allowed(tree, event, seq, tree.time_at(self.now()))
+        return answer(event, seq, repeat=True)
+
+
+def _starts_a_tree(command: c.Command) -> bool:
+    return isinstance(command, c.Start) and command.parent is None
+
+
+def _joins(command: c.Command) -> str:
+    return command.parent if isinstance(command, c.Start) and command.parent else command.run
+
+
+def _not_overtaken(steps: list[Step], request: Request, tree: Tree) -> list[Step]:
+    """A reading that was overtaken may still be the newer one, so reading again comes before dropping it."""
+    command, who, files = request
+    if tree.seq == files.seen:
+        return steps
+    newer = {source: known for source, known in tree.transcripts.items() if known.read_at > files.seen}
+    stale = [step for step in steps if isinstance(step.inputs, Reading) and step.inputs.source in newer]
+    unseen = any(known.attached_at > files.seen and known.host == who.host for known in newer.values())
+    if files.can_read_again and (stale or (unseen and isinstance(command, c.Check))):
+        raise Overtaken
+    return [step for step in steps if step.command is command or step not in stale]
