@@ -26,7 +26,7 @@ def time_text(moment: datetime) -> str:
 
 def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree: Tree) -> Rows:
     event = record.data
-    row: dict[str, object] = dict(tree=tree.name, seq=record.seq, at=time_text(record.at), run=record.run)
+    row: dict[str, object] = dict(tree=tree.name, seq=record.seq, at=time_text(record.when), run=record.run)
     known = tree.cost_is_known(record.at)
     if before and before.cost_is_known(before.at) != known:
         yield "certainty", dict(row, known=known)
@@ -64,7 +64,7 @@ def current_rows(name: str, tree: Tree | None, unreadable: str | None) -> Rows:
     row: dict[str, object] = dict(tree=name, seq=0, at_least_nanos=0)
     if tree:
         view = status(tree, name, tree.at)
-        row.update(state=tree.phase, outcome=tree.outcome, seq=tree.seq, last_at=time_text(tree.at))
+        row.update(state=tree.phase, outcome=tree.outcome, seq=tree.seq, last_at=time_text(tree.at - tree.skew))
         row.update(cost_nanos=_nanos(view.used.cost), at_least_nanos=_nanos(view.cost.at_least))
         row.update(held_nanos=_nanos(view.cost.held), grace_seq=view.grace and view.grace.seq)
         row.update(stopped_by=tree.stopped_by and message_of(tree.stopped_by.hits))

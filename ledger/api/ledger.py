@@ -7,7 +7,6 @@ from typing import Self
 from ledger.api.run import AnyMoney, AnyPath, Run, options_of
 from ledger.budget.commands import Start, parse
 from ledger.common.errors import InvalidInput
-from ledger.common.models import validate
 from ledger.engine.client import Client
 
 

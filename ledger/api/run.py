@@ -9,7 +9,6 @@ from typing import Any, Literal, TypeVar, cast
 
 from ledger.budget import commands as c
 from ledger.common.errors import Blocked
-from ledger.common.models import validate
 from ledger.engine.client import Client
 from ledger.policy.fields import Stage
 from ledger.views.answers import Counted, Decision, Receipt, Spent

@@ -13,7 +13,7 @@ from ledger.audit.replay import Histories, Mark, Stored, replay
 from ledger.budget.events import RunStarted
 from ledger.common.errors import InvalidInput, Refused
 from ledger.store.lines import stated_hash, unseal
-from ledger.store.log import PAGE, RUN, Log, rows_for, text_of
+from ledger.store.log import PAGE, RUN, Log, StoredLog, rows_for, text_of
 
 LONGEST_LINE = 256 * 1024 * 1024
 
@@ -64,7 +64,7 @@ def _lines(file: BinaryIO) -> Iterator[tuple[_Owner, bytes]]:
         raise InvalidInput(f"{file.name} has no events; a bundle is what `runtab export` writes")
 
 
-def import_bundle(log: Log, file: BinaryIO) -> tuple[int, int]:
+def import_bundle(log: StoredLog, file: BinaryIO) -> tuple[int, int]:
     """Load a bundle whole or not at all. Returns how many trees it has, and how many of its events were new."""
     if not file.seekable():
         raise InvalidInput("a bundle is checked before it is loaded, so it must be a file, not a pipe")

@@ -6,11 +6,11 @@ from decimal import localcontext
 from typing import Any, NamedTuple
 
 from ledger.budget.commands import Command
-from ledger.budget.versions import VERSIONS, without_wording
 from ledger.budget.decide import decide
 from ledger.budget.events import CommandEvent, Event, Record, RunStarted, StartInputs
 from ledger.budget.evolve import evolve
 from ledger.budget.state import Tree
+from ledger.budget.versions import VERSIONS, without_wording
 from ledger.common.errors import Damaged, TooNew
 from ledger.common.money import EXACT
 from ledger.policy.lint import is_faithful
@@ -147,7 +147,9 @@ class _TreeReplay:
                 self.find(record.seq, problem)
             self._version = max(self._version, record.rules_version)
             try:
-                self._due = [*decide(self._tree, event.command, record.at, event.inputs, VERSIONS[record.rules_version])]
+                self._due = [
+                    *decide(self._tree, event.command, record.at, event.inputs, VERSIONS[record.rules_version])
+                ]
             except Exception as error:
                 return self.find(record.seq, f"the rules refuse this command: {error}")
         if not self._due or not self._command:

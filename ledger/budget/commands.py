@@ -293,7 +293,9 @@ M = TypeVar("M", bound=Model)
 
 def parse(kind: type[M], options: Mapping[str, object]) -> M:
     """An option that is null is left out. But tokens at a null cost, as answers spell an unknown one, were not free."""
-    given = {name: value for name, value in options.items() if value is not None or name not in kind.__pydantic_fields__}
+    given = {
+        name: value for name, value in options.items() if value is not None or name not in kind.__pydantic_fields__
+    }
     if kind is Spend and options.get("cost", 0) is None and given.get("tokens") and "model" not in given:
         given["unknown_cost"] = True
     return validate(kind, given)

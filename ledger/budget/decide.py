@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from ledger.budget import commands as c
 from ledger.budget import events as e
 from ledger.budget.calls import Price, no_price
-from ledger.budget.counting import count
-from ledger.budget.versions import CURRENT, Rules
 from ledger.budget.check import judge
+from ledger.budget.counting import count
 from ledger.budget.holds import hold_id, require_unsettled
 from ledger.budget.limits import is_higher
 from ledger.budget.parts import find_part, part_name, rises, with_part
 from ledger.budget.readings import attached, flagged_by, standing_gaps, unpriced_calls
 from ledger.budget.state import Tree
+from ledger.budget.versions import CURRENT, Rules
 from ledger.common.errors import Refused, did_you_mean
 from ledger.common.money import ZERO
 from ledger.policy.rules import Policy, decision_of

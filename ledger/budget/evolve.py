@@ -19,7 +19,6 @@ from ledger.common.errors import Damaged
 from ledger.common.money import ZERO
 from ledger.policy.rules import EXHAUSTED
 
-
 _NO_SKEW = timedelta()
 
 

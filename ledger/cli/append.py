@@ -14,7 +14,6 @@ import click
 from ledger.budget import commands as c
 from ledger.cli.common import command, open_client
 from ledger.common.errors import InvalidInput, RuntabError, did_you_mean
-from ledger.common.models import validate
 from ledger.engine.client import Client
 from ledger.views.answers import View
 

@@ -8,7 +8,7 @@ import click
 
 from ledger.audit import checkpoint as checkpoints
 from ledger.audit import signed_note
-from ledger.audit.bundle import bundled_histories, export, import_bundle, trees_with_run
+from ledger.audit.bundle import bundled_histories, export, trees_with_run
 from ledger.audit.replay import Audit, Mark, replay, stored_histories
 from ledger.cli.common import (
     EXISTING_FILE,
@@ -126,7 +126,7 @@ def export_command(run: str | None, everything: bool, output: Path) -> None:
 def import_command(file: Path) -> None:
     """Load a bundle, whole or not at all. Loading it again is harmless; a diverging history is refused."""
     with open(file, "rb") as bundle:
-        trees, added = import_bundle(open_client().log, bundle)
+        trees, added = open_client().load(bundle)
     answer = {"ok": True, "trees": trees, "added": added}
     reply(answer, [f"Added {counted(added, 'event')} from {counted(trees, 'run tree')}"])
 

@@ -16,7 +16,7 @@ _LAST = ("by", "key")
 _METAVARS = {
     **dict.fromkeys(("file", "policy", "transcript"), "PATH"),
     **dict.fromkeys(("reason", "outcome"), "TEXT"),
-    **dict.fromkeys(("hold", "rule", "total_of"), "ID"),
+    **dict.fromkeys(("hold", "renew", "rule", "total_of"), "ID"),
     "label": "NAME=VALUE",
     "resolves": "SEQ",
     "at": "SEQ|TIME",

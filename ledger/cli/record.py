@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from ledger.budget import commands as c
-from ledger.budget.calls import with_remedy
 from ledger.budget.events import CommandEvent
 from ledger.cli.common import command, open_client, reply, run_argument, warn
 from ledger.cli.options import build, options_from
@@ -15,7 +14,7 @@ from ledger.common.errors import EXIT_STATUS
 from ledger.common.money import cost_text, dollars
 from ledger.engine.client import Client
 from ledger.runners import markers
-from ledger.views.advice import remedies
+from ledger.views.advice import how_to_price, remedies
 from ledger.views.answers import Decision, Receipt, Spent
 from ledger.views.descriptions import counted, describe
 
@@ -66,7 +65,8 @@ def _receipt_lines(client: Client, request: c.Command, receipt: Receipt) -> Iter
     if isinstance(request, c.Attest) and tree.unattested:
         yield f"  landing still needs: {', '.join(tree.unattested)}"
     if isinstance(receipt, Spent):
-        yield from (f"  {remedy}" for reason in receipt.unknown if (remedy := with_remedy(reason)) != reason)
+        unpriced = [flag.unpriced for flag in tree.flags(client.now()) if flag.reason in receipt.unknown]
+        yield from (f"  {how_to_price(name)}" for name in dict.fromkeys(unpriced) if name)
         total = cost_text(tree.at_least, tree.cost_is_known(client.now()))
         limit = f" of {dollars(tree.limits.cost)}" if tree.limits.cost else ""
         yield f"  in all: {total}{limit}" + (f", {counted(tree.tokens, 'token')}" if tree.tokens else "")

@@ -47,7 +47,7 @@ class Blocked(RuntabError):
         self.exit_status = EXIT_STATUS[decision.decision]
 
     def __str__(self) -> str:
-        return self.decision.message
+        return str(self.decision.message)
 
 
 def did_you_mean(word: object, choices: Iterable[str]) -> str:

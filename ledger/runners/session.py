@@ -12,7 +12,7 @@ from ledger.common.models import validate
 from ledger.common.money import cost_text, dollars
 from ledger.common.text import plain
 from ledger.engine.client import Client
-from ledger.engine.inputs import is_attached
+from ledger.engine.files import is_attached
 from ledger.policy.rules import Verdict
 from ledger.runners import markers
 from ledger.runners.hook_protocol import GATES, STOPS, WAITS, Answer, halt, permission

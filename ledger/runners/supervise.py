@@ -13,7 +13,7 @@ from ledger.budget.check import money_left
 from ledger.budget.state import Tree
 from ledger.common.errors import EXIT_STATUS, InvalidInput, Refused
 from ledger.engine.client import Client
-from ledger.engine.inputs import is_attached
+from ledger.engine.files import is_attached
 from ledger.runners import session, watchdog
 from ledger.runners.claude_command import ClaudeCommand, claude_at
 from ledger.runners.process import Process

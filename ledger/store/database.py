@@ -1,7 +1,5 @@
 """What the log needs of a database."""
 
-import os
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -17,8 +15,6 @@ from ledger.system.environment import cache_folder
 
 FORMAT = 1
 TABLE = "runtab_events"
-_turn = threading.RLock()  # guards the repository's trees in memory
-os.register_at_fork(after_in_child=_turn._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Database(ABC):
@@ -27,7 +23,6 @@ class Database(ABC):
     address: str  # for a child process to reach the same store
     name: str  # safe to show: it has no password
     timeout: float
-    turn = _turn
     _pool: Pool[Any]
 
     @property

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from ledger.budget.versions import CURRENT
 from ledger.budget.events import EVENTS, SCHEMA_VERSION, Event, Record
+from ledger.budget.versions import CURRENT
 from ledger.common.errors import Damaged, TooNew
 from ledger.common.models import problems
 

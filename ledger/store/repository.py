@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from decimal import localcontext
-from ledger.common.money import EXACT
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,6 +9,7 @@ from msgspec import Struct
 from ledger.budget.events import Event, Record
 from ledger.budget.evolve import evolve
 from ledger.budget.state import Tree
+from ledger.common.money import EXACT
 from ledger.store.lines import NO_HASH, Line, stated_hash
 from ledger.store.log import RUN, Log, damaged, line_of, text_of
 from ledger.system import cache
@@ -33,7 +33,9 @@ class Snapshot(Struct, frozen=True):
         record = line.record
         if record.prev != self.hash:
             raise damaged(record.tree, record.seq, "it does not follow the event before it")
-        return Snapshot(evolve(self.tree, record.data, record.at, record.clock), line.hash, self.unsaved + len(line.text))
+        return Snapshot(
+            evolve(self.tree, record.data, record.at, record.clock), line.hash, self.unsaved + len(line.text)
+        )
 
 
 class Repository:

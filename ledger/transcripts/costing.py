@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from ledger.budget.calls import CallIndex, Tokens, no_price, price_name
 from ledger.budget.counting import count
-from ledger.views.advice import how_to_price
 from ledger.common.money import ZERO
 from ledger.pricing.prices import current_prices
 from ledger.system import cache
@@ -15,6 +14,7 @@ from ledger.system.environment import cache_folder
 from ledger.transcripts.parser import Session
 from ledger.transcripts.scan import scan
 from ledger.transcripts.unrecorded import unrecorded
+from ledger.views.advice import how_to_price
 
 
 class ModelCost(NamedTuple):

@@ -21,7 +21,10 @@ def trimmed(index: CallIndex, session: Session) -> Session:
 
 
 def unrecorded(
-    index: CallIndex, sessions: list[Session], price: Callable[[ObservedCall], Price | None], unpriced: Iterable[str] = ()
+    index: CallIndex,
+    sessions: list[Session],
+    price: Callable[[ObservedCall], Price | None],
+    unpriced: Iterable[str] = (),
 ) -> tuple[list[Call], dict[str, Decimal]]:
     """The calls that are new, have grown or now have a price, and each session's total where it proves more.
 
@@ -37,9 +40,7 @@ def unrecorded(
                 fresh[call_id] = Call(call_id, session.id, seen.model, seen.tokens, price(seen), seen.mode)
             elif entry.price is None or entry.tokens != seen.tokens:
                 known = index.call(call_id)
-                grown = known._replace(
-                    tokens=known.tokens.at_least(seen.tokens), price=known.price or price(seen)
-                )
+                grown = known._replace(tokens=known.tokens.at_least(seen.tokens), price=known.price or price(seen))
                 if grown != known:
                     fresh[call_id] = grown
     totals: dict[str, Decimal] = {}

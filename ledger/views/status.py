@@ -4,10 +4,10 @@ from datetime import datetime
 
 from pydantic import Field, StrictInt
 
-from ledger.views.advice import explained
 from ledger.budget.limits import Limit, Limits
 from ledger.budget.state import Phase, Tree
 from ledger.common.models import Dollars
+from ledger.views.advice import explained
 from ledger.views.answers import View
 
 

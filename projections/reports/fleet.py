@@ -7,10 +7,9 @@ from decimal import Decimal
 
 from sqlite_utils import Database
 
-from ledger.budget.calls import with_remedy
 from ledger.budget.state import Tree
 from ledger.policy.rules import message_of
-from ledger.views.advice import remedies
+from ledger.views.advice import explained, remedies
 from ledger.views.descriptions import counted
 from projections.projector import load_trees, unreadable_trees
 from projections.reports.costs import Scope, Slice, breakdown, grouped, slices, total
@@ -63,7 +62,7 @@ def share(used: Total, limit: Decimal | int | None) -> Share | None:
 
 
 def unknown_costs(trees: list[Tree], now: datetime) -> Table:
-    rows = [(flag.run, flag.seq, with_remedy(flag.reason)) for tree in trees for flag in tree.flags(now)]
+    rows = [(flag.run, flag.seq, explained(flag)) for tree in trees for flag in tree.flags(now)]
     return Table("unknown_costs", "Unknown costs", ("run", "seq", "reason"), rows)
 
 

@@ -9,6 +9,8 @@ from ledger.budget.holds import hold_id
 from ledger.common.money import CENT
 from ledger.engine.client import Client
 from ledger.store.batch import writing
+from ledger.store.lines import Stamp
+from ledger.store.repository import Repository
 
 ROOMY = {"cost": 1_000_000, "minutes": 1_000_000}
 
@@ -24,10 +26,10 @@ def grown(store: str, events: int, trees: int = 1) -> Run:
             ledger.start(f"r{number or ''}", **ROOMY)
     client, check = Client(store), c.Check(run="r", estimate_cost=2 * CENT, hold=True)
     while (seq := client.tree("r").seq) < events:
-        with writing(client.trees, "bench@host") as batch:
+        with writing(client.log, Repository(client.log)) as batch:
             for hold in map(hold_id, range(seq + 1, min(seq + 5000, events + 1), 2)):
                 for command in (check, c.Spend(run="r", cost=CENT, hold=hold)):
                     now = client.now()
-                    batch.add("r", command, decide(batch.tree("r").tree, command, now), now)
+                    batch.add("r", command, decide(batch.tree("r").tree, command, now), Stamp("r", now, "bench@host"))
     client.close()
     return Ledger(store).run("r")

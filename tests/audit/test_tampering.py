@@ -119,6 +119,14 @@ def a_turned_back_clock(events):
     first(events, "run.paused")["at"] = events[0]["at"]
 
 
+def a_return_to_older_rules(events):
+    first(events, "run.paused")["rules_version"] = 1
+
+
+def a_clock_that_was_not_behind(events):
+    first(events, "run.paused")["clock"] = first(events, "run.paused")["at"]
+
+
 def a_key_used_twice(events):
     first(events, "run.paused")["data"]["command"]["key"] = "bill"
 
@@ -137,6 +145,8 @@ def a_key_used_twice(events):
         (a_call_that_gives_tokens_back, "never negative"),
         (a_larger_plan_than_was_asked_for, "must come together"),
         (a_turned_back_clock, "its time is earlier"),
+        (a_return_to_older_rules, "by version 1 of the rules, after version"),
+        (a_clock_that_was_not_behind, "does not follow from its writer's clock"),
         (a_key_used_twice, "was already used"),
     ],
 )
@@ -152,12 +162,20 @@ def test_a_forgery_that_breaks_a_rule_needs_no_checkpoint(lines, forge, said):
     assert "nothing was imported" in runtab("import --store new.db", forged, status=1).err
 
 
+def test_rewording_runtabs_own_messages_does_not_make_history_look_forged(lines):
+    events = parsed(lines)
+    first(events, "limit.raised")["data"]["reason"] = "the plan earned it"
+    (blocked,) = (hit for e in events for hit in e["data"].get("hits", ()) if hit["rule_id"] == "AG-BUD-001")
+    blocked["message"] = "out of money"
+    assert not findings(rehashed(events))
+
+
 @pytest.mark.parametrize(
     "change",
     [
         lambda event: event.update(schema_version="2.0"),
         lambda event: event.update(type="run.forked"),
-        lambda event: event.update(rules_version=2),
+        lambda event: event.update(rules_version=999),
         lambda event: event["data"]["command"].update(colour="red"),
     ],
 )

@@ -62,7 +62,9 @@ def test_an_expired_hold_is_an_unknown_cost_until_its_late_bill(run, op, options
     assert (run.status.cost.known, run.status.cost.held) == (True, 3)
     run.wait(microseconds=1)
     assert (run.status.used.cost, run.status.cost.held) == (None, 0)
-    assert run.tree.flags(run.clock.now) == [(2, "r", "tests", "hold h2", "the hold expired unsettled")]
+    assert [flag[:5] for flag in run.tree.flags(run.clock.now)] == [
+        (2, "r", "tests", "hold h2", "the hold expired unsettled")
+    ]
     assert not run.tree.cost_is_known(run.clock.now)
     with pytest.raises(Refused, match="spend --hold h2"):
         run.spend(cost=1, resolves=2)

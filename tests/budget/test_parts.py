@@ -90,7 +90,7 @@ def test_a_child_spends_from_its_roots_budget():
     [
         ("pause", {"run": "child"}, "cannot pause"),
         ("close", {"run": "child"}, "cannot close"),
-        ("policy_apply", {"run": "child", "given": policy_of()}, "cannot set the policy"),
+        ("policy_apply", {"run": "child", "inputs": policy_of()}, "cannot set the policy"),
         ("start", {"run": "new", "parent": "r", "cost": 1}, "takes no limits"),
         ("start", {"run": "new", "parent": "r", "policy": "p.yaml"}, "takes no limits or policy"),
         ("start", {"run": "new", "parent": "stranger"}, "not in the tree"),

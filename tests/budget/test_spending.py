@@ -59,7 +59,7 @@ def test_an_unknown_spend_stands_until_its_amount_is_stated(run, options, reason
     run.spend(cost=1)
     spent = answer(run.spend(unit="review", **options)[0], 3)
     assert (spent.cost, spent.at_least, spent.unknown) == (None, 0, [reason])
-    assert run.tree.flags(run.clock.now) == [(3, "r", "review", "spend at seq 3", reason)]
+    assert [flag[:5] for flag in run.tree.flags(run.clock.now)] == [(3, "r", "review", "spend at seq 3", reason)]
     run.spend(unknown_cost=True)
     run.spend(cost=2, resolves=3)
     assert (costs(run), [flag.seq for flag in run.status.cost.unknown]) == ((None, 3, 3), [4])
@@ -94,7 +94,7 @@ def test_an_incomplete_reading_is_only_a_floor_until_a_complete_one(run):
     assert (spent.cost, spent.at_least, spent.tokens, spent.unknown) == (None, 20, 20, [MISSING])
     run.reads(call("c", 1), gaps=[MISSING], unit="u")
     assert costs(run) == (None, 1, 22)
-    assert run.tree.flags(run.clock.now) == [(3, "r", "u", "/t.jsonl", MISSING)]
+    assert [flag[:5] for flag in run.tree.flags(run.clock.now)] == [(3, "r", "u", "/t.jsonl", MISSING)]
     assert (run.ask().decision, run.ask().would_decision, run.ask(runner="exec").decision) == (
         "ALLOW",
         "BLOCK",

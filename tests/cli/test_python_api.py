@@ -71,3 +71,10 @@ def test_holding_records_every_spend_and_a_settled_key_admits_no_second_block(le
     with pytest.raises(Refused, match="use a new key"), run.holding(4, key="call"):
         pytest.fail("nothing is held")
     assert run.status().used.cost == 3
+
+
+def test_tokens_at_a_null_cost_are_unknown_through_both_doors(ledger):
+    run = ledger.start("r")
+    lines = json_lines(*({"op": "spend", "run": "r", "tokens": 5000} | cost for cost in ({"cost": None}, {})))
+    assert [answer["cost"] for answer in runtab("append", stdin=lines).answers] == [None, "0.00"]
+    assert [run.spend(None, tokens=5000).cost, run.spend(tokens=5000).cost] == [None, 0]

@@ -78,3 +78,19 @@ def test_a_retry_is_held_to_the_same_bounds_as_the_first_try(ledger):
     assert run.check("verify", key="grace").grace
     run.spend(6)
     assert run.check("verify", key="grace").repeat
+
+
+@pytest.mark.parametrize("ending", ["release", "spend", "expiry"])
+def test_a_retry_never_passes_on_a_hold_that_has_ended(ledger, clock, ending):
+    run = ledger.start("r", cost=10)
+    hold = run.check(estimate_cost=9, hold=True, key="k").hold
+    assert run.check(estimate_cost=9, hold=True, key="k").hold == hold
+    if ending == "expiry":
+        clock.wait(hours=1)
+    else:
+        run.release(hold) if ending == "release" else run.spend(0, hold=hold)
+    assert run.check(estimate_cost=9, hold=True)
+    with pytest.raises(Refused, match="no longer held"):
+        run.check(estimate_cost=9, hold=True, key="k")
+    with pytest.raises(Refused, match="no longer held"), run.holding(9, key="k"):
+        pytest.fail("the block ran on a dead hold")

@@ -106,7 +106,7 @@ class Machine(RuleBasedStateMachine):
     def teardown(self):
         log, live = self.client.log, self.client.tree("r")
         assert [line.record.type for line in log.lines("r")].count("grace.granted") <= 1
-        assert self.client.trees.until("r", lambda _: True) == live
+        assert self.client._backend.trees.until("r", lambda _: True) == live
         assert not replay(stored_histories(log, ["r"])).findings
         projector = Projector(log)
         assert projector.read(digest) == projector.read(digest, afresh=True) == projector.read(digest, afresh=True)
