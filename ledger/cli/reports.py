@@ -1,15 +1,13 @@
 """`runs`, `report` and `rebuild`."""
 
 import json
-import re
 import sys
-from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
-from zoneinfo import ZoneInfo, available_timezones
 
 import click
 
 from ledger.cli.common import FILE, command, open_client, output_file, progress, reply, wants_json, warn
+from ledger.common.calendar import moment, zone_named
 from ledger.common.errors import InvalidInput, did_you_mean
 from ledger.common.text import columns
 from projections.projector import Projector, digest
@@ -21,7 +19,6 @@ from projections.reports.listing import list_runs
 from projections.reports.run import run_report
 
 _SUFFIXES = {".md": "markdown", ".html": "html", ".htm": "html", ".csv": "csv", ".json": "json"}
-_UNITS = {"m": "minutes", "h": "hours", "d": "days"}
 
 
 @command("runs")
@@ -66,9 +63,9 @@ def report(
         raise InvalidInput(f"--by is one of {', '.join(GROUPINGS)} or {LABEL}NAME{did_you_mean(by, GROUPINGS)}")
     if not all("=" in label for label in labels):
         raise InvalidInput("--label takes NAME=VALUE")
-    client, zone = open_client(), _zone(timezone)
+    client, zone = open_client(), zone_named(timezone)
     now = client.now()
-    window = _moment(since, now, zone), _moment(until, now, zone, end_of_day=True)
+    window = moment(since, now, zone), moment(until, now, zone, end_of_day=True)
     if window[0] and window[1] and window[0] >= window[1]:
         raise InvalidInput("--since must be earlier than --until")
     scope = Scope(now, *window, dict(label.split("=", 1) for label in labels), zone)
@@ -84,26 +81,6 @@ def report(
         reply({"ok": True, "output": str(output)}, [f"Wrote {output}"])
     else:
         sys.stdout.buffer.write(text)
-
-
-def _zone(name: str | None) -> tzinfo | None:
-    try:
-        return ZoneInfo(name) if name else None
-    except (KeyError, ValueError, OSError):
-        hint = did_you_mean(name, available_timezones()) or "; use a name such as Europe/Paris or UTC"
-        raise InvalidInput(f"there is no time zone {name!r}{hint}") from None
-
-
-def _moment(text: str | None, now: datetime, zone: tzinfo | None, *, end_of_day: bool = False) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        if ago := re.fullmatch(r"(\d+)([mhd])", text):
-            return now - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
-        moment = datetime.fromisoformat(text) + timedelta(days=end_of_day and len(text) <= len("2026-12-24"))
-        return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise InvalidInput(f"{text!r} is not a time; write 2026-12-24, 2026-12-24T18:00 or 12h") from None
 
 
 @command("rebuild")

@@ -1,0 +1,42 @@
+"""Time zones, times as people write them, and the names of days, weeks and months."""
+
+import re
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Literal
+from zoneinfo import ZoneInfo, available_timezones
+
+from ledger.common.errors import InvalidInput, did_you_mean
+
+Period = Literal["day", "week", "month"]
+PERIODS: tuple[Period, ...] = ("day", "week", "month")
+_UNITS = {"m": "minutes", "h": "hours", "d": "days"}
+
+
+def zone_named(name: str | None) -> tzinfo | None:
+    """`None` stands for this machine's zone, here and below."""
+    try:
+        return ZoneInfo(name) if name else None
+    except (KeyError, ValueError, OSError):
+        hint = did_you_mean(name, available_timezones()) or "; use a name such as Europe/Paris or UTC"
+        raise InvalidInput(f"there is no time zone {name!r}{hint}") from None
+
+
+def moment(text: str | None, now: datetime, zone: tzinfo | None, *, end_of_day: bool = False) -> datetime | None:
+    """A date, an ISO time or a time ago (90m, 12h, 7d), in UTC."""
+    if text is None:
+        return None
+    try:
+        if ago := re.fullmatch(r"(\d+)([mhd])", text):
+            return now - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+        at = datetime.fromisoformat(text) + timedelta(days=end_of_day and len(text) <= len("2026-12-24"))
+        return (at if at.tzinfo else at.replace(tzinfo=zone)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise InvalidInput(f"{text!r} is not a time; write 2026-12-24, 2026-12-24T18:00 or 12h") from None
+
+
+def period_name(at: datetime, period: Period, zone: tzinfo | None) -> str:
+    """2026-12-24 for a day and 2026-12 for a month. A week is named by its Monday."""
+    day = at.astimezone(zone).date()
+    if period == "week":
+        day -= timedelta(days=day.weekday())
+    return day.isoformat()[: len("2026-12")] if period == "month" else day.isoformat()
