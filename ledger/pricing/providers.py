@@ -1,0 +1,45 @@
+"""Who made a model and who bills it, from its name alone. Light to import."""
+
+import re
+
+_FAMILIES = {
+    "anthropic": r"claude",
+    "openai": r"gpt|chatgpt|codex|o\d\b|text-embedding-(3|ada)|dall-e|whisper|tts-|sora|computer-use|davinci|babbage",
+    "google": r"gemini|gemma|imagen|veo",
+    "aws": r"nova-|titan-",
+    "deepseek": r"deepseek",
+    "x-ai": r"grok",
+    "mistral": r"(mi[sx]|code?s|devs|magis|minis|pix)tral",
+    "cohere": r"command-",
+    "moonshotai": r"kimi|moonshot",
+    "meta": r"llama",
+}
+# Bedrock writes `us.anthropic.claude-…-v1:0`, perhaps at the end of an ARN. Vertex writes `claude-…@20250514`.
+_BEDROCK = re.compile(r"(?:([a-z-]+)\.)?(?:anthropic|amazon|openai|meta|mistral|cohere|deepseek|google|qwen)\.(.+)")
+_VERTEX = re.compile(r"claude-.*@")
+
+
+def provider_of(model: str) -> str | None:
+    """Who bills it: a cloud, if the name is in that cloud's form, and otherwise its maker."""
+    name = _last_part(model)
+    if _BEDROCK.match(name) or model.startswith("arn:aws"):
+        return "aws"
+    return "google" if _VERTEX.match(name) else family_of(model)
+
+
+def family_of(model: str) -> str | None:
+    """Who made it."""
+    name = makers_name(model)
+    return next((family for family, pattern in _FAMILIES.items() if re.match(pattern, name)), None)
+
+
+def makers_name(model: str) -> str:
+    """The name without what a cloud adds to it."""
+    name = _last_part(model).removeprefix("ft:")
+    if bedrock := _BEDROCK.match(name):
+        name = re.sub(r"(-v\d+)?(:\w+)*$", "", bedrock[2])
+    return re.sub(r"(-v\d+)?@", "-", name)
+
+
+def _last_part(model: str) -> str:
+    return model.lower().rpartition("/")[2]
