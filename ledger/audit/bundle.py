@@ -12,6 +12,8 @@ from eventsourcing.persistence import StoredEvent
 from ledger.audit.replay import Histories, Mark, Stored, replay
 from ledger.budget.events import RunStarted
 from ledger.common.errors import InvalidInput, Refused
+from ledger.store.batch import writing
+from ledger.store.repository import Repository
 from ledger.store.lines import stated_hash, unseal
 from ledger.store.log import PAGE, RUN, Log, StoredLog, rows_for, text_of
 
@@ -74,20 +76,16 @@ def import_bundle(log: StoredLog, file: BinaryIO) -> tuple[int, int]:
         raise Refused(f"nothing was imported: {run!r} seq {seq}: {problem}; `runtab replay --bundle` shows the rest")
     file.seek(0)
     added = 0
-    with log.database.write_lock(create=True):
+    with writing(log, Repository(log), create=True) as batch:
         for tree, history in bundled_histories(file):
-            rows: list[StoredEvent] = []
             for text in _beyond_the_store(log, tree, audit.heads[tree], history):
                 line = unseal(text)
                 if isinstance(line.record.data, RunStarted) and (owner := log.claim(RUN + line.record.run)):
                     raise Refused(f"nothing was imported: run {line.record.run!r} already exists, in {owner!r}")
-                rows += rows_for(line)
+                batch.insert(line)
                 added += 1
-                if len(rows) >= PAGE:
-                    log.insert(rows)
-                    rows = []
-            if rows:
-                log.insert(rows)
+                if len(batch.rows) >= PAGE:
+                    batch.flush()
     return len(audit.heads), added
 
 

@@ -5,6 +5,8 @@ from datetime import datetime
 from decimal import localcontext
 from typing import Any, NamedTuple
 
+from ledger.audit.citations import Citations
+from ledger.budget.repeats import citing, claims_cited, named_charges
 from ledger.budget.commands import Command
 from ledger.budget.decide import decide
 from ledger.budget.events import CommandEvent, Event, Record, RunStarted, StartInputs
@@ -50,6 +52,7 @@ class Audit(NamedTuple):
     heads: dict[str, Mark]
     matched: dict[str, int]  # the trees that extend the checkpoint, and up to which seq it vouches for them
     events: int
+    stated: int  # figures from trees that were not replayed
 
 
 def stored_histories(log: Log, trees: Iterable[str]) -> Histories:
@@ -64,9 +67,10 @@ def replay(
     findings, heads, matched, events = [], {}, {}, 0
     marks = checkpoint or {}
     owners: dict[str, str] = {}
+    citations = Citations()
     with localcontext(EXACT):
         for name, history in histories:
-            tree = _TreeReplay(name, marks.get(name), owners)
+            tree = _TreeReplay(name, marks.get(name), owners, citations)
             if name in heads:
                 tree.find(1, "the tree's events are not all together")
             for stored in history:
@@ -81,14 +85,16 @@ def replay(
                 matched[name] = tree.mark.seq
     for name in marks.keys() - heads.keys():
         findings.append(Finding(name, 1, f"the checkpoint has {marks[name].seq} events of this run, but it is missing"))
-    return Audit(findings, heads, matched, events)
+    for name, seq, other in citations.false_ones(heads):
+        findings.append(Finding(name, seq, f"it says that {other!r} had counted its calls, which that tree does not show"))
+    return Audit(findings, heads, matched, events, citations.taken_as_stated(heads))
 
 
 class _TreeReplay:
-    def __init__(self, name: str, mark: Mark | None, owners: dict[str, str]) -> None:
+    def __init__(self, name: str, mark: Mark | None, owners: dict[str, str], citations: Citations) -> None:
         self.name, self.mark, self.seq, self.hash = name, mark, 0, NO_HASH
         self.findings: list[Finding] = []
-        self._owners = owners
+        self._owners, self._citations = owners, citations
         self._tree: Tree | None = None
         self._whole = True  # once an event is lost, later decisions cannot be checked; later hashes still can
         self._due: list[Event] = []
@@ -118,7 +124,7 @@ class _TreeReplay:
         elif self._whole:
             try:
                 self._decide_again(record)
-                self._tree = evolve(self._tree, record.data, record.at, record.clock)
+                self._tree = evolve(self._tree, record.data, record.at, record.clock, record.writer)
             except Exception as error:  # a forged event can fail in any way, and the audit must go on
                 self._lose(f"it cannot be applied: {error}")
         if self.mark and self.mark.seq == record.seq and self.mark.hash != digest:
@@ -155,6 +161,10 @@ class _TreeReplay:
         if not self._due or not self._command:
             return self.find(record.seq, f"the rules give no {event.type} here")
         expected = self._due.pop(0)
+        if named_charges(event):
+            self._citations.take(record)
+            cited = claims_cited(event)
+            expected = citing(expected, {call: claim for call, claim in cited.items() if claim.tree != self.name})
         # Comparing the fields directly is several times quicker than pydantic's own equality.
         if type(expected) is not type(event) or expected.__dict__ != event.__dict__:
             event, expected = without_wording(event, self._command), without_wording(expected, self._command)

@@ -1,6 +1,7 @@
 """Model calls and their prices, and the index that counts each call once."""
 
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -33,7 +34,10 @@ class Tokens(NamedTuple):
 
 
 class Price(NamedTuple):
-    """Dollars per million tokens, and per thousand searches or requests."""
+    """Dollars per million tokens, and per thousand searches or requests.
+
+    `extra` is dollars that this one call costs on top, as for audio. `discount` is a percentage off the whole.
+    """
 
     input: Decimal = ZERO
     output: Decimal = ZERO
@@ -42,6 +46,8 @@ class Price(NamedTuple):
     cache_write_1h: Decimal = ZERO
     web_searches: Decimal = ZERO
     requests: Decimal = ZERO
+    extra: Decimal = ZERO
+    discount: Decimal = ZERO
 
     def of(self, used: Tokens) -> Decimal:
         millionths = (
@@ -52,7 +58,8 @@ class Price(NamedTuple):
             + self.cache_write_1h * used.cache_write_1h
             + (self.web_searches * used.web_searches + self.requests) * 1000
         )
-        return round_up(millionths / 1_000_000)
+        listed = millionths / 1_000_000 + self.extra
+        return round_up(listed * (100 - self.discount) / 100 if self.discount else listed)
 
 
 class ObservedCall(Struct, frozen=True, array_like=True, gc=False):
@@ -63,10 +70,11 @@ class ObservedCall(Struct, frozen=True, array_like=True, gc=False):
     tokens: Tokens
     mode: str = ""
     us_only: bool = False
+    details: dict[str, int] | None = None  # counts of dearer kinds, such as audio, by the names of genai-prices
 
 
 class Call(NamedTuple):
-    """`mode` is a dearer way to run the model (`fast`, `priority`). `price` is `None` where none is known."""
+    """`mode` is the tier, if not the standard one. `price` is `None` where none is known. `stated` is a spend's cost."""
 
     id: str
     session: str
@@ -74,14 +82,44 @@ class Call(NamedTuple):
     tokens: Tokens
     price: Price | None
     mode: str = ""
+    at: datetime | None = None
+    stated: Decimal | None = None
+
+    @property
+    def cost(self) -> Decimal:
+        """The least that it is known to have cost."""
+        priced = ZERO if self.price is None else self.price.of(self.tokens)
+        return max(priced, self.stated) if self.stated else priced
 
 
 class Charge(NamedTuple):
-    """What a reading adds for one model. With no model: the part of an agent's own total that no call explains."""
+    """What one call adds to a tree. With no model: the part of an agent's own total that no call explains.
+
+    `call` names it across trees, and `earlier` is what this tree had of it before. If a resume or a fork has brought it
+    here from another tree, that tree is `counted_by`, and had `counted` so much of it.
+    """
 
     model: str | None
     cost: Decimal
     tokens: int
+    at: datetime | None = None
+    call: str | None = None
+    earlier: Decimal = ZERO
+    counted_by: str | None = None
+    counted: Decimal = ZERO
+
+    @property
+    def repeated(self) -> Decimal:
+        return min(self.cost, max(ZERO, self.counted - self.earlier))
+
+    @property
+    def net(self) -> Decimal:
+        """What it adds to a total across trees."""
+        return self.cost - self.repeated if self.counted else self.cost
+
+    @property
+    def net_tokens(self) -> int:
+        return 0 if self.counted_by else self.tokens
 
 
 class RecordedCall(Struct, frozen=True, array_like=True, gc=False):
@@ -92,6 +130,7 @@ class RecordedCall(Struct, frozen=True, array_like=True, gc=False):
     mode: str
     tokens: Tokens
     price: int | None
+    stated: Decimal | None = None
 
 
 class SessionCost(NamedTuple):
@@ -99,6 +138,8 @@ class SessionCost(NamedTuple):
 
     calls: Decimal = ZERO
     cost: Decimal = ZERO
+    last_total: Decimal = ZERO  # the latest that a spend stated
+    before_restart: Decimal = ZERO  # what such totals had reached before they began again from zero
 
 
 class CallIndex(Struct, frozen=True):
@@ -114,14 +155,16 @@ class CallIndex(Struct, frozen=True):
 
     def call(self, call_id: str) -> Call:
         entry = self.entries[call_id]
-        return Call(call_id, entry.session, entry.model, entry.tokens, self.price_of(entry), entry.mode)
+        return Call(call_id, entry.session, entry.model, entry.tokens, self.price_of(entry), entry.mode, None, entry.stated)
 
     def merged(self, call: Call) -> Call:
         """A call that the index has keeps its session and its first price, and only grows."""
         if call.id not in self.entries:
             return call
         old = self.call(call.id)
-        return old._replace(tokens=old.tokens.at_least(call.tokens), price=old.price or call.price)
+        stated = max((amount for amount in (old.stated, call.stated) if amount is not None), default=None)
+        tokens, price = old.tokens.at_least(call.tokens), old.price or call.price
+        return old._replace(tokens=tokens, price=price, at=call.at, stated=stated)
 
     def including(self, calls: Iterable[Call], sessions: Mapping[str, SessionCost]) -> "CallIndex":
         index = CallIndex(dict(self.entries), list(self.prices), self.sessions | dict(sessions))
@@ -130,13 +173,8 @@ class CallIndex(Struct, frozen=True):
             place = None if call.price is None else places.setdefault(call.price, len(index.prices))
             if call.price and place == len(index.prices):
                 index.prices.append(call.price)
-            index.entries[call.id] = RecordedCall(call.session, call.model, call.mode, call.tokens, place)
+            index.entries[call.id] = RecordedCall(call.session, call.model, call.mode, call.tokens, place, call.stated)
         return index
-
-
-def cost_of(tokens: Tokens, price: Price | None) -> Decimal:
-    """The least that the tokens are known to cost."""
-    return ZERO if price is None else price.of(tokens)
 
 
 def price_name(model: str, mode: str = "") -> str:

@@ -5,11 +5,12 @@ They are also stored, without their defaults. So a field's type may only widen, 
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Annotated, ClassVar, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import AwareDatetime, BeforeValidator, Field, PlainValidator
 
-from ledger.budget.calls import Tokens
+from ledger.budget.calls import Call, Price, Tokens
 from ledger.budget.limits import LIMITS, Amount, Limit
 from ledger.common.errors import InvalidInput
 from ledger.common.models import Count, Model, Money, Name, PathText, Text, validate
@@ -33,6 +34,18 @@ def _pairs(value: object) -> object:
     return dict(item.split("=", 1) for item in items)
 
 
+def _time(value: object) -> datetime:
+    try:
+        moment = datetime.fromisoformat(str(value).strip()).astimezone(UTC)
+        if 2000 <= moment.year < 9000:
+            return moment
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError("expected a time such as 2026-12-24T23:00:00Z")
+
+
+Time = Annotated[AwareDatetime, BeforeValidator(_time)]
+Counts = Annotated[dict[Name, Count], Field(max_length=MOST_REPEATS), BeforeValidator(_pairs)]
 Names = Annotated[tuple[Name, ...], Field(max_length=MOST_REPEATS), BeforeValidator(_listed)]
 Labels = Annotated[dict[Name, Text], Field(max_length=MOST_REPEATS), BeforeValidator(_pairs)]
 
@@ -113,6 +126,7 @@ class Spend(Command):
     op = "spend"
     cost: Money | None = Field(default=None, description="US dollars.")
     unknown_cost: bool = Field(default=False, description="Something was spent, but the amount is not known.")
+    at_least: Money | None = Field(default=None, description="The least that an unknown or priced cost came to.")
     model: Name | None = Field(
         default=None, description="The model. Without a cost, its price and the tokens give one."
     )
@@ -120,6 +134,14 @@ class Spend(Command):
     output_tokens: Count | None = Field(default=None, description="Output tokens, reasoning included.")
     cache_read_tokens: Count | None = Field(default=None, description="Input tokens read from the cache.")
     cache_write_tokens: Count | None = Field(default=None, description="Input tokens written to the cache.")
+    cache_write_1h_tokens: Count | None = Field(default=None, description="Those written for an hour, counted apart.")
+    web_searches: Count | None = Field(default=None, description="Searches that the provider ran.")
+    detail: Counts = Field(default={}, description="A dearer kind among the counts, such as input_audio_tokens=500.")
+    tier: Name | None = Field(default=None, description="The service tier, such as priority. Default: standard.")
+    us_only: bool = Field(default=False, description="The call was kept in the US, which costs more.")
+    call_id: Name | None = Field(default=None, description="The response's id. It counts once, here or in a transcript.")
+    session: Name | None = Field(default=None, description="The agent session whose own total includes this call.")
+    at: Time | None = Field(default=None, description="When it was spent (local, if it has no offset). Default: now.")
     tokens: Count | None = Field(default=None, description="Tokens of every kind, in all. Alone, they add no cost.")
     steps: Count | None = Field(default=None, description="Steps used.")
     invocations: Count | None = Field(default=None, description="Invocations used.")
@@ -134,7 +156,8 @@ class Spend(Command):
 
     @property
     def kinds(self) -> tuple[int | None, ...]:
-        return self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens
+        writes = self.cache_write_tokens, self.cache_write_1h_tokens
+        return self.input_tokens, self.output_tokens, self.cache_read_tokens, *writes, self.web_searches
 
     @property
     def used(self) -> Tokens:
@@ -142,9 +165,23 @@ class Spend(Command):
 
     @property
     def needs_price(self) -> bool:
-        return self.cost is None and not self.unknown_cost and self.model is not None
+        """An unknown cost is priced too, for its floor, if it says that it has one."""
+        wanted = not self.unknown_cost or self.at_least is not None
+        return self.cost is None and self.model is not None and wanted
+
+    def as_call(self, call_id: str, price: object, amount: Decimal) -> Call:
+        used, rates = self.used, price if isinstance(price, Price) else None
+        if rates is None:  # tokens of no stated kind
+            used = used._replace(input=used.input + max(0, (self.tokens or 0) - used.total))
+        return Call(call_id, self.session or "", self.model or "", used, rates, self.tier or "", None, amount)
 
     def check_input(self) -> None:
+        if self.call_id and (self.total_of or self.resolves is not None):
+            raise InvalidInput("call_id cannot go with total_of or resolves")
+        if self.session and not self.call_id:
+            raise InvalidInput("session needs call_id")
+        if self.at_least is not None and (self.cost is not None or not (self.unknown_cost or self.model)):
+            raise InvalidInput("at_least goes with unknown_cost, or with a model and its tokens")
         if self.cost is not None:
             if self.unknown_cost:
                 raise InvalidInput("give either cost or unknown_cost")

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
-from ledger.budget.calls import Call, CallIndex, Charge, SessionCost, cost_of
-from ledger.common.money import ZERO
+from ledger.budget.calls import Call, CallIndex, Charge, SessionCost
+from ledger.common.money import ZERO, round_up
+
+TOTAL = "total "  # begins the name of a charge for a session's own total
 
 
 class Count(NamedTuple):
@@ -17,33 +19,44 @@ def count(index: CallIndex, calls: Iterable[Call], totals: Mapping[str, Decimal]
     """No call may be given twice."""
     added: dict[str, list[Charge]] = {session: [] for session in totals}
     for call in map(index.merged, calls):
-        cost, tokens = cost_of(call.tokens, call.price), call.tokens.total
-        if old := index.entries.get(call.id):
-            cost, tokens = cost - cost_of(old.tokens, index.price_of(old)), tokens - old.tokens.total
-        added.setdefault(call.session, []).append(Charge(call.model, cost, tokens))
+        old = index.call(call.id) if call.id in index.entries else None
+        earlier, tokens = (old.cost, old.tokens.total) if old else (ZERO, 0)
+        # An id alone will not do across trees: some relays give every call the same one.
+        name = f"{call.id} {call.model} {call.tokens.prompt}"
+        charge = Charge(call.model, call.cost - earlier, call.tokens.total - tokens, call.at, name, earlier)
+        added.setdefault(call.session, []).append(charge)
     charges: list[Charge] = []
     sessions = {}
     for session, grown in added.items():
         was = index.sessions.get(session, SessionCost())
         by_calls = was.calls + sum(charge.cost for charge in grown)
-        sessions[session] = SessionCost(by_calls, max(was.cost, by_calls, totals.get(session, ZERO)))
-        charges += _share_out(sessions[session].cost - was.cost, grown)
-    return Count(_by_model(charges), sessions)
+        sessions[session] = was._replace(calls=by_calls, cost=max(was.cost, by_calls, totals.get(session, ZERO)))
+        rise = sessions[session].cost - was.cost
+        for charge in grown:  # the rise is less than the calls' cost where an earlier total has paid for them
+            charges.append(charge if charge.cost <= rise else charge._replace(cost=rise))
+            rise -= charges[-1].cost
+        if rise:
+            at = max((charge.at for charge in grown if charge.at), default=None)
+            charges.append(Charge(None, rise, 0, at, TOTAL + session, was.cost - was.calls))
+    return Count(tuple(charges), sessions)
 
 
-def _share_out(rise: Decimal, grown: list[Charge]) -> Iterable[Charge]:
-    # The rise is less than the calls' cost where an earlier total has already paid for them.
-    for model, cost, tokens in grown:
-        share = min(cost, rise)
-        rise -= share
-        yield Charge(model, share, tokens)
-    if rise:
-        yield Charge(None, rise, 0)
-
-
-def _by_model(charges: list[Charge]) -> tuple[Charge, ...]:
+def by_model(charges: Iterable[Charge]) -> tuple[Charge, ...]:
     sums: dict[str | None, tuple[Decimal, int]] = {}
-    for model, cost, tokens in charges:
-        cost_before, tokens_before = sums.get(model, (ZERO, 0))
-        sums[model] = cost_before + cost, tokens_before + tokens
+    for charge in charges:
+        cost, tokens = sums.get(charge.model, (ZERO, 0))
+        sums[charge.model] = cost + charge.cost, tokens + charge.tokens
     return tuple(Charge(model, cost, tokens) for model, (cost, tokens) in sums.items())
+
+
+def after_discounts(total: Decimal, session: str, index: CallIndex, fresh: Mapping[str, Call]) -> Decimal:
+    """An agent's own total is at list prices. It gets the discount that the session's calls got."""
+    if not any(price and price.discount for price in [*index.prices, *(call.price for call in fresh.values())]):
+        return total
+    calls = {call_id: index.call(call_id) for call_id, entry in index.entries.items() if entry.session == session}
+    paid = listed = ZERO
+    for call in (calls | dict(fresh)).values():
+        if call.price and call.session == session:
+            paid += call.price.of(call.tokens)
+            listed += call.price._replace(discount=ZERO).of(call.tokens)
+    return round_up(total * paid / listed) if listed else total

@@ -9,11 +9,12 @@ from ledger.budget import commands as c
 from ledger.budget import events as e
 from ledger.budget.calls import Price, no_price
 from ledger.budget.check import judge
-from ledger.budget.counting import count
+from ledger.budget.counting import by_model, count
 from ledger.budget.holds import hold_id, require_unsettled
 from ledger.budget.limits import is_higher
 from ledger.budget.parts import find_part, part_name, rises, with_part
 from ledger.budget.readings import attached, flagged_by, standing_gaps, unpriced_calls
+from ledger.budget.spending import spent
 from ledger.budget.state import Tree
 from ledger.budget.versions import CURRENT, Rules
 from ledger.common.errors import Refused, did_you_mean
@@ -108,19 +109,7 @@ def _spend(tree: Tree, spend: c.Spend, price: Price | e.Unpriced | None, context
         require_unsettled(tree, spend.hold)
     if spend.resolves is not None:
         _require_flag(tree, spend.resolves, context.now)
-    tokens = max(spend.tokens or 0, sum(filter(None, spend.kinds)))
-    cost = _cost(tree, spend, price)
-    return (e.SpendRecorded(command=spend, inputs=price, cost=cost, tokens=tokens),)
-
-
-def _cost(tree: Tree, spend: c.Spend, price: Price | e.Unpriced | None) -> Decimal | None:
-    if spend.cost is not None:
-        if spend.total_of:
-            return max(ZERO, spend.cost - tree.calls.cost_of(spend.total_of))
-        return spend.cost
-    if spend.needs_price:
-        return price.of(spend.used) if isinstance(price, Price) else None
-    return None if spend.unknown_cost else ZERO
+    return (spent(tree.calls, spend, price, context.rules),)
 
 
 def _require_flag(tree: Tree, seq: int, now: datetime) -> None:
@@ -140,7 +129,8 @@ def _read(tree: Tree, read: c.Read, reading: e.Reading, context: Context) -> Eve
     charges, sessions = count(tree.calls, reading.calls, reading.totals)
     missing_prices = set(unpriced_calls(tree.calls, attached(tree, reading), reading).values())
     gaps = (*standing_gaps(tree, reading), *map(no_price, sorted(missing_prices)))
-    sessions = sessions if context.rules.records_session_costs else {}
+    if not context.rules.itemises:
+        charges, sessions = by_model(charges), {}
     return (e.TranscriptRead(command=read, inputs=reading, charges=charges, sessions=sessions, gaps=gaps),)
 
 

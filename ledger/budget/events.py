@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeV
 from pydantic import AwareDatetime, Field, StrictInt
 
 from ledger.budget import commands
-from ledger.budget.calls import Call, Charge, Price, SessionCost, no_price
+from ledger.budget.calls import Call, Charge, Price, SessionCost, no_price, price_name
 from ledger.budget.limits import BudgetSettings, Limit, Limits
 from ledger.common.models import KEYED, Dollars, Model, stored_as
 from ledger.common.money import ZERO
@@ -68,6 +68,22 @@ class Part(NamedTuple):
     done: int = 0
 
 
+class Owner(NamedTuple):
+    """Whose a tree is: who started its root, and the root's repo and labels."""
+
+    user: str
+    repo: str | None = None
+    labels: dict[str, str] = {}
+
+
+class Extent(NamedTuple):
+    """What an unknown cost could be part of: the models and the time span of its session. Empty is any."""
+
+    models: tuple[str, ...] = ()
+    first: datetime | None = None
+    last: datetime | None = None
+
+
 class StartInputs(Model):
     """What the settings and the policy file said when a tree started."""
 
@@ -91,6 +107,7 @@ class Reading(Model):
     calls: tuple[Annotated[Call, KEYED], ...] = ()
     totals: dict[str, Dollars] = Field(default={}, description="What a session's own total proves it cost.")
     gaps: tuple[str, ...] = ()
+    extents: dict[str, Annotated[Extent, KEYED]] = Field(default={}, description="Of the gaps that one session has.")
     deleted: bool = Field(default=False, description="Every gap is a file that is not there.")
     finished: bool = Field(default=False, description="The files show that the session has ended.")
     user: str | None = Field(default=None, description="The OS user who read it, unless a file was forbidden to them.")
@@ -105,9 +122,10 @@ def source_of(host: str, path: str) -> str:
 
 
 class Unpriced(Model):
-    """Why the prices could not be read."""
+    """Why a call has no price that the settings could supply, and what the part of it that has one costs."""
 
     cause: str
+    at_least: Dollars = ZERO
 
 
 RecordedInputs = StartInputs | PlanCounts | Policy | Price | Unpriced | Reading | None
@@ -159,18 +177,31 @@ class LimitRaised(Event):
 
 
 class SpendRecorded(CommandEvent):
-    """`cost` is `None` where it is not known."""
+    """`cost` is `None` where it is not known, and `floor` is then the least that it is.
+
+    Only a call or a total has `charges` and `sessions`. `call` is the id that it went under, and its whole cost.
+    """
 
     type = "spend.recorded"
     command: commands.Spend
     inputs: Annotated[Price | Unpriced, KEYED] | None = stored_as("given", None)
     cost: Dollars | None
+    floor: Dollars = ZERO
     tokens: int = 0
+    call: tuple[str, Dollars] | None = None
+    charges: tuple[Annotated[Charge, KEYED], ...] = ()
+    sessions: dict[str, Annotated[SessionCost, KEYED]] = Field(default={})
+
+    @property
+    def at_least(self) -> Decimal:
+        return self.floor if self.cost is None else self.cost
 
     @property
     def unpriced(self) -> str | None:
         """The model whose price the settings could supply."""
-        return self.command.model if self.command.needs_price and self.inputs is None else None
+        spend = self.command
+        has_none = spend.needs_price and self.inputs is None
+        return price_name(spend.model or "", spend.tier or "") if has_none else None
 
     @property
     def why_unknown(self) -> str:
@@ -242,3 +273,16 @@ class RunPaused(CommandEvent):
 class RunClosed(CommandEvent):
     type = "run.closed"
     command: commands.Close
+
+
+def charges_of(record: Record[Event]) -> list[Charge]:
+    """What the event adds to its tree, each part with the time at which it was spent. That is never in the future."""
+    event, recorded = record.data, record.when
+    if type(event) is SpendRecorded:
+        at = min(event.command.at or recorded, recorded)
+        if not event.charges:
+            return [Charge(event.command.model, event.at_least, event.tokens, at)]
+        return [charge._replace(at=at) for charge in event.charges]
+    if type(event) is TranscriptRead:
+        return [charge._replace(at=min(charge.at or recorded, recorded)) for charge in event.charges]
+    return []

@@ -13,7 +13,7 @@ from ledger.budget.counting import count
 from ledger.budget.holds import released_after
 from ledger.budget.limits import Limit
 from ledger.budget.parts import with_part
-from ledger.budget.readings import attached, flagged_by, is_finished, unpriced_calls, with_gaps_resolved
+from ledger.budget.readings import attached, extents_after, flagged_by, is_finished, unpriced_calls, with_gaps_resolved
 from ledger.budget.state import Change, Flag, Grace, Hold, Member, Phase, Tree, spend_source
 from ledger.common.errors import Damaged
 from ledger.common.money import ZERO
@@ -22,18 +22,19 @@ from ledger.policy.rules import EXHAUSTED
 _NO_SKEW = timedelta()
 
 
-def evolve(tree: Tree | None, event: e.Event, now: datetime, clock: datetime | None = None) -> Tree:
-    """Inside each handler, `tree.seq` and `tree.at` are already the event's. `clock` is as in `Record`."""
+def evolve(tree: Tree | None, event: e.Event, now: datetime, clock: datetime | None = None, writer: str = "") -> Tree:
+    """Inside each handler, `tree.seq` and `tree.at` are already the event's. The rest is as in `Record`."""
     skew = now - clock if clock else _NO_SKEW
-    tree = _new_tree(event, now) if tree is None else replace(tree, seq=tree.seq + 1, at=now, skew=skew)
+    tree = _new_tree(event, now, writer) if tree is None else replace(tree, seq=tree.seq + 1, at=now, skew=skew)
     return _HANDLERS[event.type](tree, event)
 
 
-def _new_tree(event: e.Event, now: datetime) -> Tree:
+def _new_tree(event: e.Event, now: datetime, writer: str) -> Tree:
     if not (isinstance(event, e.RunStarted) and event.inputs and event.limits):
         raise Damaged(f"the history begins with {event.type}, not with the start of a tree")
     start, inputs = event.command, event.inputs
-    return Tree(start.run, 1, now, inputs.settings, inputs.policy, event.limits, tuple(start.limit_values()), now)
+    owner, pinned = e.Owner(writer.rpartition("@")[0], start.repo, start.label), tuple(start.limit_values())
+    return Tree(start.run, 1, now, inputs.settings, inputs.policy, event.limits, pinned, now, owner)
 
 
 def _run_started(tree: Tree, event: e.RunStarted) -> Tree:
@@ -70,19 +71,27 @@ def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
         tree = replace(tree, released=released_after(tree, spend.hold, released=False))
     if spend.resolves is not None:
         tree = _resolved(tree, spend.resolves)
-    if spend.total_of and event.cost:
+    if event.sessions:
+        calls = [spend.as_call(event.call[0], event.inputs, event.call[1])] if event.call else []
+        tree = replace(tree, calls=tree.calls.including(calls, event.sessions))
+    elif spend.total_of and event.cost:  # as version 1 of the rules recorded it
         was = tree.calls.sessions.get(spend.total_of, SessionCost())
         tree = replace(tree, calls=tree.calls.including((), {spend.total_of: was._replace(cost=was.cost + event.cost)}))
     if event.cost is None:
         flag = Flag(tree.seq, spend.run, spend.unit, spend_source(tree.seq), event.why_unknown, event.unpriced)
-        tree = replace(tree, unknown_spends=(*tree.unknown_spends, flag))
+        at = min(spend.at or tree.at, tree.at - tree.skew)
+        flag = flag._replace(extent=e.Extent((spend.model,) if spend.model else (), at, at), floor=event.floor)
+        tree = replace(tree, unknown_spends=(*tree.unknown_spends, flag), pending=tree.pending + event.floor)
     return _spent(tree, event.cost or ZERO, event.tokens, spend.steps or 0, spend.invocations or 0, spend.reruns or 0)
 
 
 def _resolved(tree: Tree, seq: int) -> Tree:
     if source := flagged_by(tree, seq):
-        return _spent(with_gaps_resolved(tree, source), tree.transcripts[source].pending, 0)
-    return replace(tree, unknown_spends=tuple(flag for flag in tree.unknown_spends if flag.seq != seq))
+        floor, tree = tree.transcripts[source].pending, with_gaps_resolved(tree, source)
+    else:
+        floor = sum((flag.floor for flag in tree.unknown_spends if flag.seq == seq), ZERO)
+        tree = replace(tree, unknown_spends=tuple(flag for flag in tree.unknown_spends if flag.seq != seq))
+    return _spent(replace(tree, pending=tree.pending - floor), floor, 0)
 
 
 def _spent(tree: Tree, cost: Decimal, tokens: int, steps: int = 0, invocations: int = 0, reruns: int = 0) -> Tree:
@@ -115,6 +124,7 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
         flagged_at=known.flagged_at if (gaps, prices) == (known.gaps, known.missing_prices) else tree.seq,
         finished=is_finished(known, read, reading),
         gaps=gaps,
+        extents=extents_after(known, reading) if event.gaps else {},
         unpriced=tuple(unpriced),
         missing_prices=prices,
         pending=pending if event.gaps else ZERO,
@@ -122,7 +132,8 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
     if reading.calls or reading.totals:
         # Version 1 of the rules did not record the sessions' costs.
         index = index.including(reading.calls, event.sessions or count(index, reading.calls, reading.totals).sessions)
-    tree = replace(tree, transcripts=tree.transcripts | {reading.source: transcript}, calls=index)
+    transcripts = tree.transcripts | {reading.source: transcript}
+    tree = replace(tree, transcripts=transcripts, calls=index, pending=tree.pending - known.pending + transcript.pending)
     return _spent(tree, ZERO if event.gaps else pending, event.tokens)
 
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from ledger.budget.calls import CallIndex, Price, price_name
 from ledger.budget.commands import Read
-from ledger.budget.events import Reading
+from ledger.budget.events import Extent, Reading
 from ledger.budget.state import Transcript, Tree
 from ledger.common.money import ZERO
 
@@ -27,6 +27,17 @@ def unpriced_calls(index: CallIndex, known: Transcript, reading: Reading) -> dic
     calls = {call_id: index.call(call_id) for call_id in known.unpriced}
     calls |= {call.id: index.merged(call) for call in reading.calls}
     return {call.id: price_name(call.model, call.mode) for call in calls.values() if call.price is None}
+
+
+def extents_after(known: Transcript, reading: Reading) -> dict[str, Extent]:
+    """A missing price belongs to its own model, from the first to the last call that lacks it."""
+    extents = {name: extent for name, extent in known.extents.items() if name in known.missing_prices}
+    for call in reading.calls:
+        name = price_name(call.model, call.mode) if call.price is None else None
+        if name and call.at:
+            _, first, last = extents.get(name, Extent())
+            extents[name] = Extent((call.model,), min(first or call.at, call.at), max(last or call.at, call.at))
+    return extents | reading.extents
 
 
 def is_finished(known: Transcript, read: Read, reading: Reading) -> bool:

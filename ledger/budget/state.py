@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from ledger.budget.calls import CallIndex, no_price
-from ledger.budget.events import CheckDecided, Part
+from ledger.budget.events import CheckDecided, Extent, Owner, Part
 from ledger.budget.limits import Amount, BudgetSettings, Limit, Limits
 from ledger.common.money import ZERO
 from ledger.policy.rules import Policy
@@ -66,6 +66,8 @@ class Flag(NamedTuple):
     reason: str
     unpriced: str | None = None  # the price that would clear it
     hold: str | None = None  # the hold whose settling would
+    extent: Extent | None = None
+    floor: Decimal = ZERO  # of an unknown spend
 
 
 def spend_source(seq: int) -> str:
@@ -83,6 +85,7 @@ class Transcript(Struct, frozen=True):
     flagged_at: int = 0
     finished: bool = False
     gaps: tuple[str, ...] = ()
+    extents: dict[str, Extent] = {}  # by the text of a gap, or the name of a missing price
     resolved_gaps: tuple[str, ...] = ()
     unpriced: tuple[str, ...] = ()  # ids of calls
     missing_prices: tuple[str, ...] = ()
@@ -94,8 +97,11 @@ class Transcript(Struct, frozen=True):
 
     def flags(self) -> list[Flag]:
         flag = Flag(self.flagged_at, self.run, self.unit, self.path, "")
-        unpriced = [flag._replace(reason=no_price(name), unpriced=name) for name in self.missing_prices]
-        return [*(flag._replace(reason=gap) for gap in self.gaps), *unpriced]
+        unpriced = [
+            flag._replace(reason=no_price(name), unpriced=name, extent=self.extents.get(name))
+            for name in self.missing_prices
+        ]
+        return [*(flag._replace(reason=gap, extent=self.extents.get(gap)) for gap in self.gaps), *unpriced]
 
 
 class Tree(Struct, frozen=True):
@@ -107,6 +113,7 @@ class Tree(Struct, frozen=True):
     limits: Limits
     pinned: tuple[Limit, ...]  # set by an option, so parts no longer move them
     running_since: datetime | None
+    owner: Owner
     skew: timedelta = timedelta()  # how far the latest writer's clock was behind `at`
     phase: Phase = "open"
     runs: dict[str, Member] = {}
@@ -121,6 +128,7 @@ class Tree(Struct, frozen=True):
 
     elapsed: timedelta = timedelta()
     counted: Decimal = ZERO
+    pending: Decimal = ZERO  # the floors of unknown spends, and what only incomplete readings have shown
     invocations: int = 0
     reruns: int = 0
     steps: int = 0
@@ -145,9 +153,7 @@ class Tree(Struct, frozen=True):
 
     @property
     def at_least(self) -> Decimal:
-        if not self.transcripts:
-            return self.counted
-        return sum((transcript.pending for transcript in self.transcripts.values()), self.counted)
+        return self.counted + self.pending
 
     def held(self, now: datetime) -> Decimal:
         now = self.time_at(now)

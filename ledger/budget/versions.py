@@ -13,10 +13,11 @@ from ledger.policy.rules import BUILT_IN
 
 class Rules(Struct, frozen=True):
     version: int
-    records_session_costs: bool = False  # so that `evolve` need not price a reading's calls
+    itemises: bool = False  # a reading records a charge for each call, and its sessions' costs
+    totals_restart: bool = False  # a total that is lower than the one before has begun again from zero
 
 
-VERSIONS = {rules.version: rules for rules in (Rules(1), Rules(2, records_session_costs=True))}
+VERSIONS = {rules.version: rules for rules in (Rules(1), Rules(2, itemises=True, totals_restart=True))}
 CURRENT = VERSIONS[max(VERSIONS)]
 
 

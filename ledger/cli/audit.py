@@ -52,6 +52,7 @@ def replay_command(run: str | None, bundle: Path | None, checkpoint: Path | None
         "events": audit.events,
         "findings": [finding._asdict() for finding in audit.findings],
         "matched": audit.matched,
+        "taken_as_stated": audit.stated,
     }
     reply(answer, _verdict(audit))
     click.get_current_context().exit(1 if audit.findings else 0)
@@ -91,6 +92,8 @@ def _verdict(audit: Audit) -> Iterator[str]:
         yield f"FAILED: {counted(len(audit.findings), 'finding')} in {scope}."
         return
     yield f"Replayed {scope}: every hash holds, and every decision is the one that the rules give."
+    if audit.stated:
+        yield f"Took {counted(audit.stated, 'figure')} as stated, since the proof is in histories that were not replayed."
     if not audit.matched:
         yield "Self-consistent only: a cut-off tail, a deleted run or a whole rewrite shows only against a checkpoint."
         return

@@ -7,6 +7,7 @@ import click
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from ledger.budget.commands import StatusQuery
 from ledger.common.models import Model, validate
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -16,13 +17,14 @@ _LAST = ("by", "key")
 _METAVARS = {
     **dict.fromkeys(("file", "policy", "transcript"), "PATH"),
     **dict.fromkeys(("reason", "outcome"), "TEXT"),
-    **dict.fromkeys(("hold", "renew", "rule", "total_of"), "ID"),
+    **dict.fromkeys(("call_id", "session", "hold", "renew", "rule", "total_of"), "ID"),
     "label": "NAME=VALUE",
     "resolves": "SEQ",
-    "at": "SEQ|TIME",
+    "detail": "NAME=N",
     "parent": "RUN",
     "key": "KEY",
 }
+_TYPES = {"Decimal": "USD", "int": "N", "AwareDatetime": "TIME"}
 
 
 def options_from(model: type[BaseModel], names: Iterable[str] | None = None) -> Callable[[F], F]:
@@ -45,7 +47,7 @@ def _settings(name: str, model: type[BaseModel]) -> dict[str, Any]:
         return {"is_flag": True, "help": field.description}
     repeats = get_origin(field.annotation) in (tuple, dict)
     return {
-        "metavar": _METAVARS.get(name) or _metavar(field),
+        "metavar": "SEQ|TIME" if model is StatusQuery else _METAVARS.get(name) or _metavar(field),
         "multiple": repeats,
         "required": field.is_required(),
         "help": f"{field.description} Repeatable." if repeats else field.description,
@@ -56,4 +58,4 @@ def _metavar(field: FieldInfo) -> str:
     kind = field.annotation
     while get_args(kind) and get_origin(kind) is not Literal:
         kind = get_args(kind)[0]
-    return "|".join(get_args(kind)) or {"Decimal": "USD", "int": "N"}.get(getattr(kind, "__name__", ""), "NAME")
+    return "|".join(get_args(kind)) or _TYPES.get(getattr(kind, "__name__", ""), "NAME")

@@ -5,6 +5,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ledger.budget import commands as c
 from ledger.budget.calls import ObservedCall, Price
 from ledger.budget.events import Reading, RecordedInputs, StartInputs, Unpriced
@@ -27,7 +29,7 @@ def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime)
     if files.error:
         raise InvalidInput(files.error)
     if isinstance(command, c.Spend) and command.needs_price:
-        return [Step(command, _price(ObservedCall(command.model or "", now.isoformat(), command.used), project))]
+        return [Step(command, _price(command, now, project))]
     if isinstance(command, c.Check) and tree:
         readings = [_priced(seen, tree, project) for seen in files.transcripts]
         return [*(_rereading(tree, reading) for reading in readings if changes_anything(tree, reading)), Step(command)]
@@ -54,11 +56,17 @@ def _rereading(tree: Tree, reading: Reading) -> Step:
     return Step(c.Read(run=known.run, transcript=known.path, unit=known.unit), reading)
 
 
-def _price(call: ObservedCall, project: Path) -> Price | Unpriced | None:
+def _price(spend: c.Spend, now: datetime, project: Path) -> Price | Unpriced | None:
     from ledger.pricing.prices import current_prices
 
+    at = min(spend.at or now, now).isoformat()
+    call = ObservedCall(spend.model or "", at, spend.used, spend.tier or "", spend.us_only, spend.detail or None)
     try:
-        return current_prices(project).of(call)
+        prices = current_prices(project)
+        price = prices.of(call)
+        if price is None and call.details and (plain := prices.of(replace(call, details=None))):
+            return Unpriced(cause=f"no price for {', '.join(call.details)} of {call.model}", at_least=plain.of(call.tokens))
+        return price
     except InvalidInput as error:
         return _unpriced(error)
 

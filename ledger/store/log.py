@@ -1,17 +1,20 @@
 """The streams of the log.
 
 `tree:ROOT` holds a tree's events. `run:NAME` and `key:DIGEST` hold one claim each, written in the same transaction as
-the event that it points to. Claims are only an index: an audit does not rely on them, and an import makes them anew.
+the event that it points to. `call:DIGEST` holds how much of a model call each tree has counted.
+Claims are only an index: an audit does not rely on them, and an import makes them anew.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from hashlib import sha256
 from pathlib import Path
 
 from eventsourcing.persistence import Notification, StoredEvent
 
 from ledger.budget.events import CommandEvent, RunStarted
+from ledger.budget.repeats import Claim
 from ledger.common.errors import Damaged, Refused, did_you_mean
 from ledger.store.database import TABLE, Database
 from ledger.store.lines import Line, stated_hash, unseal
@@ -102,12 +105,31 @@ class StoredLog(Log):
     def last_position(self) -> int:
         return self.database.recorder.max_notification_id() or 0
 
+    def call_claims(self, calls: Iterable[str]) -> dict[str, list[Claim]]:
+        names = {call_stream(call): call for call in calls}
+        found: dict[str, list[Claim]] = {call: [] for call in names.values()}
+        streams = list(names)
+        for start in range(0, len(streams), PAGE):
+            listed = ", ".join(f"'{stream}'" for stream in streams[start : start + PAGE])
+            for row in self.database.query(f"SELECT originator_id, state FROM {TABLE} WHERE originator_id IN ({listed})"):
+                amount, _, tree = bytes(row["state"]).decode().partition(" ")
+                found[names[row["originator_id"]]].append(Claim(tree, Decimal(amount)))
+        return found
+
     def insert(self, rows: Sequence[StoredEvent]) -> None:
         self.database.recorder.insert_events(rows)
 
 
 def key_stream(run: str, key: str) -> str:
     return "key:" + sha256(f"{run}\n{key}".encode()).hexdigest()[:40]
+
+
+def call_stream(call: str) -> str:
+    return "call:" + sha256(call.encode()).hexdigest()[:24]
+
+
+def call_row(call: str, version: int, claim: Claim) -> StoredEvent:
+    return StoredEvent(call_stream(call), version, "claim", f"{claim.amount:f} {claim.tree}".encode())
 
 
 def rows_for(line: Line) -> list[StoredEvent]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ledger.budget.calls import CallIndex, Tokens, no_price, price_name
-from ledger.budget.counting import count
+from ledger.budget.counting import by_model, count
 from ledger.common.money import ZERO
 from ledger.pricing.prices import current_prices
 from ledger.system import cache
@@ -51,7 +51,7 @@ def cost_of_transcripts(paths: Sequence[Path], project: Path) -> Costing:
 
 def _add_up(sessions: list[Session], gaps: tuple[str, ...], project: Path) -> Costing:
     calls, totals = unrecorded(CallIndex(), sessions, current_prices(project).of)
-    costs = {charge.model: charge.cost for charge in count(CallIndex(), calls, totals).charges}
+    costs = {charge.model: charge.cost for charge in by_model(count(CallIndex(), calls, totals).charges)}
     unpriced = {(call.model, call.mode) for call in calls if call.price is None}
     used: dict[str, list[Tokens]] = {}
     for call in calls:

@@ -20,7 +20,8 @@ def add_call(calls: Calls, call_id: str, new: ObservedCall) -> None:
     old = calls.get(call_id)
     if old is not None:
         tokens = old.tokens.at_least(new.tokens)
-        new = ObservedCall(old.model, old.at, tokens, old.mode or new.mode, old.us_only or new.us_only)
+        mode, us_only = old.mode or new.mode, old.us_only or new.us_only
+        new = ObservedCall(old.model, old.at, tokens, mode, us_only, new.details or old.details)
     calls[call_id] = new
 
 
@@ -43,6 +44,9 @@ class Session(NamedTuple):
     calls: Calls
     total: Decimal | None = None
     after_total: frozenset[str] = frozenset()
+    agent: str = ""
+    project: str | None = None  # its working folder
+    path: str = ""
 
     @property
     def has_ended(self) -> bool:

@@ -1,9 +1,11 @@
 """What a scan shows that an index of calls does not have yet."""
 
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 from decimal import Decimal
 
-from ledger.budget.calls import Call, CallIndex, ObservedCall, Price, cost_of
+from ledger.budget.calls import Call, CallIndex, ObservedCall, Price
+from ledger.budget.counting import after_discounts
 from ledger.transcripts.parser import Session
 
 
@@ -37,12 +39,12 @@ def unrecorded(
             if earlier:
                 fresh[call_id] = earlier._replace(tokens=earlier.tokens.at_least(seen.tokens))
             elif entry is None:
-                fresh[call_id] = Call(call_id, session.id, seen.model, seen.tokens, price(seen), seen.mode)
+                fresh[call_id] = Call(call_id, session.id, seen.model, seen.tokens, price(seen), seen.mode, time_of(seen))
             elif entry.price is None or entry.tokens != seen.tokens:
                 known = index.call(call_id)
                 grown = known._replace(tokens=known.tokens.at_least(seen.tokens), price=known.price or price(seen))
                 if grown != known:
-                    fresh[call_id] = grown
+                    fresh[call_id] = grown._replace(at=time_of(seen))
     totals: dict[str, Decimal] = {}
     for session in sessions:
         recorded = max(index.cost_of(session.id), totals.get(session.id, 0))
@@ -53,12 +55,21 @@ def unrecorded(
 
 def _proven(index: CallIndex, fresh: dict[str, Call], session: Session, total: Decimal) -> Decimal:
     """The agent's total, with the calls made since, and without those that another session already pays for."""
+    total = after_discounts(total, session.id, index, fresh)
     for call_id in session.calls:
         ours = (fresh.get(call_id) or index.entries[call_id]).session == session.id
         if ours == (call_id in session.after_total):
             call = fresh.get(call_id) or index.call(call_id)
-            total += cost_of(call.tokens, call.price) * (1 if ours else -1)
+            total += call.cost * (1 if ours else -1)
     return total
+
+
+def time_of(call: ObservedCall) -> datetime | None:
+    try:
+        at = datetime.fromisoformat(call.at)
+    except ValueError:
+        return None
+    return (at if at.tzinfo else at.replace(tzinfo=UTC)) if 2000 <= at.year < 9000 else None
 
 
 def _as_sessions(index: CallIndex, call_ids: Iterable[str]) -> Iterable[Session]:

@@ -69,7 +69,7 @@ def answer(event: e.CommandEvent, seq: int, repeat: bool = False) -> Receipt:
     receipt: dict[str, Any] = {"run": event.command.run, "seq": seq, "repeat": repeat}
     if type(event) is e.SpendRecorded:
         unknown = [event.why_unknown] if event.cost is None else []
-        return Spent(**receipt, cost=event.cost, at_least=event.cost or ZERO, tokens=event.tokens, unknown=unknown)
+        return Spent(**receipt, cost=event.cost, at_least=event.at_least, tokens=event.tokens, unknown=unknown)
     if type(event) is e.CheckDecided:
         return Decision(
             **receipt,

@@ -68,12 +68,14 @@ def describe(event: e.Event) -> str:
 
 def _spend(event: e.SpendRecorded) -> str:
     spend = event.command
-    cost = f"an unknown amount ({event.why_unknown})" if event.cost is None else dollars(event.cost)
+    floor = f" of at least {dollars(event.floor)}" if event.floor else ""
+    cost = f"an unknown amount{floor} ({event.why_unknown})" if event.cost is None else dollars(event.cost)
     counts = {"token": event.tokens, "step": spend.steps, "invocation": spend.invocations, "rerun": spend.reruns}
     return _clauses(
         [
             _words("spent", cost, spend.model and f"on {spend.model}", spend.unit and f"for {spend.unit}"),
             *(counted(number, noun) for noun, number in counts.items() if number),
+            spend.at and f"at {spend.at:%Y-%m-%d %H:%M} UTC",
             spend.hold and f"settling hold {spend.hold}",
             spend.resolves and f"resolving seq {spend.resolves}",
         ]

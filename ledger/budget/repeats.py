@@ -1,0 +1,52 @@
+"""A call that several trees have read, as after a resume or a fork, counts once in any total across trees.
+
+Each tree keeps its whole cost. The first to count a call claims it, and a later one notes how much was claimed.
+"""
+
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import NamedTuple, TypeVar
+
+from ledger.budget.calls import Charge
+from ledger.budget.counting import TOTAL
+from ledger.budget.events import Event, SpendRecorded, TranscriptRead
+
+E = TypeVar("E", bound=Event)
+
+
+class Claim(NamedTuple):
+    """A tree has counted this much of a call."""
+
+    tree: str
+    amount: Decimal
+
+
+def named_charges(event: Event) -> tuple[Charge, ...]:
+    return event.charges if isinstance(event, SpendRecorded | TranscriptRead) else ()
+
+
+def claims_made(tree: str, event: Event) -> Iterator[tuple[str, Claim]]:
+    for charge in named_charges(event):
+        if charge.call and (charge.net or not (charge.counted_by or charge.earlier)):
+            yield charge.call, Claim(tree, charge.earlier + charge.cost)
+
+
+def claims_cited(event: Event) -> dict[str, Claim]:
+    return {c.call: Claim(c.counted_by, c.counted) for c in named_charges(event) if c.call and c.counted_by}
+
+
+def citing(event: E, claims: Mapping[str, Claim]) -> E:
+    """The event, given the highest claims that other trees have on its calls."""
+    if not claims:
+        return event
+    charges = [_citing(charge, claims.get(charge.call or "")) for charge in named_charges(event)]
+    return event.model_copy(update={"charges": tuple(charges)})
+
+
+def _citing(charge: Charge, claim: Claim | None) -> Charge:
+    if claim is None:
+        return charge
+    # A total goes on from another tree's only if it is this tree's first, and no lower.
+    if (charge.call or "").startswith(TOTAL) and (charge.earlier or charge.cost < claim.amount):
+        return charge
+    return charge._replace(counted_by=claim.tree, counted=claim.amount)

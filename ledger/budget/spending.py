@@ -1,0 +1,68 @@
+"""What a spend adds to its tree."""
+
+from decimal import Decimal
+
+from ledger.budget.calls import CallIndex, Price, SessionCost
+from ledger.budget.commands import Spend
+from ledger.budget.counting import after_discounts, count
+from ledger.budget.events import SpendRecorded, Unpriced
+from ledger.budget.versions import Rules
+from ledger.common.money import ZERO
+
+
+def spent(index: CallIndex, spend: Spend, price: Price | Unpriced | None, rules: Rules) -> SpendRecorded:
+    amount, known = _amount(spend, price)
+    tokens = max(spend.tokens or 0, spend.used.total)
+    if spend.total_of and not rules.totals_restart:
+        amount = max(ZERO, amount - index.cost_of(spend.total_of))
+    elif spend.total_of:
+        return _total(index, spend, spend.total_of, amount, tokens)
+    elif spend.call_id:
+        return _call(index, spend, price, amount, known)
+    cost, floor = (amount, ZERO) if known else (None, amount)
+    return SpendRecorded(command=spend, inputs=price, cost=cost, floor=floor, tokens=tokens)
+
+
+def _amount(spend: Spend, price: Price | Unpriced | None) -> tuple[Decimal, bool]:
+    """The least that was spent, and whether that is all."""
+    floor = spend.at_least or ZERO
+    if spend.cost is not None:
+        return spend.cost, True
+    if not spend.needs_price:
+        return floor, not spend.unknown_cost
+    if isinstance(price, Price):
+        return max(floor, price.of(spend.used)), not spend.unknown_cost
+    return max(floor, price.at_least if price else ZERO), False
+
+
+def _total(index: CallIndex, spend: Spend, session: str, total: Decimal, tokens: int) -> SpendRecorded:
+    was = index.sessions.get(session, SessionCost())
+    before = was.before_restart + (was.last_total if total < was.last_total else ZERO)
+    charges, sessions = count(index, (), {session: after_discounts(before + total, session, index, {})})
+    sessions[session] = sessions[session]._replace(last_total=total, before_restart=before)
+    charges = tuple(charge._replace(model=spend.model, tokens=tokens) for charge in charges)
+    cost = sessions[session].cost - was.cost
+    return SpendRecorded(command=spend, cost=cost, tokens=tokens, charges=charges, sessions=sessions)
+
+
+def _call(
+    index: CallIndex, spend: Spend, price: Price | Unpriced | None, amount: Decimal, known: bool
+) -> SpendRecorded:
+    call_id, used = spend.call_id or "", spend.used
+    old = index.entries.get(call_id)
+    if old and old.stated is not None and old.tokens.prompt != used.prompt:  # a relay gave two calls one id
+        call_id = f"{call_id}#{used.prompt}"
+        old = index.entries.get(call_id)
+    (charge,), sessions = count(index, [spend.as_call(call_id, price, amount)], {})
+    is_repeat = old is not None and old.stated is not None and not (charge.cost or charge.tokens)
+    cost, floor = (charge.cost, ZERO) if known or is_repeat else (None, charge.cost)
+    return SpendRecorded(
+        command=spend,
+        inputs=price,
+        cost=cost,
+        floor=floor,
+        tokens=charge.tokens,
+        call=(call_id, amount),
+        charges=(charge._replace(model=spend.model),),
+        sessions=sessions,
+    )
