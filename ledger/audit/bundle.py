@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
-from eventsourcing.persistence import StoredEvent
 
 from ledger.audit.replay import Histories, Mark, Stored, replay
 from ledger.budget.events import RunStarted
 from ledger.common.errors import InvalidInput, Refused
 from ledger.store.batch import writing
-from ledger.store.repository import Repository
 from ledger.store.lines import stated_hash, unseal
-from ledger.store.log import PAGE, RUN, Log, StoredLog, rows_for, text_of
+from ledger.store.log import PAGE, RUN, Log, StoredLog, text_of
+from ledger.store.repository import Repository
 
 LONGEST_LINE = 256 * 1024 * 1024
 

@@ -6,11 +6,11 @@ from decimal import localcontext
 from typing import Any, NamedTuple
 
 from ledger.audit.citations import Citations
-from ledger.budget.repeats import citing, claims_cited, named_charges
 from ledger.budget.commands import Command
 from ledger.budget.decide import decide
 from ledger.budget.events import CommandEvent, Event, Record, RunStarted, StartInputs
 from ledger.budget.evolve import evolve
+from ledger.budget.repeats import citing, claims_cited, named_charges
 from ledger.budget.state import Tree
 from ledger.budget.versions import VERSIONS, without_wording
 from ledger.common.errors import Damaged, TooNew
@@ -86,7 +86,7 @@ def replay(
     for name in marks.keys() - heads.keys():
         findings.append(Finding(name, 1, f"the checkpoint has {marks[name].seq} events of this run, but it is missing"))
     for name, seq, other in citations.false_ones(heads):
-        findings.append(Finding(name, seq, f"it says that {other!r} had counted its calls, which that tree does not show"))
+        findings.append(Finding(name, seq, f"it says that {other!r} had counted its calls, but it had not"))
     return Audit(findings, heads, matched, events, citations.taken_as_stated(heads))
 
 

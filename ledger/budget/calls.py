@@ -74,7 +74,7 @@ class ObservedCall(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Call(NamedTuple):
-    """`mode` is the tier, if not the standard one. `price` is `None` where none is known. `stated` is a spend's cost."""
+    """`mode` is a tier other than standard. `price` is `None` where none is known. `stated` is a spend's cost."""
 
     id: str
     session: str
@@ -155,7 +155,9 @@ class CallIndex(Struct, frozen=True):
 
     def call(self, call_id: str) -> Call:
         entry = self.entries[call_id]
-        return Call(call_id, entry.session, entry.model, entry.tokens, self.price_of(entry), entry.mode, None, entry.stated)
+        return Call(
+            call_id, entry.session, entry.model, entry.tokens, self.price_of(entry), entry.mode, None, entry.stated
+        )
 
     def merged(self, call: Call) -> Call:
         """A call that the index has keeps its session and its first price, and only grows."""

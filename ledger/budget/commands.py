@@ -139,7 +139,9 @@ class Spend(Command):
     detail: Counts = Field(default={}, description="A dearer kind among the counts, such as input_audio_tokens=500.")
     tier: Name | None = Field(default=None, description="The service tier, such as priority. Default: standard.")
     us_only: bool = Field(default=False, description="The call was kept in the US, which costs more.")
-    call_id: Name | None = Field(default=None, description="The response's id. It counts once, here or in a transcript.")
+    call_id: Name | None = Field(
+        default=None, description="The response's id. It counts once, here or in a transcript."
+    )
     session: Name | None = Field(default=None, description="The agent session whose own total includes this call.")
     at: Time | None = Field(default=None, description="When it was spent (local, if it has no offset). Default: now.")
     tokens: Count | None = Field(default=None, description="Tokens of every kind, in all. Alone, they add no cost.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 from ledger.budget import commands as c
@@ -18,7 +17,6 @@ from ledger.budget.spending import spent
 from ledger.budget.state import Tree
 from ledger.budget.versions import CURRENT, Rules
 from ledger.common.errors import Refused, did_you_mean
-from ledger.common.money import ZERO
 from ledger.policy.rules import Policy, decision_of
 
 Events = tuple[e.CommandEvent, *tuple[e.Event, ...]]

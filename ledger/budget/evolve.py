@@ -133,7 +133,9 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
         # Version 1 of the rules did not record the sessions' costs.
         index = index.including(reading.calls, event.sessions or count(index, reading.calls, reading.totals).sessions)
     transcripts = tree.transcripts | {reading.source: transcript}
-    tree = replace(tree, transcripts=transcripts, calls=index, pending=tree.pending - known.pending + transcript.pending)
+    tree = replace(
+        tree, transcripts=transcripts, calls=index, pending=tree.pending - known.pending + transcript.pending
+    )
     return _spent(tree, ZERO if event.gaps else pending, event.tokens)
 
 

@@ -93,7 +93,7 @@ def _verdict(audit: Audit) -> Iterator[str]:
         return
     yield f"Replayed {scope}: every hash holds, and every decision is the one that the rules give."
     if audit.stated:
-        yield f"Took {counted(audit.stated, 'figure')} as stated, since the proof is in histories that were not replayed."
+        yield f"Took {counted(audit.stated, 'figure')} as stated: the proof is in histories that were not replayed."
     if not audit.matched:
         yield "Self-consistent only: a cut-off tail, a deleted run or a whole rewrite shows only against a checkpoint."
         return

@@ -13,7 +13,11 @@ from ledger.cli.common import emit, json_option, store_option, wants_json, warn
 from ledger.common.errors import RuntabError, did_you_mean
 
 SECTIONS = {
-    "See what agents have cost": {"ledger.cli.cost": "cost", "ledger.cli.backfill": "backfill", "ledger.cli.reconcile": "reconcile"},
+    "See what agents have cost": {
+        "ledger.cli.cost": "cost",
+        "ledger.cli.backfill": "backfill",
+        "ledger.cli.reconcile": "reconcile",
+    },
     "Put an agent under a budget": {"ledger.cli.agents": "exec hook"},
     "Record, and ask": {
         "ledger.cli.record": "start ship plan progress spend read check release raise approve attest pause close",

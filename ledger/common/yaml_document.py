@@ -54,6 +54,11 @@ class _Builder:
         self.lines.setdefault(place, node.start_mark.line + 1)
         if not node.tag.startswith(_TAG) or node.tag.startswith(f"{_TAG}python"):
             self.problems.append(Problem(node.start_mark.line + 1, f"the tag {node.tag} is not supported"))
+        if isinstance(node, yaml.ScalarNode) and re.search("[\ud800-\udfff]", node.value):
+            self.problems.append(
+                Problem(node.start_mark.line + 1, "an escape gives half a character; write the character")
+            )
+            return ""
         if isinstance(node, yaml.SequenceNode):
             return [self.build(item, (*place, number)) for number, item in enumerate(node.value)]
         return self.mapping(node, place) if isinstance(node, yaml.MappingNode) else _scalar(node)

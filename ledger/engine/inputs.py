@@ -65,7 +65,9 @@ def _price(spend: c.Spend, now: datetime, project: Path) -> Price | Unpriced | N
         prices = current_prices(project)
         price = prices.of(call)
         if price is None and call.details and (plain := prices.of(replace(call, details=None))):
-            return Unpriced(cause=f"no price for {', '.join(call.details)} of {call.model}", at_least=plain.of(call.tokens))
+            return Unpriced(
+                cause=f"no price for {', '.join(call.details)} of {call.model}", at_least=plain.of(call.tokens)
+            )
         return price
     except InvalidInput as error:
         return _unpriced(error)

@@ -27,7 +27,11 @@ class Log(ABC):
     """Reads the streams, wherever they are kept."""
 
     name: str  # safe to show: it has no password
-    side_folder: Path  # for snapshots and projections
+
+    @property
+    @abstractmethod
+    def side_folder(self) -> Path:
+        """For snapshots and projections."""
 
     @abstractmethod
     def select(
@@ -88,7 +92,11 @@ class StoredLog(Log):
     """The log in a database that this process can reach."""
 
     def __init__(self, database: Database) -> None:
-        self.database, self.name, self.side_folder = database, database.name, database.side_folder
+        self.database, self.name = database, database.name
+
+    @property
+    def side_folder(self) -> Path:
+        return self.database.side_folder
 
     def select(
         self, stream: str, *, gt: int | None = None, lte: int | None = None, desc: bool = False, limit: int = PAGE
@@ -111,7 +119,9 @@ class StoredLog(Log):
         streams = list(names)
         for start in range(0, len(streams), PAGE):
             listed = ", ".join(f"'{stream}'" for stream in streams[start : start + PAGE])
-            for row in self.database.query(f"SELECT originator_id, state FROM {TABLE} WHERE originator_id IN ({listed})"):
+            for row in self.database.query(
+                f"SELECT originator_id, state FROM {TABLE} WHERE originator_id IN ({listed})"
+            ):
                 amount, _, tree = bytes(row["state"]).decode().partition(" ")
                 found[names[row["originator_id"]]].append(Claim(tree, Decimal(amount)))
         return found

@@ -34,7 +34,9 @@ class Snapshot(Struct, frozen=True):
         if record.prev != self.hash:
             raise damaged(record.tree, record.seq, "it does not follow the event before it")
         return Snapshot(
-            evolve(self.tree, record.data, record.at, record.clock, record.writer), line.hash, self.unsaved + len(line.text)
+            evolve(self.tree, record.data, record.at, record.clock, record.writer),
+            line.hash,
+            self.unsaved + len(line.text),
         )
 
 

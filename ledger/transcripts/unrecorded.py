@@ -39,7 +39,9 @@ def unrecorded(
             if earlier:
                 fresh[call_id] = earlier._replace(tokens=earlier.tokens.at_least(seen.tokens))
             elif entry is None:
-                fresh[call_id] = Call(call_id, session.id, seen.model, seen.tokens, price(seen), seen.mode, time_of(seen))
+                fresh[call_id] = Call(
+                    call_id, session.id, seen.model, seen.tokens, price(seen), seen.mode, time_of(seen)
+                )
             elif entry.price is None or entry.tokens != seen.tokens:
                 known = index.call(call_id)
                 grown = known._replace(tokens=known.tokens.at_least(seen.tokens), price=known.price or price(seen))

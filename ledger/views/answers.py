@@ -4,7 +4,6 @@ from typing import Any
 
 from ledger.budget import events as e
 from ledger.common.models import Dollars, Model
-from ledger.common.money import ZERO
 from ledger.policy.rules import Mode, Verdict, decision_of, message_of
 
 

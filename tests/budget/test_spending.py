@@ -4,6 +4,7 @@ import pytest
 
 from ledger import Refused
 from ledger.budget.calls import Charge, Price, Tokens
+from ledger.budget.counting import by_model
 from ledger.budget.events import Reading
 from ledger.budget.readings import changes_anything
 from ledger.views.answers import answer
@@ -76,8 +77,8 @@ def test_a_flag_never_reopens_an_exhausted_run(run):
 
 
 def test_a_call_counts_once_in_a_tree_and_only_ever_grows(run):
-    assert run.reads(call("a", 1), call("b", 2)).charges == (Charge("m", 3, 3),)
-    assert run.reads(call("a", 4), call("b", 1), path="/fork.jsonl").charges == (Charge("m", 3, 3),)
+    assert by_model(run.reads(call("a", 1), call("b", 2)).charges) == (Charge("m", 3, 3),)
+    assert by_model(run.reads(call("a", 4), call("b", 1), path="/fork.jsonl").charges) == (Charge("m", 3, 3),)
     assert (costs(run), run.status.used.tokens) == ((6, 6, 6), 6)
 
 
@@ -134,14 +135,14 @@ def test_resolving_pays_for_the_unpriced_calls_so_far_and_not_for_later_ones(run
 
 
 def test_the_agents_own_total_counts_where_it_is_higher_and_is_never_paid_twice(run):
-    assert run.reads(call("a", 1), totals={"s": 3}).charges == (Charge("m", 1, 1), Charge(None, 2, 0))
-    assert run.reads(call("b", 1), call("c", 2, model="n")).charges == (Charge("m", 1, 1), Charge("n", 0, 2))
+    assert by_model(run.reads(call("a", 1), totals={"s": 3}).charges) == (Charge("m", 1, 1), Charge(None, 2, 0))
+    assert by_model(run.reads(call("b", 1), call("c", 2, model="n")).charges) == (Charge("m", 1, 1), Charge("n", 0, 2))
     run.reads(call("d", 1, session="other"), totals={"s": 2})
     assert costs(run) == (5, 5, 5)
 
 
 def test_a_running_total_adds_only_what_is_new(run):
-    assert [run.spend(cost=total, total_of="s")[0].cost for total in (2, 2, 1, 3)] == [2, 0, 0, 1]
+    assert [run.spend(cost=total, total_of="s")[0].cost for total in (2, 2, 6, 1, 3, 5)] == [2, 0, 4, 1, 2, 2]
     run.reads(call("a", 4))
     assert costs(run) == (4, 4, 4)
 
