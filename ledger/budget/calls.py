@@ -166,7 +166,7 @@ class CallIndex(Struct, frozen=True):
         old = self.call(call.id)
         stated = max((amount for amount in (old.stated, call.stated) if amount is not None), default=None)
         tokens, price = old.tokens.at_least(call.tokens), old.price or call.price
-        return old._replace(tokens=tokens, price=price, at=call.at, stated=stated)
+        return old._replace(model=old.model or call.model, tokens=tokens, price=price, at=call.at, stated=stated)
 
     def including(self, calls: Iterable[Call], sessions: Mapping[str, SessionCost]) -> "CallIndex":
         index = CallIndex(dict(self.entries), list(self.prices), self.sessions | dict(sessions))

@@ -50,7 +50,7 @@ def _call(
 ) -> SpendRecorded:
     call_id, used = spend.call_id or "", spend.used
     old = index.entries.get(call_id)
-    if old and old.stated is not None and old.tokens.prompt != used.prompt:  # a relay gave two calls one id
+    if old and old.stated is not None and used.prompt not in (0, old.tokens.prompt):  # a relay gave two calls one id
         call_id = f"{call_id}#{used.prompt}"
         old = index.entries.get(call_id)
     (charge,), sessions = count(index, [spend.as_call(call_id, price, amount)], {})

@@ -1,13 +1,13 @@
 """Every event of a sample history, altered in every way."""
 
 import json
-from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
 from ledger.audit.replay import Mark, Stored, replay
 from tests.support.commands import runtab, write
+from tests.support.forgery import parsed, rehashed
 from tests.support.histories import every_event_type
 from tests.support.raw import drop_the_guards, sql
 
@@ -22,21 +22,6 @@ def lines(ledger, clock):
 def findings(lines, signed=None):
     marks = signed and {"night": Mark(len(signed), json.loads(signed[-1])["hash"])}
     return replay([("night", map(Stored, lines))], marks).findings
-
-
-def rehashed(events):
-    """What a forger who knows the format would write: every seq and every hash is in order."""
-    prev, lines = "0" * 64, []
-    for seq, event in enumerate(events, 1):
-        fields = {key: value for key, value in event.items() if key != "hash"} | {"seq": seq, "prev": prev}
-        body = json.dumps(fields, separators=(",", ":"), ensure_ascii=False).encode()
-        prev = sha256(body).hexdigest()
-        lines.append(body[:-1] + b',"hash":"%b"}' % prev.encode())
-    return lines
-
-
-def parsed(lines):
-    return [json.loads(line) for line in lines]
 
 
 def test_the_forger_of_these_tests_reproduces_honest_history(lines):

@@ -144,7 +144,7 @@ def test_the_agents_own_total_counts_where_it_is_higher_and_is_never_paid_twice(
 def test_a_running_total_adds_only_what_is_new(run):
     assert [run.spend(cost=total, total_of="s")[0].cost for total in (2, 2, 6, 1, 3, 5)] == [2, 0, 4, 1, 2, 2]
     run.reads(call("a", 4))
-    assert costs(run) == (4, 4, 4)
+    assert costs(run) == (11, 11, 11)
 
 
 def test_a_rereading_is_news_only_if_something_changed(run):
