@@ -1,10 +1,11 @@
 """The settings files and the policy file: what a project says about its budgets."""
 
+import re
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, model_validator
 
 from ledger.budget.commands import LimitValues
 from ledger.budget.limits import FLOORS, FORMULA, BudgetSettings, Limits
@@ -18,6 +19,18 @@ from ledger.system.files import LARGEST_YAML, read_text
 
 BASELINE = Path(__file__).parents[1] / "policy" / "baseline.yaml"
 Rate = Annotated[Money, Field(le=Decimal(100_000))]
+
+
+def _percent(value: object) -> Decimal:
+    number = re.fullmatch(r"([+-]?\d{1,3}(?:\.\d{1,9})?) ?%?", str(value).strip())
+    if not number or not -100 <= Decimal(number[1]) < 100:
+        raise ValueError(
+            f"expected a percentage from -100 to below 100, such as 15, or -10 for a surcharge; got {str(value)[:40]!r}"
+        )
+    return Decimal(number[1])
+
+
+Percent = Annotated[Decimal, PlainValidator(_percent), PlainSerializer(lambda percent: f"{percent:f}")]
 
 
 class ModelPrice(Model):
@@ -47,6 +60,7 @@ class Settings(Model):
     budget: LimitValues = Field(default_factory=LimitValues.model_construct)
     budget_max: LimitValues = Field(default_factory=LimitValues.model_construct)
     prices: dict[Name, ModelPrice] = Field(default={})
+    discounts: dict[Name, Percent] = Field(default={})
     hook: HookSettings = Field(default_factory=HookSettings.model_construct)
 
     def budget_settings(self) -> BudgetSettings:
@@ -59,12 +73,12 @@ def load_settings(project: Path, *weaker: Path, only: str | None = None) -> Sett
     merged: dict[str, dict[str, Any]] = {}
     for path in (*weaker, *settings_files(project)):
         if _exists(path):
-            for section, values in _read_settings(path, only).model_dump(exclude_unset=True, exclude_none=True).items():
+            for section, values in read_settings(path, only).model_dump(exclude_unset=True, exclude_none=True).items():
                 merged[section] = merged.get(section, {}) | values
     return Settings.model_validate(merged)
 
 
-def _read_settings(path: Path, only: str | None) -> Settings:
+def read_settings(path: Path, only: str | None = None) -> Settings:
     document = parse(read_text(path, LARGEST_YAML))
     data, found = {} if document.data is None else document.data, document.problems
     if isinstance(data, dict):  # a heading with everything under it commented out says nothing

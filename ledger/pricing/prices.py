@@ -7,20 +7,31 @@ from functools import cache as memoised
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 from ledger.budget.calls import ObservedCall, Price
+from ledger.common.money import ZERO
+from ledger.pricing.providers import provider_of, spellings
+from ledger.pricing.tiers import TOKEN_RATES, Tier
 from ledger.system import cache
 from ledger.system.environment import cache_folder, settings_files
 from ledger.system.files import LARGEST_YAML, read_text
 
 US_ONLY = Decimal("1.1")
-Table = dict[str, list[tuple[int, Price]]]
+_STANDARD = "standard", "default"  # what providers call the absence of a mode
+
+
+class _Table(NamedTuple):
+    tiers: dict[str, list[Tier]] = {}
+    discounts: dict[str, Decimal] | None = None
 
 
 class Prices:
+    """Its methods raise `InvalidInput` if the settings' prices or discounts have a mistake."""
+
     def __init__(self, project: Path, saved: Path) -> None:
         self._project, self._saved = project, saved
-        self._table = cache.load(saved, Table) or {}
+        self._table = cache.load(saved, _Table) or _Table()
 
     @property
     def edition(self) -> str:
@@ -28,21 +39,58 @@ class Prices:
         return f"{self._saved.name} {datetime.now(UTC):%F}"
 
     def of(self, call: ObservedCall) -> Price | None:
-        at = call.at if call.at.endswith("Z") else _utc(call.at).isoformat()
-        key = f"{at[:10]} {call.mode} {call.model}"
-        tiers = self._table.get(key)
+        prompt = call.tokens.prompt
+        tier = next((tier for tier in self._tiers(call.model, call.mode, call.at) if prompt > tier.above), None)
+        if tier is None or not tier.covers(call.tokens):
+            return None
+        price = tier.price
+        if call.details and (details := {name: count for name, count in call.details.items() if count}):
+            from ledger.pricing.library import extra_for
+
+            if (extra := extra_for(details, call.tokens, tier.listed)) is None:
+                return None
+            price = price._replace(extra=extra)
+        return self._on_our_terms(price, call.model, call.us_only)
+
+    def dearest(
+        self, model: str, prompt_tokens: int, mode: str = "", at: datetime | None = None, *, us_only: bool = False
+    ) -> Price | None:
+        """The highest of each rate that a call with up to that many prompt tokens could meet."""
+        tiers = self._tiers(model, mode, at.isoformat() if at else "")
+        prices = [tier.price for tier in tiers if prompt_tokens > tier.above]
+        return self._on_our_terms(Price._make(map(max, zip(*prices, strict=True))), model, us_only) if prices else None
+
+    def discount_of(self, model: str) -> Decimal:
+        """Percent off the list price: the model's own, else its provider's. A surcharge is negative."""
+        discounts = self._table.discounts
+        if discounts is None:
+            from ledger.pricing.rates import own_discounts
+
+            discounts = own_discounts(self._project)
+            self._keep(self._table._replace(discounts=discounts))
+        if not discounts:
+            return ZERO
+        return next((discounts[name] for name in _discount_names(model) if name in discounts), ZERO)
+
+    def _on_our_terms(self, price: Price, model: str, us_only: bool) -> Price:
+        discount = self.discount_of(model)
+        return _adjusted(price, discount, us_only) if discount or us_only else price
+
+    def _tiers(self, model: str, mode: str, at: str) -> list[Tier]:
+        at = at if at.endswith("Z") else _utc(at).isoformat()
+        key = f"{at[:10]} {mode}\0{model}"
+        tiers = self._table.tiers.get(key)
         if tiers is None:
             from ledger.pricing.rates import find_tiers, own_prices
 
-            tiers, steady = find_tiers(own_prices(self._project), call.model, call.mode, _utc(at))
+            tiers, steady = find_tiers(own_prices(self._project), model, "" if mode in _STANDARD else mode, _utc(at))
             if steady:
-                self._table = self._table | {key: tiers}
-                cache.save(self._saved, self._table)
-        prompt = call.tokens.prompt
-        for above, price in tiers:
-            if prompt > above:
-                return _surcharged(price) if call.us_only else price
-        return None
+                self._keep(self._table._replace(tiers=self._table.tiers | {key: tiers}))
+        return tiers
+
+    def _keep(self, table: _Table) -> None:
+        self._table = table
+        cache.save(self._saved, table)
 
 
 def current_prices(project: Path) -> Prices:
@@ -74,6 +122,12 @@ def _utc(at: str) -> datetime:
 
 
 @lru_cache(maxsize=64)
-def _surcharged(price: Price) -> Price:
-    dearer = Price._make(rate * US_ONLY for rate in price)
-    return dearer._replace(web_searches=price.web_searches, requests=price.requests)
+def _discount_names(model: str) -> tuple[str | None, ...]:
+    return *spellings(model.lower()), provider_of(model)
+
+
+@lru_cache(maxsize=64)
+def _adjusted(price: Price, discount: Decimal, us_only: bool) -> Price:
+    if us_only:
+        price = price._replace(**{kind: getattr(price, kind) * US_ONLY for kind in (*TOKEN_RATES, "extra")})
+    return price._replace(discount=discount)

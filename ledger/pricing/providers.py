@@ -14,17 +14,22 @@ _FAMILIES = {
     "moonshotai": r"kimi|moonshot",
     "meta": r"llama",
 }
+PROVIDERS = tuple(_FAMILIES)
 # Bedrock writes `us.anthropic.claude-…-v1:0`, perhaps at the end of an ARN. Vertex writes `claude-…@20250514`.
-_BEDROCK = re.compile(r"(?:([a-z-]+)\.)?(?:anthropic|amazon|openai|meta|mistral|cohere|deepseek|google|qwen)\.(.+)")
+_BEDROCK = re.compile(r"(?:[a-z-]+\.)?(?:anthropic|amazon|openai|meta|mistral|cohere|deepseek|google|qwen)\.(.+)")
 _VERTEX = re.compile(r"claude-.*@")
 
 
 def provider_of(model: str) -> str | None:
     """Who bills it: a cloud, if the name is in that cloud's form, and otherwise its maker."""
+    return cloud_of(model) or family_of(model)
+
+
+def cloud_of(model: str) -> str | None:
     name = _last_part(model)
     if _BEDROCK.match(name) or model.startswith("arn:aws"):
         return "aws"
-    return "google" if _VERTEX.match(name) else family_of(model)
+    return "google" if _VERTEX.match(name) else None
 
 
 def family_of(model: str) -> str | None:
@@ -37,9 +42,20 @@ def makers_name(model: str) -> str:
     """The name without what a cloud adds to it."""
     name = _last_part(model).removeprefix("ft:")
     if bedrock := _BEDROCK.match(name):
-        name = re.sub(r"(-v\d+)?(:\w+)*$", "", bedrock[2])
+        name = re.sub(r"(-v\d+)?(:\w+)*$", "", bedrock[1])
     return re.sub(r"(-v\d+)?@", "-", name)
 
 
+def spellings(model: str) -> list[str]:
+    """The names that the settings may know it by, the most exact first."""
+    plain = unmarked(model)
+    return [model, plain, re.sub(r"-(\d{8}|\d{4}-\d\d-\d\d)$", "", plain)]
+
+
+def unmarked(model: str) -> str:
+    """Without the mark that Claude Code adds for a long context window: `[1m]`."""
+    return re.sub(r"\[\w+\]$", "", model)
+
+
 def _last_part(model: str) -> str:
-    return model.lower().rpartition("/")[2]
+    return unmarked(model).lower().rpartition("/")[2]

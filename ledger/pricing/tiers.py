@@ -1,0 +1,45 @@
+"""A model's prices by the length of the prompt, and what stands in for a rate that a price list leaves out."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import NamedTuple
+
+from ledger.budget.calls import Price, Tokens
+from ledger.common.money import ZERO
+
+TOKEN_RATES = "input", "output", "cache_read", "cache_write", "cache_write_1h"
+SEARCH_RATES = {"anthropic": Decimal(10), "openai": Decimal(10), "google": Decimal(35)}  # each maker's dearest
+
+
+class Tier(NamedTuple):
+    """The price of a call with more prompt tokens than `above`. A model's tiers are kept highest first."""
+
+    above: int
+    price: Price
+    listed: dict[str, Decimal] = {}  # every rate that genai-prices has, under its names
+    lacking: tuple[str, ...] = ()  # the fields of `Tokens` for which nothing can stand in
+
+    def covers(self, used: Tokens) -> bool:
+        return not any(getattr(used, kind) for kind in self.lacking)
+
+
+def filled(rates: Mapping[str, Decimal], family: str | None, *, writes_cost_more: bool = True) -> Price:
+    """A rate that is left out is the dearest that is charged for it, so that nothing is counted as cheap."""
+    rate = rates.get("input", ZERO)
+    write, write_1h = (rate * Decimal("1.25"), rate * 2) if writes_cost_more else (rate, rate)
+    write_1h = max(write_1h, rates.get("cache_write", ZERO))
+    searches = SEARCH_RATES.get(family or "", Decimal(10))
+    return Price(rate, ZERO, rate, write, write_1h, searches)._replace(**rates)
+
+
+def with_long_context(tiers: list[Tier], standard: list[Tier]) -> list[Tier]:
+    """Where a list gives one flat price for a model whose standard price rises, let it rise in proportion."""
+    if len(tiers) != 1 or not standard:
+        return tiers
+    flat, base = tiers[0], standard[-1].price
+
+    def risen(step: Price) -> Price:
+        kinds = (kind for kind in TOKEN_RATES if getattr(base, kind))
+        return flat.price._replace(**{k: getattr(flat.price, k) * getattr(step, k) / getattr(base, k) for k in kinds})
+
+    return [*(flat._replace(above=step.above, price=risen(step.price)) for step in standard[:-1]), flat]
