@@ -5,8 +5,11 @@ from collections.abc import Iterable
 from itertools import takewhile
 from pathlib import Path
 
-from ledger.budget.calls import ObservedCall, Tokens
+from ledger.budget.calls import ObservedCall
+from ledger.common.text import path_as_text
+from ledger.transcripts.codex_format import SEARCH
 from ledger.transcripts.codex_lines import CodexParser, meta_in
+from ledger.transcripts.compressed import plain_name
 from ledger.transcripts.parser import Calls, Session
 from ledger.transcripts.reader import TranscriptReader, first_line
 
@@ -16,7 +19,8 @@ class Rollouts:
 
     def __init__(self, home: Path) -> None:
         folders = [folder for name in ("sessions", "archived_sessions") if (folder := home / name).is_dir()]
-        paths = [path for folder in folders for path in folder.rglob("*.jsonl")] or home.glob("*.jsonl")
+        files = [path for folder in folders for path in folder.rglob("*.jsonl*")] or home.glob("*.jsonl*")
+        paths = {path.with_name(name) for path in files if (name := plain_name(path.name)).endswith(".jsonl")}
         self.by_thread: dict[str, Path] = {}
         self.spawned_by: dict[str, list[str]] = {}
         for path in sorted(paths):
@@ -43,13 +47,14 @@ def session(reader: TranscriptReader, entry: Path, main: CodexParser, rollouts: 
             elif child_path not in family and (child_parsed := reader.parse_as(CodexParser, child_path)):
                 family.add(child_path)
                 queue.append((child_path, child_parsed))
-    return Session(main.meta.id if main.meta else entry.stem, calls)
+    name, project = (main.meta.id, main.meta.cwd) if main.meta else (entry.stem, None)
+    return Session(name, calls, agent="codex", project=project, path=path_as_text(str(entry)))
 
 
 def _parsed_parent(parsed: CodexParser, rollouts: Rollouts) -> CodexParser | None:
     parent = parsed.meta and (parsed.meta.forked_from_id or parsed.meta.spawned_by)
     path = rollouts.by_thread.get(parent or "")
-    if path is None:
+    if path is None or (parsed.meta and parent == parsed.meta.id):
         return None
     # On a reader of its own: the parent is only compared with, so its calls and gaps are not this reading's.
     # Its bookmarks are kept apart from those of a scan of the parent itself.
@@ -68,9 +73,25 @@ def _own_calls(
         reader.gap(path, f"the cost of {unrecorded} compaction(s) was not recorded")
     if parsed.skips and not recorded:
         reader.gap(path, f"its running total shows {parsed.skips} call(s) that it has no line for")
+    is_copy = bool(parent or parsed.embeds_parent)
+    if silent := sum(not is_copy or after > copied for after in parsed.silent_turns):
+        reader.gap(path, f"{silent} turn(s) have an answer but no token counts")
     if parsed.meta is None:
         reader.gap(path, "its beginning is missing")
-    return counted | recorded
+    return counted | recorded | _searches(reader, path, thread, parsed, parent, copied)
+
+
+def _searches(
+    reader: TranscriptReader, path: Path, thread: str, parsed: CodexParser, parent: CodexParser | None, copied: int
+) -> Calls:
+    """Each search is a call of its own, so it counts even if its answer never ends. Other hosted tools are gaps."""
+    theirs = {tool.id for tool in parent.tools if tool.id} if parent else set()
+    # Between the last copied call and the first new one, only its id tells whose a tool is.
+    own = [tool for tool in parsed.tools if tool.after > copied or (tool.after == copied and tool.id not in theirs)]
+    for kind, uses in Counter(tool.kind for tool in own if tool.kind != SEARCH).items():
+        reader.gap(path, f"the cost of {uses} {kind}(s) was not recorded")
+    searches = (tool.call for tool in own if tool.kind == SEARCH)
+    return {f"{thread}/search/{number}": call for number, call in enumerate(searches, 1)}
 
 
 def _copied(reader: TranscriptReader, path: Path, parsed: CodexParser, parent: CodexParser | None) -> int:
@@ -89,9 +110,10 @@ def _copied(reader: TranscriptReader, path: Path, parsed: CodexParser, parent: C
 
 def _by_id(thread: str, calls: Iterable[ObservedCall]) -> Calls:
     """Ids from the counts, so that a `token_count` and a `token_usage_record` of one call are one, in either order."""
-    seen: Counter[Tokens] = Counter()
+    seen: Counter[str] = Counter()
     by_id = {}
     for call in calls:
-        seen[call.tokens] += 1
-        by_id[f"{thread}/{call.tokens.prompt}-{call.tokens.cache_read}-{call.tokens.output}/{seen[call.tokens]}"] = call
+        counts = f"{call.tokens.prompt}-{call.tokens.cache_read}-{call.tokens.output}"
+        seen[counts] += 1
+        by_id[f"{thread}/{counts}/{seen[counts]}"] = call
     return by_id

@@ -2,82 +2,32 @@
 
 from typing import Any
 
-from msgspec import MsgspecError, Raw, Struct
-from msgspec.json import Decoder
+from msgspec import MsgspecError, Struct
+from msgspec.json import Decoder, decode
 
 from ledger.budget.calls import ObservedCall, Tokens
-from ledger.transcripts.parser import Count, Id, Parser
-
-
-class Usage(Struct):
-    input_tokens: Count
-    output_tokens: Count
-    cached_input_tokens: Count = 0
-    cache_write_input_tokens: Count = 0
-
-    def tokens(self) -> Tokens:
-        uncached = self.input_tokens - self.cached_input_tokens - self.cache_write_input_tokens
-        if uncached < 0:
-            raise ValueError("more cached tokens than input tokens")
-        return Tokens(uncached, self.output_tokens, self.cached_input_tokens, self.cache_write_input_tokens)
-
-
-class Info(Struct):
-    total_token_usage: Usage
-    last_token_usage: Usage
-
-
-class Event(Struct):
-    type: str = ""
-    info: Raw = Raw()
-    new_thread_id: Id | None = None
-    agent_thread_id: Id | None = None
-    item: Any = None
-    thread_settings: dict[str, Any] | None = None
-
-
-class Meta(Struct):
-    id: Id
-    forked_from_id: Id | None = None
-    parent_thread_id: Id | None = None
-    source: Any = None
-    subagent_history_start_ordinal: int | None = None
-
-    @property
-    def spawned_by(self) -> str | None:
-        match self.source:
-            case {"subagent": {"thread_spawn": {"parent_thread_id": str(parent)}}}:
-                return parent
-            case {"subagent": _}:
-                return self.parent_thread_id or self.forked_from_id
-        return self.parent_thread_id
-
-
-class Turn(Struct):
-    model: Id
-
-
-class UsageRecord(Struct):
-    response_id: Id
-    usage: Usage
-    thread_id: Id | None = None
-
-
-class Line(Struct):
-    type: str = ""
-    timestamp: str = ""
-    ordinal: int | None = None
-    payload: Raw = Raw()
+from ledger.transcripts.codex_format import SEARCH, Event, Info, Item, Line, Meta, Turn, UsageRecord
+from ledger.transcripts.parser import Parser
 
 
 _LINE, _EVENT, _INFO = Decoder(Line), Decoder(Event), Decoder(Info | None)
 _META, _TURN, _RECORD = Decoder(Meta), Decoder(Turn), Decoder(UsageRecord)
+_ITEM = Decoder(Item)
 
 
 class Counted(Struct, array_like=True):
     """A `token_count` event that moved the running total."""
 
     total: Tokens
+    call: ObservedCall
+
+
+class HostedTool(Struct, array_like=True):
+    """One use of a tool that the provider runs."""
+
+    kind: str
+    id: str | None
+    after: int  # how many calls were counted before it
     call: ObservedCall
 
 
@@ -93,6 +43,10 @@ class CodexParser(Parser):
     children: list[str] = []
     compactions: list[int] = []  # how many calls were counted before each
     skips: int = 0  # times that the running total rose by more than its call
+    tools: list[HostedTool] = []
+    turn_has_answer: bool = False
+    turn_has_count: bool = False
+    silent_turns: list[int] = []  # how many calls were counted before each turn with an answer and no count
 
     @staticmethod
     def recognises(line: dict[str, Any]) -> bool:
@@ -114,27 +68,52 @@ class CodexParser(Parser):
             case "token_usage_record" if not inherited:
                 record = _RECORD.decode(entry.payload)
                 if self.meta is None or record.thread_id in (None, self.meta.id):
-                    self.recorded[record.response_id] = self._observed(record.usage, entry.timestamp)
+                    self.recorded[record.response_id] = self._observed(record.usage.tokens(), entry.timestamp, record.model)
+                    self.turn_has_count = True
             case "compacted" if not inherited:
                 self.compactions.append(len(self.counted))
+            case "response_item" if not inherited:
+                self._take_item(_ITEM.decode(entry.payload), entry.timestamp)
+            case _ if not inherited and _states_usage(decode(entry.payload or b"null")):
+                raise ValueError("usage on a line of unknown type")
+
+    def _take_item(self, item: Item, at: str) -> None:
+        self.turn_has_answer |= item.is_answer
+        if item.has_fee:
+            call = self._observed(Tokens(web_searches=int(item.type == SEARCH)), at)
+            self.tools.append(HostedTool(item.type, item.id, len(self.counted), call))
 
     def _take_event(self, event: Event, at: str, inherited: bool) -> None:
         if event.type == "token_count" and (info := _INFO.decode(event.info or b"null")):
-            total, call = info.total_token_usage.tokens(), self._observed(info.last_token_usage, at)
+            total, call = info.total_token_usage.tokens(), self._observed(info.last_token_usage.tokens(), at)
             if total != self.total and call.tokens.total and not inherited:
                 self.counted.append(Counted(total, call))
+                self.turn_has_count = True
                 self.skips += self.total is not None and total.total - self.total.total > call.tokens.total
             self.total = total
         elif event.type == "thread_settings_applied" and event.thread_settings:
-            self.mode = "priority" if event.thread_settings.get("service_tier") in ("priority", "fast") else ""
+            self.mode = event.thread_settings.mode
+        elif event.type in ("task_complete", "turn_aborted"):
+            if self.turn_has_answer and not self.turn_has_count:
+                self.silent_turns.append(len(self.counted))
+            self.turn_has_answer = self.turn_has_count = False
+        elif event.info and _states_usage({"info": decode(event.info)}):
+            raise ValueError("usage in an event of unknown type")
         elif not inherited:
             item = event.item if isinstance(event.item, dict) else {}
             child = event.new_thread_id or event.agent_thread_id or item.get("agent_thread_id")
             if isinstance(child, str) and child not in self.children:
                 self.children.append(child)
 
-    def _observed(self, usage: Usage, at: str) -> ObservedCall:
-        return ObservedCall(self.model, at, usage.tokens(), self.mode)
+    def _observed(self, tokens: Tokens, at: str, model: str | None = None) -> ObservedCall:
+        return ObservedCall(model or self.model, at, tokens, self.mode)
+
+
+def _states_usage(payload: object) -> bool:
+    match payload:
+        case {"info": {"last_token_usage": _} | {"total_token_usage": _}} | {"usage": {"input_tokens": _}}:
+            return True
+    return False
 
 
 def meta_in(line: bytes) -> Meta | None:

@@ -1,10 +1,12 @@
 """Gemini CLI: a session with its subagents, whose files are in a folder named after it."""
 
+import os
 from pathlib import Path
 
+from ledger.common.text import path_as_text
 from ledger.transcripts.gemini_lines import GeminiParser
 from ledger.transcripts.parser import Calls, Session, add_call
-from ledger.transcripts.reader import TranscriptReader
+from ledger.transcripts.reader import TranscriptReader, first_line
 
 
 def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Session:
@@ -15,6 +17,8 @@ def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Sessio
             add_call(calls, call_id, call)
         if parsed.uncounted:
             reader.gap(path, f"{len(parsed.uncounted)} answer(s) have no token counts")
+        if parsed.web_calls:
+            reader.gap(path, f"the cost of {len(parsed.web_calls)} web search(es) or fetch(es) was not recorded")
         children = _children(reader, path, parsed)
         for agent in sorted(parsed.agents - {child.stem for child in children}):
             reader.gap(path, f"the file of subagent {agent} is missing", absent=True)
@@ -22,11 +26,21 @@ def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Sessio
             if child not in family and (child_parsed := reader.parse_as(GeminiParser, child)):
                 family.add(child)
                 queue.append((child, child_parsed))
-    return Session(main.session or entry.stem, calls)
+    return Session(main.session or entry.stem, calls, agent="gemini", project=_project(entry), path=path_as_text(str(entry)))
 
 
 def _children(reader: TranscriptReader, path: Path, parsed: GeminiParser) -> list[Path]:
     if not parsed.session or not parsed.session.replace("-", "").replace("_", "").isalnum():
         return []
-    chats = next((folder for folder in path.parents[:2] if folder.name == "chats"), path.parent)
-    return [child for child in reader.files_under(chats / parsed.session) if child.suffix in (".jsonl", ".json")]
+    files = reader.files_under(_chats(path) / parsed.session)
+    return [child for child in files if child.suffix in (".jsonl", ".json")]
+
+
+def _chats(path: Path) -> Path:
+    return next((folder for folder in path.parents[:2] if folder.name == "chats"), path.parent)
+
+
+def _project(entry: Path) -> str | None:
+    """A chat has only a hash of its working folder. The client names the folder in a file beside `chats`."""
+    marker = _chats(entry).parent / ".project_root"
+    return (first_line(marker).decode(errors="replace").strip() or None) if os.path.isfile(marker) else None

@@ -15,6 +15,7 @@ from ledger.system import cache
 from ledger.system.environment import cache_folder
 from ledger.transcripts.claude_lines import ClaudeParser
 from ledger.transcripts.codex_lines import CodexParser
+from ledger.transcripts.compressed import is_compressed, opened, plain_name, stored
 from ledger.transcripts.gemini_lines import GeminiParser
 from ledger.transcripts.parser import Parser
 
@@ -57,6 +58,8 @@ class TranscriptReader:
 
     def __init__(self, deadline: float | None) -> None:
         self.gaps: dict[str, bool] = {}  # and whether it is only that a file is not there
+        self.noted: list[str] = []  # every gap in the order found, with repeats
+        self.unfinished = 0  # files that were not read to their end
         self.denied = False
         self.last_written = 0.0
         self.taken: dict[Path, Parser | None] = {}
@@ -75,7 +78,9 @@ class TranscriptReader:
             cache.save(saved, self._new)
 
     def gap(self, path: Path, problem: str, *, absent: bool = False) -> None:
-        self.gaps[f"{path.name}: {problem}".encode(errors="replace").decode()] = absent
+        text = f"{path.name}: {problem}".encode(errors="replace").decode()
+        self.gaps[text] = absent
+        self.noted.append(text)
 
     def failed(self, path: Path, error: OSError) -> None:
         absent = isinstance(error, FileNotFoundError)
@@ -104,22 +109,28 @@ class TranscriptReader:
 
         for parent, folders, names in os.walk(folder, onerror=unlisted):
             folders.sort()
-            yield from map(Path(parent).joinpath, sorted(names))
+            yield from map(Path(parent).joinpath, sorted(set(map(plain_name, names))))
 
     def _read(self, path: Path) -> Parser | None:
-        info = path.stat()
+        source = stored(path)
+        info = source.stat()
         if not stat.S_ISREG(info.st_mode):
             raise OSError(0, "it is not a regular file")
-        key, self.last_written = bytes(path), max(self.last_written, info.st_mtime)
+        key, self.last_written = bytes(source), max(self.last_written, info.st_mtime)
         mark = self._old.get(key) or Bookmark()
         version = info.st_ino, info.st_size, info.st_ctime_ns
         if mark.version != version and not self._out_of_time():
-            with open(path, "rb", buffering=_STRIDE) as file:
-                same_size = mark.version[1] == info.st_size
-                if same_size or mark.offset > info.st_size or _edges(file, mark.offset) != mark.edges:
+            # An offset counts unpacked bytes, so a compressed file is checked at its own two ends.
+            end = info.st_size if is_compressed(source) else None
+            with opened(source, _STRIDE) as file:
+                same_size, edge = mark.version[1] == info.st_size, end or mark.offset
+                if same_size or edge > info.st_size or _edges(file, edge) != mark.edges:
                     mark = Bookmark()
-                mark.version = version if self._advance(file, mark) else (0, 0, 0)
-                mark.edges = _edges(file, mark.offset)
+                try:
+                    mark.version = version if self._advance(file, mark) else (0, 0, 0)
+                except EOFError:
+                    mark.version, mark.cut = version, True
+                mark.edges = _edges(file, end or mark.offset)
             self._moved = True
         self._new[key] = mark
         self._report(path, mark, finished=mark.version == version)
@@ -159,6 +170,7 @@ class TranscriptReader:
         if mark.unreadable_count > _LINES_NAMED:
             self.gap(path, f"{mark.unreadable_count - _LINES_NAMED} more lines are unreadable")
         if not finished:
+            self.unfinished += 1
             self.gap(path, f"the read reached its time limit at byte {mark.offset:,}; the next one goes on from there")
         elif mark.parsed is None:
             self.gap(path, "it is not a Claude Code, Codex or Gemini CLI transcript" if mark.offset else "it is empty")
@@ -172,7 +184,7 @@ def _edges(file: BinaryIO, offset: int) -> int:
 def first_line(path: Path) -> bytes:
     """Enough to tell whose file it is, without reading other sessions."""
     try:
-        with open(path, "rb") as file:
+        with opened(stored(path)) as file:
             return file.readline(LONGEST_LINE).removeprefix(_BOM)
-    except OSError:
+    except (OSError, EOFError):
         return b""

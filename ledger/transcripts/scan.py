@@ -2,14 +2,18 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from ledger.budget.events import Extent
 from ledger.transcripts import claude, codex, gemini
 from ledger.transcripts.claude_lines import ClaudeParser
 from ledger.transcripts.codex_lines import CodexParser
+from ledger.transcripts.compressed import plain_name, stored
+from ledger.transcripts.extents import extent_of
 from ledger.transcripts.gemini_lines import GeminiParser
 from ledger.transcripts.parser import Session
 from ledger.transcripts.reader import TranscriptReader
@@ -17,6 +21,7 @@ from ledger.transcripts.reader import TranscriptReader
 MOST_GAPS = 50
 IDLE_SECONDS = 24 * 3600
 _NOT_TRANSCRIPTS = ("journal.jsonl", "history.jsonl", "session_index.jsonl")
+_OTHER_ARCHIVES = (".jsonl.gz", ".jsonl.bz2", ".jsonl.xz")
 
 
 class Scan(NamedTuple):
@@ -25,48 +30,66 @@ class Scan(NamedTuple):
     deleted: bool = False  # every gap is a file that is not there
     denied: bool = False  # this user may not read some file
     finished: bool = False
+    extents: dict[str, Extent] = {}  # of the gaps that belong to one session
 
 
 def scan(paths: Iterable[Path], deadline: float | None = None) -> Scan:
     """`deadline` is on the monotonic clock."""
     reader, rollouts = TranscriptReader(deadline), cache(codex.Rollouts)
     sessions = []
+    extents: dict[str, Extent] = {}
+    owned: Counter[str] = Counter()
     for path in paths:
         with reader.keeping(path):
             for entry in _entries(reader, path):
+                noted, unfinished = len(reader.noted), reader.unfinished
                 try:
-                    sessions += _sessions(reader, entry, rollouts)
+                    session = _session(reader, entry, rollouts)
                 except OSError as error:  # from looking for the files that belong to it
                     reader.failed(entry, error)
+                    continue
+                sessions += [session] if session else []
+                # The unread rest of a file could have any model, on any day.
+                if session and session.calls and reader.unfinished == unfinished and (own := reader.noted[noted:]):
+                    extents |= dict.fromkeys(own, extent_of(session))
+                    owned |= Counter(own)
     gaps = list(reader.gaps)
     if len(gaps) > MOST_GAPS:
         gaps[MOST_GAPS:] = [f"and {len(gaps) - MOST_GAPS} more gaps"]
     deleted = bool(gaps) and all(reader.gaps.values())
     idle = time.time() - reader.last_written > IDLE_SECONDS
     finished = bool(sessions) and (idle or all(session.has_ended for session in sessions))
-    return Scan(sessions, tuple(gaps), deleted, reader.denied, finished)
+    shared = Counter(reader.noted) - owned  # files in different folders may have one name
+    extents = {gap: extents[gap] for gap in gaps if gap in extents and gap not in shared}
+    return Scan(sessions, tuple(gaps), deleted, reader.denied, finished, extents)
 
 
-def _sessions(reader: TranscriptReader, entry: Path, rollouts: Callable[[Path], codex.Rollouts]) -> list[Session]:
+def _session(reader: TranscriptReader, entry: Path, rollouts: Callable[[Path], codex.Rollouts]) -> Session | None:
     match None if entry in reader.taken else reader.parse(entry):
         case ClaudeParser() as parsed:
-            return [claude.session(reader, entry, parsed)]
+            return claude.session(reader, entry, parsed)
         case CodexParser() as parsed:
-            return [codex.session(reader, entry, parsed, rollouts(codex.home_of(entry)))]
+            return codex.session(reader, entry, parsed, rollouts(codex.home_of(entry)))
         case GeminiParser() as parsed:
-            return [gemini.session(reader, entry, parsed)]
-    return []
+            return gemini.session(reader, entry, parsed)
+    return None
 
 
 def has_content(path: Path) -> bool:
     """Whether an agent has begun to write there."""
-    return any(os.path.isfile(file) and os.path.getsize(file) for file in _entries(TranscriptReader(None), path))
+    files = map(stored, _entries(TranscriptReader(None), path))
+    return any(os.path.isfile(file) and os.path.getsize(file) for file in files)
 
 
 def _entries(reader: TranscriptReader, path: Path) -> list[Path]:
     if not os.path.isdir(path):
-        return [path]
-    found = [file for file in reader.files_under(path) if _is_transcript(file.name)]
+        return [path.parent / plain_name(path.name)]
+    found = []
+    for file in reader.files_under(path):
+        if _is_transcript(file.name):
+            found.append(file)
+        elif file.name.endswith(_OTHER_ARCHIVES) and _is_transcript(file.stem) and not stored(file.with_suffix("")).exists():
+            reader.gap(file, "it is compressed, and only zstd is read; unpack it")
     if not found:
         reader.gap(path, "the folder has no transcripts", absent=True)
     # Sessions first, so that each takes its subagents with it.

@@ -184,10 +184,7 @@ def share_stated(data, lines):
     return min(Fraction(stated, sum(map(tokens_stated, lines))), 1)
 
 
-CODEX_FALLS_SHORT = pytest.mark.xfail(reason="it drops usage on a line of unknown type, and all under an empty id")
-
-
-@pytest.mark.parametrize("agent", ["claude", pytest.param("codex", marks=CODEX_FALLS_SHORT), "gemini"])
+@pytest.mark.parametrize("agent", TRANSCRIPTS)
 @EXAMPLES
 @given(st.data())
 def test_a_damaged_transcript_is_never_complete_at_a_lower_price(agent, data):

@@ -1,6 +1,8 @@
 """Lines of Codex CLI's transcripts, and of Gemini CLI's."""
 
-from tests.support.transcripts import WHEN
+from decimal import Decimal
+
+from tests.support.transcripts import WHEN, session
 
 
 def line(kind, at=WHEN, **payload):
@@ -29,3 +31,11 @@ def message(message_id, **more):
         "tokens": tokens,
         **more,
     }
+
+
+UNIT = Decimal("0.25")  # 100,000 input tokens of gpt-5.4
+
+
+def rollout(thread, *lines, day="01", **meta):
+    path = f"codex/sessions/2026/12/{day}/rollout-{thread}.jsonl"
+    return session(line("session_meta", id=thread, **meta), line("turn_context", model="gpt-5.4"), *lines, path=path)

@@ -1,16 +1,14 @@
+from datetime import datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
-from tests.support.other_agents import HEADER, count, line, message, usage
+from ledger.transcripts.scan import scan
+from tests.support.commands import write
+from tests.support.needs import shared
+from tests.support.other_agents import HEADER, UNIT, count, line, message, rollout, usage
 from tests.support.transcripts import WHEN, priced, session
-
-UNIT = Decimal("0.25")  # 100,000 input tokens of gpt-5.4
-
-
-def rollout(thread, *lines, day="01", **meta):
-    path = f"codex/sessions/2026/12/{day}/rollout-{thread}.jsonl"
-    return session(line("session_meta", id=thread, **meta), line("turn_context", model="gpt-5.4"), *lines, path=path)
 
 
 def test_codex_repeats_an_event_without_making_a_call():
@@ -49,6 +47,67 @@ def test_spending_that_codex_did_not_write_down_is_unknown(more, why):
     assert why in priced(rollout("t", count(1, 1), more))[1][0]
 
 
+def tier(name):
+    return line("event_msg", type="thread_settings_applied", thread_settings={"service_tier": name})
+
+
+@pytest.mark.parametrize("standard", [None, "default", "auto"])
+def test_a_codex_tier_with_no_price_is_unknown_until_the_standard_one_returns(standard):
+    floor, (reason,) = priced(rollout("t", tier("warp"), count(1, 1), tier(standard), count(1, 2)))
+    assert floor >= UNIT and "gpt-5.4 warp" in reason
+
+
+def test_a_codex_usage_record_names_the_model_that_answered():
+    record = line("token_usage_record", response_id="r1", model="gpt-5.5", usage=usage(1))
+    assert priced(rollout("t", record, count(1, 1))) == (2 * UNIT, [])
+
+
+def search(search_id, action="search", status="completed"):
+    return line("response_item", type="web_search_call", id=search_id, status=status, action={"type": action})
+
+
+A_SEARCH = Decimal("0.01")
+
+
+def test_codex_pays_for_searches_even_after_its_last_count():
+    free = search("b", "open_page"), search("c", "find_in_page"), search("d", status="failed")
+    assert priced(rollout("t", search("a"), *free, count(1, 1), search("e"))) == (UNIT + 2 * A_SEARCH, [])
+
+
+def test_a_codex_fork_does_not_pay_for_copied_searches():
+    history = search(None), count(1, 1), search("a")
+    rollout("t", *history)
+    assert priced(rollout("fork", *history, search("b"), count(1, 2), forked_from_id="t")) == (UNIT + A_SEARCH, [])
+
+
+ANSWER, END = line("response_item", type="message", role="assistant"), line("event_msg", type="task_complete")
+
+
+@pytest.mark.parametrize(
+    ("more", "why"),
+    [
+        ([line("response_item", type="image_generation_call")], "1 image_generation_call(s)"),
+        ([ANSWER, END], "no token counts"),
+        ([count(1, 2) | {"type": "new"}], "unreadable"),
+        ([line("event_msg", **count(1, 2)["payload"] | {"type": "new"})], "unreadable"),
+        ([line("new", usage=usage(1))], "unreadable"),
+    ],
+)
+def test_codex_spending_with_no_figure_is_unknown(more, why):
+    floor, (reason,) = priced(rollout("t", ANSWER, count(1, 1), END, *more))
+    assert floor == UNIT and why in reason
+
+
+def test_a_codex_turn_that_is_under_way_is_known():
+    assert priced(rollout("t", count(1, 1), END, line("response_item", type="function_call"))) == (UNIT, [])
+
+
+@pytest.mark.parametrize(("thread", "parent"), [("", None), ("t", "t")])
+def test_a_codex_thread_is_not_its_own_parent(thread, parent):
+    floor, gaps = priced(rollout(thread, count(1, 1), forked_from_id=parent))
+    assert floor == UNIT and gaps
+
+
 A_MESSAGE = Decimal("0.003")
 
 
@@ -79,3 +138,64 @@ def test_a_gemini_answer_without_counts_or_a_missing_subagent_is_unknown():
     assert "subagent child is missing" in priced(parent)[1][0]
     chat(HEADER | {"sessionId": "child", "kind": "subagent"}, message("b"), name="g/child.jsonl")
     assert priced(parent) == (2 * A_MESSAGE, [])
+
+
+def tool(name, status):
+    return {"id": name, "name": name, "status": status}
+
+
+@pytest.mark.parametrize(
+    ("change", "known"),
+    [
+        ({}, True),
+        ({"content": "I will look."}, False),
+        ({"thoughts": [{"subject": "Looking"}]}, False),
+        ({"toolCalls": [tool("ls", "success")]}, False),
+        ({"tokens": {"input": 0, "output": 0}}, False),
+    ],
+)
+def test_only_an_empty_note_of_a_cancelled_gemini_tool_is_not_a_call(change, known):
+    note = message("b", tokens=None, content="", toolCalls=[tool("google_web_search", "cancelled")])
+    floor, gaps = priced(chat(HEADER, message("a"), note | change))
+    assert (floor, not gaps) == (A_MESSAGE, known)
+
+
+def test_a_gemini_web_tool_makes_a_call_that_the_chat_leaves_out():
+    asked = message("a", toolCalls=[tool("google_web_search", "success"), tool("web_fetch", "success")])
+    floor, (reason,) = priced(chat(HEADER, asked, asked))
+    assert floor == A_MESSAGE and "2 web search(es) or fetch(es)" in reason
+
+
+def test_a_session_names_its_agent_project_and_file():
+    files = [rollout("t", count(1, 1), cwd="/app"), chat(HEADER, message("a"))]
+    write(".project_root", "/site\n")
+    found = [(each.agent, each.project, each.path) for each in scan(files).sessions]
+    assert found == [("codex", "/app", str(files[0])), ("gemini", "/site", str(files[1]))]
+
+
+def test_a_gap_has_the_models_and_times_of_its_own_session():
+    times = "2026-12-01T10:00:00Z", "2026-12-02T01:00:00+02:00"
+    codex = rollout("t", count(1, 1, at=times[0]), count(1, 2, at=times[1]), line("compacted"))
+    found = scan([codex, chat(HEADER, message("a")), Path("missing.jsonl")])
+    assert len(found.gaps) == 2
+    assert found.extents == {found.gaps[0]: (("gpt-5.4",), *map(datetime.fromisoformat, times))}
+
+
+def test_a_gap_that_two_sessions_share_could_be_anything():
+    for name in "ab":
+        chat(HEADER, message(name), message("c", tokens=None), name=f"{name}/session-1.jsonl")
+    found = scan([Path("chats")])
+    assert (len(found.gaps), found.extents) == (1, {})
+
+
+@pytest.mark.parametrize(
+    ("case", "right"),
+    [
+        ("codex-compressed", "1.19"),
+        ("codex-ultrafast", "0.90"),
+        ("codex-web-search", "1.00"),
+        ("gemini-cancelled-tool", "0.008"),
+    ],
+)
+def test_a_reported_case_has_its_right_cost(case, right):
+    assert priced(shared(f"cases/costs/{case}")) == (Decimal(right), [])
