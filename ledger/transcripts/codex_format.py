@@ -107,5 +107,3 @@ class Line(Struct):
     timestamp: str = ""
     ordinal: int | None = None
     payload: Raw = Raw()
-
-

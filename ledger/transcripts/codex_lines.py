@@ -9,7 +9,6 @@ from ledger.budget.calls import ObservedCall, Tokens
 from ledger.transcripts.codex_format import SEARCH, Event, Info, Item, Line, Meta, Turn, UsageRecord
 from ledger.transcripts.parser import Parser
 
-
 _LINE, _EVENT, _INFO = Decoder(Line), Decoder(Event), Decoder(Info | None)
 _META, _TURN, _RECORD = Decoder(Meta), Decoder(Turn), Decoder(UsageRecord)
 _ITEM = Decoder(Item)
@@ -68,7 +67,9 @@ class CodexParser(Parser):
             case "token_usage_record" if not inherited:
                 record = _RECORD.decode(entry.payload)
                 if self.meta is None or record.thread_id in (None, self.meta.id):
-                    self.recorded[record.response_id] = self._observed(record.usage.tokens(), entry.timestamp, record.model)
+                    self.recorded[record.response_id] = self._observed(
+                        record.usage.tokens(), entry.timestamp, record.model
+                    )
                     self.turn_has_count = True
             case "compacted" if not inherited:
                 self.compactions.append(len(self.counted))

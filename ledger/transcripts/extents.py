@@ -1,10 +1,8 @@
 """Which models and days a session's gaps could belong to, so that they leave the other rows of a report known."""
 
-from datetime import UTC, datetime
-
-from ledger.budget.calls import ObservedCall
 from ledger.budget.events import Extent
 from ledger.transcripts.parser import Session
+from ledger.transcripts.unrecorded import time_of
 
 
 def extent_of(session: Session) -> Extent:
@@ -12,12 +10,5 @@ def extent_of(session: Session) -> Extent:
     calls = session.calls.values()
     models = {call.model for call in calls}
     named = () if "unknown" in models else tuple(sorted(models))
-    try:
-        return Extent(named, min(map(_time, calls)), max(map(_time, calls)))
-    except (ValueError, OverflowError):
-        return Extent(named)
-
-
-def _time(call: ObservedCall) -> datetime:
-    at = datetime.fromisoformat(call.at)
-    return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
+    times = [at for call in calls if (at := time_of(call))]
+    return Extent(named, min(times), max(times)) if times and len(times) == len(calls) else Extent(named)

@@ -26,7 +26,9 @@ def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Sessio
             if child not in family and (child_parsed := reader.parse_as(GeminiParser, child)):
                 family.add(child)
                 queue.append((child, child_parsed))
-    return Session(main.session or entry.stem, calls, agent="gemini", project=_project(entry), path=path_as_text(str(entry)))
+    return Session(
+        main.session or entry.stem, calls, agent="gemini", project=_project(entry), path=path_as_text(str(entry))
+    )
 
 
 def _children(reader: TranscriptReader, path: Path, parsed: GeminiParser) -> list[Path]:

@@ -38,7 +38,7 @@ def scan(paths: Iterable[Path], deadline: float | None = None) -> Scan:
     reader, rollouts = TranscriptReader(deadline), cache(codex.Rollouts)
     sessions = []
     extents: dict[str, Extent] = {}
-    owned: Counter[str] = Counter()
+    owned: Counter[str] = Counter()  # the most times that one session has noted each gap
     for path in paths:
         with reader.keeping(path):
             for entry in _entries(reader, path):
@@ -88,7 +88,11 @@ def _entries(reader: TranscriptReader, path: Path) -> list[Path]:
     for file in reader.files_under(path):
         if _is_transcript(file.name):
             found.append(file)
-        elif file.name.endswith(_OTHER_ARCHIVES) and _is_transcript(file.stem) and not stored(file.with_suffix("")).exists():
+        elif (
+            file.name.endswith(_OTHER_ARCHIVES)
+            and _is_transcript(file.stem)
+            and not stored(file.with_suffix("")).exists()
+        ):
             reader.gap(file, "it is compressed, and only zstd is read; unpack it")
     if not found:
         reader.gap(path, "the folder has no transcripts", absent=True)
