@@ -88,16 +88,18 @@ def _entries(reader: TranscriptReader, path: Path) -> list[Path]:
     for file in reader.files_under(path):
         if _is_transcript(file.name):
             found.append(file)
-        elif (
-            file.name.endswith(_OTHER_ARCHIVES)
-            and _is_transcript(file.stem)
-            and not stored(file.with_suffix("")).exists()
-        ):
+        elif _is_other_archive(file):
             reader.gap(file, "it is compressed, and only zstd is read; unpack it")
     if not found:
         reader.gap(path, "the folder has no transcripts", absent=True)
     # Sessions first, so that each takes its subagents with it.
     return sorted(found, key=lambda file: file.name.startswith("agent-"))
+
+
+def _is_other_archive(file: Path) -> bool:
+    """A transcript that is kept only in a form that is not read."""
+    is_archive = file.name.endswith(_OTHER_ARCHIVES) and _is_transcript(file.stem)
+    return is_archive and not os.path.exists(stored(file.with_suffix("")))
 
 
 def _is_transcript(name: str) -> bool:

@@ -40,7 +40,7 @@ def test_compressed_relatives_are_found():
 def test_a_run_follows_a_rollout_that_is_compressed_and_then_resumed():
     def spent():
         runtab("check r")
-        return runtab("status r --json").json["cost"]
+        return runtab("status r --json").json["used"]["cost"]
 
     path = rollout("t", count(1, 1))
     runtab("start r --cost 10")
