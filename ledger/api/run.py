@@ -1,7 +1,7 @@
 """A run's commands as methods. Each builds the same model as the command line does, and returns its answer."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from decimal import Decimal
@@ -11,6 +11,7 @@ from ledger.budget import commands as c
 from ledger.common.errors import Blocked
 from ledger.engine.client import Client
 from ledger.policy.fields import Stage
+from ledger.responses import spends_of
 from ledger.views.answers import Counted, Decision, Receipt, Spent
 from ledger.views.status import Status
 
@@ -22,6 +23,17 @@ A = TypeVar("A", bound=Receipt)
 
 def options_of(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if value is not LEFT_OUT and name != "self"}
+
+
+def _together(answers: Sequence[Spent]) -> Spent:
+    at_least = sum(answer.at_least for answer in answers)
+    sums = {
+        "cost": None if any(answer.cost is None for answer in answers) else at_least,
+        "at_least": at_least,
+        "tokens": sum(answer.tokens for answer in answers),
+        "unknown": list(dict.fromkeys(reason for answer in answers for reason in answer.unknown)),
+    }
+    return answers[-1].model_copy(update=sums)
 
 
 class Run:
@@ -77,6 +89,15 @@ class Run:
         output_tokens: int | None = None,
         cache_read_tokens: int | None = None,
         cache_write_tokens: int | None = None,
+        cache_write_1h_tokens: int | None = None,
+        web_searches: int | None = None,
+        detail: Mapping[str, int] | None = None,
+        tier: str | None = None,
+        us_only: bool | None = None,
+        at_least: AnyMoney | None = None,
+        call_id: str | None = None,
+        session: str | None = None,
+        at: datetime | str | None = None,
         tokens: int | None = None,
         steps: int | None = None,
         invocations: int | None = None,
@@ -90,6 +111,24 @@ class Run:
     ) -> Spent:
         """Record what was spent. `input_tokens` are uncached. `tokens` at a cost of `None` are an unknown cost."""
         return self._send(c.Spend, Spent, locals())
+
+    def record(
+        self,
+        response: object,
+        *,
+        unit: str | None = None,
+        hold: str | None = None,
+        by: str | None = None,
+        key: str | None = None,
+    ) -> Spent:
+        """Record a response of the Anthropic, OpenAI or Google SDK, or its JSON. It counts once under its id."""
+        own, *further = spends_of(response)
+        # The hold is settled last, so that it covers the response until all of it is recorded.
+        answers = [
+            self.spend(**options, unit=unit, by=by, key=key and f"{key}/{number}")
+            for number, options in enumerate(further)
+        ]
+        return _together([*answers, self.spend(**own, unit=unit, hold=hold, by=by, key=key)])
 
     def read(
         self,
@@ -177,7 +216,7 @@ class Run:
     def holding(self, estimate_cost: AnyMoney, **check_options: Any) -> Iterator["Hold"]:
         """Reserve an estimate around a block, or raise `Blocked`.
 
-        A block that ends without `spend` or `release` may have spent anything, so it leaves an unknown cost.
+        A block that ends without `spend`, `record` or `release` may have spent anything, so it leaves an unknown cost.
         """
         decision = self.check(estimate_cost=estimate_cost, hold=True, **check_options)
         if decision.hold is None:
@@ -198,7 +237,14 @@ class Hold:
 
     def spend(self, cost: AnyMoney | None = LEFT_OUT, **spend_options: Any) -> Spent:
         """Settle the hold, for more or less than it held. Takes the options of `Run.spend`, and may be repeated."""
-        spent = self._run.spend(cost, hold=None if self.settled else self.id, **{"unit": self._unit, **spend_options})
+        return self._settle(self._run.spend, cost, spend_options)
+
+    def record(self, response: object, **record_options: Any) -> Spent:
+        """Settle the hold with a provider's response. Takes the options of `Run.record`, and may be repeated."""
+        return self._settle(self._run.record, response, record_options)
+
+    def _settle(self, send: Callable[..., Spent], what: object, options: dict[str, Any]) -> Spent:
+        spent = send(what, hold=None if self.settled else self.id, **{"unit": self._unit, **options})
         self.settled = True
         return spent
 

@@ -1,20 +1,40 @@
 """A pydantic-ai capability that keeps an agent inside a run's budget."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 from typing import Any
 
-from anyio import CancelScope, to_thread
+from anyio import CancelScope, get_cancelled_exc_class, to_thread
 from pydantic_ai import RunContext
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.usage import RequestUsage
 
 from ledger.api import Run
-from ledger.common.errors import Blocked
+from ledger.budget.calls import ObservedCall, Tokens
+from ledger.common.errors import Blocked, InvalidInput
+from ledger.common.money import round_up
 from ledger.policy.fields import Stage
+from ledger.pricing.prices import current_prices
+from ledger.responses.usage import Options, spend, tier_of
 
 RUNNER = "pydantic-ai"
+
+# The rest of a usage's counts are details. Those of text, reasoning and tool prompts cost what their totals do.
+_PLAIN = {
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "cache_write_5m_tokens",
+    "cache_write_1h_tokens",
+    "web_searches",
+    "unmeasured_requests",
+}
+_ORDINARY = {"text", "reasoning", "tool"}
 
 
 @dataclass
@@ -31,35 +51,75 @@ class Budget(AbstractCapability[Any]):
     async def before_run(self, ctx: RunContext[Any]) -> None:
         await self._check(count="invocation")
 
-    async def before_model_request(
-        self, ctx: RunContext[Any], request_context: ModelRequestContext
-    ) -> ModelRequestContext:
-        await self._check(count="step", underway=True)
-        return request_context
-
-    async def after_model_request(
-        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
     ) -> ModelResponse:
-        with CancelScope(shield=True):  # the money is spent, whether or not anyone still wants the answer
-            await to_thread.run_sync(self._record, response)
-        return response
+        await self._check(count="step", underway=True)
+        cancelled = False
+        try:
+            return await handler(request_context)
+        except get_cancelled_exc_class():
+            cancelled = True
+            raise
+        finally:
+            with CancelScope(shield=True):  # the money is spent, whether or not anyone still wants the answer
+                await to_thread.run_sync(self._record, request_context, cancelled)
 
     async def _check(self, **options: Any) -> None:
         check = partial(self.run.check, self.stage, unit=self.unit, runner=RUNNER, estimate_unknown=True, **options)
         if not (decision := await to_thread.run_sync(check)).allowed:
             raise Blocked(decision)
 
-    def _record(self, response: ModelResponse) -> None:
-        usage = response.usage
-        spent = self.run.spend(
-            model=response.model_name or "unknown",
-            unknown_cost=not usage.input_tokens and not usage.output_tokens,
-            # pydantic-ai's input count includes the cached tokens.
-            input_tokens=max(0, usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens),
-            output_tokens=usage.output_tokens,
-            cache_read_tokens=usage.cache_read_tokens,
-            cache_write_tokens=usage.cache_write_tokens,
-            unit=self.unit,
-        )
-        if spent.cost is None and usage.cost:  # the framework knows the provider, and so some prices that we do not
-            self.run.spend(usage.cost, model=response.model_name, unit=self.unit, resolves=spent.seq)
+    def _record(self, request: ModelRequestContext, cancelled: bool) -> None:
+        for response in _billed(request):
+            self.run.spend(**self._options(response), unit=self.unit)
+        if cancelled and not request._usage_responses:  # the provider may have gone on without us
+            self.run.spend(unknown_cost=True, model=request.model.model_name, unit=self.unit)
+
+    def _options(self, response: ModelResponse) -> Options:
+        usage, model, said = response.usage, response.model_name or "unknown", response.provider_details or {}
+        tokens, detail = _tokens(usage), _detail(usage)
+        tier = tier_of(said.get("speed"), said.get("service_tier"), said.get("traffic_type"))
+        cut = response.state != "complete" and not response.finish_reason
+        whole = not (cut or usage.unmeasured_requests)
+        options = spend(model, tokens, detail, tier, said.get("inference_geo"), whole=whole)
+        if not usage.cost:
+            return options
+        try:
+            prices = current_prices(self.run._client.project)
+            cost = round_up(usage.cost * (100 - prices.discount_of(model)) / 100)
+            priced = prices.of(ObservedCall(model, "", tokens)) is not None
+        except InvalidInput:  # the spend will report the settings' mistake
+            return options | {"at_least": round_up(usage.cost)}
+        # The framework knows the provider, and so some prices that we do not. But it takes the unusual for standard.
+        usual = not options.keys() & {"unknown_cost", "tier", "us_only", "detail", "web_searches"}
+        return options | {"cost" if usual and not priced else "at_least": cost}
+
+
+def _billed(request: ModelRequestContext) -> Iterator[ModelResponse]:
+    """All that pydantic-ai counted for a request. Its public hooks miss what was rejected, replaced or cut short."""
+    responses = request._usage_responses
+    attempts = [attempt for response in responses for attempt in response.failed_attempts or ()]
+    for attempt in (*attempts, *request._usage_attempts):
+        if attempt.usage is not None:
+            failed = attempt.outcome == "error"
+            yield ModelResponse(
+                [], usage=attempt.usage, model_name=attempt.model_name, state="interrupted" if failed else "complete"
+            )
+    yield from responses
+
+
+def _tokens(usage: RequestUsage) -> Tokens:
+    """Each of pydantic-ai's counts includes its dearer and cheaper kinds."""
+    read, written, hour = usage.cache_read_tokens, usage.cache_write_tokens, usage.cache_write_1h_tokens
+    uncached, searches = max(0, usage.input_tokens - read - written), getattr(usage, "web_searches", 0)
+    return Tokens(uncached, usage.output_tokens, read, max(0, written - hour), hour, searches)
+
+
+def _detail(usage: RequestUsage) -> dict[str, int]:
+    counts = {name: ceil(value) for name, value in vars(usage).items() if isinstance(value, int | float)}
+    detail = {
+        name: count for name, count in counts.items() if name not in _PLAIN and not _ORDINARY & set(name.split("_"))
+    }
+    # An advisor is another model, which pydantic-ai neither names nor prices.
+    return detail | {name: count for name, count in usage.details.items() if name.startswith("advisor_")}

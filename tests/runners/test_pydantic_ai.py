@@ -1,12 +1,19 @@
 import asyncio
+import json
 import threading
 from decimal import Decimal
 
+import httpx2
 import pytest
-from pydantic_ai import Agent
-from pydantic_ai.messages import ModelResponse, ToolCallPart
+from pydantic_ai import Agent, ModelRetry
+from pydantic_ai.capabilities import AbstractCapability, ModelFallback
+from pydantic_ai.exceptions import FallbackExceptionGroup
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.test import TestModel as OfflineModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.usage import RequestUsage
 
 from ledger import Blocked
@@ -63,3 +70,165 @@ def test_the_ledger_is_never_used_on_the_event_loops_thread(ledger, monkeypatch)
     with pytest.raises(Blocked):
         asyncio.run(looping_agent(run).run("go"))
     assert threads and threading.get_ident() not in threads
+
+
+def answering(text="ok", model=HAIKU, details=None, **usage):
+    """By default for ten cents a request."""
+
+    def respond(messages, info):
+        used = RequestUsage(**(usage or {"input_tokens": 50_000, "output_tokens": 10_000}))
+        return ModelResponse([TextPart(text)], usage=used, provider_details=details)
+
+    return FunctionModel(respond, model_name=model)
+
+
+def streaming(events):
+    """The real Anthropic model, on a stream that opens with ten cents of input and goes on with `events`."""
+    usage = {"input_tokens": 100_000, "output_tokens": 0}
+    message = {"id": "msg_1", "type": "message", "role": "assistant", "model": HAIKU, "content": [], "usage": usage}
+    events = [{"type": "message_start", "message": message}, *events]
+    body = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
+    answer = httpx2.MockTransport(
+        lambda _: httpx2.Response(200, text=body, headers={"content-type": "text/event-stream"})
+    )
+    client = httpx2.AsyncClient(transport=answer)
+    return AnthropicModel(HAIKU, provider=AnthropicProvider(api_key="dummy", http_client=client))
+
+
+TEXT = [
+    {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": "a"}},
+    *[{"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "b"}}] * 5,
+]
+END = [
+    {"type": "content_block_stop", "index": 0},
+    {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 2000}},
+    {"type": "message_stop"},
+]
+FAILURE = [{"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}]
+
+
+def consume(agent, each=lambda text: None):
+    async def stream():
+        async with agent.run_stream("go") as result:
+            async for text in result.stream_text(debounce_by=None):
+                each(text)
+
+    asyncio.run(stream())
+
+
+def cost(run):
+    found = run.status().cost
+    return found.known, found.at_least
+
+
+def is_bad(response: ModelResponse) -> bool:
+    return response.text == "bad"
+
+
+def test_a_whole_stream_is_a_known_cost(ledger):
+    run = ledger.start("r")
+    consume(Agent(streaming(TEXT + END), capabilities=[Budget(run)]))
+    assert cost(run) == (True, Decimal("0.11"))
+
+
+@pytest.mark.parametrize("events", [TEXT + FAILURE, FAILURE], ids=["midway", "at once"])
+def test_a_stream_that_fails_costs_at_least_its_input(ledger, events):
+    run = ledger.start("r")
+    with pytest.raises(Exception, match="Overloaded"):
+        consume(Agent(streaming(events), capabilities=[Budget(run)]))
+    assert cost(run) == (False, Decimal("0.10"))
+
+
+def test_a_stream_whose_consumer_raises_costs_at_least_its_input(ledger):
+    run = ledger.start("r")
+    with pytest.raises(ZeroDivisionError):
+        consume(Agent(streaming(TEXT + END), capabilities=[Budget(run)]), lambda text: 1 / 0)
+    assert cost(run) == (False, Decimal("0.10"))
+
+
+@pytest.mark.parametrize("by_capability", [False, True])
+def test_a_stream_that_fell_back_is_recorded_beside_the_one_that_answered(ledger, by_capability):
+    run, first, second = ledger.start("r"), streaming(FAILURE), streaming(TEXT + END)
+    if by_capability:
+        consume(Agent(first, capabilities=[Budget(run), ModelFallback(second)]))
+    else:
+        consume(Agent(FallbackModel(first, second), capabilities=[Budget(run)]))
+    assert cost(run) == (False, Decimal("0.21"))
+
+
+def test_a_request_that_is_cancelled_is_an_unknown_cost(ledger):
+    run = ledger.start("r")
+
+    async def cancel():
+        async def respond(messages, info):
+            task.cancel()
+            await asyncio.Event().wait()
+
+        task = asyncio.create_task(Agent(FunctionModel(respond), capabilities=[Budget(run)]).run("go"))
+        await task
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(cancel())
+    assert cost(run) == (False, 0)
+
+
+@pytest.mark.parametrize("by_capability", [False, True])
+def test_a_fallbacks_rejected_attempts_are_recorded_once(ledger, by_capability):
+    run, models = ledger.start("r"), [answering("bad"), answering("bad"), answering()]
+    if by_capability:
+        agent = Agent(models[0], capabilities=[Budget(run), ModelFallback(*models[1:], fallback_on=is_bad)])
+    else:
+        agent = Agent(FallbackModel(*models, fallback_on=is_bad), capabilities=[Budget(run)])
+    agent.run_sync("go")
+    assert cost(run) == (True, Decimal("0.30"))
+
+
+def test_attempts_are_recorded_when_every_one_is_rejected(ledger):
+    run = ledger.start("r")
+    model = FallbackModel(answering("bad"), answering("bad"), fallback_on=is_bad)
+    with pytest.raises(FallbackExceptionGroup):
+        Agent(model, capabilities=[Budget(run)]).run_sync("go")
+    assert cost(run) == (True, Decimal("0.20"))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_answer_that_another_capability_retries_is_recorded(ledger, order):
+    class Fussy(AbstractCapability):
+        async def after_model_request(self, ctx, *, request_context, response):
+            if ctx.run_step == 1:
+                raise ModelRetry("again")
+            return response
+
+    run = ledger.start("r")
+    Agent(answering(), capabilities=[Budget(run), Fussy()][::order]).run_sync("go")
+    assert cost(run) == (True, Decimal("0.20"))
+
+
+@pytest.mark.parametrize(
+    ("model", "usage", "right"),
+    [
+        (HAIKU, {"input_tokens": 100_000, "cache_write_tokens": 100_000, "cache_write_1h_tokens": 100_000}, "0.20"),
+        ("claude-sonnet-4-6", {"input_tokens": 1000, "output_tokens": 100, "web_searches": 20}, "0.2045"),
+        ("gpt-audio", {"input_tokens": 10_000, "input_audio_tokens": 10_000}, "0.32"),
+        ("gemini-2.5-flash-image", {"output_tokens": 10_000, "output_image_tokens": 10_000}, "0.30"),
+        (HAIKU, {"input_tokens": 1000, "cost": Decimal("0.5")}, "0.5"),
+        ("a-private-model", {"input_tokens": 1000, "cost": Decimal("0.5")}, "0.5"),
+    ],
+)
+def test_the_cost_is_never_less_than_the_librarys(ledger, model, usage, right):
+    run = ledger.start("r")
+    result = Agent(answering(model=model, **usage), capabilities=[Budget(run)]).run_sync("go")
+    assert cost(run) == (True, Decimal(right)) == (True, result.usage.cost)
+
+
+def test_a_tier_without_a_price_is_unknown(ledger):
+    run = ledger.start("r")
+    Agent(answering(details={"service_tier": "platinum"}), capabilities=[Budget(run)]).run_sync("go")
+    assert cost(run) == (False, Decimal("0.10"))
+
+
+def test_a_discount_comes_off_the_librarys_cost_too(ledger):
+    write(".runtab/settings.yaml", "discounts: {anthropic: 20}")
+    run = ledger.start("r")
+    Agent(answering(), capabilities=[Budget(run)]).run_sync("go")
+    assert cost(run) == (True, Decimal("0.08"))
