@@ -1,18 +1,19 @@
 """Events and states become rows, each with its table's name. No rule of the budget is repeated here."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from decimal import Decimal
 
 from ledger.budget import events as e
-from ledger.budget.calls import Charge
 from ledger.budget.limits import LIMITS
 from ledger.budget.parts import find_part
-from ledger.budget.state import Tree, spend_source
-from ledger.common.money import ZERO
+from ledger.budget.state import Flag, Tree, spend_source
 from ledger.policy.rules import decision_of, message_of
+from ledger.pricing.providers import family_of
 from ledger.views.descriptions import describe
 from ledger.views.status import Status, status
+from projections.doubts import doubt_of
 
 Rows = Iterator[tuple[str, dict[str, object]]]
 UNREADABLE = "unreadable"
@@ -32,7 +33,7 @@ def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree:
         yield "certainty", dict(row, known=known)
     if type(event) is e.SpendRecorded:
         spend, source = event.command, spend_source(record.seq) if event.cost is None else None
-        yield from _spends(row, spend.unit, source, [Charge(spend.model, event.cost or ZERO, event.tokens)])
+        yield from _spends(record, dict(row, unit=spend.unit, source=source))
         routine = source is None and spend.resolves is None
     elif type(event) is e.CheckDecided:
         check, rules = event.command, " ".join(hit.rule_id for hit in event.hits)
@@ -41,8 +42,7 @@ def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree:
         yield "decisions", dict(asked, decision=event.decision, would_decision=would, rules=rules, grace=event.grace)
         routine = event.decision == "ALLOW" and not (before and before.stopped_by) and check.stage != "land"
     elif type(event) is e.TranscriptRead:
-        charges = event.charges or ([Charge(None, ZERO, 0)] if event.gaps else [])
-        yield from _spends(row, event.command.unit, event.inputs.path, charges)
+        yield from _spends(record, dict(row, unit=event.command.unit, source=event.inputs.path))
         was = before.transcripts.get(event.inputs.source) if before else None
         routine = was is not None and was.gaps == event.gaps
     else:
@@ -53,10 +53,13 @@ def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree:
         yield "timeline", dict(row, type=event.type, who=who, text=describe(event))
 
 
-def _spends(row: dict[str, object], unit: str | None, source: str | None, charges: Iterable[Charge]) -> Rows:
-    for line, charge in enumerate(charges):
-        amounts = dict(at_least_nanos=_nanos(charge.cost), tokens=charge.tokens)
-        yield "spends", dict(row, line=line, unit=unit, model=charge.model, source=source, **amounts)
+def _spends(record: e.Record[e.Event], row: dict[str, object]) -> Rows:
+    for line, charge in enumerate(e.charges_of(record)):
+        times = dict(at=time_text(charge.at or record.when), recorded_at=row["at"])
+        whole = dict(at_least_nanos=_nanos(charge.cost), tokens=charge.tokens)
+        net = dict(net_nanos=_nanos(charge.net), net_tokens=charge.net_tokens)
+        family = family_of(charge.model) if charge.model else None
+        yield "spends", dict(row, line=line, model=charge.model, family=family, **times, **whole, **net)
 
 
 def current_rows(name: str, tree: Tree | None, unreadable: str | None) -> Rows:
@@ -86,11 +89,15 @@ def _details(tree: Tree, view: Status) -> Rows:
         yield "runs", dict(run=run, parent=member.parent, part=part.number, repo=part.repo, spec=part.spec)
         for name, value in member.labels.items():
             yield "labels", dict(run=run, name=name, value=value)
-    for n, flag in enumerate(tree.flags(tree.at)):
-        yield (
-            "flags",
-            dict(number=n, seq=flag.seq, run=flag.run, unit=flag.unit, source=flag.source, reason=flag.reason),
-        )
+    for number, flag in enumerate(tree.flags(tree.at)):
+        yield "flags", dict(_flag_row(flag), number=number)
+
+
+def _flag_row(flag: Flag) -> dict[str, object]:
+    doubt = doubt_of(flag)
+    first, last = map(time_text, doubt.span) if doubt.span else (None, None)
+    reach = dict(models=json.dumps(doubt.models), families=json.dumps(doubt.families), first_at=first, last_at=last)
+    return dict(seq=flag.seq, run=flag.run, unit=flag.unit, source=flag.source, reason=flag.reason, **reach)
 
 
 def _nanos(amount: Decimal | None) -> int | None:

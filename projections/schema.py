@@ -40,17 +40,20 @@ CURRENT = {
         {"tree": str, "run": str, "name": str, "value": str},
     ),
     "flags": Table(
-        "An unknown cost that is not yet resolved",
+        "An unknown cost that is not yet resolved, with the models and times that it could belong to",
         ("tree", "number"),
-        {"tree": str, "number": int, "seq": int, "run": str, "unit": str, "source": str, "reason": str},
+        {"tree": str, "number": int, "seq": int, "run": str, "unit": str, "source": str, "reason": str}
+        | {"models": str, "families": str, "first_at": str, "last_at": str},
     ),
 }
 # Rows are only ever added to these.
 HISTORY = {
     "spends": Table(
-        "What a spend or a reading added for one model. It may be too low while a flag has the same `source`",
+        "What a spend or a call cost, dated by `at`. `net_nanos` leaves out what another tree had counted. "
+        "It may be too low while a flag has the same `source`",
         ("tree", "seq", "line"),
-        {**_EVENT, "line": int, "unit": str, "model": str, "at_least_nanos": int, "tokens": int, "source": str},
+        {**_EVENT, "line": int, "unit": str, "model": str, "at_least_nanos": int, "tokens": int, "source": str}
+        | {"net_nanos": int, "net_tokens": int, "family": str, "recorded_at": str},
     ),
     "decisions": Table(
         "A check and its answer",
@@ -75,34 +78,57 @@ HISTORY = {
 TABLES = CURRENT | HISTORY
 
 
-def _cost_by(column: str) -> str:
+# `Doubt.has_model` and `Doubt.overlaps`, for those who read the file without runtab.
+_COVERS = """
+    (flags.tree, flags.source) = (spends.tree, spends.source)
+    AND (first_at IS NULL OR spends.at BETWEEN first_at AND last_at)
+    AND (models = '[]' OR (spends.model IS NULL AND families != '[]')
+        OR spends.model IN (SELECT value FROM json_each(models))
+        OR spends.family IN (SELECT value FROM json_each(families)))"""
+# A flag that covers no spending is a row of its own, so that it always marks one.
+_SPENT = f"""
+    SELECT tree, at, run, unit, model, family, net_nanos, net_tokens,
+        EXISTS (SELECT 1 FROM flags WHERE {_COVERS}) AS unknown
+    FROM spends
+    UNION ALL SELECT tree, coalesce(
+        first_at,
+        (SELECT at FROM decisions WHERE (tree, seq) = (flags.tree, flags.seq)),
+        (SELECT at FROM timeline WHERE tree = flags.tree AND seq <= flags.seq ORDER BY seq DESC)
+    ), run, unit, json_extract(models, '$[0]'), NULL, 0, 0, 1
+    FROM flags WHERE NOT EXISTS (SELECT 1 FROM spends WHERE {_COVERS})
+    UNION ALL SELECT tree, last_at, tree, NULL, NULL, NULL, 0, 0, 1 FROM trees WHERE unreadable IS NOT NULL"""
+
+
+def _cost_by(column: str, reaches: str = "0") -> str:
+    """`reaches` says whether a flag could belong to a row that has none of its source's spending."""
     # What an unreadable tree spent could belong to any row, except that of another tree's run.
     unread = "SELECT 1 FROM trees WHERE unreadable IS NOT NULL" + (" AND tree = spent.tree" if column == "run" else "")
+    unknown = f"max(unknown) OR EXISTS ({unread}) OR EXISTS (SELECT 1 FROM flags WHERE {reaches})"
     return f"""
-        SELECT {column}, iif(max(unknown OR EXISTS ({unread})), NULL, total(at_least_nanos) / 1e9) AS cost_usd,
-            total(at_least_nanos) / 1e9 AS at_least_usd, total(tokens) AS tokens
-        FROM (
-            SELECT tree, at, run, unit, model, at_least_nanos, tokens,
-                EXISTS (SELECT 1 FROM flags WHERE (tree, source) = (spends.tree, spends.source)) AS unknown
-            FROM spends
-            UNION ALL SELECT tree, at, flags.run, flags.unit, NULL, 0, 0, 1 FROM flags JOIN decisions USING (tree, seq)
-            UNION ALL SELECT tree, last_at, tree, NULL, NULL, 0, 0, 1 FROM trees WHERE unreadable IS NOT NULL
-        ) AS spent GROUP BY 1 ORDER BY at_least_usd DESC"""
+        SELECT {column}, iif({unknown}, NULL, total(net_nanos) / 1e9) AS cost_usd,
+            total(net_nanos) / 1e9 AS at_least_usd, total(net_tokens) AS tokens
+        FROM ({_SPENT}) AS spent GROUP BY 1 ORDER BY at_least_usd DESC"""
 
 
 VIEWS = {
     "tree_costs": """
         SELECT trees.tree, state, cost_nanos / 1e9 AS cost_usd, at_least_nanos / 1e9 AS at_least_usd,
-            value AS limit_usd, last_at, stopped_by
+            value AS limit_usd, last_at, stopped_by,
+            (SELECT total(net_nanos) / 1e9 FROM spends WHERE tree = trees.tree) AS net_at_least_usd
         FROM trees LEFT JOIN limits ON limits.tree = trees.tree AND name = 'cost' ORDER BY at_least_nanos DESC""",
-    **{f"cost_by_{name}": _cost_by(name) for name in ("run", "unit", "model")},
-    "cost_by_day": _cost_by("substr(at, 1, 10) AS day"),
+    "cost_by_run": _cost_by("run"),
+    "cost_by_unit": _cost_by("unit"),
+    "cost_by_model": _cost_by("model", "spent.family IN (SELECT value FROM json_each(families))"),
+    "cost_by_day": _cost_by(
+        "substr(at, 1, 10) AS day", "substr(at, 1, 10) BETWEEN substr(first_at, 1, 10) AND substr(last_at, 1, 10)"
+    ),
 }
 
 
 def create(db: Database) -> None:
     for name, table in TABLES.items():
         db.table(name).create(table.columns, pk=table.key)
+    db.table("spends").create_index(["at"])
     db.table("_folds").create({"tree": str, "state": bytes}, pk="tree")
     db.table("_position").create({"id": int, "stamp": int, "position": int, "checksum": int}, pk="id")
     for name, sql in VIEWS.items():

@@ -8,10 +8,11 @@ import click
 
 from ledger.cli.common import FILE, command, open_client, output_file, progress, reply, wants_json, warn
 from ledger.common.calendar import moment, zone_named
-from ledger.common.errors import InvalidInput, did_you_mean
+from ledger.common.errors import InvalidInput
 from ledger.common.text import columns
 from projections.projector import Projector, digest
-from projections.reports.costs import GROUPINGS, LABEL, Scope
+from projections.reports.breakdown import GROUPINGS, LABEL, groupings
+from projections.reports.costs import Scope
 from projections.reports.document import cell_text, heading
 from projections.reports.fleet import fleet_report
 from projections.reports.formats import FORMATS, json_value
@@ -26,10 +27,11 @@ def runs() -> None:
     """List the runs, each under its parent. A root's cost is its whole tree's."""
     client = open_client()
     listed = Projector(client.log).read(lambda db: list(list_runs(db, client.now())))
-    shown = "run", "state", "cost", "limit", "last_event"
+    elsewhere = ["counted_elsewhere"] if any(run["counted_elsewhere"] for run in listed) else []
+    shown = "run", "state", "cost", *elsewhere, "limit", "last_event"
     rows = [[cell_text(run[key], None) for key in shown] for run in listed]
     answer = {"ok": True, "runs": json.loads(json.dumps(listed, default=json_value))}
-    reply(answer, columns([[heading(key) for key in shown], *rows], right={2, 3}))
+    reply(answer, columns([[heading(key) for key in shown], *rows], right=set(range(2, len(shown) - 1))))
     causes = {run["tree"]: run["unreadable"] for run in listed if run["unreadable"]}
     warn(*(f"runtab: cannot read the tree {tree!r}: {cause}" for tree, cause in causes.items()))
 
@@ -38,7 +40,9 @@ def runs() -> None:
 @click.argument("run", required=False)
 @click.option("--format", "form", type=click.Choice(list(FORMATS)), help="Default: from the output's name, else text.")
 @click.option("--output", type=FILE, help="Write to this file.")
-@click.option("--by", metavar="GROUP", help=f"Group cost by {', '.join(GROUPINGS)} or {LABEL}NAME.")
+@click.option(
+    "--by", metavar="GROUP", multiple=True, help=f"Group cost by {', '.join(GROUPINGS)} or {LABEL}NAME. Repeatable."
+)
 @click.option("--since", metavar="TIME", help="From this date or ISO time, or from so long ago: 90m, 12h, 7d.")
 @click.option("--until", metavar="TIME", help="Up to this time, or to the end of this date.")
 @click.option("--label", "labels", metavar="NAME=VALUE", multiple=True, help="Only runs with this label. Repeatable.")
@@ -47,7 +51,7 @@ def report(
     run: str | None,
     form: str | None,
     output: Path | None,
-    by: str | None,
+    by: tuple[str, ...],
     since: str | None,
     until: str | None,
     labels: tuple[str, ...],
@@ -57,10 +61,10 @@ def report(
 
     \b
       runtab report --since 12h
+      runtab report --by month,user --format csv
       runtab report night --output night.html
     """
-    if by and by not in GROUPINGS and not (by.startswith(LABEL) and by != LABEL):
-        raise InvalidInput(f"--by is one of {', '.join(GROUPINGS)} or {LABEL}NAME{did_you_mean(by, GROUPINGS)}")
+    groups = groupings(by)
     if not all("=" in label for label in labels):
         raise InvalidInput("--label takes NAME=VALUE")
     client, zone = open_client(), zone_named(timezone)
@@ -71,7 +75,7 @@ def report(
     scope = Scope(now, *window, dict(label.split("=", 1) for label in labels), zone)
     root = run and client.root_of(run)
     made = Projector(client.log).read(
-        lambda db: run_report(db, root, scope, by) if root else fleet_report(db, scope, by)
+        lambda db: run_report(db, root, scope, groups) if root else fleet_report(db, scope, groups)
     )
     form = form or (output and _SUFFIXES.get(output.suffix.lower())) or ("json" if wants_json() else "text")
     text = FORMATS[form](made).encode()

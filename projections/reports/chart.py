@@ -40,19 +40,24 @@ class _Plot(NamedTuple):
         return " ".join(points)
 
 
-def chart(db: Database, tree: Tree, scope: Scope) -> Chart:
-    def series(value: str, table: str, condition: str = "1") -> Series:
-        rows = db.table(table).rows_where(f"tree = ? AND {condition}", [tree.name], "seq", f"at, {value} AS value")
+def chart(db: Database, tree: Tree, scope: Scope) -> Chart | None:
+    """Spending rises when it was recorded, as the checks saw it. A window outside the run's life has no chart."""
+
+    def series(value: str, table: str, condition: str = "1", at: str = "at") -> Series:
+        selected = f"{at} AS at, {value} AS value"
+        rows = db.table(table).rows_where(f"tree = ? AND {condition}", [tree.name], "seq", selected)
         return [(datetime.fromisoformat(row["at"]), row["value"]) for row in rows]
 
     ((started, _),) = series("0", "timeline", "seq = 1")
-    added = [(started, 0.0), *series("at_least_nanos / 1e9", "spends")]
+    added = [(started, 0.0), *series("at_least_nanos / 1e9", "spends", at="recorded_at")]
     spend: Series = list(zip((at for at, _ in added), accumulate(amount or 0 for _, amount in added), strict=True))
     first = next((change.old for change in tree.changes if change.limit == "cost"), tree.limits.cost)
     limit: Series = [(started, float(first) if first else None), *series("new", "changes", "name = 'cost'")]
     ceiling = float(tree.grace.ceilings.cost or 0) if tree.grace else 0
 
     start, end = max(started, scope.since or started), min(tree.at, scope.until or tree.at)
+    if start > end:
+        return None
     y_ticks = _round_steps(max(ceiling, *(amount or 0 for _, amount in [spend[-1], *limit])))
     # A little room after the last event, so that its step can be seen.
     plot = _Plot(start, max(end - start, timedelta(milliseconds=1)) * 1.03, y_ticks[-1])

@@ -1,6 +1,6 @@
 """The morning report: what happened to a fleet, with what needs a person first."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -12,21 +12,27 @@ from ledger.policy.rules import message_of
 from ledger.views.advice import explained, remedies
 from ledger.views.descriptions import counted
 from projections.projector import load_trees, unreadable_trees
-from projections.reports.costs import Scope, Slice, breakdown, grouped, slices, total
+from projections.reports.breakdown import breakdown
+from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, total
 from projections.reports.document import Cell, Commands, Report, Share, Table, Total
 from projections.rows import UNREADABLE
 
 SILENT_AFTER = timedelta(minutes=30)
 MOST_SHOWN = 10
-_ACTIVE = (
-    "SELECT tree FROM trees JOIN timeline USING (tree) WHERE timeline.seq = 1 AND last_at >= ? AND at < ? ORDER BY 1"
-)
+# Trees that were running in the window, or that spent in it, or may have.
+_ACTIVE = """
+    SELECT tree FROM trees JOIN timeline USING (tree) WHERE timeline.seq = 1 AND last_at >= :since AND at < :until
+    UNION SELECT tree FROM spends WHERE at >= :since AND at < :until
+    UNION SELECT tree FROM flags WHERE last_at >= :since AND first_at < :until
+    ORDER BY 1"""
 
 
-def fleet_report(db: Database, scope: Scope, by: str | None) -> Report:
+def fleet_report(db: Database, scope: Scope, by: Sequence[str]) -> Report:
     # An unreadable tree is in every report, since the times and labels of its later events are unknown too.
     unreadable, now = unreadable_trees(db), scope.now
-    active = load_trees(db, [row["tree"] for row in db.query(_ACTIVE, scope.window)])
+    active = load_trees(
+        db, [row["tree"] for row in db.query(_ACTIVE, dict(zip(("since", "until"), scope.window, strict=True)))]
+    )
     chosen = {name: tree for name, tree in active.items() if any(scope.has_run(tree, run) for run in tree.runs)}
     pieces = slices(db, chosen, scope)
     trees = {name: tree for name, tree in chosen.items() if name not in unreadable}
@@ -37,7 +43,7 @@ def fleet_report(db: Database, scope: Scope, by: str | None) -> Report:
     silent, unknown = _silent(trees, now), unknown_costs(list(trees.values()), now)
     unread = [(name, row["seq"] + 1, f"cannot be read: {row['unreadable']}") for name, row in unreadable.items()]
     unknown = replace(unknown, rows=[*unread, *unknown.rows])
-    costs = breakdown(pieces, by or "day", scope, unreadable)
+    costs = breakdown(pieces, by or ["day"], scope, unreadable)
     facts: dict[str, Cell] = {
         "cost": total(pieces) + Total(known=not unreadable),
         "run_trees": len(trees) + len(unreadable),
@@ -104,9 +110,11 @@ def _top_spenders(pieces: list[Slice], unreadable: Collection[str]) -> Table:
     for group in grouped(pieces, lambda piece: piece.tree.name).values():
         tree, cost = group[0].tree, total(group)
         state, limit = (UNREADABLE, None) if tree.name in unreadable else (tree.phase, tree.limits.cost)
-        rows.append((tree.name, state, cost, limit, share(cost, limit)))
+        used = share(total([piece.whole() for piece in group]), limit)
+        rows.append((tree.name, state, cost, counted_elsewhere(group), limit, used))
     rows.sort(key=lambda row: -row[2].at_least)
-    return Table("top_spenders", "Top spenders", ("run", "state", "cost", "limit", "used"), rows, most_shown=MOST_SHOWN)
+    columns = "run", "state", "cost", "counted_elsewhere", "limit", "used"
+    return Table("top_spenders", "Top spenders", columns, rows, most_shown=MOST_SHOWN)
 
 
 def _plans(trees: Mapping[str, Tree], now: datetime) -> Table:

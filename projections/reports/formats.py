@@ -104,7 +104,11 @@ def as_html(report: Report) -> str:
 def as_csv(report: Report) -> str:
     output = io.StringIO()
     writer = csv.writer(output)
-    writer.writerows([_csv_cell(cell) for cell in row] for row in [report.breakdown.columns, *report.breakdown.rows])
+    table = report.breakdown
+    writer.writerow(map(_csv_cell, [*table.columns, "known", "at_least"]))
+    for row in table.rows:
+        cost = next(cell for cell in row if isinstance(cell, Total))
+        writer.writerow([*map(_csv_cell, row), json.dumps(cost.known), format_money(cost.at_least)])
     return output.getvalue()
 
 

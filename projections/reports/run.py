@@ -1,6 +1,6 @@
 """The report on one run tree."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
@@ -14,20 +14,23 @@ from ledger.views.advice import remedies
 from ledger.views.descriptions import counted
 from ledger.views.status import Status, status
 from projections.projector import load_tree
+from projections.reports.breakdown import breakdown
 from projections.reports.chart import chart
-from projections.reports.costs import Scope, Slice, breakdown, grouped, slices, total
+from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, total
 from projections.reports.document import Cell, Commands, Nested, Report, Table, Total
 from projections.reports.fleet import share, spent, unknown_costs
 
 TIMELINE_HEAD, TIMELINE_TAIL = 50, 100
 
 
-def run_report(db: Database, root: str, scope: Scope, by: str | None) -> Report:
+def run_report(db: Database, root: str, scope: Scope, by: Sequence[str]) -> Report:
     tree = load_tree(db, root)
-    view, pieces = status(tree, root, scope.now), slices(db, {root: tree}, scope)
+    view, pieces = status(tree, root, scope.now), [piece.whole() for piece in slices(db, {root: tree}, scope)]
+    elsewhere = counted_elsewhere(pieces)
     decisions = db.table("decisions")
     facts: dict[str, Cell] = {
         "cost": total(pieces),
+        **({"counted_elsewhere": elsewhere} if elsewhere else {}),
         "limit": tree.limits.cost or "uncapped",
         "state": tree.phase,
         **({"outcome": tree.outcome} if tree.outcome else {}),
@@ -35,17 +38,17 @@ def run_report(db: Database, root: str, scope: Scope, by: str | None) -> Report:
         "checks": decisions.count_where("tree = ?", [root]),
         "stops": decisions.count_where("tree = ? AND decision != 'ALLOW'", [root]),
     }
-    costs = {name: breakdown(pieces, name, scope) for name in ([by] if by else ["unit", "model"])}
+    costs = [breakdown(pieces, names, scope) for names in ([by] if by else [["unit"], ["model"]])]
     tables = [
         _waiting(tree, scope.now),
         unknown_costs([tree], scope.now),
         _limits(tree, view),
         Table("runs", "Run tree", ("run", "repo", "spec", "cost", "tokens"), list(_runs(tree, pieces)), most_shown=200),
-        *costs.values(),
+        *costs,
         _raises(db, tree),
         _timeline(db, tree, scope),
     ]
-    main = costs[by] if by else breakdown(pieces, "run", scope)
+    main = costs[0] if by else breakdown(pieces, ["run"], scope)
     return Report(root, scope.describe(), scope.zone, facts, tables, main, chart(db, tree, scope))
 
 

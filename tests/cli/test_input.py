@@ -128,7 +128,7 @@ def test_a_yml_file_is_not_ignored_in_silence(name):
         ("--store a.db start r --store=b.db", "--store"),
         ("--store a.db --store b.db start r", "--store"),
         ("spend nightly --cost 1 --cost 2", "--cost"),
-        ("report --by run --by day", "--by"),
+        ("report --since 1d --since 2d", "--since"),
         ("--store a.db policy fields --store b.db", "--store"),
         ("exec r --free --cost 1 --cost 2 -- true", "--cost"),
     ],
