@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 from ledger.budget import events as e
+from ledger.budget.calls import Charge
 from ledger.budget.limits import LIMITS
 from ledger.budget.parts import find_part
+from ledger.budget.readings import flagged_by
 from ledger.budget.state import Flag, Tree, spend_source
 from ledger.policy.rules import decision_of, message_of
 from ledger.pricing.providers import family_of
@@ -33,7 +35,7 @@ def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree:
         yield "certainty", dict(row, known=known)
     if type(event) is e.SpendRecorded:
         spend, source = event.command, spend_source(record.seq) if event.cost is None else None
-        yield from _spends(record, dict(row, unit=spend.unit, source=source))
+        yield from _spends(dict(row, unit=spend.unit, source=source), _spent(record, event, before))
         routine = source is None and spend.resolves is None
     elif type(event) is e.CheckDecided:
         check, rules = event.command, " ".join(hit.rule_id for hit in event.hits)
@@ -42,7 +44,7 @@ def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree:
         yield "decisions", dict(asked, decision=event.decision, would_decision=would, rules=rules, grace=event.grace)
         routine = event.decision == "ALLOW" and not (before and before.stopped_by) and check.stage != "land"
     elif type(event) is e.TranscriptRead:
-        yield from _spends(record, dict(row, unit=event.command.unit, source=event.inputs.path))
+        yield from _spends(dict(row, unit=event.command.unit, source=event.inputs.path), e.charges_of(record))
         was = before.transcripts.get(event.inputs.source) if before else None
         routine = was is not None and was.gaps == event.gaps
     else:
@@ -53,9 +55,22 @@ def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree:
         yield "timeline", dict(row, type=event.type, who=who, text=describe(event))
 
 
-def _spends(record: e.Record[e.Event], row: dict[str, object]) -> Rows:
-    for line, charge in enumerate(e.charges_of(record)):
-        times = dict(at=time_text(charge.at or record.when), recorded_at=row["at"])
+def _spent(record: e.Record[e.Event], event: e.SpendRecorded, before: Tree | None) -> list[Charge]:
+    """A spend that resolves an unknown goes where that was, or else the row that it makes known would be too low."""
+    charges, spend = e.charges_of(record), event.command
+    if not (before and spend.resolves):
+        return charges
+    transcript = before.transcripts.get(flagged_by(before, spend.resolves) or "")
+    flags = transcript.flags() if transcript else [flag for flag in before.unknown_spends if flag.seq == spend.resolves]
+    extents = [flag.extent for flag in flags if flag.extent]
+    last = max((extent.last for extent in extents if extent.last), default=record.when)
+    model = None if transcript else next((name for extent in extents for name in extent.models), None)
+    return [charge._replace(at=min(spend.at or last, record.when), model=charge.model or model) for charge in charges]
+
+
+def _spends(row: dict[str, object], charges: list[Charge]) -> Rows:
+    for line, charge in enumerate(charges):
+        times = dict(at=time_text(charge.at) if charge.at else row["at"], recorded_at=row["at"])
         whole = dict(at_least_nanos=_nanos(charge.cost), tokens=charge.tokens)
         net = dict(net_nanos=_nanos(charge.net), net_tokens=charge.net_tokens)
         family = family_of(charge.model) if charge.model else None

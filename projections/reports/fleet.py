@@ -30,9 +30,8 @@ _ACTIVE = """
 def fleet_report(db: Database, scope: Scope, by: Sequence[str]) -> Report:
     # An unreadable tree is in every report, since the times and labels of its later events are unknown too.
     unreadable, now = unreadable_trees(db), scope.now
-    active = load_trees(
-        db, [row["tree"] for row in db.query(_ACTIVE, dict(zip(("since", "until"), scope.window, strict=True)))]
-    )
+    since, until = scope.window
+    active = load_trees(db, [row["tree"] for row in db.query(_ACTIVE, {"since": since, "until": until})])
     chosen = {name: tree for name, tree in active.items() if any(scope.has_run(tree, run) for run in tree.runs)}
     pieces = slices(db, chosen, scope)
     trees = {name: tree for name, tree in chosen.items() if name not in unreadable}

@@ -112,6 +112,9 @@ def test_an_unknown_spend_is_in_the_period_that_it_names(spring):
     runtab("spend r --unknown-cost --model gpt-5 --at 2026-03-01T12:00Z --at-least 3")
     assert (unknown("model"), unknown("day")) == ({"gpt-5"}, {"2026-03-01"})
     assert floors("day", "--until 2026-03-31") == {"2026-03-01": "3.00"}
+    runtab("spend r --cost 5 --resolves", str(spring.status().cost.unknown[0].seq))
+    (march,) = table("--by day,model --until 2026-03-31")
+    assert (march["day"], march["model"], march["cost"]) == ("2026-03-01", "gpt-5", "8.00")
 
 
 def test_a_gap_with_no_calls_still_marks_a_row(ledger):
