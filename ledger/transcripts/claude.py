@@ -3,22 +3,67 @@
 import glob
 import os
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
 from ledger.budget.calls import Tokens
+from ledger.transcripts.claude_ids import renamed
 from ledger.transcripts.claude_lines import ClaudeParser
+from ledger.transcripts.claude_unlogged import is_streaming, unlogged_compactions
 from ledger.transcripts.parser import Calls, Session, add_call
 from ledger.transcripts.reader import TranscriptReader, first_line
 
+# The calls of the files that each reading has been through, which a later file's ids must not clash with.
+_READ: WeakKeyDictionary[TranscriptReader, Calls] = WeakKeyDictionary()
+
 
 def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Session:
+    family, reports = _family(reader, entry, main)
+    calls, new_ids = _merged(family, reports, _READ.setdefault(reader, {}))
+    later = set()
+    if main.totals.each:
+        places = {new_ids[entry].get(call_id, call_id): place for place, call_id in enumerate(main.calls)}
+        later = {key for key, call in calls.items() if not main.totals.cover_call(call.at, places.get(key))}
+
+    for path, parsed in family.items():
+        short = 0
+        for own_id, sizes in parsed.written.items():
+            call = calls[call_id := new_ids[path].get(own_id, own_id)]
+            if call.tokens.output < sum(sizes) and (call_id in later or not main.totals.each):
+                calls[call_id] = replace(call, tokens=call.tokens._replace(output=sum(sizes)))
+                short += not is_streaming(parsed, own_id)
+        if short:
+            reader.gap(path, f"the text of {short} of its answers is too long for the output tokens logged")
+        for tool in sorted(parsed.unpriced_tools):
+            reader.gap(path, f"runtab has no price for the server tool {tool!r}")
+    if compactions := unlogged_compactions(family, main.totals):
+        reader.gap(entry, f"no call is logged for {compactions} of its compactions")
+    if main.lacks_result:
+        reader.gap(entry, "this printed output ends without a result that can be trusted")
+    session_id = main.origin or main.session or entry.stem
+    return Session(
+        session_id,
+        calls,
+        main.totals.amount,
+        frozenset(later),
+        agent="claude-code",
+        project=main.project,
+        path=str(entry),
+    )
+
+
+def _family(
+    reader: TranscriptReader, entry: Path, main: ClaudeParser
+) -> tuple[dict[Path, ClaudeParser], dict[Path, Calls]]:
+    """The session's files, and each subagent's last call as its parent reports it."""
     listed = {path.name: path for path in [*_beside(entry, main), *_in_session_folder(reader, entry)]}
     family = {entry: main} | {
         path: parsed for path in listed.values() if (parsed := reader.parse_as(ClaudeParser, path))
     }
-    last_calls: Calls = {}
+    reports: dict[Path, Calls] = {}
     for path, parsed in (queue := list(family.items())):
         for agent, reported in parsed.agents.items():
             name = f"agent-{agent}.jsonl"
@@ -29,26 +74,26 @@ def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Sessio
                 if child_path not in family:
                     family[child_path] = child
                     queue.append((child_path, child))
-                last_calls |= _repaired(child.calls, reported) if reported else {}
+                for tokens in reported:
+                    reports.setdefault(child_path, {}).update(_repaired(child.calls, tokens))
         for run in parsed.workflows:
             if not any(child.parent.name == run for child in listed.values()):
                 reader.gap(entry, f"the files of workflow {run} are missing", absent=True)
-    if main.lacks_result:
-        reader.gap(entry, "this printed output ends without a result that can be trusted")
+    return family, reports
 
-    calls = dict(main.calls)
-    for more in [*(parsed.calls for parsed in family.values() if parsed is not main), last_calls]:
-        for call_id, call in more.items():
-            add_call(calls, call_id, call)
-    session_id = main.origin or main.session or entry.stem
-    if (total := main.total) is None:
-        return Session(session_id, calls)
-    later = list(main.calls)[total.calls_before :]
-    if total.resumed_at:
-        later += [
-            call_id for call_id, call in calls.items() if call.at > total.resumed_at and call_id not in main.calls
-        ]
-    return Session(session_id, calls, total.amount, frozenset(later))
+
+def _merged(
+    family: dict[Path, ClaudeParser], reports: dict[Path, Calls], earlier: Calls
+) -> tuple[Calls, dict[Path, dict[str, str]]]:
+    """The calls of all the files, and for each file the ids that had to change."""
+    calls: Calls = {}
+    new_ids = {}
+    for path, parsed in family.items():
+        changed = new_ids[path] = renamed(parsed.calls, parsed.ids.reused, earlier)
+        for own_id, call in chain(parsed.calls.items(), reports.get(path, {}).items()):
+            add_call(calls, call_id := changed.get(own_id, own_id), call)
+            earlier.setdefault(call_id, call)
+    return calls, new_ids
 
 
 def _in_session_folder(reader: TranscriptReader, entry: Path) -> Iterator[Path]:

@@ -1,58 +1,29 @@
 """Claude Code: the lines of one file."""
 
 import re
+from datetime import UTC, datetime
 from decimal import ROUND_HALF_EVEN, Decimal
 from typing import Annotated, Any
 
-from msgspec import Meta, Raw, Struct, convert
+from msgspec import Meta, Raw, Struct, convert, field
 from msgspec.json import Decoder
 
-from ledger.budget.calls import ObservedCall, Tokens
+from ledger.budget.calls import Tokens
 from ledger.common.money import EXACT, NANO
-from ledger.transcripts.parser import Calls, Count, Id, Parser, add_call
+from ledger.transcripts.claude_content import CHARACTERS_PER_TOKEN, blocks, fewest_tokens
+from ledger.transcripts.claude_ids import CallIds
+from ledger.transcripts.claude_totals import Totals
+from ledger.transcripts.claude_usage import Usage
+from ledger.transcripts.parser import Calls, Id, Parser, add_call
 
 Usd = Annotated[float, Meta(ge=0, le=1e9)]
-
-
-class CacheWrites(Struct, gc=False):
-    ephemeral_5m_input_tokens: Count | None = 0
-    ephemeral_1h_input_tokens: Count | None = 0
-
-
-class ServerTools(Struct, gc=False):
-    web_search_requests: Count | None = 0
-
-
-class Usage(Struct, gc=False):
-    input_tokens: Count
-    output_tokens: Count
-    cache_read_input_tokens: Count | None = 0
-    cache_creation_input_tokens: Count | None = 0
-    cache_creation: CacheWrites | None = None
-    server_tool_use: ServerTools | None = None
-    speed: str | None = None
-    service_tier: str | None = None
-    inference_geo: str | None = None
-    iterations: "list[Usage] | None" = None
-    type: str | None = None  # of an iteration
-    model: Id | None = None  # of an iteration
-
-    def tokens(self) -> Tokens:
-        split = self.cache_creation or CacheWrites()
-        hour = split.ephemeral_1h_input_tokens or 0
-        minutes = max((self.cache_creation_input_tokens or 0) - hour, split.ephemeral_5m_input_tokens or 0)
-        searches = (self.server_tool_use and self.server_tool_use.web_search_requests) or 0
-        return Tokens(self.input_tokens, self.output_tokens, self.cache_read_input_tokens or 0, minutes, hour, searches)
-
-    def observed(self, model: str, at: str) -> ObservedCall:
-        mode = "fast" if self.speed == "fast" else "priority" if self.service_tier == "priority" else ""
-        return ObservedCall(model, at, self.tokens(), mode, self.inference_geo == "us")
 
 
 class Message(Struct, gc=False):
     id: Id | None = None
     model: Id | None = None
     usage: Usage | None = None
+    stop_reason: Any = None
     content: Raw = Raw()
 
 
@@ -73,7 +44,11 @@ class Progress(Struct, rename="camel"):
 
 class Line(Struct, rename="camel", gc=False):
     type: str = ""
+    subtype: Any = None
     timestamp: Any = None
+    cwd: Any = None
+    request_id: Any = None
+    is_compact_summary: Any = None
     uuid: Id | None = None
     session_id: Id | None = None
     request_session_id: Id | None = None
@@ -82,9 +57,14 @@ class Line(Struct, rename="camel", gc=False):
     data: Raw = Raw()
 
 
-class CostState(Struct, rename={"total": "totalCostUSD", "guessed": "hasUnknownModelCost"}):
+class CostState(Struct, rename={"total": "totalCostUSD", "guessed": "hasUnknownModelCost", "start": "startTime"}):
     total: Usd
     guessed: bool = False
+    start: Annotated[float, Meta(ge=0, le=1e14)] | None = None  # in milliseconds; a resume or a fork keeps it
+
+    @property
+    def since(self) -> str:
+        return f"{datetime.fromtimestamp((self.start or 0) / 1000, UTC):%FT%T.%f}"[:-3] + "Z"
 
 
 class ModelUsage(Struct, rename="camel"):
@@ -107,35 +87,25 @@ class Result(Struct, rename={"models": "modelUsage"}):
         return None if guessed or (self.is_error and not self.total_cost_usd) else _without_noise(self.total_cost_usd)
 
 
-class Block(Struct):
-    id: str | None = None
-    name: str | None = None
-    tool_use_id: str | None = None
-    content: Raw = Raw()
-
-
 _LINE, _PROGRESS, _COST_STATE, RESULT = Decoder(Line), Decoder(Progress), Decoder(CostState), Decoder(Result)
-_BLOCKS = Decoder(list[Block] | str | None)
 _AGENT_ID = re.compile(rb"agentId: ([\w-]{1,100})")
 _OPENERS = ("user", "assistant", "system", "result", "summary", "progress", "cost-state", "file-history-snapshot")
-
-
-class Total(Struct):
-    """The client's own total, and where in the file it stands."""
-
-    amount: Decimal
-    calls_before: int
-    resumed_at: str | None = None
 
 
 class ClaudeParser(Parser):
     session: str | None = None
     origin: str | None = None  # the session that made the first call, which differs in a fork
+    project: str | None = None
     calls: Calls = {}
-    agents: dict[str, Tokens | None] = {}  # each subagent named, and its last call as its parent reports it
+    ids: CallIds = field(default_factory=CallIds)
+    written: dict[str, set[int]] = {}  # the fewest tokens in each block of a call whose count may be too low
+    compactions: dict[str, str] = {}  # the time of each, by the id of its line
+    is_compacted: bool = False  # the last compaction is accounted for, and no call has followed it
+    unpriced_tools: set[str] = set()
+    agents: dict[str, list[Tokens]] = {}  # each subagent named, and its last call each time that it reported back
     workflows: list[str] = []
     spawns: list[str] = []  # Agent tool calls that have no result yet
-    total: Total | None = None
+    totals: Totals = field(default_factory=Totals)
     lacks_result: bool = False  # printed output has placeholder counts, so only its result makes it complete
 
     @staticmethod
@@ -145,23 +115,32 @@ class ClaudeParser(Parser):
     def take(self, line: bytes) -> None:
         entry = _LINE.decode(line)
         self.session = self.session or entry.session_id
-        if self.total and self.total.resumed_at is None and isinstance(entry.timestamp, str):
-            self.total.resumed_at = entry.timestamp
+        if self.project is None and isinstance(entry.cwd, str):
+            self.project = entry.cwd
+        if isinstance(entry.timestamp, str):
+            self.totals.note_time(entry.timestamp)
+        if entry.subtype == "compact_boundary" or entry.is_compact_summary:
+            self._take_compaction(entry)
         if entry.type == "assistant":
             self._take_call(entry)
             self.origin = self.origin or entry.request_session_id or entry.session_id
             self.lacks_result = entry.session_id is None and b'"session_id"' in line
         elif entry.type == "user":
+            self.ids.note_user_turn()
             self._take_tool_result(entry)
         elif entry.type == "progress" and b"agent_progress" in line:
             self._take_progress(_PROGRESS.decode(entry.data))
         elif entry.type == "cost-state":
             state = _COST_STATE.decode(line)
-            self._take_total(None if state.guessed else _without_noise(state.total))
+            if not state.guessed:
+                self.totals.take(
+                    _without_noise(state.total), state.start, state.since if state.start else "", len(self.calls)
+                )
         elif entry.type == "result":
             result = RESULT.decode(line)
             self.session, self.lacks_result = result.session_id, result.total is None
-            self._take_total(result.total)
+            if result.total is not None:
+                self.totals.take(result.total, result.session_id, "", len(self.calls))
         elif isinstance(entry.message, Message) and entry.message.usage:
             self._take_call(entry)
 
@@ -171,50 +150,57 @@ class ClaudeParser(Parser):
             return
         if not (isinstance(message, Message) and message.model and message.usage and (message.id or entry.uuid)):
             raise ValueError("an answer without its model or usage")
-        call_id, at = message.id or entry.uuid or "", entry.timestamp if isinstance(entry.timestamp, str) else ""
-        add_call(self.calls, call_id, message.usage.observed(message.model, at))
-        for number, step in enumerate(message.usage.iterations or ()):
-            # An advisor, or an attempt on another model before a fallback, is not in the call's own counts.
-            if step.type == "advisor_message" or step.model not in (None, message.model):
-                add_call(self.calls, f"{call_id}/{number}", step.observed(step.model or message.model, at))
+        usage, finished = message.usage, bool(message.stop_reason)
+        call = usage.observed(message.model, entry.timestamp if isinstance(entry.timestamp, str) else "")
+        request = entry.request_id if isinstance(entry.request_id, str) else None
+        call_id = self.ids.of(self.calls, message.id or entry.uuid or "", request, call, finished=finished)
+        add_call(self.calls, call_id, call)
+        for number, step in usage.other_calls(call):
+            add_call(self.calls, f"{call_id}/{number}", step)
+        self.is_compacted = any(step.type == "compaction" for step in usage.iterations or ())
+        self.unpriced_tools.update(usage.unpriced_tools())
         content = bytes(message.content)
+        self._weigh(call_id, content, finished=finished)
         if b'"Agent"' in content or b'"Task"' in content:
-            spawned = [block.id for block in _blocks(content) if block.id and block.name in ("Agent", "Task")]
+            spawned = [block.id for block in blocks(content) if block.id and block.name in ("Agent", "Task")]
             self.spawns = list(dict.fromkeys(self.spawns + spawned))
+
+    def _weigh(self, call_id: str, content: bytes, *, finished: bool) -> None:
+        output = self.calls[call_id].tokens.output
+        if len(content) > output * CHARACTERS_PER_TOKEN and (sizes := fewest_tokens(content)):
+            self.written.setdefault(call_id, set()).update(sizes)
+        if finished and output >= sum(self.written.get(call_id, ())):
+            self.written.pop(call_id, None)
+
+    def _take_compaction(self, entry: Line) -> None:
+        """A boundary and the summary after it are one compaction. Older versions write only the summary."""
+        if not self.is_compacted:
+            self.compactions[entry.uuid or self.totals.now] = self.totals.now
+        self.is_compacted = not entry.is_compact_summary
 
     def _take_tool_result(self, entry: Line) -> None:
         result = entry.tool_use_result
         named = isinstance(result, ToolResult) and isinstance(result.agent_id, str)
         if isinstance(result, ToolResult):
             if named:
-                last_call = convert(result.usage, Usage).tokens() if result.usage else None
-                self.agents[result.agent_id] = last_call or self.agents.get(result.agent_id)
+                last_call = [convert(result.usage, Usage).tokens()] if result.usage else []
+                self.agents.setdefault(result.agent_id, []).extend(last_call)
             elif result.status == "async_launched" and isinstance(result.run_id, str):
                 self.workflows.append(result.run_id)
         if self.spawns and isinstance(entry.message, Message):
-            for block in _blocks(bytes(entry.message.content)):
+            for block in blocks(bytes(entry.message.content)):
                 if block.tool_use_id in self.spawns:
                     self.spawns.remove(block.tool_use_id)
                     # A subagent's own file may name its child only at the end of the result's text.
                     for agent in [] if named else _AGENT_ID.findall(block.content)[-1:]:
-                        self.agents.setdefault(agent.decode(), None)
+                        self.agents.setdefault(agent.decode(), [])
 
     def _take_progress(self, progress: Progress) -> None:
         if progress.type == "agent_progress":
             if isinstance(progress.agent_id, str):
-                self.agents.setdefault(progress.agent_id, None)
+                self.agents.setdefault(progress.agent_id, [])
             if progress.message and (inner := _LINE.decode(progress.message)).type == "assistant":
                 self._take_call(inner)
-
-    def _take_total(self, amount: Decimal | None) -> None:
-        # Totals are cumulative, but start again from zero after a kill: so the highest says the most.
-        if amount is not None and (self.total is None or amount >= self.total.amount):
-            self.total = Total(amount, len(self.calls))
-
-
-def _blocks(content: bytes) -> list[Block]:
-    blocks = _BLOCKS.decode(content or b"null")
-    return blocks if isinstance(blocks, list) else []
 
 
 def _without_noise(total: float) -> Decimal:

@@ -1,0 +1,31 @@
+"""Claude Code: proof in a session's files that it spent more than they count."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from ledger.transcripts.claude_lines import ClaudeParser
+from ledger.transcripts.claude_totals import Totals
+
+LONGEST_ANSWER = timedelta(minutes=10)
+
+
+def is_streaming(parsed: ClaudeParser, call_id: str) -> bool:
+    """A subagent's lines are written as its answer arrives, and only the last of them has the count."""
+    if parsed.ids.unfinished is None or parsed.ids.unfinished[0] != call_id:
+        return False
+    now = datetime.now(UTC)
+    return f"{now - LONGEST_ANSWER:%FT%T}" < parsed.calls[call_id].at < f"{now + LONGEST_ANSWER:%FT%T}"
+
+
+def unlogged_compactions(family: dict[Path, ClaudeParser], totals: Totals) -> int:
+    """How many compactions have their call in no file, and in none of the client's totals."""
+    left = sorted({line: at for parsed in family.values() for line, at in parsed.compactions.items()}.values())
+    logged = [
+        max(call.at for call in parsed.calls.values())
+        for path, parsed in family.items()
+        if path.name.startswith("agent-acompact") and parsed.calls
+    ]
+    for called_at in logged:
+        if left:
+            left.remove(next((at for at in left if at >= called_at), left[-1]))
+    return sum(not totals.cover_line(at) for at in left)
