@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ledger.budget.calls import Tokens
 from ledger.transcripts.claude_ids import renamed
 from ledger.transcripts.claude_lines import ClaudeParser
-from ledger.transcripts.claude_unlogged import is_streaming, unlogged_compactions
+from ledger.transcripts.claude_unlogged import disproved, is_streaming, unlogged_compactions
 from ledger.transcripts.parser import Calls, Session, add_call
 from ledger.transcripts.reader import TranscriptReader, first_line
 
@@ -23,36 +23,33 @@ _READ: WeakKeyDictionary[TranscriptReader, Calls] = WeakKeyDictionary()
 def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Session:
     family, reports = _family(reader, entry, main)
     calls, new_ids = _merged(family, reports, _READ.setdefault(reader, {}))
-    later = set()
-    if main.totals.each:
-        places = {new_ids[entry].get(call_id, call_id): place for place, call_id in enumerate(main.calls)}
-        later = {key for key, call in calls.items() if not main.totals.cover_call(call.at, places.get(key))}
 
-    for path, parsed in family.items():
-        short = 0
-        for own_id, sizes in parsed.written.items():
-            call = calls[call_id := new_ids[path].get(own_id, own_id)]
-            if call.tokens.output < sum(sizes) and (call_id in later or not main.totals.each):
-                calls[call_id] = replace(call, tokens=call.tokens._replace(output=sum(sizes)))
-                short += not is_streaming(parsed, own_id)
-        if short:
-            reader.gap(path, f"the text of {short} of its answers is too long for the output tokens logged")
-        for tool in sorted(parsed.unpriced_tools):
-            reader.gap(path, f"runtab has no price for the server tool {tool!r}")
-    if compactions := unlogged_compactions(family, main.totals):
+    # A call that was cut off is in no total, and so says nothing of where one begins.
+    cut = {last[0] for parsed in family.values() if parsed is not main and (last := parsed.ids.unfinished)}
+    paid = main.totals.spans(call for key, call in calls.items() if key not in cut)
+    places = {new_ids[entry].get(key, key): place for place, key in enumerate(main.calls)} if paid else {}
+    covered = {key for span in paid for key, call in calls.items() if span.has_call(call.at, places.get(key))}
+
+    fewest = {
+        call_id: sum(sizes)
+        for path, parsed in family.items()
+        for key, sizes in parsed.written.items()
+        if (call_id := new_ids[path].get(key, key)) not in covered and not is_streaming(parsed, key)
+    }
+    if floors := disproved(calls, fewest):
+        reader.gap(entry, f"the text of {len(floors)} of its answers is too long for the output tokens logged")
+    for key, output in floors.items():
+        calls[key] = replace(calls[key], tokens=calls[key].tokens._replace(output=output))
+    if compactions := unlogged_compactions(family, paid):
         reader.gap(entry, f"no call is logged for {compactions} of its compactions")
+    for tool in sorted({tool for parsed in family.values() for tool in parsed.unpriced_tools}):
+        reader.gap(entry, f"runtab has no price for the server tool {tool!r}")
     if main.lacks_result:
         reader.gap(entry, "this printed output ends without a result that can be trusted")
-    session_id = main.origin or main.session or entry.stem
-    return Session(
-        session_id,
-        calls,
-        main.totals.amount,
-        frozenset(later),
-        agent="claude-code",
-        project=main.project,
-        path=str(entry),
-    )
+
+    session_id, total = main.origin or main.session or entry.stem, main.totals.amount
+    later = frozenset(() if total is None else calls.keys() - covered)
+    return Session(session_id, calls, total, later, agent="claude-code", project=main.project, path=str(entry))
 
 
 def _family(

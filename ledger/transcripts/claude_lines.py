@@ -12,9 +12,9 @@ from ledger.budget.calls import Tokens
 from ledger.common.money import EXACT, NANO
 from ledger.transcripts.claude_content import CHARACTERS_PER_TOKEN, blocks, fewest_tokens
 from ledger.transcripts.claude_ids import CallIds
-from ledger.transcripts.claude_totals import Totals
+from ledger.transcripts.claude_totals import Total, Totals
 from ledger.transcripts.claude_usage import Usage
-from ledger.transcripts.parser import Calls, Id, Parser, add_call
+from ledger.transcripts.parser import Calls, Count, Id, Parser, add_call
 
 Usd = Annotated[float, Meta(ge=0, le=1e9)]
 
@@ -57,18 +57,30 @@ class Line(Struct, rename="camel", gc=False):
     data: Raw = Raw()
 
 
-class CostState(Struct, rename={"total": "totalCostUSD", "guessed": "hasUnknownModelCost", "start": "startTime"}):
-    total: Usd
-    guessed: bool = False
-    start: Annotated[float, Meta(ge=0, le=1e14)] | None = None  # in milliseconds; a resume or a fork keeps it
-
-    @property
-    def since(self) -> str:
-        return f"{datetime.fromtimestamp((self.start or 0) / 1000, UTC):%FT%T.%f}"[:-3] + "Z"
-
-
 class ModelUsage(Struct, rename="camel"):
     cost_basis: str | None = None
+    input_tokens: Count | None = 0
+    cache_read_input_tokens: Count | None = 0
+    cache_creation_input_tokens: Count | None = 0
+
+    @property
+    def prompt(self) -> int:
+        return sum(filter(None, (self.input_tokens, self.cache_read_input_tokens, self.cache_creation_input_tokens)))
+
+
+class CostState(Struct, rename="camel"):
+    """The line that the client appends to its transcript as it exits."""
+
+    total: Usd = field(name="totalCostUSD")
+    has_unknown_model_cost: bool = False
+    start_time: Annotated[float, Meta(ge=0, le=1e14)] | None = None  # in milliseconds; a resume or a fork keeps it
+    model_usage: dict[str, ModelUsage] | None = None
+
+    def after(self, calls: int) -> Total:
+        began = datetime.fromtimestamp((self.start_time or 0) / 1000, UTC)
+        since = began.isoformat(timespec="milliseconds").replace("+00:00", "Z") if self.start_time else ""
+        prompt = sum(usage.prompt for usage in (self.model_usage or {}).values())
+        return Total(_without_noise(self.total), self.start_time, calls, since, prompt)
 
 
 class Result(Struct, rename={"models": "modelUsage"}):
@@ -132,15 +144,13 @@ class ClaudeParser(Parser):
             self._take_progress(_PROGRESS.decode(entry.data))
         elif entry.type == "cost-state":
             state = _COST_STATE.decode(line)
-            if not state.guessed:
-                self.totals.take(
-                    _without_noise(state.total), state.start, state.since if state.start else "", len(self.calls)
-                )
+            if not state.has_unknown_model_cost:
+                self.totals.take(state.after(len(self.calls)))
         elif entry.type == "result":
             result = RESULT.decode(line)
             self.session, self.lacks_result = result.session_id, result.total is None
             if result.total is not None:
-                self.totals.take(result.total, result.session_id, "", len(self.calls))
+                self.totals.take(Total(result.total, result.session_id, len(self.calls)))
         elif isinstance(entry.message, Message) and entry.message.usage:
             self._take_call(entry)
 

@@ -4,9 +4,24 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from ledger.transcripts.claude_lines import ClaudeParser
-from ledger.transcripts.claude_totals import Totals
+from ledger.transcripts.claude_totals import Span
+from ledger.transcripts.parser import Calls
 
 LONGEST_ANSWER = timedelta(minutes=10)
+# Older versions miss the count of many a short remark. Without this slack, nearly all their sessions would be unknown.
+SLACK_TOKENS = 125  # for one answer
+SLACK_SHARE = 0.05  # of a session's output
+
+
+def disproved(calls: Calls, fewest: dict[str, int]) -> dict[str, int]:
+    """Those of the `fewest` output tokens of calls that are more than was logged, if that is beyond the slack."""
+    short = {key: missing for key, least in fewest.items() if (missing := least - calls[key].tokens.output) > 0}
+    if short and (
+        max(short.values()) > SLACK_TOKENS
+        or sum(short.values()) > SLACK_SHARE * sum(call.tokens.output for call in calls.values())
+    ):
+        return {key: fewest[key] for key in short}
+    return {}
 
 
 def is_streaming(parsed: ClaudeParser, call_id: str) -> bool:
@@ -17,7 +32,7 @@ def is_streaming(parsed: ClaudeParser, call_id: str) -> bool:
     return f"{now - LONGEST_ANSWER:%FT%T}" < parsed.calls[call_id].at < f"{now + LONGEST_ANSWER:%FT%T}"
 
 
-def unlogged_compactions(family: dict[Path, ClaudeParser], totals: Totals) -> int:
+def unlogged_compactions(family: dict[Path, ClaudeParser], paid: list[Span]) -> int:
     """How many compactions have their call in no file, and in none of the client's totals."""
     left = sorted({line: at for parsed in family.values() for line, at in parsed.compactions.items()}.values())
     logged = [
@@ -28,4 +43,4 @@ def unlogged_compactions(family: dict[Path, ClaudeParser], totals: Totals) -> in
     for called_at in logged:
         if left:
             left.remove(next((at for at in left if at >= called_at), left[-1]))
-    return sum(not totals.cover_line(at) for at in left)
+    return sum(not any(span.has_line(at) for span in paid) for at in left)

@@ -92,7 +92,7 @@ def test_a_total_a_report_or_a_later_line_clears_a_placeholder(proof):
 
 def test_an_answer_that_is_still_arriving_is_no_gap_until_the_next_begins():
     now = f"{datetime.now(UTC):%FT%T}.000Z"
-    assert priced(session(answer("a", dollars=1, at=now, content=TEXT))) == (Decimal("1.005"), [])
+    assert priced(session(answer("a", dollars=1, at=now, content=TEXT))) == (1, [])
     assert priced(grow(answer("b", at=now)))[1]
 
 
@@ -154,6 +154,24 @@ def test_a_total_does_not_cover_what_was_spent_before_a_kill():
     killed, resumed = said("a", 1, dollars=4), [said("b", 5, dollars=1), total(1.5, began=4)]
     assert priced(session(killed, *resumed)) == (5.5, [])
     assert priced(session(killed, *compaction(2), *resumed))[1]
+
+
+def test_a_total_that_carries_on_past_a_killed_process_does_not_cover_it():
+    def exit_at(dollars):
+        return total(dollars, began=0) | {"modelUsage": {"m": {"inputTokens": int(dollars * MILLION)}}}
+
+    first, resumed = [said("a", 1, dollars=1), exit_at(1.5)], prompt() | {"timestamp": minute(2)}
+    rest = said("b", 3, dollars=4), said("c", 5, dollars=2)
+    assert priced(session(*first, resumed, *rest, exit_at(3.75))) == (7.75, [])
+    assert priced(session(*first, resumed, *rest, exit_at(7.75))) == (7.75, [])
+    assert priced(session(*first, resumed, *compaction(2), *rest, exit_at(3.75)))[1]
+
+
+def test_short_remarks_with_no_count_are_a_gap_once_they_add_up():
+    remarks = [answer(f"r{n}", content=[{"type": "text", "text": "word " * 160}]) for n in range(6)]
+    assert priced(session(answer("a", output_tokens=10_000), *remarks[:4])) == (Decimal("0.05"), [])
+    floor, (reason,) = priced(grow(*remarks[4:]))
+    assert floor == Decimal("0.053") and "6 of its answers" in reason
 
 
 def test_a_session_names_its_agent_its_first_folder_and_its_file():
