@@ -39,6 +39,7 @@ class Bookmark(msgspec.Struct):
 
     def take(self, line: bytes) -> bool:
         try:
+            line.decode()  # the parsers skip most fields, and would miss damage there
             if self.parsed is None:
                 line = line.removeprefix(_BOM)
                 fields = msgspec.json.decode(line, type=dict)

@@ -199,3 +199,9 @@ def test_a_gap_that_two_sessions_share_could_be_anything():
 )
 def test_a_reported_case_has_its_right_cost(case, right):
     assert priced(shared(f"cases/costs/{case}")) == (Decimal(right), [])
+
+
+def test_bytes_that_are_not_text_are_damage_even_in_a_field_that_is_not_read():
+    path = chat(HEADER, message("a"), message("b", note="here"))
+    path.write_bytes(path.read_bytes().replace(b"here", b"\xff"))
+    assert priced(path) == (A_MESSAGE, ["session-1.jsonl: line 3 is cut or unreadable"])
