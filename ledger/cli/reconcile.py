@@ -1,0 +1,134 @@
+"""`reconcile`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import date
+from decimal import ROUND_HALF_UP, Decimal
+from pathlib import Path
+
+import click
+
+from ledger.cli.common import EXISTING_FILE, command, open_client, reply
+from ledger.common.errors import InvalidInput
+from ledger.common.money import CENT, ZERO, cost_text, dollars, format_money, round_up, to_the_cent
+from ledger.common.text import columns
+from projections.invoices.bill import DAY
+from projections.invoices.comparison import Comparison, Row, compare, largest_first
+from projections.invoices.files import read_bills
+from projections.invoices.recorded import spending
+from projections.projector import Projector
+from projections.reports.document import Total
+
+MOST_SHOWN = 20
+_PROVIDERS = {"anthropic": "Anthropic", "openai": "OpenAI"}
+
+
+@command("reconcile")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=EXISTING_FILE)
+@click.option("--tolerance", metavar="PERCENT", default="2", help="How much of the bill may differ. Default: 2.")
+def reconcile(files: tuple[Path, ...], tolerance: str) -> None:
+    """Compare a provider's bill with the ledger, by UTC day and model.
+
+    It reads the Claude Console's cost CSV, Anthropic's cost report as JSON, and OpenAI's costs as JSON or CSV.
+    The exit status is 1 if they differ by more than the tolerance, or if a cost in the ledger is unknown.
+
+    \b
+      runtab reconcile claude_api_cost_2026_02_01_to_2026_02_28.csv
+      runtab reconcile page-*.json --tolerance 5
+    """
+    if not (percent := re.fullmatch(r"(\d{1,4}(\.\d{1,9})?|\.\d{1,9})%?", tolerance)):
+        raise InvalidInput(f"--tolerance takes a percentage, such as 2 or 0.5; got {tolerance[:40]!r}")
+    bills, client = read_bills(files), open_client()
+    compared = Projector(client.log).read(
+        lambda db: [compare(bill, spending(db, bill, client.now()), Decimal(percent[1])) for bill in bills]
+    )
+    lines = [line for one in compared for line in ("", *_text(one))]
+    reply(_answer(compared), lines[1:])
+    if not all(one.reconciles for one in compared):
+        click.get_current_context().exit(1)
+
+
+def _answer(compared: Sequence[Comparison]) -> dict[str, object]:
+    rows = [(one.bill.provider, row) for one in compared for row in one.rows]
+    return {
+        "ok": all(one.reconciles for one in compared),
+        **_amounts(sum((one.billed for one in compared), ZERO), sum((one.recorded for one in compared), Total())),
+        "mismatch": _money(sum((one.mismatch for one in compared), ZERO)),
+        "rows": [
+            {"provider": provider, "day": str(row.day), "model": row.item if row.is_model else None, "item": row.item}
+            | _amounts(row.billed, Total(row.recorded, row.known))
+            | {"unrecorded": row.unrecorded}
+            for provider, row in sorted(rows, key=lambda pair: largest_first(pair[1]))
+        ],
+        "notes": [note for one in compared for note in one.notes],
+    }
+
+
+def _amounts(billed: Decimal, recorded: Total) -> dict[str, object]:
+    return {
+        "billed": _money(billed),
+        "recorded": _money(recorded.at_least) if recorded.known else None,
+        "difference": _money(billed - recorded.at_least) if recorded.known else None,
+        "known": recorded.known,
+        "at_least": _money(recorded.at_least),
+    }
+
+
+def _money(amount: Decimal) -> str:
+    return format_money(round_up(amount) or ZERO)
+
+
+def _text(one: Comparison) -> Iterator[str]:
+    yield f"{_PROVIDERS[one.bill.provider]}'s bill for {_periods(one.bill.days)} (UTC)"
+    yield ""
+    table = [
+        [row.day, _item(row), *_cells(row.billed, Total(row.recorded, row.known))] for row in one.rows[:MOST_SHOWN]
+    ]
+    if len(one.rows) > MOST_SHOWN:
+        table.append(["…", f"{len(one.rows) - MOST_SHOWN:,} more, in --json", "", "", ""])
+    heading = "Day", "Model", "Billed", "Recorded", "Difference"
+    yield from columns([heading, *table, ["Total", "", *_cells(one.billed, one.recorded)]], right={2, 3, 4})
+    if unrecorded := [row for row in one.rows if row.unrecorded]:
+        yield from ("", "Billed but not recorded:")
+        items = {_item(row): [same for same in unrecorded if same.item == row.item] for row in unrecorded}
+        listed = [
+            (item, _cents(sum((row.billed for row in rows), ZERO)), _periods(frozenset(row.day for row in rows)))
+            for item, rows in items.items()
+        ]
+        yield from columns(listed, right={1}, indent="  ")
+    yield from ("", *one.notes, _verdict(one))
+
+
+def _verdict(one: Comparison) -> str:
+    if not one.recorded.known:
+        return "Not reconciled: a cost on these days is unknown. `runtab report` says which, and how to settle it."
+    return (
+        f"{'Reconciled' if one.reconciles else 'Not reconciled'}: the rows differ by {_cents(one.mismatch)} beyond "
+        f"the bill's rounding, and {one.tolerance}% of the bill is {_cents(one.allowed)}."
+    )
+
+
+def _item(row: Row) -> str:
+    return row.item if row.is_model else f"({row.item})"
+
+
+def _cells(billed: Decimal, recorded: Total) -> list[str]:
+    if not recorded.known:
+        return [_cents(billed), cost_text(to_the_cent(recorded.at_least), known=False), "unknown"]
+    return [_cents(billed), _cents(recorded.at_least), _cents(billed - recorded.at_least)]
+
+
+def _cents(amount: Decimal) -> str:
+    cents = amount.quantize(CENT, ROUND_HALF_UP)
+    return f"{'-' if cents < 0 else ''}{dollars(abs(cents))}"
+
+
+def _periods(days: frozenset[date]) -> str:
+    firsts = sorted(day for day in days if day - DAY not in days)
+    lasts = sorted(day for day in days if day + DAY not in days)
+    return ", ".join(
+        f"{first} to {last}" if first < last else str(first) for first, last in zip(firsts, lasts, strict=True)
+    )
+
+
+COMMANDS = [reconcile]
