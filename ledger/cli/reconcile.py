@@ -101,7 +101,7 @@ def _text(one: Comparison) -> Iterator[str]:
 
 def _verdict(one: Comparison) -> str:
     if not one.recorded.known:
-        return "Not reconciled: a cost on these days is unknown. `runtab report` says which, and how to settle it."
+        return "Not reconciled: a cost on these days is unknown. `runtab report` lists the unknown costs."
     return (
         f"{'Reconciled' if one.reconciles else 'Not reconciled'}: the rows differ by {_cents(one.mismatch)} beyond "
         f"the bill's rounding, and {one.tolerance}% of the bill is {_cents(one.allowed)}."
