@@ -2,40 +2,38 @@
 
 import glob
 import json
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import msgspec
 
+from ledger.budget.state import Tree
 from ledger.common.money import CENT
 from ledger.runners import claude_settings
+from ledger.runners.agent_command import AgentCommand, Spend
 from ledger.runners.claude_arguments import Arguments
 from ledger.transcripts.claude_lines import Result
-
-_LONGEST_RESULT = 16 * 1024 * 1024
-_WRAPPERS = ("timeout", "env", "nice", "ionice", "nohup", "time", "stdbuf", "caffeinate")  # same machine, same files
+from ledger.transcripts.scan import scan
 
 
-def claude_at(argv: list[str]) -> int | None:
-    """Where the word `claude` is, if that is the program which this command runs."""
-    names = [Path(word).name for word in (argv if Path(argv[0]).name in _WRAPPERS else argv[:1])]
-    return names.index("claude") if "claude" in names else None
+class ClaudeCommand(AgentCommand):
+    program = "claude"
 
-
-class ClaudeCommand:
-    def __init__(self, argv: list[str], money_left: Decimal | None) -> None:
-        words = (claude_at(argv) or 0) + 1
-        program, self._args = argv[:words], Arguments(argv[words:])
-        self._tail = b""
+    def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:
+        super().__init__(argv, money_left, named)
+        self._args = Arguments(self.words)
+        self._results: dict[str, Result] = {}  # the last of each session: `/clear` begins another
         self.prints = self._args.has("--print")
         self.can_ask = not self.prints or self._args.has("--permission-prompt-tool")
         self.runs_hooks = not self._args.has("--bare", "--safe-mode")
         self.session = self._args.value("--session-id")
         self.capped = False
         added = [*self._session_option(), *self._hook_option(), *self._budget_option(money_left)]
-        self.argv = [*program, *added, *self._args.words]
+        self.argv = [*self.launcher, *added, *self._args.words]
 
     def _session_option(self) -> list[str]:
         """Knowing the session's id finds its transcript, even where no hook runs."""
@@ -68,26 +66,33 @@ class ClaudeCommand:
         self.capped = True
         return ["--max-budget-usd", f"{left or CENT:f}"]
 
-    def printed(self, output: bytes) -> None:
-        self._tail = (self._tail + output)[-_LONGEST_RESULT:]
-
-    @property
-    def result(self) -> Result | None:
-        """The last result in the JSON that it printed."""
-        if self._args.value("--output-format") not in ("json", "stream-json"):
-            return None
-        for text in [self._tail, *reversed(self._tail.split(b"\n"))]:
-            with suppress(msgspec.MsgspecError, ValueError, IndexError):
-                value = msgspec.json.decode(text)
-                return msgspec.convert(value[-1] if isinstance(value, list) else value, Result)
-        return None
+    def take(self, event: dict[str, Any]) -> None:
+        if self._args.value("--output-format") in ("json", "stream-json"):  # otherwise it is the model's own text
+            result = msgspec.convert(event, Result)
+            self._results[result.session_id] = result
 
     @property
     def hit_the_cap(self) -> bool:
-        result = self.result
-        return self.capped and (result.subtype == "error_max_budget_usd" if result else b"USD budget" in self._tail)
+        endings = [result.subtype for result in self._results.values()]
+        return self.capped and ("error_max_budget_usd" in endings if endings else b"USD budget" in self._tail)
 
-    def transcript(self, session: str | None) -> str | None:
-        projects = claude_settings.config_folder() / "projects"
-        found = glob.glob(f"*/{glob.escape(session)}.jsonl", root_dir=projects) if session else []
-        return str(projects / found[0]) if found else None
+    def transcripts(self) -> list[str]:
+        sessions = dict.fromkeys([self.session, *self._results])
+        return [path for session in sessions if session and (path := self._transcript(session))]
+
+    def unrecorded(self, tree: Tree) -> Iterator[Spend]:
+        for session, result in list(self._results.items()):
+            if result.total is None:
+                continue
+            path = self._transcript(session)
+            # A fork's total includes its parent's calls, and so belongs to the account that those are in.
+            account = next((found.id for found in scan([Path(path)]).sessions), session) if path else None
+            # With --no-session-persistence, the hook has flagged a file that never came. The result makes up for it.
+            unwritten = [] if path else [t for t in tree.transcripts.values() if session in t.path and t.gaps]
+            if unwritten or not account or result.total > tree.calls.cost_of(account):
+                resolves = unwritten[0].flagged_at if unwritten else None
+                yield {"cost": result.total, "total_of": account or session, "resolves": resolves}
+
+    def _transcript(self, session: str) -> str | None:
+        home = Path(self.environment.get("CLAUDE_CONFIG_DIR") or claude_settings.config_folder())
+        return next(iter(self._find(home, "projects/*", f"{glob.escape(session)}.jsonl")), None)

@@ -15,13 +15,16 @@ from ledger.common.errors import EXIT_STATUS, InvalidInput, Refused
 from ledger.engine.client import Client
 from ledger.engine.files import is_attached
 from ledger.runners import session, watchdog
-from ledger.runners.claude_command import ClaudeCommand, claude_at
+from ledger.runners.agent_command import AgentCommand
+from ledger.runners.claude_command import ClaudeCommand
+from ledger.runners.codex_command import CodexCommand
+from ledger.runners.gemini_command import GeminiCommand
 from ledger.runners.process import Process
-from ledger.transcripts.claude_lines import Result
-from ledger.transcripts.scan import has_content, scan
+from ledger.transcripts.scan import has_content
 from ledger.views.answers import Decision, answer
 
 RUNNER = "exec"
+_AGENTS = ClaudeCommand, CodexCommand, GeminiCommand
 
 
 class Job(NamedTuple):
@@ -77,7 +80,7 @@ def start_if_new(client: Client, start: c.Start) -> bool:
 class _Supervisor:
     def __init__(self, client: Client, job: Job) -> None:
         self.client, self.job, self.name = client, job, job.check.run
-        self.claude: ClaudeCommand | None = None
+        self.agent = AgentCommand(job.argv)  # until it is launched
         self.lease: str | None = None
 
     def run(self, *, pauses: bool) -> Outcome:
@@ -95,7 +98,7 @@ class _Supervisor:
                 metered = self._record_cost(admission.seq)
         if stop is None:
             stop = self._halt_by_hook(admission.seq)
-        backstopped = bool(self.claude and self.claude.hit_the_cap)
+        backstopped = self.agent.hit_the_cap
         if stop is None and backstopped and not (last := self._check(underway=True)).allowed:
             stop = last  # so that the ledger shows why the run stopped
         own_status = EXIT_STATUS["BLOCK"] if backstopped else process.wait(0) or 0
@@ -103,12 +106,10 @@ class _Supervisor:
 
     def _launch(self, announce: Callable[[], object]) -> Process:
         try:
-            if claude_at(self.job.argv) is not None:
-                left = money_left(self._tree(), self.job.check.stage, self.client.now())
-                self.claude = ClaudeCommand(self.job.argv, left)
-            argv = self.claude.argv if self.claude else self.job.argv
-            listen = self.claude.printed if self.claude and self.claude.prints else None
-            return Process(argv, self._environment(), listen, announce)
+            kind = next((kind for kind in _AGENTS if kind.place_in(self.job.argv) is not None), AgentCommand)
+            left = money_left(self._tree(), self.job.check.stage, self.client.now())
+            agent = self.agent = kind(self.job.argv, left, self.job.transcripts)
+            return Process(agent.argv, self._environment(), agent.printed if agent.prints else None, announce)
         except Exception:
             self._release_lease()  # what never started cost nothing
             raise
@@ -119,7 +120,7 @@ class _Supervisor:
                 self._attach_what_has_appeared()
                 decision = self._check(underway=True, renew=self.lease, lease_seconds=self.job.lease_seconds)
                 if not decision.allowed:
-                    if self.claude and self.claude.runs_hooks:
+                    if self.agent.runs_hooks:
                         process.wait(self.job.kill_after)  # its hook halts it between calls, which loses no record
                     process.end(self.job.kill_after)
                     return decision
@@ -129,17 +130,20 @@ class _Supervisor:
         return None
 
     def _attach_what_has_appeared(self) -> None:
-        own = self.claude and self.claude.transcript(self.claude.session)
-        for path in [*self.job.transcripts, *([own] if own else [])]:
+        for path in [*self.job.transcripts, *self.agent.transcripts()]:
             if not is_attached(self._tree(), path) and has_content(Path(path)):
                 self._read(path)
 
     def _record_cost(self, since: int) -> bool:
         """False if the command left no word of what it cost."""
-        for path in self.job.transcripts:
+        self.agent.ended()
+        own = self.agent.transcripts()
+        for path in dict.fromkeys([*self.job.transcripts, *own]):
             self._read(path, finished=True)
-        accounted = self.claude and self._record_claude(self.claude)
-        metered = accounted or self.job.free or any(_reports_cost(event) for _, event in self._events(since))
+        spends = list(self.agent.unrecorded(self._tree()))
+        for spend in spends:
+            self._spend(**spend)
+        metered = bool(own or spends) or self.job.free or any(_reports_cost(event) for _, event in self._events(since))
         if metered:
             self._release_lease()
         else:
@@ -150,25 +154,6 @@ class _Supervisor:
         if self.lease:
             with suppress(Refused):  # someone has settled it by hand
                 self.client.execute(c.Release(run=self.name, hold=self.lease, by=self.job.check.by))
-
-    def _record_claude(self, claude: ClaudeCommand) -> bool:
-        result = claude.result
-        path = claude.transcript(result.session_id if result else None) or claude.transcript(claude.session)
-        if path:
-            self._read(path, finished=True)
-        if result and result.total is not None:
-            self._record_result(result, path)
-        return bool(path or (result and result.total is not None))
-
-    def _record_result(self, result: Result, path: str | None) -> None:
-        tree = self._tree()
-        # A fork's total includes its parent's calls, and so belongs to the account that those are in.
-        account = next((found.id for found in scan([Path(path)]).sessions), result.session_id) if path else None
-        # With --no-session-persistence, the hook has flagged a file that never came. The result makes up for it.
-        unwritten = [] if path else [t for t in tree.transcripts.values() if result.session_id in t.path and t.gaps]
-        if unwritten or not account or (result.total or 0) > tree.calls.cost_of(account):
-            resolves = unwritten[0].flagged_at if unwritten else None
-            self._spend(cost=result.total, total_of=account or result.session_id, resolves=resolves)
 
     def _halt_by_hook(self, since: int) -> Decision | None:
         """A halted claude exits 0, so only the log can tell."""
@@ -202,7 +187,7 @@ class _Supervisor:
         return os.environ | {f"RUNTAB_{name}": value for name, value in ours.items()}
 
     def _is_unattended(self) -> bool:
-        return bool(os.environ.get("RUNTAB_UNATTENDED") or (self.claude and not self.claude.can_ask))
+        return bool(os.environ.get("RUNTAB_UNATTENDED")) or not self.agent.can_ask
 
     def _tree(self) -> Tree:
         return self.client.tree(self.name)

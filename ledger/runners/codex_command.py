@@ -1,0 +1,63 @@
+"""What `exec` knows about the `codex` command. With `--json`, it names its thread and prints that thread's usage."""
+
+import glob
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from msgspec import ValidationError, convert
+
+from ledger.budget.calls import ObservedCall, Tokens
+from ledger.budget.state import Tree
+from ledger.runners.agent_command import AgentCommand, Spend
+from ledger.runners.excess import excess, spend_of
+from ledger.transcripts.codex_format import Usage
+from ledger.transcripts.codex_lines import CodexParser
+from ledger.transcripts.parser import Id
+from ledger.transcripts.reader import TranscriptReader
+
+
+class CodexCommand(AgentCommand):
+    program = "codex"
+
+    def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:
+        super().__init__(argv, money_left, named)
+        self.prints = "--json" in self.words or "--experimental-json" in self.words
+        self._thread: str | None = None
+        self._usage: Any = None
+
+    def take(self, event: dict[str, Any]) -> None:
+        match event:
+            case {"type": "thread.started", "thread_id": thread}:
+                self._thread = convert(thread, Id)
+            case {"type": "turn.completed", "usage": usage}:
+                self._usage = usage
+
+    def transcripts(self) -> list[str]:
+        if not self._thread:
+            return []
+        home = self.environment.get("CODEX_HOME") or Path(self.environment.get("HOME") or Path.home(), ".codex")
+        return self._find(Path(home), "sessions/*/*/*", f"rollout-*-{glob.escape(self._thread)}.jsonl")[:1]
+
+    def unrecorded(self, tree: Tree) -> Iterator[Spend]:
+        if self._usage is None:
+            return
+        try:
+            reported = convert(self._usage, Usage).tokens()
+        except (ValidationError, ValueError):
+            yield {"unknown_cost": True}
+            return
+        if rollout := self._rollout():
+            # Both are running totals, which have a resumed thread's earlier turns and a fork's inherited ones.
+            if any(unseen := excess(reported, rollout.total or Tokens())):
+                yield spend_of(ObservedCall(rollout.model, "", unseen, rollout.mode))
+        elif (model := self._option("-m", "--model")) and "fork" not in self.words:
+            # The usage does not give the service tier, and leaves out subagents and compactions.
+            yield spend_of(ObservedCall(model, "", reported), is_complete=False)
+        else:
+            yield {"unknown_cost": True}
+
+    def _rollout(self) -> CodexParser | None:
+        paths = self.transcripts()
+        return TranscriptReader(None).parse_as(CodexParser, Path(paths[0])) if paths else None

@@ -1,0 +1,66 @@
+"""OpenAI's Responses API and the Gemini API, scripted on loopback. Every call uses the same tokens."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+_OPENAI = {
+    "input_tokens": 100_000,
+    "input_tokens_details": {"cached_tokens": 40_000},
+    "output_tokens": 1000,
+    "output_tokens_details": {"reasoning_tokens": 400},
+    "total_tokens": 101_000,
+}
+_GOOGLE = {
+    "promptTokenCount": 100_000,
+    "cachedContentTokenCount": 40_000,
+    "candidatesTokenCount": 600,
+    "thoughtsTokenCount": 400,
+    "totalTokenCount": 101_000,
+}
+
+
+class OtherApis(ThreadingHTTPServer):
+    """The first `empty_answers` of Gemini's streams have no text, which makes its client ask again."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.calls, self.empty_answers = 0, 0
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["content-length"]))
+        self.server.calls += 1
+        if self.path.endswith("/responses"):
+            item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "finished"}]}
+            response = {"id": f"resp_{self.server.calls}", "usage": _OPENAI}
+            self._stream(
+                {"type": "response.output_item.done", "item": item},
+                {"type": "response.completed", "response": response},
+            )
+        elif ":streamGenerateContent" in self.path:
+            self.server.empty_answers -= 1
+            self._stream(_gemini_answer("" if self.server.empty_answers >= 0 else "finished"))
+        else:
+            route = {"complexity_reasoning": "easy", "complexity_score": 1}
+            self._send("application/json", json.dumps(_gemini_answer(json.dumps(route))))
+
+    def _stream(self, *events):
+        self._send("text/event-stream", "".join(f"data: {json.dumps(event)}\n\n" for event in events))
+
+    def _send(self, kind, body):
+        self.send_response(200)
+        self.send_header("content-type", kind)
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def _gemini_answer(text):
+    candidate = {"content": {"role": "model", "parts": [{"text": text}]}, "finishReason": "STOP"}
+    return {"candidates": [candidate], "usageMetadata": _GOOGLE}
