@@ -14,7 +14,7 @@ from ledger.common.text import plain
 from ledger.engine.client import Client
 from ledger.engine.files import is_attached
 from ledger.policy.rules import Verdict
-from ledger.runners import markers
+from ledger.runners import late_totals, markers
 from ledger.runners.hook_protocol import GATES, STOPS, WAITS, Answer, halt, permission
 from ledger.system.cache import file_name
 from ledger.views.answers import Decision
@@ -31,6 +31,7 @@ def handle(event: dict[str, Any], store: str | None, seconds: float) -> Answer:
     if not isinstance(event.get("session_id"), str) or not isinstance(event.get("transcript_path"), str):
         raise InvalidInput("the hook's input has no session_id or transcript_path")
     client = Client(store, timeout=seconds / 2)
+    late_totals.collect(client)
     session = _Session(client, event)
     answer = session.gate() if name in GATES else session.record()
     client.close()
@@ -66,7 +67,11 @@ class _Session:
     def record(self) -> Answer:
         if self._should_have_a_file():
             self._tree()
-            self._send(c.Read, transcript=self.transcript, unit=self.unit, finished=self.name == "SessionEnd")
+            options = {"transcript": self.transcript, "unit": self.unit, "finished": self.name == "SessionEnd"}
+            read = validate(c.Read, {"run": self.run, **options})
+            if read.finished:
+                late_totals.expect(self.client, read)
+            self.client.execute(read)
         tree = self.client.find_tree(self.run) if self.has_own_run and self._waits() else None
         if tree and tree.phase == "open":
             self._send(c.Pause)

@@ -9,7 +9,7 @@ from ledger import Ledger
 from ledger.engine.client import Client
 from ledger.runners.session import handle
 from tests.support.commands import runtab, spawn, write
-from tests.support.transcripts import answer, grow, session, subagent
+from tests.support.transcripts import answer, cost_state, grow, session, subagent
 
 ASK_ABOUT_BASH = """rules:
 - {rule_id: SHELL, verdict: REQUIRE_APPROVAL, message: shell needs a person, when: {field: context.tool, equals: Bash}}
@@ -154,3 +154,18 @@ def test_the_status_line_finds_the_session_and_never_fails(project):
     assert (
         spawn("status --line", stdin=stdin, cwd=project.parent).out == "runtab $1.23 of $15.00 · 0/180 min · paused\n"
     )
+
+
+@pytest.mark.parametrize("next_event", ["UserPromptSubmit", "SessionEnd"])
+@pytest.mark.parametrize("run", ["", "night"])
+def test_the_total_that_clear_writes_after_the_last_hook_is_read_by_the_next_session(run, next_event, monkeypatch):
+    runtab("start night")
+    monkeypatch.setenv("RUNTAB_RUN", run)
+    following = {"session_id": "next", "transcript_path": os.path.abspath("transcripts/next.jsonl")}
+    session(answer("a", dollars=1))
+    hook("SessionEnd", reason="clear")
+    hook(next_event, **following)  # too early
+    grow(cost_state(1.5))
+    hook(next_event, **following)
+    assert (status(run or "s").used.cost, status(run or "s").state) == (1.5, "open" if run else "paused")
+    assert not list(Client().log.side_folder.glob("late-totals/*"))

@@ -4,10 +4,12 @@ import json
 import os
 import subprocess
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
-from tests.support.commands import runtab, write
+from ledger.engine.client import Client
+from tests.support.commands import json_lines, runtab, write
 from tests.support.messages_api import MessagesApi
 from tests.support.needs import program
 
@@ -125,3 +127,16 @@ def test_with_nobody_to_ask_an_approval_halts_the_agent_until_it_is_given(api, c
 def test_claude_is_found_behind_a_wrapper(api, client):
     result = client("runtab", "exec", "job", "--cost", "0.25", "--", "timeout", "200", *CLAUDE, status=3)
     assert_counted_as_the_client_does("job", result, api)
+
+
+def test_a_session_that_ends_in_clear_keeps_its_last_total(api, client):
+    api.turns = 1
+    runtab("hook install")
+    prompts = [{"type": "user", "message": {"role": "user", "content": text}} for text in ("go", "/clear")]
+    write("prompts.jsonl", json_lines(*prompts))
+    claude = "claude -p --input-format stream-json --output-format stream-json --verbose"
+    client("sh", "-c", f"{claude} <prompts.jsonl >out.jsonl", status=0)
+    first = json.loads(Path("out.jsonl").read_text().splitlines()[0])["session_id"]
+    late_totals = Client().log.side_folder / "late-totals"
+    assert late_totals.is_dir() and not list(late_totals.iterdir())  # it was awaited, and then read
+    assert Decimal(cost(first)["counted"]) == A_CALL
