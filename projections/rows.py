@@ -9,7 +9,6 @@ from ledger.budget import events as e
 from ledger.budget.calls import Charge
 from ledger.budget.limits import LIMITS
 from ledger.budget.parts import find_part
-from ledger.budget.readings import flagged_by
 from ledger.budget.state import Flag, Tree, spend_source
 from ledger.policy.rules import decision_of, message_of
 from ledger.pricing.providers import family_of
@@ -35,7 +34,7 @@ def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree:
         yield "certainty", dict(row, known=known)
     if type(event) is e.SpendRecorded:
         spend, source = event.command, spend_source(record.seq) if event.cost is None else None
-        yield from _spends(dict(row, unit=spend.unit, source=source), _spent(record, event, before))
+        yield from _spends(dict(row, unit=spend.unit, source=source), e.charges_of(record))
         routine = source is None and spend.resolves is None
     elif type(event) is e.CheckDecided:
         check, rules = event.command, " ".join(hit.rule_id for hit in event.hits)
@@ -53,19 +52,6 @@ def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree:
         routine = type(event) is e.HoldReleased
     if not routine:
         yield "timeline", dict(row, type=event.type, who=who, text=describe(event))
-
-
-def _spent(record: e.Record[e.Event], event: e.SpendRecorded, before: Tree | None) -> list[Charge]:
-    """A spend that resolves an unknown goes where that was, or else the row that it makes known would be too low."""
-    charges, spend = e.charges_of(record), event.command
-    if not (before and spend.resolves):
-        return charges
-    transcript = before.transcripts.get(flagged_by(before, spend.resolves) or "")
-    flags = transcript.flags() if transcript else [flag for flag in before.unknown_spends if flag.seq == spend.resolves]
-    extents = [flag.extent for flag in flags if flag.extent]
-    last = max((extent.last for extent in extents if extent.last), default=record.when)
-    model = None if transcript else next((name for extent in extents for name in extent.models), None)
-    return [charge._replace(at=min(spend.at or last, record.when), model=charge.model or model) for charge in charges]
 
 
 def _spends(row: dict[str, object], charges: list[Charge]) -> Rows:

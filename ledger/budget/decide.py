@@ -13,7 +13,7 @@ from ledger.budget.holds import hold_id, require_unsettled
 from ledger.budget.limits import is_higher
 from ledger.budget.parts import find_part, part_name, rises, with_part
 from ledger.budget.readings import attached, flagged_by, standing_gaps, unpriced_calls
-from ledger.budget.spending import spent
+from ledger.budget.spending import in_place_of, spent
 from ledger.budget.state import Tree
 from ledger.budget.versions import CURRENT, Rules
 from ledger.common.errors import Refused, did_you_mean
@@ -107,7 +107,10 @@ def _spend(tree: Tree, spend: c.Spend, price: Price | e.Unpriced | None, context
         require_unsettled(tree, spend.hold)
     if spend.resolves is not None:
         _require_flag(tree, spend.resolves, context.now)
-    return (spent(tree.calls, spend, price, context.rules),)
+    event = spent(tree.calls, spend, price, context.rules)
+    if spend.resolves is not None and context.rules.itemises:
+        event = in_place_of(tree, spend.resolves, event)
+    return (event,)
 
 
 def _require_flag(tree: Tree, seq: int, now: datetime) -> None:

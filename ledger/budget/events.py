@@ -179,7 +179,7 @@ class LimitRaised(Event):
 class SpendRecorded(CommandEvent):
     """`cost` is `None` where it is not known, and `floor` is then the least that it is.
 
-    Only a call or a total has `charges` and `sessions`. `call` is the id that it went under, and its whole cost.
+    A plain spend has no `charges` or `sessions`. `call` is the id that it went under, and its whole cost.
     """
 
     type = "spend.recorded"
@@ -279,10 +279,10 @@ def charges_of(record: Record[Event]) -> list[Charge]:
     """What the event adds to its tree, each part with the time at which it was spent. That is never in the future."""
     event, recorded = record.data, record.when
     if type(event) is SpendRecorded:
-        at = min(event.command.at or recorded, recorded)
+        at = event.command.at
         if not event.charges:
-            return [Charge(event.command.model, event.at_least, event.tokens, at)]
-        return [charge._replace(at=at) for charge in event.charges]
+            return [Charge(event.command.model, event.at_least, event.tokens, min(at or recorded, recorded))]
+        return [charge._replace(at=min(at or charge.at or recorded, recorded)) for charge in event.charges]
     if type(event) is TranscriptRead:
         return [charge._replace(at=min(charge.at or recorded, recorded)) for charge in event.charges]
     return []

@@ -2,10 +2,12 @@
 
 from decimal import Decimal
 
-from ledger.budget.calls import CallIndex, Price, SessionCost
+from ledger.budget.calls import CallIndex, Charge, Price, SessionCost
 from ledger.budget.commands import Spend
 from ledger.budget.counting import after_discounts, count
 from ledger.budget.events import SpendRecorded, Unpriced
+from ledger.budget.readings import flagged_by
+from ledger.budget.state import Tree
 from ledger.budget.versions import Rules
 from ledger.common.money import ZERO
 
@@ -21,6 +23,17 @@ def spent(index: CallIndex, spend: Spend, price: Price | Unpriced | None, rules:
         return _call(index, spend, price, amount, known)
     cost, floor = (amount, ZERO) if known else (None, amount)
     return SpendRecorded(command=spend, inputs=price, cost=cost, floor=floor, tokens=tokens)
+
+
+def in_place_of(tree: Tree, seq: int, event: SpendRecorded) -> SpendRecorded:
+    """A missing amount takes the time and model of the unknown that it resolves, or else that day would be too low."""
+    transcript = tree.transcripts.get(flagged_by(tree, seq) or "")
+    flags = transcript.flags() if transcript else [flag for flag in tree.unknown_spends if flag.seq == seq]
+    extents = [flag.extent for flag in flags if flag.extent]
+    at = max((extent.last for extent in extents if extent.last), default=None)
+    model = None if transcript else next((name for extent in extents for name in extent.models), None)
+    charges = event.charges or [Charge(event.command.model, event.at_least, event.tokens)]
+    return event.model_copy(update={"charges": tuple(c._replace(at=at, model=c.model or model) for c in charges)})
 
 
 def _amount(spend: Spend, price: Price | Unpriced | None) -> tuple[Decimal, bool]:

@@ -13,7 +13,7 @@ from ledger.policy.rules import BUILT_IN
 
 class Rules(Struct, frozen=True):
     version: int
-    itemises: bool = False  # a reading records a charge for each call, and its sessions' costs
+    itemises: bool = False  # each call's charge is recorded with its time, and so are the sessions' costs
     totals_restart: bool = False  # a total that is lower than the one before has begun again from zero
 
 

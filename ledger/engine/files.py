@@ -56,6 +56,7 @@ def _observe(tree: Tree, path: str, who: Caller, deadline: float) -> Observation
         host=who.host,
         path=path,
         gaps=found.gaps,
+        extents=found.extents,
         deleted=found.deleted,
         finished=found.finished,
         user=None if found.denied else who.user,

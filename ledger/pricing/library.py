@@ -20,8 +20,9 @@ _KEYS = {kind: f"{kind}_mtok" for kind in TOKEN_RATES} | {k: f"{k}_kcount" for k
 
 def listed_tiers(model: str, mode: str, at: datetime) -> tuple[list[Tier], bool]:
     """No tiers if the model has no price in that mode. The flag says whether they hold for the whole day."""
+    provider = cloud_of(model) or ("openai" if model.startswith("text-embedding-") else None)
     try:
-        found = calc_price(Usage(), model, provider_id=cloud_of(model), genai_request_timestamp=at)
+        found = calc_price(Usage(), model, provider_id=provider, genai_request_timestamp=at)
     except LookupError:
         return [], True
     schedule = [*(found.model.price_variants or ()), *(dated if isinstance(dated := found.model.prices, list) else ())]

@@ -64,7 +64,7 @@ def test_the_example_of_parts():
 
 def test_the_example_settings_prices_and_policy():
     write(".runtab/settings.yaml", block("docs/budget.md", "budget_max"))
-    write(".runtab/settings.local.yaml", block("docs/transcripts.md", "next-opus"))
+    write(".runtab/settings.local.yaml", block("docs/prices.md", "next-opus"))
     write(".runtab/policy.yaml", block("docs/policy.md", "rule_id"))
     runtab("start r")
     assert runtab("spend r --model house-model --input-tokens 1000000 --json").json["cost"] == "3.00"

@@ -113,11 +113,6 @@ UNKNOWN = {
 }
 
 
-@pytest.fixture(autouse=True)
-def embedding_price(ledger):
-    write(".runtab/settings.yaml", "prices: {text-embedding-3-small: {input: 0.02, output: 0}}")
-
-
 @pytest.mark.parametrize(("answer", "right"), KNOWN.values(), ids=KNOWN)
 def test_a_response_is_priced(ledger, answer, right):
     run = ledger.start("r")
