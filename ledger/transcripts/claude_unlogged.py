@@ -16,9 +16,8 @@ SLACK_SHARE = 0.05  # of a session's output
 def disproved(calls: Calls, fewest: dict[str, int]) -> dict[str, int]:
     """Those of the `fewest` output tokens of calls that are more than was logged, if that is beyond the slack."""
     short = {key: missing for key, least in fewest.items() if (missing := least - calls[key].tokens.output) > 0}
-    if short and (
-        max(short.values()) > SLACK_TOKENS
-        or sum(short.values()) > SLACK_SHARE * sum(call.tokens.output for call in calls.values())
+    if (in_all := sum(short.values())) > SLACK_TOKENS and (
+        max(short.values()) > SLACK_TOKENS or in_all > SLACK_SHARE * sum(call.tokens.output for call in calls.values())
     ):
         return {key: fewest[key] for key in short}
     return {}
