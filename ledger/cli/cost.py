@@ -1,48 +1,103 @@
 """`runtab cost`."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import click
 
 from ledger.cli.common import command, reply
-from ledger.common.money import cost_text, dollars, format_money
+from ledger.common.calendar import PERIODS, moment, zone_named
+from ledger.common.errors import InvalidInput
+from ledger.common.money import CENT, ZERO, cost_text, format_money, to_the_cent
 from ledger.common.text import columns
 from ledger.system.environment import project_folder
-from ledger.transcripts.costing import Costing, ModelCost, cost_of_transcripts
+from ledger.transcripts.cost_rows import GROUPINGS, Sum, add_up, between, rows
+from ledger.transcripts.costing import Costing, cost_of_transcripts
+from ledger.transcripts.folders import folders_in_use, usual_folders
+
+MOST_REASONS = 10
+_UNPLACED = {"model": "only in the agent's own total"} | dict.fromkeys(PERIODS, "no date")
+
+paths_argument = click.argument(
+    "paths", metavar="[PATH]...", nargs=-1, type=click.Path(resolve_path=True, path_type=Path)
+)
 
 
 @command("cost")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(resolve_path=True, path_type=Path))
-def cost(paths: tuple[Path, ...]) -> None:
-    """Price transcripts, or folders of them, with their subagents. Needs no ledger.
+@paths_argument
+@click.option("--by", type=click.Choice(GROUPINGS), metavar="GROUP", help=f"{', '.join(GROUPINGS)}. Default: model.")
+@click.option("--since", metavar="TIME", help="From this date or ISO time, or from so long ago: 90m, 12h, 7d.")
+@click.option("--until", metavar="TIME", help="Up to this time, or to the end of this date.")
+@click.option("--timezone", metavar="ZONE", help="Such as Europe/Paris. Default: this machine's.")
+def cost(paths: tuple[Path, ...], by: str | None, since: str | None, until: str | None, timezone: str | None) -> None:
+    """Show what Claude Code, Codex and Gemini CLI have cost. Needs no ledger.
+
+    Reads the agents' usual folders, or the transcripts and folders that you name.
 
     \b
-      runtab cost ~/.claude/projects
+      runtab cost
+      runtab cost --by day --since 7d
+      runtab cost ~/.claude/projects/my-project --by session
     """
-    costing = cost_of_transcripts(paths, project_folder(Path.cwd()))
-    known = not costing.unknown
-    answer = {
-        "ok": True,
-        "known": known,
-        "cost": format_money(costing.at_least) if known else None,
-        "at_least": format_money(costing.at_least),
-        "unattributed": format_money(costing.unattributed),
-        "unknown": [gap._asdict() for gap in costing.unknown],
-        "models": {name: _model_answer(model) for name, model in costing.models.items()},
-    }
-    reply(answer, _lines(costing))
+    now, zone, grouping = datetime.now(UTC), zone_named(timezone), by or "model"
+    start, end = moment(since, now, zone), moment(until, now, zone, end_of_day=True)
+    if start and end and start >= end:
+        raise InvalidInput("--since must be earlier than --until")
+    everything = cost_of_transcripts(paths or folders_in_use(), project_folder(Path.cwd()))
+    costing = between(everything, start, end)
+    sums, total = rows(costing, grouping, zone), add_up(costing.items, known=not costing.unknown)
+    if sums or costing.unknown:
+        lines = [*_table(grouping, sums, total), *_reasons(costing)]
+        if not (paths or by):
+            lines += ["", "Try --by day, week, month, session, project or agent, and --since 7d."]
+    elif dated := sorted(item.at.astimezone(zone) for item in everything.items if item.at):
+        lines = [f"Nothing was spent in that time. The transcripts run from {dated[0]:%F} to {dated[-1]:%F}."]
+    else:
+        lines = nothing_found(paths)
+    answer_rows = [{grouping: key} | _amount(row) | _counts(row) for key, row in sums.items()]
+    reply({"ok": True} | _amount(total) | _details(costing) | {"rows": answer_rows}, lines)
 
 
-def _model_answer(model: ModelCost) -> dict[str, Any]:
-    return _counts(model) | {"cost": format_money(model.at_least) if model.known else None}
+def nothing_found(paths: tuple[Path, ...]) -> list[str]:
+    if paths:
+        return ["These transcripts have no model calls yet."]
+    return [
+        "Found no model calls of Claude Code, Codex or Gemini CLI in:",
+        *(f"  {_short(str(folder))}" for folder in usual_folders()),
+        "If the transcripts are elsewhere, name their folder, or set CLAUDE_CONFIG_DIR, CODEX_HOME or GEMINI_CLI_HOME.",
+    ]
 
 
-def _counts(model: ModelCost) -> dict[str, Any]:
-    tokens = model.tokens
+def in_cents(at_least: Decimal, known: bool) -> str:
+    return "<$0.01" if known and 0 < at_least < CENT else cost_text(to_the_cent(at_least), known)
+
+
+def _details(costing: Costing) -> dict[str, Any]:
+    """`models` has the calls that were seen, so a model's cost there is null only if it lacks a price."""
+    models = rows(costing._replace(unknown=[gap for gap in costing.unknown if gap.unpriced]), "model", None)
+    reasons = dict.fromkeys((gap.source, gap.reason) for gap in costing.unknown)
     return {
-        "calls": model.calls,
+        "unattributed": format_money(models[None].at_least if None in models else ZERO),
+        "unknown": [{"source": source, "reason": reason} for source, reason in reasons],
+        "models": {
+            name: _counts(models[name]) | {"cost": _amount(models[name])["cost"]}
+            for name in sorted(filter(None, models))
+        },
+    }
+
+
+def _amount(row: Sum) -> dict[str, Any]:
+    at_least = format_money(row.at_least)
+    return {"known": row.known, "cost": at_least if row.known else None, "at_least": at_least}
+
+
+def _counts(row: Sum) -> dict[str, Any]:
+    tokens = row.tokens
+    return {
+        "calls": row.calls,
         "input": tokens.input,
         "output": tokens.output,
         "cache_read": tokens.cache_read,
@@ -50,18 +105,29 @@ def _counts(model: ModelCost) -> dict[str, Any]:
     }
 
 
-def _lines(costing: Costing) -> Iterator[str]:
-    rows = [
-        (name, *(f"{count:,}" for count in _counts(model).values()), cost_text(model.at_least, model.known))
-        for name, model in costing.models.items()
-    ]
-    if costing.unattributed:
-        rows.append(("only in the agent's own total", *[""] * 5, dollars(costing.unattributed)))
-    if rows:
-        header = "model", "calls", "input", "output", "cache read", "cache write", "cost"
-        yield from [*columns([header, *rows], right=range(1, 6)), ""]
-    yield f"Total: {cost_text(costing.at_least, not costing.unknown)}"
-    yield from (f"  {gap.reason}" for gap in costing.unknown)
+def _table(by: str, sums: dict[str | None, Sum], total: Sum) -> list[str]:
+    def cells(name: str, row: Sum) -> list[str]:
+        counts = [f"{count:,}" if row.calls else "" for count in _counts(row).values()]
+        return [name, *counts, in_cents(row.at_least, row.known)]
+
+    header = ["week of" if by == "week" else by, "calls", "input", "output", "cache read", "cache write", "cost"]
+    body = [cells(_short(key) if key else _UNPLACED.get(by, "not recorded"), row) for key, row in sums.items()]
+    first, *lines, last = columns([header, *body, cells("Total", total)], right=range(1, len(header)))
+    rule = "─" * len(first)
+    return [first, rule, *lines, rule, last] if lines else [f"Total: {in_cents(total.at_least, total.known)}"]
+
+
+def _reasons(costing: Costing) -> Iterator[str]:
+    if reasons := list(dict.fromkeys(gap.reason for gap in costing.unknown)):
+        yield from ["", "The true cost may be higher:", *(f"  {reason}" for reason in reasons[:MOST_REASONS])]
+    if len(reasons) > MOST_REASONS:
+        yield f"  and {len(reasons) - MOST_REASONS} more, which --json lists"
+
+
+def _short(name: str) -> str:
+    """A path under the home folder, as people write it."""
+    home = f"{Path.home()}/"
+    return f"~/{name.removeprefix(home)}" if name.startswith(home) else name
 
 
 COMMANDS = [cost]

@@ -1,72 +1,103 @@
-"""What transcripts cost, with no ledger."""
+"""What each call in some transcripts cost, with no ledger."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
-from ledger.budget.calls import CallIndex, Tokens, no_price, price_name
-from ledger.budget.counting import by_model, count
-from ledger.common.money import ZERO
+from msgspec import Struct
+
+from ledger.budget.calls import Call, CallIndex, Tokens, no_price, price_name
+from ledger.budget.counting import count
 from ledger.pricing.prices import current_prices
 from ledger.system import cache
 from ledger.system.environment import cache_folder
-from ledger.transcripts.parser import Session
-from ledger.transcripts.scan import scan
+from ledger.transcripts.extents import extent_of
+from ledger.transcripts.forks import Branch, branches
+from ledger.transcripts.scan import Scan, scan
 from ledger.transcripts.unrecorded import unrecorded
-from ledger.views.advice import how_to_price
 
 
-class ModelCost(NamedTuple):
-    calls: int
-    tokens: Tokens
-    at_least: Decimal
-    known: bool
+class Origin(Struct, frozen=True, array_like=True, gc=False):
+    session: str
+    agent: str
+    project: str | None
+
+
+class Item(Struct, frozen=True, array_like=True, gc=False):
+    """One call or, with no model, the part of an agent's own total that no call explains."""
+
+    origin: Origin
+    model: str | None
+    at: datetime | None
+    cost: Decimal
+    tokens: Tokens = Tokens()
 
 
 class Unknown(NamedTuple):
+    """A reason why the cost may be higher, and where that cost could belong. What is left empty could be anything."""
+
     source: str
     reason: str
+    origins: tuple[Origin, ...] = ()
+    models: tuple[str, ...] = ()
+    first: datetime | None = None
+    last: datetime | None = None
+    unpriced: bool = False
 
 
 class Costing(NamedTuple):
-    """`unattributed` is the part of the agents' own totals that no call explains."""
-
-    at_least: Decimal
+    items: list[Item]
     unknown: list[Unknown]
-    models: dict[str, ModelCost]
-    unattributed: Decimal
 
 
 def cost_of_transcripts(paths: Sequence[Path], project: Path) -> Costing:
-    """The same calls at the same prices are not added up twice."""
+    """The same calls are not priced twice."""
     found, saved = scan(paths), cache_folder() / "costs" / cache.file_name(repr(paths))
     inputs = cache.fingerprint((found, current_prices(project).edition))
     if (earlier := cache.load(saved, tuple[str, Costing])) and earlier[0] == inputs:
         return earlier[1]
-    costing = _add_up(found.sessions, found.gaps, project)
+    costing = _priced(found, project)
     cache.save(saved, (inputs, costing))
     return costing
 
 
-def _add_up(sessions: list[Session], gaps: tuple[str, ...], project: Path) -> Costing:
-    calls, totals = unrecorded(CallIndex(), sessions, current_prices(project).of)
-    costs = {charge.model: charge.cost for charge in by_model(count(CallIndex(), calls, totals).charges)}
-    unpriced = {(call.model, call.mode) for call in calls if call.price is None}
-    used: dict[str, list[Tokens]] = {}
-    for call in calls:
-        used.setdefault(call.model, []).append(call.tokens)
-    models = {
-        model: ModelCost(
-            len(each),
-            Tokens._make(map(sum, zip(*each, strict=True))),
-            costs[model],
-            known=all(model != name for name, _ in unpriced),
-        )
-        for model, each in sorted(used.items())
-    }
-    reasons = [Unknown(gap.partition(": ")[0], gap) for gap in gaps]
-    for model, mode in sorted(unpriced):
-        name = price_name(model, mode)
-        reasons.append(Unknown(model, f"{no_price(name)}; {how_to_price(name)}"))
-    return Costing(sum(costs.values(), ZERO), reasons, models, costs.get(None, ZERO))
+def _priced(found: Scan, project: Path) -> Costing:
+    ordered = branches(found.sessions)
+    priced, totals = unrecorded(CallIndex(), [branch.session for branch in ordered], current_prices(project).of)
+    calls = {call.id: call for call in priced}
+    origins = {call_id: _origin(branch) for branch in ordered for call_id in branch.own}
+    families: dict[str, list[Branch]] = defaultdict(list)
+    for branch in ordered:
+        families[branch.session.id].append(branch)
+    items = [Item(origins[call.id], call.model, call.at, call.cost, call.tokens) for call in priced]
+    for session, total in totals.items():
+        own = [calls[call_id] for branch in families[session] for call_id in branch.own]
+        origin = _origin(max(families[session], key=lambda branch: branch.session.total or 0))
+        charges = count(CallIndex(), own, {session: total}).charges
+        items += [Item(origin, None, charge.at, charge.cost) for charge in charges if charge.model is None]
+    return Costing(items, [*_gaps(found, ordered), *_unpriced(priced, origins)])
+
+
+def _origin(branch: Branch) -> Origin:
+    return Origin(branch.name, branch.session.agent, branch.session.project)
+
+
+def _gaps(found: Scan, ordered: list[Branch]) -> Iterator[Unknown]:
+    owners = defaultdict(list)
+    for branch in ordered if found.extents else ():
+        owners[extent_of(branch.session)].append(_origin(branch))
+    for gap in found.gaps:
+        source, extent = gap.partition(": ")[0], found.extents.get(gap)
+        yield Unknown(source, gap, tuple(owners[extent]), *extent) if extent else Unknown(source, gap)
+
+
+def _unpriced(calls: list[Call], origins: dict[str, Origin]) -> Iterator[Unknown]:
+    from ledger.views.advice import how_to_price  # slow to import, and not needed for a cached answer
+
+    for call in sorted((call for call in calls if call.price is None), key=lambda call: (call.model, call.mode)):
+        name = price_name(call.model, call.mode)
+        reason = f"{no_price(name)}; {how_to_price(name)}"
+        yield Unknown(call.model, reason, (origins[call.id],), (call.model,), call.at, call.at, unpriced=True)

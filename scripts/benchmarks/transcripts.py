@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from decimal import Decimal
 from itertools import count
 from pathlib import Path
 
@@ -13,6 +14,12 @@ from tests.support.needs import SHARED
 from tests.support.transcripts import answer, grow, prompt
 
 BYTES_A_CALL = 15_000
+CCUSAGE_TOKENS = {
+    "input": "inputTokens",
+    "output": "outputTokens",
+    "cache_read": "cacheReadTokens",
+    "cache_write": "cacheCreationTokens",
+}
 
 
 def cost() -> Rows:
@@ -37,6 +44,43 @@ def cost() -> Rows:
     yield at_most("cost on 200 MB, nothing cached", seconds["cold"] / seconds["ccusage"], 1, "ccusage")
     yield ours.memory_row("cost")
     yield at_most("cost with nothing changed", seconds["warm"] / seconds["ccusage"], 0.35, "ccusage")
+    yield from beside_ccusage("tree")
+
+
+def beside_ccusage(tree: str) -> Rows:
+    """A subagent's last output count may be only in its parent's file, which ccusage ignores. Changes the tree."""
+    same, days, more = _compare_days(tree)
+    yield Row("days with ccusage's cost and tokens", f"{same} of {days}; runtab finds {more:.2%} more")
+    _copy_final_counts(Path(tree))
+    same, days, _ = _compare_days(tree)
+    yield Row("the same, with final counts copied to the subagents", f"{same} of {days}", "all", 0 < same == days)
+
+
+def _compare_days(tree: str) -> tuple[int, int, Decimal]:
+    folders = {"CLAUDE_CONFIG_DIR": os.path.abspath(tree), "XDG_CACHE_HOME": os.path.abspath("cache")}
+    (ours := Command("runtab", "cost", tree, "--by", "day", "--timezone", "UTC", "--json", **folders))()
+    (theirs := Command("ccusage", "claude", "daily", "--offline", "--timezone", "UTC", "--json", **folders))()
+    answer, daily = json.loads(ours.output), json.loads(theirs.output, parse_float=Decimal)["daily"]
+    found, expected = {row["day"]: row for row in answer["rows"]}, {row["date"]: row for row in daily}
+    same = sum(
+        found[day]["known"]
+        and abs(Decimal(found[day]["cost"]) - expected[day]["totalCost"]) < Decimal("1e-6")  # ccusage adds floats
+        and all(found[day][kind] == expected[day][name] for kind, name in CCUSAGE_TOKENS.items())
+        for day in found.keys() & expected.keys()
+    )
+    return same, len(found | expected), Decimal(answer["at_least"]) / sum(row["totalCost"] for row in daily) - 1
+
+
+def _copy_final_counts(tree: Path) -> None:
+    for parent in tree.rglob("*.jsonl"):
+        lines = parent.read_bytes().splitlines()
+        for result in (json.loads(line).get("toolUseResult") for line in lines if b'"totalTokens"' in line):
+            if isinstance(result, dict) and "usage" in result:
+                for child in parent.parent.rglob(f"agent-{result['agentId']}.jsonl"):
+                    entries = [json.loads(line) for line in child.read_bytes().splitlines()]
+                    last = next(entry for entry in reversed(entries) if entry["type"] == "assistant")
+                    last["message"]["usage"]["output_tokens"] = result["usage"]["output_tokens"]
+                    child.write_text("".join(json.dumps(entry, separators=(",", ":")) + "\n" for entry in entries))
 
 
 def hook() -> Rows:

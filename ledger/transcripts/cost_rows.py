@@ -1,0 +1,80 @@
+"""Priced calls added up by day, model and so on. An unknown marks only the rows that it could belong to."""
+
+from collections.abc import Iterable
+from datetime import datetime, tzinfo
+from decimal import Decimal
+from typing import NamedTuple
+
+from ledger.budget.calls import Tokens
+from ledger.common.calendar import PERIODS, period_name
+from ledger.common.money import ZERO
+from ledger.pricing.providers import family_of
+from ledger.transcripts.costing import Costing, Item, Unknown
+
+GROUPINGS = (*PERIODS, "session", "project", "model", "agent")
+
+
+class Sum(NamedTuple):
+    calls: int
+    tokens: Tokens
+    at_least: Decimal
+    known: bool
+
+
+def add_up(items: list[Item], *, known: bool = True) -> Sum:
+    used = [item.tokens for item in items if item.model is not None]
+    tokens = Tokens(*map(sum, zip(*used, strict=True)))
+    return Sum(len(used), tokens, sum((item.cost for item in items), ZERO), known)
+
+
+def between(costing: Costing, since: datetime | None, until: datetime | None) -> Costing:
+    """What was spent from `since` up to `until`, and the unknowns that could fall there."""
+    if not (since or until):
+        return costing
+
+    def overlaps(first: datetime | None, last: datetime | None) -> bool:
+        return not (since and last and last < since) and not (until and first and first >= until)
+
+    items = [item for item in costing.items if item.at and overlaps(item.at, item.at)]
+    unknown = [gap for gap in costing.unknown if overlaps(gap.first, gap.last)]
+    undated = dict.fromkeys(item.origin for item in costing.items if item.at is None)
+    unknown += [
+        Unknown(origin.session, f"session {origin.session} has costs with no time, which are left out", (origin,))
+        for origin in undated
+    ]
+    return Costing(items, unknown)
+
+
+def rows(costing: Costing, by: str, zone: tzinfo | None) -> dict[str | None, Sum]:
+    """Periods in order of time, and all else dearest first. `None` has what the transcripts do not place."""
+    groups: dict[str | None, list[Item]] = {}
+    for item in costing.items:
+        groups.setdefault(_key(item, by, zone), []).append(item)
+    for gap in costing.unknown:  # a session of which nothing could be read still has its row
+        for origin in gap.origins if by in ("session", "project", "agent") else ():
+            groups.setdefault(getattr(origin, by), [])
+    doubted = {key for gap in costing.unknown for key in _could_be_in(gap, groups, by, zone)}
+    sums = {key: add_up(items, known=key not in doubted) for key, items in groups.items()}
+    order = sorted(sums, key=lambda key: (key is None, ZERO if by in PERIODS else -sums[key].at_least, key))
+    return {key: sums[key] for key in order}
+
+
+def _key(item: Item, by: str, zone: tzinfo | None) -> str | None:
+    if by in PERIODS:
+        return period_name(item.at, by, zone) if item.at else None
+    return item.model if by == "model" else getattr(item.origin, by)
+
+
+def _could_be_in(gap: Unknown, keys: Iterable[str | None], by: str, zone: tzinfo | None) -> Iterable[str | None]:
+    if by in PERIODS:
+        if not (gap.first and gap.last):
+            return keys
+        first, last = period_name(gap.first, by, zone), period_name(gap.last, by, zone)
+        return [key for key in keys if key and first <= key <= last]
+    if by != "model":
+        return [getattr(origin, by) for origin in gap.origins] or keys
+    if gap.unpriced:
+        return gap.models
+    # What is missing from a session may have run on any model of the same maker.
+    families = set(map(family_of, gap.models))
+    return [key for key in keys if key is None or not families or family_of(key) in families]
