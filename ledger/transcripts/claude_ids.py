@@ -7,8 +7,8 @@ from collections.abc import Container
 
 from msgspec import Struct
 
-from ledger.budget.calls import ObservedCall, Tokens
-from ledger.transcripts.parser import Calls
+from ledger.budget.calls import CallIndex, ObservedCall, Tokens
+from ledger.transcripts.parser import Calls, Session
 
 
 class CallIds(Struct):
@@ -40,6 +40,24 @@ def renamed(calls: Calls, reused: Container[str], earlier: Calls) -> dict[str, s
         if (call := calls[call_id]).at != (first := earlier[call_id]).at  # a copy keeps its time
         and (call_id in reused or _other_prompt(first.tokens, call.tokens))
     }
+
+
+def told_apart(index: CallIndex, session: Session) -> Session:
+    """The same, against the sessions that earlier readings recorded, for ids that this session is known to reuse."""
+    changed = {
+        key: own
+        for key in session.calls.keys() & index.entries.keys()
+        if (entry := index.entries[key]).session != session.id
+        and _other_prompt(entry.tokens, session.calls[key].tokens)
+        and (
+            (own := _own_id(key, session.calls[key])) in index.entries
+            or any(other.startswith(f"{key}@") for other in session.calls)
+        )
+    }
+    if not changed:
+        return session
+    calls = {changed.get(key, key): call for key, call in session.calls.items()}
+    return session._replace(calls=calls, after_total=frozenset(changed.get(key, key) for key in session.after_total))
 
 
 def _other_prompt(one: Tokens, other: Tokens) -> bool:

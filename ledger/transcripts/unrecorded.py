@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from ledger.budget.calls import Call, CallIndex, ObservedCall, Price
 from ledger.budget.counting import after_discounts
+from ledger.transcripts.claude_ids import told_apart
 from ledger.transcripts.parser import Session
 
 
@@ -33,6 +34,7 @@ def unrecorded(
     `unpriced` are calls of the index to try again, even if their file no longer has them.
     """
     fresh: dict[str, Call] = {}
+    sessions = [told_apart(index, session) for session in sessions]
     for session in [*sessions, *_as_sessions(index, unpriced)]:
         for call_id, seen in session.calls.items():
             entry, earlier = index.entries.get(call_id), fresh.get(call_id)

@@ -49,6 +49,14 @@ def test_calls_that_share_an_id_are_told_from_their_copies():
     assert priced(session(*calls, *calls).parent) == (15, [])
 
 
+def test_sessions_that_share_an_id_are_told_apart_when_read_one_by_one():
+    runtab("start r")
+    for name, times, so_far in [("s", (1, 2), 3), ("t", (3, 4), 10), ("t", (3, 4, 5), 15)]:
+        calls = [said("relay", at, dollars=at, session_id=name) for at in times]
+        runtab("read r --transcript", session(*calls, path=f"transcripts/{name}.jsonl"))
+        assert Decimal(runtab("status r --json").json["used"]["cost"]) == so_far
+
+
 def test_a_prompt_that_grows_within_one_request_is_one_call():
     first, last = (answer("a", dollars=n, at=minute(n)) | {"requestId": "r"} for n in (1, 2))
     assert priced(session(first, tool_result(), last)) == (2, [])
