@@ -122,6 +122,14 @@ class Charge(NamedTuple):
         return 0 if self.counted_by else self.tokens
 
 
+class Extent(NamedTuple):
+    """What an unknown cost could be part of: the models and the time span of its session. Empty is any."""
+
+    models: tuple[str, ...] = ()
+    first: datetime | None = None
+    last: datetime | None = None
+
+
 class RecordedCall(Struct, frozen=True, array_like=True, gc=False):
     """A call in the index. `price` is a place in `CallIndex.prices`, which keeps a snapshot small."""
 

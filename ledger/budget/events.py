@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeV
 from pydantic import AwareDatetime, Field, StrictInt
 
 from ledger.budget import commands
-from ledger.budget.calls import Call, Charge, Price, SessionCost, no_price, price_name
+from ledger.budget.calls import Call, Charge, Extent, Price, SessionCost, no_price, price_name
 from ledger.budget.limits import BudgetSettings, Limit, Limits
 from ledger.common.models import KEYED, Dollars, Model, stored_as
 from ledger.common.money import ZERO
@@ -74,14 +74,6 @@ class Owner(NamedTuple):
     user: str
     repo: str | None = None
     labels: dict[str, str] = {}
-
-
-class Extent(NamedTuple):
-    """What an unknown cost could be part of: the models and the time span of its session. Empty is any."""
-
-    models: tuple[str, ...] = ()
-    first: datetime | None = None
-    last: datetime | None = None
 
 
 class StartInputs(Model):

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ledger.budget import events as e
-from ledger.budget.calls import SessionCost
+from ledger.budget.calls import Extent, SessionCost
 from ledger.budget.counting import count
 from ledger.budget.holds import released_after
 from ledger.budget.limits import Limit
@@ -80,7 +80,7 @@ def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
     if event.cost is None:
         flag = Flag(tree.seq, spend.run, spend.unit, spend_source(tree.seq), event.why_unknown, event.unpriced)
         at = min(spend.at or tree.at, tree.at - tree.skew)
-        flag = flag._replace(extent=e.Extent((spend.model,) if spend.model else (), at, at), floor=event.floor)
+        flag = flag._replace(extent=Extent((spend.model,) if spend.model else (), at, at), floor=event.floor)
         tree = replace(tree, unknown_spends=(*tree.unknown_spends, flag), pending=tree.pending + event.floor)
     return _spent(tree, event.cost or ZERO, event.tokens, spend.steps or 0, spend.invocations or 0, spend.reruns or 0)
 

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from ledger.budget.calls import CallIndex, Price, price_name
+from ledger.budget.calls import CallIndex, Extent, Price, price_name
 from ledger.budget.commands import Read
-from ledger.budget.events import Extent, Reading
+from ledger.budget.events import Reading
 from ledger.budget.state import Transcript, Tree
 from ledger.common.money import ZERO
 

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from ledger.budget.calls import CallIndex, no_price
-from ledger.budget.events import CheckDecided, Extent, Owner, Part
+from ledger.budget.calls import CallIndex, Extent, no_price
+from ledger.budget.events import CheckDecided, Owner, Part
 from ledger.budget.limits import Amount, BudgetSettings, Limit, Limits
 from ledger.common.money import ZERO
 from ledger.policy.rules import Policy

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from ledger.budget.calls import Tokens
+from ledger.common.text import path_as_text
 from ledger.transcripts.claude_ids import renamed
 from ledger.transcripts.claude_lines import ClaudeParser
 from ledger.transcripts.claude_unlogged import disproved, is_streaming, unlogged_compactions
@@ -49,7 +50,9 @@ def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Sessio
 
     session_id, total = main.origin or main.session or entry.stem, main.totals.amount
     later = frozenset(() if total is None else calls.keys() - covered)
-    return Session(session_id, calls, total, later, agent="claude-code", project=main.project, path=str(entry))
+    return Session(
+        session_id, calls, total, later, agent="claude-code", project=main.project, path=path_as_text(str(entry))
+    )
 
 
 def _family(

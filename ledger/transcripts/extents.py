@@ -1,6 +1,6 @@
 """Which models and days a session's gaps could belong to, so that they leave the other rows of a report known."""
 
-from ledger.budget.events import Extent
+from ledger.budget.calls import Extent
 from ledger.transcripts.parser import Session
 from ledger.transcripts.unrecorded import time_of
 

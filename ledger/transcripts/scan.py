@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ledger.budget.events import Extent
+from ledger.budget.calls import Extent
 from ledger.transcripts import claude, codex, gemini
 from ledger.transcripts.claude_lines import ClaudeParser
 from ledger.transcripts.codex_lines import CodexParser
