@@ -1,0 +1,21 @@
+"""The warning that a cap is nearly used up, in the same words through every door."""
+
+from ledger.budget.balances import Balance, nearly_used
+from ledger.common.money import dollars, to_the_cent
+from ledger.views.answers import Decision
+
+
+def cap_warnings(decision: Decision) -> dict[str, str]:
+    """Each under a key that stands for its allowance and period, so that the caller can give it only once."""
+    balances = [cap.balance for cap in decision.caps]
+    return {_key(balance): _text(balance) for balance in balances if nearly_used(balance)}
+
+
+def _key(balance: Balance) -> str:
+    return f"cap {balance.name!r} {balance.value!r} until {balance.resets.isoformat()}"
+
+
+def _text(balance: Balance) -> str:
+    share = int(balance.at_least * 100 // balance.amount)
+    spent = f"{dollars(to_the_cent(balance.at_least))} of {dollars(balance.amount)}"
+    return f"{balance.title} is {share}% used: {spent}, and it resets at {balance.resets.isoformat(' ', 'minutes')}"
