@@ -16,6 +16,7 @@ from sqlite_utils import Database
 
 from ledger.budget.events import CommandEvent
 from ledger.budget.state import Tree
+from ledger.caps.events import CAPS
 from ledger.common.errors import Damaged, StoreError, TooNew
 from ledger.common.money import EXACT
 from ledger.store.filelock import FileLock
@@ -144,7 +145,7 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
     trees: dict[str, Followed] = {}
     rows: defaultdict[str, list[dict[str, object]]] = defaultdict(list)
     for notification in batch:
-        if (stream := str(notification.originator_id)).startswith(TREE):
+        if (stream := str(notification.originator_id)).startswith(TREE) and stream != TREE + CAPS:
             name = stream.removeprefix(TREE)
             trees[name] = trees.get(name) or _load(db, name)
             if not trees[name].unreadable:

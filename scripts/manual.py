@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
-from ledger.budget.events import EVENTS, CommandEvent
+from ledger.budget.events import EVENTS
 from ledger.cli.root import SECTIONS, runtab
 from ledger.policy.paths import all_paths
 from projections.schema import TABLES
@@ -29,7 +29,7 @@ def events() -> None:
     rows = []
     for name, event in EVENTS.items():
         fields = {field.serialization_alias or key: field for key, field in event.model_fields.items()}
-        command = f"`{fields['command'].annotation.op}`" if issubclass(event, CommandEvent) else "follows another"
+        command = f"`{fields['command'].annotation.op}`" if "command" in fields else "follows another"
         rows.append((f"`{name}`", command, _code(key for key in fields if key not in ("command", "given"))))
     _table(("Type", "Command", "Its own fields in `data`"), rows)
 

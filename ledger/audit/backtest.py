@@ -58,7 +58,11 @@ def backtest(log: Log, trees: Iterable[str], candidate: Policy | None = None) ->
                 if before and isinstance(event, CheckDecided):
                     checks += 1
                     policy = candidate or before.policy
-                    found = judge(before, event.command, at, candidate).hits if candidate else event.hits
+                    found = (
+                        judge(before, event.command, at, candidate, event.inputs or ()).hits
+                        if candidate
+                        else event.hits
+                    )
                     hits.update({(rule.rule_id, rule.verdict, rule.mode): 0 for rule in policy.rules})
                     tree_hits.update((hit.rule_id, hit.verdict, hit.mode) for hit in found)
                     if stop is None and event.decision == "ALLOW" != decision_of(found):

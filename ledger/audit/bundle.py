@@ -1,17 +1,23 @@
 """Bundles: stored events, byte for byte, one a line, each tree's together and in order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from datetime import datetime
 from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
-from ledger.audit.replay import Histories, Mark, Stored, replay
+from ledger.audit.chain import Mark, Stored
+from ledger.audit.replay import Histories, replay
 from ledger.budget.events import RunStarted
+from ledger.caps.accounts import covering
+from ledger.caps.events import CAPS, CapsRecounted
+from ledger.caps.rules import before_counting
 from ledger.common.errors import InvalidInput, Refused
-from ledger.store.batch import writing
+from ledger.store.batch import Batch, writing
+from ledger.store.census import Census
 from ledger.store.lines import stated_hash, unseal
 from ledger.store.log import PAGE, RUN, Log, StoredLog, text_of
 from ledger.store.repository import Repository
@@ -29,9 +35,9 @@ class _Owner(msgspec.Struct):
 _OWNER = msgspec.json.Decoder(_Owner)
 
 
-def export(log: Log, trees: Iterable[str], file: BinaryIO) -> int:
+def export(log: Log, heads: Mapping[str, int | None], file: BinaryIO) -> int:
     events = 0
-    for row in (row for tree in trees for row in log.rows(tree)):
+    for row in (row for tree, seq in heads.items() for row in log.rows(tree, until=seq)):
         file.write(text_of(row) + b"\n")
         events += 1
     return events
@@ -65,7 +71,7 @@ def _lines(file: BinaryIO) -> Iterator[tuple[_Owner, bytes]]:
         raise InvalidInput(f"{file.name} has no events; a bundle is what `runtab export` writes")
 
 
-def import_bundle(log: StoredLog, file: BinaryIO) -> tuple[int, int]:
+def import_bundle(log: StoredLog, file: BinaryIO, writer: str, clock: Callable[[], datetime]) -> tuple[int, int]:
     """Load a bundle whole or not at all. Returns how many trees it has, and how many of its events were new."""
     if not file.seekable():
         raise InvalidInput("a bundle is checked before it is loaded, so it must be a file, not a pipe")
@@ -76,6 +82,8 @@ def import_bundle(log: StoredLog, file: BinaryIO) -> tuple[int, int]:
     file.seek(0)
     added = 0
     with writing(log, Repository(log), create=True) as batch:
+        before = log.heads()
+        log.database.admit_old_events()
         for tree, history in bundled_histories(file):
             for text in _beyond_the_store(log, tree, audit.heads[tree], history):
                 line = unseal(text)
@@ -85,7 +93,27 @@ def import_bundle(log: StoredLog, file: BinaryIO) -> tuple[int, int]:
                 added += 1
                 if len(batch.rows) >= PAGE:
                     batch.flush()
-    return len(audit.heads), added
+        batch.flush()
+        if batch.caps.seq:
+            log.database.bar_old_writers()
+            _recount(log, batch, _unposted(before, audit.heads), writer, clock())
+    return audit.trees, added
+
+
+def _unposted(store: Mapping[str, int], bundle: Mapping[str, Mark]) -> dict[str, int]:
+    """The caps' history is now the bundle's or the store's. What only the other one had was never posted to it."""
+    ours, theirs = dict(store), {name: mark.seq for name, mark in bundle.items()}
+    posted, other = (theirs, ours) if theirs.get(CAPS, 0) > ours.get(CAPS, 0) else (ours, theirs)
+    return {name: posted.get(name, 0) for name, seq in other.items() if seq > posted.get(name, 0)}
+
+
+def _recount(log: Log, batch: Batch, unposted: dict[str, int], writer: str, now: datetime) -> None:
+    accounts = batch.caps.accounts
+    if accounts and unposted:
+        census = Census(log, lambda owner: bool(covering(accounts, owner)))
+        heads = census.take(now)
+        opening = census.opening(before_counting(accounts, None, now), now)
+        batch.add_to_caps(CapsRecounted(heads=heads, opening=opening, unposted=unposted), now, writer)
 
 
 def _beyond_the_store(log: Log, tree: str, head: Mark, history: Iterable[Stored]) -> Iterator[bytes]:

@@ -1,10 +1,10 @@
 """A checkpoint's text: each tree's last seq and hash. It names no store, so it still holds after a move."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from datetime import datetime
 
-from ledger.audit.replay import Mark
+from ledger.audit.chain import Mark
 from ledger.common.errors import Refused, TooNew
 from ledger.store.lines import Line
 from ledger.store.log import Log, damaged, line_of
@@ -14,8 +14,8 @@ LARGEST = 64 * 1024 * 1024
 _MARK = re.compile(r"([1-9][0-9]{0,17}) ([0-9a-f]{64}) (.+)")
 
 
-def checkpoint_text(log: Log, trees: Iterable[str], now: datetime) -> str:
-    marks = [_mark(tree, line_of(row)) for tree in trees if (row := log.row(tree))]
+def checkpoint_text(log: Log, heads: Mapping[str, int | None], now: datetime) -> str:
+    marks = [_mark(tree, line_of(row)) for tree, seq in heads.items() if (row := log.row(tree, seq))]
     return "".join(f"{line}\n" for line in [HEADER, f"{now:%Y-%m-%dT%H:%M:%SZ}", *marks])
 
 

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Collection, Iterator
 
 from ledger.budget.events import Event, Record
-from ledger.budget.repeats import claims_cited, claims_made
+from ledger.budget.repeats import Claim, claims_cited, claims_made
 
 
 class Citations:
@@ -13,9 +13,9 @@ class Citations:
         self._cited: dict[int, tuple[str, int, str]] = {}
 
     def take(self, record: Record[Event]) -> None:
-        self._made.extend(map(hash, claims_made(record.tree, record.data)))
+        self._made.extend(_digest(*made) for made in claims_made(record.tree, record.data))
         for call, claim in claims_cited(record.data).items():
-            self._cited[hash((call, claim))] = record.tree, record.seq, claim.tree
+            self._cited[_digest(call, claim)] = record.tree, record.seq, claim.tree
 
     def false_ones(self, replayed: Collection[str]) -> Iterator[tuple[str, int, str]]:
         """Each with its tree and seq, and the tree that it names."""
@@ -26,3 +26,8 @@ class Citations:
 
     def taken_as_stated(self, replayed: Collection[str]) -> int:
         return sum(other not in replayed for _, _, other in self._cited.values())
+
+
+def _digest(call: str, claim: Claim) -> int:
+    # By way of text, because numbers that differ can be chosen to have the same hash.
+    return hash((call, claim.tree, str(claim.amount.normalize())))

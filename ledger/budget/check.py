@@ -1,10 +1,11 @@
-"""May the run go on? The grace, the limits, the mandatory checks and the policy, in that order."""
+"""May the run go on? The grace, the limits, the caps, the mandatory checks and the policy, in that order."""
 
 from datetime import datetime
 from decimal import Decimal
 from math import ceil
 from typing import NamedTuple
 
+from ledger.budget.balances import Balances, cap_facts, cap_hits
 from ledger.budget.commands import Check
 from ledger.budget.events import CheckDecided
 from ledger.budget.limits import LIMITS, MINUTE, Amount, Limit, Limits, grace_ceilings, higher
@@ -32,7 +33,7 @@ class Judgement(NamedTuple):
     new_ceilings: Limits | None = None
 
 
-def judge(tree: Tree, check: Check, now: datetime, policy: Policy) -> Judgement:
+def judge(tree: Tree, check: Check, now: datetime, policy: Policy, balances: Balances = ()) -> Judgement:
     if tree.phase == "closed":
         return Judgement((Hit(CLOSED, "BLOCK", "the run is closed"),))
     usage = usage_of(tree, now)
@@ -42,8 +43,10 @@ def judge(tree: Tree, check: Check, now: datetime, policy: Policy) -> Judgement:
     if spent := used_up(bounds, usage, check.underway):
         message = f"budget exhausted: {spent[0]}" + (" (grace used)" if under_grace else "")
         hits = [Hit(EXHAUSTED, "BLOCK", message)]
+    elif balances and (hits := cap_hits(balances, check.known_estimate)):
+        return Judgement(tuple(sorted(hits)))  # and the grace is kept for later
     else:
-        hits = policy.hits(_facts(tree, check, bounds, usage), tree.approved)
+        hits = policy.hits(_facts(tree, check, bounds, usage, balances), tree.approved)
         if check.stage == "land" and tree.unattested:
             hits.append(Hit(UNATTESTED, "BLOCK", f"mandatory check not passed: {', '.join(tree.unattested)}"))
     return Judgement(tuple(sorted(hits)), under_grace, bounds if under_grace and not tree.grace else None)
@@ -81,18 +84,21 @@ def utmost_bounds(tree: Tree) -> Limits:
     return higher(tree.limits, tree.grace.ceilings if tree.grace else grace_ceilings(tree.limits))
 
 
-def money_left(tree: Tree, stage: Stage, now: datetime) -> Decimal | None:
-    """The most that a stage could still be allowed to spend, or `None` if cost is uncapped."""
+def money_left(tree: Tree, stage: Stage, now: datetime, balances: Balances = ()) -> Decimal | None:
+    """The most that a stage could still be allowed to spend, or `None` if nothing bounds it."""
     bound = (utmost_bounds(tree) if _is_eligible(tree, stage) else tree.limits).cost
-    return None if bound is None else max(ZERO, bound - tree.at_least - tree.held(now))
+    own = [] if bound is None else [max(ZERO, bound - tree.at_least - tree.held(now))]
+    return min([*own, *(balance.room for balance in balances)], default=None)
 
 
-def require_still_allowed(tree: Tree, first: CheckDecided, seq: int, now: datetime) -> None:
-    """A retry may not carry an old ALLOW past a close, its hold's end, or spending that has used up a limit."""
+def require_still_allowed(tree: Tree, first: CheckDecided, seq: int, now: datetime, balances: Balances) -> None:
+    """A retry may not carry an old ALLOW past a close, its hold's end, or the using up of a limit or a cap."""
     if tree.phase == "closed":
         raise Refused(f"the check at seq {seq} was allowed, but the run has since been closed")
     if first.hold and (first.hold not in tree.holds or tree.holds[first.hold].has_expired(now)):
         raise Refused(f"the check at seq {seq} was allowed, but hold {first.hold} is no longer held; use a new key")
+    if hits := cap_hits(balances, None):
+        raise Refused(f"the check at seq {seq} was allowed, but now {hits[0].message}; use a new key")
     bounds = utmost_bounds(tree) if first.grace else tree.limits
     for name in used_up(bounds, usage_of(tree, now), first.command.underway):
         if tree.last_spent.get(name, 0) > seq:
@@ -106,15 +112,15 @@ def _is_eligible(tree: Tree, stage: Stage) -> bool:
 def _needs_grace(limits: Limits, usage: Usage, check: Check) -> bool:
     if used_up(limits, usage._replace(counted=usage.at_least), check.underway):
         return True
-    estimate = None if check.estimate_unknown else check.estimate_cost
+    estimate = check.known_estimate
     return bool(overruns(estimate, limits.cost, usage)) and not overruns(estimate, grace_ceilings(limits).cost, usage)
 
 
-def _facts(tree: Tree, check: Check, bounds: Limits, usage: Usage) -> Facts:
+def _facts(tree: Tree, check: Check, bounds: Limits, usage: Usage, balances: Balances) -> Facts:
     cost, known = check.estimate_cost or ZERO, not check.estimate_unknown
     estimate = CostEstimate(ceil(cost * 100), check.estimate_tokens or 0, known)
     return Facts(
-        Derived(compute_derived(bounds, usage, cost if known else None)),
+        Derived(compute_derived(bounds, usage, cost if known else None), cap_facts(balances)),
         Context(estimate, check.stage, check.unit, check.tool, check.runner),
         RunFacts(tree.runs[check.run].labels),
     )

@@ -50,13 +50,18 @@ Names = Annotated[tuple[Name, ...], Field(max_length=MOST_REPEATS), BeforeValida
 Labels = Annotated[dict[Name, Text], Field(max_length=MOST_REPEATS), BeforeValidator(_pairs)]
 
 
-class Command(Model):
+class Asked(Model):
+    """What every command has, whether it is for a run or a cap."""
+
     op: ClassVar[str]
-    run: Name
     by: Name | None = Field(
         default=None, description="Who asks. Recorded beside the OS user and host; not authenticated."
     )
     key: Name | None = Field(default=None, description="Makes a retry safe: the same key gets the first answer again.")
+
+
+class Command(Asked):
+    run: Name
 
 
 class LimitValues(Model):
@@ -240,6 +245,10 @@ class Check(Command):
             raise InvalidInput("give either hold or lease_seconds")
         if self.renew and not self.lease_seconds:
             raise InvalidInput("renew needs lease_seconds")
+
+    @property
+    def known_estimate(self) -> Decimal | None:
+        return None if self.estimate_unknown else self.estimate_cost
 
     @property
     def wants_hold(self) -> bool:

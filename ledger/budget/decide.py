@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ledger.budget import commands as c
 from ledger.budget import events as e
+from ledger.budget.balances import Balances
 from ledger.budget.calls import Price, no_price
 from ledger.budget.check import judge
 from ledger.budget.counting import by_model, count
@@ -135,11 +136,12 @@ def _read(tree: Tree, read: c.Read, reading: e.Reading, context: Context) -> Eve
     return (e.TranscriptRead(command=read, inputs=reading, charges=charges, sessions=sessions, gaps=gaps),)
 
 
-def _check(tree: Tree, check: c.Check, inputs: None, context: Context) -> Events:
-    hits, under_grace, new_ceilings = judge(tree, check, context.now, tree.policy)
+def _check(tree: Tree, check: c.Check, balances: Balances | None, context: Context) -> Events:
+    hits, under_grace, new_ceilings = judge(tree, check, context.now, tree.policy, balances or ())
     decision = decision_of(hits)
     decided = e.CheckDecided(
         command=check,
+        inputs=balances,
         policy=tree.policy.hash,
         decision=decision,
         hits=hits,

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeV
 from pydantic import AwareDatetime, Field, StrictInt
 
 from ledger.budget import commands
+from ledger.budget.balances import Balance, Balances
 from ledger.budget.calls import Call, Charge, Extent, Price, SessionCost, no_price, price_name
 from ledger.budget.limits import BudgetSettings, Limit, Limits
 from ledger.common.models import KEYED, Dollars, Model, stored_as
@@ -81,6 +82,7 @@ class StartInputs(Model):
 
     settings: BudgetSettings = stored_as("terms")
     policy: Policy
+    labels: dict[str, str] = Field(default={})
 
 
 class PlanCounts(Model):
@@ -120,7 +122,7 @@ class Unpriced(Model):
     at_least: Dollars = ZERO
 
 
-RecordedInputs = StartInputs | PlanCounts | Policy | Price | Unpriced | Reading | None
+RecordedInputs = StartInputs | PlanCounts | Policy | Price | Unpriced | Reading | Balances | None
 
 
 class RunStarted(CommandEvent):
@@ -224,6 +226,7 @@ class TranscriptRead(CommandEvent):
 class CheckDecided(CommandEvent):
     type = "check.decided"
     command: commands.Check
+    inputs: tuple[Annotated[Balance, KEYED], ...] | None = stored_as("given", None)
     policy: str
     decision: Verdict
     hits: tuple[Annotated[Hit, KEYED], ...] = ()

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ledger.budget import events as e
+from ledger.budget.balances import is_from_a_cap
 from ledger.budget.calls import Extent, SessionCost
 from ledger.budget.counting import count
 from ledger.budget.holds import released_after
@@ -33,13 +34,18 @@ def _new_tree(event: e.Event, now: datetime, writer: str) -> Tree:
     if not (isinstance(event, e.RunStarted) and event.inputs and event.limits):
         raise Damaged(f"the history begins with {event.type}, not with the start of a tree")
     start, inputs = event.command, event.inputs
-    owner, pinned = e.Owner(writer.rpartition("@")[0], start.repo, start.label), tuple(start.limit_values())
+    owner, pinned = (
+        e.Owner(writer.rpartition("@")[0], start.repo, inputs.labels | start.label),
+        tuple(start.limit_values()),
+    )
     return Tree(start.run, 1, now, inputs.settings, inputs.policy, event.limits, pinned, now, owner)
 
 
 def _run_started(tree: Tree, event: e.RunStarted) -> Tree:
     start, part = event.command, event.part
-    parent = tree.runs[start.parent] if start.parent else Member(None, 0, False, {})
+    parent = (
+        tree.runs[start.parent] if start.parent else Member(None, 0, False, event.inputs.labels if event.inputs else {})
+    )
     member = Member(start.parent, part.number if part else parent.part, bool(part), parent.labels | start.label)
     return replace(
         tree,
@@ -148,7 +154,8 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
         return tree
     if event.decision != "ALLOW":
         exhausted = any(hit.rule_id == EXHAUSTED for hit in event.hits)
-        return replace(_stopped(tree, "escalated" if exhausted else "paused"), stopped_by=event)
+        tree = replace(_stopped(tree, "escalated" if exhausted else "paused"), stopped_by=event)
+        return replace(tree, phase="paused") if any(map(is_from_a_cap, event.hits)) else tree
     if event.hold:
         amount = check.estimate_cost if check.hold and check.estimate_cost else ZERO
         hold = Hold(tree.seq, check.run, check.unit, amount, tree.at, expires, is_lease=not check.hold)

@@ -164,13 +164,15 @@ class Tree(Struct, frozen=True):
 
     def flags(self, now: datetime) -> list[Flag]:
         now = self.time_at(now)
-        gaps = [flag for each in self.transcripts.values() if not each.is_whole for flag in each.flags()]
         expired = [
             Flag(hold.seq, hold.run, hold.unit, f"hold {hold_id}", hold.why_unknown, hold=hold_id)
             for hold_id, hold in self.holds.items()
             if hold.has_expired(now)
         ]
-        return sorted([*self.unknown_spends, *gaps, *expired], key=lambda flag: flag.seq)
+        return sorted([*self.unknown_spends, *self.transcript_flags(), *expired], key=lambda flag: flag.seq)
+
+    def transcript_flags(self) -> list[Flag]:
+        return [flag for each in self.transcripts.values() if not each.is_whole for flag in each.flags()]
 
     @property
     def unattested(self) -> list[str]:

@@ -9,11 +9,12 @@ import click
 from ledger.audit import checkpoint as checkpoints
 from ledger.audit import signed_note
 from ledger.audit.bundle import bundled_histories, export, trees_with_run
-from ledger.audit.replay import Audit, Mark, replay, stored_histories
+from ledger.audit.chain import Mark
+from ledger.audit.replay import Audit, replay, stored_histories
+from ledger.caps.events import CAPS
 from ledger.cli.common import (
     EXISTING_FILE,
     FILE,
-    chosen_trees,
     command,
     emit,
     open_client,
@@ -23,6 +24,7 @@ from ledger.cli.common import (
     wants_json,
 )
 from ledger.common.errors import InvalidInput, Refused
+from ledger.engine.client import Client
 from ledger.system.files import read_text
 from ledger.views.descriptions import counted
 
@@ -48,7 +50,7 @@ def replay_command(run: str | None, bundle: Path | None, checkpoint: Path | None
     answer = {
         "ok": not audit.findings,
         "shown": "nothing" if audit.findings else "matches-checkpoint" if audit.matched else "self-consistent",
-        "trees": len(audit.heads),
+        "trees": audit.trees,
         "events": audit.events,
         "findings": [finding._asdict() for finding in audit.findings],
         "matched": audit.matched,
@@ -62,9 +64,13 @@ def _replay_store(run: str | None, marks: Mapping[str, Mark] | None) -> Audit:
     client = open_client()
     # A root is found by its own events, so that a lost or altered index hides nothing.
     is_root = run and (run in (marks or ()) or client.log.row(run))
-    trees = [run] if run and is_root else chosen_trees(client, run)
+    trees = {run: None} if run and is_root else _heads(client, run)
     with progress("Replaying", lambda: client.log.count(trees)) as tick:
         return replay(stored_histories(client.log, trees), _only(marks, trees if run else None), tick)
+
+
+def _heads(client: Client, run: str | None) -> Mapping[str, int | None]:
+    return {client.root_of(run): None} if run else client.log.heads()
 
 
 def _replay_bundle(bundle: Path, run: str | None, marks: Mapping[str, Mark] | None) -> Audit:
@@ -86,7 +92,7 @@ def _only(marks: Mapping[str, Mark] | None, trees: Collection[str] | None) -> di
 
 
 def _verdict(audit: Audit) -> Iterator[str]:
-    scope = f"{counted(audit.events, 'event')} in {counted(len(audit.heads), 'run tree')}"
+    scope = f"{counted(audit.events, 'event')} in {counted(audit.trees, 'run tree')}"
     if audit.findings:
         yield from (f"{run} seq {seq}: {problem}" for run, seq, problem in audit.findings)
         yield f"FAILED: {counted(len(audit.findings), 'finding')} in {scope}."
@@ -117,9 +123,10 @@ def export_command(run: str | None, everything: bool, output: Path) -> None:
     if bool(run) == everything:
         raise InvalidInput("name a run, or give --all")
     client = open_client()
-    trees = chosen_trees(client, run)
+    heads = _heads(client, run)
+    trees = heads.keys() - {CAPS}
     with output_file(output) as file:
-        events = export(client.log, trees, file)
+        events = export(client.log, heads, file)
     answer = {"ok": True, "trees": len(trees), "events": events, "output": str(output)}
     reply(answer, [f"Wrote {counted(events, 'event')} of {counted(len(trees), 'run tree')} to {output}"])
 
@@ -153,7 +160,7 @@ def keygen(name: str, output: Path) -> None:
 def checkpoint_command(run: str | None, key_file: Path) -> None:
     """Print a signed note of each tree's last seq and hash. Keep it where runners cannot write."""
     client = open_client()
-    text = checkpoints.checkpoint_text(client.log, chosen_trees(client, run), client.now())
+    text = checkpoints.checkpoint_text(client.log, _heads(client, run), client.now())
     note = signed_note.sign(text, read_text(key_file, _LARGEST_KEY))
     if wants_json():
         emit({"ok": True, "checkpoint": note})

@@ -19,6 +19,7 @@ SECTIONS = {
         "ledger.cli.reconcile": "reconcile",
     },
     "Put an agent under a budget": {"ledger.cli.agents": "exec hook"},
+    "Bound what many runs spend": {"ledger.cli.caps": "cap"},
     "Record, and ask": {
         "ledger.cli.record": "start ship plan progress spend read check release raise approve attest pause close",
         "ledger.cli.append": "append",

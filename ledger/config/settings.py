@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, model_validator
 
-from ledger.budget.commands import LimitValues
+from ledger.budget.commands import Labels, LimitValues
 from ledger.budget.limits import FLOORS, FORMULA, BudgetSettings, Limits
 from ledger.common.errors import InvalidInput
 from ledger.common.models import Model, Money, Name, problems
@@ -61,6 +61,7 @@ class Settings(Model):
     budget_max: LimitValues = Field(default_factory=LimitValues.model_construct)
     prices: dict[Name, ModelPrice] = Field(default={})
     discounts: dict[Name, Percent] = Field(default={})
+    labels: Labels = Field(default={})
     hook: HookSettings = Field(default_factory=HookSettings.model_construct)
 
     def budget_settings(self) -> BudgetSettings:

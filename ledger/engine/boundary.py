@@ -6,11 +6,13 @@ from typing import BinaryIO, NamedTuple, Protocol
 
 from ledger.budget.commands import Command
 from ledger.budget.events import PlanCounts, Reading
+from ledger.caps.commands import CapCommand
 from ledger.common.errors import RuntabError
 from ledger.store.log import Log
 from ledger.store.repository import Repository
 from ledger.transcripts.parser import Session
 from ledger.views.answers import Receipt
+from ledger.views.caps import CapList, CapReceipt
 from ledger.views.status import Status
 
 
@@ -35,6 +37,10 @@ class Files(NamedTuple):
 class Caller(NamedTuple):
     user: str
     host: str
+
+    @property
+    def writer(self) -> str:
+        return f"{self.user}@{self.host}"
 
 
 class Request(NamedTuple):
@@ -65,7 +71,11 @@ class Backend(Protocol):
 
     def status(self, run: str, at: int | datetime | None) -> Status: ...
 
-    def load(self, bundle: BinaryIO) -> tuple[int, int]:
+    def change_cap(self, command: CapCommand, who: Caller) -> CapReceipt: ...
+
+    def caps(self, name: str | None) -> CapList: ...
+
+    def load(self, bundle: BinaryIO, who: Caller) -> tuple[int, int]:
         """Import a bundle. Returns how many trees it has, and how many of its events were new."""
 
     def now(self) -> datetime: ...

@@ -4,17 +4,24 @@ import os
 import pwd
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from decimal import localcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, overload
 
 from ledger.budget import commands as c
+from ledger.budget.balances import Balances
+from ledger.budget.check import judge
 from ledger.budget.state import Tree
+from ledger.caps.commands import CapCommand
 from ledger.common.errors import NoLedger, RuntabError
+from ledger.common.money import EXACT
 from ledger.engine.boundary import Backend, Caller, Files, Overtaken, Request
 from ledger.engine.files import named_files, transcripts
 from ledger.engine.local import LocalBackend
+from ledger.policy.rules import decision_of
 from ledger.system.environment import host_name, project_folder, seconds_from, store_address
 from ledger.views.answers import Receipt
+from ledger.views.caps import CapList, CapReceipt
 from ledger.views.status import Status
 
 TIMEOUT = 15.0
@@ -36,7 +43,15 @@ class Client:
         self._who = Caller(_user_name(), host_name())
         self.address, self.log = self._backend.address, self._backend.log
 
-    def execute(self, command: c.Command) -> Receipt:
+    @overload
+    def execute(self, command: c.Command) -> Receipt: ...
+
+    @overload
+    def execute(self, command: CapCommand) -> CapReceipt: ...
+
+    def execute(self, command: c.Command | CapCommand) -> Receipt | CapReceipt:
+        if isinstance(command, CapCommand):
+            return self._backend.change_cap(command, self._who)
         for attempts_left in reversed(range(READ_ATTEMPTS)):
             (result,) = self._backend.submit([Request(command, self._who, self._files(command, attempts_left > 0))])
             if not isinstance(result, Overtaken):
@@ -52,6 +67,18 @@ class Client:
     def status(self, run: str, at: int | datetime | None = None) -> Status:
         return self._backend.status(run, at)
 
+    def caps(self, name: str | None = None) -> CapList:
+        return self._backend.caps(name)
+
+    def balances(self, run: str) -> Balances:
+        return tuple(cap.balance for cap in self.status(run).caps)
+
+    def would_allow(self, check: c.Check) -> bool:
+        """By what is recorded now. It records nothing, and reads no transcript."""
+        tree, balances = self.tree(check.run), self.balances(check.run)
+        with localcontext(EXACT):
+            return decision_of(judge(tree, check, tree.time_at(self.now()), tree.policy, balances).hits) == "ALLOW"
+
     def root_of(self, run: str) -> str:
         return self._backend.trees.require_root(run)
 
@@ -65,7 +92,7 @@ class Client:
             return None
 
     def load(self, bundle: BinaryIO) -> tuple[int, int]:
-        return self._backend.load(bundle)
+        return self._backend.load(bundle, self._who)
 
     def now(self) -> datetime:
         return self._backend.now()

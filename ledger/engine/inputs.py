@@ -41,7 +41,8 @@ def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime)
         from ledger.config.settings import load_settings
 
         policy = _policy(command.policy, files.policy, project)
-        return [Step(command, StartInputs(settings=load_settings(project).budget_settings(), policy=policy))]
+        settings = load_settings(project)
+        return [Step(command, StartInputs(settings=settings.budget_settings(), policy=policy, labels=settings.labels))]
     return [Step(command, files.plan)]
 
 

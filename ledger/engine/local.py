@@ -7,13 +7,17 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ledger.budget import commands as c
+from ledger.budget.balances import Balances
 from ledger.budget.check import require_still_allowed
 from ledger.budget.decide import decide
 from ledger.budget.events import CheckDecided, CommandEvent, Reading
 from ledger.budget.state import Tree
+from ledger.caps.accounts import balances_of, covering
+from ledger.caps.commands import CapCommand
+from ledger.caps.rules import require_cap
 from ledger.common.errors import InvalidInput, Refused, RuntabError
 from ledger.common.money import EXACT
-from ledger.engine.boundary import Overtaken, Request
+from ledger.engine.boundary import Caller, Overtaken, Request
 from ledger.engine.inputs import Step, steps_for
 from ledger.store.batch import Batch, writing
 from ledger.store.database import open_database
@@ -21,6 +25,7 @@ from ledger.store.lines import Line, Stamp
 from ledger.store.log import StoredLog
 from ledger.store.repository import Repository
 from ledger.views.answers import Receipt, answer
+from ledger.views.caps import CapList, CapReceipt, cap_list
 from ledger.views.status import Status, status
 
 Gathered = list[Step] | InvalidInput
@@ -54,7 +59,7 @@ class LocalBackend:
     def status(self, run: str, at: int | datetime | None) -> Status:
         with localcontext(EXACT):
             if at is None:
-                return status(self.trees.tree_of(run), run, self.now())
+                return status(self.trees.tree_of(run), run, self.now(), self.trees.caps.current().accounts)
             root = self.trees.require_root(run)
             if isinstance(at, int):
                 tree = self.trees.until(root, lambda record: record.seq <= at)
@@ -67,10 +72,24 @@ class LocalBackend:
                 raise Refused(f"{root!r} had not started at {at.isoformat()}")
             return status(tree, run, at)
 
-    def load(self, bundle: BinaryIO) -> tuple[int, int]:
+    def change_cap(self, command: CapCommand, who: Caller) -> CapReceipt:
+        from ledger.engine.caps import change_cap
+
+        with localcontext(EXACT):
+            return change_cap(self.log, self.trees, command, who.writer, self.now)
+
+    def caps(self, name: str | None) -> CapList:
+        accounts = self.trees.caps.current().accounts
+        if name:
+            require_cap(accounts, name)
+        with localcontext(EXACT):
+            return CapList(caps=cap_list(accounts, [name] if name else accounts, self.now()))
+
+    def load(self, bundle: BinaryIO, who: Caller) -> tuple[int, int]:
         from ledger.audit.bundle import import_bundle
 
-        return import_bundle(self.log, bundle)
+        with localcontext(EXACT):
+            return import_bundle(self.log, bundle, who.writer, self.now)
 
     def _gather(self, request: Request) -> Gathered:
         command, tree = request.command, None
@@ -89,7 +108,7 @@ class LocalBackend:
         command, who, _ = request
         root = command.run if command.run in batch.snapshots else self.trees.root_of(command.run)
         if root and command.key and (first := batch.first_under_key(root, command.run, command.key)):
-            return self._repeat(first, command, batch.tree(root).tree)
+            return self._repeat(batch, first, command, batch.tree(root).tree)
         if isinstance(command, c.Start):
             if root:
                 raise Refused(f"run {command.run!r} already exists; choose another name")
@@ -99,23 +118,30 @@ class LocalBackend:
         if isinstance(steps, InvalidInput):
             raise steps
         tree, clock = batch.tree(root).tree, self.now()
-        stamp = Stamp(command.run, clock, f"{who.user}@{who.host}")
+        stamp = Stamp(command.run, clock, who.writer)
         if tree:
             steps = _not_overtaken(steps, request, tree) if request.files.seen else steps
             stamp = stamp._replace(at=tree.time_at(clock), clock=clock if tree.is_far_ahead_of(clock) else None)
         for step in steps:
             before = batch.tree(root)
+            if before.tree and isinstance(step.command, c.Check):
+                step = step._replace(inputs=_balances(batch, before.tree, stamp.clock or stamp.at) or None)
             events = decide(before.tree, step.command, stamp.at, step.inputs)
             batch.add(root, step.command, events, stamp._replace(run=step.command.run))
         return answer(events[0], before.seq + 1)
 
-    def _repeat(self, first: Line, command: c.Command, tree: Tree | None) -> Receipt:
+    def _repeat(self, batch: Batch, first: Line, command: c.Command, tree: Tree | None) -> Receipt:
         event, seq = first.record.data, first.record.seq
         if not isinstance(event, CommandEvent) or event.command.model_dump() != command.model_dump():
             raise Refused(f"key {command.key!r} was used at seq {seq} with other arguments; use a new key")
         if tree and isinstance(event, CheckDecided) and event.decision == "ALLOW":
-            require_still_allowed(tree, event, seq, tree.time_at(self.now()))
+            require_still_allowed(tree, event, seq, tree.time_at(self.now()), _balances(batch, tree, self.now()))
         return answer(event, seq, repeat=True)
+
+
+def _balances(batch: Batch, tree: Tree, now: datetime) -> Balances:
+    accounts = batch.caps.accounts
+    return balances_of(accounts, covering(accounts, tree.owner), now) if accounts else ()
 
 
 def _starts_a_tree(command: c.Command) -> bool:

@@ -43,8 +43,14 @@ class Budget(Struct, frozen=True):
     money_known: Annotated[bool, _doc("No unknown cost stands")]
 
 
+class CapFacts(Struct, frozen=True):
+    money_pct_used: Annotated[ShareBelowAll | None, _doc("Percent used of the fullest cap that covers the tree")]
+    money_remaining_cents: Annotated[SomeLeft | None, _doc("The least that any such cap has left, rounded up")]
+
+
 class Derived(Struct, frozen=True):
     budget: Budget
+    cap: CapFacts = CapFacts(None, None)
 
 
 class CostEstimate(Struct, frozen=True):

@@ -15,7 +15,9 @@ Condition = Mapping[str, Any]
 Value = bool | int | str | None
 
 # Built into the check; no policy can change them.
-BUILT_IN = CLOSED, UNATTESTED, EXHAUSTED = "RUN-001", "RUN-002", "AG-BUD-001"
+CLOSED, UNATTESTED, EXHAUSTED = "RUN-001", "RUN-002", "AG-BUD-001"
+CAP_USED_UP, CAP_OVERRUN = "CAP-001", "CAP-002"
+BUILT_IN = CLOSED, UNATTESTED, EXHAUSTED
 LABELS = "run.labels."
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {

@@ -2,12 +2,19 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 
 from eventsourcing.persistence import StoredEvent
 
 from ledger.budget.commands import Command
 from ledger.budget.events import Event
 from ledger.budget.repeats import Claim, citing, claims_made, named_charges
+from ledger.budget.state import Tree
+from ledger.caps.accounts import covering
+from ledger.caps.events import CAPS, CARRY_EVERY, CapPosted, CapsCarried
+from ledger.caps.postings import POSTED, posting_for
+from ledger.caps.rules import tidied
+from ledger.store.caps import CapsSnapshot
 from ledger.store.lines import Line, Stamp, seal
 from ledger.store.log import StoredLog, call_row, damaged, key_stream, line_of, rows_for
 from ledger.store.repository import Repository, Snapshot
@@ -22,6 +29,12 @@ class Batch:
         self._keyed: dict[tuple[str, str], Line] = {}
         self.snapshots: dict[str, Snapshot] = {}
         self.rows: list[StoredEvent] = []
+        self.caps_seen: CapsSnapshot | None = None
+
+    @property
+    def caps(self) -> CapsSnapshot:
+        self.caps_seen = self.caps_seen or self._trees.caps.current()
+        return self.caps_seen
 
     def tree(self, root: str) -> Snapshot:
         if root not in self.snapshots:
@@ -44,9 +57,24 @@ class Batch:
             line = seal(self._citing_other_trees(root, event), root, snapshot.seq + 1, stamp, snapshot.hash)
             snapshot = snapshot.then(line)
             self.insert(line)
+            if type(event) in POSTED and snapshot.tree:
+                self._post(line, snapshot.tree)
             if command.key:
                 self._keyed.setdefault((command.run, command.key), line)
         self.snapshots[root] = snapshot
+
+    def add_to_caps(self, event: Event, at: datetime, writer: str) -> Line:
+        if (self.caps.seq + 1) % CARRY_EVERY == 0 and type(event) is not CapsCarried:
+            self.add_to_caps(CapsCarried(accounts=tidied(self.caps.accounts, at)), at, writer)
+        line = seal(event, CAPS, self.caps.seq + 1, Stamp(CAPS, at, writer), self.caps.hash)
+        self.caps_seen = self.caps.then(line)
+        self.rows += rows_for(line)
+        return line
+
+    def _post(self, line: Line, tree: Tree) -> None:
+        if under := covering(self.caps.accounts, tree.owner):
+            record = line.record
+            self.add_to_caps(CapPosted(under=under, posting=posting_for(record, tree)), record.when, record.writer)
 
     def insert(self, line: Line) -> None:
         """The line as it stands, with its claims."""
@@ -80,6 +108,7 @@ def writing(log: StoredLog, trees: Repository, *, create: bool = False) -> Itera
     with log.database.write_lock(create=create):
         yield batch
         batch.flush()
+    trees.caps.kept = batch.caps_seen or trees.caps.kept
     for root, snapshot in batch.snapshots.items():
         trees.keep(root, snapshot)
         trees.snapshot_if_due(root)

@@ -15,6 +15,7 @@ from ledger.system.environment import cache_folder
 
 FORMAT = 1
 TABLE = "runtab_events"
+UPGRADE = "this ledger has caps, which this release of runtab would ignore: upgrade runtab"
 
 
 class Database(ABC):
@@ -42,6 +43,13 @@ class Database(ABC):
     @abstractmethod
     def query(self, sql: str) -> Sequence[Any]:
         """Rows whose columns can be read by name."""
+
+    @abstractmethod
+    def bar_old_writers(self) -> None:
+        """Under the write lock. The first release reads no caps, so a ledger that has one must refuse its events."""
+
+    def admit_old_events(self) -> None:  # noqa: B027
+        """Under the write lock: lets an import insert what that release wrote, until old writers are barred again."""
 
     def close(self) -> None:
         """Closes the connections that are not in use. The next use connects again."""

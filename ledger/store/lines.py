@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from ledger.budget.events import EVENTS, SCHEMA_VERSION, Event, Record
 from ledger.budget.versions import CURRENT
+from ledger.caps import events as _  # noqa: F401  (for its part of EVENTS)
 from ledger.common.errors import Damaged, TooNew
 from ledger.common.models import problems
 

@@ -15,6 +15,7 @@ from eventsourcing.persistence import Notification, StoredEvent
 
 from ledger.budget.events import CommandEvent, RunStarted
 from ledger.budget.repeats import Claim
+from ledger.caps.events import CAPS, CapEvent
 from ledger.common.errors import Damaged, Refused, did_you_mean
 from ledger.store.database import TABLE, Database
 from ledger.store.lines import Line, stated_hash, unseal
@@ -39,8 +40,8 @@ class Log(ABC):
     ) -> Sequence[StoredEvent]: ...
 
     @abstractmethod
-    def streams(self, prefix: str) -> list[str]:
-        """Their names without the prefix, sorted."""
+    def streams(self, prefix: str) -> dict[str, int]:
+        """Their names without the prefix, sorted, and their lengths at one moment."""
 
     @abstractmethod
     def after(self, position: int, limit: int) -> Sequence[Notification]:
@@ -50,15 +51,19 @@ class Log(ABC):
     def last_position(self) -> int: ...
 
     def trees(self) -> list[str]:
+        return [name for name in self.streams(TREE) if name != CAPS]
+
+    def heads(self) -> dict[str, int]:
+        """The last seq of the caps' history, which comes first, and of each tree's."""
         return self.streams(TREE)
 
     def runs(self) -> list[str]:
-        return self.streams(RUN)
+        return list(self.streams(RUN))
 
-    def rows(self, tree: str, after: int = 0) -> Iterator[StoredEvent]:
+    def rows(self, tree: str, after: int = 0, until: int | None = None) -> Iterator[StoredEvent]:
         """A page at a time, so that a long read holds neither memory nor a transaction."""
         while True:
-            page = self.select(TREE + tree, gt=after, limit=PAGE)
+            page = self.select(TREE + tree, gt=after, lte=until, limit=PAGE)
             yield from page
             if len(page) < PAGE:
                 return
@@ -103,9 +108,12 @@ class StoredLog(Log):
     ) -> Sequence[StoredEvent]:
         return self.database.recorder.select_events(stream, gt=gt, lte=lte, desc=desc, limit=limit)
 
-    def streams(self, prefix: str) -> list[str]:
-        rows = self.database.query(f"SELECT DISTINCT originator_id FROM {TABLE} WHERE originator_id LIKE '{prefix}%'")
-        return sorted(row["originator_id"].removeprefix(prefix) for row in rows)
+    def streams(self, prefix: str) -> dict[str, int]:
+        rows = self.database.query(
+            f"SELECT originator_id AS name, max(originator_version) AS length FROM {TABLE}"
+            f" WHERE originator_id LIKE '{prefix}%' GROUP BY originator_id"
+        )
+        return dict(sorted((row["name"].removeprefix(prefix), row["length"]) for row in rows))
 
     def after(self, position: int, limit: int) -> Sequence[Notification]:
         return self.database.recorder.select_notifications(position + 1, limit)
@@ -146,7 +154,7 @@ def rows_for(line: Line) -> list[StoredEvent]:
     """The event's row, and its claims."""
     record, event = line.record, line.record.data
     rows = [StoredEvent(TREE + record.tree, record.seq, record.type, line.text)]
-    if isinstance(event, CommandEvent):
+    if isinstance(event, CommandEvent | CapEvent):
         if event.command.key:
             rows.append(StoredEvent(key_stream(record.run, event.command.key), 1, "claim", b"%d" % record.seq))
         if type(event) is RunStarted:

@@ -15,8 +15,8 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from psycopg.rows import DictRow, dict_row
 
-from ledger.common.errors import InvalidInput, NoLedger, StoreError, TooNew
-from ledger.store.database import FORMAT, TABLE, Database
+from ledger.common.errors import InvalidInput, NoLedger, Refused, StoreError, TooNew
+from ledger.store.database import FORMAT, TABLE, UPGRADE, Database
 from ledger.store.pool import Pool
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ T = TypeVar("T")
 STALL_SECONDS = 5
 _MARK = "runtab ledger, format "
 # Settings and the lock end with the transaction, since a pooler may give the next one another session.
-_BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on;
+_BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on; SET LOCAL runtab.caps = on;
 SET LOCAL lock_timeout = {{timeout_ms}}; SET LOCAL idle_in_transaction_session_timeout = {STALL_SECONDS * 1000};
 SELECT pg_advisory_xact_lock(hashtext('{TABLE}'), hashtext(current_schema()))"""
 _ABOUT = f"""SELECT current_schema() AS schema, obj_description(
@@ -44,6 +44,14 @@ END $$;
 CREATE TRIGGER only_next BEFORE INSERT ON {TABLE} FOR EACH ROW EXECUTE FUNCTION runtab_guard();
 CREATE TRIGGER no_change BEFORE UPDATE OR DELETE OR TRUNCATE ON {TABLE} EXECUTE FUNCTION runtab_guard();
 COMMENT ON TABLE {TABLE} IS '{_MARK}{FORMAT}'
+"""
+_BARRED = f"SELECT 1 FROM pg_trigger WHERE tgrelid = '{TABLE}'::regclass AND tgname = 'no_old_writers'"
+_NO_OLD_WRITERS = f"""
+CREATE FUNCTION runtab_upgrade() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    RAISE integrity_constraint_violation USING MESSAGE = '{UPGRADE}';
+END $$;
+CREATE TRIGGER no_old_writers BEFORE INSERT ON {TABLE}
+    WHEN (current_setting('runtab.caps', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION runtab_upgrade()
 """
 
 
@@ -117,6 +125,14 @@ class Postgres(Database):
     def query(self, sql: str) -> Sequence[Any]:
         with self.recorder.datastore.get_connection() as connection:
             return connection.execute(sql).fetchall()
+
+    def bar_old_writers(self) -> None:
+        try:
+            if not self.query(_BARRED):
+                with self.connection() as connection:
+                    connection.execute(_NO_OLD_WRITERS)
+        except psycopg.errors.InsufficientPrivilege:
+            raise Refused(f"the first cap adds a trigger to {TABLE}, so set it as that table's owner") from None
 
     @contextmanager
     def connection(self) -> Iterator[_Connection]:

@@ -10,6 +10,7 @@ from ledger.budget.events import Event, Record
 from ledger.budget.evolve import evolve
 from ledger.budget.state import Tree
 from ledger.common.money import EXACT
+from ledger.store.caps import CapsRepository
 from ledger.store.lines import NO_HASH, Line, stated_hash
 from ledger.store.log import RUN, Log, damaged, line_of, text_of
 from ledger.system import cache
@@ -42,7 +43,7 @@ class Snapshot(Struct, frozen=True):
 
 class Repository:
     def __init__(self, log: Log) -> None:
-        self.log = log
+        self.log, self.caps = log, CapsRepository(log)
         self._kept: dict[str, Snapshot] = {}
 
     def root_of(self, run: str) -> str | None:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
 
 from ledger.common.errors import NoLedger, StoreError, TooNew
-from ledger.store.database import FORMAT, TABLE, Database
+from ledger.store.database import FORMAT, TABLE, UPGRADE, Database
 from ledger.store.filelock import FileLock
 from ledger.store.pool import Pool
 from ledger.system.environment import FOLDER
@@ -29,6 +29,9 @@ _GUARDS = (
             OR EXISTS (SELECT 1 FROM {TABLE} WHERE rowid = NEW.rowid)
         BEGIN SELECT RAISE(ABORT, 'the log is append-only'); END""",
 )
+_NO_OLD_WRITERS = f"""CREATE TRIGGER IF NOT EXISTS no_old_writers BEFORE INSERT ON {TABLE}
+    WHEN instr(substr(NEW.state, 1, 100), CAST('"rules_version":1,' AS BLOB))
+    BEGIN SELECT RAISE(ABORT, '{UPGRADE}'); END"""
 _WAYS_OUT = {
     "SQLITE_FULL": "free some space and try again",
     "SQLITE_IOERR": "check the disk and its free space",
@@ -86,6 +89,12 @@ class Sqlite(Database):
     def query(self, sql: str) -> Sequence[Any]:
         with self.connection() as connection:
             return connection.execute(sql).fetchall()
+
+    def bar_old_writers(self) -> None:
+        self.query(_NO_OLD_WRITERS)
+
+    def admit_old_events(self) -> None:
+        self.query("DROP TRIGGER IF EXISTS no_old_writers")
 
     def connection(self) -> AbstractContextManager[_Connection]:
         return nullcontext(held) if (held := self._pool.held) else self._borrow("ro")

@@ -1,8 +1,10 @@
 """What a command answers. An answer is a view of the command's first event, so a retry gets the same one."""
 
+from datetime import datetime
 from typing import Any
 
 from ledger.budget import events as e
+from ledger.budget.balances import Balance
 from ledger.common.models import Dollars, Model
 from ledger.policy.rules import Mode, Verdict, decision_of, message_of
 
@@ -46,6 +48,19 @@ class Explanation(View):
     values: dict[str, bool | int | str | None]
 
 
+class BalanceView(View):
+    name: str
+    value: str | None
+    amount: Dollars
+    at_least: Dollars
+    held: Dollars
+    resets: datetime
+
+    @property
+    def balance(self) -> Balance:
+        return Balance(self.name, self.amount, self.at_least, self.resets, self.held, self.value)
+
+
 class Decision(Receipt):
     decision: Verdict
     would_decision: Verdict
@@ -54,6 +69,7 @@ class Decision(Receipt):
     grace: bool
     hold: str | None
     hits: list[Explanation]
+    caps: list[BalanceView]
 
     @property
     def allowed(self) -> bool:
@@ -79,6 +95,7 @@ def answer(event: e.CommandEvent, seq: int, repeat: bool = False) -> Receipt:
             grace=event.grace,
             hold=event.hold,
             hits=[Explanation(**hit._replace(values=hit.values or {})._asdict()) for hit in event.hits],
+            caps=[BalanceView(**balance._asdict()) for balance in event.inputs or ()],
         )
     if isinstance(event, e.TranscriptRead):
         cost = None if event.gaps else event.cost

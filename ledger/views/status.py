@@ -6,9 +6,11 @@ from pydantic import Field, StrictInt
 
 from ledger.budget.limits import Limit, Limits
 from ledger.budget.state import Phase, Tree
+from ledger.caps.accounts import Accounts, covering
 from ledger.common.models import Dollars
 from ledger.views.advice import explained
 from ledger.views.answers import View
+from ledger.views.caps import CapView, cap_views
 
 
 class LimitsView(View):
@@ -57,7 +59,7 @@ class PartView(View):
 class ChangeView(View):
     seq: int
     limit: Limit
-    from_: StrictInt | Dollars = Field(serialization_alias="from")
+    from_: StrictInt | Dollars = Field(serialization_alias="from", validation_alias="from")
     to: StrictInt | Dollars | None
     reason: str
 
@@ -92,9 +94,11 @@ class Status(View):
     required: dict[str, bool]
     approved: list[str]
     policy: str
+    caps: list[CapView]
 
 
-def status(tree: Tree, run: str, now: datetime) -> Status:
+def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None) -> Status:
+    caps = cap_views(accounts, covering(accounts, tree.owner).items(), now) if accounts else []
     now = tree.time_at(now)
     flags = [
         FlagView(seq=flag.seq, run=flag.run, source=flag.source, reason=explained(flag), hold=flag.hold)
@@ -131,6 +135,7 @@ def status(tree: Tree, run: str, now: datetime) -> Status:
         required={name: tree.passed.get(name, False) for name in tree.required},
         approved=list(tree.approved),
         policy=tree.policy.hash,
+        caps=caps,
     )
 
 

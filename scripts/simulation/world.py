@@ -56,7 +56,7 @@ class World:
 
     def audit(self) -> None:
         log = self._process().log
-        audit = replay(stored_histories(log, log.trees()))
+        audit = replay(stored_histories(log, log.heads()))
         same("replay's findings", audit.findings, [])
         rows = Projector(log).read(lambda db: db.execute("SELECT tree, at_least_nanos FROM trees").fetchall())
         same("the projected totals", {tree: Fraction(nanos, 10**9) for tree, nanos in rows}, self.totals)

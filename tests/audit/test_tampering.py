@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from ledger.audit.replay import Mark, Stored, replay
+from ledger.audit.chain import Mark, Stored
+from ledger.audit.replay import replay
 from tests.support.commands import runtab, write
 from tests.support.forgery import parsed, rehashed
 from tests.support.histories import every_event_type

@@ -107,7 +107,7 @@ class Machine(RuleBasedStateMachine):
         log, live = self.client.log, self.client.tree("r")
         assert [line.record.type for line in log.lines("r")].count("grace.granted") <= 1
         assert self.client._backend.trees.until("r", lambda _: True) == live
-        assert not replay(stored_histories(log, ["r"])).findings
+        assert not replay(stored_histories(log, {"r": None})).findings
         projector = Projector(log)
         assert projector.read(digest) == projector.read(digest, afresh=True) == projector.read(digest, afresh=True)
         (nanos,) = projector.read(lambda db: db.execute("SELECT total(at_least_nanos) FROM spends").fetchone())

@@ -1,0 +1,136 @@
+"""The caps' history is replayed first. Each tree's replay must then give the postings and openings that it states."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from decimal import Decimal
+from typing import NamedTuple
+
+from ledger.audit.chain import Chain, Mark
+from ledger.budget.balances import Balances
+from ledger.budget.events import CheckDecided, Event, Record
+from ledger.budget.state import Tree
+from ledger.caps import events as e
+from ledger.caps.accounts import Accounts, Posting, balances_of, covering
+from ledger.caps.postings import POSTED, Spending, opened, opening_posting, posting_for
+from ledger.caps.rules import admit, before_counting, evolve_caps, tidied
+
+
+class _Count:
+    """An event that changed the caps or counted them again, and its opening as the trees give it."""
+
+    def __init__(self, record: Record[Event], event: e.Counted, before: Accounts, after: Accounts) -> None:
+        self.seq, self.at, self.event, self.in_force = record.seq, record.at, event, after
+        self.opening = before_counting(before, event.command if isinstance(event, e.CapEvent) else None, record.at)
+        self.unposted = event.unposted if isinstance(event, e.CapsRecounted) else {}
+        self.unseen = set(event.heads)
+
+
+class _Stated(NamedTuple):
+    """Hashes of a posting and of the balances before it: a ledger may have millions."""
+
+    seq: int
+    posting: int
+    balances: int
+
+
+class CapsReplay(Chain):
+    def __init__(self, mark: Mark | None = None) -> None:
+        super().__init__(e.CAPS, mark)
+        self.counts: list[_Count] = []
+        self.stated: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
+        self._accounts: Accounts = {}
+
+    def apply(self, record: Record[Event]) -> None:
+        event, before, at = record.data, self._accounts, record.at
+        if (type(event) is e.CapsCarried) != (record.seq % e.CARRY_EVERY == 0):
+            self.find(record.seq, f"balances are carried forward at every {e.CARRY_EVERY}th event, and only there")
+        if type(event) is e.CapPosted:
+            digests = _digest(event.posting, event.under, at), _balances_digest(balances_of(before, event.under, at))
+            self.stated[event.posting.tree].extend((event.posting.seq, *digests))
+        elif type(event) is e.CapsCarried and event.accounts != tidied(before, at):
+            self.find(record.seq, "the balances that it carries forward are not the sum of the postings")
+        elif isinstance(event, e.CapEvent):
+            admit(before, event.command)
+            self.use_key(record, event.command.key)
+        self._accounts = evolve_caps(before, event, at)
+        if isinstance(event, e.Counted):
+            earlier = self.counts[-1].event.heads if self.counts else {}
+            if any(event.heads.get(tree, 0) < seq for tree, seq in earlier.items()):
+                self.find(record.seq, "it has a tree at an earlier seq than a count before it")
+            self.counts.append(_Count(record, event, before, self._accounts))
+
+    def conclude(self) -> None:
+        """Once every tree has been replayed."""
+        for tree in self.stated if self.whole else ():
+            self.find(self.seq, f"it has postings of {tree!r}, but that tree is missing")
+        for count in self.counts if self.whole else ():
+            if count.unseen:
+                self.find(count.seq, f"it counts events of {min(count.unseen)!r} that are missing or damaged")
+            elif count.opening != count.event.opening:
+                self.find(count.seq, "its opening balance is not what the trees had spent and held")
+
+
+class TreePostings:
+    """Follows one tree's replay. Each method yields the problems that it finds."""
+
+    def __init__(self, caps: CapsReplay, name: str) -> None:
+        self._name, self._counts = name, list(caps.counts) if caps.whole else []
+        self._stated = map(_Stated._make, zip(*[iter(caps.stated.pop(name, ()))] * 3, strict=True))
+        self._due = next(self._stated, None) if caps.whole else None
+        self._in_force: Accounts = {}
+        self._spending = Spending()
+        self.taken_as_stated = 0
+
+    def take(self, record: Record[Event], tree: Tree) -> Iterator[str]:
+        counts, seq = self._counts, record.seq
+        while counts and counts[0].event.heads.get(self._name, 0) < seq:
+            self._in_force = counts.pop(0).in_force
+        if type(record.data) in POSTED:
+            imported = bool(counts) and counts[0].unposted.get(self._name, seq) < seq
+            yield from self._compare(record, tree, {} if imported else covering(self._in_force, tree.owner))
+        if counts:
+            self._spending.add(record)
+        for count in counts:
+            if count.event.heads.get(self._name) != seq:
+                break
+            count.opening = opened(count.opening, tree.owner, opening_posting(tree, self._spending), count.at)
+            count.unseen.discard(self._name)
+
+    def finish(self) -> Iterator[str]:
+        if self._due:
+            yield f"the caps have a posting for seq {self._due.seq}, which this history does not give"
+
+    def _compare(self, record: Record[Event], tree: Tree, under: dict[str, str]) -> Iterator[str]:
+        event = record.data
+        balances = (event.inputs or ()) if type(event) is CheckDecided else None
+        if not under:
+            self.taken_as_stated += len(balances or ())
+            return
+        if self._due is None or self._due.seq != record.seq:
+            yield f"it is under cap {min(under)!r}, but was left out of it"
+            return
+        stated, self._due = self._due, next(self._stated, None)
+        if stated.posting != _digest(posting_for(record, tree), under, record.when):
+            yield "what was posted to its caps is not what it spent or held"
+        if balances is not None and stated.balances != _balances_digest(balances):
+            yield "the caps' balances that it records are not those that the spends give"
+
+
+def _digest(posting: Posting, under: dict[str, str], at: datetime) -> int:
+    # By way of text, because numbers that differ can be chosen to have the same hash.
+    spent = [(time.timestamp(), amount.normalize()) for time, amount in posting.spent]
+    holds = [
+        (name, hold and (hold.amount.normalize(), hold.expires.timestamp())) for name, hold in posting.holds.items()
+    ]
+    unknown_at = posting.unknown_at and posting.unknown_at.timestamp()
+    return hash(repr((spent, holds, unknown_at, sorted(under.items()), at.timestamp())))
+
+
+def _balances_digest(balances: Balances) -> int:
+    figures = [
+        (b.name, b.value, b.resets.timestamp(), *map(Decimal.normalize, (b.amount, b.at_least, b.held)))
+        for b in balances
+    ]
+    return hash(repr(figures))

@@ -1,0 +1,110 @@
+"""One tree's replay: every command is decided again from the log alone, and compared."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from ledger.audit.caps_replay import TreePostings
+from ledger.audit.chain import Chain, Mark
+from ledger.audit.citations import Citations
+from ledger.budget.commands import Command
+from ledger.budget.decide import decide
+from ledger.budget.events import CommandEvent, Event, Record, RunStarted, StartInputs
+from ledger.budget.evolve import evolve
+from ledger.budget.repeats import citing, claims_cited, named_charges
+from ledger.budget.state import Tree
+from ledger.budget.versions import VERSIONS, without_wording
+from ledger.policy.lint import is_faithful
+from ledger.policy.rules import Policy
+
+
+class TreeReplay(Chain):
+    def __init__(
+        self, name: str, mark: Mark | None, owners: dict[str, str], citations: Citations, postings: TreePostings
+    ) -> None:
+        super().__init__(name, mark)
+        self._owners, self._citations, self._postings = owners, citations, postings
+        self._tree: Tree | None = None
+        self._due: list[Event] = []
+        self._command: Command | None = None
+        self._stamp: tuple[object, ...] = ()
+        self._version = 1
+
+    def apply(self, record: Record[Event]) -> None:
+        self._decide_again(record)
+        self._tree = evolve(self._tree, record.data, record.at, record.clock, record.writer)
+        for problem in self._postings.take(record, self._tree):
+            self.find(record.seq, problem)
+
+    def finish(self) -> None:
+        if self.whole:
+            self._none_due(self.seq + 1)
+            for problem in self._postings.finish():
+                self.find(self.seq + 1, problem)
+        super().finish()
+
+    def _none_due(self, seq: int) -> None:
+        if self._due:
+            self.find(seq, f"the rules give {self._due[0].type} here, but it is missing")
+
+    def _decide_again(self, record: Record[Event]) -> None:
+        event, stamp = record.data, (record.run, record.at, record.clock, record.writer, record.rules_version)
+        if isinstance(event, CommandEvent):
+            self._none_due(record.seq)
+            self._due, self._command, self._stamp = [], event.command, (event.command.run, *stamp[1:])
+            for problem in self._unfit(record, event):
+                self.find(record.seq, problem)
+            self.use_key(record, event.command.key)
+            self._version = max(self._version, record.rules_version)
+            try:
+                self._due = [
+                    *decide(self._tree, event.command, record.at, event.inputs, VERSIONS[record.rules_version])
+                ]
+            except Exception as error:
+                return self.find(record.seq, f"the rules refuse this command: {error}")
+        if not self._due or not self._command:
+            return self.find(record.seq, f"the rules give no {event.type} here")
+        expected = self._due.pop(0)
+        if named_charges(event):
+            self._citations.take(record)
+            cited = claims_cited(event)
+            expected = citing(expected, {call: claim for call, claim in cited.items() if claim.tree != self.name})
+        # Comparing the fields directly is several times quicker than pydantic's own equality.
+        if type(expected) is not type(event) or expected.__dict__ != event.__dict__:
+            event, expected = without_wording(event, self._command), without_wording(expected, self._command)
+            if event != expected:
+                self.find(record.seq, _difference(event, expected))
+        if stamp != self._stamp:
+            self.find(record.seq, "its run, time, writer or version is not that of its command")
+
+    def _unfit(self, record: Record[Event], event: CommandEvent) -> Iterator[str]:
+        """What the store ensures, rather than `decide`."""
+        if self._tree and record.at < self._tree.at:
+            yield "its time is earlier than that of the event before it"
+        if record.clock and not (self._tree and _was_behind(self._tree, record.clock, record.at)):
+            yield "its time does not follow from its writer's clock"
+        if record.rules_version < self._version:
+            yield f"it was decided by version {record.rules_version} of the rules, after version {self._version}"
+        if self._tree is None and record.run != self.name:
+            yield "a tree is named after its first run"
+        if type(event) is RunStarted and self._owners.setdefault(record.run, self.name) != self.name:
+            yield f"run {record.run!r} is also in the tree of {self._owners[record.run]!r}"
+        if event.inputs is not None:
+            policy = event.inputs.policy if isinstance(event.inputs, StartInputs) else event.inputs
+            if isinstance(policy, Policy) and not is_faithful(policy):
+                yield "its policy's rules or hash are not those of its text"
+
+
+def _was_behind(tree: Tree, clock: datetime, at: datetime) -> bool:
+    return tree.is_far_ahead_of(clock) and tree.time_at(clock) == at
+
+
+def _difference(recorded: Event, expected: Event) -> str:
+    if type(recorded) is not type(expected):
+        return f"it is {recorded.type}, but the rules give {expected.type}"
+    ours: dict[str, Any] = expected.model_dump(mode="json")
+    return "; ".join(
+        f"{key} is {value}, but the rules give {ours[key]}"
+        for key, value in recorded.model_dump(mode="json").items()
+        if value != ours[key]
+    )
