@@ -6,8 +6,11 @@ from typing import Self
 
 from ledger.api.run import AnyMoney, AnyPath, Run, options_of
 from ledger.budget.commands import Start, parse
+from ledger.caps.commands import ExtendCap, ListCaps, RemoveCap, SetCap
+from ledger.common.calendar import Period
 from ledger.common.errors import InvalidInput
 from ledger.engine.client import Client
+from ledger.views.caps import CapList, CapReceipt
 
 
 class Ledger:
@@ -49,6 +52,44 @@ class Ledger:
         if not name:
             raise InvalidInput("name a run, or set RUNTAB_RUN")
         return Run(self._client, name)
+
+    def cap_set(
+        self,
+        name: str,
+        *,
+        cost: AnyMoney,
+        per: Period,
+        reason: str,
+        timezone: str | None = None,
+        label: Mapping[str, str] | Sequence[str] | None = None,
+        repo: str | None = None,
+        each: str | None = None,
+        by: str | None = None,
+        key: str | None = None,
+    ) -> CapReceipt:
+        """Set an amount that runs share in each period, or replace it. The answer's `runs` is how many it covers."""
+        return self._client.execute(parse(SetCap, options_of(locals())))
+
+    def cap_extend(
+        self,
+        name: str,
+        *,
+        cost: AnyMoney,
+        reason: str,
+        value: str | None = None,
+        by: str | None = None,
+        key: str | None = None,
+    ) -> CapReceipt:
+        """Give a cap `cost` more, for the current period only. `value` names an allowance of a cap with `each`."""
+        return self._client.execute(parse(ExtendCap, options_of(locals())))
+
+    def cap_remove(self, name: str, *, reason: str, by: str | None = None, key: str | None = None) -> CapReceipt:
+        """Lift a cap."""
+        return self._client.execute(parse(RemoveCap, options_of(locals())))
+
+    def cap_list(self, name: str | None = None) -> CapList:
+        """The amount and balance of each cap, or of one, in its current period."""
+        return self._client.caps(parse(ListCaps, {"name": name}).name)
 
     def close(self) -> None:
         """Close the connection. A later command opens a new one."""

@@ -7,6 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, Literal, TypeVar, cast
 
+from ledger.api.warning import warn_of_caps
 from ledger.budget import commands as c
 from ledger.common.errors import Blocked
 from ledger.engine.client import Client
@@ -214,7 +215,7 @@ class Run:
 
     @contextmanager
     def holding(self, estimate_cost: AnyMoney, **check_options: Any) -> Iterator["Hold"]:
-        """Reserve an estimate around a block, or raise `Blocked`.
+        """Reserve an estimate around a block, or raise `Blocked`. Warns once when a cap is 80% used.
 
         A block that ends without `spend`, `record` or `release` may have spent anything, so it leaves an unknown cost.
         """
@@ -222,6 +223,11 @@ class Run:
         if decision.hold is None:
             raise Blocked(decision)
         hold = Hold(self, decision.hold, check_options.get("unit"))
+        try:
+            warn_of_caps(str(self._client.address), decision, stacklevel=3)
+        except Warning:  # the program has made warnings errors, so the block will not run
+            hold.release()
+            raise
         try:
             yield hold
         finally:

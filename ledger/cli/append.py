@@ -12,6 +12,7 @@ from typing import Any, cast
 import click
 
 from ledger.budget import commands as c
+from ledger.caps.commands import CAP_COMMANDS, CapCommand, ListCaps
 from ledger.cli.common import command, open_client
 from ledger.common.errors import InvalidInput, RuntabError, did_you_mean
 from ledger.engine.client import Client
@@ -20,8 +21,8 @@ from ledger.views.answers import View
 LONGEST_LINE = 1024 * 1024
 _CHUNK = 32 * 1024  # the spends in one chunk share a commit, so this also bounds how long the lock is held
 
-Request = c.Command | c.StatusQuery
-_OPS: dict[str, type[Request]] = {**c.COMMANDS, c.StatusQuery.op: c.StatusQuery}
+Request = c.Command | c.StatusQuery | CapCommand | ListCaps
+_OPS: dict[str, type[Request]] = {**c.COMMANDS, c.StatusQuery.op: c.StatusQuery, **CAP_COMMANDS, ListCaps.op: ListCaps}
 
 
 @command("append")
@@ -29,7 +30,7 @@ _OPS: dict[str, type[Request]] = {**c.COMMANDS, c.StatusQuery.op: c.StatusQuery}
 def append(file: io.BufferedReader) -> None:
     """Run commands given as JSON Lines, and answer each on one line as soon as it is durable.
 
-    The keys are op, run and the option names with underscores. Exits 1 if any line was not ok.
+    The keys are op, run (or a cap's name) and the option names with underscores. Exits 1 if any line was not ok.
 
     \b
       echo '{"op": "spend", "run": "r1", "cost": "0.40"}' | runtab append
@@ -79,7 +80,7 @@ def _parse(line: bytes) -> Request | RuntabError:
     op = str(fields.pop("op", ""))
     if op not in _OPS:
         return InvalidInput(f"unknown op {op[:40]!r}" + (did_you_mean(op, _OPS) or f"; one of {', '.join(_OPS)}"))
-    if "run" not in fields and (run := os.environ.get("RUNTAB_RUN")):
+    if "run" not in fields and "run" in _OPS[op].model_fields and (run := os.environ.get("RUNTAB_RUN")):
         fields["run"] = run
     try:
         return c.parse(_OPS[op], fields)
@@ -103,7 +104,9 @@ def _answer(client: Client, request: Request | RuntabError) -> View | RuntabErro
     if isinstance(request, RuntabError):
         return request
     try:
-        return client.status(request.run, request.at) if isinstance(request, c.StatusQuery) else client.execute(request)
+        if isinstance(request, c.StatusQuery):
+            return client.status(request.run, request.at)
+        return client.caps(request.name) if isinstance(request, ListCaps) else client.execute(request)
     except RuntabError as error:
         return error
 

@@ -31,7 +31,8 @@ def status(line: bool, **options: Any) -> None:
         raise InvalidInput("name a run, or set RUNTAB_RUN; `runtab runs` lists them")
     client, query = open_client(), build(StatusQuery, options)
     view = client.status(query.run, query.at)
-    steps = remedies(client.tree(query.run), view.at) if query.at is None else []
+    balances = tuple(cap.balance for cap in view.caps)
+    steps = remedies(client.tree(query.run), view.at, balances) if query.at is None else []
     reply(view, status_lines(view, steps))
 
 

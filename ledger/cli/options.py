@@ -23,6 +23,9 @@ _METAVARS = {
     "detail": "NAME=N",
     "parent": "RUN",
     "key": "KEY",
+    "timezone": "ZONE",
+    "each": "user|repo|label:NAME",
+    "value": "VALUE",
 }
 _TYPES = {"Decimal": "USD", "int": "N", "AwareDatetime": "TIME"}
 

@@ -5,12 +5,13 @@ from decimal import Decimal
 
 from ledger.budget.limits import LIMITS, Limit
 from ledger.budget.parts import part_name
+from ledger.cli.bars import bar
+from ledger.cli.cap_text import cap_lines, extension_lines, tightest
 from ledger.common.money import cost_text, dollars, to_the_cent
 from ledger.common.text import columns
 from ledger.views.descriptions import amount_text, counted
 from ledger.views.status import PartView, Status
 
-BAR_WIDTH = 20
 MOST_ROWS = 20
 
 
@@ -19,6 +20,8 @@ def status_lines(status: Status, remedies: list[str]) -> Iterator[str]:
     yield f"{status.run}{member}: {status.state}{f', {status.outcome}' if status.outcome else ''}, at seq {status.seq}"
     yield ""
     yield from columns((_limit_row(status, name) for name in LIMITS), right={2}, indent="  ")
+    if status.caps:
+        yield from ("", "Caps", *cap_lines(status.caps, status.at, "  "))
     yield from _section("Parts", [_part_row(part) for part in status.parts])
     yield from _section(
         "Changes",
@@ -36,6 +39,8 @@ def status_lines(status: Status, remedies: list[str]) -> Iterator[str]:
     if any(not flag.hold for flag in status.cost.unknown):
         yield "  State a missing amount with: runtab spend RUN --cost USD --resolves SEQ"
     yield from _section("To go on", [(step,) for step in remedies])
+    if not any(step.startswith("runtab cap extend") for step in remedies):
+        yield from extension_lines(status.caps)
 
 
 def one_line(status: Status) -> str:
@@ -46,6 +51,7 @@ def one_line(status: Status) -> str:
         f"{int(status.used.minutes)}{f'/{limits.minutes}' if limits.minutes else ''} min",
         *(["grace"] if status.grace else []),
         *([status.state] if status.state != "open" else []),
+        *tightest(status.caps),
     ]
     return "runtab " + " · ".join(facts)
 
@@ -58,16 +64,13 @@ def _limit_row(status: Status, name: Limit) -> Sequence[str]:
         text = f"{used:,.1f}" if name == "minutes" else f"{used:,}"
     if limit is None:
         return name, "", "", f"{text}, uncapped"
-    share = Decimal(used) / limit
-    filled = min(BAR_WIDTH, int(share * BAR_WIDTH))
     known = name != "cost" or status.cost.known
     notes = [f"{text} of {amount_text(limit)}"]
     if name == "cost" and status.cost.held:
         notes.append(f"{dollars(status.cost.held)} held")
     if status.grace and status.grace.ceilings[name] > limit:
         notes.append(f"grace to {amount_text(status.grace.ceilings[name])}")
-    bar = "█" * filled + ("░" if known else "?") * (BAR_WIDTH - filled)
-    return name, bar, f"{'' if known else '≥'}{int(share * 100)}%", ", ".join(notes)
+    return name, *bar(Decimal(used) / limit, known), ", ".join(notes)
 
 
 def _part_row(part: PartView) -> Sequence[str]:

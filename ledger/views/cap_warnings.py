@@ -1,14 +1,17 @@
 """The warning that a cap is nearly used up, in the same words through every door."""
 
+from decimal import localcontext
+
 from ledger.budget.balances import Balance, nearly_used
-from ledger.common.money import dollars, to_the_cent
+from ledger.common.money import EXACT, dollars, to_the_cent
 from ledger.views.answers import Decision
 
 
 def cap_warnings(decision: Decision) -> dict[str, str]:
     """Each under a key that stands for its allowance and period, so that the caller can give it only once."""
     balances = [cap.balance for cap in decision.caps]
-    return {_key(balance): _text(balance) for balance in balances if nearly_used(balance)}
+    with localcontext(EXACT):
+        return {_key(balance): _text(balance) for balance in balances if nearly_used(balance)}
 
 
 def _key(balance: Balance) -> str:

@@ -1,0 +1,62 @@
+"""Caps, for people."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+
+from ledger.budget.balances import nearly_used, stops
+from ledger.cli.bars import bar
+from ledger.common.money import cost_text, dollars, to_the_cent
+from ledger.common.text import columns
+from ledger.views.advice import extension
+from ledger.views.caps import CapView
+from ledger.views.pace import used_up_at
+
+
+def cap_lines(caps: Sequence[CapView], now: datetime, indent: str = "") -> list[str]:
+    rows = [(_name(cap), *bar(cap.at_least / cap.amount, cap.known), ", ".join(_notes(cap, now))) for cap in caps]
+    return columns(rows, right={2}, indent=indent)
+
+
+def extension_lines(caps: Iterable[CapView]) -> Iterator[str]:
+    if steps := [extension(cap.balance) for cap in caps if nearly_used(cap.balance)]:
+        yield from ("", "To extend a cap for this period", *(f"  {step}" for step in steps))
+
+
+def tightest(caps: Sequence[CapView]) -> Iterator[str]:
+    """The status line has room for one cap: one that is used up, or else the one with the least left."""
+    if caps:
+        cap = min(caps, key=lambda cap: cap.amount - cap.at_least)
+        yield f"{cap.balance.title} {_spent(cap)}"
+        if stops(cap.balance, None):
+            yield f"used up until {_day(cap.resets)}: {extension(cap.balance)}"
+
+
+def scope(cap: CapView) -> str:
+    terms = [f"the label {name}={value}" for name, value in cap.labels.items()]
+    return " and ".join(terms + ([f"the repo {cap.repo}"] if cap.repo else []))
+
+
+def _name(cap: CapView) -> str:
+    if cap.each is None:
+        return cap.name
+    return f"{cap.name} for {cap.value}" if cap.value else f"{cap.name} (no {cap.each.removeprefix('label:')})"
+
+
+def _notes(cap: CapView, now: datetime) -> Iterator[str]:
+    yield _spent(cap) + (f" (extended by {dollars(cap.extended)})" if cap.extended else "")
+    if cap.held:
+        yield f"{dollars(cap.held)} held"
+    yield f"resets {_day(cap.resets)} ({cap.timezone})"
+    if stops(cap.balance, None):
+        yield "used up"
+    elif end := used_up_at(cap, now):
+        when = f"at {end:%H:%M}" if cap.per == "day" else f"on {_day(end)}"
+        yield f"at this pace used up {when}{'' if cap.known else ' or sooner'}"
+
+
+def _spent(cap: CapView) -> str:
+    return f"{cost_text(to_the_cent(cap.at_least), cap.known)} of {dollars(cap.amount)}"
+
+
+def _day(at: datetime) -> str:
+    return f"{at.day} {at:%b}"
