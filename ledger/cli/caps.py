@@ -50,6 +50,8 @@ def extend(**options: Any) -> None:
     extended = [cap for cap in receipt.caps if cap.value == request.value]
     headline = _headline(receipt, f"extended by {dollars(request.cost)} for this period")
     reply(receipt, [headline, *cap_lines(extended, client.now(), "  ")])
+    if any(cap.each and cap.known and not (cap.at_least or cap.held) for cap in extended):
+        warn("runtab: warning: nothing has been spent from that allowance in this period. Check --value.")
 
 
 @command("remove", help=RemoveCap.__doc__)

@@ -47,6 +47,14 @@ def test_set_says_what_it_covers_and_warns_of_a_misspelt_label(store):
     assert "covers no run: no run was started with the label team=pya" in wrong.err and wrong.json["runs"] == 0
 
 
+def test_extend_warns_of_a_misspelt_value():
+    runtab("start r --label team=pay")
+    runtab("spend r --cost 2")
+    runtab("cap set c --cost 10 --per month --each label:team --reason budget")
+    assert not runtab("cap extend c --cost 1 --value pay --reason why").err
+    assert "Check --value" in runtab("cap extend c --cost 1 --value pya --reason why").err
+
+
 def test_an_unknown_cost_never_looks_like_a_plain_balance():
     runtab("start r --label team=pay")
     runtab("spend r --cost 2")
