@@ -11,6 +11,7 @@ from ledger.api.warning import warn_of_caps
 from ledger.budget import commands as c
 from ledger.common.errors import Blocked
 from ledger.engine.client import Client
+from ledger.engine.waiting import Waiter, seconds_of
 from ledger.policy.fields import Stage
 from ledger.responses import spends_of
 from ledger.views.answers import Counted, Decision, Receipt, Spent
@@ -160,11 +161,17 @@ class Run:
         lease_seconds: int | None = None,
         renew: str | None = None,
         explain: bool | None = None,
+        wait: str | float | None = None,
         by: str | None = None,
         key: str | None = None,
     ) -> Decision:
-        """Ask whether the run may go on. The answer is true only for `ALLOW`."""
-        return self._send(c.Check, Decision, locals())
+        """Ask whether the run may go on. The answer is true only for `ALLOW`.
+
+        `wait`, in seconds or as text such as "30m", is how long to wait for a check that is not allowed to become so.
+        """
+        options = options_of(locals()) | {"run": self.name}
+        del options["wait"]
+        return Waiter(self._client, 0 if wait is None else seconds_of(wait)).check(c.parse(c.Check, options))
 
     def release(self, hold: str, *, by: str | None = None, key: str | None = None) -> Receipt:
         """Free a hold on which nothing was spent."""

@@ -6,7 +6,7 @@ from decimal import Decimal, localcontext
 
 import pytest
 
-from ledger import Blocked, Ledger
+from ledger import Blocked, InvalidInput, Ledger
 from ledger.caps.commands import CAP_COMMANDS, ListCaps
 from ledger.cli.cap_text import cap_lines
 from tests.support.commands import json_lines, runtab, write
@@ -131,6 +131,21 @@ def test_holding_warns_once_a_period_and_stops_until_the_next(ledger, clock):
             pytest.fail("the block ran")
         assert str(stopped.value) == f"cap daily is used up: $10.00 of $10.00, and {until}"
         clock.wait(days=1)
+
+
+def test_a_check_waits_for_the_next_period_and_records_nothing_meanwhile(ledger, clock, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: clock.wait(minutes=10))
+    ledger.cap_set("daily", cost=10, per="day", reason="why")
+    run = ledger.start("r")
+    run.spend(10)
+    with pytest.raises(InvalidInput, match="expected a duration"):
+        run.check(wait="soon")
+    too_short = run.check(wait=1800)
+    assert too_short.rules == ["CAP-001"]
+    with run.holding(1, wait="8h") as hold:
+        assert clock.now == datetime(2026, 12, 2, tzinfo=UTC)
+        assert (run.status().seq, run.status().used.minutes) == (too_short.seq + 2, 0)
+        hold.release()
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

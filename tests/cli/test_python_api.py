@@ -13,7 +13,8 @@ from tests.support.commands import json_lines, runtab
 @pytest.mark.parametrize("op", COMMANDS)
 def test_a_method_takes_exactly_the_options_of_its_command(op):
     method = Ledger.start if op == "start" else getattr(Run, {"raise": "raise_limits"}.get(op, op))
-    assert inspect.signature(method).parameters.keys() - {"self"} | {"run"} == COMMANDS[op].model_fields.keys()
+    options = COMMANDS[op].model_fields.keys() | ({"wait"} if op == "check" else set())
+    assert inspect.signature(method).parameters.keys() - {"self"} | {"run"} == options
 
 
 def test_the_three_doors_give_one_answer():
