@@ -24,7 +24,8 @@ from ledger.store.log import TREE, Log, damaged, line_of, text_of
 from ledger.store.repository import Snapshot
 from ledger.system import cache
 from projections import schema
-from projections.rows import Rows, current_rows, history_rows
+from projections.cap_rows import BOOKKEEPING, cap_row
+from projections.rows import UNREADABLE, Rows, current_rows, history_rows, who_gave
 
 BATCH = 5000
 LOCK_SECONDS = 600  # another process may be in the middle of a long rebuild
@@ -58,6 +59,11 @@ def load_trees(db: Database, names: Iterable[str]) -> dict[str, Tree]:
 def unreadable_trees(db: Database) -> dict[str, dict[str, Any]]:
     """Their rows of `trees`, by name."""
     return {row["tree"]: row for row in db.table("trees").rows_where("unreadable IS NOT NULL", order_by="tree")}
+
+
+def unreadable_cap_change(db: Database) -> dict[str, Any] | None:
+    """The first one's row of `cap_changes`."""
+    return next(db.table("cap_changes").rows_where("change = ?", [UNREADABLE], order_by="seq"), None)
 
 
 def _load(db: Database, name: str) -> Followed:
@@ -118,6 +124,9 @@ class Projector:
             raise Outdated
         if any(self._is_mended(name, _load(db, name)) for name in unreadable_trees(db)):
             raise Outdated
+        bad = unreadable_cap_change(db)
+        if bad and (row := self._log.row(CAPS, bad["seq"])) and cap_row(row)["change"] != UNREADABLE:
+            raise Outdated
         return int(saved["position"])
 
     def _is_mended(self, name: str, followed: Followed) -> bool:
@@ -137,7 +146,7 @@ def _follow(name: str, before: Followed, row: StoredEvent) -> tuple[Followed, Ro
     except LookupError as error:  # a forged event can name a run or a hold that its tree lacks
         return before._replace(unreadable=str(damaged(name, row.originator_version, f"there is no {error}"))), iter(())
     if isinstance(event := record.data, CommandEvent):
-        who = f"{event.command.by} ({record.writer})" if event.command.by else record.writer
+        who = who_gave(event.command.by, record.writer)
     return Followed(after, who), history_rows(record, who, before.snapshot.tree, after.tree)
 
 
@@ -145,7 +154,10 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
     trees: dict[str, Followed] = {}
     rows: defaultdict[str, list[dict[str, object]]] = defaultdict(list)
     for notification in batch:
-        if (stream := str(notification.originator_id)).startswith(TREE) and stream != TREE + CAPS:
+        if (stream := str(notification.originator_id)) == TREE + CAPS:
+            if notification.topic not in BOOKKEEPING:
+                rows["cap_changes"].append(cap_row(notification))
+        elif stream.startswith(TREE):
             name = stream.removeprefix(TREE)
             trees[name] = trees.get(name) or _load(db, name)
             if not trees[name].unreadable:

@@ -26,6 +26,10 @@ def time_text(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
+def who_gave(by: str | None, writer: str) -> str:
+    return f"{by} ({writer})" if by else writer
+
+
 def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree: Tree) -> Rows:
     event = record.data
     row: dict[str, object] = dict(tree=tree.name, seq=record.seq, at=time_text(record.when), run=record.run)
@@ -57,8 +61,8 @@ def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree:
 def _spends(row: dict[str, object], charges: list[Charge]) -> Rows:
     for line, charge in enumerate(charges):
         times = dict(at=time_text(charge.at) if charge.at else row["at"], recorded_at=row["at"])
-        whole = dict(at_least_nanos=_nanos(charge.cost), tokens=charge.tokens)
-        net = dict(net_nanos=_nanos(charge.net), net_tokens=charge.net_tokens)
+        whole = dict(at_least_nanos=nanos(charge.cost), tokens=charge.tokens)
+        net = dict(net_nanos=nanos(charge.net), net_tokens=charge.net_tokens)
         family = family_of(charge.model) if charge.model else None
         yield "spends", dict(row, line=line, model=charge.model, family=family, **times, **whole, **net)
 
@@ -69,8 +73,8 @@ def current_rows(name: str, tree: Tree | None, unreadable: str | None) -> Rows:
     if tree:
         view = status(tree, name, tree.at)
         row.update(state=tree.phase, outcome=tree.outcome, seq=tree.seq, last_at=time_text(tree.at - tree.skew))
-        row.update(cost_nanos=_nanos(view.used.cost), at_least_nanos=_nanos(view.cost.at_least))
-        row.update(held_nanos=_nanos(view.cost.held), grace_seq=view.grace and view.grace.seq)
+        row.update(cost_nanos=nanos(view.used.cost), at_least_nanos=nanos(view.cost.at_least))
+        row.update(held_nanos=nanos(view.cost.held), grace_seq=view.grace and view.grace.seq)
         row.update(stopped_by=tree.stopped_by and message_of(tree.stopped_by.hits))
         yield from ((table, dict(detail, tree=name)) for table, detail in _details(tree, view))
     if unreadable:
@@ -83,7 +87,7 @@ def _details(tree: Tree, view: Status) -> Rows:
         ceiling = view.grace.ceilings[limit] if view.grace else None
         yield "limits", dict(name=limit, value=view.limits[limit], used=view.used[limit], ceiling=ceiling)
     for part in tree.parts:
-        plan = dict(tasks=part.tasks, criteria=part.criteria, done=part.done, cost_limit_nanos=_nanos(part.limits.cost))
+        plan = dict(tasks=part.tasks, criteria=part.criteria, done=part.done, cost_limit_nanos=nanos(part.limits.cost))
         yield "parts", dict(part=part.number, repo=part.repo, spec=part.spec, **plan)
     for run, member in tree.runs.items():
         part = find_part(tree, run, None, None)
@@ -101,5 +105,5 @@ def _flag_row(flag: Flag) -> dict[str, object]:
     return dict(seq=flag.seq, run=flag.run, unit=flag.unit, source=flag.source, reason=flag.reason, **reach)
 
 
-def _nanos(amount: Decimal | None) -> int | None:
+def nanos(amount: Decimal | None) -> int | None:
     return None if amount is None else min(int(amount.scaleb(9)), _LARGEST_INTEGER)

@@ -74,6 +74,12 @@ HISTORY = {
         ("tree", "seq"),
         {**_EVENT, "type": str, "who": str, "text": str},
     ),
+    "cap_changes": Table(
+        "A cap that was `set`, `extended` or `removed`, with who did it and why. A change may also be `unreadable`",
+        ("seq",),
+        {"seq": int, "at": str, "change": str, "name": str, "value": str, "cost_nanos": int, "per": str}
+        | {"timezone": str, "labels": str, "repo": str, "each": str, "who": str, "reason": str},
+    ),
 }
 TABLES = CURRENT | HISTORY
 

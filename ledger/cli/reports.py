@@ -2,22 +2,27 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import click
+from sqlite_utils import Database
 
 from ledger.cli.common import FILE, command, open_client, output_file, progress, reply, wants_json, warn
-from ledger.common.calendar import moment, zone_named
+from ledger.common.calendar import zone_named
 from ledger.common.errors import InvalidInput
 from ledger.common.text import columns
 from projections.projector import Projector, digest
 from projections.reports.breakdown import GROUPINGS, LABEL, groupings
+from projections.reports.caps import CapsNow
 from projections.reports.costs import Scope
-from projections.reports.document import cell_text, heading
+from projections.reports.document import Report, cell_text, heading
 from projections.reports.fleet import fleet_report
 from projections.reports.formats import FORMATS, json_value
 from projections.reports.listing import list_runs
 from projections.reports.run import run_report
+from projections.reports.statement import statement
+from projections.reports.window import Window
 
 _SUFFIXES = {".md": "markdown", ".html": "html", ".htm": "html", ".csv": "csv", ".json": "json"}
 
@@ -41,10 +46,14 @@ def runs() -> None:
 @click.option("--format", "form", type=click.Choice(list(FORMATS)), help="Default: from the output's name, else text.")
 @click.option("--output", type=FILE, help="Write to this file.")
 @click.option(
-    "--by", metavar="GROUP", multiple=True, help=f"Group cost by {', '.join(GROUPINGS)} or {LABEL}NAME. Repeatable."
+    "--by",
+    metavar="GROUP",
+    multiple=True,
+    help=f"Group cost by {', '.join(GROUPINGS)} or {LABEL}NAME. Repeatable. Or by cap alone.",
 )
 @click.option("--since", metavar="TIME", help="From this date or ISO time, or from so long ago: 90m, 12h, 7d.")
 @click.option("--until", metavar="TIME", help="Up to this time, or to the end of this date.")
+@click.option("--month", metavar="YYYY-MM", help="The statement for this month: each cap, and what was spent under it.")
 @click.option("--label", "labels", metavar="NAME=VALUE", multiple=True, help="Only runs with this label. Repeatable.")
 @click.option("--timezone", metavar="ZONE", help="Such as Europe/Paris. Default: this machine's.")
 def report(
@@ -54,6 +63,7 @@ def report(
     by: tuple[str, ...],
     since: str | None,
     until: str | None,
+    month: str | None,
     labels: tuple[str, ...],
     timezone: str | None,
 ) -> None:
@@ -61,22 +71,41 @@ def report(
 
     \b
       runtab report --since 12h
+      runtab report --month 2026-12
       runtab report --by month,user --format csv
       runtab report night --output night.html
     """
-    groups = groupings(by)
+    by_cap = by == ("cap",)
+    groups = [] if by_cap else groupings(by)
+    if by_cap and run:
+        raise InvalidInput("--by cap covers all runs; leave out the run")
+    if month is not None and (since or until):
+        raise InvalidInput("--month stands for --since and --until; give one or the other")
+    asked = Window(since, until) if month is None else Window.of_month(month)
     if not all("=" in label for label in labels):
         raise InvalidInput("--label takes NAME=VALUE")
     client, zone = open_client(), zone_named(timezone)
     now = client.now()
-    window = moment(since, now, zone), moment(until, now, zone, end_of_day=True)
+    window = asked.times(now, zone)
     if window[0] and window[1] and window[0] >= window[1]:
         raise InvalidInput("--since must be earlier than --until")
     scope = Scope(now, *window, dict(label.split("=", 1) for label in labels), zone)
-    root = run and client.root_of(run)
-    made = Projector(client.log).read(
-        lambda db: run_report(db, root, scope, groups) if root else fleet_report(db, scope, groups)
-    )
+    root, caps = run and client.root_of(run), CapsNow(client)
+
+    def make(db: Database) -> Report:
+        if root:
+            return run_report(db, root, scope, groups, caps)
+        fleet = fleet_report(db, scope, groups, caps)
+        if not (any(asked) or by_cap):
+            return fleet
+        tables, sheet = statement(db, asked, scope)
+        if by_cap or (month and sheet.rows and not by):
+            fleet = replace(fleet, breakdown=sheet)
+        if month:
+            return replace(fleet, title=f"Statement for {month}", tables=[*tables, *fleet.tables])
+        return replace(fleet, tables=[*fleet.tables, *tables])
+
+    made = Projector(client.log).read(make)
     form = form or (output and _SUFFIXES.get(output.suffix.lower())) or ("json" if wants_json() else "text")
     text = FORMATS[form](made).encode()
     if output:

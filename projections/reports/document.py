@@ -85,6 +85,10 @@ class Report:
     chart: Chart | None = None
 
 
+def share(used: Total, limit: Decimal | int | None) -> Share | None:
+    return Share(int(used.at_least * 100 / limit), used.known) if limit else None
+
+
 def heading(key: str) -> str:
     return key.replace("_", " ").capitalize()
 

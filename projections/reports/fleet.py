@@ -3,18 +3,18 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from decimal import Decimal
 
 from sqlite_utils import Database
 
 from ledger.budget.state import Tree
 from ledger.policy.rules import message_of
-from ledger.views.advice import explained, remedies
+from ledger.views.advice import explained
 from ledger.views.descriptions import counted
-from projections.projector import load_trees, unreadable_trees
+from projections.projector import load_trees, unreadable_cap_change, unreadable_trees
 from projections.reports.breakdown import breakdown
+from projections.reports.caps import CapsNow, caps_table, unreadable_caps
 from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, total
-from projections.reports.document import Cell, Commands, Report, Share, Table, Total
+from projections.reports.document import Cell, Report, Table, Total, share
 from projections.rows import UNREADABLE
 
 SILENT_AFTER = timedelta(minutes=30)
@@ -27,15 +27,14 @@ _ACTIVE = """
     ORDER BY 1"""
 
 
-def fleet_report(db: Database, scope: Scope, by: Sequence[str]) -> Report:
+def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -> Report:
     # An unreadable tree is in every report, since the times and labels of its later events are unknown too.
     unreadable, now = unreadable_trees(db), scope.now
-    since, until = scope.window
-    active = load_trees(db, [row["tree"] for row in db.query(_ACTIVE, {"since": since, "until": until})])
+    active = load_trees(db, active_trees(db, scope))
     chosen = {name: tree for name, tree in active.items() if any(scope.has_run(tree, run) for run in tree.runs)}
     pieces = slices(db, chosen, scope)
     trees = {name: tree for name, tree in chosen.items() if name not in unreadable}
-    stopped, waiting = _stopped(trees, now)
+    stopped, waiting = _stopped(trees, now, caps)
     if earlier := db.table("trees").count_where("stopped_by IS NOT NULL AND last_at < ?", scope.window[:1]):
         note = f"Still stopped from before this period: {counted(earlier, 'run')}. Leave out --since to see them."
         waiting = replace(waiting, note=note, empty=note)
@@ -52,18 +51,21 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str]) -> Report:
         "unknown_costs": len(unknown.rows),
     }
     top = _top_spenders(pieces, unreadable)
-    tables = [waiting, stopped, silent, unknown, _graces(trees, now), top, _plans(trees, now)]
+    bad_change = unreadable_cap_change(db)
+    standing = caps_table(caps.all), unreadable_caps(bad_change["reason"] if bad_change else caps.unreadable)
+    tables = [waiting, *standing, stopped, silent, unknown, _graces(trees, now), top, _plans(trees, now)]
     return Report(
         "Morning report", scope.describe(), scope.zone, facts, [costs, *tables] if by else [*tables, costs], costs
     )
 
 
+def active_trees(db: Database, scope: Scope) -> list[str]:
+    since, until = scope.window
+    return [row["tree"] for row in db.query(_ACTIVE, {"since": since, "until": until})]
+
+
 def spent(tree: Tree, now: datetime) -> Total:
     return Total(tree.at_least, tree.cost_is_known(now))
-
-
-def share(used: Total, limit: Decimal | int | None) -> Share | None:
-    return Share(int(used.at_least * 100 / limit), used.known) if limit else None
 
 
 def unknown_costs(trees: list[Tree], now: datetime) -> Table:
@@ -71,18 +73,19 @@ def unknown_costs(trees: list[Tree], now: datetime) -> Table:
     return Table("unknown_costs", "Unknown costs", ("run", "seq", "reason"), rows)
 
 
-def _stopped(trees: Mapping[str, Tree], now: datetime) -> tuple[Table, Table]:
+def _stopped(trees: Mapping[str, Tree], now: datetime, caps: CapsNow) -> tuple[Table, Table]:
     stopped: list[list[Cell]] = []
     waiting: list[list[Cell]] = []
     for name, tree in trees.items():
         if tree.stopped_by:
             why = message_of(tree.stopped_by.hits)
             stopped.append([name, tree.phase, why, spent(tree, now), tree.limits.cost, tree.at])
-            if steps := remedies(tree, now):
-                waiting.append([name, why, Commands(steps)])
+            if (way := caps.way_on(tree, now)).steps.lines:
+                waiting.append([name, why, *way])
+    columns = "run", "why", "to_go_on", "cap_resets"
     return (
         Table("stopped", "Stopped", ("run", "state", "why", "cost", "limit", "last_event"), stopped, "No run stopped."),
-        Table("waiting", "Waiting for a person", ("run", "why", "to_go_on"), waiting, "Nothing waits for a person."),
+        Table("waiting", "Waiting for a person", columns, waiting, "Nothing waits for a person."),
     )
 
 

@@ -115,6 +115,8 @@ def as_csv(report: Report) -> str:
 def _csv_cell(cell: Cell) -> object:
     if isinstance(cell, Total):
         return format_money(cell.at_least) if cell.known else cost_text(cell.at_least, known=False)
+    if isinstance(cell, Decimal):
+        return format_money(cell)
     if isinstance(cell, str):  # a spreadsheet would run what begins like a formula
         return f"'{plain(cell)}" if cell.startswith(("=", "+", "-", "@")) else plain(cell)
     return cell

@@ -10,20 +10,20 @@ from sqlite_utils import Database
 from ledger.budget.limits import LIMITS
 from ledger.budget.state import Tree
 from ledger.policy.rules import message_of
-from ledger.views.advice import remedies
 from ledger.views.descriptions import counted
 from ledger.views.status import Status, status
 from projections.projector import load_tree
 from projections.reports.breakdown import breakdown
+from projections.reports.caps import CapsNow, caps_table, unreadable_caps
 from projections.reports.chart import chart
 from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, total
-from projections.reports.document import Cell, Commands, Nested, Report, Table, Total
-from projections.reports.fleet import share, spent, unknown_costs
+from projections.reports.document import Cell, Nested, Report, Table, Total, share
+from projections.reports.fleet import spent, unknown_costs
 
 TIMELINE_HEAD, TIMELINE_TAIL = 50, 100
 
 
-def run_report(db: Database, root: str, scope: Scope, by: Sequence[str]) -> Report:
+def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: CapsNow) -> Report:
     tree = load_tree(db, root)
     view, pieces = status(tree, root, scope.now), [piece.whole() for piece in slices(db, {root: tree}, scope)]
     elsewhere = counted_elsewhere(pieces)
@@ -40,9 +40,11 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str]) -> Repo
     }
     costs = [breakdown(pieces, names, scope) for names in ([by] if by else [["unit"], ["model"]])]
     tables = [
-        _waiting(tree, scope.now),
+        _waiting(tree, scope.now, caps),
         unknown_costs([tree], scope.now),
         _limits(tree, view),
+        caps_table(caps.covering(tree)),
+        unreadable_caps(caps.unreadable),
         Table("runs", "Run tree", ("run", "repo", "spec", "cost", "tokens"), list(_runs(tree, pieces)), most_shown=200),
         *costs,
         _raises(db, tree),
@@ -52,9 +54,9 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str]) -> Repo
     return Report(root, scope.describe(), scope.zone, facts, tables, main, chart(db, tree, scope))
 
 
-def _waiting(tree: Tree, now: datetime) -> Table:
-    rows = [(message_of(tree.stopped_by.hits), Commands(remedies(tree, now)))] if tree.stopped_by else []
-    return Table("stopped", "Stopped", ("why", "to_go_on"), rows)
+def _waiting(tree: Tree, now: datetime, caps: CapsNow) -> Table:
+    rows = [(message_of(tree.stopped_by.hits), *caps.way_on(tree, now))] if tree.stopped_by else []
+    return Table("stopped", "Stopped", ("why", "to_go_on", "cap_resets"), rows)
 
 
 def _limits(tree: Tree, view: Status) -> Table:

@@ -1,5 +1,6 @@
 import pytest
 
+from ledger.caps.commands import SetCap
 from projections import projector
 from projections.schema import TABLES, VIEWS
 from tests.support.commands import runtab
@@ -10,6 +11,7 @@ from tests.support.raw import sql
 @pytest.fixture
 def tables(store, ledger, clock):
     every_event_type(ledger, clock)
+    ledger._client.execute(SetCap(name="all", cost=900, per="month", reason="budget"))
     path = runtab("rebuild --json").json["path"]
     return lambda query: sql(path, query)
 

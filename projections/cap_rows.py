@@ -1,0 +1,32 @@
+"""The caps' history becomes rows: who set, extended or removed which cap, and why."""
+
+import json
+
+from eventsourcing.persistence import StoredEvent
+
+from ledger.caps import events as e
+from ledger.common.errors import Damaged, TooNew
+from ledger.store.log import damaged, line_of
+from projections.rows import UNREADABLE, nanos, time_text, who_gave
+
+# Nearly all of the stream. They repeat what the trees' own events say, so they are not even parsed.
+BOOKKEEPING = {e.CapPosted.type, e.CapsCarried.type, e.CapsRecounted.type}
+
+
+def cap_row(stored: StoredEvent) -> dict[str, object]:
+    seq = stored.originator_version
+    try:
+        record = line_of(stored).record
+        if not (isinstance(event := record.data, e.CapEvent) and (record.tree, record.seq) == (e.CAPS, seq)):
+            raise damaged(e.CAPS, seq, "it belongs to another tree or seq")
+    except (Damaged, TooNew) as error:
+        return {"seq": seq, "change": UNREADABLE, "reason": str(error)}
+    row: dict[str, object] = {"seq": seq, "at": time_text(record.when), "change": event.type.removeprefix("cap.")}
+    row.update(name=event.command.name, who=who_gave(event.command.by, record.writer), reason=event.command.reason)
+    if isinstance(event, e.CapSet):
+        cap = event.command.cap
+        row.update(cost_nanos=nanos(cap.cost), per=cap.per, timezone=cap.timezone)
+        row.update(labels=json.dumps(cap.labels), repo=cap.repo, each=cap.each)
+    elif isinstance(event, e.CapExtended):
+        row.update(cost_nanos=nanos(event.command.cost), value=event.command.value or None)
+    return row

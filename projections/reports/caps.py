@@ -1,0 +1,63 @@
+"""The caps as they stand now."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple, Protocol
+
+from ledger.budget.balances import nearly_used, stops
+from ledger.budget.state import Tree
+from ledger.common.errors import Damaged, TooNew
+from ledger.views.advice import extension, remedies
+from ledger.views.caps import CapList, CapView
+from ledger.views.status import Status
+from projections.reports.document import Cell, Commands, Table, Total, share
+
+
+class CapSource(Protocol):
+    def caps(self) -> CapList: ...
+
+    def status(self, run: str) -> Status: ...
+
+
+class WayOn(NamedTuple):
+    """What lets a stopped tree go on, and when the caps that stop it will all have reset."""
+
+    steps: Commands
+    resets: datetime | None
+
+
+class CapsNow:
+    """They come from the ledger, as `cap list` does. If they cannot be read, a report says so and goes on."""
+
+    def __init__(self, ledger: CapSource) -> None:
+        self._ledger = ledger
+        self.all: list[CapView] = []
+        self.unreadable: str | None = None
+        try:
+            self.all = ledger.caps().caps
+        except (Damaged, TooNew) as error:
+            self.unreadable = str(error)
+
+    def covering(self, tree: Tree) -> list[CapView]:
+        return self._ledger.status(tree.name).caps if self.all else []
+
+    def way_on(self, tree: Tree, now: datetime) -> WayOn:
+        balances = tuple(cap.balance for cap in self.covering(tree))
+        estimate = tree.stopped_by.command.known_estimate if tree.stopped_by else None
+        resets = max((balance.resets for balance in balances if stops(balance, estimate)), default=None)
+        return WayOn(Commands(remedies(tree, now, None if self.unreadable else balances)), resets)
+
+
+def caps_table(caps: Sequence[CapView]) -> Table:
+    rows: list[list[Cell]] = []
+    for cap in caps:
+        cost = Total(cap.at_least, cap.known)
+        figures: list[Cell] = [cost, cap.amount, share(cost, cap.amount), cap.held or None]
+        extend = Commands([extension(cap.balance)]) if nearly_used(cap.balance) else None
+        rows.append([cap.name, cap.value, cap.per, *figures, cap.resets, extend])
+    columns = "cap", "value", "per", "cost", "amount", "used", "held", "resets", "to_extend"
+    return Table("caps", "Caps now", columns, rows)
+
+
+def unreadable_caps(why: str | None) -> Table:
+    return Table("caps_unreadable", "The caps cannot be read", ("why",), [[why]] if why else [])

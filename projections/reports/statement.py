@@ -1,0 +1,102 @@
+"""The statement: for each cap, its amount by period, who changed it and why, and what was spent under it."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from itertools import groupby
+from typing import NamedTuple
+
+from sqlite_utils import Database
+
+from ledger.common.calendar import period_name
+from ledger.common.money import ZERO, dollars
+from projections.reports.breakdown import breakdown
+from projections.reports.cap_periods import CapPeriod, Change, cap_periods
+from projections.reports.costs import Scope, Slice, grouped, total
+from projections.reports.document import Cell, Table, Total, share
+from projections.reports.window import Window
+
+TEAM = "label:team"
+
+
+class Statement(NamedTuple):
+    tables: list[Table]
+    sheet: Table  # all of it in one table, for a spreadsheet
+
+
+class _Allowance(NamedTuple):
+    period: CapPeriod
+    value: str | None
+    pieces: list[Slice]
+    extensions: list[Change]
+
+    def cells(self) -> list[Cell]:
+        cap, (begins, _) = self.period.cap, self.period.cap.bounds(self.period.first_day)
+        return [self.period.name, self.value, period_name(begins, cap.per, begins.tzinfo), cap.per, cap.timezone]
+
+
+_ALLOWANCE = "cap", "value", "period", "per", "timezone"
+
+
+def statement(db: Database, window: Window, scope: Scope) -> Statement:
+    periods = cap_periods(db, window, scope)
+    allowances = [allowance for period in periods for allowance in _allowances(period)]
+    amounts, sheet = [], []
+    for each in allowances:
+        period = each.period
+        extended = sum((change.cost or ZERO for change in each.extensions), ZERO)
+        amount = period.cap.cost + extended if period.sure else None
+        cost = total(each.pieces) + _doubt([period])
+        amounts.append([*each.cells(), cost, amount or "unknown", share(cost, amount), extended or None, period.ended])
+        why = "; ".join(f"{dollars(change.cost or ZERO)} by {change.who}: {change.why}" for change in each.extensions)
+        for row in _split(each.pieces, [TEAM, "model"], [period], scope) or [[None, None, cost, 0]]:
+            sheet.append([*each.cells(), amount or "unknown", why, *row])
+    tables = [
+        _whole("cap_periods", "Caps by period", (*_ALLOWANCE, "cost", "amount", "used", "extended", "ended"), amounts),
+        _changes(periods),
+        _spending(periods, "team", TEAM, scope),
+        _spending(periods, "model", "model", scope),
+    ]
+    columns = *_ALLOWANCE, "amount", "extensions", "team", "model", "cost", "tokens"
+    return Statement(tables, _whole("by_cap", "Cost by cap", columns, sheet))
+
+
+def _allowances(period: CapPeriod) -> Iterator[_Allowance]:
+    """Those in use, or else just the shared one. Setting a cap again ends its extensions."""
+    spent = grouped(period.pieces, lambda piece: period.cap.value_for(piece.tree.owner) or None)
+    extensions = period.extensions(period.terms[-1])
+    for value in sorted({*spent, *(each.value for each in extensions)} or {None}, key=lambda value: value or ""):
+        yield _Allowance(period, value, spent.get(value, []), [each for each in extensions if each.value == value])
+
+
+def _changes(periods: list[CapPeriod]) -> Table:
+    changes = sorted({change for period in periods for change in period.changes()})
+    rows: list[list[Cell]] = [[c.at, c.name, c.value, c.change, c.cost, c.who, c.why] for c in changes]
+    return _whole("cap_changes", "Changes to caps", ("at", "cap", "value", "change", "amount", "who", "why"), rows)
+
+
+def _spending(periods: list[CapPeriod], title: str, by: str, scope: Scope) -> Table:
+    rows: list[list[Cell]] = []
+    # A cap that was redefined may count the same spending before and after, so the two are not added together.
+    for _, run in groupby(periods, lambda p: (p.name, p.cap.per, p.cap.timezone, p.cap.labels, p.cap.repo, p.cap.each)):
+        alike = list(run)
+        first, last = alike[0], alike[-1]
+        last_day = last.cap.bounds(last.first_day)[1].date() - timedelta(days=1)
+        pieces = [piece for period in alike for piece in period.pieces]
+        rows += [[first.name, str(first.first_day), str(last_day), *row] for row in _split(pieces, [by], alike, scope)]
+    columns = "cap", "from", "to", title, "cost", "tokens"
+    return _whole(f"caps_by_{title}", f"Spent under each cap, by {title}", columns, rows)
+
+
+def _split(pieces: list[Slice], by: list[str], periods: list[CapPeriod], scope: Scope) -> list[list[Cell]]:
+    doubt = _doubt(periods)
+    rows = breakdown(pieces, by, scope).rows
+    return [[cell + doubt if isinstance(cell, Total) else cell for cell in row] for row in rows]
+
+
+def _doubt(periods: list[CapPeriod]) -> Total:
+    return Total(known=all(period.sure and not period.unreadable for period in periods))
+
+
+def _whole(key: str, title: str, columns: Sequence[str], rows: list[list[Cell]]) -> Table:
+    """A statement is never cut short."""
+    return Table(key, title, columns, rows, most_shown=len(rows))
