@@ -1,0 +1,64 @@
+"""`runtab cap set --dry-run`."""
+
+from collections.abc import Iterator
+from zoneinfo import ZoneInfo
+
+from ledger.audit.cap_trial import CapTrial, TrialPeriod, cap_trial
+from ledger.caps.cap import EACH_LABEL, Cap
+from ledger.caps.commands import SetCap
+from ledger.cli.common import reply
+from ledger.common.money import cost_text, dollars, to_the_cent
+from ledger.common.text import columns
+from ledger.engine.client import Client
+from ledger.views.descriptions import counted
+
+
+def show_trial(client: Client, command: SetCap) -> None:
+    trial = cap_trial(client.log, command.name, command.cap, client.now())
+    reply(trial.model_dump(mode="json", by_alias=True), _lines(trial, command.cap))
+
+
+def _lines(trial: CapTrial, cap: Cap) -> Iterator[str]:
+    covers = f"{counted(trial.runs, 'run')}, with {counted(trial.checks, 'check')}"
+    yield f"Cap {trial.name} would cover {covers}. This is a dry run: nothing was set."
+    if not trial.runs and (cap.labels or cap.repo):
+        yield "Check the spelling of --label and --repo."
+    if not trial.periods:
+        return
+    if stopped := {stop.run for period in trial.periods for stop in period.runs}:
+        yield f"It would have stopped {counted(len(stopped), 'run')}."
+    else:
+        yield "It would have stopped no check that was allowed."
+    reached = [period for period in trial.periods if period.runs or period.at_least >= period.amount]
+    for period in reached:
+        yield from ["", _heading(period, cap), *_stop_lines(period, cap)]
+    if not reached:
+        yield f"The highest was {_heading(max(trial.periods, key=lambda period: period.at_least), cap)}"
+    if unsure := sum(not period.known for period in trial.periods):
+        yield from ["", f"Some costs are unknown in {counted(unsure, 'period')}, so more may have been spent."]
+
+
+def _heading(period: TrialPeriod, cap: Cap) -> str:
+    day = period.from_.date().isoformat()
+    when = {"day": day, "week": f"the week of {day}", "month": day[:7]}[cap.per]
+    whose = ""
+    if cap.each:
+        whose = f" for {period.value}" if period.value else f" (no {cap.each.removeprefix(EACH_LABEL)})"
+    spent = cost_text(to_the_cent(period.at_least), period.known)
+    return f"{when}{whose}: {spent} of {dollars(period.amount)}"
+
+
+def _stop_lines(period: TrialPeriod, cap: Cap) -> list[str]:
+    if not period.runs:
+        return ["  No check was allowed after it was used up, so there was none to stop."]
+    rows = [
+        (
+            stop.run,
+            stop.seq,
+            f"{stop.at.astimezone(ZoneInfo(cap.timezone)):%Y-%m-%d %H:%M}",
+            ", ".join(stop.rules),
+            cost_text(to_the_cent(stop.spent_after_at_least), stop.spent_after is not None),
+        )
+        for stop in period.runs
+    ]
+    return columns([("run", "at seq", "when", "by", "spent after that"), *rows], right={1}, indent="  ")
