@@ -14,6 +14,7 @@ from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.usage import RequestUsage
 
 from ledger.api import Run
+from ledger.api.warning import warn_of_caps
 from ledger.budget.calls import ObservedCall, Tokens
 from ledger.common.errors import Blocked, InvalidInput
 from ledger.common.money import round_up
@@ -69,6 +70,7 @@ class Budget(AbstractCapability[Any]):
         check = partial(self.run.check, self.stage, unit=self.unit, runner=RUNNER, estimate_unknown=True, **options)
         if not (decision := await to_thread.run_sync(check)).allowed:
             raise Blocked(decision)
+        warn_of_caps(str(self.run._client.address), decision, stacklevel=1)
 
     def _record(self, request: ModelRequestContext, cancelled: bool) -> None:
         for response in _billed(request):

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from ledger.budget import commands as c
 from ledger.budget.state import Tree
-from ledger.common.errors import InvalidInput, StoreError
+from ledger.common.errors import InvalidInput, Refused, StoreError
 from ledger.common.models import validate
 from ledger.common.money import cost_text, dollars
 from ledger.common.text import plain
@@ -18,6 +18,7 @@ from ledger.runners import late_totals, markers
 from ledger.runners.hook_protocol import GATES, STOPS, WAITS, Answer, halt, permission
 from ledger.system.cache import file_name
 from ledger.views.answers import Decision
+from ledger.views.cap_warnings import cap_warnings
 
 RUNNER = "claude-code"
 NEARING_A_LIMIT = "AG-BUD-002"
@@ -91,10 +92,20 @@ class _Session:
         tree = self.client.find_tree(self.run)
         if not tree and self.has_own_run:
             self.loss_warning = markers.loss_warning(self.client, self.run)
-            self._send(c.Start, key="session")  # the key lets parallel hooks all start it
+            self._start()
         tree = tree or self.client.tree(self.run)
         markers.remember(self.client, self.run)
         return tree
+
+    def _start(self) -> None:
+        from ledger.runners.project_label import with_project_label  # only a first event pays for the settings
+
+        start = validate(c.Start, {"run": self.run, "key": "session"})  # the key lets parallel hooks all start it
+        try:
+            self.client.execute(with_project_label(start, self.client.project))
+        except Refused:
+            if not self.client.find_tree(self.run):  # else a hook with other labels was quicker
+                raise
 
     def _should_have_a_file(self) -> bool:
         """A new session has none yet. Once a call has certainly been made, a missing one is an unknown cost."""
@@ -121,6 +132,7 @@ class _Session:
         if NEARING_A_LIMIT in decision.rules and self._first_time(f"nearing {len(tree.changes)}"):
             message = next(hit.message for hit in decision.hits if hit.rule_id == NEARING_A_LIMIT)
             warnings.append(f"runtab: {message}. Spent so far: {spent}.")
+        warnings += [f"runtab: {text}." for key, text in cap_warnings(decision).items() if self._first_time(key)]
         if flags and self._first_time("unknown"):
             warnings.append(f"runtab: the cost is {spent}: {flags[0].reason}. `runtab status {self.run}` has more.")
         return warnings

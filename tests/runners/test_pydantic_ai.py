@@ -17,6 +17,7 @@ from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.usage import RequestUsage
 
 from ledger import Blocked
+from ledger.caps.commands import SetCap
 from ledger.runners.pydantic_ai import Budget
 from tests.support.commands import write
 from tests.support.transcripts import HAIKU
@@ -40,6 +41,18 @@ def test_a_looping_agent_is_stopped_before_the_request_that_it_cannot_afford(led
     used = run.status().used
     assert (used.cost, used.steps, used.invocations, used.tokens) == (Decimal("1.20"), 3, 1, 3_660_000)
     assert stopped.value.decision.rules == ["AG-BUD-001"]
+
+
+def test_an_agent_is_warned_once_and_then_stopped_at_a_cap_that_another_run_shares(ledger):
+    ledger._client.execute(SetCap(name="team", cost=10, per="month", reason="test"))
+    ledger.start("other").spend(cost=8)
+    run = ledger.start("r")
+    with pytest.warns(UserWarning, match="cap team") as warned, pytest.raises(Blocked) as stopped:
+        looping_agent(run).run_sync("go")
+    resets = "and it resets at 2027-01-01 00:00+00:00"
+    assert str(stopped.value) == f"cap team is used up: $10.00 of $10.00, {resets}"
+    assert [str(each.message) for each in warned] == [f"runtab: cap team is 80% used: $8.00 of $10.00, {resets}"]
+    assert run.status().used.steps == 5
 
 
 def test_a_model_without_a_price_is_an_unknown_cost(ledger):
