@@ -13,15 +13,15 @@ from ledger.budget.events import EVENTS
 from ledger.cli.root import runtab as root
 from ledger.runners.pydantic_ai import Budget
 from ledger.views import answers, status
-from tests.support.commands import runtab
+from tests.support.commands import json_lines, runtab
 
 HERE = Path(__file__).parent
 
 
-@pytest.fixture
-def released(project):
+@pytest.fixture(params=sorted(folder.name for folder in HERE.glob("format-*")))
+def released(request, project):
     """A ledger, its bundle, a checkpoint with its verifier key, and the statuses that the release gave."""
-    shutil.copytree(HERE / "format-1", project, dirs_exist_ok=True)
+    shutil.copytree(HERE / request.param, project, dirs_exist_ok=True)
     return ["--checkpoint", "checkpoint.note", "--verifier", Path("verifier.txt").read_text().strip()]
 
 
@@ -42,17 +42,21 @@ def test_the_samples_have_every_event_type():
     assert {json.loads(line)["type"] for line in lines} == EVENTS.keys()
 
 
-def test_the_first_formats_ledger_opens_replays_and_takes_more(released, sqlite_store):
+def test_a_released_ledger_opens_replays_and_takes_more(released, sqlite_store):
     assert gives_the_same_status()
     runtab("export --all --output again.jsonl")
     assert Path("again.jsonl").read_bytes() == Path("bundle.jsonl").read_bytes()
-    assert runtab("spend night --cost 12 --unit work --key bill --json").json["repeat"]
-    assert not runtab("spend night/api --cost 1 --json").json["repeat"]
+    events = [json.loads(line) for line in Path("bundle.jsonl").read_text().splitlines()]
+    bill = next(command for event in events if (command := event["data"].get("command", {})).get("key") == "bill")
+    answers = runtab(
+        "append", stdin=json_lines(*({"op": "spend", **bill, "key": key} for key in ("bill", "new")))
+    ).answers
+    assert [answer["repeat"] for answer in answers] == [True, False]
     assert runtab("replay --json", *released).json["shown"] == "matches-checkpoint"
-    assert "reviewed; let it land" in runtab("report night").out
+    assert runtab("report --json", bill["run"]).json["ok"]
 
 
-def test_the_first_formats_bundle_replays_and_imports(released, store):
+def test_a_released_bundle_replays_and_imports(released, store):
     Path("ledger.db").unlink()
     assert runtab("replay --bundle bundle.jsonl --json", *released).json["shown"] == "matches-checkpoint"
     runtab("import bundle.jsonl")
