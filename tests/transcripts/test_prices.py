@@ -45,7 +45,8 @@ def test_a_cached_rate_is_the_librarys_own_and_no_gap_in_it_is_filled_cheaply(mo
         web_searches=tokens.web_searches,
     )
     context = dict.fromkeys(["speed", "service_tier", "processing"], mode)
-    theirs = calc_price(usage, model, genai_request_timestamp=at, price_context=context)
+    provider = "openai" if model.startswith("text-embedding-") else None
+    theirs = calc_price(usage, model, provider_id=provider, genai_request_timestamp=at, price_context=context)
     rates = theirs.model_price
     gap = mode or (tokens.web_searches and not rates.web_searches_kcount)
     gap = gap or (tokens.cache_write + tokens.cache_write_1h and not rates.cache_write_1h_mtok)
