@@ -1,5 +1,6 @@
 """`exec` and `hook`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,16 @@ import click
 from ledger.budget.commands import Check, Start
 from ledger.cli.common import command, emit, open_client, reply, wants_json, warn
 from ledger.cli.options import build, options_from
-from ledger.cli.record import decision_lines, starting
+from ledger.cli.record import decision_lines, starting, wait_option, waiter
 from ledger.common.errors import InvalidInput
 from ledger.common.money import cost_text, dollars
 from ledger.runners import claude_settings
 from ledger.runners import hook as claude_hook
-from ledger.runners.supervise import Job, require_command, start_if_new, supervise
+from ledger.runners.job import Job
+from ledger.runners.project_label import with_project_label
+from ledger.runners.supervise import require_runnable, start_if_new, supervise
+from ledger.views.answers import Decision
+from ledger.views.cap_warnings import cap_warnings
 
 _START_OPTIONS = [name for name in Start.model_fields if name not in ("run", "by", "key")]
 _SECONDS = click.FloatRange(0.01, 86_400)
@@ -42,8 +47,11 @@ class _Exec(click.Command):
 @click.option(
     "--kill-after", type=_SECONDS, metavar="SECONDS", default=10, help="From SIGTERM to SIGKILL. Default: 10."
 )
+@wait_option
 @options_from(Start, _START_OPTIONS)
-def exec_command(transcript: tuple[str, ...], free: bool, interval: float, kill_after: float, **options: Any) -> None:
+def exec_command(
+    transcript: tuple[str, ...], free: bool, interval: float, kill_after: float, wait: float, **options: Any
+) -> None:
     """Run a command under a budget, and end it if the budget runs out.
 
     Starts the run if it is new, with the options of start. Exits 3 if the budget stopped the command, 4 if it needs
@@ -55,12 +63,12 @@ def exec_command(transcript: tuple[str, ...], free: bool, interval: float, kill_
     context = click.get_current_context()
     start = build(Start, {name: options[name] for name in ("run", "by", *_START_OPTIONS)})
     check = build(Check, {name: options[name] for name in ("run", "by", "stage", "unit")})
-    job = Job(context.meta["argv"], check, transcript, free, interval, kill_after)
-    require_command(job.argv[0])
+    require_runnable(context.meta["argv"], waits=bool(wait))
     client = open_client()
+    job = Job(client, context.meta["argv"], check, transcript, free, interval, kill_after)
     with starting(client, start.run):
-        started = start_if_new(client, start)
-    outcome = supervise(client, job, started=started)
+        started = start_if_new(client, with_project_label(start, client.project))
+    outcome = supervise(job, waiter(client, wait), _warning_once(), started=started)
     status = client.status(check.run)
     if outcome.backstopped:
         warn("")  # claude's own last line has no end
@@ -77,6 +85,18 @@ def exec_command(transcript: tuple[str, ...], free: bool, interval: float, kill_
     if wants_json():
         emit(status)
     context.exit(outcome.exit_status)
+
+
+def _warning_once() -> Callable[[Decision], None]:
+    given: set[str] = set()
+
+    def notice(decision: Decision) -> None:
+        for key, warning in cap_warnings(decision).items():
+            if key not in given:
+                given.add(key)
+                warn(f"runtab: {warning}")
+
+    return notice
 
 
 @click.group("hook", invoke_without_command=True)

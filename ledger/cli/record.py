@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from datetime import timedelta
 from typing import Any
 
 import click
@@ -13,20 +14,38 @@ from ledger.cli.options import build, options_from
 from ledger.common.errors import EXIT_STATUS
 from ledger.common.money import cost_text, dollars
 from ledger.engine.client import Client
+from ledger.engine.waiting import Waiter, seconds_of
 from ledger.runners import markers
 from ledger.views.advice import how_to_price, remedies
 from ledger.views.answers import Decision, Receipt, Spent
 from ledger.views.descriptions import counted, describe
 
+wait_option = click.option(
+    "--wait",
+    metavar="DURATION",
+    default="0",
+    callback=lambda context, option, text: seconds_of(text),
+    help="If it is not allowed, wait this long for a raise, an approval, an extension or a new period: 30m, 8h, 2d.",
+)
 
-def execute(request: c.Command) -> None:
+
+def execute(request: c.Command, wait: float = 0) -> None:
     client = open_client()
     with starting(client, request.run) if isinstance(request, c.Start) else nullcontext():
-        receipt = client.execute(request)
+        receipt = waiter(client, wait).check(request) if isinstance(request, c.Check) else client.execute(request)
     if isinstance(receipt, Decision):
         reply(receipt, decision_lines(client, receipt, explain=isinstance(request, c.Check) and request.explain))
         click.get_current_context().exit(EXIT_STATUS[receipt.decision])
     reply(receipt, _receipt_lines(client, request, receipt))
+
+
+def waiter(client: Client, seconds: float) -> Waiter:
+    def announce(decision: Decision) -> None:
+        until = (client.now() + timedelta(seconds=waiting.seconds_left)).astimezone().isoformat(" ", "minutes")
+        warn(*(f"runtab: {line}" for line in [*decision_lines(client, decision), f"waiting, until {until} at most"]))
+
+    waiting = Waiter(client, seconds, announce)
+    return waiting
 
 
 @contextmanager
@@ -49,7 +68,9 @@ def decision_lines(client: Client, decision: Decision, *, explain: bool = False)
             yield f"  {hit.rule_id} {hit.verdict}{' (shadow)' if hit.mode == 'shadow' else ''}: {hit.message}"
         for path, value in hit.values.items() if explain else ():
             yield f"    {path} = {value if isinstance(value, str) else str(value).lower().replace('none', 'null')}"
-    if not decision.allowed and (steps := remedies(client.tree(decision.run), client.now())):
+    if decision.allowed:
+        return
+    if steps := remedies(client.tree(decision.run), client.now(), client.balances(decision.run)):
         yield from ["To go on:", *(f"  {step}" for step in steps)]
 
 
@@ -77,13 +98,11 @@ def _repeat(receipt: Receipt) -> str:
 
 
 def _command_for(model: type[c.Command]) -> click.Command:
-    @command(model.op, help=model.__doc__)
-    @run_argument
-    @options_from(model)
-    def run(**options: Any) -> None:
-        execute(build(model, options))
+    def run(wait: float = 0, **options: Any) -> None:
+        execute(build(model, options), wait)
 
-    return run
+    with_options = options_from(model)(wait_option(run) if model is c.Check else run)
+    return command(model.op, help=model.__doc__)(run_argument(with_options))
 
 
 COMMANDS = [_command_for(model) for model in c.COMMANDS.values() if model is not c.ApplyPolicy]

@@ -1,6 +1,6 @@
 """Wait for a raise, an approval, an extension or a new period.
 
-The blocked check has stopped the run's clock, and polling records nothing, so a wait uses no minutes and adds no events.
+The blocked check has stopped the run's clock, and polling records nothing, so a wait uses no minutes.
 """
 
 import re
@@ -35,7 +35,7 @@ def seconds_of(duration: str | float) -> float:
 
 
 class Waiter:
-    """Waits for `seconds` in all, however many checks share them. `on_wait` is told of the decision that starts a wait."""
+    """Waits for `seconds` in all, however many checks share them. `on_wait` is told why a wait begins."""
 
     def __init__(self, client: Client, seconds: float, on_wait: Callable[[Decision], object] = lambda _: None) -> None:
         self.client, self.seconds_left, self._on_wait = client, seconds, on_wait

@@ -1,6 +1,7 @@
 """What `exec` needs to know about a command. Each agent that it recognises has a subclass."""
 
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -24,13 +25,16 @@ class AgentCommand:
     prints = False  # its standard output tells what it cost
     can_ask = True  # someone is there to give an approval
     runs_hooks = False  # runtab's hook halts it between calls
+    resumes = False  # once halted, it can go on in a new process; any other command is suspended instead
+    cannot_wait: str | None = None  # an option with which it can be neither resumed nor suspended
+    streams = True  # otherwise it prints one answer, which that of a resumed session replaces
 
     def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:
         start = (self.place_in(argv) or 0) + 1
         self.argv, self.launcher, self.words = argv, argv[:start], argv[start:]
         self.environment = os.environ | dict(word.split("=", 1) for word in self.launcher if "=" in word)
         self._named = [Path(path).expanduser().absolute() for path in named]
-        self._tail, self._line = bytearray(), bytearray()
+        self._tail, self._line, self._unsent = bytearray(), bytearray(), bytearray()
 
     @classmethod
     def place_in(cls, argv: list[str]) -> int | None:
@@ -53,6 +57,24 @@ class AgentCommand:
     def hit_the_cap(self) -> bool:
         """Whether it stopped itself at the money that was left."""
         return False
+
+    def resumed(self, spent: Decimal, transcripts: Iterable[str]) -> list[str] | None:
+        """The command that goes on with its session, given what the run spent and read while this one ran."""
+        return None
+
+    def relay(self, output: bytes) -> None:
+        self.printed(output)
+        self._unsent += output
+        if self.streams or len(self._unsent) > _LONGEST_OUTPUT:
+            self._send()
+
+    def flush(self) -> None:
+        with suppress(BrokenPipeError):
+            self._send()
+
+    def _send(self) -> None:
+        while self._unsent:
+            del self._unsent[: os.write(sys.stdout.fileno(), self._unsent)]
 
     def printed(self, output: bytes) -> None:
         self._tail += output

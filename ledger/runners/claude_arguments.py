@@ -1,6 +1,7 @@
 """The arguments of `claude`, read as it reads them: `-cp` is `-c -p`, `-rID` is `-r ID`, and the last value wins."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 _SHORT = {"c": "--continue", "d": "--debug", "n": "--name", "p": "--print", "r": "--resume", "w": "--worktree"}
@@ -32,6 +33,16 @@ class Arguments:
             if option.name == name:
                 del self.words[option.span]
         return value
+
+    def replace(self, names: tuple[str, ...], flag: str) -> None:
+        """Put a flag in the place of these options. A gap would let a list before them take the word after them."""
+        for span, group in groupby(reversed(list(self._options())), lambda option: option.span):
+            last, *others = group  # `-cp` is two options in one word, and only the last has the value
+            if any(option.name in names for option in (last, *others)):
+                kept = [option.name for option in others if option.name not in names]
+                if last.name not in names:
+                    kept += [last.name] if last.value is None else [last.name, last.value]
+                self.words[span] = [flag, *kept]
 
     def _options(self) -> Iterator[_Option]:
         at = 0

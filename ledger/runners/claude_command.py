@@ -2,7 +2,7 @@
 
 import glob
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
@@ -19,6 +19,9 @@ from ledger.runners.claude_arguments import Arguments
 from ledger.transcripts.claude_lines import Result
 from ledger.transcripts.scan import scan
 
+GO_ON = "You were paused by a budget check, which now allows you to go on. Continue from where you stopped."
+_CHOOSE_A_SESSION = ("--session-id", "--resume", "--continue", "--from-pr", "--fork-session")
+
 
 class ClaudeCommand(AgentCommand):
     program = "claude"
@@ -31,9 +34,31 @@ class ClaudeCommand(AgentCommand):
         self.can_ask = not self.prints or self._args.has("--permission-prompt-tool")
         self.runs_hooks = not self._args.has("--bare", "--safe-mode")
         self.session = self._args.value("--session-id")
+        self.cannot_wait = self._why_not_resumable() if self.prints else None
+        self.resumes = self.prints and not self.cannot_wait
+        self.streams = not self.resumes or self._args.value("--output-format") == "stream-json"
         self.capped = False
         added = [*self._session_option(), *self._hook_option(), *self._budget_option(money_left)]
         self.argv = [*self.launcher, *added, *self._args.words]
+
+    def _why_not_resumable(self) -> str | None:
+        if self._args.value("--input-format") == "stream-json":
+            return "--input-format stream-json"
+        return "--no-session-persistence" if self._args.has("--no-session-persistence") else None
+
+    def resumed(self, spent: Decimal, transcripts: Iterable[str]) -> list[str] | None:
+        # With --continue and plain output, only the transcript that the hook has read names the session.
+        read = {Path(path).stem for path in transcripts if "subagents" not in Path(path).parts}
+        session = next(reversed(self._results), self.session) or (read.pop() if len(read) == 1 else None)
+        if not session:
+            return None
+        args, budget = Arguments(self.words[self.words[:1] == [GO_ON] :]), []
+        if own := args.value("--max-budget-usd"):  # the user's own cap is for all the launches together
+            with suppress(InvalidOperation):
+                budget = ["--max-budget-usd", f"{max(Decimal(own) - spent, CENT):f}"]
+        args.replace((*_CHOOSE_A_SESSION, "--max-budget-usd"), "--print")
+        # claude takes the first prompt that it is given, and ignores the user's, which the session already has.
+        return [*self.launcher, GO_ON, "--resume", session, *budget, *args.words]
 
     def _session_option(self) -> list[str]:
         """Knowing the session's id finds its transcript, even where no hook runs."""

@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -15,7 +14,7 @@ _POLL_SECONDS = 0.02
 
 
 class Process:
-    """`listen`, if given, also gets all that the command writes to standard output.
+    """`listen`, if given, gets all that the command writes to standard output.
 
     `announce` runs in the new process before the command does, so there is no moment at which nobody knows of it.
     """
@@ -30,13 +29,14 @@ class Process:
         output = subprocess.PIPE if listen else None
         self._child = subprocess.Popen(argv, env=env, stdout=output, process_group=0, preexec_fn=announce)
         self._status: int | None = None
+        self.signalled = False  # a signal that ends a program was passed on
         self._copier = threading.Thread(target=_copy, args=(self._child.stdout, listen), daemon=True)
 
     def __enter__(self) -> Self:
-        self._handlers = {n: signal.signal(n, lambda number, _: self._signal(number)) for n in _PASSED_ON}
+        self._handlers = {n: signal.signal(n, self._pass_on) for n in _PASSED_ON}
         self._handlers[signal.SIGTTOU] = signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # to take the terminal back
         self._copier.start()
-        self._resume()
+        self._give_terminal()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -55,7 +55,7 @@ class Process:
                 self._status = 128 - code if code < 0 else code
             elif pid and os.WSTOPSIG(status) == signal.SIGTSTP and _hand_terminal(self._child.pid, os.getpgrp()):
                 os.killpg(0, signal.SIGTSTP)  # Ctrl-Z: stop with the command, so that the shell sees a stopped job
-                self._resume()
+                self._give_terminal()
             elif time.monotonic() >= deadline:
                 break
             else:
@@ -72,7 +72,19 @@ class Process:
         self._signal(signal.SIGKILL)
         self.wait(kill_after)
 
-    def _resume(self) -> None:
+    def suspend(self) -> None:
+        self._signal(signal.SIGSTOP)
+        _hand_terminal(self._child.pid, os.getpgrp())  # a stopped command would not hear Ctrl-C
+
+    def resume(self) -> None:
+        self._give_terminal()
+        self._signal(signal.SIGCONT)
+
+    def _pass_on(self, number: int, _: object) -> None:
+        self.signalled |= number not in (signal.SIGUSR1, signal.SIGUSR2)
+        self._signal(number)
+
+    def _give_terminal(self) -> None:
         if _hand_terminal(os.getpgrp(), self._child.pid):
             self._signal(signal.SIGCONT)  # it stops if it reads the terminal before it has been given it
 
@@ -97,5 +109,3 @@ def _copy(output: IO[bytes] | None, listen: Callable[[bytes], None] | None) -> N
         with output, suppress(OSError):  # if our reader has gone, closing the pipe tells the command so
             while chunk := os.read(output.fileno(), 1024 * 1024):
                 listen(chunk)
-                while chunk:
-                    chunk = chunk[os.write(sys.stdout.fileno(), chunk) :]

@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 from ledger.engine.client import Client
-from tests.support.commands import json_lines, runtab, write
+from ledger.runners.claude_command import GO_ON
+from tests.support.commands import json_lines, runtab, spawn, write
 from tests.support.messages_api import MessagesApi
 from tests.support.needs import program
+from tests.support.waiting import waiting
 
 CLAUDE = ["claude", "-p", "go", "--allowedTools", "Bash(echo *)", "--output-format", "json"]
 A_CALL = Decimal("0.10")
@@ -26,11 +28,15 @@ def api():
 
 
 @pytest.fixture
-def client(api):
+def env(api):
+    env = {name: os.environ[name] for name in ("PATH", "HOME", "CLAUDE_CONFIG_DIR")}
+    env |= {"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": api.url}
+    return env | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+
+
+@pytest.fixture
+def client(env):
     def run(*argv, status):
-        env = {name: os.environ[name] for name in ("PATH", "HOME", "CLAUDE_CONFIG_DIR")}
-        env |= {"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": api.url}
-        env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
         done = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=240)
         assert done.returncode == status, done
         return json.loads(done.stdout) if done.stdout.startswith("{") else done.stdout
@@ -140,3 +146,38 @@ def test_a_session_that_ends_in_clear_keeps_its_last_total(api, client):
     late_totals = Client().log.side_folder / "late-totals"
     assert late_totals.is_dir() and not list(late_totals.iterdir())  # it was awaited, and then read
     assert Decimal(cost(first)["counted"]) == A_CALL
+
+
+def prompts(api):
+    """What the user has said, as the latest request has it."""
+    contents = [message["content"] for message in api.last_request["messages"] if message["role"] == "user"]
+    blocks = [block for each in contents for block in ([{"text": each}] if isinstance(each, str) else each)]
+    return [text for block in blocks if (text := block.get("text", "").strip()) in ("go", GO_ON)]
+
+
+def test_a_raise_in_mid_run_reaches_claude_which_stops_at_the_new_limit(api, client):
+    api.on_call = lambda number: number == 1 and spawn("raise job --cost 0.55 --reason more")
+    result = client(*under_exec("--bare", options=["--cost", "0.25"]), status=3)
+    assert (api.calls.total(), prompts(api)) == (6, ["go", GO_ON])
+    assert_counted_as_the_client_does("job", result, api)
+    assert runtab("report --json").json["waiting"][0]["to_go_on"][0].startswith("runtab raise job")
+
+
+@pytest.mark.parametrize("cause", ["cap", "tool", "prompt"])
+def test_a_halted_claude_waits_and_is_resumed_in_its_session(api, env, cause):
+    if cause == "cap":
+        runtab("cap set team --cost 0.15 --per month --reason test")
+    else:
+        when = "context.tool, equals: Bash" if cause == "tool" else "context.runner, equals: claude-code"
+        rule = f"rule_id: ASK, verdict: REQUIRE_APPROVAL, message: ask, when: {{field: {when}}}"
+        write(".runtab/policy.yaml", f"rules: [{{{rule}}}]")
+    api.turns = 4
+    with waiting(*under_exec(options=["--wait", "1h"]), env=env) as running:
+        assert api.calls.total() < 4 and Client().tree("job").phase == "paused"
+        runtab("cap extend team --cost 5 --reason more" if cause == "cap" else "approve job --rule ASK")
+        out, err = running.communicate(timeout=240)
+    assert (running.returncode, json.loads(out)["result"]) == (0, "finished"), err
+    assert prompts(api) == (["go"] if cause == "prompt" else ["go", GO_ON])
+    assert_counted_as_the_client_does("job", json.loads(out), api)
+    assert Client().tree("job").invocations == 1
+    runtab("replay")

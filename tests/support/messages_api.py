@@ -15,6 +15,7 @@ class MessagesApi(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.calls, self.turns, self.subagent = Counter(), 40, None
+        self.on_call, self.last_request = lambda number: None, None
         self.url, self._lock = f"http://127.0.0.1:{self.server_port}", threading.Lock()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -22,6 +23,7 @@ class MessagesApi(ThreadingHTTPServer):
         with self._lock:
             self.calls[agent] += 1
             number, turn = self.calls.total(), self.calls[agent]
+        self.on_call(number)
         if self.subagent and (agent, turn) == ("main", 2):
             task = {"description": "child", "prompt": "loop", "subagent_type": "general-purpose"}
             return number, ("Agent", task | {"run_in_background": self.subagent == "background"})
@@ -30,7 +32,8 @@ class MessagesApi(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        model = json.loads(self.rfile.read(int(self.headers["content-length"])))["model"]
+        request = self.server.last_request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        model = request["model"]
         number, tool = self.server.next_step(self.headers.get("x-claude-code-agent-id", "main"))
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "finished"}
         if tool:

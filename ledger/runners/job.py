@@ -1,0 +1,70 @@
+"""A command that `exec` runs, and its dealings with the ledger."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import cast
+
+from ledger.budget import commands as c
+from ledger.budget import events as e
+from ledger.budget.check import money_left
+from ledger.budget.state import Tree
+from ledger.common.errors import Refused
+from ledger.engine.client import Client
+from ledger.views.answers import Decision
+
+RUNNER = "exec"
+
+
+@dataclass(frozen=True)
+class Job:
+    client: Client
+    argv: list[str]
+    check: c.Check
+    transcripts: tuple[str, ...]
+    free: bool
+    interval: float
+    kill_after: float
+
+    @property
+    def run(self) -> str:
+        return self.check.run
+
+    def tree(self) -> Tree:
+        return self.client.tree(self.run)
+
+    def money_left(self) -> Decimal | None:
+        return money_left(self.tree(), self.check.stage, self.client.now(), self.client.balances(self.run))
+
+    def question(self, *, longer: float = 0, **options: object) -> c.Check:
+        """A check with a lease: long enough to miss two checks, end the command and read its transcripts."""
+        seconds = None if self.free else int(3 * self.interval + 3 * self.kill_after + longer) + 60
+        ours = {"runner": RUNNER, "estimate_unknown": True, "lease_seconds": seconds}
+        return self.check.model_copy(update=ours | options)
+
+    def ask(self) -> Decision:
+        """A check that takes no lease."""
+        return cast(Decision, self.client.execute(self.question(underway=True, lease_seconds=None)))
+
+    def read(self, path: str, *, finished: bool = False) -> None:
+        check = self.check
+        self.client.execute(c.Read(run=self.run, transcript=path, unit=check.unit, by=check.by, finished=finished))
+
+    def spend(self, **options: object) -> None:
+        check = self.check
+        self.client.execute(c.Spend.model_validate({"run": self.run, "unit": check.unit, "by": check.by, **options}))
+
+    def release(self, lease: str | None) -> None:
+        if lease:
+            with suppress(Refused):  # someone has settled it by hand
+                self.client.execute(c.Release(run=self.run, hold=lease, by=self.check.by))
+
+    def events(self, since: int) -> Iterator[tuple[int, e.Event]]:
+        """What this run, and the runs under it, have appended."""
+        tree, ours = self.tree(), {self.run}
+        for name, member in tree.runs.items():  # parents come before their children
+            if member.parent in ours:
+                ours.add(name)
+        records = (line.record for line in self.client.log.lines(tree.name, after=since))
+        return ((record.seq, record.data) for record in records if record.run in ours)
