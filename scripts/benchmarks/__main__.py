@@ -5,10 +5,10 @@ import sys
 from contextlib import chdir
 from tempfile import TemporaryDirectory
 
-from scripts.benchmarks import audits, transcripts, writes
+from scripts.benchmarks import audits, caps, transcripts, writes
 
 ALL = (
-    *(writes.peers, writes.scale, writes.append, writes.contention),
+    *(writes.peers, writes.scale, caps.caps, writes.append, writes.contention),
     *(audits.replay, transcripts.cost, transcripts.hook, audits.page, writes.postgres),
 )
 BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}

@@ -30,15 +30,20 @@ def at_least(work: str, ratio: float, bound: float, of: str) -> Row:
     return Row(work, f"{ratio:.2f}× {of}", f"≥ {bound:g}×", ratio >= bound)
 
 
-def interleaved(contenders: Mapping[K, Callable[[], object]], rounds: int, times: int = 1) -> dict[K, float]:
+def interleaved(
+    contenders: Mapping[K, Callable[[], object]],
+    rounds: int,
+    times: int = 1,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[K, float]:
     """Each one's median seconds a call. They take turns, so that the machine's moods fall on all alike."""
     taken: dict[K, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, work in contenders.items():
-            start = time.perf_counter()
+            start = clock()
             for _ in range(times):
                 work()
-            taken[name].append((time.perf_counter() - start) / times)
+            taken[name].append((clock() - start) / times)
     return {name: statistics.median(seconds) for name, seconds in taken.items()}
 
 

@@ -1,0 +1,46 @@
+"""Real processes under the same caps."""
+
+from decimal import Decimal
+
+import pytest
+
+from ledger.engine.client import Client
+from tests.support.crowd import crowd
+
+pytestmark = pytest.mark.usefixtures("store", "proven")
+
+
+def on(clock, ledger):
+    """A clock that stands still, so that no midnight falls in the race."""
+    ledger._client = Client(clock=clock, timeout=120)
+    return ledger
+
+
+def test_16_trees_under_two_overlapping_caps_get_exactly_the_holds_that_fit(ledger, caps, clock):
+    caps.set("left", 3, label={"left": "yes"})
+    caps.set("right", 5, "month", label={"right": "yes"})
+    sides = [["left"]] * 4 + [["left", "right"]] * 8 + [["right"]] * 4
+    for number, own in enumerate(sides):
+        ledger.start(f"r{number}", label=dict.fromkeys(own, "yes"))
+
+    def work(own, number):
+        run = on(clock, own).run(f"r{number}")
+        return [run.check(estimate_cost="0.10", hold=True) for _ in range(15)]
+
+    decisions = [decision for own in crowd(16, work) for decision in own]
+    assert {hit.rule_id for decision in decisions for hit in decision.hits} == {"CAP-002"}
+    for name, fit in (("left", 30), ("right", 50)):
+        seen = [cap.held for decision in decisions if decision.hold for cap in decision.caps if cap.name == name]
+        assert sorted(seen) == [Decimal("0.10") * before for before in range(fit)]
+        assert caps[name].held == caps[name].amount
+
+
+def test_a_cap_set_again_and_again_while_trees_spend_misses_nothing(ledger, caps, clock):
+    def work(own, number):
+        if number:
+            run = on(clock, own).start(f"r{number}")
+            return [run.spend("0.01", hold=run.check(estimate_cost="0.02", hold=True).hold).seq for _ in range(25)]
+        return [type(caps)(on(clock, own)._client).set("c", 100 + turn).seq for turn in range(8)]
+
+    crowd(5, work)
+    assert (caps["c"].at_least, caps["c"].held) == (1, 0)
