@@ -124,4 +124,9 @@ def _beyond_the_store(log: Log, tree: str, head: Mark, history: Iterable[Stored]
         if seq > common:
             yield stored.text
         elif seq == common and stated_hash(stored.text) != log.hash_at(tree, seq):
+            if tree == CAPS:
+                raise Refused(
+                    "nothing was imported: this store's caps have a different history from the bundle's; "
+                    "export and import the runs one at a time, and they count under this store's caps"
+                )
             raise Refused(f"nothing was imported: {tree!r} has a different history in this store, at or before {seq}")
