@@ -2,21 +2,23 @@
 
 import time
 
-from ledger import Ledger, Run
+from ledger import Run
+from ledger.budget.commands import Spend
 from ledger.caps.commands import SetCap
+from ledger.common.money import CENT
 from ledger.engine.client import Client
 from scripts.benchmarks.ledgers import ROOMY, grown, pair
 from scripts.benchmarks.measure import Row, Rows, at_most, interleaved
 
-NOISE = 1.05  # two equal ledgers differ by up to this
+NOISE = 1.05  # what "no more" allows for the noise of timing
 
 
 def caps() -> Rows:
     runs = {"none": grown("none.db", 1000, 10), "few": _capped("few.db", 10), "many": _capped("many.db", 10_000)}
     pairs = {name: pair(run) for name, run in runs.items()}
     # A turn is long enough to include its share of the snapshots and the carries.
-    seconds = interleaved(pairs, rounds=15, times=256)
-    cpu = interleaved(pairs, rounds=15, times=256, clock=time.process_time)
+    seconds = interleaved(pairs, rounds=9, times=256)
+    cpu = interleaved(pairs, rounds=9, times=256, clock=time.process_time)
     yield Row("a hold and its spend under two caps", f"{seconds['few'] * 1e3:.2f} ms")
     yield at_most("the same", seconds["few"] / seconds["none"], 1.5, "its cost under none")
     yield Row("the same in CPU time", f"{cpu['few'] / cpu['none']:.2f}× its cost under none")
@@ -29,8 +31,8 @@ def _capped(store: str, trees: int) -> Run:
     run, client = grown(store, 1000, trees), Client(store)
     for cap in ({"name": "team", "per": "month"}, {"name": "person", "per": "day", "each": "user"}):
         client.execute(SetCap.model_validate(cap | {"cost": ROOMY["cost"], "reason": "a benchmark"}))
+    for spent in client.execute_together([Spend(run=f"r{number}", cost=CENT) for number in range(1, trees)]):
+        if isinstance(spent, Exception):
+            raise spent
     client.close()
-    with Ledger(store) as ledger:
-        for number in range(1, trees):
-            pair(ledger.run(f"r{number}"))()
     return run

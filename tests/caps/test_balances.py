@@ -50,11 +50,11 @@ def test_a_childs_labels_change_nothing(ledger, caps):
 
 
 def test_the_settings_labels_go_on_every_root_under_its_own(ledger, caps):
-    write(".runtab/config.yaml", "labels: {team: pay, env: ci}\n")
+    write(".runtab/settings.yaml", "labels: {team: pay, env: ci}\n")
     caps.set("teams", 100, each="label:team", label={"env": "ci"})
     ledger.start("plain").spend(1)
     ledger.start("own", label={"team": "web"}).spend(2)
-    write(".runtab/config.yaml", "labels: {}\n")
+    write(".runtab/settings.yaml", "labels: {}\n")
     ledger.run("plain").spend(4)
     assert caps.by_value("teams") == {"pay": 5, "web": 2}
 
@@ -154,9 +154,9 @@ def test_an_unknown_cost_stays_in_its_own_period(ledger, caps, clock):
 def test_an_expired_hold_is_an_unknown_cost(ledger, caps, clock):
     caps.set("c", 10)
     run = ledger.start("r")
-    hold = run.check(estimate_cost=4, hold=True, lease_seconds=60).hold
+    hold = run.check(estimate_cost=4, hold=True).hold
     assert (caps["c"].known, caps["c"].held) == (True, 4)
-    clock.wait(seconds=61)
+    clock.wait(minutes=61)
     assert (caps["c"].known, caps["c"].held) == (False, 0)
     run.spend(3, hold=hold)
     assert (caps["c"].known, caps["c"].at_least) == (True, 3)

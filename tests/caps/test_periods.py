@@ -61,7 +61,9 @@ def test_a_call_made_at_2359_and_read_at_0001_counts_in_the_earlier_day(ledger, 
     if set_first:
         set_caps()
     clock.now = utc("2026-12-01T23:01")
-    run.read(session(answer("a", dollars=5, at="2026-12-01T22:59:00Z"), answer("b", dollars=1, at="2026-12-01T23:00:30Z")))
+    run.read(
+        session(answer("a", dollars=5, at="2026-12-01T22:59:00Z"), answer("b", dollars=1, at="2026-12-01T23:00:30Z"))
+    )
     if not set_first:
         set_caps()
     assert (caps["day"].at_least, caps["month"].at_least, run.check().decision) == (1, 6, "ALLOW")

@@ -31,7 +31,7 @@ def test_a_balance_at_the_amount_blocks_and_says_both_figures_and_when_it_resets
     assert (run.check().decision, rules(run.check())) == ("BLOCK", ["CAP-001"])
     run.spend(2)
     assert run.check().message == "cap team is used up: $12.00 of $10.00, and it resets at 2026-12-02 00:00+00:00"
-    assert (caps["team"].at_least, run.status().phase) == (12, "paused")
+    assert (caps["team"].at_least, run.status().state) == (12, "paused")
 
 
 def test_an_estimate_must_fit_beside_every_trees_holds(ledger, run):
@@ -64,7 +64,7 @@ def test_every_cap_that_stops_a_check_is_named(run, caps):
 def test_the_trees_own_limits_are_asked_first(ledger, run):
     small = ledger.start("small", cost=4)
     small.spend(4)
-    assert (rules(small.check()), small.status().phase) == (["AG-BUD-001"], "escalated")
+    assert (rules(small.check()), small.status().state) == (["AG-BUD-001"], "escalated")
 
 
 def test_a_paused_tree_goes_on_in_the_next_period_having_used_no_minutes(run, clock):
@@ -73,7 +73,7 @@ def test_a_paused_tree_goes_on_in_the_next_period_having_used_no_minutes(run, cl
     clock.wait(hours=2, microseconds=-1)
     assert run.check().decision == "BLOCK"
     clock.wait(microseconds=1)
-    assert (run.check().decision, run.status().phase, run.status().used.minutes) == ("ALLOW", "running", 0)
+    assert (run.check().decision, run.status().state, run.status().used.minutes) == ("ALLOW", "open", 0)
 
 
 def test_the_grace_neither_passes_a_cap_nor_is_used_up_by_it(ledger, run, clock):

@@ -26,5 +26,6 @@ def crowd(processes, work):
     outcomes = sorted(results.get(timeout=300) for _ in workers)
     for worker in workers:
         worker.join()
-    assert not [error for _, _, error in outcomes if error]
+    errors = [error for _, _, error in outcomes if error]
+    assert not errors, errors[0]
     return [result for _, result, _ in outcomes]
