@@ -44,7 +44,7 @@ def judge(tree: Tree, check: Check, now: datetime, policy: Policy, balances: Bal
         message = f"budget exhausted: {spent[0]}" + (" (grace used)" if under_grace else "")
         hits = [Hit(EXHAUSTED, "BLOCK", message)]
     elif balances and (hits := cap_hits(balances, check.known_estimate)):
-        return Judgement(tuple(sorted(hits)))  # and the grace is kept for later
+        return Judgement(tuple(sorted(hits)), under_grace and bool(tree.grace))  # a new grace is kept for later
     else:
         hits = policy.hits(_facts(tree, check, bounds, usage, balances), tree.approved)
         if check.stage == "land" and tree.unattested:

@@ -90,7 +90,7 @@ def answer(event: e.CommandEvent, seq: int, repeat: bool = False) -> Receipt:
             **receipt,
             decision=event.decision,
             would_decision=decision_of(event.hits, shadow=True),
-            rules=[hit.rule_id for hit in event.hits],
+            rules=list(dict.fromkeys(hit.rule_id for hit in event.hits)),
             message=message_of(event.hits),
             grace=event.grace,
             hold=event.hold,
