@@ -85,7 +85,8 @@ def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
         tree = replace(tree, calls=tree.calls.including((), {spend.total_of: was._replace(cost=was.cost + event.cost)}))
     if event.cost is None:
         flag = Flag(tree.seq, spend.run, spend.unit, spend_source(tree.seq), event.why_unknown, event.unpriced)
-        at = min(spend.at or tree.at, tree.at - tree.skew)
+        in_place_of = event.charges[0].at if event.charges else None  # the unknown cost that it resolves
+        at = min(spend.at or in_place_of or tree.at, tree.at - tree.skew)
         flag = flag._replace(extent=Extent((spend.model,) if spend.model else (), at, at), floor=event.floor)
         tree = replace(tree, unknown_spends=(*tree.unknown_spends, flag), pending=tree.pending + event.floor)
     return _spent(tree, event.cost or ZERO, event.tokens, spend.steps or 0, spend.invocations or 0, spend.reruns or 0)
