@@ -1,7 +1,7 @@
 """A cap's balances. Nothing here is ever changed in place."""
 
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from ledger.common.money import ZERO
 
 # Only the current period decides anything. A few more are kept so that one wrong clock cannot push it out.
 PERIODS_KEPT = 4
+SKEW = timedelta(hours=1)  # how far one writer's clock may lag another's, and still find its period whole
 SHARED = ""  # the key of the allowance whose value is null
 
 
@@ -78,6 +79,9 @@ class Account:
         periods, period_of = self._periods_at(now), self.cap.period_of
         unknown_in = posting.unknown_at and period_of(posting.unknown_at)
         spent = [(period_of(at), amount) for at, amount in posting.spent]
+        for period in [*(spent_in for spent_in, _ in spent), unknown_in]:
+            if period and period not in periods and period >= period_of(now - SKEW):
+                periods[period] = {}
         for period, allowances in periods.items():
             old = new = allowances.get(value, _UNUSED)
             if amounts := [amount for spent_in, amount in spent if spent_in == period]:
@@ -110,7 +114,7 @@ class Account:
 
     def tidied(self, now: datetime) -> "Account":
         """Without the holds that expired in an earlier period."""
-        begun = self.cap.bounds(self.cap.period_of(now))[0]
+        begun = self.cap.bounds(self.cap.period_of(now - SKEW))[0]
         holds = {value: {k: h for k, h in each.items() if h.expires >= begun} for value, each in self.holds.items()}
         return replace(self, holds={value: each for value, each in holds.items() if each})
 
