@@ -4,13 +4,18 @@ Amounts are fractions, time is in seconds, and an uncapped limit is infinite.
 """
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from fractions import Fraction
 from math import ceil, inf
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from scripts.simulation.caps_model import Allowance, Caps
 
 Amounts = dict[str, Any]
 FLOORS: Amounts = {"cost": 15, "minutes": 180, "invocations": 60, "reruns": 6, "steps": inf, "tokens": inf}
 LEAST_GRACE = {"cost": 3, "minutes": 30, "invocations": 10}
+HOLD_SECONDS = 900
 
 
 class Refusal(Exception):
@@ -20,6 +25,12 @@ class Refusal(Exception):
 def require(condition: object) -> None:
     if not condition:
         raise Refusal
+
+
+class Call(NamedTuple):
+    id: str
+    at: int
+    tokens: int  # at a dollar a million
 
 
 @dataclass(eq=False)
@@ -34,19 +45,25 @@ class Part:
 class Model:
     """One run tree. A command is a method that takes the options of the real one, and the `seq` that it got."""
 
-    def __init__(self, now: int, run: str, require: list[str], **options: Any) -> None:
+    def __init__(self, caps: "Caps", now: int, user: str, run: str, require: list[str], **options: Any) -> None:
+        self.caps, self.user, self.repo, self.labels = caps, user, options.pop("repo"), options.pop("label")
         self.root, self.state, self.now, self.running, self.seconds = run, "open", now, True, 0
         self.pinned = {name: Fraction(value) or inf for name, value in options.items()}
         self.limits, self.ceilings = FLOORS | self.pinned, None
-        self.parts = [Part()]
+        self.parts = [Part(self.repo)]
         self.part_of, self.owners, self.excused = {run: self.parts[0]}, {run}, set()
         self.spent: Amounts = dict.fromkeys(FLOORS, 0)
         self.unattested, self.required = set(require), set(require)
         self.holds: dict[str, tuple[Fraction, int]] = {}
         self.released: set[str] = set()
-        self.unknown: set[int] = set()
-        self.written, self.is_cut = 0, False  # the transcript's file, in tokens at a dollar a million
-        self.seen, self.paid, self.has_gap, self.is_attached = 0, 0, False, False
+        self.unknown: dict[int, tuple[int, Fraction]] = {}  # by seq: when it was spent, and the least that it was
+        self.calls: list[Call] = []  # the transcript's file
+        self.is_cut, self.is_attached, self.calls_read, self.seen, self.paid = False, False, 0, 0, 0
+        self.gap_at: int | None = None  # a gap is dated by the last call of its session
+        self.charges: list[tuple[int, Fraction]] = []  # what caps count, and when it was spent
+        self.balances_seen: list[Allowance] = []
+        self.is_capped = False
+        caps.admit(self)
 
     def apply(self, now: int, seq: int | None, op: str, **options: Any) -> Any:
         require(self.state != "closed" or op in ("spend", "read", "release", "check"))
@@ -65,15 +82,23 @@ class Model:
 
     @property
     def at_least(self) -> Fraction:
-        return self.spent["cost"] + Fraction(self.seen - self.paid, 10**6)
+        floors = sum(floor for _, floor in self.unknown.values())
+        return Fraction(self.seen - self.paid, 10**6) + self.spent["cost"] + floors
 
     @property
     def held(self) -> Fraction:
-        return sum((amount for amount, until in self.holds.values() if self.now < until), Fraction())
+        return self.held_at(self.now)
 
     @property
     def known(self) -> bool:
-        return not (self.unknown or self.has_gap or any(until <= self.now for _, until in self.holds.values()))
+        return not self.unknown_times(self.now)
+
+    def held_at(self, now: int) -> Fraction:
+        return sum((amount for amount, until in self.holds.values() if now < until), Fraction())
+
+    def unknown_times(self, now: int) -> list[int]:
+        expired = [until for _, until in self.holds.values() if until <= now]
+        return [at for at, _ in self.unknown.values()] + expired + ([self.gap_at] if self.gap_at else [])
 
     def _find(self, run: str, repo: str | None, spec: str | None) -> Part:
         if not repo and not spec:
@@ -96,7 +121,7 @@ class Model:
         for name in FLOORS.keys() - self.pinned.keys():
             self.limits[name] = max(self.limits[name], sum(part.limits[name] for part in self.parts))
 
-    def _start(self, run: str, parent: str, repo: str | None, spec: str | None) -> None:
+    def _start(self, run: str, parent: str, repo: str | None, spec: str | None, label: dict[str, str]) -> None:
         require(run not in self.part_of)
         self.part_of[run] = self._claim(parent, repo, spec)
         self.owners |= {run} if repo or spec else set()
@@ -128,17 +153,27 @@ class Model:
         require(resolves is None or resolves in self.unknown)
         self.holds.pop(hold, None)
         self.released.discard(hold)
-        self.unknown.discard(resolves)
+        at = min(self.now, int(datetime.fromisoformat(amounts.pop("at")).timestamp())) if "at" in amounts else self.now
+        if resolves is not None:
+            at, floor = self.unknown.pop(resolves)
+            self.spent["cost"] += floor
+        floor = Fraction(amounts.pop("at_least", 0))
         if amounts.pop("unknown_cost", False):
-            self.unknown.add(self.seq)
+            self.unknown[self.seq] = at, floor
+        self.caps.charge(self, at, floor + Fraction(amounts.get("cost", 0)))
         for name, amount in amounts.items():
             self.spent[name] += Fraction(amount)
 
     def _read(self, run: str, transcript: str = "") -> None:
-        self.spent["tokens"] += self.written - self.seen
-        self.seen, self.has_gap, self.is_attached = self.written, self.is_cut, True
+        for call in self.calls[self.calls_read :]:
+            self.spent["tokens"] += call.tokens
+            self.seen += call.tokens
+            self.caps.charge(self, min(call.at, self.now), Fraction(call.tokens, 10**6), call.id)
+        self.calls_read, self.is_attached = len(self.calls), True
+        self.gap_at = max(call.at for call in self.calls) if self.is_cut else None
         if not self.is_cut:
-            self.spent["cost"], self.paid = self.at_least, self.seen
+            self.spent["cost"] += Fraction(self.seen - self.paid, 10**6)
+            self.paid = self.seen
 
     def _release(self, run: str, hold: str) -> None:
         require(hold in self.holds or hold in self.released)
@@ -173,11 +208,16 @@ class Model:
         if self.state == "closed":
             return "BLOCK", ["RUN-001"], False
         estimate, underway = Fraction(asked["estimate_cost"] or 0), asked["underway"]
+        self.balances_seen, self.is_capped, earlier_ceilings = self.caps.allowances(self), False, self.ceilings
         grace = stage == "verify" and self._all_is_done() and self._has_grace(estimate, underway)
         bounds = {name: max(limit, self.ceilings[name] if grace else 0) for name, limit in self.limits.items()}
         if self._used_up(self.used, bounds, underway):
             self._stop("escalated")
             return "BLOCK", ["AG-BUD-001"], grace
+        if cap_rules := self._cap_rules(estimate):
+            self.ceilings, self.is_capped = earlier_ceilings, True
+            self.state, self.running = "paused", False
+            return "BLOCK", cap_rules, grace and bool(earlier_ceilings)
         hits = {
             "AG-BUD-002": any(5 * self.used[name] >= 4 * bound for name, bound in bounds.items()),
             "AG-BUD-003": self._overruns(estimate, bounds),
@@ -193,8 +233,17 @@ class Model:
         if count:
             self.spent[f"{count}s"] += 1
         if hold:
-            self.holds[f"h{self.seq}"] = estimate, self.now + 900
+            self.holds[f"h{self.seq}"] = estimate, self.now + HOLD_SECONDS
         return "ALLOW", rules, grace
+
+    def _cap_rules(self, estimate: Fraction) -> list[str]:
+        return sorted(
+            {
+                "CAP-001" if cap.at_least >= cap.amount else "CAP-002"
+                for cap in self.balances_seen
+                if cap.at_least >= cap.amount or estimate > max(0, cap.amount - cap.at_least - cap.held)
+            }
+        )
 
     def _all_is_done(self) -> bool:
         planned = [part for part in self.parts if part.tasks is not None]

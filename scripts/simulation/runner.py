@@ -1,15 +1,17 @@
 """A runner with no plan: random commands for one tree, steered by the model towards its limits and its grace."""
 
 import json
+import shutil
+from datetime import UTC, datetime
 from fractions import Fraction
 from math import ceil, inf
 from pathlib import Path
 from random import Random
-from typing import Any
 
-from scripts.simulation.model import FLOORS, Model
+from scripts.simulation.admin import Options, dollars, labels
+from scripts.simulation.caps_model import DAY
+from scripts.simulation.model import FLOORS, Call, Model
 
-Options = dict[str, Any]
 WEIGHTS = {
     "check": 40,
     "spend": 24,
@@ -26,9 +28,10 @@ WEIGHTS = {
 }
 
 
-def first_command(chance: Random, name: str) -> Options:
+def first_command(chance: Random, number: int) -> Options:
     limits = {limit: chance.choice([0, 1, 7, 40, 300]) for limit in FLOORS if chance.random() < 0.15}
-    return {"run": name, "require": chance.choice([[], ["review"], ["review", "tests"]]), **limits}
+    owner = {"repo": chance.choice([None, "api", "api", "web"]), "label": labels(chance, number)}
+    return owner | {"run": f"tree{number}", "require": chance.choice([[], ["review"], ["review", "tests"]]), **limits}
 
 
 def next_command(chance: Random, tree: Model) -> Options:
@@ -53,10 +56,13 @@ def _options(op: str, chance: Random, tree: Model) -> Options:
                 "hold": bool(estimate) and chance.random() < 0.4,
             }
         case "spend":
-            cost = {"unknown_cost": True} if chance.random() < 0.05 else {"cost": _money(chance, tree)}
+            cost: Options = {"cost": _money(chance, tree)}
+            if chance.random() < 0.05:
+                cost = {"unknown_cost": True, **pick([{}, {"at_least": cost["cost"]}])}
             count = {pick(["tokens", "steps", "invocations", "reruns"]): pick([0, 0, 1, 2])}
             settles = pick([{}, {}, {"hold": _hold(chance, tree)}, {"resolves": pick([1, *sorted(tree.unknown)])}])
-            return cost | count | settles
+            late = {"at": _iso(_moment(chance, tree))} if "resolves" not in settles and chance.random() < 0.2 else {}
+            return cost | count | settles | late
         case "raise":
             name = max(FLOORS, key=lambda name: tree.used[name] / tree.limits[name] * chance.uniform(0.8, 1))
             now = 5 if tree.limits[name] == inf else ceil(max(tree.limits[name], tree.used[name]))
@@ -66,7 +72,8 @@ def _options(op: str, chance: Random, tree: Model) -> Options:
         case "plan":
             return where | {"tasks": chance.randrange(12), "criteria": chance.randrange(20)}
         case "start":
-            return where | {"parent": pick(list(tree.part_of)), "run": f"{tree.root}/{chance.randrange(6)}"}
+            child = {"run": f"{tree.root}/{chance.randrange(6)}", "label": pick([{}, {"team": "a"}, {"team": "b"}])}
+            return where | child | {"parent": pick(list(tree.part_of))}
         case "ship":
             return {"repo": pick([["api"], ["api", "web"]])}
         case "release":
@@ -74,7 +81,7 @@ def _options(op: str, chance: Random, tree: Model) -> Options:
         case "attest":
             return {"name": pick(["review", "tests"]), "result": pick(["pass", "pass", "fail"])}
         case "read":
-            while not tree.written:
+            while not tree.calls:
                 write_transcript(chance, tree)
             return {"transcript": f"{tree.root}.jsonl"}
     return {}
@@ -86,23 +93,45 @@ def write_transcript(chance: Random, tree: Model) -> None:
         if tree.is_cut:
             file.write('"user"}\n')
         else:
-            tokens = chance.randrange(1, 3_000_000)
-            usage = {"input_tokens": tokens, "output_tokens": 0}
-            message = {"id": f"call{tree.written}", "model": "claude-haiku-4-5", "usage": usage}
-            line = {"type": "assistant", "sessionId": "s", "timestamp": "2026-12-01T00:00:00Z", "message": message}
+            call = Call(f"{tree.root}-{len(tree.calls)}", _moment(chance, tree), chance.randrange(1, 3_000_000))
+            usage = {"input_tokens": call.tokens, "output_tokens": 0}
+            message = {"id": call.id, "model": "claude-haiku-4-5", "usage": usage}
+            line = {"type": "assistant", "sessionId": "s", "timestamp": _iso(call.at), "message": message}
             file.write(json.dumps(line) + "\n")
-            tree.written += tokens
-        tree.is_cut = not tree.is_cut and chance.random() < 0.4
+            tree.calls.append(call)
+        # A gap is dated by the last call, and nothing says how if that call is in the future.
+        tree.is_cut = not tree.is_cut and chance.random() < 0.4 and all(call.at <= tree.now for call in tree.calls)
         file.write('{"type": ' * tree.is_cut)
 
 
+def resume_session(source: Model, tree: Model) -> None:
+    """The tree's transcript begins as a copy. Either tree may be the first to read the last calls in it."""
+    if 0 < len(source.calls) < 30:
+        shutil.copy(f"{source.root}.jsonl", f"{tree.root}.jsonl")
+        tree.calls, tree.is_cut = source.calls.copy(), source.is_cut
+
+
+def _moment(chance: Random, tree: Model) -> int:
+    """Just now, long ago, yet to come, or at the very edge of a cap's period."""
+    edges = [cap.period(tree.now).start + side for cap in tree.caps.covering(tree) for side in (-1, 0)]
+    ago = [0, 0, 120, -600, -DAY, chance.randrange(DAY), chance.randrange(40 * DAY)]
+    return chance.choice(edges + [tree.now - seconds for seconds in ago])
+
+
+def _iso(at: int) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat()
+
+
 def _money(chance: Random, tree: Model) -> str:
-    """At times exactly what remains, or a billionth of a dollar either side of it."""
+    """At times exactly what remains of a limit or a cap, or a billionth of a dollar either side of it."""
     nanos = chance.randrange(150) * 10**7
     remains = chance.choice([tree.limits, tree.ceilings or tree.limits])["cost"] - tree.spent["cost"]
     if chance.random() < 0.08 and remains != inf:
         nanos = max(0, int(Fraction(remains - chance.choice([0, tree.held])) * 10**9) + chance.choice([-1, 0, 1]))
-    return f"{nanos // 10**9}.{nanos % 10**9:09}"
+    if chance.random() < 0.1 and (allowances := tree.caps.allowances(tree)):
+        room = min(cap.amount - cap.at_least - cap.held * chance.choice([0, 1]) for cap in allowances)
+        nanos = max(0, int(room * 10**9) + chance.choice([-1, 0, 1])) if room < 15 else nanos
+    return dollars(Fraction(nanos, 10**9))
 
 
 def _hold(chance: Random, tree: Model) -> str:

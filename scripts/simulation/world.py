@@ -1,83 +1,119 @@
-"""The real store on a fake clock, under processes that crash and retry, with the model beside it."""
+"""Sends each command to runtab and to the model, and compares what they say."""
 
-import shutil
 from collections import Counter
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from fractions import Fraction
 from math import inf
 from random import Random
 from typing import Any
 
-from ledger import Refused
 from ledger.audit.replay import replay, stored_histories
-from ledger.budget.commands import COMMANDS
-from ledger.common.models import validate
-from ledger.engine.client import Client
 from projections.projector import Projector
-from scripts.simulation import runner
+from scripts.simulation import admin, runner
+from scripts.simulation.caps_model import DAY, Allowance, Caps
 from scripts.simulation.model import Model, Refusal
+from scripts.simulation.processes import USERS, Processes, same
 
-EPOCH = datetime(2026, 12, 1, tzinfo=UTC)
+# Each is shortly before a month or a year ends, or before the clocks change in some of the caps' zones.
+FIRST_DAYS = [(2026, 12, 30), (2027, 3, 27), (2027, 3, 13), (2027, 9, 4), (2027, 10, 30), (2028, 2, 27)]
 TREES_AT_ONCE = 4
-
-
-class Crash(BaseException):
-    pass
+ZERO = Fraction()
 
 
 class World:
     def __init__(self, seed: int, store: str) -> None:
-        self.chance, self.store, self.now = Random(seed), store, 0
-        self.engines = [self._process() for _ in range(3)]
+        self.chance, self.now = Random(seed), int(datetime(*FIRST_DAYS[seed % len(FIRST_DAYS)], tzinfo=UTC).timestamp())
+        self.processes = Processes(self.chance, store, self.now, self._count_crash)
+        self.latest = self.now
         self.live: list[Model] = []
-        self.totals: dict[str, Fraction] = {}
+        self.caps = Caps()
         self.seen: Counter[str] = Counter()
+        self.odd_days: set[tuple[int, int]] = set()
         self.last: runner.Options = {}
 
     def step(self, number: int) -> None:
-        chance = self.chance
-        self.now += chance.choice([0, 1, 1, 5, 20, 60, 60, -30, chance.choice([0, 0, 0, 900, 3600])])
+        chance, user = self.chance, self.chance.choice(USERS)
+        self._let_time_pass()
         if len(self.live) < TREES_AT_ONCE:
-            start = runner.first_command(chance, f"tree{number}")
-            self._send({"op": "start", **start}, number)
-            self.live.append(tree := Model(self.now, **start))
-            self.seen["trees"] += 1
+            tree = self._start(user, number)
+        elif admin.is_due(chance, tree := chance.choice(self.live)):
+            return self._change_cap(user, admin.next_command(chance, self.caps, tree, number), number)
         else:
-            tree = chance.choice(self.live)
             if tree.is_attached and chance.random() < 0.1:
                 runner.write_transcript(chance, tree)
-            self._compare_answers(tree, runner.next_command(chance, tree), number)
+            self._compare_answers(user, tree, runner.next_command(chance, tree), number)
         self._compare_status(tree)
-        self.totals[tree.root] = tree.at_least
+        if chance.random() < 0.02:
+            self._compare_list()
         if chance.random() < (0.1 if tree.state == "closed" else 0.002):
             self.live.remove(tree)
             self.seen["graces"] += bool(tree.ceilings)
 
     def audit(self) -> None:
-        log = self._process().log
+        log = self.processes.start("auditor").log
         audit = replay(stored_histories(log, log.heads()))
         same("replay's findings", audit.findings, [])
+        same("the figures that replay took as stated", audit.stated, 0)
         rows = Projector(log).read(lambda db: db.execute("SELECT tree, at_least_nanos FROM trees").fetchall())
-        same("the projected totals", {tree: Fraction(nanos, 10**9) for tree, nanos in rows}, self.totals)
-        self.seen["events"] = audit.events
+        totals = {tree.root: tree.at_least for tree in self.caps.trees}
+        same("the projected totals", {tree: Fraction(nanos, 10**9) for tree, nanos in rows}, totals)
+        self.seen["events"], self.seen["days not of 24 hours"] = audit.events, len(self.odd_days)
+        self.seen["calls read again"] = sum(tree.calls_read for tree in self.caps.trees) - len(self.caps.calls)
 
-    def _compare_answers(self, tree: Model, command: runner.Options, number: int) -> None:
-        receipt = self._send(command, number)
+    def _let_time_pass(self) -> None:
+        """At times it goes back. When a period is about to end, it often stops at the very edge."""
+        chance = self.chance
+        step = chance.choice([0, 1, 1, 5, 20, 60, 60, -30, chance.choice([0, 0, 0, 900, 3600])])
+        for cap in self.caps.by_name.values():
+            left = cap.period(self.now).stop - self.now
+            if 1 < left < step and chance.random() < 0.7:
+                step = left - chance.choice([0, 1, 1])
+        self.now = self.processes.now = self.now + step
+        self.latest = max(self.latest, self.now)
+
+    def _start(self, user: str, number: int) -> Model:
+        start = runner.first_command(self.chance, number)
+        self._send(user, {"op": "start", **start}, number)
+        tree = Model(self.caps, self.now, user, **start)
+        if self.live and self.chance.random() < 0.5:
+            runner.resume_session(max(self.live, key=lambda other: len(other.calls)), tree)
+        self.live.append(tree)
+        self.seen["trees"] += 1
+        return tree
+
+    def _change_cap(self, user: str, command: runner.Options, number: int) -> None:
+        receipt = self._send(user, command, number)
+        try:
+            runs = self.caps.apply(self.now, **command)
+        except Refusal:
+            return self._compare_refusal(receipt)
+        same("whether it was accepted", receipt is not None, True)
+        same("how many runs it covers", receipt.runs, runs)
+        self.seen["cap changes"] += 1
+        self._compare_list()
+
+    def _compare_answers(self, user: str, tree: Model, command: runner.Options, number: int) -> None:
+        receipt = self._send(user, command, number)
         try:
             expected = tree.apply(self.now, receipt and receipt.seq, **command)
         except Refusal:
-            self.seen["refusals"] += 1
-            return same("the answer to a command that must be refused", receipt, None)
+            return self._compare_refusal(receipt)
         same("whether it was accepted", receipt is not None, True)
         if expected:
+            if tree.state != "closed":
+                same("the balances", [_balance(cap) for cap in receipt.caps], [cap[:6] for cap in tree.balances_seen])
             same("the decision", (receipt.decision, receipt.rules, receipt.grace), expected)
             self.seen["allowed" if receipt.allowed else "blocked"] += 1
+            self.seen.update(f"by {rule}" for rule in receipt.rules if rule.startswith("CAP"))
+
+    def _compare_refusal(self, receipt: Any) -> None:
+        same("the answer to a command that must be refused", receipt, None)
+        self.seen["refusals"] += 1
 
     def _compare_status(self, tree: Model) -> None:
-        now, self.now = self.now, tree.now  # the model stands as of its last event
-        status = self.chance.choice(self.engines).status(tree.root)
-        self.now = now
+        self.processes.now = tree.now  # the model stands as of its last event
+        status = self.processes.any().status(tree.root)
+        self.processes.now = self.now
         cost, used = status.cost, dict(status.used) | {"cost": status.cost.counted}
         same("the state", status.state, tree.state)
         same("the limits", _capped(status.limits), tree.limits)
@@ -86,52 +122,43 @@ class World:
         same("the cost", (cost.known, cost.at_least, cost.held), (tree.known, tree.at_least, tree.held))
         parts = [(part.repo, part.spec, part.tasks, part.done) for part in tree.parts]
         same("the parts", [(part.repo, part.spec, part.tasks, part.done) for part in status.parts], parts)
+        if tree.now >= self.now:  # after a refusal, that event may be long past
+            allowances = self.caps.allowances(tree)
+            self._compare_allowances("its caps", [_allowance(cap) for cap in status.caps], allowances)
+            days = [(cap.begins, cap.resets) for cap in allowances if cap.resets - cap.begins < 2 * DAY]
+            self.odd_days.update(day for day in days if day[1] - day[0] != DAY)
 
-    def _send(self, options: runner.Options, number: int) -> Any:
-        """The answer, or `None` for a refusal. At times the first try dies, before its commit or after."""
+    def _compare_list(self) -> None:
+        """An allowance that nothing has touched need not be listed, but every cap must be."""
+        listed = [_allowance(cap) for cap in self.processes.any().caps().caps]
+        same("the caps listed", {row.name for row in listed}, self.caps.by_name.keys())
+        expected = [self.caps.by_name[row.name].allowance(row.value, self.now) for row in listed]
+        self._compare_allowances("the list", listed, expected)
+        for cap in self.caps.by_name.values():
+            left_out = [row for row in cap.allowances(self.now) if row not in expected]
+            untouched = [row._replace(amount=cap.cost, at_least=ZERO, held=ZERO, known=True) for row in left_out]
+            self._compare_allowances("what is not listed", untouched, left_out)
+
+    def _compare_allowances(self, what: str, *sides: list[Allowance]) -> None:
+        """A clock that goes back into a period that has ended must find its sums, but need not find its doubts."""
+        same(what, *([row._replace(known=row.known or row.resets <= self.latest) for row in rows] for rows in sides))
+
+    def _send(self, user: str, options: runner.Options, number: int) -> Any:
         self.last = options
-        fields = {key: value for key, value in options.items() if key != "op" and value is not None}
-        command = validate(COMMANDS[options["op"]], fields | {"key": str(number)})
-        place, first = self.chance.randrange(len(self.engines)), None
-        with suppress(Refused):
-            if self.chance.random() < 0.02:
-                first = self._crash(place, command)
-            receipt = self.engines[place].execute(command)
-            same("whether it is a repeat", receipt.repeat, first is not None)
-            if first is not None:
-                same("the retry's answer", receipt, first.model_copy(update={"repeat": True}))
-            return receipt
-        same("the first answer to a command whose retry was refused", first, None)
-        return None
+        return self.processes.send(user, options, key=str(number))
 
-    def _crash(self, place: int, command: Any) -> Any:
-        dying, self.engines[place] = self.engines[place], self._process()
-        insert = dying.log.insert
-
-        def insert_some_and_die(rows: list[Any]) -> None:
-            insert(rows[: self.chance.randint(1, len(rows))])
-            raise Crash
-
+    def _count_crash(self, op: str) -> None:
         self.seen["crashes"] += 1
-        if self.chance.random() < 0.1:
-            shutil.rmtree(dying.log.side_folder, ignore_errors=True)
-        if self.chance.random() < 0.5:
-            dying.log.insert = insert_some_and_die
-        try:
-            return dying.execute(command)
-        except Crash:
-            return None
-        finally:
-            dying.log.database.close()
-
-    def _process(self) -> Client:
-        return Client(self.store, clock=lambda: EPOCH + timedelta(seconds=self.now))
-
-
-def same(what: str, ours: object, expected: object) -> None:
-    if ours != expected:
-        raise AssertionError(f"{what}: runtab has {ours}, and the model {expected}")
+        self.seen["crashes of cap commands"] += op.startswith("cap_")
 
 
 def _capped(limits: Any) -> dict[str, Any]:
     return {name: inf if value is None else Fraction(value) for name, value in limits}
+
+
+def _balance(cap: Any) -> tuple[Any, ...]:
+    return cap.name, cap.value, *map(Fraction, (cap.amount, cap.at_least, cap.held)), int(cap.resets.timestamp())
+
+
+def _allowance(cap: Any) -> Allowance:
+    return Allowance._make((*_balance(cap), int(cap.from_.timestamp()), cap.known))
