@@ -28,8 +28,10 @@ _MARK = "runtab ledger, format "
 _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on; SET LOCAL runtab.caps = on;
 SET LOCAL lock_timeout = {{timeout_ms}}; SET LOCAL idle_in_transaction_session_timeout = {STALL_SECONDS * 1000};
 SELECT pg_advisory_xact_lock(hashtext('{TABLE}'), hashtext(current_schema()))"""
-_ABOUT = f"""SELECT current_schema() AS schema, obj_description(
-    to_regclass(quote_ident(current_schema()) || '.{TABLE}'), 'pg_class') AS mark"""
+# Not to_regclass: it may answer from the session's cache, which misses a table made while we waited for the lock.
+_ABOUT = f"""SELECT current_schema() AS schema, (
+    SELECT obj_description(c.oid, 'pg_class') FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE n.nspname = current_schema() AND c.relname = '{TABLE}') AS mark"""
 _INSERT = f"""INSERT INTO {TABLE} (originator_id, originator_version, topic, state)
 SELECT * FROM unnest(%b::text[], %b::bigint[], %b::text[], %b::bytea[])"""
 _GUARDS = f"""

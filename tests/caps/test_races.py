@@ -44,3 +44,13 @@ def test_a_cap_set_again_and_again_while_trees_spend_misses_nothing(ledger, caps
 
     crowd(5, work)
     assert (caps["c"].at_least, caps["c"].held) == (1, 0)
+
+
+def test_first_caps_and_first_runs_race_to_create_the_ledger(ledger, caps, clock):
+    def work(own, number):
+        if number % 2:
+            return on(clock, own).start(f"r{number}").spend(1).seq
+        return type(caps)(on(clock, own)._client).set(f"c{number}", 100).seq
+
+    crowd(8, work)
+    assert [cap.at_least for cap in ledger._client.caps().caps] == [4] * 4
