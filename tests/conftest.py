@@ -9,6 +9,7 @@ from ledger import Ledger
 from ledger.engine.client import Client
 from tests.support.clock import Clock
 from tests.support.postgres import Server
+from tests.support.service import served
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -18,7 +19,7 @@ settings.load_profile("seeded")
 def project(tmp_path, monkeypatch):
     """Every test runs in an empty project with an empty home, and finds this environment's `runtab`."""
     for name in list(os.environ):
-        if name.startswith(("RUNTAB_", "XDG_", "CLAUDE", "ANTHROPIC_", "PG")):
+        if name.startswith(("RUNTAB_", "XDG_", "CLAUDE", "ANTHROPIC_", "PG", "CODEX_", "GEMINI_", "OPENAI_")):
             monkeypatch.delenv(name)
     for folder in ("home", "project"):
         (tmp_path / folder).mkdir()
@@ -67,3 +68,10 @@ def ledger(request, clock):
     with Ledger() as opened:
         opened._client = Client(clock=clock)
         yield opened
+
+
+@pytest.fixture
+def service(project):
+    """A server on a SQLite file, with the project's settings. `service.token(name, role, **options)` gives a secret."""
+    with served(str(project / "served.db")) as running:
+        yield running

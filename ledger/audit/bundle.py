@@ -18,7 +18,7 @@ from ledger.caps.rules import before_counting
 from ledger.common.errors import InvalidInput, Refused
 from ledger.store.batch import Batch, writing
 from ledger.store.census import Census
-from ledger.store.lines import stated_hash, unseal
+from ledger.store.lines import Stamp, stated_hash, unseal
 from ledger.store.log import PAGE, RUN, Log, StoredLog, text_of
 from ledger.store.repository import Repository
 
@@ -113,7 +113,7 @@ def _recount(log: Log, batch: Batch, unposted: dict[str, int], writer: str, now:
         census = Census(log, lambda owner: bool(covering(accounts, owner)))
         heads = census.take(now)
         opening = census.opening(before_counting(accounts, None, now), now)
-        batch.add_to_caps(CapsRecounted(heads=heads, opening=opening, unposted=unposted), now, writer)
+        batch.add_to_caps(CapsRecounted(heads=heads, opening=opening, unposted=unposted), Stamp(CAPS, now, writer))
 
 
 def _beyond_the_store(log: Log, tree: str, head: Mark, history: Iterable[Stored]) -> Iterator[bytes]:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated, ClassVar, Literal, TypeVar
 
-from pydantic import AwareDatetime, BeforeValidator, Field, PlainValidator
+from pydantic import AwareDatetime, BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from ledger.budget.calls import Call, Price, Tokens
 from ledger.budget.limits import LIMITS, Amount, Limit
@@ -19,6 +19,7 @@ from ledger.policy.fields import Stage
 Items = Annotated[Count, Field(le=1_000_000)]
 Seconds = Annotated[Count, Field(ge=1, le=366 * 86_400)]
 MOST_REPEATS = 1000
+GATEWAY = "gateway"  # the runner of the gateway's checks
 
 
 def _listed(value: object) -> object:
@@ -323,7 +324,7 @@ class StatusQuery(Model):
 
     op: ClassVar[str] = "status"
     run: Name
-    at: Annotated[int | datetime, PlainValidator(_seq_or_time)] | None = Field(
+    at: Annotated[int | datetime, PlainValidator(_seq_or_time), PlainSerializer(str, when_used="json")] | None = Field(
         default=None, description="A seq, or an ISO time (local, if it has no offset)."
     )
 

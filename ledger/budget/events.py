@@ -48,6 +48,8 @@ class Record(Model, Generic[E]):
     at: AwareDatetime
     clock: AwareDatetime | None = None
     writer: str
+    role: str | None = None  # of the token that `writer` names
+    inside_agent: bool = False
     data: E
     prev: str
 
@@ -75,6 +77,7 @@ class Owner(NamedTuple):
     user: str
     repo: str | None = None
     labels: dict[str, str] = {}
+    is_token: bool = False
 
 
 class StartInputs(Model):
@@ -83,6 +86,7 @@ class StartInputs(Model):
     settings: BudgetSettings = stored_as("terms")
     policy: Policy
     labels: dict[str, str] = Field(default={})
+    owner: Annotated[Owner, KEYED] | None = None  # under the service
 
 
 class PlanCounts(Model):

@@ -26,7 +26,11 @@ _NO_SKEW = timedelta()
 def evolve(tree: Tree | None, event: e.Event, now: datetime, clock: datetime | None = None, writer: str = "") -> Tree:
     """Inside each handler, `tree.seq` and `tree.at` are already the event's. The rest is as in `Record`."""
     skew = now - clock if clock else _NO_SKEW
-    tree = _new_tree(event, now, writer) if tree is None else replace(tree, seq=tree.seq + 1, at=now, skew=skew)
+    tree = (
+        _new_tree(event, now, writer)
+        if tree is None
+        else replace(tree, seq=tree.seq + 1, at=now, skew=skew, writer=writer)
+    )
     return _HANDLERS[event.type](tree, event)
 
 
@@ -38,7 +42,7 @@ def _new_tree(event: e.Event, now: datetime, writer: str) -> Tree:
         e.Owner(writer.rpartition("@")[0], start.repo, inputs.labels | start.label),
         tuple(start.limit_values()),
     )
-    return Tree(start.run, 1, now, inputs.settings, inputs.policy, event.limits, pinned, now, owner)
+    return Tree(start.run, 1, now, inputs.settings, inputs.policy, event.limits, pinned, now, inputs.owner or owner)
 
 
 def _run_started(tree: Tree, event: e.RunStarted) -> Tree:
@@ -159,7 +163,17 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
         return replace(tree, phase="paused") if any(map(is_from_a_cap, event.hits)) else tree
     if event.hold:
         amount = check.estimate_cost if check.hold and check.estimate_cost else ZERO
-        hold = Hold(tree.seq, check.run, check.unit, amount, tree.at, expires, is_lease=not check.hold)
+        hold = Hold(
+            tree.seq,
+            check.run,
+            check.unit,
+            amount,
+            tree.at,
+            expires,
+            tree.writer,
+            check.runner,
+            is_lease=not check.hold,
+        )
         tree = replace(tree, holds=tree.holds | {event.hold: hold})
     return replace(
         tree,

@@ -46,6 +46,8 @@ class Hold(Struct, frozen=True):
     amount: Decimal
     made: datetime
     expires: datetime
+    writer: str
+    runner: str | None
     is_lease: bool = False  # it holds no money, and only stands for work that has yet to report
 
     def has_expired(self, now: datetime) -> bool:
@@ -115,6 +117,7 @@ class Tree(Struct, frozen=True):
     running_since: datetime | None
     owner: Owner
     skew: timedelta = timedelta()  # how far the latest writer's clock was behind `at`
+    writer: str = ""  # of the latest event
     phase: Phase = "open"
     runs: dict[str, Member] = {}
     parts: tuple[Part, ...] = ()

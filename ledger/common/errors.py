@@ -20,8 +20,20 @@ class Refused(RuntabError):
     """The command is well formed, but the ledger does not admit it. Nothing was appended."""
 
 
+class Forbidden(Refused):
+    """The token's role does not allow it."""
+
+
+class TooLarge(InvalidInput):
+    """A request is past a stated limit."""
+
+
 class StoreError(RuntabError):
     """The store could not be read or written."""
+
+
+class Unauthorized(StoreError):
+    """The service was given no token, or one that does not hold."""
 
 
 class NoLedger(StoreError):

@@ -9,8 +9,8 @@ from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, mo
 
 from ledger.budget.commands import Labels, LimitValues
 from ledger.budget.limits import FLOORS, FORMULA, BudgetSettings, Limits
-from ledger.common.errors import InvalidInput
-from ledger.common.models import Model, Money, Name, problems
+from ledger.common.errors import Forbidden, InvalidInput
+from ledger.common.models import Model, Money, Name, Text, problems
 from ledger.common.yaml_document import Problem, parse
 from ledger.policy.lint import lint
 from ledger.policy.rules import Policy
@@ -54,6 +54,7 @@ class ModelPrice(Model):
 
 class HookSettings(Model):
     on_error: Literal["block", "allow"] = "block"
+    may_raise: bool = False
 
 
 class Settings(Model):
@@ -62,20 +63,26 @@ class Settings(Model):
     prices: dict[Name, ModelPrice] = Field(default={})
     discounts: dict[Name, Percent] = Field(default={})
     labels: Labels = Field(default={})
+    notify: tuple[Text, ...] = ()
+    public_url: Text | None = None
     hook: HookSettings = Field(default_factory=HookSettings.model_construct)
 
-    def budget_settings(self) -> BudgetSettings:
-        floors, most = FLOORS.replacing(self.budget.limit_values()), Limits().replacing(self.budget_max.limit_values())
+    def budget_settings(self, most_cost: Decimal | None = None) -> BudgetSettings:
+        """`most_cost` stands unless `budget_max` has a cost."""
+        floors, most = (
+            FLOORS.replacing(self.budget.limit_values()),
+            Limits(most_cost).replacing(self.budget_max.limit_values()),
+        )
         return BudgetSettings(floors=floors, most=most, formula=FORMULA)
 
 
 def load_settings(project: Path, *weaker: Path, only: str | None = None) -> Settings:
     """With `only`, a mistake inside any other section does no harm."""
-    merged: dict[str, dict[str, Any]] = {}
+    merged: dict[str, Any] = {}
     for path in (*weaker, *settings_files(project)):
         if _exists(path):
             for section, values in read_settings(path, only).model_dump(exclude_unset=True, exclude_none=True).items():
-                merged[section] = merged.get(section, {}) | values
+                merged[section] = merged.get(section, {}) | values if isinstance(values, dict) else values
     return Settings.model_validate(merged)
 
 
@@ -121,6 +128,17 @@ def load_policy(file: PolicyFile) -> Policy:
     if found:
         raise InvalidInput(located(file.name, found))
     return policy
+
+
+def with_rules_added(policy: PolicyFile, added: PolicyFile) -> Policy:
+    """For a runner under the service, which may add rules but change none."""
+    base = load_policy(policy)
+    whole, found = lint(BASELINE.read_text("utf-8"), policy.text, added.text)
+    if found:
+        raise InvalidInput(located(added.name, found))
+    if changed := [rule.rule_id for rule in base.rules if rule not in whole.rules]:
+        raise Forbidden(f"a runner's policy may only add rules with new ids, and {added.name} changes {changed[0]}")
+    return whole
 
 
 def _exists(path: Path) -> bool:

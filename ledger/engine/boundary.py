@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import BinaryIO, NamedTuple, Protocol
 
-from ledger.budget.commands import Command
+from ledger.access.tokens import Token, TokenRequest
+from ledger.budget.commands import ApplyPolicy, Approve, Command, Raise, StatusQuery
 from ledger.budget.events import PlanCounts, Reading
-from ledger.caps.commands import CapCommand
+from ledger.caps.commands import CapCommand, ListCaps
 from ledger.common.errors import RuntabError
+from ledger.store.lines import Stamp
 from ledger.store.log import Log
 from ledger.store.repository import Repository
 from ledger.transcripts.parser import Session
-from ledger.views.answers import Receipt
-from ledger.views.caps import CapList, CapReceipt
-from ledger.views.status import Status
+from ledger.views.answers import Receipt, View
+
+Query = StatusQuery | CapCommand | ListCaps | TokenRequest
 
 
 class Observation(NamedTuple):
@@ -35,12 +37,20 @@ class Files(NamedTuple):
 
 
 class Caller(NamedTuple):
+    """With no token, the caller has the store itself."""
+
     user: str
     host: str
+    token: Token | None = None
+    inside_agent: bool = False
 
     @property
     def writer(self) -> str:
-        return f"{self.user}@{self.host}"
+        return self.token.name if self.token else f"{self.user}@{self.host}"
+
+    def stamp(self, run: str, at: datetime, command: Command | CapCommand) -> Stamp:
+        inside = self.inside_agent and isinstance(command, Raise | Approve | ApplyPolicy | CapCommand)
+        return Stamp(run, at, self.writer, role=self.token.role if self.token else None, inside_agent=inside)
 
 
 class Request(NamedTuple):
@@ -69,11 +79,8 @@ class Backend(Protocol):
     def submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:
         """The requests share one commit. Each is answered or refused by itself."""
 
-    def status(self, run: str, at: int | datetime | None) -> Status: ...
-
-    def change_cap(self, command: CapCommand, who: Caller) -> CapReceipt: ...
-
-    def caps(self, name: str | None) -> CapList: ...
+    def ask(self, query: Query, who: Caller) -> View:
+        """Anything but a run's command."""
 
     def load(self, bundle: BinaryIO, who: Caller) -> tuple[int, int]:
         """Import a bundle. Returns how many trees it has, and how many of its events were new."""

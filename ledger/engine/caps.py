@@ -8,6 +8,7 @@ from ledger.caps import commands as c
 from ledger.caps import events as e
 from ledger.caps.rules import admit, before_counting
 from ledger.common.errors import NoLedger, Refused
+from ledger.engine.boundary import Caller
 from ledger.store.batch import Batch, writing
 from ledger.store.census import Census
 from ledger.store.lines import Line
@@ -17,7 +18,7 @@ from ledger.views.caps import CapReceipt, cap_list
 
 
 def change_cap(
-    log: StoredLog, trees: Repository, command: c.CapCommand, writer: str, clock: Callable[[], datetime]
+    log: StoredLog, trees: Repository, command: c.CapCommand, who: Caller, clock: Callable[[], datetime]
 ) -> CapReceipt:
     sets = isinstance(command, c.SetCap)
     census = Census(log, command.cap.covers) if isinstance(command, c.SetCap) else None
@@ -29,7 +30,7 @@ def change_cap(
         first = _first_try(batch, command)
         if not first and sets:
             log.database.bar_old_writers()
-        line = first or batch.add_to_caps(_event(log, batch, command, census, now), now, writer)
+        line = first or batch.add_to_caps(_event(log, batch, command, census, now), who.stamp(e.CAPS, now, command))
         accounts = batch.caps.accounts
     caps = cap_list(accounts, accounts.keys() & {command.name}, now)
     runs = line.record.data.runs if isinstance(line.record.data, e.CapSet) else None

@@ -6,21 +6,21 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from decimal import localcontext
 from pathlib import Path
-from typing import BinaryIO, overload
+from typing import BinaryIO, cast, overload
 
 from ledger.budget import commands as c
 from ledger.budget.balances import Balances
 from ledger.budget.check import judge
 from ledger.budget.state import Tree
-from ledger.caps.commands import CapCommand
+from ledger.caps.commands import CapCommand, ListCaps
 from ledger.common.errors import NoLedger, RuntabError
 from ledger.common.money import EXACT
-from ledger.engine.boundary import Backend, Caller, Files, Overtaken, Request
+from ledger.engine.boundary import Backend, Caller, Files, Overtaken, Query, Request
 from ledger.engine.files import named_files, transcripts
 from ledger.engine.local import LocalBackend
 from ledger.policy.rules import decision_of
-from ledger.system.environment import host_name, project_folder, seconds_from, store_address
-from ledger.views.answers import Receipt
+from ledger.system.environment import host_name, inside_agent, project_folder, seconds_from, store_address
+from ledger.views.answers import Receipt, View
 from ledger.views.caps import CapList, CapReceipt
 from ledger.views.status import Status
 
@@ -35,12 +35,20 @@ class Client:
         *,
         folder: Path | None = None,
         timeout: float | None = None,
+        token: str | None = None,
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
     ) -> None:
         self.project = project_folder(folder or Path.cwd())
         address, timeout = store_address(store, self.project), timeout or seconds_from("RUNTAB_TIMEOUT", TIMEOUT)
-        self._backend: Backend = LocalBackend(address, self.project, timeout, clock)
-        self._who = Caller(_user_name(), host_name())
+        self._who = Caller(_user_name(), host_name(), inside_agent=inside_agent())
+        self.is_remote = address.lower().startswith(("http://", "https://"))
+        if self.is_remote:
+            from ledger.engine.remote import RemoteBackend
+
+            token = token or os.environ.get("RUNTAB_TOKEN")
+            self._backend: Backend = RemoteBackend(address, token, timeout, self._who.inside_agent)
+        else:
+            self._backend = LocalBackend(address, self.project, timeout, clock)
         self.address, self.log = self._backend.address, self._backend.log
 
     @overload
@@ -51,7 +59,7 @@ class Client:
 
     def execute(self, command: c.Command | CapCommand) -> Receipt | CapReceipt:
         if isinstance(command, CapCommand):
-            return self._backend.change_cap(command, self._who)
+            return cast(CapReceipt, self.ask(command))
         for attempts_left in reversed(range(READ_ATTEMPTS)):
             (result,) = self._backend.submit([Request(command, self._who, self._files(command, attempts_left > 0))])
             if not isinstance(result, Overtaken):
@@ -60,15 +68,18 @@ class Client:
             raise result
         return result
 
+    def ask(self, request: c.Command | Query) -> View:
+        return self.execute(request) if isinstance(request, c.Command) else self._backend.ask(request, self._who)
+
     def execute_together(self, spends: Sequence[c.Spend]) -> list[Receipt | RuntabError]:
         """Spends that share one commit. Each is answered or refused by itself."""
         return self._backend.submit([Request(spend, self._who) for spend in spends])
 
     def status(self, run: str, at: int | datetime | None = None) -> Status:
-        return self._backend.status(run, at)
+        return cast(Status, self.ask(c.StatusQuery.model_construct(run=run, at=at)))
 
     def caps(self, name: str | None = None) -> CapList:
-        return self._backend.caps(name)
+        return cast(CapList, self.ask(ListCaps(name=name)))
 
     def balances(self, run: str) -> Balances:
         return tuple(cap.balance for cap in self.status(run).caps)

@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from ledger.access.guards import MOST_COST, owner_for, require_within
+from ledger.access.tokens import Token
 from ledger.budget import commands as c
 from ledger.budget.calls import ObservedCall, Price
 from ledger.budget.events import Reading, RecordedInputs, StartInputs, Unpriced
 from ledger.budget.readings import attached, changes_anything
 from ledger.budget.state import Tree
 from ledger.common.errors import InvalidInput
-from ledger.engine.boundary import Observation, Request
+from ledger.engine.boundary import Files, Observation, Request
 from ledger.policy.rules import Policy
 
 
@@ -25,9 +27,13 @@ class Step(NamedTuple):
 def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime) -> list[Step]:
     """The command with its inputs, and before a check, each re-reading that changes anything."""
     # Each import waits until it is needed, because a hook process pays for every one.
-    command, _, files = request
+    command, who, files = request
     if files.error:
         raise InvalidInput(files.error)
+    if _lacks_its_file(command, files):
+        raise InvalidInput(
+            "the service opens no path that a client names; use the runtab command, which sends the file"
+        )
     if isinstance(command, c.Spend) and command.needs_price:
         return [Step(command, _price(command, now, project))]
     if isinstance(command, c.Check) and tree:
@@ -38,12 +44,31 @@ def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime)
     if isinstance(command, c.ApplyPolicy):
         return [Step(command, _policy(command.policy, files.policy, project))]
     if isinstance(command, c.Start) and command.parent is None:
-        from ledger.config.settings import load_settings
-
-        policy = _policy(command.policy, files.policy, project)
-        settings = load_settings(project)
-        return [Step(command, StartInputs(settings=settings.budget_settings(), policy=policy, labels=settings.labels))]
+        return [Step(command, _start_inputs(command, files.policy, who.token, project))]
     return [Step(command, files.plan)]
+
+
+def _lacks_its_file(command: c.Command, files: Files) -> bool:
+    if isinstance(command, c.Start | c.ApplyPolicy):
+        return bool(command.policy) and files.policy is None
+    if isinstance(command, c.Plan | c.Progress):
+        return bool(command.file) and files.plan is None
+    return isinstance(command, c.Read) and not files.transcripts
+
+
+def _start_inputs(start: c.Start, policy_text: str | None, token: Token | None, project: Path) -> StartInputs:
+    from ledger.config.settings import PolicyFile, load_settings, project_policy_file, with_rules_added
+
+    if token and token.role == "runner" and start.policy:
+        policy = with_rules_added(project_policy_file(project), PolicyFile(start.policy, policy_text or ""))
+    else:
+        policy = _policy(start.policy, policy_text, project)
+    settings = load_settings(project)
+    budget = settings.budget_settings(MOST_COST if token else None)
+    if token:
+        require_within(token, start, budget.most)
+    owner = owner_for(token, start, settings.labels) if token else None
+    return StartInputs(settings=budget, policy=policy, labels=settings.labels, owner=owner)
 
 
 def _policy(name: str | None, text: str | None, project: Path) -> Policy:

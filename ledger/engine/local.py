@@ -6,6 +6,8 @@ from decimal import localcontext
 from pathlib import Path
 from typing import BinaryIO
 
+from ledger.access.guards import as_given_by, authorise
+from ledger.access.roles import is_own, may, require
 from ledger.budget import commands as c
 from ledger.budget.balances import Balances
 from ledger.budget.check import require_still_allowed
@@ -13,22 +15,22 @@ from ledger.budget.decide import decide
 from ledger.budget.events import CheckDecided, CommandEvent, Reading
 from ledger.budget.state import Tree
 from ledger.caps.accounts import balances_of, covering
-from ledger.caps.commands import CapCommand
+from ledger.caps.commands import CapCommand, ListCaps
 from ledger.caps.rules import require_cap
-from ledger.common.errors import InvalidInput, Refused, RuntabError
+from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, did_you_mean
 from ledger.common.money import EXACT
-from ledger.engine.boundary import Caller, Overtaken, Request
+from ledger.engine.boundary import Caller, Overtaken, Query, Request
 from ledger.engine.inputs import Step, steps_for
 from ledger.store.batch import Batch, writing
 from ledger.store.database import open_database
-from ledger.store.lines import Line, Stamp
+from ledger.store.lines import Line
 from ledger.store.log import StoredLog
 from ledger.store.repository import Repository
-from ledger.views.answers import Receipt, answer
-from ledger.views.caps import CapList, CapReceipt, cap_list
+from ledger.views.answers import Receipt, View, answer
+from ledger.views.caps import CapList, cap_list
 from ledger.views.status import Status, status
 
-Gathered = list[Step] | InvalidInput
+Gathered = list[Step] | InvalidInput | Forbidden
 
 
 class LocalBackend:
@@ -46,6 +48,7 @@ class LocalBackend:
     def submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:
         results: list[Receipt | RuntabError] = []
         with localcontext(EXACT):
+            requests = [_as_given(request) for request in requests]
             gathered = [(request, self._gather(request)) for request in requests]
             creates = any(_starts_a_tree(request.command) for request in requests)
             with writing(self.log, self.trees, create=creates) as batch:
@@ -56,38 +59,65 @@ class LocalBackend:
                         results.append(error)
         return results
 
-    def status(self, run: str, at: int | datetime | None) -> Status:
+    def ask(self, query: Query, who: Caller) -> View:
         with localcontext(EXACT):
-            if at is None:
-                return status(self.trees.tree_of(run), run, self.now(), self.trees.caps.current().accounts)
-            root = self.trees.require_root(run)
-            if isinstance(at, int):
-                tree = self.trees.until(root, lambda record: record.seq <= at)
-                if tree is None or tree.seq < at:
-                    last = self.trees.tree_of(run).seq
-                    raise Refused(f"the history of {root!r} runs from seq 1 to {last}, and has no {at}")
-                return status(tree, run, tree.at)
-            tree = self.trees.until(root, lambda record: record.at <= at)
+            if isinstance(query, c.StatusQuery):
+                self.require(who, "status", query.run)
+                return self._status(query.run, query.at)
+            if isinstance(query, ListCaps):
+                require(who.token, query.op)
+                return self._caps(query.name)
+            if isinstance(query, CapCommand):
+                from ledger.engine.caps import change_cap
+
+                require(who.token, query.op)
+                return change_cap(self.log, self.trees, query, who, self.now)
+            from ledger.engine.tokens import answer_about_tokens
+
+            return answer_about_tokens(self.log, self.trees, query, who, self.now())
+
+    def require(self, who: Caller, action: str, run: str) -> None:
+        """For reading. A command is authorised under the lock."""
+        if who.token and not may(who.token, action):
+            tree = self.trees.tree_of(run) if self.trees.root_of(run) else None
+            require(who.token, action, is_own(who.token, run, tree))
             if tree is None:
-                raise Refused(f"{root!r} had not started at {at.isoformat()}")
-            return status(tree, run, at)
+                raise self._no_such_run(run, who)
 
-    def change_cap(self, command: CapCommand, who: Caller) -> CapReceipt:
-        from ledger.engine.caps import change_cap
+    def _no_such_run(self, run: str, who: Caller) -> Refused:
+        # A suggestion would name other people's runs, and the store's name is the server's business.
+        if who.token:
+            hint = did_you_mean(run, self.log.runs()) if may(who.token, "status") else ""
+            return Refused(
+                f"there is no run {run!r}{hint or '; `runtab runs` lists them, and `runtab start` makes one'}"
+            )
+        return self.log.no_such_run(run)
 
-        with localcontext(EXACT):
-            return change_cap(self.log, self.trees, command, who.writer, self.now)
-
-    def caps(self, name: str | None) -> CapList:
+    def _caps(self, name: str | None) -> CapList:
         accounts = self.trees.caps.current().accounts
         if name:
             require_cap(accounts, name)
-        with localcontext(EXACT):
-            return CapList(caps=cap_list(accounts, [name] if name else accounts, self.now()))
+        return CapList(caps=cap_list(accounts, [name] if name else accounts, self.now()))
+
+    def _status(self, run: str, at: int | datetime | None) -> Status:
+        if at is None:
+            return status(self.trees.tree_of(run), run, self.now(), self.trees.caps.current().accounts)
+        root = self.trees.require_root(run)
+        if isinstance(at, int):
+            tree = self.trees.until(root, lambda record: record.seq <= at)
+            if tree is None or tree.seq < at:
+                last = self.trees.tree_of(run).seq
+                raise Refused(f"the history of {root!r} runs from seq 1 to {last}, and has no {at}")
+            return status(tree, run, tree.at)
+        tree = self.trees.until(root, lambda record: record.at <= at)
+        if tree is None:
+            raise Refused(f"{root!r} had not started at {at.isoformat()}")
+        return status(tree, run, at)
 
     def load(self, bundle: BinaryIO, who: Caller) -> tuple[int, int]:
         from ledger.audit.bundle import import_bundle
 
+        require(who.token, "import")
         with localcontext(EXACT):
             return import_bundle(self.log, bundle, who.writer, self.now)
 
@@ -99,26 +129,29 @@ class LocalBackend:
                 tree = self.trees.current(root).tree
         try:
             return steps_for(request, tree, self._project, self.now())
-        except InvalidInput as error:
-            if _starts_a_tree(command) and not command.key:  # before the store is created for it
+        except (InvalidInput, Forbidden) as error:
+            if _starts_a_tree(command) and not (command.key or request.who.token):  # before the store is created for it
                 raise
             return error
 
     def _apply(self, batch: Batch, request: Request, steps: Gathered) -> Receipt:
         command, who, _ = request
         root = command.run if command.run in batch.snapshots else self.trees.root_of(command.run)
+        if who.token:
+            joined = root or self.trees.root_of(_joins(command))
+            authorise(who.token, command, batch.tree(joined).tree if joined else None)
         if root and command.key and (first := batch.first_under_key(root, command.run, command.key)):
             return self._repeat(batch, first, command, batch.tree(root).tree)
         if isinstance(command, c.Start):
             if root:
                 raise Refused(f"run {command.run!r} already exists; choose another name")
-            root = self.trees.require_root(command.parent) if command.parent else command.run
+            root = self.trees.root_of(command.parent) if command.parent else command.run
         if root is None:
-            raise self.log.no_such_run(command.run)
-        if isinstance(steps, InvalidInput):
+            raise self._no_such_run(_joins(command), who)
+        if isinstance(steps, RuntabError):
             raise steps
         tree, clock = batch.tree(root).tree, self.now()
-        stamp = Stamp(command.run, clock, who.writer)
+        stamp = who.stamp(command.run, clock, command)
         if tree:
             steps = _not_overtaken(steps, request, tree) if request.files.seen else steps
             stamp = stamp._replace(at=tree.time_at(clock), clock=clock if tree.is_far_ahead_of(clock) else None)
@@ -137,6 +170,11 @@ class LocalBackend:
         if tree and isinstance(event, CheckDecided) and event.decision == "ALLOW":
             require_still_allowed(tree, event, seq, tree.time_at(self.now()), _balances(batch, tree, self.now()))
         return answer(event, seq, repeat=True)
+
+
+def _as_given(request: Request) -> Request:
+    token = request.who.token
+    return request._replace(command=as_given_by(token, request.command)) if token else request
 
 
 def _balances(batch: Batch, tree: Tree, now: datetime) -> Balances:

@@ -23,22 +23,24 @@ _ONLY_FOR = {"gt": int, "gte": int, "lt": int, "lte": int, "glob": str}
 
 
 @lru_cache(maxsize=16)
-def lint(baseline: str, own: str = "") -> tuple[Policy, list[Problem]]:
+def lint(baseline: str, own: str = "", added: str = "") -> tuple[Policy, list[Problem]]:
     """The baseline with a policy file's text on top. The policy is fit for use only if there are no problems."""
     rules: dict[str, Rule] = {}
     found: list[Problem] = []
-    for text in (baseline, own):
+    for text in (baseline, own, added):
         document = parse(text)
         found += document.problems
         found += [Problem(document.line(place), message) for place, message in _merge(document, rules)]
     text = baseline + _NEXT_DOCUMENT + own if own else baseline
     ordered = tuple(rules[rule_id] for rule_id in sorted(rules))
-    return Policy(hash=sha256(text.encode()).hexdigest(), text=text, rules=ordered), sorted(found)
+    digest = sha256((text + _NEXT_DOCUMENT + added if added else text).encode()).hexdigest()
+    return Policy(hash=digest, text=text, rules=ordered, added=added), sorted(found)
 
 
 def is_faithful(policy: Policy) -> bool:
     """Whether the hash and the rules are those that the policy's text gives."""
-    return lint(*policy.text.split(_NEXT_DOCUMENT, 1))[0] == policy
+    baseline, _, own = policy.text.partition(_NEXT_DOCUMENT)
+    return lint(baseline, own, policy.added)[0] == policy
 
 
 def _merge(document: Document, rules: dict[str, Rule]) -> Findings:

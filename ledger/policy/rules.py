@@ -73,6 +73,7 @@ class Policy(Model):
     hash: str
     text: str
     rules: tuple[Rule, ...]
+    added: str = ""  # under the service, a runner's own rules on top
 
     @cached_property
     def _compiled(self) -> list[tuple[Callable[[Facts], bool], Rule]]:

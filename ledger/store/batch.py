@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
 
 from eventsourcing.persistence import StoredEvent
 
@@ -63,10 +62,10 @@ class Batch:
                 self._keyed.setdefault((command.run, command.key), line)
         self.snapshots[root] = snapshot
 
-    def add_to_caps(self, event: Event, at: datetime, writer: str) -> Line:
+    def add_to_caps(self, event: Event, stamp: Stamp) -> Line:
         if (self.caps.seq + 1) % CARRY_EVERY == 0 and type(event) is not CapsCarried:
-            self.add_to_caps(CapsCarried(accounts=tidied(self.caps.accounts, at)), at, writer)
-        line = seal(event, CAPS, self.caps.seq + 1, Stamp(CAPS, at, writer), self.caps.hash)
+            self.add_to_caps(CapsCarried(accounts=tidied(self.caps.accounts, stamp.at)), stamp)
+        line = seal(event, CAPS, self.caps.seq + 1, stamp, self.caps.hash)
         self.caps_seen = self.caps.then(line)
         self.rows += rows_for(line)
         return line
@@ -74,7 +73,8 @@ class Batch:
     def _post(self, line: Line, tree: Tree) -> None:
         if under := covering(self.caps.accounts, tree.owner):
             record = line.record
-            self.add_to_caps(CapPosted(under=under, posting=posting_for(record, tree)), record.when, record.writer)
+            posted = CapPosted(under=under, posting=posting_for(record, tree))
+            self.add_to_caps(posted, Stamp(CAPS, record.when, record.writer))
 
     def insert(self, line: Line) -> None:
         """The line as it stands, with its claims."""

@@ -64,7 +64,7 @@ def open_database(address: str, timeout: float) -> Database:
             raise StoreError('PostgreSQL needs the postgres extra: pip install ".[postgres]" in a clone') from None
         return Postgres(address, timeout)
     if "://" in address or "password=" in address:
-        raise InvalidInput("a store is a file's path or a postgresql:// URL")
+        raise InvalidInput("a store is a file's path, a postgresql:// URL, or the https:// URL of a service")
     from ledger.store.sqlite import Sqlite
 
     return Sqlite(Path(address).expanduser().resolve(), timeout)

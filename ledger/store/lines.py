@@ -36,6 +36,8 @@ class Stamp(NamedTuple):
     at: datetime
     writer: str
     clock: datetime | None = None
+    role: str | None = None
+    inside_agent: bool = False
 
 
 def seal(event: Event, tree: str, seq: int, stamp: Stamp, prev: str) -> Line:
@@ -50,6 +52,8 @@ def seal(event: Event, tree: str, seq: int, stamp: Stamp, prev: str) -> Line:
         at=stamp.at,
         clock=stamp.clock,
         writer=stamp.writer,
+        role=stamp.role,
+        inside_agent=stamp.inside_agent,
         data=event,
         prev=prev,
     )

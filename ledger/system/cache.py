@@ -12,7 +12,7 @@ import msgspec
 from ledger.system.files import replacing
 
 T = TypeVar("T")
-_CACHED_CODE = "budget", "common", "config", "policy", "pricing", "store", "system", "transcripts", "views"
+_CACHED_CODE = "budget", "caps", "common", "config", "policy", "pricing", "store", "system", "transcripts", "views"
 
 
 def file_name(key: str) -> str:

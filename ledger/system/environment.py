@@ -65,3 +65,8 @@ def seconds_from(variable: str, default: float) -> float:
         if 0 < (seconds := float(os.environ.get(variable) or default)) <= 86_400:
             return seconds
     raise InvalidInput(f"{variable} must be a number of seconds, above 0 and at most 86400")
+
+
+def inside_agent() -> bool:
+    """Whether an agent's shell started this process."""
+    return any(os.environ.get(name) for name in ("CLAUDECODE", "CODEX_THREAD_ID", "GEMINI_CLI"))

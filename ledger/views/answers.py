@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Any
 
+from pydantic import ConfigDict
+
 from ledger.budget import events as e
 from ledger.budget.balances import Balance
 from ledger.common.models import Dollars, Model
@@ -11,6 +13,8 @@ from ledger.policy.rules import Mode, Verdict, decision_of, message_of
 
 class View(Model):
     """JSON keys are attributes, and items too, which is the way to a key such as `from`."""
+
+    model_config = ConfigDict(extra="ignore")  # a newer service may answer with more keys
 
     def __getitem__(self, key: str) -> Any:
         return getattr(self, "from_" if key == "from" else key)

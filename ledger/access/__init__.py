@@ -1,0 +1,1 @@
+"""Who may do what under the service: tokens, roles, and the guards on each command. Pure."""

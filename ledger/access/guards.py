@@ -1,0 +1,60 @@
+"""Which action a command amounts to, and what a token's role makes of it."""
+
+from decimal import Decimal
+
+from ledger.access.roles import is_own, require
+from ledger.access.tokens import Token
+from ledger.budget import commands as c
+from ledger.budget.events import Owner
+from ledger.budget.limits import Limits, is_higher
+from ledger.budget.state import Tree
+from ledger.common.errors import Forbidden
+
+MOST_COST = Decimal(250)  # the service's budget_max.cost, where its settings give none
+
+
+def as_given_by(token: Token, command: c.Command) -> c.Command:
+    """With what the token fixes in place of what was asked for."""
+    if token.role == "agent" and isinstance(command, c.Check):
+        return command.model_copy(update={"stage": token.stage or "work"})
+    if token.role == "runner" and isinstance(command, c.Start) and command.parent is None:
+        return command.model_copy(update={"label": command.label | token.labels, "repo": token.repo or command.repo})
+    return command
+
+
+def owner_for(token: Token, start: c.Start, labels: dict[str, str]) -> Owner:
+    """Caps go by a runner's token alone, so that it can neither dodge one nor spend from another team's."""
+    if token.role == "runner":
+        return Owner(token.name, token.repo, labels | token.labels, is_token=True)
+    return Owner(token.name, start.repo, labels | start.label, is_token=True)
+
+
+def authorise(token: Token, command: c.Command, tree: Tree | None) -> None:
+    """`tree` is that of the run, or of a new child's parent."""
+    require(token, _action(command), is_own(token, command.run, tree))
+    if tree and token.role in ("agent", "runner"):
+        _require_own_hold(token, command, tree)
+
+
+def require_within(token: Token, start: c.Start, most: Limits) -> None:
+    for name, asked in start.limit_values().items() if token.role == "runner" else ():
+        if is_higher(asked or None, bound := most.named()[name]):
+            raise Forbidden(f"a runner may start a run with {name} up to {bound}; an approver can raise it later")
+
+
+def _action(command: c.Command) -> str:
+    if isinstance(command, c.Start) and command.parent and not (command.repo or command.spec or command.label):
+        return "start_child"
+    if isinstance(command, c.Spend) and command.resolves is not None:
+        return "resolve_by_total" if command.total_of else "resolve"
+    return command.op
+
+
+def _require_own_hold(token: Token, command: c.Command, tree: Tree) -> None:
+    hold_id = command.hold if isinstance(command, c.Spend | c.Release) else getattr(command, "renew", None)
+    if hold := tree.holds.get(hold_id or ""):
+        is_its_own = hold.writer == token.name
+        if hold.runner == c.GATEWAY and (token.role == "agent" or not is_its_own):
+            raise Forbidden(f"hold {hold_id} is the gateway's")
+        if token.role == "agent" and not is_its_own:
+            raise Forbidden(f"hold {hold_id} was made with another token")

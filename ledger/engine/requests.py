@@ -1,0 +1,81 @@
+"""A request as a line of JSON, and the kind of answer that it gets."""
+
+import json
+from decimal import Decimal
+from typing import Any
+
+from ledger.access.tokens import CreateToken, ListTokens, RevokeToken
+from ledger.budget import commands as c
+from ledger.caps.commands import CAP_COMMANDS, ListCaps
+from ledger.common.errors import InvalidInput, RuntabError, TooLarge, did_you_mean
+from ledger.engine.boundary import Backend, Caller, Query, Request
+from ledger.views.answers import Counted, Decision, Receipt, Spent, View
+from ledger.views.caps import CapList, CapReceipt
+from ledger.views.status import Status
+from ledger.views.tokens import NewToken, Revoked, TokenList
+
+LONGEST_LINE = 1024 * 1024
+
+AnyRequest = c.Command | Query
+_OTHERS: tuple[type[Query], ...] = c.StatusQuery, ListCaps, CreateToken, RevokeToken, ListTokens
+OPS: dict[str, type[AnyRequest]] = {**c.COMMANDS, **CAP_COMMANDS, **{kind.op: kind for kind in _OTHERS}}
+ANSWERS: dict[str, type[View]] = {
+    **dict.fromkeys(c.COMMANDS, Receipt),
+    **dict.fromkeys(CAP_COMMANDS, CapReceipt),
+    **dict.fromkeys((c.Spend.op, c.Read.op), Spent),
+    **dict.fromkeys((c.Plan.op, c.Progress.op), Counted),
+    c.Check.op: Decision,
+    c.StatusQuery.op: Status,
+    ListCaps.op: CapList,
+    CreateToken.op: NewToken,
+    RevokeToken.op: Revoked,
+    ListTokens.op: TokenList,
+}
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise ValueError("a key is repeated")
+    return fields
+
+
+_JSON = json.JSONDecoder(parse_float=Decimal, object_pairs_hook=_no_repeats)
+
+
+def parse_line(line: bytes, run: str | None = None) -> AnyRequest:
+    """`run` stands where the line names none."""
+    if len(line) > LONGEST_LINE:
+        raise TooLarge(f"a line is at most {LONGEST_LINE // 1024:,} KiB")
+    try:
+        fields = _JSON.decode(line.decode("utf-8-sig"))
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        raise InvalidInput(f"the line is not valid JSON in UTF-8: {error}") from None
+    if not isinstance(fields, dict):
+        raise InvalidInput('a line is one JSON object, such as {"op": "status", "run": "r1"}')
+    op = str(fields.pop("op", ""))
+    if op not in OPS:
+        raise InvalidInput(f"unknown op {op[:40]!r}" + (did_you_mean(op, OPS) or f"; one of {', '.join(OPS)}"))
+    if run and issubclass(OPS[op], c.Command | c.StatusQuery):
+        fields.setdefault("run", run)
+    return c.parse(OPS[op], fields)
+
+
+def line_for(request: AnyRequest) -> bytes:
+    return json.dumps({"op": request.op, **request.model_dump(mode="json", exclude_defaults=True)}).encode()
+
+
+def answer_request(backend: Backend, request: AnyRequest, who: Caller) -> View:
+    """With no files: a command that names one is refused."""
+    if not isinstance(request, c.Command):
+        return backend.ask(request, who)
+    (result,) = backend.submit([Request(request, who)])
+    if isinstance(result, RuntabError):
+        raise result
+    return result
+
+
+def answer_line(answer: View | RuntabError) -> bytes:
+    if isinstance(answer, RuntabError):
+        return json.dumps({"ok": False, "error": str(answer)}).encode()
+    return answer.__pydantic_serializer__.to_json(answer, ensure_ascii=True)

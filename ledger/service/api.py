@@ -1,0 +1,152 @@
+"""The routes that programs use."""
+
+import json
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from tempfile import TemporaryFile
+from typing import BinaryIO, cast
+
+import msgspec
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from ledger.access.roles import require
+from ledger.budget.commands import Command
+from ledger.common.errors import InvalidInput, RuntabError, TooLarge
+from ledger.engine import boundary, wire
+from ledger.engine.boundary import Caller
+from ledger.engine.requests import LONGEST_LINE, answer_line, parse_line
+from ledger.service.service import Service
+from ledger.store.log import PAGE
+
+LARGEST_BUNDLE = 4 * 1024**3
+MOST_ROWS = 5000
+_JSON, _ROWS = "application/json", "application/msgpack"
+
+
+def respond(body: bytes, status: int = 200, kind: str = _JSON) -> Response:
+    headers = {wire.TIME_HEADER: datetime.now(UTC).isoformat(), "Cache-Control": "no-store"}
+    return Response(body, status, headers | ({"WWW-Authenticate": "Bearer"} if status == 401 else {}), kind)
+
+
+def caller(request: Request) -> Caller:
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    service: Service = request.app.state.service
+    who = service.authenticate(
+        secret.strip() if scheme.lower() == "bearer" else "", request.client.host if request.client else ""
+    )
+    return who._replace(inside_agent=wire.INSIDE_AGENT_HEADER in request.headers)
+
+
+async def body_of(request: Request, most: int, into: BinaryIO | None = None) -> bytes:
+    too_large = TooLarge(f"a request to {request.url.path} is at most {most // 1024:,} KiB")
+    if int(request.headers.get("content-length", 0)) > most:
+        raise too_large
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        if (size := size + len(chunk)) > most:
+            raise too_large
+        if into:
+            into.write(chunk)
+        else:
+            chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def route(path: str, method: str, handle: Callable[[Request, Service, Caller], Awaitable[Response]]) -> Route:
+    """The token is checked before any of the body is read."""
+
+    async def endpoint(request: Request) -> Response:
+        try:
+            return await handle(request, request.app.state.service, await run_in_threadpool(caller, request))
+        except RuntabError as error:
+            return respond(answer_line(error), wire.status_of(error))
+
+    return Route(path, endpoint, methods=[method], name=path)
+
+
+async def commands(request: Request, service: Service, who: Caller) -> Response:
+    asked = parse_line(await body_of(request, LONGEST_LINE))
+    return respond(answer_line(await run_in_threadpool(service.ask, asked, who)))
+
+
+async def submit(request: Request, service: Service, who: Caller) -> Response:
+    def run(body: bytes) -> bytes:
+        requests = []
+        for each in wire.submission_in(body):
+            if not isinstance(command := parse_line(bytes(each.command)), Command):
+                raise InvalidInput(f"{command.op} goes to /v1/commands")
+            requests.append(boundary.Request(command, who._replace(host=each.host), each.files))
+        return wire.encode(
+            [
+                wire.Result(wire.status_of(r) if isinstance(r, RuntabError) else 200, msgspec.Raw(answer_line(r)))
+                for r in service.backend.submit(requests)
+            ]
+        )
+
+    return respond(await run_in_threadpool(run, await body_of(request, wire.LARGEST_SUBMISSION)))
+
+
+async def load(request: Request, service: Service, who: Caller) -> Response:
+    require(who.token, "import")
+    with TemporaryFile() as file:
+        bundle = cast(BinaryIO, file)
+        await body_of(request, LARGEST_BUNDLE, bundle)
+        bundle.seek(0)
+        trees, added = await run_in_threadpool(service.backend.load, bundle, who)
+    return respond(json.dumps({"ok": True, "trees": trees, "added": added}).encode())
+
+
+async def stream(request: Request, service: Service, who: Caller) -> Response:
+    name, desc = request.query_params.get("name", "").replace("\0", ""), "desc" in request.query_params
+    gt, lte, limit = _number(request, "gt"), _number(request, "lte"), _limit(request)
+    rows = await run_in_threadpool(service.log_for(who).select, name, gt=gt, lte=lte, desc=desc, limit=limit)
+    return respond(wire.encode_rows(rows), kind=_ROWS)
+
+
+async def streams(request: Request, service: Service, who: Caller) -> Response:
+    return respond(
+        wire.encode(await run_in_threadpool(service.log_for(who).streams, request.query_params.get("prefix", "")))
+    )
+
+
+async def after(request: Request, service: Service, who: Caller) -> Response:
+    rows = await run_in_threadpool(service.log_for(who).after, _number(request, "position") or 0, _limit(request))
+    return respond(wire.encode_rows(rows), kind=_ROWS)
+
+
+async def position(request: Request, service: Service, who: Caller) -> Response:
+    return respond(b"%d" % await run_in_threadpool(service.log_for(who).last_position))
+
+
+async def health(request: Request) -> Response:
+    try:
+        await run_in_threadpool(request.app.state.service.backend.log.last_position)
+    except RuntabError:
+        return respond(b'{"ok":false,"error":"the store cannot be reached"}', 503)
+    return respond(b'{"ok":true}')
+
+
+def _number(request: Request, name: str) -> int | None:
+    text = request.query_params.get(name)
+    if text is not None and not (text.isascii() and text.isdecimal() and len(text) < 18):
+        raise InvalidInput(f"{name} is a whole number")
+    return None if text is None else int(text)
+
+
+def _limit(request: Request) -> int:
+    return min(_number(request, "limit") or PAGE, MOST_ROWS)
+
+
+ROUTES = [
+    Route("/healthz", health),
+    route("/v1/commands", "POST", commands),
+    route("/v1/submit", "POST", submit),
+    route("/v1/import", "POST", load),
+    route("/v1/log/stream", "GET", stream),
+    route("/v1/log/streams", "GET", streams),
+    route("/v1/log/after", "GET", after),
+    route("/v1/log/position", "GET", position),
+]

@@ -1,0 +1,36 @@
+"""Tokens, as callers see them."""
+
+from datetime import datetime
+
+from ledger.access.tokens import Role
+from ledger.policy.fields import Stage
+from ledger.views.answers import View
+
+
+class TokenView(View):
+    name: str
+    role: Role
+    run: str | None
+    stage: Stage | None
+    labels: dict[str, str]
+    repo: str | None
+    created: datetime
+    created_by: str
+    expires: datetime | None
+
+
+class NewToken(TokenView):
+    """`token` is the secret, which is not kept."""
+
+    ok: bool = True
+    token: str
+
+
+class TokenList(View):
+    ok: bool = True
+    tokens: list[TokenView]
+
+
+class Revoked(View):
+    ok: bool = True
+    name: str
