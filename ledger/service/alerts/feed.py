@@ -1,0 +1,100 @@
+"""The alerts in the log, from a place on. They depend on the log alone, so any server can go on from any place."""
+
+import logging
+from collections.abc import Iterator
+from datetime import datetime
+from decimal import localcontext
+from typing import NamedTuple
+
+from eventsourcing.persistence import Notification
+
+from ledger.budget.events import CheckDecided, Event, RaiseRequested, Record
+from ledger.budget.state import Tree
+from ledger.caps.accounts import SKEW, Accounts
+from ledger.caps.events import CAPS, CARRY_EVERY, CapExtended, CapPosted, CapRemoved, CapsCarried, CapSet, CapsRecounted
+from ledger.caps.rules import evolve_caps
+from ledger.common.errors import Damaged
+from ledger.common.money import EXACT
+from ledger.service.alerts.messages import Alert, cap_alert, raise_alert, starts_a_wait, wait_alert
+from ledger.store.log import PAGE, TREE, StoredLog, line_of, text_of
+from ledger.store.repository import Repository, Snapshot
+
+logger = logging.getLogger("runtab.alerts")
+
+_KINDS = CheckDecided, RaiseRequested, CapPosted, CapSet, CapExtended, CapRemoved, CapsRecounted, CapsCarried
+_TOPICS = [kind.type for kind in _KINDS]
+_STOPPED = b'"decision":"BLOCK"', b'"decision":"REQUIRE_APPROVAL"'
+_PAGE_BACK = 16
+
+
+class Place(NamedTuple):
+    """The rows beyond `position` were committed after `since`, so one that is much older came with an import."""
+
+    position: int
+    since: datetime
+
+
+class Feed:
+    """It fetches no spend or reading, parses no allowed check, and folds a tree only for an alert."""
+
+    def __init__(self, log: StoredLog, place: Place) -> None:
+        self._log, self._trees, self.place = log, Repository(log), place
+        self._caps: tuple[int, Accounts] = 0, {}
+        self.is_behind = False
+
+    def read(self, now: datetime) -> list[tuple[Alert, Place]]:
+        """The next page's alerts, each with the place to go on from once it has been sent."""
+        (position, since), last = self.place, self._log.last_position()
+        stop, found = min(last, position + PAGE), []
+        if stop > position:
+            with localcontext(EXACT):
+                for row in self._log.database.recorder.select_notifications(position + 1, PAGE, stop, _TOPICS):
+                    try:
+                        if alert := self._alert_for(row, since - SKEW):
+                            found.append((alert, Place(row.id, since)))
+                    except Damaged as error:  # no retry mends it, and the other trees still need their alerts
+                        logger.error("an alert may be missing: %s", error)
+        self.is_behind = stop < last
+        self.place = Place(stop, since if self.is_behind else now)
+        return found
+
+    def _alert_for(self, row: Notification, oldest: datetime) -> Alert | None:
+        if row.topic == CheckDecided.type and not any(stopped in text_of(row) for stopped in _STOPPED):
+            return None
+        record = line_of(row).record
+        event = record.data
+        if record.at < oldest:
+            return None
+        if isinstance(event, CheckDecided):
+            is_news = starts_a_wait(event, self._before(record))
+            return wait_alert(record, event, self._tree_at(record)) if is_news else None
+        if isinstance(event, RaiseRequested):
+            return raise_alert(record, event, self._tree_at(record))
+        before = self._accounts_at(record.seq - 1)
+        after = evolve_caps(before, event, record.at)
+        self._caps = record.seq, after
+        return cap_alert(event, before, after, record.at)
+
+    def _before(self, record: Record[Event]) -> Iterator[Event]:
+        """The tree's earlier events, the latest first."""
+        for seq in range(record.seq - 1, 0, -_PAGE_BACK):
+            for row in self._log.select(TREE + record.tree, lte=seq, desc=True, limit=_PAGE_BACK):
+                yield line_of(row).record.data
+
+    def _tree_at(self, record: Record[Event]) -> Tree:
+        snapshot = self._trees.recent(record.tree)
+        if snapshot.seq > record.seq:
+            snapshot = Snapshot()
+        for row in self._log.rows(record.tree, snapshot.seq, record.seq):
+            snapshot = snapshot.then(line_of(row))
+        self._trees.keep(record.tree, snapshot)
+        assert snapshot.tree
+        return snapshot.tree
+
+    def _accounts_at(self, seq: int) -> Accounts:
+        folded, accounts = self._caps
+        if folded != seq:
+            accounts, carry = {}, seq // CARRY_EVERY * CARRY_EVERY
+            for line in map(line_of, self._log.rows(CAPS, max(carry - 1, 0), seq)):
+                accounts = evolve_caps(accounts, line.record.data, line.record.at)
+        return accounts

@@ -1,0 +1,149 @@
+"""Which events deserve a message, and what it says. Pure."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+from urllib.parse import urlencode
+
+from msgspec.structs import replace
+
+from ledger.budget import events as e
+from ledger.budget.balances import NEARLY, Balance, nearly_used
+from ledger.budget.check import usage_of, used_up
+from ledger.budget.state import Tree
+from ledger.caps.accounts import Account, Accounts
+from ledger.caps.events import CapPosted, Counted
+from ledger.common.money import cost_text, dollars, to_the_cent
+from ledger.common.text import plain
+from ledger.policy.rules import CLOSED, deciding
+from ledger.views.descriptions import amount_text
+from ledger.views.who import who_text
+
+# A message that a receiver always refused for its length would hold up all those after it.
+LONGEST_TITLE, LONGEST_LINE, MOST_LISTED = 140, 250, 4
+# Apprise escapes the body for each service, but not every service's title.
+_NO_MARKUP = str.maketrans("<>", "()")
+
+
+class Alert(NamedTuple):
+    """`page` is a path on the server."""
+
+    level: Literal["info", "warning", "failure"]
+    headline: str
+    lines: list[str]
+    page: str
+    at: datetime
+
+    @property
+    def title(self) -> str:
+        return _shortened(f"runtab: {self.headline}", LONGEST_TITLE).translate(_NO_MARKUP)
+
+    def body(self, site: str) -> str:
+        lines = [_shortened(line, LONGEST_LINE) for line in self.lines]
+        return "\n".join([*lines, f"At {self.at.astimezone(UTC):%Y-%m-%d %H:%M} UTC", site.rstrip("/") + self.page])
+
+
+def starts_a_wait(check: e.CheckDecided, earlier: Iterable[e.Event]) -> bool:
+    """`earlier` goes back in time. A rule stops a tree once, until the tree goes on or a person raises a limit."""
+    new = _stopping_rules(check) - {CLOSED}
+    for event in earlier if new else ():
+        if isinstance(event, e.RaiseRequested):
+            break
+        if isinstance(event, e.CheckDecided):
+            if event.decision == "ALLOW":
+                break
+            if not (new := new - _stopping_rules(event)):
+                break
+    return bool(new)
+
+
+def wait_alert(record: e.Record[e.Event], check: e.CheckDecided, tree: Tree) -> Alert:
+    what = "waits for approval" if check.decision == "REQUIRE_APPROVAL" else "is blocked"
+    reasons = _listed([f"{hit.rule_id}: {hit.message}" for hit in deciding(check.hits)])
+    lines = [*reasons, *_standing(tree)]
+    return Alert("warning", f"{tree.name} {what}", lines, _page_of(tree), record.when)
+
+
+def raise_alert(record: e.Record[e.Event], asked: e.RaiseRequested, tree: Tree) -> Alert:
+    """Only a person's raise has this event, and `tree` has yet to get the new limits."""
+    ask, old = asked.command, tree.limits.named()
+    changes = [
+        f"Raised {name} from {amount_text(old[name])} to {amount_text(new or None)}"
+        for name, new in ask.limit_values().items()
+    ]
+    who = who_text(record.writer, record.role, ask.by, record.inside_agent)
+    raised = replace(tree, limits=tree.limits.replacing(ask.limit_values()))
+    lines = [*changes, f"By {who}", f"Reason: {ask.reason}", *_standing(raised)]
+    return Alert("info", f"{record.writer} raised a limit of {tree.name}", lines, _page_of(tree), record.when)
+
+
+def cap_alert(event: e.Event, before: Accounts, after: Accounts, at: datetime) -> Alert | None:
+    """One message for all the allowances that the event took past a mark.
+
+    In a period a balance only rises, so it passes a mark again only if a larger amount has put it back under.
+    """
+    passed = []
+    for name, value in _touched(event, at):
+        balance = after[name].balance(name, value, at)
+        if (mark := _mark(balance)) and mark > (_mark(before[name].balance(name, value, at)) if name in before else 0):
+            passed.append((mark, balance, _cap_line(after[name], balance, value, at)))
+    if not passed:
+        return None
+    passed.sort(key=lambda each: -each[0])
+    mark, balance, _ = passed[0]
+    others = f", and {len(passed) - 1} more passed a mark" if passed[1:] else ""
+    headline = f"{balance.title} {'is used up' if mark == 100 else f'has reached {mark}%'}{others}"
+    return Alert("failure" if mark == 100 else "warning", headline, _listed([line for *_, line in passed]), "/caps", at)
+
+
+def trial_alert(at: datetime) -> Alert:
+    return Alert("info", "a test", ["Alerts will arrive here. Nothing needs your attention."], "/", at)
+
+
+def _stopping_rules(check: e.CheckDecided) -> set[str]:
+    return {hit.rule_id for hit in deciding(check.hits)}
+
+
+def _standing(tree: Tree) -> list[str]:
+    """What is needed to decide: the money, any other limit that is used up, the tasks and the owner."""
+    usage, limits = usage_of(tree, tree.at), tree.limits.named()
+    spent = cost_text(to_the_cent(tree.at_least), tree.cost_is_known(tree.at))
+    lines = [f"Spent: {spent}. Cost limit: {amount_text(tree.limits.cost)}"]
+    if others := [f"{amount_text(limits[name])} {name}" for name in used_up(tree.limits, usage) if name != "cost"]:
+        lines.append(f"Used up: {', '.join(others)}")
+    if tasks := sum(part.tasks or 0 for part in tree.parts):
+        lines.append(f"Tasks done: {sum(part.done for part in tree.parts):,} of {tasks:,}")
+    owner = tree.owner
+    whose = [owner.user, owner.repo and f"repo {owner.repo}", *map("=".join, owner.labels.items())]
+    return [*lines, f"Started by {', '.join(filter(None, whose))}"]
+
+
+def _page_of(tree: Tree) -> str:
+    return "/run?" + urlencode({"name": tree.name})
+
+
+def _touched(event: e.Event, at: datetime) -> list[tuple[str, str]]:
+    if isinstance(event, CapPosted):
+        return list(event.under.items()) if event.posting.spent else []
+    opening = event.opening if isinstance(event, Counted) else {}
+    return [(name, value) for name, account in opening.items() for value in account.values(at)]
+
+
+def _mark(balance: Balance) -> int:
+    return 100 if balance.at_least >= balance.amount else int(NEARLY * 100) if nearly_used(balance) else 0
+
+
+def _cap_line(account: Account, balance: Balance, value: str, at: datetime) -> str:
+    spent = cost_text(to_the_cent(balance.at_least), account.is_known(value, at))
+    resets = balance.resets.isoformat(" ", "minutes")
+    return f"{balance.title}: spent {spent} of {dollars(balance.amount)}, and it resets at {resets}"
+
+
+def _listed(lines: list[str]) -> list[str]:
+    more = len(lines) - MOST_LISTED
+    return [*lines[:MOST_LISTED], f"and {more:,} more"] if more > 0 else lines
+
+
+def _shortened(text: str, most: int) -> str:
+    text = plain(text)
+    return text if len(text) <= most else text[: most - 1] + "…"

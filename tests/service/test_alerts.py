@@ -1,0 +1,272 @@
+"""Which events get a message, and that each gets one."""
+
+from contextlib import suppress
+
+import pytest
+
+from ledger import Ledger
+from ledger.engine.client import Client
+from ledger.service.alerts import courier as courier_module
+from ledger.service.alerts.courier import Courier
+from ledger.service.alerts.receivers import Receiver, Undelivered
+from ledger.store.database import open_database
+from ledger.store.log import StoredLog
+from tests.support.commands import runtab, write
+from tests.support.receivers import webhook
+
+SITE = "https://runtab.example/"
+ASKS = """rules:
+  - {rule_id: DEPLOY, message: deploys need a person, verdict: REQUIRE_APPROVAL,
+     when: {field: context.tool, equals: deploy}}
+"""
+
+
+@pytest.fixture
+def hook():
+    with webhook() as listening:
+        yield listening
+
+
+@pytest.fixture
+def log(store):
+    opened = StoredLog(open_database(store, 10))
+    yield opened
+    opened.database.close()
+
+
+@pytest.fixture
+def start(log, hook, clock):
+    """What a server does for a receiver when it starts."""
+    return lambda url=hook.url: Courier(log, Receiver(1, url), SITE, clock)
+
+
+@pytest.fixture
+def news(start, hook):
+    """The titles that have come since it was last called."""
+    courier, seen = start(), []
+
+    def since_last_time():
+        catch_up(courier)
+        new = titles(hook)[len(seen) :]
+        seen.extend(new)
+        return new
+
+    return since_last_time
+
+
+def catch_up(courier):
+    while courier.step():
+        pass
+
+
+def titles(hook):
+    return [message["title"].removeprefix("runtab: ") for message in hook.messages]
+
+
+def blocked(ledger, name, **options):
+    run = ledger.start(name, cost=5, **options)
+    run.spend(6)
+    assert not run.check().allowed
+    return run
+
+
+def test_a_wait_gets_one_message_with_the_amounts_and_a_link(ledger, news, hook):
+    run = blocked(ledger, "night & day", repo="api", label={"team": "pay"})
+    for _ in range(20):
+        run.spend(1)
+        run.check()
+    assert news() == ["night & day is blocked"]
+    lines = hook.messages[0]["message"].splitlines()
+    assert lines[:2] == ["AG-BUD-001: budget exhausted: cost", "Spent: $6.00. Cost limit: $5.00"]
+    assert lines[2].endswith(", repo api, team=pay")
+    assert lines[3:] == ["At 2026-12-01 22:00 UTC", "https://runtab.example/run?name=night+%26+day"]
+    run.check()
+    assert news() == []
+
+
+def test_a_run_that_goes_on_and_stops_again_is_news(ledger, news, project):
+    run = ledger.start("night", policy=write(project / "asks.yaml", ASKS), steps=2)
+    run.check(tool="deploy")
+    run.check()
+    run.check(tool="deploy")
+    assert news() == ["night waits for approval"] * 2
+    run.spend(0, steps=2)
+    run.check()
+    assert news() == ["night is blocked"]
+
+
+def test_a_raise_that_is_too_small_is_followed_by_a_new_wait(ledger, news, hook):
+    run = blocked(ledger, "night")
+    run.raise_limits(cost="5.50", minutes=0, reason="nearly done", by="lead")
+    run.check()
+    first, raised, again = news()
+    assert first == again == "night is blocked"
+    assert raised.endswith(" raised a limit of night")
+    lines = hook.messages[1]["message"].splitlines()
+    assert lines[:2] == ["Raised cost from $5.00 to $5.50", "Raised minutes from 180 to uncapped"]
+    assert "lead" in lines[2] and "lead" not in raised
+    assert lines[3:5] == ["Reason: nearly done", "Spent: $6.00. Cost limit: $5.50"]
+
+
+def test_the_formula_a_pause_a_shadow_rule_and_a_closed_run_are_not_news(ledger, news):
+    run = ledger.start("night")
+    run.plan(tasks=30, criteria=5)
+    assert run.status().changes
+    run.spend(50)
+    assert run.check().hits
+    run.pause()
+    run.close()
+    assert not run.check().allowed
+    assert news() == []
+
+
+def test_an_unknown_cost_is_never_a_plain_number(ledger, news, hook):
+    ledger.cap_set("team", cost=6, per="day", reason="budget")
+    run = ledger.start("night", cost=5)
+    run.spend(unknown_cost=True)
+    run.spend(6)
+    run.check()
+    assert news() == ["cap team is used up", "night is blocked"]
+    assert all("unknown (at least $6.00)" in message["message"] for message in hook.messages)
+
+
+def test_a_cap_passes_each_mark_once_a_period_and_again_after_an_extension(ledger, news, hook, clock):
+    ledger.cap_set("team", cost=10, per="day", reason="budget")
+    run, nearly, all_ = ledger.start("night", cost=0), ["cap team has reached 80%"], ["cap team is used up"]
+    for cost, expected in ("7.99", []), ("0.01", nearly), (1, []), (1, all_), (1, []):
+        run.spend(cost)
+        assert news() == expected
+    assert hook.messages[0]["message"].splitlines()[::2] == [
+        "cap team: spent $8.00 of $10.00, and it resets at 2026-12-02 00:00+00:00",
+        "https://runtab.example/caps",
+    ]
+    ledger.cap_extend("team", cost=10, reason="release")
+    for cost, expected in (1, []), (4, nearly), (4, all_):
+        run.spend(cost)
+        assert news() == expected
+    clock.wait(days=1)
+    run.spend(30)
+    assert news() == all_
+
+
+def test_each_allowance_has_its_own_marks_and_a_new_cap_tells_of_all_at_once(ledger, news, hook):
+    for team, cost in ("a", 8), ("b", 11), ("c", 1):
+        ledger.start(team, label={"team": team}).spend(cost)
+    for _ in range(2):
+        ledger.cap_set("teams", cost=10, per="day", each="label:team", reason="budget")
+    assert news() == ["cap teams for b is used up, and 1 more passed a mark"]
+    assert "cap teams for a: spent $8.00 of $10.00" in hook.messages[0]["message"]
+    ledger.run("c").spend(8)
+    assert news() == ["cap teams for c has reached 80%"]
+
+
+def test_a_restart_loses_none_and_a_rebuild_repeats_none(ledger, start, hook):
+    ledger.cap_set("team", cost=20, per="day", reason="budget")
+    before = start()
+    one = blocked(ledger, "one")
+    catch_up(before)
+    one.check()
+    one.spend(5)
+    blocked(ledger, "two")
+    runtab("rebuild")
+    for _ in range(2):
+        catch_up(start())
+    assert titles(hook) == ["one is blocked", "cap team has reached 80%", "two is blocked"]
+    runtab("replay")
+
+
+def test_a_new_receiver_gets_no_old_history(ledger, start, hook):
+    blocked(ledger, "old")
+    courier = start()
+    blocked(ledger, "new")
+    catch_up(courier)
+    assert titles(hook) == ["new is blocked"]
+
+
+def test_imported_history_is_not_news(ledger, news, clock, project):
+    with Ledger() as other:
+        other._client = Client(project / "other.db", clock=clock)
+        blocked(other, "old")
+    runtab("export old --store other.db --output old.jsonl")
+    clock.wait(hours=2)
+    assert news() == []
+    runtab("import old.jsonl")
+    blocked(ledger, "new")
+    assert news() == ["new is blocked"]
+
+
+def test_a_receiver_that_was_dead_for_days_gets_everything_in_order(ledger, start, hook, clock):
+    courier, hook.status = start(), 500
+    for name in "one", "two":
+        blocked(ledger, name)
+        with pytest.raises(Undelivered, match="status 500"):
+            catch_up(courier)
+        clock.wait(days=2)
+    hook.status = 200
+    catch_up(start())
+    catch_up(courier)
+    assert titles(hook) == ["one is blocked", "two is blocked"]
+
+
+def test_a_variable_that_is_corrected_keeps_its_place(ledger, start, hook, monkeypatch):
+    monkeypatch.setenv("HOOK", hook.url + "-mistyped")
+    start("${HOOK}")
+    blocked(ledger, "night")
+    monkeypatch.setenv("HOOK", hook.url + "\n")
+    catch_up(start("${HOOK}"))
+    assert titles(hook) == ["night is blocked"]
+
+
+def test_a_second_server_sends_nothing_while_the_first_is_sending(ledger, start, hook):
+    first, second = start(), start()
+    blocked(ledger, "one")
+    blocked(ledger, "two")
+    hook.meanwhile = lambda: catch_up(second)
+    catch_up(first)
+    catch_up(second)
+    assert titles(hook) == ["one is blocked", "two is blocked"]
+
+
+def test_a_second_server_takes_over_when_the_lease_runs_out(ledger, start, hook, clock):
+    dies, second, hook.status = start(), start(), 500
+    blocked(ledger, "night")
+    with suppress(Undelivered):
+        catch_up(dies)
+    hook.status = 200
+    catch_up(second)
+    assert titles(hook) == []
+    clock.wait(seconds=61)
+    catch_up(second)
+    assert titles(hook) == ["night is blocked"]
+
+
+def test_rows_are_written_sparingly(ledger, log, news, clock, monkeypatch):
+    def rows():
+        return sum(log.streams("alerts:").values())
+
+    run = ledger.start("busy", cost=0, minutes=0)
+    for _ in range(10):
+        run.check()
+        clock.wait(hours=1)
+        news()
+    assert rows() == 1
+    blocked(ledger, "night")
+    news()
+    assert rows() == 3
+    monkeypatch.setattr(courier_module, "SAVE_EVERY", 10)
+    for _ in range(10):
+        run.check()
+        news()
+    assert rows() == 4
+
+
+def test_a_restart_counts_a_cap_from_its_last_carry(ledger, start, hook, log):
+    ledger.cap_set("team", cost=1000, per="day", reason="budget")
+    ledger.start("busy", cost=0)
+    spend = '{"op": "spend", "run": "busy", "cost": 1}\n'
+    runtab("append", stdin=spend * 600)
+    start()
+    runtab("append", stdin=spend * 600)
+    catch_up(start())
+    assert titles(hook) == ["cap team has reached 80%", "cap team is used up"]
+    assert "$800.00 of" in hook.messages[0]["message"]
