@@ -1,6 +1,7 @@
 """A store of run trees."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Self
 
@@ -16,12 +17,15 @@ from ledger.views.caps import CapList, CapReceipt
 class Ledger:
     """Safe to share between threads and across a fork.
 
-    `store` is a path or a `postgresql://` URL; the default is `RUNTAB_STORE`, else the project's `.runtab/ledger.db`.
+    `store` is a path, a `postgresql://` URL or the service's URL; the default is `RUNTAB_STORE`, else the project's
+    `.runtab/ledger.db`. `token` is for the service, and by default `RUNTAB_TOKEN`.
     `timeout` is how many seconds a command waits for the store.
     """
 
-    def __init__(self, store: AnyPath | None = None, *, timeout: float | None = None) -> None:
-        self._client = Client(store, timeout=timeout)
+    def __init__(self, store: AnyPath | None = None, *, timeout: float | None = None, token: str | None = None) -> None:
+        self._client = Client(store, timeout=timeout, token=token)
+        if self._client.warning:
+            warnings.warn(f"runtab: {self._client.warning}", stacklevel=2)
 
     def start(
         self,

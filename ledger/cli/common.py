@@ -30,7 +30,7 @@ store_option = click.option(
     metavar="PATH|URL",
     expose_value=False,
     callback=_remember,
-    help="The ledger. Default: RUNTAB_STORE, else .runtab/ledger.db.",
+    help="The ledger: a file, PostgreSQL or the service. Default: RUNTAB_STORE, else .runtab/ledger.db.",
 )
 json_option = click.option("--json", is_flag=True, expose_value=False, callback=_remember, help="Answer in JSON.")
 run_argument = click.argument("run", envvar="RUNTAB_RUN")
@@ -50,6 +50,8 @@ def open_client() -> "Client":
     context = click.get_current_context()
     client = Client(context.meta.get("--store"))
     context.call_on_close(client.close)
+    if client.warning:
+        warn(f"runtab: {client.warning}")
     return client
 
 

@@ -9,7 +9,7 @@ from ledger.budget import commands as c
 from ledger.budget.events import Reading
 from ledger.budget.readings import changes_anything
 from ledger.budget.state import Tree
-from ledger.common.errors import NoLedger, Refused
+from ledger.common.errors import Forbidden, NoLedger, Refused
 from ledger.common.models import LONGEST_NAME
 from ledger.common.text import path_from_text, plain
 from ledger.engine.client import Client
@@ -93,10 +93,12 @@ class Backfill:
         # A Windows path reads both kinds of slash, and a transcript may come from either system.
         folder = _name(PureWindowsPath(session.project or "").name)
         labels = {"agent": session.agent} | ({"project": folder} if folder else {}) | dict(self._labels)
-        # A session that is over has no budget to keep to.
-        uncapped = dict.fromkeys(c.LimitValues.model_fields, 0)
+        start, uncapped = {"run": run, "label": labels}, dict.fromkeys(c.LimitValues.model_fields, 0)
         try:
-            self._client.execute(c.parse(c.Start, {"run": run, "label": labels} | uncapped))
+            try:
+                self._client.execute(c.parse(c.Start, start | uncapped))  # a session that is over has no budget to keep
+            except Forbidden:  # but a runner's token starts nothing uncapped
+                self._client.execute(c.parse(c.Start, start))
         except Refused:
             if self._client.find_tree(run) is None:  # else another backfill has just started it
                 raise

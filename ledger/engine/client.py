@@ -11,12 +11,13 @@ from typing import BinaryIO, cast, overload
 from ledger.budget import commands as c
 from ledger.budget.balances import Balances
 from ledger.budget.check import judge
+from ledger.budget.events import Event, Record
 from ledger.budget.state import Tree
 from ledger.caps.commands import CapCommand, ListCaps
-from ledger.common.errors import NoLedger, RuntabError
+from ledger.common.errors import Forbidden, NoLedger, RuntabError
 from ledger.common.money import EXACT
 from ledger.engine.boundary import Backend, Caller, Files, Overtaken, Query, Request
-from ledger.engine.files import named_files, transcripts
+from ledger.engine.files import named_files, transcripts, with_own_labels
 from ledger.engine.local import LocalBackend
 from ledger.policy.rules import decision_of
 from ledger.system.environment import host_name, inside_agent, project_folder, seconds_from, store_address
@@ -42,11 +43,14 @@ class Client:
         address, timeout = store_address(store, self.project), timeout or seconds_from("RUNTAB_TIMEOUT", TIMEOUT)
         self._who = Caller(_user_name(), host_name(), inside_agent=inside_agent())
         self.is_remote = address.lower().startswith(("http://", "https://"))
+        self.warning: str | None = None  # for the door to show
         if self.is_remote:
             from ledger.engine.remote import RemoteBackend
 
             token = token or os.environ.get("RUNTAB_TOKEN")
-            self._backend: Backend = RemoteBackend(address, token, timeout, self._who.inside_agent)
+            remote = RemoteBackend(address, token, timeout, self._who.inside_agent)
+            self._backend: Backend = remote
+            self.warning = remote.warning
         else:
             self._backend = LocalBackend(address, self.project, timeout, clock)
         self.address, self.log = self._backend.address, self._backend.log
@@ -60,6 +64,8 @@ class Client:
     def execute(self, command: c.Command | CapCommand) -> Receipt | CapReceipt:
         if isinstance(command, CapCommand):
             return cast(CapReceipt, self.ask(command))
+        if self.is_remote and isinstance(command, c.Start) and not command.parent:
+            command = with_own_labels(command, self.project)
         for attempts_left in reversed(range(READ_ATTEMPTS)):
             (result,) = self._backend.submit([Request(command, self._who, self._files(command, attempts_left > 0))])
             if not isinstance(result, Overtaken):
@@ -99,8 +105,12 @@ class Client:
     def find_tree(self, run: str) -> Tree | None:
         try:
             return self.tree(run) if self._backend.trees.root_of(run) else None
-        except NoLedger:
+        except (NoLedger, Forbidden):  # to a token, the runs of others are not there
             return None
+
+    def record_of(self, receipt: Receipt) -> "Record[Event]":
+        """The event that was answered, as the ledger wrote it."""
+        return next(self.log.lines(self.root_of(receipt.run), after=receipt.seq - 1)).record
 
     def load(self, bundle: BinaryIO) -> tuple[int, int]:
         return self._backend.load(bundle, self._who)

@@ -1,103 +1,157 @@
 """HTTP to the service, on the standard library's client: the hook pays for every import."""
 
 import json
-import os
-import sys
-import threading
+import re
+import ssl
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from ipaddress import ip_address
+from select import POLLIN, poll
 from typing import BinaryIO
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import SplitResult, urlencode, urlsplit
 
 from ledger.common.errors import InvalidInput, StoreError, Unauthorized
 from ledger.engine.wire import TIME_HEADER, error_of
+from ledger.store.pool import Pool
 
-_WORTH_RETRYING = 502, 503, 504
+UPLOAD_SECONDS = 3600  # the service checks a whole bundle before it answers
+_OUTAGES = 502, 503, 504
+_VISIBLE_ASCII = re.compile(r"[!-~]+")
+
+
+class _Passing(Exception):
+    """A failure that a restart would explain."""
+
+
+class _Unsent(_Passing):
+    """The request cannot have arrived."""
 
 
 class Connection:
-    """Threads and forks may share one. Each gets a socket of its own."""
+    """Threads and forks may share one. Every request must be safe to send twice."""
 
-    def __init__(self, url: str, token: str | None, timeout: float, headers: dict[str, str]) -> None:
-        try:
-            self._url = urlsplit(url.rstrip("/"))
-            self._host, self._port = self._url.hostname or "", self._url.port
-        except ValueError:
-            raise InvalidInput("the service's URL is not valid; it looks like https://runtab.example.com") from None
-        if not self._host or self._url.username or self._url.query:
-            raise InvalidInput("the service's URL looks like https://runtab.example.com; put the token in RUNTAB_TOKEN")
-        self.name, self._timeout, self._local = self._url.geturl(), timeout, threading.local()
-        self._token = (token or "").strip()
-        self._headers = headers | {"Authorization": f"Bearer {self._token}"}
+    def __init__(self, url: str, token: str, timeout: float, headers: dict[str, str]) -> None:
+        self._url, self._token, self._timeout = _parsed(url), token, timeout
+        self._headers = headers | {"Authorization": f"Bearer {token}", "User-Agent": "runtab"}
+        self._pool: Pool[HTTPConnection] = Pool(timeout)
         self._ahead: timedelta | None = None
-        if self._token and self._url.scheme == "http" and not _is_loopback(self._host):
-            print(f"runtab: warning: the token goes to {self._host} unencrypted; use https://", file=sys.stderr)
+        self.name, host = self._url.geturl(), self._url.hostname or ""
+        is_exposed = token and self._url.scheme == "http" and not _is_loopback(host)
+        self.warning = f"the token goes to {host} unencrypted; use an https:// URL" if is_exposed else None
 
     def now(self) -> datetime:
         """By the service's clock."""
         if self._ahead is None:
-            self.send("GET", "/healthz")
+            self.get("/healthz")
         return datetime.now(UTC) + (self._ahead or timedelta())
 
     def get(self, path: str, **query: object) -> bytes:
-        return self.send("GET", f"{path}?{urlencode({k: v for k, v in query.items() if v is not None})}")
+        given = {name: value for name, value in query.items() if value is not None}
+        return self.send(f"{path}?{urlencode(given, errors='replace')}")
 
-    def send(self, method: str, path: str, body: bytes | BinaryIO | None = None, *, repeatable: bool = True) -> bytes:
-        """Tries until the timeout. One that is not `repeatable` is tried again only if it cannot have arrived."""
-        if not (self._token and self._token.isascii() and self._token.isprintable()):
-            raise Unauthorized(f"{self.name} needs a token in RUNTAB_TOKEN; `runtab token create` makes one")
-        deadline, pause = time.monotonic() + self._timeout, 0.02
+    def send(self, path: str, body: bytes | BinaryIO | None = None, *, writes: bool = False) -> bytes:
+        """Tries again until the timeout, so that a restart of the service goes unnoticed."""
+        if not _VISIBLE_ASCII.fullmatch(self._token):
+            fault = "what it has is not one" if self._token else "`runtab token create` makes one"
+            raise Unauthorized(f"{self.name} needs a token in RUNTAB_TOKEN; {fault}")
+        deadline, pause, doubt = time.monotonic() + self._timeout, 0.02, ""
         while True:
             try:
-                response, answer = self._exchange(method, path, body, deadline, fresh=not repeatable)
-                if response.status == 200 and response.getheader(TIME_HEADER):
-                    return answer
-                cause, may_retry = _cause(response, answer), repeatable and response.status in _WORTH_RETRYING
-                if not may_retry and response.getheader(TIME_HEADER):
-                    raise error_of(response.status, cause)
-            except (OSError, HTTPException) as error:
-                self.close()
-                cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-                may_retry = isinstance(error, ConnectionRefusedError) or (repeatable and not _is_lasting(error))
-            if not may_retry or time.monotonic() + pause > deadline:
-                raise StoreError(f"cannot use {self.name}: {cause}")
-            time.sleep(pause)
-            pause = min(2 * pause, 0.5)
+                status, answer = self._attempt(path, body, max(deadline - time.monotonic(), 0.5))
+            except _Passing as failure:
+                if writes and not isinstance(failure, _Unsent):
+                    doubt = " (an attempt that got no answer may have been recorded)"
+                if time.monotonic() + pause > deadline:
+                    raise StoreError(f"cannot reach {self.name}: {failure}{doubt}") from None
+                time.sleep(pause)
+                pause = min(2 * pause, 0.5)
+                continue
+            if status != 200:
+                raise error_of(status, _error_in(answer) + doubt)
+            return answer
 
     def close(self) -> None:
-        if socket := vars(self._local).pop(str(os.getpid()), None):
-            socket.close()
+        self._pool.close()
 
-    def _exchange(
-        self, method: str, path: str, body: bytes | BinaryIO | None, deadline: float, *, fresh: bool
-    ) -> tuple[HTTPResponse, bytes]:
-        if fresh:  # a kept socket may have been closed from the other end
-            self.close()
+    def _attempt(self, path: str, body: bytes | BinaryIO | None, seconds: float) -> tuple[int, bytes]:
+        with self._pool.borrow(lambda: self._connect(seconds), _is_idle, write=False) as http:
+            try:
+                if not isinstance(body, bytes | None):
+                    body.seek(0)
+                    seconds = UPLOAD_SECONDS
+                http.sock.settimeout(seconds)
+                http.request("GET" if body is None else "POST", self._url.path + path, body, self._headers)
+                return self._read(http.getresponse())
+            except BaseException as error:
+                http.close()  # or the next request would get this one's answer
+                if isinstance(error, OSError | HTTPException):
+                    raise _Passing(_cause(error)) from None
+                raise
+
+    def _connect(self, seconds: float) -> HTTPConnection:
         kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
-        sockets, pid = vars(self._local), str(os.getpid())
-        socket = sockets[pid] = sockets.get(pid) or kind(self._host, self._port)
-        socket.timeout = max(deadline - time.monotonic(), 0.1) if isinstance(body, bytes | None) else None
-        if socket.sock:
-            socket.sock.settimeout(socket.timeout)
-        socket.request(method, self._url.path + path, body, self._headers)
-        response = socket.getresponse()
+        http = kind(self._url.netloc, timeout=seconds, blocksize=256 * 1024)
+        try:
+            http.connect()
+        except OSError as error:
+            http.close()
+            if isinstance(error, ssl.SSLCertVerificationError):
+                raise StoreError(
+                    f"cannot trust {self.name}: {error.verify_message.rstrip('.')}; "
+                    "for a private CA, set SSL_CERT_FILE to its certificate"
+                ) from None
+            if type(error) is ssl.SSLError:
+                raise StoreError(f"{self.name} does not answer in TLS; its URL may begin with http://") from None
+            raise _Unsent(_cause(error)) from None
+        return http
+
+    def _read(self, response: HTTPResponse) -> tuple[int, bytes]:
+        said = f"{response.status} {response.reason}"
+        try:
+            self._ahead = datetime.fromisoformat(response.getheader(TIME_HEADER, "")) - datetime.now(UTC)
+        except (ValueError, TypeError):
+            if response.status in _OUTAGES:  # from a proxy, with nothing behind it
+                raise _Passing(said) from None
+            elsewhere = f" and points to {moved}" if (moved := response.getheader("Location")) else ""
+            raise StoreError(f"{self.name} is not a runtab service: it answers {said}{elsewhere}") from None
         answer = response.read()
-        if theirs := response.getheader(TIME_HEADER):
-            self._ahead = datetime.fromisoformat(theirs) - datetime.now(UTC)
-        return response, answer
+        if response.status in _OUTAGES:
+            raise _Passing(_error_in(answer))
+        return response.status, answer
 
 
-def _cause(response: HTTPResponse, answer: bytes) -> str:
+def _parsed(url: str) -> SplitResult:
+    """No message repeats the URL, which may have a password."""
+    with suppress(ValueError):
+        parts = urlsplit(url.strip().rstrip("/"))
+        is_plain = _VISIBLE_ASCII.fullmatch(parts.geturl()) and not set("@?#") & set(url)
+        if is_plain and (parts.hostname or "").encode("idna") and parts.port != 0:
+            return parts
+    raise InvalidInput("the service's URL looks like https://runtab.example.com, and the token goes in RUNTAB_TOKEN")
+
+
+def _is_idle(http: HTTPConnection) -> bool:
+    """A kept socket with something to read has been closed from the other end."""
+    if http.sock is None:
+        return False
+    waiting = poll()
+    waiting.register(http.sock, POLLIN)
+    return not waiting.poll(0)
+
+
+def _error_in(answer: bytes) -> str:
     try:
         return str(json.loads(answer)["error"])
     except (ValueError, KeyError, TypeError):
-        return f"it answered {response.status} {response.reason}, and not as a runtab service does"
+        return "the service failed; its own output says why"
 
 
-def _is_lasting(error: Exception) -> bool:
-    return isinstance(error, ValueError)  # as a certificate that does not verify is
+def _cause(error: OSError | HTTPException) -> str:
+    if isinstance(error, OSError):
+        return error.strerror or str(error)
+    return "its answer was cut short, or is not HTTP"
 
 
 def _is_loopback(host: str) -> bool:

@@ -29,6 +29,14 @@ def named_files(command: c.Command) -> Files:
     return Files()
 
 
+def with_own_labels(start: c.Start, project: Path) -> c.Start:
+    """The service reads only its own settings, and the labels say whose work this is."""
+    from ledger.config.settings import load_settings
+
+    labels = load_settings(project, only="labels").labels
+    return start.model_copy(update={"label": labels | start.label}) if labels else start
+
+
 def transcripts(command: c.Read | c.Check, tree: Tree, who: Caller) -> list[Observation]:
     deadline = time.monotonic() + seconds_from("RUNTAB_READ_SECONDS", READ_SECONDS)
     if isinstance(command, c.Read):

@@ -4,6 +4,8 @@ import json
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
+from shutil import copyfileobj
+from tempfile import TemporaryFile
 from typing import BinaryIO, TypeVar, cast
 from uuid import uuid4
 
@@ -12,7 +14,7 @@ from eventsourcing.persistence import Notification, StoredEvent
 
 from ledger.access.tokens import CreateToken, RevokeToken
 from ledger.budget.commands import Asked
-from ledger.common.errors import RuntabError
+from ledger.common.errors import RuntabError, TooLarge
 from ledger.engine import wire
 from ledger.engine.boundary import Caller, Query, Request
 from ledger.engine.connection import Connection
@@ -26,14 +28,19 @@ from ledger.views.answers import Receipt, View
 R = TypeVar("R", bound=AnyRequest)
 
 
+def side_folder(url: str, token: str) -> Path:
+    """One for each token, since they see different parts of the log."""
+    return cache_folder() / "stores" / file_name(f"{url} {token}")
+
+
 class RemoteLog(Log):
     def __init__(self, connection: Connection, token: str) -> None:
         self._connection, self.name = connection, connection.name
-        self._reader = token.partition(".")[0]  # tokens see different parts of the log
+        self._side_folder = side_folder(self.name, token)
 
     @property
     def side_folder(self) -> Path:
-        return cache_folder() / "stores" / file_name(f"{self.name} {self._reader}")
+        return self._side_folder
 
     def select(
         self, stream: str, *, gt: int | None = None, lte: int | None = None, desc: bool = False, limit: int = PAGE
@@ -53,15 +60,18 @@ class RemoteLog(Log):
 
 class RemoteBackend:
     def __init__(self, url: str, token: str | None, timeout: float, inside_agent: bool) -> None:
+        token = (token or "").strip()
         self._connection = Connection(url, token, timeout, {wire.INSIDE_AGENT_HEADER: "1"} if inside_agent else {})
-        self.address, self.log = self._connection.name, RemoteLog(self._connection, token or "")
-        self.trees = Repository(self.log)
+        self.address, self.log = self._connection.name, RemoteLog(self._connection, token)
+        self.trees, self.warning = Repository(self.log), self._connection.warning
 
     def submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:
         submitted = [
             wire.Submitted(msgspec.Raw(line_for(_keyed(command))), files, who.host) for command, who, files in requests
         ]
-        body = self._connection.send("POST", "/v1/submit", wire.encode(submitted))
+        if len(submission := wire.encode(submitted)) > wire.LARGEST_SUBMISSION:
+            raise TooLarge(f"the service takes at most {wire.LARGEST_SUBMISSION // 1024**2} MiB of new calls at once")
+        body = self._connection.send("/v1/submit", submission, writes=True)
         return [
             cast(Receipt, _answer(request.command, bytes(result.answer)))
             if result.status == 200
@@ -70,13 +80,13 @@ class RemoteBackend:
         ]
 
     def ask(self, query: Query, who: Caller) -> View:
-        repeatable = not isinstance(query, CreateToken | RevokeToken)
-        return _answer(
-            query, self._connection.send("POST", "/v1/commands", line_for(_keyed(query)), repeatable=repeatable)
-        )
+        writes = isinstance(query, Asked | CreateToken | RevokeToken)
+        return _answer(query, self._connection.send("/v1/commands", line_for(_keyed(query)), writes=writes))
 
     def load(self, bundle: BinaryIO, who: Caller) -> tuple[int, int]:
-        answer = json.loads(self._connection.send("POST", "/v1/import", bundle, repeatable=False))
+        with TemporaryFile() as copy:  # a pipe could not be sent again
+            copyfileobj(bundle, copy)
+            answer = json.loads(self._connection.send("/v1/import", cast(BinaryIO, copy), writes=True))
         return answer["trees"], answer["added"]
 
     def now(self) -> datetime:

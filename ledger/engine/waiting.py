@@ -12,7 +12,8 @@ from typing import cast
 from uuid import NAMESPACE_OID, uuid4, uuid5
 
 from ledger.budget.commands import Check
-from ledger.common.errors import Damaged, InvalidInput, NoLedger, StoreError, TooNew
+from ledger.budget.events import CheckDecided
+from ledger.common.errors import Damaged, InvalidInput, NoLedger, StoreError, TooNew, Unauthorized
 from ledger.engine.client import Client
 from ledger.views.answers import Decision
 
@@ -52,6 +53,8 @@ class Waiter:
             decision = self._ask(next(attempts))
         if decision.allowed:
             return decision
+        recorded = cast(CheckDecided, self.client.record_of(decision).data).command
+        as_judged = check.model_copy(update={"stage": recorded.stage})  # an agent's token sets the stage
         self._on_wait(decision)
         deadline, attempt, in_doubt = self.client.now().timestamp() + self.seconds_left, next(attempts), False
         while self.seconds_left and not decision.allowed and not cancelled():
@@ -59,7 +62,7 @@ class Waiter:
             # By the calendar, so that the time for which a laptop sleeps counts too.
             self.seconds_left = max(0, deadline - self.client.now().timestamp())
             with _outage_ignored():
-                if (closed := self._is_closed(check)) or in_doubt or self.client.would_allow(check):
+                if (closed := self._is_closed(check)) or in_doubt or self.client.would_allow(as_judged):
                     in_doubt = True  # if the answer is lost, the check may still have been recorded
                     decision = self._ask(attempt)
                     attempt, in_doubt = next(attempts), False
@@ -78,7 +81,7 @@ class Waiter:
 def _outage_ignored() -> Iterator[None]:
     try:
         yield
-    except (NoLedger, Damaged, TooNew):  # no wait mends these
+    except (NoLedger, Damaged, TooNew, Unauthorized):  # no wait mends these
         raise
     except StoreError:
         pass

@@ -8,8 +8,9 @@ from ledger.budget import events as e
 from ledger.budget.commands import Check
 from ledger.common.errors import StoreError
 from ledger.engine.waiting import Waiter
-from ledger.runners import metering, session, watchdog
+from ledger.runners import agent_token, metering, session, watchdog
 from ledger.runners.agent_command import AgentCommand
+from ledger.runners.agent_token import AgentToken
 from ledger.runners.job import Job
 from ledger.runners.process import Process
 from ledger.views.answers import Decision, answer
@@ -40,14 +41,15 @@ class Launch:
 
     def run(self, *, pauses: bool) -> Ending:
         job = self.job
-        orders = watchdog.Orders(job.run, job.check.unit, job.check.by, self.admission.hold, pauses, job.kill_after)
-        with watchdog.watching(job.client.address, orders) as announce:
-            process = self._start(announce)
+        token = agent_token.make(job, self.admission)
+        with watchdog.watching(job.client.address, self._orders(pauses, token)) as announce:
+            process = self._start(token, announce)
             try:
                 with process:
                     stop = self._watch(process)
             finally:
                 metered = metering.record_cost(job, self.agent, self.admission)
+            agent_token.end(job.client, token)  # after any failure, the watchdog does this
         events = list(job.events(self.admission.seq))
         asked = [
             Stop(event.command, cast(Decision, answer(event, seq)))
@@ -60,11 +62,14 @@ class Launch:
         prompted = not halts or halts[0] is not asked[0]
         return Ending(process.wait(0) or 0, stop or next(iter(halts), None), metered, process.signalled, prompted, read)
 
-    def _start(self, announce: Callable[[], object]) -> Process:
+    def _orders(self, pauses: bool, token: AgentToken) -> watchdog.Orders:
+        job, lease = self.job, self.admission.hold
+        return watchdog.Orders(job.run, job.check.unit, job.check.by, lease, pauses, job.kill_after, token.name)
+
+    def _start(self, token: AgentToken, announce: Callable[[], object]) -> Process:
+        listen = self.agent.relay if self.agent.prints else None
         try:
-            return Process(
-                self.agent.argv, self._environment(), self.agent.relay if self.agent.prints else None, announce
-            )
+            return Process(self.agent.argv, token.environment() | self._variables(), listen, announce)
         except Exception:
             self.job.release(self.admission.hold)  # what never started cost nothing
             raise
@@ -106,7 +111,7 @@ class Launch:
             process.resume()
         return decision
 
-    def _environment(self) -> dict[str, str]:
+    def _variables(self) -> dict[str, str]:
         ours = {
             "RUN": self.job.run,
             "STAGE": self.job.check.stage,
@@ -114,4 +119,4 @@ class Launch:
             "STORE": self.job.client.address,
             "UNATTENDED": "1" if self.unattended else "",
         }
-        return os.environ | {f"RUNTAB_{name}": value for name, value in ours.items()}
+        return {f"RUNTAB_{name}": value for name, value in ours.items()}

@@ -1,6 +1,7 @@
 """Small files outside the project that say which runs a ledger had, so that its loss does not pass for a first use.
 
-Where they cannot be written or read, everything else works as before.
+Where they cannot be written or read, everything else works as before. The service needs none: its tokens are in its
+ledger, so none of them holds once that is lost.
 """
 
 import os
@@ -21,6 +22,8 @@ _LATEST = ""  # in place of a run's name: the marker that names the ledger's new
 
 def remember(client: "Client", run: str) -> None:
     """Call this once the run is in the ledger."""
+    if client.is_remote:
+        return
     marker = _marker(client, run)
     with suppress(OSError):
         is_new = not marker.exists()

@@ -133,6 +133,8 @@ class _Session:
             message = next(hit.message for hit in decision.hits if hit.rule_id == NEARING_A_LIMIT)
             warnings.append(f"runtab: {message}. Spent so far: {spent}.")
         warnings += [f"runtab: {text}." for key, text in cap_warnings(decision).items() if self._first_time(key)]
+        if self.client.warning and self._first_time("connection"):
+            warnings.append(f"runtab: {self.client.warning}.")
         if flags and self._first_time("unknown"):
             warnings.append(f"runtab: the cost is {spent}: {flags[0].reason}. `runtab status {self.run}` has more.")
         return warnings

@@ -2,11 +2,12 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple
 
 from ledger.budget import commands as c
-from ledger.common.errors import EXIT_STATUS, InvalidInput, Refused
+from ledger.common.errors import EXIT_STATUS, Forbidden, InvalidInput, Refused
 from ledger.common.money import ZERO
 from ledger.engine.client import Client
 from ledger.engine.waiting import Waiter
@@ -58,7 +59,8 @@ def supervise(job: Job, waiter: Waiter, notice: Callable[[Decision], object], *,
     finally:
         supervisor.agent.flush()
         if starts_the_clock and job.tree().phase == "open":
-            job.client.execute(c.Pause(run=job.run, by=job.check.by))
+            with suppress(Forbidden):  # under an agent's token, the clock is the outer `exec`'s to stop
+                job.client.execute(c.Pause(run=job.run, by=job.check.by))
 
 
 def _kind_of(argv: list[str]) -> type[AgentCommand]:

@@ -26,6 +26,7 @@ class Orders(NamedTuple):
     lease: str | None
     pause: bool
     kill_after: float
+    token: str | None  # the name of the command's
 
 
 @contextmanager
@@ -51,15 +52,18 @@ def main(orders: Orders) -> None:
 
     from ledger.budget.commands import Pause, Spend
     from ledger.engine.client import Client
+    from ledger.runners import agent_token
 
+    client = Client()
     with suppress(RuntabError):  # the lease then expires, which also makes the cost unknown
-        client = Client()
         if orders.lease in client.tree(orders.run).holds:
             client.execute(Spend(run=orders.run, unit=orders.unit, by=orders.by, hold=orders.lease, unknown_cost=True))
-        ending.join()  # a last check by the command would start the clock again
+    ending.join()  # a last check by the command would start the clock again
+    agent_token.end(client, agent_token.AgentToken(orders.token))
+    with suppress(RuntabError):
         if orders.pause and client.tree(orders.run).phase == "open":
             client.execute(Pause(run=orders.run, by=orders.by))
-        client.close()
+    client.close()
 
 
 def _end(group: int, kill_after: float) -> None:
