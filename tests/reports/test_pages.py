@@ -45,7 +45,7 @@ def test_the_run_page_draws_the_story(ledger, clock, show):
     assert [page.locator(f".plot .{mark}").count() for mark in ("stop", "unknown-stretch", "grace-band")] == [2, 2, 1]
 
     def height(label):
-        return page.locator(".rule", has_text=label).first.bounding_box()["y"]
+        return page.locator(".rule", has_text=label).first.locator("line").bounding_box()["y"]
 
     def dollars(y):
         return 40 * (height("$0") - y) / (height("$0") - height("$40"))

@@ -1,0 +1,1 @@
+"""What the service's pages ask of the projections."""
