@@ -13,7 +13,7 @@ from projections.reports.document import Box, Total
 from projections.reports.fleet import active_trees
 
 COLOURS = 6  # the groups past these share one more
-MOST_SHOWN = 25
+MOST_SHOWN = 10
 
 
 class Group(NamedTuple):
@@ -33,7 +33,6 @@ class Column(NamedTuple):
 
 class Spending(NamedTuple):
     cost: Total
-    trees: int
     groups: list[Group]
     runs: list[tuple[str, Total]]
     columns: list[Column]
@@ -68,5 +67,4 @@ def spending(db: Database, now: datetime, days: int, by: str) -> Spending:
         columns.append(Column(when, daily.get((str(when),), nothing), Box(number * width, 0, width, 100), boxes))
     runs = [(name, cost) for (name,), cost in costs("run").items()]
     y_ticks = [(100 - tick / ticks[-1] * 100, f"${tick:,.2f}".removesuffix(".00")) for tick in ticks]
-    trees = len({piece.tree.name for piece in pieces})
-    return Spending(total(pieces) + nothing, trees, groups, runs[:MOST_SHOWN], columns, y_ticks)
+    return Spending(total(pieces) + nothing, groups, runs[:MOST_SHOWN], columns, y_ticks)

@@ -2,6 +2,16 @@
 
 from starlette.routing import Route
 
+from ledger.service.pages import views
 from ledger.service.pages.rendering import asset
+from ledger.service.pages.visit import page
 
-ROUTES = [Route("/static/{name}", asset)]
+ROUTES = [
+    page("/", views.waiting),
+    page("/caps", views.caps),
+    page("/runs", views.runs),
+    page("/run", views.run),
+    page("/spend", views.spend),
+    page("/raises", views.raises),
+    Route("/static/{name}", asset),
+]

@@ -1,14 +1,22 @@
 """Templates become responses. They extend the reports' own templates, and load nothing from outside."""
 
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 from zlib import crc32
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
+
+from ledger.budget.balances import nearly_used
+from ledger.budget.limits import LIMITS
+from ledger.common.text import plain
+from ledger.views.caps import CapView
+from projections.reports.document import Total, cell_text, heading, share
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -28,6 +36,33 @@ templates = Environment(
     trim_blocks=True,
     auto_reload=False,
 )
+
+
+def _distance(at: datetime, now: datetime) -> str:
+    minutes = abs(at - now) // timedelta(minutes=1)
+    span = f"{minutes} min" if minutes < 120 else f"{minutes // 60} h" if minutes < 48 * 60 else f"{minutes // 1440} days"
+    return "now" if not minutes else f"in {span}" if at > now else f"{span} ago"
+
+
+def _search_url(*words: str | None) -> str:
+    return "/runs?" + urlencode({"q": " ".join(filter(None, words))})
+
+
+def _covered_url(cap: CapView) -> str:
+    return _search_url(*(f"{name}={value}" for name, value in cap.labels.items()), cap.repo, cap.value)
+
+
+templates.filters |= {
+    "text": lambda cell: plain(cell_text(cell, UTC)),
+    "kind": lambda cell: type(cell).__name__.lower(),
+    "heading": heading,
+    "sentence": lambda text: plain(text[:1].upper() + text[1:]),
+    "distance": _distance,
+    "run_url": lambda name: "/run?" + urlencode({"name": name}),
+    "search_url": _search_url,
+    "covered_url": _covered_url,
+}
+templates.globals |= {"Total": Total, "share": share, "nearly_used": nearly_used, "LIMITS": LIMITS}
 
 
 def render(request: Request, name: str, /, *, status_code: int = 200, **context: Any) -> HTMLResponse:

@@ -1,0 +1,77 @@
+"""The forms by which a person decides. Each is one of the ledger's commands, and the ledger judges it."""
+
+import secrets
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ledger.budget.balances import Balance
+from ledger.budget.commands import Approve, Asked, Close, Raise, parse
+from ledger.budget.limits import LIMITS
+from ledger.caps.commands import ExtendCap
+from ledger.common.errors import InvalidInput, RuntabError, StoreError
+from ledger.views.advice import extension
+
+KINDS: dict[str, type[Asked]] = {kind.op: kind for kind in (Raise, Approve, ExtendCap, Close)}
+_TYPED = (*LIMITS, "reason", "outcome")
+_NAMING = ("run", "name", "value", "rule")
+Values = Mapping[str, str]
+
+
+class Form(NamedTuple):
+    op: str
+    place: str  # the card that it is on, since one cap can stop many runs
+    values: Values
+    key: str
+    problem: str | None = None
+
+    @property
+    def takes_reason(self) -> bool:
+        return "reason" in KINDS[self.op].model_fields
+
+    @property
+    def hidden(self) -> Values:
+        return {"op": self.op, "place": self.place, **{n: self.values[n] for n in _NAMING if self.values.get(n)}}
+
+
+class Failure(NamedTuple):
+    sent: Values
+    error: RuntabError
+
+
+def command_of(sent: Values) -> Asked:
+    if (kind := KINDS.get(sent.get("op", ""))) is None or not sent.get("key"):
+        raise InvalidInput("this form is not one of the page's; reload the page and try again")
+    return parse(kind, {name: sent[name] for name in ("key", *_NAMING, *_TYPED) if sent.get(name, "").strip()})
+
+
+@dataclass
+class Forms:
+    """Those of one page. The one that failed comes back as it was filled in."""
+
+    may: Callable[[str], bool]
+    failure: Failure | None = None  # until its form has shown it
+
+    def offer(self, op: str, place: str, **values: str) -> Form | None:
+        if not self.may(op):
+            return None
+        form = Form(op, place, values, secrets.token_urlsafe(16))
+        if self.failure and all(self.failure.sent.get(name) == value for name, value in form.hidden.items()):
+            (sent, error), self.failure = self.failure, None
+            # A store that failed may still have committed, so the second try must count as the same.
+            key = sent.get("key", form.key) if isinstance(error, StoreError) else form.key
+            typed = {name: sent[name] for name in _TYPED if name in sent}
+            return form._replace(values=values | typed, key=key, problem=str(error))
+        return form
+
+    def advised(self, step: str, place: str) -> Form | None:
+        """The form for a command that the reports advise, with the same amounts."""
+        words = shlex.split(step.replace("cap extend", "cap_extend", 1) if step.startswith("runtab cap") else step)
+        op, rest = words[1], words[2:]
+        name, options = (rest[-1], rest[:-2]) if rest[0].startswith("-") else (rest[0], rest[1:])
+        values = {flag[2:]: value for flag, value in zip(options[::2], options[1::2], strict=True) if flag != "--reason"}
+        return self.offer(op, place, **values, **{"name" if op == ExtendCap.op else "run": name}) if op in KINDS else None
+
+    def extending(self, balance: Balance, place: str) -> Form | None:
+        return self.advised(extension(balance), place)

@@ -1,0 +1,113 @@
+"""What each page shows. A view is rendered by the template of its name."""
+
+from typing import Any
+
+from sqlite_utils import Database
+
+from ledger.budget.commands import StatusQuery
+from ledger.caps.commands import ListCaps
+from ledger.common.errors import InvalidInput
+from ledger.service.pages.visit import NotFound, Visit
+from ledger.views.caps import CapList, CapView
+from ledger.views.status import Status
+from projections.projector import load_tree, unreadable_trees
+from projections.queries.grants import grants
+from projections.queries.paging import PAGE_SIZE, Paging
+from projections.queries.runs import find_runs
+from projections.queries.spending import spending
+from projections.queries.standing import standing, stopped
+from projections.reports.caps import CapsNow
+from projections.reports.costs import Scope
+from projections.reports.formats import shown_tables
+from projections.reports.run import run_report
+
+Context = dict[str, Any]
+GROUPINGS = {"team": "label:team", "model": "model", "user": "user", "project": "project"}
+DAYS = ("7", "30", "90")
+LONGEST_SEARCH = 200
+# The run's page has these as cards, with their forms.
+_AS_CARDS = {"stopped", "caps", "raises"}
+
+
+class _Ledger:
+    """The caps, as far as the token may ask for them."""
+
+    def __init__(self, visit: Visit) -> None:
+        self._visit = visit
+
+    def caps(self) -> CapList:
+        answer = self._visit.service.ask(ListCaps(), self._visit.who) if self._visit.may(ListCaps.op) else None
+        return answer if isinstance(answer, CapList) else CapList(caps=[])
+
+    def status(self, run: str) -> Status:
+        answer = self._visit.service.ask(StatusQuery(run=run), self._visit.who)
+        assert isinstance(answer, Status)
+        return answer
+
+
+def waiting(visit: Visit) -> Context:
+    def query(db: Database) -> Context:
+        halted = stopped(db, visit.now, visit.accounts)
+        waits = [each for each in halted if each.why]
+        paging = Paging.of(visit.page_number, len(waits))
+        return {
+            "waits": waits[paging.start : paging.start + PAGE_SIZE],
+            "paging": paging,
+            "freed": [each for each in halted if not each.why][:PAGE_SIZE],
+            "unreadable": unreadable_trees(db),
+            "open": db.table("trees").count_where("state = 'open'"),
+            "today": spending(db, visit.now, 1, "run").cost,
+        }
+
+    return visit.read(query) | {"caps": _fullest_first(CapsNow(_Ledger(visit)).all)}
+
+
+def caps(visit: Visit) -> Context:
+    answer = visit.service.ask(ListCaps(), visit.who)
+    assert isinstance(answer, CapList)
+    paging = Paging.of(visit.page_number, len(answer.caps))
+    return {"caps": _fullest_first(answer.caps)[paging.start : paging.start + PAGE_SIZE], "paging": paging}
+
+
+def runs(visit: Visit) -> Context:
+    if len(search := visit.asked("q")) > LONGEST_SEARCH:
+        raise InvalidInput(f"a search is at most {LONGEST_SEARCH} characters")
+    found, paging = visit.read(lambda db: find_runs(db, visit.now, search, visit.asked("state"), visit.page_number))
+    return {"found": found, "paging": paging, "longest_search": LONGEST_SEARCH}
+
+
+def run(visit: Visit) -> Context:
+    name, ledger = visit.asked("name"), _Ledger(visit)
+
+    def query(db: Database) -> Context:
+        if not (row := db.execute("SELECT tree FROM runs WHERE run = ?", [name]).fetchone()):
+            raise NotFound(f"there is no run {name[:LONGEST_SEARCH]!r} that this token may see")
+        report = run_report(db, row[0], Scope(visit.now, zone=visit.now.tzinfo), [], CapsNow(ledger))
+        granted, paging = grants(db, visit.log, visit.page_number, row[0])
+        return {
+            "run": standing(load_tree(db, row[0]), visit.now, visit.accounts),
+            "report": report,
+            "tables": [shown for shown in shown_tables(report) if shown.table.key not in _AS_CARDS],
+            "caps": ledger.status(row[0]).caps,
+            "granted": granted,
+            "paging": paging,
+        }
+
+    return visit.read(query)
+
+
+def spend(visit: Visit) -> Context:
+    by, days = visit.asked("by") or "team", visit.asked("days") or "30"
+    if by not in GROUPINGS or days not in DAYS:
+        raise InvalidInput(f"spend is shown by {', '.join(GROUPINGS)}, over {', '.join(DAYS)} days")
+    spent = visit.read(lambda db: spending(db, visit.now, int(days), GROUPINGS[by]))
+    return {"spent": spent, "by": by, "days": days, "groupings": GROUPINGS, "spans": DAYS}
+
+
+def raises(visit: Visit) -> Context:
+    granted, paging = visit.read(lambda db: grants(db, visit.log, visit.page_number))
+    return {"granted": granted, "paging": paging}
+
+
+def _fullest_first(caps: list[CapView]) -> list[CapView]:
+    return sorted(caps, key=lambda cap: -cap.at_least / cap.amount)

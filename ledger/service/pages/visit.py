@@ -1,0 +1,119 @@
+"""One request for a page: who asks, what they may see, and the form that they sent."""
+
+from collections.abc import Callable
+from datetime import UTC
+from decimal import localcontext
+from functools import cached_property
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+from zlib import crc32
+
+from sqlite_utils import Database
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.routing import Route
+
+from ledger.access import roles
+from ledger.caps.accounts import Accounts
+from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, TooLarge
+from ledger.common.money import EXACT
+from ledger.service.pages.forms import Failure, Forms, Values, command_of
+from ledger.service.pages.rendering import HEADERS, render
+from ledger.service.pages.signin import checked_form, csrf_token, signed_in
+from ledger.service.service import Service
+from ledger.store.log import Log
+from projections.projector import Projector
+
+T = TypeVar("T")
+View = Callable[["Visit"], dict[str, Any]]
+
+
+class NotFound(Refused):
+    """The address names nothing that this token may see."""
+
+
+_STATUS = {Forbidden: 403, NotFound: 404, TooLarge: 413, InvalidInput: 400, Refused: 409, RuntabError: 503}
+
+
+class Visit:
+    def __init__(self, request: Request) -> None:
+        self.request, self.who = request, signed_in(request)
+        self.service: Service = request.app.state.service
+        self.now = self.service.backend.now().astimezone(UTC)
+        self.forms = Forms(self.may)
+
+    def may(self, action: str) -> bool:
+        return bool(self.who.token and roles.may(self.who.token, action))
+
+    @cached_property
+    def log(self) -> Log:
+        return self.service.log_for(self.who)
+
+    @cached_property
+    def accounts(self) -> Accounts:
+        """Of all caps. Show only those that cover a tree which the token may read, as `status` does."""
+        return self.service.backend.trees.caps.current().accounts
+
+    def read(self, query: Callable[[Database], T]) -> T:
+        return Projector(self.log).read(query)
+
+    def asked(self, name: str) -> str:
+        return self.request.query_params.get(name, "")
+
+    @property
+    def page_number(self) -> int:
+        asked = self.asked("page")
+        return int(asked) if asked.isdecimal() and len(asked) < 10 else 1
+
+    def link(self, **changes: object) -> str:
+        """This page, with other parameters."""
+        query = {**self.request.query_params, "done": None, **changes}
+        given = urlencode({name: value for name, value in query.items() if value})
+        return self.request.url.path + (f"?{given}" if given else "")
+
+
+def page(path: str, view: View) -> Route:
+    """A form is sent to the page that it is on, so that an error can be shown in its place."""
+
+    async def answer(request: Request) -> Response:
+        try:
+            form = await checked_form(request) if request.method == "POST" else None
+            sent = None if form is None else {name: str(value) for name, value in form.items()}
+            return await run_in_threadpool(_answer, request, view, sent)
+        except RuntabError as error:
+            return render(request, "problem.html", status_code=_status(error), problem=str(error))
+
+    return Route(path, answer, methods=["GET", "POST"], name=view.__name__)
+
+
+def _answer(request: Request, view: View, sent: Values | None) -> Response:
+    visit, status = Visit(request), 200
+    context = {"visit": visit, "forms": visit.forms, "csrf": csrf_token(request), "version": ""}
+    try:
+        if not visit.may("read_events"):
+            raise Forbidden("this token may not read the pages; sign out, and sign in with another")
+        if sent is not None:
+            try:
+                visit.service.ask(command := command_of(sent), visit.who)
+                return RedirectResponse(visit.link(done=command.op), 303)
+            except RuntabError as error:
+                visit.forms.failure, status = Failure(sent, error), _status(error)
+        elif (version := _version(visit)) == request.headers.get("if-none-match"):
+            return Response(status_code=304, headers=HEADERS)
+        else:
+            context["version"] = version
+        with localcontext(EXACT):
+            return render(request, f"{view.__name__}.html", status_code=status, **context | view(visit))
+    except RuntabError as error:
+        return render(request, "unavailable.html", status_code=_status(error), problem=str(error), **context)
+
+
+def _version(visit: Visit) -> str:
+    """A page changes with the log, and with the time: holds expire and periods end."""
+    state = visit.service.backend.log.last_position(), f"{visit.now:%F %R}", csrf_token(visit.request)
+    return f'"{crc32(repr(state).encode()):08x}"'
+
+
+def _status(error: RuntabError) -> int:
+    return next(status for kind, status in _STATUS.items() if isinstance(error, kind))
