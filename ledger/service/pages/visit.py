@@ -44,7 +44,8 @@ class Visit:
         self.forms = Forms(self.may)
 
     def may(self, action: str) -> bool:
-        return bool(self.who.token and roles.may(self.who.token, action))
+        """A token that reaches only its own trees is shown no others."""
+        return roles.may(self.who.token, action, own=True)
 
     @cached_property
     def log(self) -> Log:
@@ -91,8 +92,7 @@ def _answer(request: Request, view: View, sent: Values | None) -> Response:
     visit, status = Visit(request), 200
     context = {"visit": visit, "forms": visit.forms, "csrf": csrf_token(request), "version": ""}
     try:
-        if not visit.may("read_events"):
-            raise Forbidden("this token may not read the pages; sign out, and sign in with another")
+        roles.require(visit.who.token, "read_events", own=True)
         if sent is not None:
             try:
                 visit.service.ask(command := command_of(sent), visit.who)
