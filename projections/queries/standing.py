@@ -7,10 +7,12 @@ from sqlite_utils import Database
 
 from ledger.budget.balances import Balances
 from ledger.budget.check import judge
+from ledger.budget.limits import Amount
 from ledger.budget.state import Tree
 from ledger.caps.accounts import Accounts, balances_of, covering
 from ledger.policy.rules import decision_of, message_of
 from ledger.views.advice import remedies
+from ledger.views.status import status
 from projections.projector import load_trees
 from projections.reports.document import Share, Total, share
 from projections.reports.fleet import spent
@@ -30,6 +32,12 @@ class Standing:
     @property
     def used(self) -> Share | None:
         return share(self.spent, self.tree.limits.cost)
+
+    @property
+    def other_limits_reached(self) -> list[tuple[str, int, Amount]]:
+        used = status(self.tree, self.tree.name, self.now).used
+        limits = {name: limit for name, limit in self.tree.limits.named().items() if limit and name != "cost"}
+        return [(name, int(used[name]), limit) for name, limit in limits.items() if used[name] >= limit]
 
     @property
     def tasks(self) -> tuple[int, int] | None:

@@ -1,5 +1,6 @@
 """The forms by which a person decides. Each is one of the ledger's commands, and the ledger judges it."""
 
+import re
 import secrets
 import shlex
 from collections.abc import Callable, Mapping
@@ -7,13 +8,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ledger.budget.balances import Balance
-from ledger.budget.commands import Approve, Asked, Close, Raise, parse
+from ledger.budget.commands import Approve, Close, Raise, parse
 from ledger.budget.limits import LIMITS
 from ledger.caps.commands import ExtendCap
 from ledger.common.errors import InvalidInput, RuntabError, StoreError
 from ledger.views.advice import extension
 
-KINDS: dict[str, type[Asked]] = {kind.op: kind for kind in (Raise, Approve, ExtendCap, Close)}
+Decision = Raise | Approve | ExtendCap | Close
+KINDS: dict[str, type[Decision]] = {kind.op: kind for kind in (Raise, Approve, ExtendCap, Close)}
 _TYPED = (*LIMITS, "reason", "outcome")
 _NAMING = ("run", "name", "value", "rule")
 Values = Mapping[str, str]
@@ -40,7 +42,7 @@ class Failure(NamedTuple):
     error: RuntabError
 
 
-def command_of(sent: Values) -> Asked:
+def command_of(sent: Values) -> Decision:
     if (kind := KINDS.get(sent.get("op", ""))) is None or not sent.get("key"):
         raise InvalidInput("this form is not one of the page's; reload the page and try again")
     return parse(kind, {name: sent[name] for name in ("key", *_NAMING, *_TYPED) if sent.get(name, "").strip()})
@@ -67,11 +69,11 @@ class Forms:
 
     def advised(self, step: str, place: str) -> Form | None:
         """The form for a command that the reports advise, with the same amounts."""
-        words = shlex.split(step.replace("cap extend", "cap_extend", 1) if step.startswith("runtab cap") else step)
-        op, rest = words[1], words[2:]
-        name, options = (rest[-1], rest[:-2]) if rest[0].startswith("-") else (rest[0], rest[1:])
-        values = {flag[2:]: value for flag, value in zip(options[::2], options[1::2], strict=True) if flag != "--reason"}
-        return self.offer(op, place, **values, **{"name" if op == ExtendCap.op else "run": name}) if op in KINDS else None
+        op, *words = shlex.split(re.sub("^runtab cap ", "runtab cap_", step))[1:]
+        name, options = (words[-1], words[:-2]) if words[0].startswith("-") else (words[0], words[1:])
+        values = {flag.removeprefix("--"): value for flag, value in zip(options[::2], options[1::2], strict=True)}
+        values |= {"name" if op == ExtendCap.op else "run": name, "reason": ""}
+        return self.offer(op, place, **values) if op in KINDS else None
 
     def extending(self, balance: Balance, place: str) -> Form | None:
         return self.advised(extension(balance), place)

@@ -40,7 +40,8 @@ templates = Environment(
 
 def _distance(at: datetime, now: datetime) -> str:
     minutes = abs(at - now) // timedelta(minutes=1)
-    span = f"{minutes} min" if minutes < 120 else f"{minutes // 60} h" if minutes < 48 * 60 else f"{minutes // 1440} days"
+    hours = minutes // 60
+    span = f"{minutes} min" if hours < 2 else f"{hours} h" if hours < 48 else f"{hours // 24} days"
     return "now" if not minutes else f"in {span}" if at > now else f"{span} ago"
 
 

@@ -62,7 +62,10 @@ async function tick() {
 
 if (live) {
   history.replaceState(null, "", live.dataset.address + location.hash);
-  live.addEventListener("input", (event) => event.target.form?.toggleAttribute("data-touched", true));
+  // A form that was sent keeps its key too, so that a second tap counts as the same.
+  for (const kind of ["input", "submit"]) {
+    live.addEventListener(kind, (event) => event.target.closest("form").toggleAttribute("data-touched", true));
+  }
   document.addEventListener("visibilitychange", tick);
   setInterval(tick, SECONDS * 1000);
 }

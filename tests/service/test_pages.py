@@ -1,0 +1,272 @@
+"""The service's pages, in a real browser at the size of a phone."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from ledger import Ledger
+from ledger.engine.client import Client
+from tests.support.commands import runtab, write
+from tests.support.histories import POLICY, every_event_type, fleet
+from tests.support.needs import program
+from tests.support.service import served
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+PAGES = ["/", "/caps", "/runs", "/spend", "/spend?by=model&days=7", "/spend?by=user&days=90", "/raises"]
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+
+
+@pytest.fixture
+def service(sqlite_store, clock):
+    clock.now = datetime.now(UTC)
+    with served(sqlite_store) as running:
+        yield running
+
+
+@pytest.fixture
+def visit(browser, service):
+    """Signs in. At the end, nothing may have come from elsewhere, broken the policy or thrown."""
+    faults = []
+    with browser.new_context(viewport={"width": 390, "height": 844}, base_url=service.url) as context:
+        page = context.new_page()
+        page.on("request", lambda request: request.url.startswith(service.url) or faults.append(request.url))
+        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(error))
+
+        def sign_in(path="/", secret=None):
+            context.clear_cookies()
+            page.goto(path)
+            page.get_by_label("Token").fill(secret or service.token("ada", "approver"))
+            page.get_by_role("button", name="Sign in").click()
+            page.wait_for_selector("#live")
+            return page
+
+        yield sign_in
+    assert faults == []
+
+
+def stop(ledger, name="night", **options):
+    run = ledger.start(name, cost=10, **options)
+    run.spend(12)
+    assert not run.check()
+    return run
+
+
+def card(page, name):
+    return page.locator("article", has=page.get_by_role("link", name=name, exact=True))
+
+
+def texts(page, selector):
+    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
+
+
+def test_an_approver_sees_what_is_needed_and_raises(ledger, visit):
+    run = stop(ledger, require=["review", "tests"])
+    run.plan(8)
+    run.progress(5)
+    run.attest("tests", "fail")
+    page = visit()
+    assert texts(page, ".figures dd") == ["$12.00", "$10.00", "5 of 8", "review pendingtests failed"]
+    page.locator(".raise").get_by_label("Reason").fill("nearly done")
+    page.get_by_role("button", name="Raise").click()
+    expect(page.locator("h1")).to_have_text("Nothing waits for a person")
+    expect(page.locator("[data-id=freed]")).to_contain_text("night")
+    assert [(change.to, change.reason) for change in run.status().changes] == [(15, "nearly done")]
+    assert run.check()
+
+
+def test_an_approver_approves_and_closes(ledger, visit):
+    run = ledger.start("-deploy me", policy=write("policy.yaml", POLICY))
+    assert not run.check(tool="deploy")
+    page = visit()
+    for reason in page.locator(".approve").get_by_label("Reason").all():
+        reason.fill("looks right")
+    page.get_by_role("button", name="Approve DEPLOY").click()
+    page.get_by_role("link", name="-deploy me").click()
+    page.get_by_text("Close the run").click()
+    page.locator(".close").get_by_label("Reason").fill("not needed")
+    page.get_by_role("button", name="Close for good").click()
+    expect(page.locator(".heading .state")).to_have_text("closed")
+    assert (run.status().approved, run.status().outcome, page.locator(".decide").count()) == (
+        ["DEPLOY"],
+        "not needed",
+        0,
+    )
+
+
+def test_a_double_tap_extends_a_cap_once(ledger, visit):
+    runtab("cap set teams --cost 10 --per month --each label:team --reason budget")
+    run = ledger.start("night", label={"team": "web"})
+    run.spend(11)
+    assert not run.check()
+    page = visit()
+    form = card(page, "night").locator(".cap_extend")
+    form.get_by_label("Reason").fill("release week")
+    twice = "f => Promise.all([1, 2].map(() => fetch(f.action, {method: 'POST', body: new FormData(f)})))"
+    assert form.evaluate(twice + ".then(answers => answers.map(answer => answer.status))") == [200, 200]
+    form.get_by_role("button").click()
+    expect(page.get_by_text("The cap is extended.")).to_be_visible()
+    assert [(cap.value, cap.amount) for cap in run.status().caps] == [("web", 12)]
+    page.goto("/raises")
+    assert texts(page, ".grants li") == ["cap teams for web release week extended by $2.00 ada approver now"]
+
+
+@pytest.mark.parametrize(("cost", "problem"), [("5", "a limit only rises"), ("lots", "expected dollars")])
+def test_an_error_is_shown_in_its_form_and_keeps_the_input(ledger, visit, cost, problem):
+    run, _ = stop(ledger), stop(ledger, "other")
+    page = visit()
+    form = card(page, "night").locator(".raise")
+    form.get_by_label("Cost limit").fill(cost)
+    form.get_by_label("Reason").fill('say "why"')
+    form.get_by_role("button").click()
+    expect(form.get_by_role("alert")).to_contain_text(problem)
+    stop(ledger, "later")
+    expect(card(page, "later")).to_be_visible()
+    assert [form.get_by_label(name).input_value() for name in ("Cost limit", "Reason")] == [cost, 'say "why"']
+    form.get_by_label("Cost limit").fill("$20")
+    form.get_by_role("button").click()
+    expect(card(page, "night")).to_have_count(0)
+    assert run.status().limits.cost == 20
+
+
+def test_a_page_follows_the_log_and_leaves_typing_alone(ledger, visit, service):
+    run = stop(ledger)
+    page = visit()
+    form = card(page, "night").locator(".raise")
+    form.get_by_label("Reason").press_sequentially("half a ")
+    run.spend(1)
+    stop(ledger, "later")
+    expect(page.locator("h1")).to_have_text("2 runs wait for a person")
+    expect(card(page, "night").locator("dd").first).to_have_text("$13.00")
+    run.raise_limits(cost=50, reason="someone was quicker")
+    expect(card(page, "night")).to_have_class(re.compile("gone"))
+    page.keyboard.type("thought")
+    assert form.get_by_label("Reason").input_value() == "half a thought"
+
+    form.get_by_role("button").click()  # its form is no longer on the page
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("only rises.*half a thought"))
+    service.stop()
+    expect(page.get_by_text("may be out of date")).to_be_visible()
+
+
+def test_only_what_the_token_may_read_or_do_is_offered(ledger, visit, service):
+    runtab("cap set all --cost 900 --per month --reason budget")
+    stop(ledger, "theirs").raise_limits(cost=11, reason="a little")
+    secret = service.token("ci", "runner")
+    with Ledger() as remote:
+        remote._client = Client(service.url, token=secret)
+        own = remote.start("ours")
+        own.spend(20)
+        assert not own.check()
+    page = visit(secret=secret)
+    assert (texts(page, "nav a"), texts(page, "summary")) == (["Waiting", "Runs", "Spend", "Raises"], ["Close the run"])
+    assert page.locator(".raise").count() == 0
+    for path in [*PAGES, "/run?name=ours"]:
+        assert page.goto(path).status == (403 if path == "/caps" else 200)
+        assert "theirs" not in page.content()
+    assert page.goto("/run?name=theirs").status == 404
+
+    page = visit(secret=service.token("eve", "auditor"))
+    assert (page.locator("article.run").count(), page.locator(".decide").count()) == (2, 0)
+    sent = {"op": "raise", "run": "ours", "cost": "99", "reason": "r", "key": "k"}
+    assert page.request.post("/", form=sent | {"csrf": page.locator("[name=csrf]").input_value()}).status == 403
+    assert ledger.run("ours").status().limits.cost == 15
+
+
+def test_by_is_shown_as_a_claim_beside_the_token(ledger, visit, service):
+    stop(ledger)
+    with Ledger() as remote:
+        remote._client = Client(service.url, token=service.token("bob", "approver"))
+        remote.run("night").raise_limits(cost=500, reruns=0, reason="trust me", by="lead")
+    page = visit("/raises")
+    assert texts(page, ".grants .by") == ["bob approver claims to be “lead”"]
+    assert texts(page, ".grants .what") == ["cost $10.00 → $500.00 reruns 6 → uncapped"]
+
+
+def test_runs_are_searched_and_paged(ledger, clock, visit):
+    clock.now -= timedelta(days=1)
+    fleet(ledger, clock, 30)
+    ledger.start("100%_done", parent="spec-100")
+    page = visit("/runs")
+    first = texts(page, ".runs .name > a")
+    page.get_by_role("link", name="Next").click()
+    assert len(first) == 25 and sorted(first + texts(page, ".runs .name > a")) == [f"spec-{n}" for n in range(100, 130)]
+    for search, found in {"TEAM=web spec-10": [107, 104, 101], "%_": [100], "' OR 1 --": []}.items():
+        page.get_by_role("searchbox").fill(search)
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+        assert texts(page, ".runs .name > a") == [f"spec-{number}" for number in found]
+    page.goto("/runs?state=escalated&page=99")
+    assert texts(page, ".runs .name > a") == ["spec-121", "spec-111", "spec-101"]
+    page.goto("/run?" + urlencode({"name": "100%_done"}))
+    assert texts(page, "h1") == ["spec-100"]
+
+
+def test_spend_is_drawn_to_scale_and_an_unknown_is_never_a_plain_number(ledger, clock, visit):
+    clock.now -= timedelta(days=2)
+    web, core = (ledger.start(team, label={"team": team}) for team in ("web", "core"))
+    web.spend(8, model="opus")
+    clock.wait(days=1)
+    web.spend(2, model="haiku")
+    core.spend(4, model="opus")
+    core.spend(unknown_cost=True)
+    page = visit("/spend")
+    assert texts(page, "#groups li") == ["web $10.00", "core unknown (at least $4.00)"]
+    assert (texts(page, ".balance"), page.locator(".plot .unknown-stretch").count()) == (
+        ["unknown (at least $14.00)"],
+        1,
+    )
+    heights = [Decimal(bar.get_attribute("height").rstrip("%")) for bar in page.locator(".series").all()]
+    assert heights == [80, 20, 40]
+    page.get_by_role("link", name="Model").click()
+    page.get_by_role("link", name="haiku").click()
+    assert texts(page, ".runs .name > a") == ["web"]
+
+
+def test_every_page_fits_a_phone_in_light_and_dark(ledger, clock, visit):
+    clock.now -= timedelta(days=1)
+    every_event_type(ledger, clock)
+    fleet(ledger, clock, 5)
+    runtab("cap set all --cost 900 --per month --reason budget")
+    page = visit()
+    for path in [*PAGES, "/run?name=night", "/run?name=spec-101"]:
+        assert page.goto(path).headers["content-security-policy"].startswith("default-src 'none'; style-src 'self';")
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert all(
+            button.bounding_box()["height"] >= 44
+            for button in page.locator("main button:visible, nav[aria-label=Pages] a").all()
+        )
+    assert page.get_by_role("link", name="Waiting").bounding_box()["y"] > 750
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        ink = int(page.evaluate(r"getComputedStyle(document.body).color.match(/\d+/)[0]"))
+        assert (ink < 128) == (scheme == "light")
+
+
+def test_what_users_wrote_stays_text(ledger, visit):
+    name = "\"'><script>alert(1)</script><img src=x>{{7*7}}&a=#" + "w" * 120
+    runtab("cap set --cost 5 --per month --each label:team --reason budget --", name)
+    run = stop(ledger, name, spec=name, repo=name, label={"team": name}, require=[name])
+    run.spend(1, unit=name, model=name)
+    run.raise_limits(cost=11, reason=name, by=name)
+    page = visit()
+    for path in [*PAGES, "/runs?" + urlencode({"q": name}), "/run?" + urlencode({"name": name})]:
+        assert page.goto(path).status == 200
+        assert name in page.locator("main").inner_text()
+        assert page.locator("main script, main img").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+    form = page.locator(".run .cap_extend")
+    form.get_by_label("Reason").fill(name)
+    form.get_by_role("button").click()
+    expect(page.get_by_text("The cap is extended.")).to_be_visible()
+    assert [(cap.name, cap.value, cap.extended) for cap in run.status().caps] == [(name, name, 9)]
