@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
+from ledger.access.roles import ACTIONS, ROLES
 from ledger.budget.events import EVENTS
 from ledger.cli.root import SECTIONS, runtab
 from ledger.policy.paths import all_paths
@@ -32,6 +33,14 @@ def events() -> None:
         command = f"`{fields['command'].annotation.op}`" if "command" in fields else "follows another"
         rows.append((f"`{name}`", command, _code(key for key in fields if key not in ("command", "given"))))
     _table(("Type", "Command", "Its own fields in `data`"), rows)
+
+
+def roles() -> None:
+    reach = {"own": "own", "all": "yes", None: ""}
+    rows = [
+        (text.capitalize(), *(reach[may.get(action)] for may in ROLES.values())) for action, text in ACTIONS.items()
+    ]
+    _table(("Action", *(f"`{role}`" for role in ROLES)), rows)
 
 
 def tables() -> None:

@@ -11,15 +11,21 @@ from ledger.budget.state import Tree
 from ledger.common.errors import Forbidden
 
 MOST_COST = Decimal(250)  # the service's budget_max.cost, where its settings give none
+_CONFINED = "agent", "runner"
 
 
 def as_given_by(token: Token, command: c.Command) -> c.Command:
     """With what the token fixes in place of what was asked for."""
+    fixed: dict[str, object] = {}
     if token.role == "agent" and isinstance(command, c.Check):
-        return command.model_copy(update={"stage": token.stage or "work"})
-    if token.role == "runner" and isinstance(command, c.Start) and command.parent is None:
-        return command.model_copy(update={"label": command.label | token.labels, "repo": token.repo or command.repo})
-    return command
+        fixed = {"stage": token.stage or "work"}
+    elif token.role in _CONFINED and isinstance(command, c.Spend):
+        fixed = {"at": None}  # a spend dated in another period would pass today's caps
+    elif token.role == "runner" and isinstance(command, c.Start) and command.parent is None:
+        fixed = {"label": command.label | token.labels, "repo": token.repo or command.repo}
+    elif token.role == "runner" and isinstance(command, c.Start):  # policies read a child's labels
+        fixed = {"label": {name: token.labels.get(name, value) for name, value in command.label.items()}}
+    return command.model_copy(update=fixed) if fixed else command
 
 
 def owner_for(token: Token, start: c.Start, labels: dict[str, str]) -> Owner:
@@ -31,8 +37,12 @@ def owner_for(token: Token, start: c.Start, labels: dict[str, str]) -> Owner:
 
 def authorise(token: Token, command: c.Command, tree: Tree | None) -> None:
     """`tree` is that of the run, or of a new child's parent."""
-    require(token, _action(command), is_own(token, command.run, tree))
-    if tree and token.role in ("agent", "runner"):
+    own = is_own(token, command.run, tree)
+    if token.role == "runner" and isinstance(command, c.Start) and not (own or command.parent):
+        raise Forbidden(f"run {command.run!r} already exists, and is not this token's; choose another name")
+    for action in _actions(command):
+        require(token, action, own)
+    if tree and token.role in _CONFINED:
         _require_own_hold(token, command, tree)
 
 
@@ -42,12 +52,14 @@ def require_within(token: Token, start: c.Start, most: Limits) -> None:
             raise Forbidden(f"a runner may start a run with {name} up to {bound}; an approver can raise it later")
 
 
-def _action(command: c.Command) -> str:
-    if isinstance(command, c.Start) and command.parent and not (command.repo or command.spec or command.label):
-        return "start_child"
+def _actions(command: c.Command) -> list[str]:
+    if isinstance(command, c.Start) and command.parent:
+        adds = command.repo or command.spec or command.label or command.policy or command.limit_values()
+        return ["start" if adds else "start_child"]
     if isinstance(command, c.Spend) and command.resolves is not None:
-        return "resolve_by_total" if command.total_of else "resolve"
-    return command.op
+        resolve = "resolve_by_total" if command.total_of else "resolve"
+        return [resolve, "spend"] if command.hold else [resolve]
+    return [command.op]
 
 
 def _require_own_hold(token: Token, command: c.Command, tree: Tree) -> None:

@@ -28,7 +28,7 @@ class CreateToken(Model):
     stage: Stage | None = Field(default=None, description="For an agent: the stage of all its checks. Default: work.")
     label: Labels = Field(default={}, description="For a runner: a NAME=VALUE that all its trees get.")
     repo: Name | None = Field(default=None, description="For a runner: the repo that all its trees get.")
-    expires: Name | None = Field(default=None, description="How long it lasts, such as 12h or 30d. Default: for good.")
+    expires: Name | None = Field(default=None, description="How long it lasts, such as 12h or 30d. Default: no end.")
 
     @property
     def lifetime(self) -> timedelta | None:
@@ -56,7 +56,7 @@ class RevokeToken(Model):
 
 
 class ListTokens(Model):
-    """List the tokens that hold."""
+    """List the tokens that are neither revoked nor expired."""
 
     op: ClassVar[str] = "token_list"
 

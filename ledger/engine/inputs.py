@@ -39,13 +39,15 @@ def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime)
     if isinstance(command, c.Check) and tree:
         readings = [_priced(seen, tree, project) for seen in files.transcripts]
         return [*(_rereading(tree, reading) for reading in readings if changes_anything(tree, reading)), Step(command)]
-    if isinstance(command, c.Read) and tree:
+    if isinstance(command, c.Read):
+        if tree is None:
+            raise InvalidInput(f"run {command.run!r} had not started when its transcript was sent; send it again")
         return [Step(command, _priced(files.transcripts[0], tree, project))]
     if isinstance(command, c.ApplyPolicy):
         return [Step(command, _policy(command.policy, files.policy, project))]
     if isinstance(command, c.Start) and command.parent is None:
         return [Step(command, _start_inputs(command, files.policy, who.token, project))]
-    return [Step(command, files.plan)]
+    return [Step(command, files.plan if isinstance(command, c.Plan | c.Progress) else None)]
 
 
 def _lacks_its_file(command: c.Command, files: Files) -> bool:

@@ -26,6 +26,7 @@ from ledger.store.database import open_database
 from ledger.store.lines import Line
 from ledger.store.log import StoredLog
 from ledger.store.repository import Repository
+from ledger.store.tokens import require_unrevoked
 from ledger.views.answers import Receipt, View, answer
 from ledger.views.caps import CapList, cap_list
 from ledger.views.status import Status, status
@@ -52,6 +53,8 @@ class LocalBackend:
             gathered = [(request, self._gather(request)) for request in requests]
             creates = any(_starts_a_tree(request.command) for request in requests)
             with writing(self.log, self.trees, create=creates) as batch:
+                for token in {r.who.token.hash: r.who.token for r in requests if r.who.token}.values():
+                    require_unrevoked(self.log, token, self.now())
                 for request, steps in gathered:
                     try:
                         results.append(self._apply(batch, request, steps))
@@ -60,6 +63,7 @@ class LocalBackend:
         return results
 
     def ask(self, query: Query, who: Caller) -> View:
+        require_unrevoked(self.log, who.token, self.now())
         with localcontext(EXACT):
             if isinstance(query, c.StatusQuery):
                 self.require(who, "status", query.run)
@@ -78,10 +82,11 @@ class LocalBackend:
 
     def require(self, who: Caller, action: str, run: str) -> None:
         """For reading. A command is authorised under the lock."""
-        if who.token and not may(who.token, action):
-            tree = self.trees.tree_of(run) if self.trees.root_of(run) else None
-            require(who.token, action, is_own(who.token, run, tree))
-            if tree is None:
+        if who.token:
+            exists = self.trees.root_of(run) is not None
+            if not may(who.token, action):
+                require(who.token, action, is_own(who.token, run, self.trees.tree_of(run) if exists else None))
+            if not exists:
                 raise self._no_such_run(run, who)
 
     def _no_such_run(self, run: str, who: Caller) -> Refused:
@@ -118,6 +123,7 @@ class LocalBackend:
         from ledger.audit.bundle import import_bundle
 
         require(who.token, "import")
+        require_unrevoked(self.log, who.token, self.now())
         with localcontext(EXACT):
             return import_bundle(self.log, bundle, who.writer, self.now)
 
@@ -141,7 +147,7 @@ class LocalBackend:
             joined = root or self.trees.root_of(_joins(command))
             authorise(who.token, command, batch.tree(joined).tree if joined else None)
         if root and command.key and (first := batch.first_under_key(root, command.run, command.key)):
-            return self._repeat(batch, first, command, batch.tree(root).tree)
+            return self._repeat(batch, first, request, batch.tree(root).tree)
         if isinstance(command, c.Start):
             if root:
                 raise Refused(f"run {command.run!r} already exists; choose another name")
@@ -163,8 +169,11 @@ class LocalBackend:
             batch.add(root, step.command, events, stamp._replace(run=step.command.run))
         return answer(events[0], before.seq + 1)
 
-    def _repeat(self, batch: Batch, first: Line, command: c.Command, tree: Tree | None) -> Receipt:
-        event, seq = first.record.data, first.record.seq
+    def _repeat(self, batch: Batch, first: Line, request: Request, tree: Tree | None) -> Receipt:
+        (command, who, _), event, seq = request, first.record.data, first.record.seq
+        # A spend may be retried under a new token, but an ALLOW and its hold are for the one who asked.
+        if who.token and isinstance(event, CheckDecided) and first.record.writer != who.writer:
+            raise Forbidden(f"key {command.key!r} was used at seq {seq} with another token; use a new key")
         if not isinstance(event, CommandEvent) or event.command.model_dump() != command.model_dump():
             raise Refused(f"key {command.key!r} was used at seq {seq} with other arguments; use a new key")
         if tree and isinstance(event, CheckDecided) and event.decision == "ALLOW":

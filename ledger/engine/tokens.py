@@ -5,12 +5,13 @@ from datetime import datetime
 
 from ledger.access.roles import may, owns, require
 from ledger.access.tokens import CreateToken, ListTokens, RevokeToken, Token, TokenRequest, hash_of, name_in, secret_for
-from ledger.common.errors import Refused, Unauthorized
+from ledger.common.errors import InvalidInput, Refused, Unauthorized
+from ledger.common.models import LONGEST_NAME
 from ledger.engine.boundary import Caller
 from ledger.store.batch import writing
 from ledger.store.log import Log, StoredLog
 from ledger.store.repository import Repository
-from ledger.store.tokens import Revocation, all_tokens, find_token, token_row
+from ledger.store.tokens import Revocation, all_tokens, find_token, require_unrevoked, token_row
 from ledger.views.answers import View
 from ledger.views.tokens import NewToken, Revoked, TokenList, TokenView
 
@@ -35,11 +36,8 @@ def answer_about_tokens(log: StoredLog, trees: Repository, request: TokenRequest
             require(maker, "tokens")
         return _revoke(log, trees, request.name, who, now)
     if maker:
-        require(
-            maker,
-            "agent_tokens" if request.run else "tokens",
-            bool(request.run and owns(maker, trees.tree_of(request.run))),
-        )
+        own = bool(request.run and trees.root_of(request.run) and owns(maker, trees.tree_of(request.run)))
+        require(maker, "agent_tokens" if request.role == "agent" else "tokens", own)
     return _create(log, trees, request, maker, who, now)
 
 
@@ -47,6 +45,9 @@ def _create(
     log: StoredLog, trees: Repository, asked: CreateToken, maker: Token | None, who: Caller, now: datetime
 ) -> NewToken:
     name = f"{maker.name}/{asked.name}" if maker else asked.name
+    if len(name) > LONGEST_NAME:  # it could not be named to revoke it
+        raise InvalidInput(f"a token's name, with its runner's, is at most {LONGEST_NAME} characters")
+    ends = now + asked.lifetime if asked.lifetime else None, maker.expires if maker else None
     secret = secret_for(name, secrets.token_urlsafe(32))
     token = Token(
         name=name,
@@ -54,7 +55,7 @@ def _create(
         hash=hash_of(secret),
         created=now,
         created_by=who.writer,
-        expires=now + asked.lifetime if asked.lifetime else None,
+        expires=min(filter(None, ends), default=None),
         run=asked.run,
         stage=asked.stage,
         labels=asked.label,
@@ -62,6 +63,7 @@ def _create(
         parent=maker.hash if maker else None,
     )
     with writing(log, trees, create=True) as batch:
+        require_unrevoked(log, who.token, now)
         if find_token(log, name, now):
             raise Refused(f"token {name!r} already exists; revoke it first, or choose another name")
         batch.rows.append(token_row(log, name, token))
@@ -71,6 +73,6 @@ def _create(
 def _revoke(log: StoredLog, trees: Repository, name: str, who: Caller, now: datetime) -> Revoked:
     with writing(log, trees) as batch:
         if not find_token(log, name, now):
-            raise Refused(f"there is no token {name!r}; `runtab token list` shows those that hold")
+            raise Refused(f"there is no token {name!r}; `runtab token list` lists them")
         batch.rows.append(token_row(log, name, Revocation(at=now, by=who.writer)))
     return Revoked(name=name)

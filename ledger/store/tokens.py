@@ -5,6 +5,7 @@ from datetime import datetime
 from eventsourcing.persistence import StoredEvent
 
 from ledger.access.tokens import Token
+from ledger.common.errors import Unauthorized
 from ledger.common.models import Model
 from ledger.store.log import Log, text_of
 
@@ -25,6 +26,12 @@ def find_token(log: Log, name: str, now: datetime) -> Token | None:
     token = Token.model_validate_json(text_of(rows[0]))
     parent = token.parent and find_token(log, token.parent_name, now)
     return token if token.holds(now) and token.parent == (parent.hash if parent else None) else None
+
+
+def require_unrevoked(log: Log, token: Token | None, now: datetime) -> None:
+    """A request can be let in, and then wait for its body or the lock while its token ends."""
+    if token and find_token(log, token.name, now) != token:
+        raise Unauthorized(f"the token {token.name!r} has expired or was revoked")
 
 
 def all_tokens(log: Log, now: datetime) -> list[Token]:

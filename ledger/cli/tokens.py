@@ -1,0 +1,62 @@
+"""`runtab token …`."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, cast
+
+import click
+
+from ledger.access.tokens import CreateToken, ListTokens, RevokeToken
+from ledger.cli.common import command, open_client, reply, wants_json, warn
+from ledger.cli.options import build, options_from
+from ledger.common.text import columns
+from ledger.views.tokens import NewToken, TokenList, TokenView
+
+name_argument = click.argument("name")
+
+
+@command("create", help=CreateToken.__doc__)
+@name_argument
+@options_from(CreateToken, ["role", "stage", "label", "repo"])
+@click.option("--run", metavar="RUN", help=CreateToken.model_fields["run"].description)
+@click.option("--expires", metavar="DURATION", help=CreateToken.model_fields["expires"].description)
+def create(**options: Any) -> None:
+    made = cast(NewToken, open_client().ask(build(CreateToken, options)))
+    reply(made, [made.token])  # alone, for RUNTAB_TOKEN=$(runtab token create …)
+    if not wants_json():
+        about = [made.role, *_scope(made), f"until {_time(made.expires)}" if made.expires else "no expiry"]
+        warn(f"token {made.name}: {', '.join(about)}", "Keep the secret now: it cannot be shown again.")
+
+
+@command("list", help=ListTokens.__doc__)
+def list_tokens() -> None:
+    listed = cast(TokenList, open_client().ask(ListTokens()))
+    header = "name", "role", "for", "made", "by", "expires"
+    rows = [
+        (token.name, token.role, ", ".join(_scope(token)), _time(token.created), token.created_by, _time(token.expires))
+        for token in listed.tokens
+    ]
+    reply(listed, columns([header, *rows]) if rows else ["There are no tokens. `runtab token create` makes one."])
+
+
+@command("revoke", help=RevokeToken.__doc__)
+@name_argument
+def revoke(**options: Any) -> None:
+    request = build(RevokeToken, options)
+    reply(open_client().ask(request), [f"token {request.name}: revoked"])
+
+
+def _scope(token: TokenView) -> Iterator[str]:
+    if token.run:
+        yield from (f"run {token.run}", f"stage {token.stage or 'work'}")
+    if token.repo:
+        yield f"repo {token.repo}"
+    yield from (f"{name}={value}" for name, value in token.labels.items())
+
+
+def _time(at: datetime | None) -> str:
+    return f"{at.astimezone():%Y-%m-%d %H:%M}" if at else "never"
+
+
+token = click.Group("token", [create, list_tokens, revoke], help="Make, list and revoke the service's tokens.")
+COMMANDS = [token]
