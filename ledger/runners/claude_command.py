@@ -16,6 +16,7 @@ from ledger.common.money import CENT
 from ledger.runners import claude_settings
 from ledger.runners.agent_command import AgentCommand, Spend
 from ledger.runners.claude_arguments import Arguments
+from ledger.runners.claude_denials import has_denials, may_raise, with_denials
 from ledger.transcripts.claude_lines import Result
 from ledger.transcripts.scan import scan
 
@@ -38,7 +39,7 @@ class ClaudeCommand(AgentCommand):
         self.resumes = self.prints and not self.cannot_wait
         self.streams = not self.resumes or self._args.value("--output-format") == "stream-json"
         self.capped = False
-        added = [*self._session_option(), *self._hook_option(), *self._budget_option(money_left)]
+        added = [*self._session_option(), *self._settings_option(), *self._budget_option(money_left)]
         self.argv = [*self.launcher, *added, *self._args.words]
 
     def _why_not_resumable(self) -> str | None:
@@ -70,16 +71,22 @@ class ClaudeCommand(AgentCommand):
         self.session = str(uuid4())
         return ["--session-id", self.session]
 
-    def _hook_option(self) -> list[str]:
-        installed = claude_settings.installed_in(Path.cwd()) and not self._args.has("--setting-sources")
-        if installed or not self.runs_hooks:
+    def _settings_option(self) -> list[str]:
+        """The hook and the denials, where the settings files do not supply them."""
+        reads_files = self.runs_hooks and not self._args.has("--setting-sources")
+        installed = claude_settings.installed_in(Path.cwd()) if reads_files else []
+        needs_hook = self.runs_hooks and not installed
+        needs_denials = not (may_raise() or any(has_denials(claude_settings.read_settings(at)) for at in installed))
+        if not (needs_hook or needs_denials):
             return []
         own = self._args.take("--settings") or "{}"
         if own.lstrip().startswith("{"):
             settings = claude_settings.parse_settings(own, "the value of --settings")
         else:
             settings = claude_settings.read_settings(Path(own).resolve(strict=True))
-        return ["--settings", json.dumps(claude_settings.with_hook(settings, claude_settings.own_program()))]
+        if needs_hook:
+            settings = claude_settings.with_hook(settings, claude_settings.own_program())
+        return ["--settings", json.dumps(with_denials(settings) if needs_denials else settings)]
 
     def _budget_option(self, left: Decimal | None) -> list[str]:
         if left is None or not self.prints:

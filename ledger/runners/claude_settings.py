@@ -1,4 +1,4 @@
-"""The hook's entries in Claude Code's settings files."""
+"""The hook's entries, and the denials that go with them, in Claude Code's settings files."""
 
 import json
 import os
@@ -8,16 +8,15 @@ import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ledger.common.errors import InvalidInput
+from ledger.runners.claude_denials import Settings, denied, has_denials, may_raise, with_denials, without_denials
 from ledger.runners.hook import DEADLINE
 from ledger.runners.hook_protocol import GATES, WAITS
 from ledger.system.files import read_text, replacing
 
 SCOPES = ("local", "project", "user")
 LARGEST_SETTINGS = 4 * 1024 * 1024
-Settings = dict[str, Any]
 
 _OURS = re.compile(r"(.*/)?runtab'? hook( \|\| exit 2)?")
 
@@ -33,21 +32,25 @@ def settings_path(scope: str, folder: Path) -> Path:
 
 
 def install(path: Path, scope: str) -> bool:
-    # The project's file is shared, so it cannot name a path on this machine.
     old = read_settings(path)
-    return _write(path, old, with_hook(old, "runtab" if scope == "project" else own_program()))
+    if may_raise(in_every_project=scope == "user"):
+        new = _without_our_denials(old)
+    else:
+        new = old if _has_hook(old) and has_denials(old) else with_denials(_without_our_denials(old))
+    # The project's file is shared, so it cannot name a path on this machine.
+    return _write(path, old, with_hook(new, "runtab" if scope == "project" else own_program()))
 
 
 def uninstall(path: Path) -> bool:
     old = read_settings(path)
-    return _write(path, old, _without_hook(old))
+    return _write(path, old, _without_hook(_without_our_denials(old)))
 
 
 def installed_in(folder: Path) -> list[Path]:
     found = []
     for path in dict.fromkeys(settings_path(scope, folder) for scope in SCOPES):
         with suppress(InvalidInput):
-            if _without_hook(settings := read_settings(path)) != settings:
+            if _has_hook(read_settings(path)):
                 found.append(path)
     return found
 
@@ -68,6 +71,15 @@ def with_hook(settings: Settings, program: str) -> Settings:
         present = settings.get("hooks", {}).get(event, [])
         hooks = hooks | {event: present if entry in present else [*hooks.get(event, []), entry]}
     return settings | {"hooks": hooks}
+
+
+def _has_hook(settings: Settings) -> bool:
+    return _without_hook(settings) != settings
+
+
+def _without_our_denials(settings: Settings) -> Settings:
+    """In a file without the hook, every rule is the user's own."""
+    return without_denials(settings) if _has_hook(settings) else settings
 
 
 def _without_hook(settings: Settings) -> Settings:
@@ -94,6 +106,7 @@ def parse_settings(text: str, source: str) -> Settings:
     try:
         settings: Settings = json.loads(text.strip() or "{}")
         _without_hook(settings)
+        denied(settings)
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{source} is not valid JSON, and was left alone: {error}") from None
     except (AttributeError, TypeError):

@@ -174,7 +174,7 @@ def test_claudes_flags_are_read_as_it_reads_them_and_passed_on_as_typed(words, p
 
 def test_claude_keeps_the_users_own_settings_and_gets_the_hook_only_once():
     argv = ClaudeCommand(["claude", "--settings", str(write("mine.json", '{"model": "opus"}'))], None).argv
-    assert argv.count("--settings") == 1 and json.loads(argv[-1]).keys() == {"model", "hooks"}
+    assert argv.count("--settings") == 1 and json.loads(argv[-1]).keys() == {"model", "hooks", "permissions"}
     runtab("hook install")
     assert "--settings" not in ClaudeCommand(["claude"], None).argv
 

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from ledger.runners.claude_command import ClaudeCommand
+from ledger.runners.claude_denials import RULES
 from tests.support.commands import runtab, write
 
 THEIRS = {
@@ -40,7 +42,9 @@ def test_a_linked_settings_file_stays_a_link():
     assert Path(PATHS["local"]).is_symlink() and "hooks" in Path("dotfiles/claude.json").read_text()
 
 
-@pytest.mark.parametrize("text", ["{,}", "[]", '{"hooks": []}', '{"hooks": {"Stop": [3]}}'])
+@pytest.mark.parametrize(
+    "text", ["{,}", "[]", '{"permissions": {"deny": "Bash"}}', '{"hooks": []}', '{"hooks": {"Stop": [3]}}']
+)
 def test_a_file_that_it_cannot_understand_is_left_alone(text):
     path = write(PATHS["local"], text)
     assert "left alone" in runtab("hook install", status=2).err
@@ -67,3 +71,37 @@ def test_installing_again_brings_an_older_hook_up_to_date():
     runtab("hook install --scope project")
     hooks = json.loads(path.read_text())["hooks"]
     assert [group["hooks"][0]["onFailure"] for group in hooks["PreToolUse"]] == ["block"] and "StopFailure" in hooks
+
+
+def denials(scope="local"):
+    return json.loads(Path(PATHS[scope]).read_text()).get("permissions", {}).get("deny", [])
+
+
+def test_uninstall_leaves_the_users_own_denials_even_one_that_is_also_ours():
+    own = ["Bash(rm *)", RULES[0]]
+    write(PATHS["local"], json.dumps({"permissions": {"deny": own}}))
+    assert not runtab("hook uninstall --json").json["changed"]
+    runtab("hook install")
+    runtab("hook install")
+    assert denials() == own + RULES
+    runtab("hook uninstall")
+    assert denials() == own
+
+
+def test_installing_again_follows_may_raise_which_a_project_cannot_set_for_the_user():
+    runtab("hook install")
+    write(".runtab/settings.yaml", "hook: {may_raise: true}")
+    runtab("hook install")
+    runtab("hook install --scope user")
+    assert (denials(), denials("user")) == ([], RULES)
+    write("../home/.config/runtab/settings.yaml", "hook: {may_raise: true}")
+    runtab("hook install --scope user")
+    assert denials("user") == []
+
+
+def test_exec_adds_the_denials_to_a_hook_that_was_installed_without_them():
+    settings = write(".runtab/settings.yaml", "hook: {may_raise: true}")
+    runtab("hook install")
+    assert "--settings" not in ClaudeCommand(["claude"]).argv
+    settings.unlink()
+    assert json.loads(ClaudeCommand(["claude"]).argv[-1]) == {"permissions": {"deny": RULES}}
