@@ -7,7 +7,8 @@ from eventsourcing.persistence import StoredEvent
 from ledger.caps import events as e
 from ledger.common.errors import Damaged, TooNew
 from ledger.store.log import damaged, line_of
-from projections.rows import UNREADABLE, nanos, time_text, who_gave
+from ledger.views.who import who_gave
+from projections.rows import UNREADABLE, nanos, time_text
 
 # Nearly all of the stream. They repeat what the trees' own events say, so they are not even parsed.
 BOOKKEEPING = {e.CapPosted.type, e.CapsCarried.type, e.CapsRecounted.type}
@@ -22,7 +23,7 @@ def cap_row(stored: StoredEvent) -> dict[str, object]:
     except (Damaged, TooNew) as error:
         return {"seq": seq, "change": UNREADABLE, "reason": str(error)}
     row: dict[str, object] = {"seq": seq, "at": time_text(record.when), "change": event.type.removeprefix("cap.")}
-    row.update(name=event.command.name, who=who_gave(event.command.by, record.writer), reason=event.command.reason)
+    row.update(who_gave(record, event.command).named(), name=event.command.name, reason=event.command.reason)
     if isinstance(event, e.CapSet):
         cap = event.command.cap
         row.update(cost_nanos=nanos(cap.cost), per=cap.per, timezone=cap.timezone)

@@ -23,9 +23,10 @@ from ledger.store.filelock import FileLock
 from ledger.store.log import TREE, Log, damaged, line_of, text_of
 from ledger.store.repository import Snapshot
 from ledger.system import cache
+from ledger.views.who import Who, who_gave
 from projections import schema
 from projections.cap_rows import BOOKKEEPING, cap_row
-from projections.rows import UNREADABLE, Rows, current_rows, history_rows, who_gave
+from projections.rows import UNREADABLE, Rows, current_rows, history_rows
 
 BATCH = 5000
 LOCK_SECONDS = 600  # another process may be in the middle of a long rebuild
@@ -37,10 +38,11 @@ class Outdated(Exception):
 
 
 class Followed(NamedTuple):
-    """A tree as far as it has been projected, who gave its latest command, and why the next event cannot be read."""
+    """A tree as far as it has been projected, its latest command and who gave it, and why it can go no further."""
 
     snapshot: Snapshot = Snapshot()
-    who: str = ""
+    op: str = ""
+    who: Who = Who()
     unreadable: str | None = None
 
 
@@ -138,7 +140,7 @@ def _follow(name: str, before: Followed, row: StoredEvent) -> tuple[Followed, Ro
     """The tree after one more event, and the rows that the event adds."""
     try:
         line = line_of(row)
-        record, who, after = line.record, before.who, before.snapshot.then(line)
+        record, op, who, after = line.record, before.op, before.who, before.snapshot.then(line)
         if not (after.tree and after.tree.name == name and record.run in after.tree.runs and after.seq == record.seq):
             raise damaged(name, row.originator_version, "it belongs to another tree, run or seq")
     except (Damaged, TooNew) as error:
@@ -146,8 +148,8 @@ def _follow(name: str, before: Followed, row: StoredEvent) -> tuple[Followed, Ro
     except LookupError as error:  # a forged event can name a run or a hold that its tree lacks
         return before._replace(unreadable=str(damaged(name, row.originator_version, f"there is no {error}"))), iter(())
     if isinstance(event := record.data, CommandEvent):
-        who = who_gave(event.command.by, record.writer)
-    return Followed(after, who), history_rows(record, who, before.snapshot.tree, after.tree)
+        op, who = event.command.op, who_gave(record, event.command)
+    return Followed(after, op, who), history_rows(record, op, who, before.snapshot.tree, after.tree)
 
 
 def _project(db: Database, batch: Sequence[Notification]) -> None:

@@ -13,7 +13,9 @@ from ledger.budget.state import Flag, Tree, spend_source
 from ledger.policy.rules import decision_of, message_of
 from ledger.pricing.providers import family_of
 from ledger.views.descriptions import describe
+from ledger.views.interventions import intervention
 from ledger.views.status import Status, status
+from ledger.views.who import Who, who_text
 from projections.doubts import doubt_of
 
 Rows = Iterator[tuple[str, dict[str, object]]]
@@ -26,11 +28,8 @@ def time_text(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
-def who_gave(by: str | None, writer: str) -> str:
-    return f"{by} ({writer})" if by else writer
-
-
-def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree: Tree) -> Rows:
+def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | None, tree: Tree) -> Rows:
+    """`op` and `who` are those of the command that the event belongs to."""
     event = record.data
     row: dict[str, object] = dict(tree=tree.name, seq=record.seq, at=time_text(record.when), run=record.run)
     known = tree.cost_is_known(record.at)
@@ -52,10 +51,13 @@ def history_rows(record: e.Record[e.Event], who: str, before: Tree | None, tree:
         routine = was is not None and was.gaps == event.gaps
     else:
         if type(event) is e.LimitRaised:
-            yield "changes", dict(row, name=event.limit, old=event.from_, new=event.to, who=who, reason=event.reason)
+            rise = dict(name=event.limit, old=event.from_, new=event.to, reason=event.reason, command=op)
+            yield "changes", row | rise | who.named()
+        elif made := intervention(record):
+            yield "interventions", dict(row, type=made.type, what=made.what) | who.named()
         routine = type(event) is e.HoldReleased
     if not routine:
-        yield "timeline", dict(row, type=event.type, who=who, text=describe(event))
+        yield "timeline", dict(row, type=event.type, who=who_text(*who), text=describe(event))
 
 
 def _spends(row: dict[str, object], charges: list[Charge]) -> Rows:

@@ -13,6 +13,7 @@ class Table(NamedTuple):
 
 _EVENT = {"tree": str, "seq": int, "at": str, "run": str}
 _PART = {"part": int, "repo": str, "spec": str}
+_WHO = {"writer": str, "role": str, "claimed_by": str, "inside_agent": int}
 _COSTS = {"cost_nanos": int, "at_least_nanos": int, "held_nanos": int}
 
 # A tree's rows in these tables are replaced whenever it changes.
@@ -62,9 +63,14 @@ HISTORY = {
         | {"decision": str, "would_decision": str, "rules": str, "grace": int},
     ),
     "changes": Table(
-        "A rise of a limit, with who raised it and why",
+        "A rise of a limit, with who raised it and why. `command` is `raise`, or one that earned it, such as `plan`",
         ("tree", "seq"),
-        {**_EVENT, "name": str, "old": float, "new": float, "who": str, "reason": str},
+        {**_EVENT, "name": str, "old": float, "new": float, "who": str, "reason": str, "command": str, **_WHO},
+    ),
+    "interventions": Table(
+        "A raise, an approval or a change of policy, with who made it",
+        ("tree", "seq"),
+        {**_EVENT, "type": str, "what": str, "who": str, **_WHO},
     ),
     "certainty": Table(
         "A moment when a cost became unknown, or known again", ("tree", "seq"), {**_EVENT, "known": int}
@@ -78,7 +84,7 @@ HISTORY = {
         "A cap that was `set`, `extended` or `removed`, with who did it and why. A change may also be `unreadable`",
         ("seq",),
         {"seq": int, "at": str, "change": str, "name": str, "value": str, "cost_nanos": int, "per": str}
-        | {"timezone": str, "labels": str, "repo": str, "each": str, "who": str, "reason": str},
+        | {"timezone": str, "labels": str, "repo": str, "each": str, "who": str, "reason": str, **_WHO},
     ),
 }
 TABLES = CURRENT | HISTORY

@@ -19,7 +19,20 @@ settings.load_profile("seeded")
 def project(tmp_path, monkeypatch):
     """Every test runs in an empty project with an empty home, and finds this environment's `runtab`."""
     for name in list(os.environ):
-        if name.startswith(("RUNTAB_", "XDG_", "CLAUDE", "ANTHROPIC_", "PG", "CODEX_", "GEMINI_", "OPENAI_")):
+        if name.startswith(
+            (
+                "RUNTAB_",
+                "XDG_",
+                "CLAUDE",
+                "CODEX_THREAD_ID",
+                "GEMINI_CLI",
+                "ANTHROPIC_",
+                "PG",
+                "CODEX_",
+                "GEMINI_",
+                "OPENAI_",
+            )
+        ):
             monkeypatch.delenv(name)
     for folder in ("home", "project"):
         (tmp_path / folder).mkdir()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ledger.budget.events import Event, Record
 from ledger.common.errors import Damaged, TooNew
 from ledger.store.lines import NO_HASH, stated_hash, unseal
+from ledger.views.interventions import Intervention, intervention
 
 MOST_FINDINGS_A_TREE = 100
 
@@ -35,6 +36,7 @@ class Chain(ABC):
     def __init__(self, name: str, mark: Mark | None) -> None:
         self.name, self.mark, self.seq, self.hash = name, mark, 0, NO_HASH
         self.findings: list[Finding] = []
+        self.interventions: list[Intervention] = []
         self.whole = True  # once an event is lost, later decisions cannot be checked; later hashes still can
         self._keys: set[int] = set()
 
@@ -63,6 +65,8 @@ class Chain(ABC):
         elif self.whole:
             try:
                 self.apply(record)
+                if made := intervention(record):
+                    self.interventions.append(made)
             except Exception as error:  # a forged event can fail in any way, and the audit must go on
                 self._lose(f"it cannot be applied: {error}")
         if self.mark and self.mark.seq == record.seq and self.mark.hash != digest:

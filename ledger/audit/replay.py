@@ -11,6 +11,7 @@ from ledger.audit.tree_replay import TreeReplay
 from ledger.caps.events import CAPS
 from ledger.common.money import EXACT
 from ledger.store.log import Log, text_of
+from ledger.views.interventions import Intervention
 
 Histories = Iterable[tuple[str, Iterable[Stored]]]
 
@@ -21,6 +22,7 @@ class Audit(NamedTuple):
     matched: dict[str, int]  # the trees that extend the checkpoint, and up to which seq it vouches for them
     events: int
     stated: int  # figures whose proof is in histories that were not replayed
+    interventions: list[Intervention]  # oldest first
 
     @property
     def trees(self) -> int:
@@ -39,6 +41,7 @@ def replay(
     """`tick` is told of each thousand events done."""
     marks, events, stated = checkpoint or {}, 0, 0
     findings: list[Finding] = []
+    interventions: list[Intervention] = []
     heads: dict[str, Mark] = {}
     owners: dict[str, str] = {}
     caps, citations = CapsReplay(marks.get(CAPS)), Citations()
@@ -56,6 +59,7 @@ def replay(
                 if tick and not events % 1000:
                     tick(1000)
             chain.finish()
+            interventions += chain.interventions
             findings += [] if chain is caps else chain.findings
             heads[name], stated = Mark(chain.seq, chain.hash), stated + postings.taken_as_stated
         caps.conclude()
@@ -66,4 +70,5 @@ def replay(
         findings.append(Finding(name, seq, f"it says that {other!r} had counted its calls, but it had not"))
     faulty = {finding.run for finding in findings}
     matched = {name: marks[name].seq for name in heads if name in marks and name not in faulty}
-    return Audit(findings, heads, matched, events, stated + citations.taken_as_stated(heads))
+    interventions.sort(key=lambda made: made.at)
+    return Audit(findings, heads, matched, events, stated + citations.taken_as_stated(heads), interventions)

@@ -48,10 +48,8 @@ class TreeReplay(Chain):
             self.find(seq, f"the rules give {self._due[0].type} here, but it is missing")
 
     def _decide_again(self, record: Record[Event]) -> None:
-        event, stamp = (
-            record.data,
-            (record.run, record.at, record.clock, record.writer, record.role, record.rules_version),
-        )
+        event, who = record.data, (record.writer, record.role, record.inside_agent)
+        stamp = record.run, record.at, record.clock, who, record.rules_version
         if isinstance(event, CommandEvent):
             self._none_due(record.seq)
             self._due, self._command, self._stamp = [], event.command, (event.command.run, *stamp[1:])

@@ -27,8 +27,11 @@ from ledger.common.errors import InvalidInput, Refused
 from ledger.engine.client import Client
 from ledger.system.files import read_text
 from ledger.views.descriptions import counted
+from ledger.views.interventions import Intervention
+from ledger.views.who import who_text
 
 MOST_NAMED = 10
+MOST_INTERVENTIONS = 50
 _LARGEST_KEY = 4096
 
 
@@ -55,6 +58,7 @@ def replay_command(run: str | None, bundle: Path | None, checkpoint: Path | None
         "findings": [finding._asdict() for finding in audit.findings],
         "matched": audit.matched,
         "taken_as_stated": audit.stated,
+        "interventions": [made.as_json() for made in audit.interventions],
     }
     reply(answer, _verdict(audit))
     click.get_current_context().exit(1 if audit.findings else 0)
@@ -98,6 +102,7 @@ def _verdict(audit: Audit) -> Iterator[str]:
         yield f"FAILED: {counted(len(audit.findings), 'finding')} in {scope}."
         return
     yield f"Replayed {scope}: every hash holds, and every decision is the one that the rules give."
+    yield from _interventions(audit.interventions)
     if audit.stated:
         yield f"Took {counted(audit.stated, 'figure')} as stated: the proof is in histories that were not replayed."
     if not audit.matched:
@@ -110,6 +115,17 @@ def _verdict(audit: Audit) -> Iterator[str]:
         yield f"  and {len(audit.matched) - MOST_NAMED:,} more, which --json lists"
     if later := audit.events - sum(audit.matched.values()):
         yield f"Self-consistent only: {counted(later, 'event')} that the checkpoint does not cover."
+
+
+def _interventions(made: list[Intervention]) -> Iterator[str]:
+    """The latest, and before all others those that agents made."""
+    shown = sorted(made, key=lambda each: (each.who.inside_agent, each.at), reverse=True)[:MOST_INTERVENTIONS]
+    if shown:
+        yield "Raises, approvals, and changes to policies and caps:"
+    for run, seq, at, _, what, who in shown:
+        yield f"  {at.astimezone():%Y-%m-%d %H:%M:%S}  {run or 'caps'} seq {seq}, by {who_text(*who)}: {what}"
+    if len(made) > len(shown):
+        yield f"  and {len(made) - len(shown):,} more, which --json lists"
 
 
 @command("export")

@@ -18,6 +18,8 @@ from ledger.store.lines import Line
 from ledger.system.environment import enter_project
 from ledger.views.advice import remedies
 from ledger.views.descriptions import describe
+from ledger.views.interventions import INTERVENTIONS
+from ledger.views.who import who_gave, who_text
 
 
 @command("status", help=StatusQuery.__doc__)
@@ -67,9 +69,11 @@ def history(run: str) -> None:
 
 def _story(lines: Iterator[Line]) -> Iterator[str]:
     for record, _, _ in lines:
-        event = record.data
-        by = f" (by {event.command.by})" if isinstance(event, CommandEvent) and event.command.by else ""
-        subject = record.run if isinstance(event, CommandEvent) else " "
+        event, subject, by = record.data, " ", ""
+        if isinstance(event, CommandEvent):
+            subject = record.run
+            if event.command.by or record.role or isinstance(event, INTERVENTIONS):
+                by = f" (by {who_text(*who_gave(record, event.command))})"
         yield f"{record.seq:>4}  {record.at.astimezone():%Y-%m-%d %H:%M:%S}  {subject} {describe(event)}{by}"
 
 

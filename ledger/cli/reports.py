@@ -12,13 +12,14 @@ from ledger.cli.common import FILE, command, open_client, output_file, progress,
 from ledger.common.calendar import zone_named
 from ledger.common.errors import InvalidInput
 from ledger.common.text import columns
-from projections.projector import Projector, digest
+from projections.projector import Projector, digest, load_trees
 from projections.reports.breakdown import GROUPINGS, LABEL, groupings
 from projections.reports.caps import CapsNow
 from projections.reports.costs import Scope
 from projections.reports.document import Report, cell_text, heading
-from projections.reports.fleet import fleet_report
+from projections.reports.fleet import active_trees, fleet_report
 from projections.reports.formats import FORMATS, json_value
+from projections.reports.interventions import all_cap_changes, interventions_sheet, made_by_agents
 from projections.reports.listing import list_runs
 from projections.reports.run import run_report
 from projections.reports.statement import statement
@@ -49,7 +50,7 @@ def runs() -> None:
     "--by",
     metavar="GROUP",
     multiple=True,
-    help=f"Group cost by {', '.join(GROUPINGS)} or {LABEL}NAME. Repeatable. Or by cap alone.",
+    help=f"Group cost by {', '.join(GROUPINGS)} or {LABEL}NAME. Repeatable. Or by cap or raise alone.",
 )
 @click.option("--since", metavar="TIME", help="From this date or ISO time, or from so long ago: 90m, 12h, 7d.")
 @click.option("--until", metavar="TIME", help="Up to this time, or to the end of this date.")
@@ -75,8 +76,8 @@ def report(
       runtab report --by month,user --format csv
       runtab report night --output night.html
     """
-    by_cap = by == ("cap",)
-    groups = [] if by_cap else groupings(by)
+    by_cap, by_raise = by == ("cap",), by == ("raise",)
+    groups = [] if by_cap or by_raise else groupings(by)
     if by_cap and run:
         raise InvalidInput("--by cap covers all runs; leave out the run")
     if month is not None and (since or until):
@@ -97,7 +98,7 @@ def report(
             return run_report(db, root, scope, groups, caps)
         fleet = fleet_report(db, scope, groups, caps)
         if not (any(asked) or by_cap):
-            return fleet
+            return replace(fleet, tables=[*fleet.tables, all_cap_changes(db)])
         tables, sheet = statement(db, asked, scope)
         if by_cap or (month and sheet.rows and not by):
             fleet = replace(fleet, breakdown=sheet)
@@ -105,7 +106,15 @@ def report(
             return replace(fleet, title=f"Statement for {month}", tables=[*tables, *fleet.tables])
         return replace(fleet, tables=[*fleet.tables, *tables])
 
-    made = Projector(client.log).read(make)
+    def with_interventions(db: Database) -> Report:
+        made = make(db)
+        made = replace(made, facts=made.facts | made_by_agents(made.tables))
+        if by_raise:
+            trees = load_trees(db, [root] if root else active_trees(db, scope))
+            return replace(made, breakdown=interventions_sheet(db, trees, scope))
+        return made
+
+    made = Projector(client.log).read(with_interventions)
     form = form or (output and _SUFFIXES.get(output.suffix.lower())) or ("json" if wants_json() else "text")
     text = FORMATS[form](made).encode()
     if output:

@@ -55,6 +55,7 @@ class Table:
     empty: str = ""
     most_shown: int = 50
     note: str = ""
+    json_only: Sequence[str] = ()  # columns that repeat for programs what another says in words
 
 
 class Box(NamedTuple):

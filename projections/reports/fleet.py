@@ -15,6 +15,7 @@ from projections.reports.breakdown import breakdown
 from projections.reports.caps import CapsNow, caps_table, unreadable_caps
 from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, total
 from projections.reports.document import Cell, Report, Table, Total, share
+from projections.reports.interventions import fleet_interventions
 from projections.rows import UNREADABLE
 
 SILENT_AFTER = timedelta(minutes=30)
@@ -53,7 +54,8 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
     top = _top_spenders(pieces, unreadable)
     bad_change = unreadable_cap_change(db)
     standing = caps_table(caps.all), unreadable_caps(bad_change["reason"] if bad_change else caps.unreadable)
-    tables = [waiting, *standing, stopped, silent, unknown, _graces(trees, now), top, _plans(trees, now)]
+    changed = fleet_interventions(db, chosen, scope)
+    tables = [waiting, *standing, *changed, stopped, silent, unknown, _graces(trees, now), top, _plans(trees, now)]
     return Report(
         "Morning report", scope.describe(), scope.zone, facts, [costs, *tables] if by else [*tables, costs], costs
     )

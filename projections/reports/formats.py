@@ -39,7 +39,8 @@ class Shown(NamedTuple):
 def shown_tables(report: Report) -> Iterator[Shown]:
     for table in report.tables:
         rows = table.rows[: table.most_shown]
-        filled = [n for n in range(len(table.columns)) if any(cell_text(row[n], report.zone) for row in rows)]
+        shown = [n for n, column in enumerate(table.columns) if column not in table.json_only]
+        filled = [n for n in shown if any(cell_text(row[n], report.zone) for row in rows)]
         more = len(table.rows) - len(rows)
         note = f"And {more:,} more; --format json has them all." if more else table.note if rows else table.empty
         if rows or note:
@@ -105,10 +106,11 @@ def as_csv(report: Report) -> str:
     output = io.StringIO()
     writer = csv.writer(output)
     table = report.breakdown
-    writer.writerow(map(_csv_cell, [*table.columns, "known", "at_least"]))
+    has_costs = "cost" in table.columns
+    writer.writerow(map(_csv_cell, [*table.columns, *(["known", "at_least"] if has_costs else [])]))
     for row in table.rows:
-        cost = next(cell for cell in row if isinstance(cell, Total))
-        writer.writerow([*map(_csv_cell, row), json.dumps(cost.known), format_money(cost.at_least)])
+        cost = next((cell for cell in row if isinstance(cell, Total)), None)
+        writer.writerow(map(_csv_cell, [*row, cost.known, cost.at_least] if cost else row))
     return output.getvalue()
 
 
@@ -117,6 +119,10 @@ def _csv_cell(cell: Cell) -> object:
         return format_money(cell.at_least) if cell.known else cost_text(cell.at_least, known=False)
     if isinstance(cell, Decimal):
         return format_money(cell)
+    if isinstance(cell, bool):
+        return json.dumps(cell)
+    if isinstance(cell, datetime):
+        return json_value(cell)
     if isinstance(cell, str):  # a spreadsheet would run what begins like a formula
         return f"'{plain(cell)}" if cell.startswith(("=", "+", "-", "@")) else plain(cell)
     return cell

@@ -19,6 +19,7 @@ from projections.reports.chart import chart
 from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, total
 from projections.reports.document import Cell, Nested, Report, Table, Total, share
 from projections.reports.fleet import spent, unknown_costs
+from projections.reports.interventions import approvals, raises
 
 TIMELINE_HEAD, TIMELINE_TAIL = 50, 100
 
@@ -47,7 +48,8 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         unreadable_caps(caps.unreadable),
         Table("runs", "Run tree", ("run", "repo", "spec", "cost", "tokens"), list(_runs(tree, pieces)), most_shown=200),
         *costs,
-        _raises(db, tree),
+        raises(db, tree),
+        approvals(db, tree),
         _timeline(db, tree, scope),
     ]
     main = costs[0] if by else breakdown(pieces, ["run"], scope)
@@ -86,23 +88,6 @@ def lineage(tree: Tree) -> Iterator[tuple[str, int]]:
         name, depth = stack.pop()
         yield name, depth
         stack += [(child, depth + 1) for child in reversed(children.get(name, []))]
-
-
-def _raises(db: Database, tree: Tree) -> Table:
-    stored = db.table("changes").rows_where("tree = ?", [tree.name], order_by="seq")
-    rows = [
-        (
-            datetime.fromisoformat(row["at"]),
-            change.limit,
-            change.old,
-            change.new or "uncapped",
-            row["who"],
-            change.reason,
-        )
-        for change, row in zip(tree.changes, stored, strict=False)
-    ]
-    columns = "at", "limit", "from", "to", "who", "why"
-    return Table("raises", "Raises", columns, rows, "No limit was raised.", most_shown=1000)
 
 
 def _timeline(db: Database, tree: Tree, scope: Scope) -> Table:

@@ -13,6 +13,7 @@ from projections.reports.breakdown import breakdown
 from projections.reports.cap_periods import CapPeriod, Change, cap_periods
 from projections.reports.costs import Scope, Slice, grouped, total
 from projections.reports.document import Cell, Table, Total, share
+from projections.reports.interventions import cap_changes
 from projections.reports.window import Window
 
 TEAM = "label:team"
@@ -52,7 +53,7 @@ def statement(db: Database, window: Window, scope: Scope) -> Statement:
             sheet.append([*each.cells(), amount or "unknown", why, *row])
     tables = [
         _whole("cap_periods", "Caps by period", (*_ALLOWANCE, "cost", "amount", "used", "extended", "ended"), amounts),
-        _changes(periods),
+        _changes(db, periods),
         _spending(periods, "team", TEAM, scope),
         _spending(periods, "model", "model", scope),
     ]
@@ -68,10 +69,9 @@ def _allowances(period: CapPeriod) -> Iterator[_Allowance]:
         yield _Allowance(period, value, spent.get(value, []), [each for each in extensions if each.value == value])
 
 
-def _changes(periods: list[CapPeriod]) -> Table:
-    changes = sorted({change for period in periods for change in period.changes()})
-    rows: list[list[Cell]] = [[c.at, c.name, c.value, c.change, c.cost, c.who, c.why] for c in changes]
-    return _whole("cap_changes", "Changes to caps", ("at", "cap", "value", "change", "amount", "who", "why"), rows)
+def _changes(db: Database, periods: list[CapPeriod]) -> Table:
+    seqs = sorted({change.seq for period in periods for change in period.changes()})
+    return cap_changes(map(db.table("cap_changes").get, seqs), most_shown=len(seqs))
 
 
 def _spending(periods: list[CapPeriod], title: str, by: str, scope: Scope) -> Table:

@@ -30,10 +30,11 @@ def test_status_shows_bars_parts_changes_and_flags(ledger, clock):
 def test_history_tells_every_event_in_one_line(ledger, clock):
     events = every_event_type(ledger, clock).status().seq
     told = [line.split(None, 3)[3] for line in runtab("history night").out.splitlines()]
+    me = runtab("history night --json").json["events"][0]["writer"]
     assert len(told) == events
     assert {
         "night started (repo app, spec 128) with cost $15.00, minutes 180, invocations 60, reruns 6 "
-        "and requires review (by cron)",
+        f'and requires review (by {me}, claiming to be "cron")',
         "night/api started under night",
         "added a placeholder for repo api",
         "raised cost from $15.00 to $30.00: ship of api",
@@ -45,7 +46,7 @@ def test_history_tells_every_event_in_one_line(ledger, clock):
         "night/api checked work: ALLOW holding $9.00 as h17",
         "night/api spent $1.0005 on claude-haiku-4-5 for work, 1,000,100 tokens",
         "night checked verify: ALLOW under the grace (shadow: AG-BUD-002)",
-        "night approved DEPLOY (by ada)",
+        f'night approved DEPLOY (by {me}, claiming to be "ada")',
         "night/api spent $12.50 for work, settling hold h17",
         "raised reruns from 12 to uncapped: reviewed; let it land",
         "night closed: landed",

@@ -82,11 +82,11 @@ def test_it_splits_the_spending_and_says_who_extended_and_why(december):
     ]
     assert figures(made["caps_by_model"], "model")[2:] == [("claude-haiku-4-5", "8.000000001"), ("gpt-5", "2.00")]
     last = made["cap_changes"][-1]
-    assert (last["change"], last["amount"], last["why"], last["who"][:5]) == (
+    assert (last["change"], last["amount"], last["why"], last["claimed_by"]) == (
         "extended",
         "5.00",
         "=the launch",
-        "ada (",
+        "ada",
     )
     assert report("--since 2026-12-01 --until 2026-12-31")["cap_periods"] == made["cap_periods"]
 
@@ -133,7 +133,10 @@ def test_a_cap_that_is_set_again_or_removed(ledger, cap, clock):
 @pytest.mark.parametrize("form", ["text", "markdown", "html", "csv"])
 def test_every_format_has_the_statement(december, form):
     out = runtab(f"report --month 2026-12 --format {form}").out
-    assert all(word in out for word in ("payments", "15.00", "ada (", "=the launch", "search", "claude-haiku-4-5"))
+    assert all(
+        word in out
+        for word in ("payments", "15.00", "claiming to be", "ada", "=the launch", "search", "claude-haiku-4-5")
+    )
 
 
 def test_the_csv_adds_up_and_other_dates_keep_their_csv(december):

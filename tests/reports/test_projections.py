@@ -29,7 +29,7 @@ def test_the_tables_and_views_open_in_plain_sqlite(tables):
     ]
     assert tables("SELECT decision FROM decisions WHERE tool = 'deploy'") == [("REQUIRE_APPROVAL",)]
     ((old, new, who),) = tables("SELECT old, new, who FROM changes WHERE name = 'cost' AND reason LIKE 'reviewed%'")
-    assert (old, new) == (35, 45) and who.startswith("ada (")
+    assert (old, new) == (35, 45) and who.endswith('claiming to be "ada"')
 
 
 def test_the_digest_does_not_depend_on_how_catching_up_was_divided(tables, monkeypatch):

@@ -123,3 +123,19 @@ def test_codex_adds_what_its_rollout_lacks():
 def test_codex_usage_with_no_model_is_unknown():
     pretend("codex", codex_output(3), "exec", "--json")
     assert cost() == (False, 0)
+
+
+@pytest.mark.parametrize("agent", ["codex", "gemini"])
+def test_a_raise_from_the_agents_shell_is_marked(api, agent):
+    api.commands = ["runtab raise job --cost 500 --reason mine"]
+    if agent == "codex":
+        provider = f'{{name="mock",base_url="{api.url}/v1",env_key="OPENAI_API_KEY",wire_api="responses"}}'
+        write("../home/.codex/config.toml", f'model_provider="mock"\nmodel_providers.mock={provider}')
+        words = "exec", "--skip-git-repo-check", "--sandbox", "workspace-write", "--json", "-m", "gpt-5", "go"
+        real(agent, *words, OPENAI_API_KEY="dummy")
+    else:
+        auth = {"security": {"auth": {"selectedType": "gemini-api-key"}}, "privacy": {"usageStatisticsEnabled": False}}
+        write("../home/.gemini/settings.json", json.dumps(auth))
+        env = {"GEMINI_API_KEY": "dummy", "GOOGLE_GEMINI_BASE_URL": api.url, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+        real(agent, "-p", "go", "-o", "json", "-m", PRO, "--allowed-tools", "run_shell_command", **env)
+    assert [made["inside_agent"] for made in runtab("report --json").json["raises"]] == [True]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from decimal import Decimal
 from pathlib import Path
@@ -181,3 +182,52 @@ def test_a_halted_claude_waits_and_is_resumed_in_its_session(api, env, cause):
     assert_counted_as_the_client_does("job", json.loads(out), api)
     assert Client().tree("job").invocations == 1
     runtab("replay")
+
+
+UNCHECKED = "--allowedTools", "Bash"
+RAISE = "runtab raise job --cost 500 --reason mine --by lead"
+
+
+def refused(result):
+    return [denial["tool_input"]["command"] for denial in result["permission_denials"]]
+
+
+@pytest.mark.parametrize("way", ["hook", "exec"])
+def test_the_agent_is_denied_what_would_loosen_its_budget_and_nothing_else(api, client, way):
+    rule = "rule_id: ASK, verdict: REQUIRE_APPROVAL, message: ask, when: {field: context.tool, equals: Write}"
+    write(".runtab/policy.yaml", f"rules: [{{{rule}}}]")
+    runtab("start job --cost 20")
+    runtab("cap set team --cost 30 --per month --reason test")
+    denied = [
+        RAISE,
+        "runtab --store .runtab/ledger.db raise job --cost 501 --reason mine",
+        "runtab --json --store=.runtab/ledger.db approve job --rule ASK",
+        f"{shutil.which('runtab')} approve job --rule ASK",
+        f"'{shutil.which('runtab')}' approve job --rule ASK",
+        "cd . && RUNTAB_RUN=job runtab policy apply",
+        "env timeout 60 runtab  cap extend team --cost 9 --reason mine",
+        "sh -c 'runtab cap set team --cost 900 --per month --reason mine'",
+        "runtab --json cap remove team --reason mine",
+        """echo '{"op": "raise", "run": "job", "cost": 502, "reason": "mine"}' | runtab append""",
+    ]
+    api.commands, api.turns = [*denied, "runtab status job && runtab cap list && runtab spend job --steps 1000"], 0
+    if way == "hook":
+        runtab("hook install")
+    result = client(*(CLAUDE if way == "hook" else under_exec()), *UNCHECKED, status=0)
+    assert refused(result) == denied
+    assert [made["type"] for made in runtab("replay --json").json["interventions"]] == ["cap.set"]
+    assert Client().tree("job").steps >= 1000
+
+
+@pytest.mark.parametrize("flag", ["--bare", "--safe-mode"])
+def test_the_denial_holds_where_no_hook_runs(api, client, flag):
+    api.commands, api.turns = [RAISE], 0
+    assert refused(client(*under_exec(flag, *UNCHECKED), status=0)) == [RAISE]
+
+
+def test_an_agent_that_may_raise_is_marked_in_the_morning_report(api, client):
+    write(".runtab/settings.yaml", "hook: {may_raise: true}")
+    api.commands, api.turns = [RAISE], 0
+    assert not refused(client(*under_exec(*UNCHECKED), status=0))
+    (made,) = runtab("report --json").json["raises"]
+    assert (made["to"], made["claimed_by"], made["inside_agent"]) == ("500.00", "lead", True)

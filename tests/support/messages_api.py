@@ -15,6 +15,7 @@ class MessagesApi(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.calls, self.turns, self.subagent = Counter(), 40, None
+        self.commands = []  # shell commands to run, one a turn, before it goes on as usual
         self.on_call, self.last_request = lambda number: None, None
         self.url, self._lock = f"http://127.0.0.1:{self.server_port}", threading.Lock()
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -27,6 +28,8 @@ class MessagesApi(ThreadingHTTPServer):
         if self.subagent and (agent, turn) == ("main", 2):
             task = {"description": "child", "prompt": "loop", "subagent_type": "general-purpose"}
             return number, ("Agent", task | {"run_in_background": self.subagent == "background"})
+        if self.commands:
+            return number, ("Bash", {"command": self.commands.pop(0)})
         return number, BASH if turn < self.turns else None
 
 

@@ -26,6 +26,7 @@ class OtherApis(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.calls, self.empty_answers = 0, 0
+        self.commands = []  # shell commands to run, one a turn, before it answers
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -36,11 +37,17 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.calls += 1
         if self.path.endswith("/responses"):
             item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "finished"}]}
+            if self.server.commands:
+                arguments = json.dumps({"cmd": self.server.commands.pop(0), "login": False})
+                item = {"type": "function_call", "call_id": "call_1", "name": "exec_command", "arguments": arguments}
             response = {"id": f"resp_{self.server.calls}", "usage": _OPENAI}
             self._stream(
                 {"type": "response.output_item.done", "item": item},
                 {"type": "response.completed", "response": response},
             )
+        elif ":streamGenerateContent" in self.path and self.server.commands:
+            call = {"name": "run_shell_command", "args": {"command": self.server.commands.pop(0)}}
+            self._stream(_gemini_answer(None, {"functionCall": call}))
         elif ":streamGenerateContent" in self.path:
             self.server.empty_answers -= 1
             self._stream(_gemini_answer("" if self.server.empty_answers >= 0 else "finished"))
@@ -61,6 +68,6 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _gemini_answer(text):
-    candidate = {"content": {"role": "model", "parts": [{"text": text}]}, "finishReason": "STOP"}
+def _gemini_answer(text, part=None):
+    candidate = {"content": {"role": "model", "parts": [part or {"text": text}]}, "finishReason": "STOP"}
     return {"candidates": [candidate], "usageMetadata": _GOOGLE}

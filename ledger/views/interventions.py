@@ -1,0 +1,52 @@
+"""What is left to people: raising a limit, approving a rule, and changing a policy or a cap."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from ledger.budget import events as e
+from ledger.caps import events as caps
+from ledger.common.money import dollars
+from ledger.views.descriptions import amount_text, describe
+from ledger.views.who import Who, who_gave
+
+# The first events of those commands. A limit also rises with a plan, which is nobody's intervention.
+INTERVENTIONS = e.RaiseRequested, e.RuleApproved, e.PolicyApplied, caps.CapEvent
+
+
+class Intervention(NamedTuple):
+    run: str | None  # none for a cap
+    seq: int
+    at: datetime
+    type: str
+    what: str
+    who: Who
+
+    def as_json(self) -> dict[str, object]:
+        return self._asdict() | {"at": self.at.isoformat().replace("+00:00", "Z")} | self.who.named()
+
+
+def intervention(record: e.Record[e.Event]) -> Intervention | None:
+    event = record.data
+    if not isinstance(event, INTERVENTIONS):
+        return None
+    run, what = (None, _cap_change(event)) if isinstance(event, caps.CapEvent) else (record.run, _change(event))
+    return Intervention(run, record.seq, record.when, record.type, what, who_gave(record, event.command))
+
+
+def _change(event: e.Event) -> str:
+    if not isinstance(event, e.RaiseRequested):
+        return describe(event)
+    values = event.command.limit_values().items()
+    limits = ", ".join(f"{name} to {amount_text(value or None)}" for name, value in values)
+    return f"raised {limits}: {event.command.reason}"
+
+
+def _cap_change(event: caps.CapEvent) -> str:
+    match event:
+        case caps.CapSet(command=cap):
+            what = f"set cap {cap.name} to {dollars(cap.cost)} a {cap.per}"
+        case caps.CapExtended(command=more):
+            what = f"extended cap {more.name} by {dollars(more.cost)}" + (f" for {more.value}" if more.value else "")
+        case _:
+            what = f"removed cap {event.command.name}"
+    return f"{what}: {event.command.reason}"
