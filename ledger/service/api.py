@@ -1,6 +1,7 @@
 """The routes that programs use."""
 
 import json
+import logging
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from tempfile import TemporaryFile
@@ -8,13 +9,15 @@ from typing import BinaryIO, cast
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from ledger.access.roles import require
 from ledger.budget.commands import Command
-from ledger.common.errors import InvalidInput, RuntabError, TooLarge
+from ledger.common.errors import InvalidInput, RuntabError, StoreError, TooLarge
+from ledger.common.models import LONGEST_NAME
+from ledger.common.text import plain
 from ledger.engine import boundary, wire
 from ledger.engine.boundary import Caller
 from ledger.engine.requests import LONGEST_LINE, answer_line, parse_line
@@ -23,12 +26,21 @@ from ledger.store.log import PAGE
 
 LARGEST_BUNDLE = 4 * 1024**3
 MOST_ROWS = 5000
+MOST_COMMANDS = 5000  # in one submission, which holds the write lock
 _JSON, _ROWS = "application/json", "application/msgpack"
+
+logger = logging.getLogger("runtab.service")
 
 
 def respond(body: bytes, status: int = 200, kind: str = _JSON) -> Response:
     headers = {wire.TIME_HEADER: datetime.now(UTC).isoformat(), "Cache-Control": "no-store"}
     return Response(body, status, headers | ({"WWW-Authenticate": "Bearer"} if status == 401 else {}), kind)
+
+
+def failure(error: RuntabError) -> Response:
+    if (status := wire.status_of(error)) >= 500:
+        logger.error(plain(str(error)))
+    return respond(answer_line(error), status)
 
 
 def caller(request: Request) -> Caller:
@@ -62,7 +74,11 @@ def route(path: str, method: str, handle: Callable[[Request, Service, Caller], A
         try:
             return await handle(request, request.app.state.service, await run_in_threadpool(caller, request))
         except RuntabError as error:
-            return respond(answer_line(error), wire.status_of(error))
+            return failure(error)
+        except OSError as error:
+            return failure(StoreError(f"the service cannot use its disk: {error.strerror}"))
+        except ClientDisconnect:
+            return failure(InvalidInput("the request was cut short"))
 
     return Route(path, endpoint, methods=[method], name=path)
 
@@ -74,8 +90,12 @@ async def commands(request: Request, service: Service, who: Caller) -> Response:
 
 async def submit(request: Request, service: Service, who: Caller) -> Response:
     def run(body: bytes) -> bytes:
-        requests = []
-        for each in wire.submission_in(body):
+        requests, submitted = [], wire.submission_in(body)
+        if len(submitted) > MOST_COMMANDS:
+            raise TooLarge(f"a submission has at most {MOST_COMMANDS:,} commands")
+        for each in submitted:
+            if len(each.host) > LONGEST_NAME:
+                raise InvalidInput(f"a host's name is at most {LONGEST_NAME} characters")
             if not isinstance(command := parse_line(bytes(each.command)), Command):
                 raise InvalidInput(f"{command.op} goes to /v1/commands")
             requests.append(boundary.Request(command, who._replace(host=each.host), each.files))
@@ -124,7 +144,8 @@ async def position(request: Request, service: Service, who: Caller) -> Response:
 async def health(request: Request) -> Response:
     try:
         await run_in_threadpool(request.app.state.service.backend.log.last_position)
-    except RuntabError:
+    except RuntabError as error:
+        logger.error(plain(str(error)))
         return respond(b'{"ok":false,"error":"the store cannot be reached"}', 503)
     return respond(b'{"ok":true}')
 

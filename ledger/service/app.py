@@ -1,12 +1,44 @@
 """The service's routes, put together."""
 
-from starlette.applications import Starlette
+from typing import cast
 
-from ledger.service import api
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from ledger.common.errors import RuntabError
+from ledger.service import api, metrics, openapi, pages
+from ledger.service.pages import signin
 from ledger.service.service import Service
+from ledger.service.visits import Visits
 
 
 def make_app(service: Service) -> Starlette:
-    app = Starlette(routes=api.ROUTES)
-    app.state.service = service
+    latency = metrics.latency_histogram()
+    app = Starlette(
+        routes=[*api.ROUTES, *metrics.ROUTES, *openapi.ROUTES, *signin.ROUTES, *pages.ROUTES],
+        middleware=[Middleware(Visits, latency)],
+        exception_handlers={
+            RuntabError: _expected,
+            HTTPException: _not_served,
+            Exception: _unexpected,
+            **signin.EXCEPTION_HANDLERS,
+        },
+    )
+    app.state.service, app.state.latency = service, latency
     return app
+
+
+def _expected(request: Request, error: Exception) -> Response:
+    return api.failure(cast(RuntabError, error))
+
+
+def _not_served(request: Request, error: Exception) -> Response:
+    refusal = cast(HTTPException, error)
+    return JSONResponse({"ok": False, "error": refusal.detail.lower()}, refusal.status_code, refusal.headers)
+
+
+def _unexpected(request: Request, error: Exception) -> Response:
+    return api.respond(b'{"ok":false,"error":"the service met a fault in runtab; its log has the details"}', 500)

@@ -3,13 +3,14 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ledger.common.errors import Unauthorized
+from ledger.common.errors import InvalidInput, Unauthorized
 from ledger.engine.boundary import Caller
 from ledger.engine.client import TIMEOUT
 from ledger.engine.local import LocalBackend
 from ledger.engine.requests import AnyRequest, answer_request
 from ledger.engine.tokens import token_for
 from ledger.service.visible import VisibleLog
+from ledger.service.visits import Visit, visit
 from ledger.store.batch import writing
 from ledger.store.log import Log
 from ledger.system.environment import seconds_from, store_address
@@ -19,15 +20,23 @@ from ledger.views.answers import View
 class Service:
     def __init__(self, store: str | None, project: Path) -> None:
         self.project = project
-        timeout = seconds_from("RUNTAB_TIMEOUT", TIMEOUT)
-        self.backend = LocalBackend(store_address(store, project), project, timeout, lambda: datetime.now(UTC))
+        address, timeout = store_address(store, project), seconds_from("RUNTAB_TIMEOUT", TIMEOUT)
+        if address.lower().startswith(("http://", "https://")):
+            raise InvalidInput("the store is itself a service; give --store the file or postgresql:// URL to serve")
+        self.backend = LocalBackend(address, project, timeout, lambda: datetime.now(UTC))
         with writing(self.backend.log, self.backend.trees, create=True):  # makes the ledger, if it is new
             pass
 
     def authenticate(self, secret: str, address: str) -> Caller:
         if not secret:
             raise Unauthorized("send a token, as `Authorization: Bearer TOKEN`")
-        token = token_for(self.backend.log, secret, self.backend.now())
+        this = visit.get(Visit())
+        try:
+            token = token_for(self.backend.log, secret, self.backend.now())
+        except Unauthorized:
+            this.failed = True
+            raise
+        this.token = token.name
         return Caller(token.name, address, token)
 
     def ask(self, request: AnyRequest, who: Caller) -> View:

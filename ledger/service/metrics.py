@@ -1,0 +1,100 @@
+"""`/metrics`. The ledger's figures are read at each scrape, so all servers of one store give the same ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import cast, get_args
+
+from prometheus_client import CollectorRegistry, Histogram
+from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.core import Metric
+from prometheus_client.exposition import choose_encoder
+from sqlite_utils import Database
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+
+from ledger.access.roles import require
+from ledger.budget.commands import StatusQuery
+from ledger.budget.state import Phase
+from ledger.caps.commands import ListCaps
+from ledger.engine.boundary import Caller
+from ledger.service.api import respond, route
+from ledger.service.service import Service
+from ledger.views.caps import CapList, CapView
+from ledger.views.status import Status
+from projections.projector import Projector, load_trees, unreadable_trees
+from projections.reports.caps import CapsNow
+
+_BUCKETS = 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15
+
+
+def latency_histogram() -> Histogram:
+    about = "How long this server took to answer."
+    return Histogram("runtab_request_duration_seconds", about, ["route", "status"], buckets=_BUCKETS, registry=None)
+
+
+@dataclass(eq=False)
+class Figures:
+    """A Prometheus collector, and the source of the caps as the reports read them."""
+
+    service: Service
+    who: Caller
+
+    def caps(self) -> CapList:
+        return cast(CapList, self.service.ask(ListCaps(), self.who))
+
+    def status(self, run: str) -> Status:
+        return cast(Status, self.service.ask(StatusQuery(run=run), self.who))
+
+    def collect(self) -> Iterator[Metric]:
+        caps, now = CapsNow(self), self.service.backend.now()
+        yield from Projector(self.service.backend.log).read(lambda db: [_spend(db), *_runs(db, caps, now)])
+        yield from _caps(caps.all)
+
+
+def _spend(db: Database) -> Metric:
+    about = "The least that was spent. It is the whole cost only while runtab_unknown_costs is 0."
+    spend = Gauge("runtab_spend_at_least_dollars", about, labels=["model"])
+    for model, dollars in db.execute("SELECT coalesce(model, ''), total(net_nanos) / 1e9 FROM spends GROUP BY 1"):
+        spend.add_metric([model], dollars)
+    return spend
+
+
+def _runs(db: Database, caps: CapsNow, now: datetime) -> Iterator[Metric]:
+    unreadable = unreadable_trees(db)
+    # Not the flags table: a hold that expires becomes an unknown cost with no event to say so.
+    trees = load_trees(db, [name for (name,) in db.execute("SELECT tree FROM trees WHERE unreadable IS NULL")]).values()
+    states = Gauge("runtab_runs", "Run trees.", labels=["state"])
+    for state in get_args(Phase):
+        states.add_metric([state], sum(tree.phase == state for tree in trees))
+    yield states
+    waiting = sum(bool(tree.stopped_by and caps.way_on(tree, now).steps.lines) for tree in trees)
+    yield Gauge("runtab_waiting_runs", "Run trees that wait for a person.", waiting)
+    unknown = sum(len(tree.flags(now)) for tree in trees) + len(unreadable) + bool(caps.unreadable)
+    yield Gauge("runtab_unknown_costs", "Unresolved unknown costs, and histories that cannot be read.", unknown)
+
+
+def _caps(caps: list[CapView]) -> Iterator[Metric]:
+    for name, field, about in (
+        ("amount_dollars", "amount", "What a cap allows in this period, with its extensions."),
+        ("spend_at_least_dollars", "at_least", "The least that was spent under a cap in this period."),
+        ("held_dollars", "held", "What is reserved under a cap."),
+        ("spend_known", "known", "1 if the spending under a cap is all known, else 0."),
+    ):
+        gauge = Gauge(f"runtab_cap_{name}", about, labels=["cap", "value"])
+        for cap in caps:
+            gauge.add_metric([cap.name, cap.value or ""], float(cap[field]))
+        yield gauge
+
+
+async def metrics(request: Request, service: Service, who: Caller) -> Response:
+    require(who.token, "read_events")
+    registry = CollectorRegistry()
+    registry.register(Figures(service, who))
+    registry.register(request.app.state.latency)
+    encode, kind = choose_encoder(request.headers.get("accept", ""))
+    return respond(await run_in_threadpool(encode, registry), kind=kind)
+
+
+ROUTES = [route("/metrics", "GET", metrics)]

@@ -1,0 +1,112 @@
+"""The process: its socket, TLS, log and signals."""
+
+import errno
+import logging
+import re
+import signal
+import socket
+import ssl
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from ledger.common.errors import InvalidInput, RuntabError
+
+LONGEST_HEAD = 64 * 1024
+SHUTDOWN_SECONDS = 20
+IDLE_SECONDS = 75  # longer than a proxy's usual 60, so that the proxy closes first
+
+logger = logging.getLogger("runtab.service")
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    except (OSError, UnicodeError):
+        raise InvalidInput(f"--host {host!r} is not an address, or a name that this machine can look up") from None
+    try:
+        listener = socket.create_server(address, family=family, backlog=2048)
+    except OSError as error:
+        why = {
+            errno.EADDRINUSE: "the port is in use; stop what has it, or choose another with --port",
+            errno.EADDRNOTAVAIL: "this machine does not have that address; check --host",
+            errno.EACCES: "a port below 1024 needs privileges; choose another with --port",
+        }.get(error.errno or 0, error.strerror)
+        raise RuntabError(f"cannot listen on {host}, port {port}: {why}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a body waits 40 ms behind its headers
+    return listener
+
+
+def url_of(listener: socket.socket, host: str, secure: bool) -> str:
+    host = socket.gethostname() if listener.getsockname()[0] in ("0.0.0.0", "::") else host
+    return f"http{'s' * secure}://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+
+def tls_context(certificate: Path, key: Path | None) -> ssl.SSLContext:
+    def no_passphrase() -> str:  # OpenSSL would ask on the terminal, and hang where there is none
+        raise InvalidInput(f"the key in {key or certificate} has a passphrase; `openssl pkey` makes a copy without")
+
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate, key, no_passphrase)
+    except ssl.SSLError as error:
+        if error.reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
+            raise InvalidInput(f"the key in {key or certificate} does not belong to {certificate}") from None
+        if error.reason:
+            raise InvalidInput(f"cannot use {certificate}: {error.reason.lower().replace('_', ' ')}") from None
+        wanted = f"{key} its private key" if key else "its private key too, unless --tls-key names that"
+        raise InvalidInput(f"{certificate} must hold a certificate, and {wanted}, both in PEM form") from None
+    return context
+
+
+class _Redacting(logging.Formatter):
+    """No line is written with a token in it, but an error's message may quote whatever a client sent."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return re.sub(r"rt_[\w-]+\.[\w-]+", "rt_…", super().format(record))
+
+
+def log_to_stderr() -> None:
+    """Only runtab's lines and uvicorn's warnings: other libraries log URLs, which may hold secrets."""
+    formatter = _Redacting("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
+    formatter.converter = time.gmtime
+    handler = logging.StreamHandler()
+    handler.setFormatter(formatter)
+    for name, level in ("runtab", logging.INFO), ("uvicorn", logging.WARNING):
+        logging.getLogger(name).addHandler(handler)
+        logging.getLogger(name).setLevel(level)
+
+
+def run(
+    app: ASGIApp,
+    listener: socket.socket,
+    tls: ssl.SSLContext | None,
+    proxies: Sequence[str],
+    announce: Callable[[], None],
+) -> None:
+    """Until SIGTERM or SIGINT, and then until the requests in progress are answered."""
+    config = uvicorn.Config(
+        app,
+        http="h11",  # the other parser has no limit on headers
+        h11_max_incomplete_event_size=LONGEST_HEAD,
+        ws="none",
+        proxy_headers=bool(proxies),
+        forwarded_allow_ips=list(proxies),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=IDLE_SECONDS,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+    )
+    config.load()
+    config.ssl = tls
+    server = uvicorn.Server(config)
+    # uvicorn raises the signal again once it has stopped, which by default would end the process before it tidies up.
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, server.handle_exit)
+    announce()
+    server.run([listener])
+    logger.info("Stopped")
