@@ -92,3 +92,24 @@ def test_two_real_servers_send_each_alert_once_while_another_receiver_hangs(proj
     assert got == hook.messages
     assert [message["title"] for message in got] == [f"runtab: {name} is blocked" for name in names]
     assert got[0]["message"].splitlines()[-1] in (f"{one.url}/run?name=run0", f"{two.url}/run?name=run0")
+
+
+def test_a_real_server_logs_no_url_and_sends_after_a_restart_what_was_refused(project, store, monkeypatch):
+    tried = Event()
+    with webhook() as hook:
+        hook.status, hook.meanwhile = 503, tried.set
+        notify(project, hook.url, public_url=SITE)
+        with served(store) as service:
+            runtab("start night --cost 1")
+            monkeypatch.setenv("RUNTAB_TOKEN", service.token("dana", "approver"))
+            runtab("raise night --cost 9 --reason close --by lead --store", service.url)
+            assert tried.wait(60)
+            service.stop()
+            hook.status = 200
+            service.start()
+            lines = hook.arrivals.get(timeout=50)["message"].splitlines()
+    assert lines[:2] == ["Raised cost from $1.00 to $9.00", 'By dana (approver), claiming to be "lead"']
+    assert lines[-1] == f"{SITE}/run?name=night"
+    logged = service.output.read_text()
+    assert "receiver 1 (JSON) did not take the message: it answered with status 503" in logged
+    assert SECRET not in logged and str(hook.port) not in logged
