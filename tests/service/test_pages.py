@@ -196,12 +196,12 @@ def test_by_is_shown_as_a_claim_beside_the_token(ledger, visit, service):
 def test_runs_are_searched_and_paged(ledger, clock, visit):
     clock.now -= timedelta(days=1)
     fleet(ledger, clock, 30)
-    ledger.start("100%_done", parent="spec-100")
+    ledger.start("100%_done", parent="spec-103")
     page = visit("/runs")
     first = texts(page, ".runs .name > a")
     page.get_by_role("link", name="Next").click()
     assert len(first) == 25 and sorted(first + texts(page, ".runs .name > a")) == [f"spec-{n}" for n in range(100, 130)]
-    for search, found in {"TEAM=web spec-10": [107, 104, 101], "%_": [100], "' OR 1 --": []}.items():
+    for search, found in {"TEAM=web spec-10": [107, 104, 101], "%_": [103], "' OR 1 --": []}.items():
         page.get_by_role("searchbox").fill(search)
         with page.expect_navigation():
             page.keyboard.press("Enter")
@@ -209,7 +209,7 @@ def test_runs_are_searched_and_paged(ledger, clock, visit):
     page.goto("/runs?state=escalated&page=99")
     assert texts(page, ".runs .name > a") == ["spec-121", "spec-111", "spec-101"]
     page.goto("/run?" + urlencode({"name": "100%_done"}))
-    assert texts(page, "h1") == ["spec-100"]
+    assert texts(page, "h1") == ["spec-103"]
 
 
 def test_spend_is_drawn_to_scale_and_an_unknown_is_never_a_plain_number(ledger, clock, visit):
@@ -242,10 +242,8 @@ def test_every_page_fits_a_phone_in_light_and_dark(ledger, clock, visit):
     for path in [*PAGES, "/run?name=night", "/run?name=spec-101"]:
         assert page.goto(path).headers["content-security-policy"].startswith("default-src 'none'; style-src 'self';")
         assert page.evaluate("document.documentElement.scrollWidth") == 390
-        assert all(
-            button.bounding_box()["height"] >= 44
-            for button in page.locator("main button:visible, nav[aria-label=Pages] a").all()
-        )
+        targets = page.locator("main button:visible, nav[aria-label=Pages] a").all()
+        assert min(target.bounding_box()["height"] for target in targets) >= 44
     assert page.get_by_role("link", name="Waiting").bounding_box()["y"] > 750
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)
