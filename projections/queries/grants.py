@@ -12,7 +12,7 @@ from ledger.store.log import Log, damaged, line_of
 from projections.queries.paging import Paging, paged
 
 _GRANTS = """
-    SELECT tree, seq, at FROM timeline WHERE type IN (:raised, :approved) AND :tree IN ('', tree)
+    SELECT tree, seq, at FROM timeline WHERE (type = :raised AND :tree IN ('', tree)) OR (type = :approved AND :tree = '')
     UNION ALL SELECT :caps, seq, at FROM cap_changes WHERE change = 'extended' AND :tree = ''
     ORDER BY at DESC, tree, seq DESC"""
 
@@ -26,6 +26,7 @@ class Grant(NamedTuple):
 
 
 def grants(db: Database, log: Log, page: int, tree: str = "") -> tuple[list[Grant], Paging]:
+    """Of one `tree`, only the raises: its report has the approvals."""
     kinds = {"raised": e.RaiseRequested.type, "approved": e.RuleApproved.type}
     rows, paging = paged(db, _GRANTS, {"tree": tree, "caps": CAPS, **kinds}, page)
     return [_grant(log, row["tree"], row["seq"]) for row in rows], paging
