@@ -12,7 +12,8 @@ from ledger.store.log import Log, damaged, line_of
 from projections.queries.paging import Paging, paged
 
 _GRANTS = """
-    SELECT tree, seq, at FROM timeline WHERE (type = :raised AND :tree IN ('', tree)) OR (type = :approved AND :tree = '')
+    SELECT tree, seq, at FROM timeline
+    WHERE (type = :raised AND :tree IN ('', tree)) OR (type = :approved AND :tree = '')
     UNION ALL SELECT :caps, seq, at FROM cap_changes WHERE change = 'extended' AND :tree = ''
     ORDER BY at DESC, tree, seq DESC"""
 
