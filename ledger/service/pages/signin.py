@@ -21,6 +21,7 @@ from starlette.routing import Route
 from ledger.access.tokens import CreateToken
 from ledger.common.errors import Forbidden, Refused, TooLarge, Unauthorized
 from ledger.engine.boundary import Caller
+from ledger.engine.wire import status_of
 from ledger.service.pages.rendering import render
 from ledger.service.service import Service
 from ledger.store.tokens import all_tokens
@@ -77,12 +78,13 @@ def _ask_for_token(request: Request) -> Response:
 
 
 async def _sign_in(request: Request) -> Response:
-    form = await _form_from_this_site(request)
-    secret, onward = str(form.get("token", "")).strip(), _on_this_site(str(form.get("next", "")))
+    onward = "/"
     try:
+        form = await _form_from_this_site(request)
+        secret, onward = str(form.get("token", "")).strip(), _on_this_site(str(form.get("next", "")))
         await run_in_threadpool(_authenticate, request, secret)
-    except Unauthorized as error:
-        return _page(request, 401, next=onward, problem=str(error))
+    except (Unauthorized, Forbidden, TooLarge) as error:
+        return _page(request, status_of(error), next=onward, problem=str(error))
     return _remember(request, RedirectResponse(onward, 303), secret)
 
 
