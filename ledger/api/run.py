@@ -193,7 +193,9 @@ class Run:
         """Raise limits of the tree; 0 is uncapped."""
         return self._send(c.Raise, Receipt, locals())
 
-    def approve(self, rule: str, *, by: str | None = None, key: str | None = None) -> Receipt:
+    def approve(
+        self, rule: str, *, reason: str | None = None, by: str | None = None, key: str | None = None
+    ) -> Receipt:
         """Approve a `REQUIRE_APPROVAL` rule for the tree."""
         return self._send(c.Approve, Receipt, locals())
 

@@ -279,6 +279,7 @@ class Approve(Command):
 
     op = "approve"
     rule: Name = Field(description="The rule's id.")
+    reason: Text | None = Field(default=None, description="Why, for the record.")
 
 
 class Attest(Command):

@@ -54,7 +54,7 @@ def describe(event: e.Event) -> str:
         case e.HoldReleased(command=release):
             return f"released hold {release.hold}"
         case e.RuleApproved(command=approve):
-            return f"approved {approve.rule}"
+            return _clauses([f"approved {approve.rule}", approve.reason], ": ")
         case e.CheckAttested(command=attest):
             return f"attested {attest.name}: {attest.result}"
         case e.PolicyApplied(inputs=policy):

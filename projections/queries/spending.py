@@ -7,7 +7,7 @@ from sqlite_utils import Database
 
 from projections.projector import load_trees, unreadable_trees
 from projections.reports.breakdown import breakdown
-from projections.reports.chart import _round_steps
+from projections.reports.chart import round_steps
 from projections.reports.costs import Scope, slices, total
 from projections.reports.document import Box, Total
 from projections.reports.fleet import active_trees
@@ -55,7 +55,7 @@ def spending(db: Database, now: datetime, days: int, by: str) -> Spending:
         stack = stacks.setdefault(day, {})
         stack[colours[name]] = stack.get(colours[name], Total()) + cost
     daily, nothing = costs("day"), Total(known=not unreadable)
-    ticks = _round_steps(max((float(cost.at_least) for cost in daily.values()), default=0))
+    ticks = round_steps(max((float(cost.at_least) for cost in daily.values()), default=0))
 
     columns, width = [], 100 / days
     for number in range(days):

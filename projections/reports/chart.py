@@ -58,7 +58,7 @@ def chart(db: Database, tree: Tree, scope: Scope) -> Chart | None:
     start, end = max(started, scope.since or started), min(tree.at, scope.until or tree.at)
     if start > end:
         return None
-    y_ticks = _round_steps(max(ceiling, *(amount or 0 for _, amount in [spend[-1], *limit])))
+    y_ticks = round_steps(max(ceiling, *(amount or 0 for _, amount in [spend[-1], *limit])))
     # A little room after the last event, so that its step can be seen.
     plot = _Plot(start, max(end - start, timedelta(milliseconds=1)) * 1.03, y_ticks[-1])
     graced = [plot.x(at) for at, _ in series("0", "timeline", "type = 'grace.granted'")]
@@ -79,7 +79,7 @@ def chart(db: Database, tree: Tree, scope: Scope) -> Chart | None:
     )
 
 
-def _round_steps(highest: float) -> list[float]:
+def round_steps(highest: float) -> list[float]:
     rough = max(highest * 1.04, 0.04) / 5
     power = 10.0 ** floor(log10(rough))
     step = max(0.01, next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough))
