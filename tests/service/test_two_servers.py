@@ -2,16 +2,44 @@
 
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from itertools import count
 
+import psycopg
+
 from ledger.budget.commands import Check, Spend
 from ledger.engine.client import Client
 from tests.support.commands import runtab
+from tests.support.postgres import sql
 from tests.support.service import served
 
-CLIENTS, KILLS, RUNS = 50, 8, ("r0", "r1", "r2")
+CLIENTS, KILLS, RUNS = 50, 6, ("r0", "r1", "r2")
+# Every commit passes through this gate, which is shut while someone holds lock 7.
+GATE = """
+    CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS
+        'BEGIN PERFORM pg_advisory_xact_lock_shared(7); RETURN NULL; END';
+    CREATE CONSTRAINT TRIGGER gate AFTER INSERT ON runtab_events INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION gate()"""
+AT_THE_GATE = "SELECT application_name FROM pg_stat_activity WHERE %s = ANY(pg_blocking_pids(pid))"
+
+
+def kill(server):
+    server.process.kill()
+    server.process.wait()
+    return server
+
+
+def kill_in_mid_commit(store, servers):
+    """The write is kept and its answer is lost. A kill at a random moment seldom does that."""
+    with psycopg.connect(store) as keeper:
+        keeper.execute("SELECT pg_advisory_xact_lock(7)")
+        for _ in range(1000):
+            for (name,) in sql(store, AT_THE_GATE, [keeper.info.backend_pid]):
+                return kill(servers[name])
+            time.sleep(0.05)
+    raise AssertionError("neither server is writing")
 
 
 def test_servers_killed_at_random_lose_and_double_nothing(postgres_store, monkeypatch):
@@ -40,7 +68,12 @@ def test_servers_killed_at_random_lose_and_double_nothing(postgres_store, monkey
             before = len(answered)
             assert progress.wait_for(enough, 300)
 
-    with served(postgres_store) as one, served(postgres_store) as two, ThreadPoolExecutor(CLIENTS) as pool:
+    with (
+        served(f"{postgres_store}&application_name=one") as one,
+        served(f"{postgres_store}&application_name=two") as two,
+        ThreadPoolExecutor(CLIENTS) as pool,
+    ):
+        sql(postgres_store, GATE)
         secret = one.token("ci", "runner")
         runtab("cap set all --cost 10000 --per month --reason test")
         for run in RUNS:
@@ -49,9 +82,8 @@ def test_servers_killed_at_random_lose_and_double_nothing(postgres_store, monkey
         try:
             for victim in chance.sample([one, two] * (KILLS // 2), KILLS):
                 await_answers(victim, chance.randint(1, 30))
-                victim.process.kill()
-                victim.process.wait()
-                victim.start()
+                kill(victim).start()
+                kill_in_mid_commit(postgres_store, {"one": one, "two": two}).start()
         finally:
             stop.set()
         for worker in workers:
