@@ -68,7 +68,7 @@ def _lines(file: BinaryIO) -> Iterator[tuple[_Owner, bytes]]:
                 owner = _OWNER.decode(text)
             yield owner, text
     if owner is nobody:
-        raise InvalidInput(f"{file.name} has no events; a bundle is what `runtab export` writes")
+        raise InvalidInput("the file has no events; a bundle is what `runtab export` writes")
 
 
 def import_bundle(log: StoredLog, file: BinaryIO, writer: str, clock: Callable[[], datetime]) -> tuple[int, int]:

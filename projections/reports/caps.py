@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from ledger.budget.balances import nearly_used, stops
 from ledger.budget.state import Tree
-from ledger.common.errors import Damaged, TooNew
+from ledger.common.errors import Damaged, Forbidden, TooNew
 from ledger.views.advice import extension, remedies
 from ledger.views.caps import CapList, CapView
 from ledger.views.status import Status
@@ -33,13 +33,16 @@ class CapsNow:
         self._ledger = ledger
         self.all: list[CapView] = []
         self.unreadable: str | None = None
+        self._hidden = False
         try:
             self.all = ledger.caps().caps
         except (Damaged, TooNew) as error:
             self.unreadable = str(error)
+        except Forbidden:  # a runner sees only the caps that cover its own trees
+            self._hidden = True
 
     def covering(self, tree: Tree) -> list[CapView]:
-        return self._ledger.status(tree.name).caps if self.all else []
+        return self._ledger.status(tree.name).caps if self.all or self._hidden else []
 
     def way_on(self, tree: Tree, now: datetime) -> WayOn:
         balances = tuple(cap.balance for cap in self.covering(tree))

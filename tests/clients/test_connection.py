@@ -47,7 +47,7 @@ def test_no_check_allows_while_the_service_is_down(service, act_as, monkeypatch)
 def test_a_service_that_never_answers_is_given_up_on():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         ledger = Ledger(f"http://127.0.0.1:{silent.getsockname()[1]}", token="t", timeout=0.1)
-        with pytest.raises(StoreError, match="timed out .* may have been recorded"):
+        with pytest.raises(StoreError, match=r"timed out .* may have been recorded"):
             ledger.run("r").spend(1)
 
 
