@@ -106,6 +106,7 @@ class Run:
         reruns: int | None = None,
         unit: str | None = None,
         hold: str | None = None,
+        so_far: bool | None = None,
         resolves: int | None = None,
         total_of: str | None = None,
         by: str | None = None,
@@ -158,6 +159,8 @@ class Run:
         count: Literal["step", "invocation", "rerun"] | None = None,
         hold: bool | None = None,
         hold_seconds: int | None = None,
+        least_cost: AnyMoney | None = None,
+        least_while_busy: AnyMoney | None = None,
         lease_seconds: int | None = None,
         renew: str | None = None,
         explain: bool | None = None,
@@ -260,7 +263,7 @@ class Hold:
 
     def _settle(self, send: Callable[..., Spent], what: object, options: dict[str, Any]) -> Spent:
         spent = send(what, hold=None if self.settled else self.id, **{"unit": self._unit, **options})
-        self.settled = True
+        self.settled = self.settled or not spend_options.get("so_far")
         return spent
 
     def release(self) -> Receipt:

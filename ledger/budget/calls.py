@@ -139,6 +139,7 @@ class RecordedCall(Struct, frozen=True, array_like=True, gc=False):
     tokens: Tokens
     price: int | None
     stated: Decimal | None = None
+    minute: int | None = None  # the earliest time that a transcript gave it, in minutes since 1970
 
 
 class SessionCost(NamedTuple):
@@ -183,7 +184,11 @@ class CallIndex(Struct, frozen=True):
             place = None if call.price is None else places.setdefault(call.price, len(index.prices))
             if call.price and place == len(index.prices):
                 index.prices.append(call.price)
-            index.entries[call.id] = RecordedCall(call.session, call.model, call.mode, call.tokens, place, call.stated)
+            old = index.entries.get(call.id)
+            minutes = call.at and int(call.at.timestamp()) // 60, old and old.minute
+            minute = min((each for each in minutes if isinstance(each, int)), default=None)
+            entry = RecordedCall(call.session, call.model, call.mode, call.tokens, place, call.stated, minute)
+            index.entries[call.id] = entry
         return index
 
 

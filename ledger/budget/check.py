@@ -5,6 +5,8 @@ from decimal import Decimal
 from math import ceil
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ledger.budget.balances import Balances, cap_facts, cap_hits
 from ledger.budget.commands import Check
 from ledger.budget.events import CheckDecided
@@ -24,16 +26,40 @@ from ledger.policy.fields import (
     compute_derived,
     overruns,
 )
-from ledger.policy.rules import CLOSED, EXHAUSTED, UNATTESTED, Hit, Policy
+from ledger.policy.rules import CLOSED, EXHAUSTED, NO_ROOM, UNATTESTED, Hit, Policy, decision_of
 
 
 class Judgement(NamedTuple):
     hits: tuple[Hit, ...]
     under_grace: bool = False
     new_ceilings: Limits | None = None
+    held: Decimal | None = None  # for a check that holds as much as fits
 
 
 def judge(tree: Tree, check: Check, now: datetime, policy: Policy, balances: Balances = ()) -> Judgement:
+    if check.least_cost is None:
+        return _judge(tree, check, now, policy, balances)
+    room, most = money_left(tree, check.stage, now, balances), check.estimate_cost or ZERO
+    amount = most if room is None else max(check.least_cost, min(most, room))
+    fitted = check.model_copy(update={"estimate_cost": amount, "least_cost": None})
+    judged = _judge(tree, fitted, now, policy, balances)
+    if room is not None and amount > room and decision_of(judged.hits) != "BLOCK":
+        no_room = Hit(NO_ROOM, "BLOCK", "the call could cost more than what remains")
+        return judged._replace(hits=tuple(sorted([*judged.hits, no_room])))
+    return judged._replace(held=amount if decision_of(judged.hits) == "ALLOW" else None)
+
+
+def must_wait(tree: Tree, check: Check, now: datetime, balances: Balances) -> bool:
+    """Whether other holds leave too little for now, for a check that would be allowed without them."""
+    room = money_left(tree, check.stage, now, balances) if check.least_while_busy is not None else None
+    if room is None or room >= min(check.least_while_busy or ZERO, check.estimate_cost or ZERO):
+        return False
+    alone, freed = replace(tree, holds={}), tuple(balance._replace(held=ZERO) for balance in balances)
+    has_more = (money_left(alone, check.stage, now, freed) or ZERO) > room
+    return has_more and decision_of(judge(alone, check, now, tree.policy, freed).hits) == "ALLOW"
+
+
+def _judge(tree: Tree, check: Check, now: datetime, policy: Policy, balances: Balances = ()) -> Judgement:
     if tree.phase == "closed":
         return Judgement((Hit(CLOSED, "BLOCK", "the run is closed"),))
     usage = usage_of(tree, now)

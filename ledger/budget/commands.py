@@ -156,6 +156,7 @@ class Spend(Command):
     reruns: Count | None = Field(default=None, description="Reruns used.")
     unit: Name | None = Field(default=None, description="The unit of work, for reports.")
     hold: Name | None = Field(default=None, description="The hold that this spend settles.")
+    so_far: bool = Field(default=False, description="The call goes on: lower its hold by this much, and renew it.")
     resolves: Count | None = Field(default=None, description="The seq of an unknown cost whose missing amount this is.")
     total_of: Name | None = Field(
         default=None,
@@ -186,6 +187,8 @@ class Spend(Command):
     def check_input(self) -> None:
         if self.call_id and (self.total_of or self.resolves is not None):
             raise InvalidInput("call_id cannot go with total_of or resolves")
+        if self.so_far and not self.hold:
+            raise InvalidInput("so_far needs hold")
         if self.session and not self.call_id:
             raise InvalidInput("session needs call_id")
         if self.at_least is not None and (self.cost is not None or not (self.unknown_cost or self.model)):
@@ -233,6 +236,12 @@ class Check(Command):
     hold_seconds: Seconds = Field(
         default=900, description="Seconds until an unsettled hold becomes an unknown cost. Default: 900."
     )
+    least_cost: Money | None = Field(
+        default=None, description="Hold as much of the estimate as fits, but at least this, whatever the policy says."
+    )
+    least_while_busy: Money | None = Field(
+        default=None, description="If other holds leave less than this, record nothing and refuse for now."
+    )
     lease_seconds: Seconds | None = Field(
         default=None, description="If allowed, hold $0 for this long: work that never reports is then an unknown cost."
     )
@@ -242,6 +251,10 @@ class Check(Command):
     def check_input(self) -> None:
         if self.hold and (self.estimate_cost is None or self.estimate_unknown):
             raise InvalidInput("hold needs a known estimate_cost")
+        if self.least_cost is not None and not (self.hold and self.least_cost <= (self.estimate_cost or 0)):
+            raise InvalidInput("least_cost needs hold, and is at most estimate_cost")
+        if self.least_while_busy is not None and self.least_cost is None:
+            raise InvalidInput("least_while_busy needs least_cost")
         if self.hold and self.lease_seconds:
             raise InvalidInput("give either hold or lease_seconds")
         if self.renew and not self.lease_seconds:
@@ -249,6 +262,9 @@ class Check(Command):
 
     @property
     def known_estimate(self) -> Decimal | None:
+        """The least that must fit."""
+        if self.least_cost is not None:
+            return self.least_cost
         return None if self.estimate_unknown else self.estimate_cost
 
     @property

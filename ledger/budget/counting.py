@@ -15,8 +15,8 @@ class Count(NamedTuple):
     sessions: dict[str, SessionCost]
 
 
-def count(index: CallIndex, calls: Iterable[Call], totals: Mapping[str, Decimal]) -> Count:
-    """No call may be given twice."""
+def count(index: CallIndex, calls: Iterable[Call], totals: Mapping[str, Decimal], in_full: bool = False) -> Count:
+    """No call may be given twice. `in_full` says that no earlier total can have included them."""
     added: dict[str, list[Charge]] = {session: [] for session in totals}
     for call in map(index.merged, calls):
         old = index.call(call.id) if call.id in index.entries else None
@@ -30,7 +30,8 @@ def count(index: CallIndex, calls: Iterable[Call], totals: Mapping[str, Decimal]
     for session, grown in added.items():
         was = index.sessions.get(session, SessionCost())
         by_calls = was.calls + sum(charge.cost for charge in grown)
-        sessions[session] = was._replace(calls=by_calls, cost=max(was.cost, by_calls, totals.get(session, ZERO)))
+        paid = was.cost + by_calls - was.calls if in_full else was.cost
+        sessions[session] = was._replace(calls=by_calls, cost=max(paid, by_calls, totals.get(session, ZERO)))
         rise = sessions[session].cost - was.cost
         for charge in grown:  # the rise is less than the calls' cost where an earlier total has paid for them
             charges.append(charge if charge.cost <= rise else charge._replace(cost=rise))

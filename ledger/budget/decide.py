@@ -8,7 +8,7 @@ from ledger.budget import commands as c
 from ledger.budget import events as e
 from ledger.budget.balances import Balances
 from ledger.budget.calls import Price, no_price
-from ledger.budget.check import judge
+from ledger.budget.check import judge, must_wait
 from ledger.budget.counting import by_model, count
 from ledger.budget.holds import hold_id, require_unsettled
 from ledger.budget.limits import is_higher
@@ -17,7 +17,7 @@ from ledger.budget.readings import attached, flagged_by, standing_gaps, unpriced
 from ledger.budget.spending import in_place_of, spent
 from ledger.budget.state import Tree
 from ledger.budget.versions import CURRENT, Rules
-from ledger.common.errors import Refused, did_you_mean
+from ledger.common.errors import Busy, Refused, did_you_mean
 from ledger.policy.rules import Policy, decision_of
 
 Events = tuple[e.CommandEvent, *tuple[e.Event, ...]]
@@ -108,7 +108,7 @@ def _spend(tree: Tree, spend: c.Spend, price: Price | e.Unpriced | None, context
         require_unsettled(tree, spend.hold)
     if spend.resolves is not None:
         _require_flag(tree, spend.resolves, context.now)
-    event = spent(tree.calls, spend, price, context.rules)
+    event = spent(tree, spend, price, context.rules)
     if spend.resolves is not None and context.rules.itemises:
         event = in_place_of(tree, spend.resolves, event)
     return (event,)
@@ -137,7 +137,9 @@ def _read(tree: Tree, read: c.Read, reading: e.Reading, context: Context) -> Eve
 
 
 def _check(tree: Tree, check: c.Check, balances: Balances | None, context: Context) -> Events:
-    hits, under_grace, new_ceilings = judge(tree, check, context.now, tree.policy, balances or ())
+    if must_wait(tree, check, context.now, balances or ()):
+        raise Busy("other calls hold the money for now; ask again once they have settled")
+    hits, under_grace, new_ceilings, held = judge(tree, check, context.now, tree.policy, balances or ())
     decision = decision_of(hits)
     decided = e.CheckDecided(
         command=check,
@@ -146,6 +148,7 @@ def _check(tree: Tree, check: c.Check, balances: Balances | None, context: Conte
         decision=decision,
         hits=hits,
         grace=under_grace,
+        held=held,
         hold=hold_id(tree.seq + 1) if check.wants_hold and decision == "ALLOW" else None,
     )
     return (decided, e.GraceGranted(ceilings=new_ceilings)) if new_ceilings else (decided,)

@@ -187,6 +187,7 @@ class SpendRecorded(CommandEvent):
     floor: Dollars = ZERO
     tokens: int = 0
     call: tuple[str, Dollars] | None = None
+    in_full: bool = False  # the gateway saw it paid for, so nothing that a client reported can stand in for it
     charges: tuple[Annotated[Charge, KEYED], ...] = ()
     sessions: dict[str, Annotated[SessionCost, KEYED]] = Field(default={})
 
@@ -236,6 +237,13 @@ class CheckDecided(CommandEvent):
     hits: tuple[Annotated[Hit, KEYED], ...] = ()
     grace: bool = False
     hold: str | None = None
+    held: Dollars | None = None  # of a check that holds as much as fits
+
+    @property
+    def amount_held(self) -> Decimal | None:
+        if not (self.hold and self.command.hold):
+            return None
+        return self.command.estimate_cost if self.held is None else self.held
 
 
 class GraceGranted(Event):

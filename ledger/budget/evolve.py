@@ -75,7 +75,9 @@ def _limit_raised(tree: Tree, event: e.LimitRaised) -> Tree:
 
 def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
     spend = event.command
-    if spend.hold in tree.holds:
+    if spend.so_far:
+        tree = _going_on(tree, event)
+    elif spend.hold in tree.holds:
         tree = _without_hold(tree, spend.hold)
     elif spend.hold:
         tree = replace(tree, released=released_after(tree, spend.hold, released=False))
@@ -94,6 +96,17 @@ def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
         flag = flag._replace(extent=Extent((spend.model,) if spend.model else (), at, at), floor=event.floor)
         tree = replace(tree, unknown_spends=(*tree.unknown_spends, flag), pending=tree.pending + event.floor)
     return _spent(tree, event.cost or ZERO, event.tokens, spend.steps or 0, spend.invocations or 0, spend.reruns or 0)
+
+
+def _going_on(tree: Tree, event: e.SpendRecorded) -> Tree:
+    """An expired hold stays so: its money may have gone to others meanwhile."""
+    spend, hold_id = event.command, event.command.hold or ""
+    if (hold := tree.holds.get(hold_id)) is None:
+        return tree
+    expires = hold.expires if hold.has_expired(tree.at) else tree.at + hold.lasts
+    calls = hold.calls | ({spend.call_id: event.call[0]} if spend.call_id and event.call else {})
+    hold = replace(hold, amount=max(ZERO, hold.amount - event.at_least), expires=expires, calls=calls)
+    return replace(tree, holds=tree.holds | {hold_id: hold})
 
 
 def _resolved(tree: Tree, seq: int) -> Tree:
@@ -162,7 +175,7 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
         tree = replace(_stopped(tree, "escalated" if exhausted else "paused"), stopped_by=event)
         return replace(tree, phase="paused") if any(map(is_from_a_cap, event.hits)) else tree
     if event.hold:
-        amount = check.estimate_cost if check.hold and check.estimate_cost else ZERO
+        amount = event.amount_held or ZERO
         hold = Hold(
             tree.seq,
             check.run,

@@ -37,7 +37,7 @@ def claims_cited(event: Event) -> dict[str, Claim]:
 
 def citing(event: E, claims: Mapping[str, Claim]) -> E:
     """The event, given the highest claims that other trees have on its calls."""
-    if not claims:
+    if not claims or (isinstance(event, SpendRecorded) and event.in_full):
         return event
     charges = [_citing(charge, claims.get(charge.call or "")) for charge in named_charges(event)]
     return event.model_copy(update={"charges": tuple(charges)})

@@ -3,24 +3,24 @@
 from decimal import Decimal
 
 from ledger.budget.calls import CallIndex, Charge, Price, SessionCost
-from ledger.budget.commands import Spend
+from ledger.budget.commands import GATEWAY, Spend
 from ledger.budget.counting import after_discounts, count
 from ledger.budget.events import SpendRecorded, Unpriced
 from ledger.budget.readings import flagged_by
-from ledger.budget.state import Tree
+from ledger.budget.state import CLOCK_TOLERANCE, Hold, Tree
 from ledger.budget.versions import Rules
 from ledger.common.money import ZERO
 
 
-def spent(index: CallIndex, spend: Spend, price: Price | Unpriced | None, rules: Rules) -> SpendRecorded:
+def spent(tree: Tree, spend: Spend, price: Price | Unpriced | None, rules: Rules) -> SpendRecorded:
     amount, known = _amount(spend, price)
-    tokens = max(spend.tokens or 0, spend.used.total)
+    index, tokens = tree.calls, max(spend.tokens or 0, spend.used.total)
     if spend.total_of and not rules.totals_restart:
         amount = max(ZERO, amount - index.cost_of(spend.total_of))
     elif spend.total_of:
         return _total(index, spend, spend.total_of, amount, tokens)
     elif spend.call_id:
-        return _call(index, spend, price, amount, known)
+        return _call(tree, spend, price, amount, known)
     cost, floor = (amount, ZERO) if known else (None, amount)
     return SpendRecorded(command=spend, inputs=price, cost=cost, floor=floor, tokens=tokens)
 
@@ -58,16 +58,27 @@ def _total(index: CallIndex, spend: Spend, session: str, total: Decimal, tokens:
     return SpendRecorded(command=spend, cost=cost, tokens=tokens, charges=charges, sessions=sessions)
 
 
-def _call(
-    index: CallIndex, spend: Spend, price: Price | Unpriced | None, amount: Decimal, known: bool
-) -> SpendRecorded:
-    call_id, used = spend.call_id or "", spend.used
+def _id_for(tree: Tree, spend: Spend, hold: Hold | None) -> str:
+    call_id = spend.call_id or ""
+    old = tree.calls.entries.get(call_id)
+    if hold and call_id in hold.calls:
+        return hold.calls[call_id]
+    if old and hold and hold.runner == GATEWAY:
+        # A transcript may show a call while it still streams. Anything else under that id was another call.
+        began = (hold.made - tree.skew - CLOCK_TOLERANCE).timestamp() // 60
+        is_this_call = old.stated is None and (old.minute is None or old.minute >= began)
+        return call_id if is_this_call else f"{call_id}#h{hold.seq}"
+    if old and old.stated is not None and spend.used.prompt not in (0, old.tokens.prompt):
+        return f"{call_id}#{spend.used.prompt}"  # a relay gave two calls one id
+    return call_id
+
+
+def _call(tree: Tree, spend: Spend, price: Price | Unpriced | None, amount: Decimal, known: bool) -> SpendRecorded:
+    index, hold = tree.calls, tree.holds.get(spend.hold or "")
+    call_id, in_full = _id_for(tree, spend, hold), hold is not None and hold.runner == GATEWAY
     old = index.entries.get(call_id)
-    if old and old.stated is not None and used.prompt not in (0, old.tokens.prompt):  # a relay gave two calls one id
-        call_id = f"{call_id}#{used.prompt}"
-        old = index.entries.get(call_id)
-    (charge,), sessions = count(index, [spend.as_call(call_id, price, amount)], {})
-    is_repeat = old is not None and old.stated is not None and not (charge.cost or charge.tokens)
+    (charge,), sessions = count(index, [spend.as_call(call_id, price, amount)], {}, in_full=in_full)
+    is_repeat = not in_full and old is not None and old.stated is not None and not (charge.cost or charge.tokens)
     cost, floor = (charge.cost, ZERO) if known or is_repeat else (None, charge.cost)
     return SpendRecorded(
         command=spend,
@@ -76,6 +87,7 @@ def _call(
         floor=floor,
         tokens=charge.tokens,
         call=(call_id, amount),
+        in_full=in_full,
         charges=(charge._replace(model=spend.model),),
         sessions=sessions,
     )

@@ -49,6 +49,8 @@ class Hold(Struct, frozen=True):
     writer: str
     runner: str | None
     is_lease: bool = False  # it holds no money, and only stands for work that has yet to report
+    lasts: timedelta = timedelta()
+    calls: dict[str, str] = {}  # the ids that its spends so far gave, and those that they went under
 
     def has_expired(self, now: datetime) -> bool:
         return now >= self.expires

@@ -7,9 +7,7 @@ The words of a message are no part of a version: replay compares events `without
 from msgspec import Struct
 
 from ledger.budget import events as e
-from ledger.budget.balances import is_from_a_cap
 from ledger.budget.commands import Command, Raise
-from ledger.policy.rules import BUILT_IN
 
 
 class Rules(Struct, frozen=True):
@@ -27,9 +25,7 @@ def without_wording(event: e.Event, command: Command) -> e.Event:
     if isinstance(event, e.LimitRaised) and not isinstance(command, Raise):
         return event.model_copy(update={"reason": ""})
     if isinstance(event, e.CheckDecided):
-        hits = [
-            hit._replace(message="") if hit.rule_id in BUILT_IN or is_from_a_cap(hit) else hit for hit in event.hits
-        ]
+        hits = [hit._replace(message="") if hit.values is None else hit for hit in event.hits]
         return event.model_copy(update={"hits": tuple(hits)})
     if isinstance(event, e.TranscriptRead):
         return event.model_copy(update={"gaps": tuple(gap if gap in event.inputs.gaps else "" for gap in event.gaps)})

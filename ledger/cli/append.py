@@ -64,7 +64,7 @@ def _answers(client: Client, requests: list[AnyRequest | RuntabError]) -> Iterat
         if kind is c.Spend:
             spends = cast(list[c.Spend], list(alike))
             try:
-                yield [*client.execute_together(spends)]
+                yield [*client.submit(spends)]
             except RuntabError as error:
                 yield [error] * len(spends)
         else:

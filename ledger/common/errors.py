@@ -24,6 +24,10 @@ class Forbidden(Refused):
     """The token's role does not allow it."""
 
 
+class Busy(Refused):
+    """Other calls hold the money for now. Ask again once they have settled."""
+
+
 class TooLarge(InvalidInput):
     """A request is past a stated limit."""
 

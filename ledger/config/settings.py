@@ -57,6 +57,26 @@ class HookSettings(Model):
     may_raise: bool = False
 
 
+class UpstreamSettings(Model):
+    url: Text | None = None
+    key_env: Name | None = None
+
+    @model_validator(mode="after")
+    def _is_a_base_url(self) -> Self:
+        if self.url and not re.fullmatch(r"https?://[^/?#\s@]+(/[^?#\s]*)?", self.url):
+            raise ValueError("url should look like https://api.example.com, with no password or query")
+        return self
+
+
+class GatewaySettings(Model):
+    """What is left out of a provider is the gateway's default for it."""
+
+    anthropic: UpstreamSettings = Field(default_factory=UpstreamSettings.model_construct)
+    openai: UpstreamSettings = Field(default_factory=UpstreamSettings.model_construct)
+    gemini: UpstreamSettings = Field(default_factory=UpstreamSettings.model_construct)
+    shorten: bool = True
+
+
 class Settings(Model):
     budget: LimitValues = Field(default_factory=LimitValues.model_construct)
     budget_max: LimitValues = Field(default_factory=LimitValues.model_construct)
@@ -65,6 +85,7 @@ class Settings(Model):
     labels: Labels = Field(default={})
     notify: tuple[Text, ...] = ()
     public_url: Text | None = None
+    gateway: GatewaySettings = Field(default_factory=GatewaySettings.model_construct)
     hook: HookSettings = Field(default_factory=HookSettings.model_construct)
 
     def budget_settings(self, most_cost: Decimal | None = None) -> BudgetSettings:
@@ -98,7 +119,7 @@ def read_settings(path: Path, only: str | None = None) -> Settings:
     try:
         settings = Settings.model_validate(data)
     except ValidationError as error:
-        described = problems(error, Settings, LimitValues, ModelPrice, HookSettings)
+        described = problems(error, Settings, LimitValues, ModelPrice, HookSettings, GatewaySettings, UpstreamSettings)
         found = found + [Problem(document.line(place), text) for place, text in described]
     if found:
         raise InvalidInput(located(path, found))

@@ -77,9 +77,9 @@ class Client:
     def ask(self, request: c.Command | Query) -> View:
         return self.execute(request) if isinstance(request, c.Command) else self._backend.ask(request, self._who)
 
-    def execute_together(self, spends: Sequence[c.Spend]) -> list[Receipt | RuntabError]:
-        """Spends that share one commit. Each is answered or refused by itself."""
-        return self._backend.submit([Request(spend, self._who) for spend in spends])
+    def submit(self, commands: Sequence[c.Command]) -> list[Receipt | RuntabError]:
+        """Commands that share one commit, and read no file. Each is answered or refused by itself."""
+        return self._backend.submit([Request(command, self._who) for command in commands])
 
     def status(self, run: str, at: int | datetime | None = None) -> Status:
         return cast(Status, self.ask(c.StatusQuery.model_construct(run=run, at=at)))

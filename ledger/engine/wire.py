@@ -23,6 +23,7 @@ STATUSES: dict[type[errors.RuntabError], int] = {
     errors.Unauthorized: 401,
     errors.Forbidden: 403,
     Overtaken: 412,
+    errors.Busy: 423,
     errors.Refused: 409,
     errors.StoreError: 503,
 }

@@ -17,7 +17,7 @@ Value = bool | int | str | None
 # Built into the check; no policy can change them.
 CLOSED, UNATTESTED, EXHAUSTED = "RUN-001", "RUN-002", "AG-BUD-001"
 CAP_USED_UP, CAP_OVERRUN = "CAP-001", "CAP-002"
-BUILT_IN = CLOSED, UNATTESTED, EXHAUSTED
+NO_ROOM = "RUN-003"
 LABELS = "run.labels."
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
@@ -52,6 +52,8 @@ class Leaf(NamedTuple):
 
 
 class Hit(NamedTuple):
+    """`values` are those that a policy's rule read. A built-in rule has none."""
+
     rule_id: str
     verdict: Verdict
     message: str

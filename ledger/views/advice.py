@@ -10,7 +10,7 @@ from ledger.budget.balances import Balance, Balances, stops
 from ledger.budget.check import judge, usage_of, used_up
 from ledger.budget.limits import MINUTE, Amount, Limit
 from ledger.budget.state import Flag, Tree
-from ledger.policy.rules import EXHAUSTED, UNATTESTED
+from ledger.policy.rules import EXHAUSTED, NO_ROOM, UNATTESTED
 
 HEADROOM = Decimal("1.25")
 
@@ -36,7 +36,7 @@ def remedies(tree: Tree, now: datetime, balances: Balances | None = None) -> lis
             steps += [_command("attest", tree.name, "--name", name, "--result", "pass") for name in tree.unattested]
         elif hit.verdict == "REQUIRE_APPROVAL":
             steps.append(_command("approve", tree.name, "--rule", hit.rule_id))
-        elif tree.limits.cost and any(_is_about_the_cost_limit(path) for path in hit.values or ()):
+        elif tree.limits.cost and (hit.rule_id == NO_ROOM or any(map(_is_about_the_cost_limit, hit.values or ()))):
             short.append("cost")
     if short:
         cost = usage.at_least + usage.held + (check.estimate_cost or 0)

@@ -72,6 +72,7 @@ class Decision(Receipt):
     message: str
     grace: bool
     hold: str | None
+    held: Dollars | None
     hits: list[Explanation]
     caps: list[BalanceView]
 
@@ -98,6 +99,7 @@ def answer(event: e.CommandEvent, seq: int, repeat: bool = False) -> Receipt:
             message=message_of(event.hits),
             grace=event.grace,
             hold=event.hold,
+            held=event.amount_held,
             hits=[Explanation(**hit._replace(values=hit.values or {})._asdict()) for hit in event.hits],
             caps=[BalanceView(**balance._asdict()) for balance in event.inputs or ()],
         )

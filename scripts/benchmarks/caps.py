@@ -31,7 +31,7 @@ def _capped(store: str, trees: int) -> Run:
     run, client = grown(store, 1000, trees), Client(store)
     for cap in ({"name": "team", "per": "month"}, {"name": "person", "per": "day", "each": "user"}):
         client.execute(SetCap.model_validate(cap | {"cost": ROOMY["cost"], "reason": "a benchmark"}))
-    for spent in client.execute_together([Spend(run=f"r{number}", cost=CENT) for number in range(1, trees)]):
+    for spent in client.submit([Spend(run=f"r{number}", cost=CENT) for number in range(1, trees)]):
         if isinstance(spent, Exception):
             raise spent
     client.close()
