@@ -263,7 +263,7 @@ class Hold:
 
     def _settle(self, send: Callable[..., Spent], what: object, options: dict[str, Any]) -> Spent:
         spent = send(what, hold=None if self.settled else self.id, **{"unit": self._unit, **options})
-        self.settled = self.settled or not spend_options.get("so_far")
+        self.settled = self.settled or not options.get("so_far")
         return spent
 
     def release(self) -> Receipt:

@@ -176,17 +176,8 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
         return replace(tree, phase="paused") if any(map(is_from_a_cap, event.hits)) else tree
     if event.hold:
         amount = event.amount_held or ZERO
-        hold = Hold(
-            tree.seq,
-            check.run,
-            check.unit,
-            amount,
-            tree.at,
-            expires,
-            tree.writer,
-            check.runner,
-            is_lease=not check.hold,
-        )
+        made = tree.at, expires, tree.writer, check.runner
+        hold = Hold(tree.seq, check.run, check.unit, amount, *made, is_lease=not check.hold, lasts=expires - tree.at)
         tree = replace(tree, holds=tree.holds | {event.hold: hold})
     return replace(
         tree,
