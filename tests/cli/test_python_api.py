@@ -24,7 +24,8 @@ def test_the_three_doors_give_one_answer():
     line = json_lines({"op": "check", "run": "r", "estimate_cost": 0.4, "hold": True})
     by_method = Ledger("api.db").run("r").check(estimate_cost=Decimal("0.4"), hold=True)
     assert by_command == runtab("append --store append.db", stdin=line).json
-    assert by_command == {key: getattr(by_method, key) for key in by_command}
+    assert by_command == by_method.model_dump(mode="json")
+    assert all(hasattr(by_method, key) for key in by_command)
 
 
 def test_a_decision_is_true_only_for_allow(ledger):
