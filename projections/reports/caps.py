@@ -1,6 +1,6 @@
 """The caps as they stand now."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
@@ -43,6 +43,13 @@ class CapsNow:
 
     def covering(self, tree: Tree) -> list[CapView]:
         return self._ledger.status(tree.name).caps if self.all or self._hidden else []
+
+    def shown_with(self, trees: Iterable[Tree]) -> list[CapView]:
+        """All of them or, for a token that may not list them, those that cover these trees."""
+        if not self._hidden:
+            return self.all
+        one_of_each_owner = {repr(tree.owner): tree for tree in trees}.values()  # each costs a request
+        return list({(cap.name, cap.value): cap for tree in one_of_each_owner for cap in self.covering(tree)}.values())
 
     def way_on(self, tree: Tree, now: datetime) -> WayOn:
         balances = tuple(cap.balance for cap in self.covering(tree))

@@ -53,7 +53,8 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
     }
     top = _top_spenders(pieces, unreadable)
     bad_change = unreadable_cap_change(db)
-    standing = caps_table(caps.all), unreadable_caps(bad_change["reason"] if bad_change else caps.unreadable)
+    why_unreadable = bad_change["reason"] if bad_change else caps.unreadable
+    standing = caps_table(caps.shown_with(trees.values())), unreadable_caps(why_unreadable)
     changed = fleet_interventions(db, chosen, scope)
     tables = [waiting, *standing, *changed, stopped, silent, unknown, _graces(trees, now), top, _plans(trees, now)]
     return Report(

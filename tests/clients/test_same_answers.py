@@ -168,6 +168,19 @@ def test_a_runner_backfills_reports_and_replays_its_own_runs(service, act_as):
     assert runtab("replay --json").json["trees"] == 1
 
 
+def test_a_runners_reports_show_the_caps_of_its_own_trees_and_no_other(service, act_as):
+    act_as("admin")
+    runtab("cap set ours --cost 50 --per day --label team=a --reason budget")
+    runtab("cap set theirs --cost 70 --per day --label team=b --reason budget")
+    runtab("start other --label team=b")
+    act_as("ci", "runner", label={"team": "a"})
+    for run in "one", "two":
+        runtab("start", run)
+        runtab("spend", run, "--cost", "2")
+    for report in "report", "report one":
+        assert [(cap["cap"], cap["amount"]) for cap in runtab(f"{report} --json").json["caps"]] == [("ours", "50.00")]
+
+
 def test_a_token_made_anew_does_not_report_from_the_old_ones_cache(service, act_as):
     act_as("admin")
     runtab("start early")

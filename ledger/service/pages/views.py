@@ -36,8 +36,9 @@ class _Ledger:
         self._visit = visit
 
     def caps(self) -> CapList:
-        answer = self._visit.service.ask(ListCaps(), self._visit.who) if self._visit.may(ListCaps.op) else None
-        return answer if isinstance(answer, CapList) else CapList(caps=[])
+        answer = self._visit.service.ask(ListCaps(), self._visit.who)
+        assert isinstance(answer, CapList)
+        return answer
 
     def status(self, run: str) -> Status:
         answer = self._visit.service.ask(StatusQuery(run=run), self._visit.who)
@@ -63,8 +64,7 @@ def waiting(visit: Visit) -> Context:
 
 
 def caps(visit: Visit) -> Context:
-    answer = visit.service.ask(ListCaps(), visit.who)
-    assert isinstance(answer, CapList)
+    answer = _Ledger(visit).caps()
     paging = Paging.of(visit.page_number, len(answer.caps))
     return {"caps": _fullest_first(answer.caps)[paging.start : paging.start + PAGE_SIZE], "paging": paging}
 
