@@ -12,7 +12,7 @@ from ledger.budget.parts import find_part
 from ledger.budget.state import Flag, Tree, spend_source
 from ledger.policy.rules import decision_of, message_of
 from ledger.pricing.providers import family_of
-from ledger.views.descriptions import describe
+from ledger.views.descriptions import describe, gateway_outcome
 from ledger.views.interventions import intervention
 from ledger.views.status import Status, status
 from ledger.views.who import Who, who_text
@@ -44,6 +44,10 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
         asked = dict(row, stage=check.stage, unit=check.unit, tool=check.tool, runner=check.runner)
         would = decision_of(event.hits, shadow=True)
         yield "decisions", dict(asked, decision=event.decision, would_decision=would, rules=rules, grace=event.grace)
+        if outcome := gateway_outcome(event):
+            amounts = dict(most_nanos=nanos(check.estimate_cost), held_nanos=nanos(event.amount_held))
+            why = message_of(event.hits) if outcome == "refused" else None
+            yield "limited_calls", dict(row, stage=check.stage, outcome=outcome, why=why, **amounts)
         routine = event.decision == "ALLOW" and not (before and before.stopped_by) and check.stage != "land"
     elif type(event) is e.TranscriptRead:
         yield from _spends(dict(row, unit=event.command.unit, source=event.inputs.path), e.charges_of(record))

@@ -62,6 +62,11 @@ HISTORY = {
         {**_EVENT, "stage": str, "unit": str, "tool": str, "runner": str}
         | {"decision": str, "would_decision": str, "rules": str, "grace": int},
     ),
+    "limited_calls": Table(
+        "A call that the gateway `shortened` or `refused`, with the most that it could cost as it was sent",
+        ("tree", "seq"),
+        {**_EVENT, "stage": str, "outcome": str, "most_nanos": int, "held_nanos": int, "why": str},
+    ),
     "changes": Table(
         "A rise of a limit, with who raised it and why. `command` is `raise`, or one that earned it, such as `plan`",
         ("tree", "seq"),

@@ -40,6 +40,8 @@ def authorise(token: Token, command: c.Command, tree: Tree | None) -> None:
     own = is_own(token, command.run, tree)
     if token.role == "runner" and isinstance(command, c.Start) and not (own or command.parent):
         raise Forbidden(f"run {command.run!r} already exists, and is not this token's; choose another name")
+    if token.role == "agent" and isinstance(command, c.Check) and command.runner == c.GATEWAY:
+        raise Forbidden("an agent's token may not check as the gateway; use it as the API key at the service's gateway")
     for action in _actions(command):
         require(token, action, own)
     if tree and token.role in _CONFINED:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from ledger.budget import events as e
+from ledger.budget.commands import GATEWAY
 from ledger.budget.limits import Amount, Limits
 from ledger.budget.parts import part_name
 from ledger.common.money import cost_text, dollars
@@ -66,6 +67,15 @@ def describe(event: e.Event) -> str:
     raise TypeError(f"no words for {event.type}")
 
 
+def gateway_outcome(event: e.CheckDecided) -> str | None:
+    """What the gateway did with a call that it did not pass as it was."""
+    if event.command.runner != GATEWAY:
+        return None
+    if event.decision != "ALLOW":
+        return "refused"
+    return "shortened" if event.held is not None and event.held < (event.command.estimate_cost or 0) else None
+
+
 def _spend(event: e.SpendRecorded) -> str:
     spend = event.command
     floor = f" of at least {dollars(event.floor)}" if event.floor else ""
@@ -76,7 +86,7 @@ def _spend(event: e.SpendRecorded) -> str:
             _words("spent", cost, spend.model and f"on {spend.model}", spend.unit and f"for {spend.unit}"),
             *(counted(number, noun) for noun, number in counts.items() if number),
             spend.at and f"at {spend.at:%Y-%m-%d %H:%M} UTC",
-            spend.hold and f"settling hold {spend.hold}",
+            spend.hold and (f"so far under hold {spend.hold}" if spend.so_far else f"settling hold {spend.hold}"),
             spend.resolves and f"resolving seq {spend.resolves}",
         ]
     )
@@ -85,12 +95,15 @@ def _spend(event: e.SpendRecorded) -> str:
 def _check(event: e.CheckDecided) -> str:
     check, stopped = event.command, [hit.rule_id for hit in deciding(event.hits)]
     shadow = [hit.rule_id for hit in event.hits if hit.mode == "shadow"]
+    outcome = gateway_outcome(event)
     return _words(
         f"checked {check.stage}" + (f" before {check.tool}:" if check.tool else ":"),
         event.decision,
         event.grace and not stopped and "under the grace",
         stopped and f"by {', '.join(stopped)}, {message_of(event.hits)}",
-        event.hold and check.hold and f"holding {amount_text(check.estimate_cost)} as {event.hold}",
+        event.hold and check.hold and f"holding {amount_text(event.amount_held)} as {event.hold}",
+        outcome == "shortened" and f"(the gateway shortened a call that could cost {amount_text(check.estimate_cost)})",
+        outcome == "refused" and "(the gateway refused the call)",
         shadow and f"(shadow: {', '.join(shadow)})",
     )
 

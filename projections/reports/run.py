@@ -20,6 +20,7 @@ from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, 
 from projections.reports.document import Cell, Nested, Report, Table, Total, share
 from projections.reports.fleet import spent, unknown_costs
 from projections.reports.interventions import approvals, raises
+from projections.reports.limited_calls import limited_calls
 
 TIMELINE_HEAD, TIMELINE_TAIL = 50, 100
 
@@ -44,6 +45,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         _waiting(tree, scope.now, caps),
         unknown_costs([tree], scope.now),
         _limits(tree, view),
+        limited_calls(db, tree, scope),
         caps_table(caps.covering(tree)),
         unreadable_caps(caps.unreadable),
         Table("runs", "Run tree", ("run", "repo", "spec", "cost", "tokens"), list(_runs(tree, pieces)), most_shown=200),

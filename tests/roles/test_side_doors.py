@@ -165,7 +165,7 @@ def test_only_its_tokens_stage_gets_an_agent_the_grace(team, stage, decision):
 
 @pytest.mark.parametrize("holder", ["runner", "sibling", "gateway"])
 def test_an_agent_leaves_anothers_hold_alone(team, holder):
-    maker = {"runner": team.runner, "sibling": team.runner.make("agent", run=team.run), "gateway": team.agent}[holder]
+    maker = {"runner": team.runner, "sibling": team.runner.make("agent", run=team.run), "gateway": team.admin}[holder]
     hold = maker.do("check", run=team.run, lease_seconds=600, runner=holder)["hold"]
     assert team.agent.send("release", run=team.run, hold=hold).status == 403
     assert team.agent.send("spend", run=team.run, hold=hold, cost=0).status == 403
