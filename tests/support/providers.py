@@ -106,9 +106,12 @@ class Providers(ThreadingHTTPServer):
         self._used.append(twist)
         return twist
 
-    def __exit__(self, *_):
+    def resume_all(self):
         for twist in self._used:
             twist.resume.set()
+
+    def __exit__(self, *_):
+        self.resume_all()
         self.shutdown()
         self.server_close()
 
