@@ -1,0 +1,153 @@
+"""One request to a model: the most that it can cost, and the same request with a lower output cap."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import ClassVar, NamedTuple
+
+from ledger.budget.calls import ObservedCall, Price, Tokens, price_name
+from ledger.common.errors import InvalidInput
+from ledger.common.money import ZERO
+from ledger.gateway.apis.estimates import FRAMING, SEARCHES, UNSEEN_INPUT
+from ledger.gateway.apis.fields import Fields
+from ledger.gateway.apis.meter import Meter, Tally
+from ledger.pricing.prices import Prices
+from ledger.responses.usage import name_of
+
+MOST_TURNS = 20
+_SESSION_HEADERS = "x-claude-code-session-id", "session-id", "session_id"
+_MILLION = 1_000_000
+
+
+class Turn(NamedTuple):
+    """One run of a model over the prompt. A fallback or a compaction is a further one in the same call."""
+
+    model: str
+    tier: str = ""
+    cap: int | None = None  # if it is not the request's
+    can_shorten: bool = True
+
+
+class ModelCall(ABC):
+    """Each API reads its request into these attributes, and says which fields carry the cap."""
+
+    tally: ClassVar[type[Tally]]
+    camel_case: ClassVar[bool] = False
+
+    model: str
+    output_cap: int  # the request's own, else the one that it will be given; zero if the route takes none
+    streams = False
+    tier = ""
+    default_tier = ""  # a dearer one that the account may be set to, where the request leaves it open
+    answers = 1
+    searches = 0
+    one_hour_cache = False
+    us_only = False
+
+    def __init__(self, path: str, query: str, headers: Mapping[str, str], body: bytes) -> None:
+        self.path, self.query = path, query
+        self.fields = Fields(body, camel=self.camel_case)
+        self.session = next(filter(None, (name_of(headers.get(name)) for name in _SESSION_HEADERS)), None)
+        self.input_tokens = len(body) + FRAMING
+        self.further_turns: list[Turn] = []
+        self.dear_kinds: set[str] = set()  # such as output_audio_tokens
+        self.read()
+        self.changes(1)  # if a field that shortening sets is malformed, say so before money is held
+        if len(self.further_turns) > MOST_TURNS:
+            raise InvalidInput(f"the request names more than {MOST_TURNS} other models")
+
+    @abstractmethod
+    def read(self) -> None: ...
+
+    def changes(self, output_tokens: int) -> dict[str, object]:
+        """The fields to set, so that the answer has at most that many tokens and reports its usage."""
+        return {}
+
+    def first_turn(self) -> Turn:
+        return Turn(self.model, self.tier)
+
+    def body_with(self, output_tokens: int) -> bytes:
+        changes = self.changes(min(output_tokens, self.output_cap))
+        return bytes(self.fields.changed(changes)) if changes else self.fields.text
+
+    def meter(self) -> Meter:
+        return Meter(self.tally(self.answers), self.model, self.tier, self.session)
+
+    def hold_for(self, prices: Prices, output_tokens: int) -> Decimal | None:
+        """The most that it can cost with that output cap. `None` if something that it asks for has no price."""
+        total, prompt = ZERO, self.input_tokens
+        for turn in self._turns():
+            cap = self.output_cap if turn.cap is None else turn.cap
+            output = min(cap, output_tokens) if turn.can_shorten else cap
+            if (price := self._dearest(prices, turn, prompt)) is None:
+                return None
+            total += price.of(Tokens(prompt, output * self.answers, web_searches=self.searches))
+            prompt += output
+        return total
+
+    def output_that_fits(self, prices: Prices, amount: Decimal) -> int:
+        """The highest cap, up to its own, whose hold is within the amount. Zero if there is none."""
+
+        def hold(output_tokens: int) -> Decimal:
+            held = self.hold_for(prices, output_tokens)
+            return Decimal("Infinity") if held is None else held
+
+        if hold(self.output_cap) <= amount:
+            return self.output_cap
+        return bisect_right(range(1, self.output_cap), amount, key=hold)
+
+    def unpriced(self, prices: Prices) -> str | None:
+        """The name under `prices:` that the settings lack, if `hold_for` gives `None`."""
+        lacking = (turn for turn in self._turns() if not self._dearest(prices, turn, self.input_tokens))
+        return next((price_name(turn.model, turn.tier) for turn in lacking), None)
+
+    def allow_for_unseen_input(self) -> None:
+        self.input_tokens += UNSEEN_INPUT
+
+    def allow_for_server_tools(self, searches: int = SEARCHES) -> None:
+        self.allow_for_unseen_input()
+        self.searches += searches
+
+    def _turns(self) -> list[Turn]:
+        return [self.first_turn(), *self.further_turns]
+
+    def _dearest(self, prices: Prices, turn: Turn, prompt: int) -> Price | None:
+        """Its `input` is the highest rate that a token of the prompt can meet, cached or not."""
+        tiers = dict.fromkeys((turn.tier, "", self.default_tier))  # a provider may serve it at the standard tier
+        found = [prices.dearest(turn.model, prompt, tier, us_only=self.us_only) for tier in tiers]
+        if found[0] is None:
+            return None
+        price = Price._make(map(max, zip(*filter(None, found), strict=True)))
+        written = price.cache_write_1h if self.one_hour_cache else ZERO
+        return price._replace(
+            input=max(price.input, price.cache_read, price.cache_write, written) + self._extra(prices, turn, "input"),
+            output=price.output + self._extra(prices, turn, "output"),
+        )
+
+    def _extra(self, prices: Prices, turn: Turn, side: str) -> Decimal:
+        """What audio or pictures add to the rate for a million tokens. Without a rate, they settle as unknown."""
+        extra = ZERO
+        for kind in self.dear_kinds:
+            if kind.startswith(side):
+                call = ObservedCall(turn.model, "", Tokens(**{side: _MILLION}), turn.tier, details={kind: _MILLION})
+                extra = max(extra, (prices.of(call) or Price()).extra)
+        return extra
+
+
+def model_in(fields: Fields) -> str:
+    return checked_name(fields.get("model", str))
+
+
+def checked_name(model: object) -> str:
+    if name := name_of(model):
+        return name
+    raise InvalidInput("the request must name its model")
+
+
+def with_thinking_under(cap: int, fields: Fields) -> dict[str, object]:
+    """Anthropic's thinking budget must be below the cap."""
+    thinking = fields.part("thinking")
+    if (thinking.number("budget_tokens", least=0) or 0) < cap:
+        return {}
+    return {"thinking": thinking.changed({"budget_tokens": cap - 1})}

@@ -1,0 +1,131 @@
+"""A JSON object in a request, read without decoding its large values and changed without rewriting them.
+
+Parsers disagree on a key that is repeated or in another case. Such an object is refused, so that the provider cannot
+read another model or cap than the gateway did. No message quotes a value, which could be part of a prompt.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ledger.common.errors import InvalidInput
+
+MOST_FIELDS = 1000
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_KEY = re.compile(rb'\s*+[{,]\s*+"(?:[^"\\]++|\\.)*+"\s*+:\s*+')
+_END = re.compile(rb"\s*+\{?\s*+\}\s*+")
+_ESCAPED_LETTER = re.compile(rb"\\u00(?:3[0-9]|[46][1-9a-fA-F]|[57][0-9aA]|5[fF])")
+
+
+class _Member(NamedTuple):
+    spelling: str
+    start: int
+    end: int
+
+
+class Fields:
+    """Names are given in snake_case. With `camel`, as in Google's APIs, the request may use camelCase too."""
+
+    def __init__(self, text: bytes, what: str = "the request", *, camel: bool = False) -> None:
+        self.text, self._camel = text, camel
+        self._members: dict[str, _Member] = {}
+        try:
+            members = _MEMBERS.decode(text)
+        except ValueError:
+            raise InvalidInput(f"{what} must be a JSON object, in UTF-8 with no byte order mark") from None
+        if len(members) > MOST_FIELDS:
+            raise InvalidInput(f"{what} has more than {MOST_FIELDS} fields")
+        # The decoder keeps one of each key. If stepping over those does not reach the end, there were more.
+        end = 0
+        for name, value in members.items():
+            key = _KEY.match(text, end)
+            if not key or not text.startswith(memoryview(value), key.end()):
+                break
+            end = key.end() + len(value)
+            self._members[self._folded(name)] = _Member(name, key.end(), end)
+        if len(self._members) < len(members) or not _END.fullmatch(text, end):
+            raise InvalidInput(f"{what} has a field twice, or in two spellings")
+
+    def has(self, name: str) -> bool:
+        return self._given(name) is not None
+
+    def get(self, name: str, kind: Any, default: Any = None) -> Any:
+        if (member := self._given(name)) is None:
+            return default
+        try:
+            return _decoder(kind).decode(memoryview(self.text)[member.start : member.end])
+        except ValueError:
+            raise InvalidInput(f"{member.spelling} in the request is not of the type that the API takes") from None
+
+    def number(self, name: str, least: int = 1) -> int | None:
+        value: int | None = self.get(name, int)
+        if value is not None and not least <= value < 2**31:
+            raise InvalidInput(f"{name} in the request must be from {least} to {2**31 - 1}")
+        return value
+
+    def part(self, name: str) -> "Fields":
+        member = self._given(name)
+        return Fields(self.text[member.start : member.end] if member else b"{}", name, camel=self._camel)
+
+    def parts(self, name: str) -> list["Fields"]:
+        return [Fields(bytes(each), name, camel=self._camel) for each in self.get(name, list[msgspec.Raw], [])]
+
+    def mentions(self, name: str | None, *words: bytes) -> bool:
+        """Whether that field, or else any, may have one of these in it. Much quicker than decoding it."""
+        if (member := self._given(name) if name else _Member("", 0, len(self.text))) is None:
+            return False
+        if any(self.text.find(word, member.start, member.end) >= 0 for word in words):
+            return True
+        return self._has_escaped_letters and any(word in self._plainly(member) for word in words)
+
+    def changed(self, values: Mapping[str, object]) -> msgspec.Raw:
+        """The same text, but for these values."""
+        edits, added = [], []
+        for name, value in values.items():
+            if member := self._member(name):
+                edits.append((member.start, member.end, msgspec.json.encode(value)))
+            else:
+                added.append(msgspec.json.encode({_camel(name) if self._camel else name: value})[1:-1])
+        if added:
+            end = self.text.rindex(b"}")
+            edits.append((end, end, b",".join([b"", *added] if self._members else added)))
+        pieces: list[bytes | memoryview] = []
+        text, done = memoryview(self.text), 0
+        for start, end, new in sorted(edits):
+            pieces += text[done:start], new
+            done = end
+        return msgspec.Raw(b"".join([*pieces, text[done:]]))
+
+    @cached_property
+    def _has_escaped_letters(self) -> bool:
+        first = self.text.find(b"\\u00")
+        return first >= 0 and _ESCAPED_LETTER.search(self.text, first) is not None
+
+    def _plainly(self, member: _Member) -> bytes:
+        return _ESCAPED_LETTER.sub(lambda escape: bytes([int(escape[0][2:], 16)]), self.text[member.start : member.end])
+
+    def _given(self, name: str) -> _Member | None:
+        member = self._member(name)
+        return None if member is None or self.text.startswith(b"null", member.start) else member
+
+    def _member(self, name: str) -> _Member | None:
+        member = self._members.get(self._folded(name))
+        if member and member.spelling != name and not (self._camel and member.spelling == _camel(name)):
+            raise InvalidInput(f"{name} is misspelt in the request")
+        return member
+
+    def _folded(self, name: str) -> str:
+        return name.casefold().replace("_", "") if self._camel else name.casefold()
+
+
+@lru_cache
+def _decoder(kind: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind, strict=kind is not int)  # providers take "5" and 5.0 for a number
+
+
+@lru_cache
+def _camel(name: str) -> str:
+    return re.sub(r"_(.)", lambda letter: letter[1].upper(), name)
