@@ -1,0 +1,156 @@
+"""The gateway as an ASGI app, for `/anthropic`, `/openai` and `/gemini`. It may be mounted."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from starlette.datastructures import Headers
+from starlette.types import Receive, Scope, Send
+
+from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, Unauthorized
+from ledger.gateway import forwarding
+from ledger.gateway.admission import Quote, admit, quote_for
+from ledger.gateway.apis import KEY_HEADERS, Api, ModelCall, Refusal, error_body, route_for
+from ledger.gateway.books import Books
+from ledger.gateway.downstream import Downstream
+from ledger.gateway.encodings import decoded
+from ledger.gateway.errors import ClientLeft, Failure
+from ledger.gateway.hold import Hold
+from ledger.gateway.relay import Relay, pass_unmetered
+from ledger.gateway.tab import OpenTab, Tab, Timing, Upstream
+from ledger.pricing.prices import Prices, current_prices
+
+__all__ = ["Gateway", "Tab", "Timing", "Upstream", "make_gateway"]
+
+NEARLY = 0.98  # an answer that runs into its cap may report a few tokens less
+
+logger = logging.getLogger("runtab.gateway")
+
+
+class Gateway:
+    def __init__(
+        self, upstreams: Mapping[str, Upstream], shorten: bool, project: Path, open_tab: OpenTab, timing: Timing
+    ) -> None:
+        self._upstreams, self._shorten, self._project, self._open_tab = upstreams, shorten, project, open_tab
+        self._books = Books(timing)
+        self._calls: dict[asyncio.Task[None], Downstream] = {}
+
+    async def start(self) -> None:
+        """On the loop that will serve."""
+        self._session = forwarding.new_session(self._books.timing)
+
+    async def drain(self, seconds: float | None = None) -> None:
+        """Wait until the calls in flight have settled, or for that long."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._calls:
+                    await asyncio.wait(list(self._calls))
+
+    async def close(self) -> None:
+        """A call that is still in flight is cut, and recorded as an unknown cost."""
+        self._books.closing.set()
+        for client in self._calls.values():
+            client.gone.set()
+        await self.drain()
+        await self._session.close()
+        self._books.close()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":  # so the server runs it with no lifespan, and leaves upgrades to it
+            return
+        client = Downstream(scope, receive, send, self._books.timing.reader)
+        call = asyncio.create_task(self._answer(scope, client))  # it outlives a client that leaves
+        self._calls[call] = client
+        call.add_done_callback(lambda done: self._calls.pop(done).gone.set())
+        await client.attend()
+
+    async def _answer(self, scope: Scope, client: Downstream) -> None:
+        provider = scope["path"][1:].partition("/")[0]
+        try:
+            await self._pass_on(provider, scope, client)
+        except ClientLeft:
+            pass
+        except Exception as error:
+            failure = _as_failure(error)
+            if not client.has_begun:
+                body = error_body(provider if provider in KEY_HEADERS else "openai", failure.status, str(failure))
+                headers = {"content-type": "application/json", "content-length": str(len(body))}
+                headers["x-should-retry"] = "true" if failure.may_retry else "false"
+                await client.begin(failure.status, Headers(headers).raw)
+                await client.write(body, is_last=True)
+
+    async def _pass_on(self, provider: str, scope: Scope, client: Downstream) -> None:
+        books, headers = self._books, client.headers
+        method, query = scope["method"], scope["query_string"].decode("latin-1")
+        path = scope["path"].removeprefix(f"/{provider}")
+        route = self._route(provider, method, path, headers)
+        tab = await books.in_thread(self._open_tab, forwarding.token_in(headers, query), headers)
+        request = forwarding.outgoing(provider, self._upstreams[provider], method, path, query, headers)
+        request = request._replace(body=await client.body())
+        if route is None:
+            return await pass_unmetered(self._session, request, client)
+
+        def read() -> tuple[bytes, ModelCall, Prices, Quote | str]:
+            plain = decoded(request.body, headers.get("content-encoding"))
+            call, prices = route.call(path, query, headers, plain), current_prices(self._project)
+            return plain, call, prices, quote_for(call, prices, self._shorten)
+
+        plain, call, prices, quote = await books.in_thread(read)
+        hold_id, lowered_to = await admit(books, tab, quote, client.gone)
+        hold = Hold(books, tab, hold_id)
+        try:
+            if client.gone.is_set:
+                raise ClientLeft
+            cap = call.output_cap if lowered_to is None else call.output_that_fits(prices, lowered_to)
+            body, meter = call.body_with(cap), call.meter()
+        except Exception:
+            await hold.free()
+            raise
+
+        def on_answer() -> None:
+            if (
+                cap < call.output_cap
+                and sum(spend.get("output_tokens") or 0 for spend in meter.spends()) >= cap * NEARLY
+            ):
+                tab.on_shortened()
+
+        request, is_lowered = request if body is plain else request.with_plain(body), cap < call.output_cap
+        await Relay(books, client, hold, meter).run(self._session, request, on_answer if is_lowered else None)
+
+    def _route(self, provider: str, method: str, path: str, headers: Headers) -> Api | None:
+        """`None` for one that costs nothing."""
+        if self._books.closing.is_set:
+            raise Failure(503, "the gateway is stopping", may_retry=True)
+        if provider not in self._upstreams:
+            raise Failure(404, f"this gateway has upstreams only for: {', '.join(self._upstreams) or 'none'}")
+        if "websocket" in headers.get("upgrade", "").lower():  # at this status, Codex falls back to HTTP at once
+            raise Failure(426, "the gateway does not take WebSockets; use HTTP")
+        forwarding.require_plain(path)
+        route = route_for(provider, method, path)
+        if isinstance(route, Refusal):
+            raise Failure(*route)
+        return route if isinstance(route, Api) else None
+
+
+def make_gateway(
+    upstreams: Mapping[str, Upstream], shorten: bool, project: Path, open_tab: OpenTab, timing: Timing | None = None
+) -> Gateway:
+    """Serve it with uvicorn's `ws="none"` and `lifespan="off"`, between `start()` and `close()`."""
+    return Gateway(upstreams, shorten, project, open_tab, timing or Timing())
+
+
+def _as_failure(error: Exception) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    for kind, status in (Unauthorized, 401), (Forbidden, 403), (InvalidInput, 400), (Refused, 402):
+        if isinstance(error, kind):
+            return Failure(status, str(error))
+    if isinstance(error, RuntabError):  # where the store is, is the server's business
+        logger.warning("A call was not made: %s", error)
+        return Failure(503, "the ledger could not be reached, so the call was not made", may_retry=True)
+    # Without its message, which could quote a key or a prompt.
+    logger.error("A call failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    return Failure(500, "the gateway failed; its log says where")

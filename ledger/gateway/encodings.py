@@ -1,0 +1,51 @@
+"""Compressed bodies. They pass as they are, and the gateway reads a decoded copy."""
+
+import zlib
+from collections.abc import Callable
+
+import zstandard
+
+from ledger.gateway.errors import Failure
+
+LARGEST_BODY = 64 * 2**20
+_SLICE = 1024  # which no encoding expands past 32 MiB
+
+Decode = Callable[[bytes], bytes]
+Undecodable = zlib.error, zstandard.ZstdError
+_DECODERS: dict[str, Callable[[], Decode]] = {
+    "identity": lambda: bytes,
+    "gzip": lambda: zlib.decompressobj(16 + zlib.MAX_WBITS).decompress,
+    "deflate": lambda: zlib.decompressobj().decompress,
+    "zstd": lambda: zstandard.ZstdDecompressor().decompressobj(read_across_frames=True).decompress,
+}
+
+
+def decoder(encoding: str | None) -> Decode | None:
+    make = _DECODERS.get((encoding or "identity").strip().lower())
+    return make() if make else None
+
+
+def readable(accept_encoding: str) -> str:
+    """Those of a client's encodings in which the gateway can meter an answer."""
+    kept = [offer for offer in accept_encoding.split(",") if offer.partition(";")[0].strip().lower() in _DECODERS]
+    return ",".join(kept).strip() or "identity"
+
+
+def require_within_limit(size: int) -> None:
+    if size > LARGEST_BODY:
+        raise Failure(413, f"a request is at most {LARGEST_BODY // 2**20} MiB, compressed or not")
+
+
+def decoded(body: bytes, encoding: str | None) -> bytes:
+    if not encoding:
+        return body
+    if (decode := decoder(encoding)) is None:
+        raise Failure(415, f"a request's content-encoding is one of {', '.join(_DECODERS)}")
+    plain = bytearray()
+    try:
+        for start in range(0, len(body), _SLICE):
+            plain += decode(body[start : start + _SLICE])
+            require_within_limit(len(plain))
+    except Undecodable:
+        raise Failure(400, "the request is not compressed as its content-encoding says") from None
+    return bytes(plain)

@@ -1,0 +1,98 @@
+"""What of a request goes upstream, and what of an answer's headers comes back."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+from urllib.parse import parse_qs, unquote_plus
+
+import aiohttp
+from starlette.datastructures import Headers
+from yarl import URL
+
+from ledger.gateway.apis import KEY_HEADERS, key_header
+from ledger.gateway.encodings import readable
+from ledger.gateway.errors import Failure
+from ledger.gateway.tab import Timing, Upstream
+
+TOKEN_HEADER = "x-runtab-token"  # for a client whose own sign-in takes the place of a key
+_CREDENTIALS = sorted(KEY_HEADERS.values(), reverse=True)  # authorization last, since a proxy may have set it
+_KEY_PARAMETERS = "key", "access_token"
+_ONE_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
+_NOT_SENT = _ONE_HOP | {TOKEN_HEADER, "host", "content-length", "expect", "cookie", "forwarded", "x-real-ip"}
+_REROUTING = "proxy-", "x-forwarded-", "x-http-method", "x-method-", "x-original-", "x-rewrite-"
+# The rest speak for the upstream's host, and the client would take them for ours.
+_NOT_RETURNED = _ONE_HOP | {"date", "set-cookie", "alt-svc", "strict-transport-security", "proxy-authenticate"}
+_PLAIN_PATH = re.compile(r"(/[\w:@~+=,-][\w:@~+=,.-]*)+", re.ASCII)
+
+
+class Outgoing(NamedTuple):
+    method: str
+    url: URL
+    headers: list[tuple[str, str]]
+    key: str | None
+    body: bytes = b""
+
+    def with_plain(self, body: bytes) -> "Outgoing":
+        return self._replace(headers=[pair for pair in self.headers if pair[0] != "content-encoding"], body=body)
+
+    async def send(self, session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
+        body = self.body or None
+        return await session.request(self.method, self.url, headers=self.headers, data=body, allow_redirects=False)
+
+
+def new_session(timing: Timing) -> aiohttp.ClientSession:
+    """It takes no proxy from the environment, keeps no cookie, and leaves bodies as they are."""
+    return aiohttp.ClientSession(
+        # A call on a connection that the upstream is just closing would be an unknown cost. Many close after 5 s.
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+        timeout=aiohttp.ClientTimeout(connect=timing.connect, sock_read=timing.silence),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
+        auto_decompress=False,
+    )
+
+
+def require_plain(path: str) -> None:
+    """So that the upstream cannot take it for another route than the gateway did."""
+    if not _PLAIN_PATH.fullmatch(path):
+        raise Failure(400, "the path has an empty segment, a dot segment or an unusual character")
+
+
+def token_in(headers: Headers, query: str) -> str:
+    given = [headers.get(name, "") for name in (TOKEN_HEADER, *_CREDENTIALS)] + parse_qs(query).get("key", [])
+    return re.sub(r"(?i)^bearer +", "", next(filter(None, given), ""))
+
+
+def outgoing(provider: str, upstream: Upstream, method: str, path: str, query: str, headers: Headers) -> Outgoing:
+    token = token_in(headers, query)
+    signs_in = upstream.key is None and TOKEN_HEADER in headers
+    dropped = _NOT_SENT | _named_in(headers.getlist("connection")) | set(() if signs_in else _CREDENTIALS)
+    sent = [
+        (name, readable(value) if name == "accept-encoding" else value)
+        for name, value in headers.items()
+        if name not in dropped and not name.startswith(_REROUTING) and not _has(token, value)
+    ]
+    if upstream.key:
+        sent.append(key_header(provider, upstream.key))
+    kept = [
+        pair
+        for pair in query.split("&")
+        if unquote_plus(pair.partition("=")[0]) not in _KEY_PARAMETERS and not _has(token, unquote_plus(pair))
+    ]
+    url = str(URL(upstream.url)).rstrip("/") + path + (f"?{'&'.join(kept)}" if any(kept) else "")
+    return Outgoing(method, URL(url, encoded=True), sent, upstream.key)
+
+
+def returned_headers(response: aiohttp.ClientResponse) -> list[tuple[bytes, bytes]]:
+    dropped = _NOT_RETURNED | _named_in(response.headers.getall("connection", ()))
+    return [
+        (name.lower(), value) for name, value in response.raw_headers if name.decode("latin-1").lower() not in dropped
+    ]
+
+
+def _has(token: str, text: str) -> bool:
+    return bool(token) and token in text
+
+
+def _named_in(connection: Iterable[str]) -> set[str]:
+    return {name.strip().lower() for value in connection for name in value.split(",")}

@@ -1,0 +1,95 @@
+"""One call's hold: renewed while the call lasts, and then settled or freed."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from uuid import uuid4
+
+from ledger.budget.commands import Command, Release, Spend, parse
+from ledger.common.errors import InvalidInput, RuntabError, Unauthorized
+from ledger.gateway.books import Books
+from ledger.gateway.flag import Flag
+from ledger.gateway.tab import Tab
+from ledger.responses.usage import Options
+from ledger.views.answers import Receipt
+
+LONGEST_PAUSE = 10
+
+logger = logging.getLogger("runtab.gateway")
+
+
+class Hold:
+    def __init__(self, books: Books, tab: Tab, hold_id: str) -> None:
+        self._books, self._tab, self._id = books, tab, hold_id
+        self._ended = Flag()
+        self._renewing: asyncio.Task[None] | None = None
+
+    def keep(self, seen: Callable[[], list[Options]]) -> None:
+        self._renewing = asyncio.create_task(self._renew(seen))
+
+    async def free(self) -> None:
+        await self._end([Release(run=self._tab.run, hold=self._id, key=uuid4().hex)])
+
+    async def settle(self, spends: list[Options]) -> None:
+        """In one commit. Whatever the ledger will not take as it is becomes an unknown cost."""
+        *first, last = spends
+        commands = [*(self._spend(options, so_far=True) for options in first), self._spend(last)]
+        refused = [isinstance(answer, RuntabError) for answer in await self._end(commands)]
+        if any(refused):
+            unknown = self._spend({"unknown_cost": True})
+            retried = await self._end([unknown]) if refused[-1] else None
+            if retried is None or any(isinstance(answer, RuntabError) for answer in retried):
+                await self._end([self._spend({"unknown_cost": True}, hold=None)])  # the hold is no longer there
+
+    def _spend(self, options: Options, **own: object) -> Spend:
+        own = {"run": self._tab.run, "unit": self._tab.unit, "hold": self._id, "key": uuid4().hex} | own
+        try:
+            return parse(Spend, options | own)
+        except InvalidInput:
+            return parse(Spend, own | {"unknown_cost": True})
+
+    async def _renew(self, seen: Callable[[], list[Options]]) -> None:
+        timing = self._books.timing
+        pause, reported = timing.first_report, list[Options]()
+        while True:
+            with suppress(TimeoutError):
+                async with self._ended.interrupts():
+                    await asyncio.sleep(pause)
+            if self._ended.is_set:
+                return
+            certain = seen()
+            news = [options for options in certain if options not in reported] or [{"cost": 0}]
+            try:
+                await self._books.submit(self._tab, [self._spend(options, so_far=True) for options in news])
+                pause, reported = timing.renewal, certain
+            except Exception as error:
+                self._warn("was not renewed", error)
+                pause = min(timing.renewal, LONGEST_PAUSE)
+
+    async def _end(self, commands: Sequence[Command]) -> Sequence[Receipt | RuntabError]:
+        """Each command has a key, since a write that seemed to fail may have been committed."""
+        self._ended.set()
+        if self._renewing:
+            await asyncio.wait([self._renewing])
+        books, now = self._books, asyncio.get_running_loop().time
+        pause, deadline = 0.1, now() + books.timing.retry
+        while True:
+            try:
+                answers = await books.submit(self._tab, commands)
+            except Exception as error:
+                if isinstance(error, Unauthorized) or books.closing.is_set or now() >= deadline:
+                    self._warn("was not settled, and will become an unknown cost", error)
+                    return []
+                self._warn("is not settled yet", error)
+            else:
+                books.note_settled()
+                return answers
+            with suppress(TimeoutError):
+                async with books.closing.interrupts():
+                    await asyncio.sleep(pause)
+            pause = min(2 * pause, LONGEST_PAUSE)
+
+    def _warn(self, what: str, error: Exception) -> None:
+        why = error if isinstance(error, RuntabError) else type(error).__name__
+        logger.warning("Hold %s of run %r %s: %s", self._id, self._tab.run, what, why)

@@ -1,0 +1,126 @@
+"""Making a call that has its hold: the answer passes through as it comes, and is settled before its end does."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import aiohttp
+
+from ledger.gateway.apis import Meter
+from ledger.gateway.books import Books
+from ledger.gateway.downstream import Downstream
+from ledger.gateway.encodings import Decode, Undecodable, decoder
+from ledger.gateway.errors import Failure
+from ledger.gateway.forwarding import Outgoing, returned_headers
+from ledger.gateway.hold import Hold
+
+# The provider's own word that it did nothing. Any other error may be from a proxy that gave up on a call under way.
+COST_NOTHING = frozenset({*range(300, 500), 500, 501, 503, 529}) - {408, 499}
+LONGEST_TAIL = 2**20
+
+OnAnswer = Callable[[], None] | None  # called before the client has the answer's end
+
+_CUT = aiohttp.ClientError, TimeoutError
+_NEVER_SENT = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError
+
+
+async def pass_unmetered(session: aiohttp.ClientSession, request: Outgoing, client: Downstream) -> None:
+    try:
+        async with client.gone.interrupts(), await request.send(session) as response:
+            await _pass_whole(request, response, client)
+    except _CUT as error:
+        raise _no_answer(error) from None
+
+
+class Relay:
+    def __init__(self, books: Books, client: Downstream, hold: Hold, meter: Meter) -> None:
+        self._books, self._client, self._hold, self._meter = books, client, hold, meter
+        self._ending: asyncio.Future[None] | None = None
+        self._decode: Decode | None = None
+
+    async def run(self, session: aiohttp.ClientSession, request: Outgoing, on_answer: OnAnswer) -> None:
+        """However it ends, the hold does too. To return with the answer unfinished is to abort the client."""
+        self._hold.keep(self._meter.so_far)
+        try:
+            async with self._books.closing.interrupts(), await request.send(session) as response:
+                if response.status < 300:
+                    await self._pass_metered(response, on_answer)
+                else:
+                    await self._end(self._hold.free() if response.status in COST_NOTHING else self._settle())
+                    await _pass_whole(request, response, self._client)
+        except _CUT as error:
+            if self._ending is None:
+                await self._end(self._hold.free() if isinstance(error, _NEVER_SENT) else self._settle())
+            raise _no_answer(error) from None
+        finally:
+            await (self._ending or self._settle())
+
+    async def _pass_metered(self, response: aiohttp.ClientResponse, on_answer: OnAnswer) -> None:
+        client, body = self._client, response.content
+        self._decode = decoder(response.headers.get("content-encoding"))
+        await client.begin(response.status, returned_headers(response))
+        while (chunk := await self._read(body)) and not (self._meter.is_finished or body.at_eof()):
+            await client.write(chunk)
+        tail = chunk + await self._what_follows(body)
+        if on_answer:
+            on_answer()
+        await self._end(self._settle())
+        await client.write(tail)
+        with suppress(*_CUT if self._meter.is_finished else ()):
+            while not client.gone.is_set and not body.at_eof():
+                async with client.gone.interrupts():
+                    await client.write(await body.readany())
+        # A client takes a stream that is closed too early for a whole one, unless its connection breaks.
+        if self._meter.is_finished or not self._decode or response.content_type != "text/event-stream":
+            await client.write(b"", is_last=True)
+
+    async def _what_follows(self, body: aiohttp.StreamReader) -> bytes:
+        """Some upstreams send their counts after the event that ends the answer."""
+        rest = bytearray()
+        with suppress(*_CUT):
+            async with asyncio.timeout(self._books.timing.linger):
+                while len(rest) < LONGEST_TAIL and (chunk := await self._read(body)):
+                    rest += chunk
+        return bytes(rest)
+
+    async def _read(self, body: aiohttp.StreamReader) -> bytes:
+        chunk = await body.readany()
+        if chunk and self._decode:
+            try:
+                self._meter.feed(self._decode(chunk))
+            except Undecodable:
+                self._decode = None
+        return chunk
+
+    async def _settle(self) -> None:
+        await self._hold.settle(self._meter.spends())
+
+    async def _end(self, ending: Awaitable[None]) -> None:
+        """The answer is paid for, so a ledger that is down does not keep it from the client for good."""
+        self._ending = asyncio.ensure_future(ending)
+        await asyncio.wait([self._ending], timeout=self._books.timing.settle)
+
+
+async def _pass_whole(request: Outgoing, response: aiohttp.ClientResponse, client: Downstream) -> None:
+    if 300 <= response.status < 400 and response.status != 304:  # the client would follow it, past the gateway
+        raise Failure(502, "the upstream answered with a redirect, which is not followed; check the gateway's url")
+    error = await response.read() if response.status >= 400 else b""
+    with suppress(*Undecodable):
+        plain = (decoder(response.headers.get("content-encoding")) or bytes)(error)
+        if request.key and request.key.encode() in plain:
+            raise Failure(response.status, "the upstream's error quotes the gateway's key, so it is not passed on")
+    await client.begin(response.status, returned_headers(response))
+    async for chunk in response.content.iter_any():
+        await client.write(chunk)
+    await client.write(error, is_last=True)
+
+
+def _no_answer(error: Exception) -> Failure:
+    """In our own words, since the library's quote URLs and headers."""
+    if isinstance(error, aiohttp.ClientSSLError):
+        return Failure(502, "the upstream's TLS certificate or handshake was not accepted")
+    if isinstance(error, _NEVER_SENT):
+        return Failure(502, "the upstream could not be reached", may_retry=True)
+    if isinstance(error, TimeoutError):
+        return Failure(504, "the upstream did not answer in time", may_retry=True)
+    return Failure(502, "the upstream broke off before it answered", may_retry=True)
