@@ -10,15 +10,17 @@ from starlette.responses import JSONResponse, Response
 
 from ledger.common.errors import RuntabError
 from ledger.service import api, metrics, openapi, pages
+from ledger.service.gateway import MountedGateway
 from ledger.service.pages import signin
 from ledger.service.service import Service
 from ledger.service.visits import Visits
 
 
 def make_app(service: Service) -> Starlette:
-    latency = metrics.latency_histogram()
+    latency, gateway = metrics.latency_histogram(), MountedGateway(service)
     app = Starlette(
-        routes=[*api.ROUTES, *metrics.ROUTES, *openapi.ROUTES, *signin.ROUTES, *pages.ROUTES],
+        lifespan=gateway.lifespan,
+        routes=[*gateway.routes, *api.ROUTES, *metrics.ROUTES, *openapi.ROUTES, *signin.ROUTES, *pages.ROUTES],
         middleware=[Middleware(Visits, latency)],
         exception_handlers={
             RuntabError: _expected,
@@ -27,7 +29,7 @@ def make_app(service: Service) -> Starlette:
             **signin.EXCEPTION_HANDLERS,
         },
     )
-    app.state.service, app.state.latency = service, latency
+    app.state.service, app.state.latency, app.state.gateway = service, latency, gateway
     return app
 
 

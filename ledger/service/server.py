@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.applications import Starlette
 
 from ledger.common.errors import InvalidInput, RuntabError
+from ledger.service.gateway import DRAIN_SECONDS
 
 LONGEST_HEAD = 64 * 1024
 SHUTDOWN_SECONDS = 20
@@ -81,7 +82,7 @@ def log_to_stderr() -> None:
 
 
 def run(
-    app: ASGIApp,
+    app: Starlette,
     listener: socket.socket,
     tls: ssl.SSLContext | None,
     proxies: Sequence[str],
@@ -99,7 +100,7 @@ def run(
         access_log=False,
         server_header=False,
         timeout_keep_alive=IDLE_SECONDS,
-        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+        timeout_graceful_shutdown=DRAIN_SECONDS if app.state.gateway.upstreams else SHUTDOWN_SECONDS,
     )
     config.load()
     config.ssl = tls

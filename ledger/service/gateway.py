@@ -1,0 +1,105 @@
+"""The gateway in the service. The API key is an agent's token, and the real keys are in this process's environment."""
+
+import logging
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from ledger.access.tokens import Token
+from ledger.budget.commands import Check, Command
+from ledger.caps.commands import CapCommand
+from ledger.common.errors import Forbidden, RuntabError, Unauthorized
+from ledger.config.settings import load_settings
+from ledger.engine import boundary, wire
+from ledger.gateway.apis import error_body
+from ledger.gateway.app import Tab, Upstream, make_gateway
+from ledger.gateway.forwarding import token_in
+from ledger.gateway.upstreams import configured
+from ledger.service.service import Service
+from ledger.store.lines import Stamp
+from ledger.store.tokens import require_unrevoked
+from ledger.views.answers import Receipt
+
+DRAIN_SECONDS = 300  # a call that is cut is paid for all the same, and its cost is then unknown
+
+logger = logging.getLogger("runtab.service")
+
+
+class _OnBehalf(boundary.Caller):
+    """The service itself, writing under an agent's name. It has no token, so none can end before a call is settled."""
+
+    @property
+    def writer(self) -> str:
+        return self.user
+
+    def stamp(self, run: str, at: datetime, command: Command | CapCommand) -> Stamp:
+        return Stamp(run, at, self.writer, role="agent")
+
+
+class MountedGateway:
+    def __init__(self, service: Service) -> None:
+        settings = load_settings(service.project).gateway
+        self._service, self._providers = service, configured(settings)
+        # A provider with no key is left out, or the gateway would pass on whatever the client signed in with.
+        self.upstreams = {
+            name: Upstream(provider.url, key)
+            for name, provider in self._providers.items()
+            if (key := os.environ.get(provider.key_env, "").strip())
+        }
+        self._gateway = make_gateway(self.upstreams, settings.shorten, service.project, self._open_tab)
+        self.routes = [Route(f"/{name}/{{path:path}}", self) for name in self._providers]
+
+    @asynccontextmanager
+    async def lifespan(self, app: Starlette) -> AsyncIterator[None]:
+        await self._gateway.start()
+        if self.upstreams:
+            logger.info("The gateway has keys for %s", ", ".join(self.upstreams))
+        yield
+        await self._gateway.drain(DRAIN_SECONDS)  # the calls whose clients have left
+        await self._gateway.close()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The token is checked here first, so that it is logged, and a wrong one counts as a failed sign-in."""
+        request, provider = Request(scope), scope["path"].split("/")[1]
+        try:
+            await run_in_threadpool(self._agent, token_in(request.headers, scope["query_string"].decode("latin-1")))
+            if provider not in self.upstreams:
+                variable = self._providers[provider].key_env
+                raise Forbidden(f"the service has no key for {provider}; start it with {variable} set")
+        except RuntabError as error:
+            return await _refusal(provider, error)(scope, receive, send)
+        await self._gateway(scope, receive, send)
+
+    def _agent(self, secret: str) -> Token:
+        token = self._service.authenticate(secret, "").token if secret else None
+        if token is None or token.role != "agent":
+            raise Unauthorized("the API key must be an agent's token: `runtab token create NAME --role agent --run RUN`")
+        return token
+
+    def _open_tab(self, secret: str, headers: Mapping[str, str]) -> Tab:
+        token, backend = self._agent(secret), self._service.backend
+        run, who = token.run or "", _OnBehalf(token.name, "")
+        backend.require(boundary.Caller(token.name, "", token), "gateway", run)
+
+        def submit(commands: Sequence[Command]) -> list[Receipt | RuntabError]:
+            if any(isinstance(command, Check) for command in commands):  # it may have waited long for money
+                require_unrevoked(backend.log, token, backend.now())
+            return backend.submit([boundary.Request(command, who) for command in commands])
+
+        return Tab(run, token.stage or "work", None, submit)
+
+
+def _refusal(provider: str, error: RuntabError) -> Response:
+    status, message = wire.status_of(error), str(error)
+    if status >= 500:
+        logger.error("A call was not made: %s", error)
+        message = "the ledger could not be reached, so the call was not made"
+    return Response(error_body(provider, status, f"runtab: {message}"), status, media_type="application/json")
