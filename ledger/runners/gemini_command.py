@@ -120,7 +120,7 @@ class GeminiCommand(AgentCommand):
         paths = set(map(transcript_path, self.transcripts()))
         for chat in tree.transcripts.values():
             if chat.path in paths and chat.gaps and not chat.unpriced and all("web search" in gap for gap in chat.gaps):
-                yield {"cost": 0, "resolves": chat.flagged_at}
+                yield {"cost": 0, "total_of": self._session, "resolves": chat.flagged_at}
 
 
 def _by_model(calls: list[ObservedCall], models: list[str]) -> dict[str, list[Tokens]]:

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,10 @@ import pytest
 from ledger import Ledger, StoreError
 from ledger.access.tokens import ListTokens, RevokeToken
 from ledger.engine.client import Client
+from tests.runners.test_codex_and_gemini import PRO, cost, pretend, stats
 from tests.runners.test_hook import event, hook, hook_process
 from tests.support.commands import runtab, spawn, write
+from tests.support.other_agents import HEADER, message
 from tests.support.transcripts import answer, grow, session
 from tests.support.waiting import waiting
 
@@ -144,3 +147,13 @@ def test_the_labels_in_the_clients_settings_go_on_its_runs(act_as, tmp_path, mon
     runtab("start r --label team=b")
     assert records("r")[0].data.command.label == {"project": "shop", "team": "b"}
     assert Ledger().run("r").status().limits.cost == 15  # the floors are the server's
+
+
+def test_a_runners_token_may_pay_for_geminis_searches_from_its_stats(service, act_as, monkeypatch):
+    act_as("runner")
+    monkeypatch.delenv("GEMINI_CLI_HOME", raising=False)
+    search = {"id": "s", "name": "google_web_search", "status": "success"}
+    call = message("a", model=PRO, timestamp="2099-09-01T00:00:00.000Z", toolCalls=[search])
+    session(HEADER, call, path=Path.home() / ".gemini/tmp/p/chats/session-1-g.jsonl")
+    pretend("gemini", stats(PRO, 100_000, 2, tools={"byName": {"google_web_search": {"success": 1}}}), "-o", "json")
+    assert cost() == (True, Decimal("0.214"))
