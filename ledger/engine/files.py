@@ -56,10 +56,11 @@ def transcript_path(given: str) -> str:
 
 
 def _observe(tree: Tree, path: str, who: Caller, deadline: float) -> Observation:
+    from ledger.transcripts.covered import beyond_the_gateway
     from ledger.transcripts.scan import scan
     from ledger.transcripts.unrecorded import trimmed
 
-    found = scan([Path(path_from_text(path))], deadline)
+    found = beyond_the_gateway(scan([Path(path_from_text(path))], deadline), tree)
     reading = Reading(
         host=who.host,
         path=path,

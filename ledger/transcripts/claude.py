@@ -14,7 +14,7 @@ from ledger.common.text import path_as_text
 from ledger.transcripts.claude_ids import renamed
 from ledger.transcripts.claude_lines import ClaudeParser
 from ledger.transcripts.claude_unlogged import disproved, is_streaming, unlogged_compactions
-from ledger.transcripts.parser import Calls, Session, add_call
+from ledger.transcripts.parser import Calls, Lack, Lacks, Session, add_call
 from ledger.transcripts.reader import TranscriptReader, first_line
 
 # The calls of the files that each reading has been through, which a later file's ids must not clash with.
@@ -37,12 +37,14 @@ def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Sessio
         for key, sizes in parsed.written.items()
         if (call_id := new_ids[path].get(key, key)) not in covered and not is_streaming(parsed, key)
     }
+    lacks: Lacks = {}
     if floors := disproved(calls, fewest):
-        reader.gap(entry, f"the text of {len(floors)} of its answers is too long for the output tokens logged")
+        gap = reader.gap(entry, f"the text of {len(floors)} of its answers is too long for the output tokens logged")
+        lacks[gap] = Lack(counts_of=tuple(floors))
     for key, output in floors.items():
         calls[key] = replace(calls[key], tokens=calls[key].tokens._replace(output=output))
     if compactions := unlogged_compactions(family, paid):
-        reader.gap(entry, f"no call is logged for {compactions} of its compactions")
+        lacks[reader.gap(entry, f"no call is logged for {compactions} of its compactions")] = Lack(compactions)
     for tool in sorted({tool for parsed in family.values() for tool in parsed.unpriced_tools}):
         reader.gap(entry, f"runtab has no price for the server tool {tool!r}")
     if main.lacks_result:
@@ -51,7 +53,7 @@ def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Sessio
     session_id, total = main.origin or main.session or entry.stem, main.totals.amount
     later = frozenset(() if total is None else calls.keys() - covered)
     return Session(
-        session_id, calls, total, later, agent="claude-code", project=main.project, path=path_as_text(str(entry))
+        session_id, calls, total, later, "claude-code", main.project, path_as_text(str(entry)), entry.stem, lacks
     )
 
 

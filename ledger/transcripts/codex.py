@@ -10,7 +10,7 @@ from ledger.common.text import path_as_text
 from ledger.transcripts.codex_format import SEARCH
 from ledger.transcripts.codex_lines import CodexParser, meta_in
 from ledger.transcripts.compressed import plain_name
-from ledger.transcripts.parser import Calls, Session
+from ledger.transcripts.parser import Calls, Lack, Lacks, Session
 from ledger.transcripts.reader import TranscriptReader, first_line
 
 
@@ -35,11 +35,12 @@ def home_of(entry: Path) -> Path:
 
 def session(reader: TranscriptReader, entry: Path, main: CodexParser, rollouts: Rollouts) -> Session:
     calls: Calls = {}
+    lacks: Lacks = {}
     family = {entry}
     for path, parsed in (queue := [(entry, main)]):
         thread = parsed.meta.id if parsed.meta else path.stem
         parent = _parsed_parent(parsed, rollouts)
-        calls |= _own_calls(reader, path, thread, parsed, parent)
+        calls |= _own_calls(reader, path, thread, parsed, parent, lacks)
         named = [child for child in parsed.children if not (parent and child in parent.children)]
         for child in dict.fromkeys(named + rollouts.spawned_by.get(thread, [])):
             if (child_path := rollouts.by_thread.get(child)) is None:
@@ -48,7 +49,7 @@ def session(reader: TranscriptReader, entry: Path, main: CodexParser, rollouts: 
                 family.add(child_path)
                 queue.append((child_path, child_parsed))
     name, project = (main.meta.id, main.meta.cwd) if main.meta else (entry.stem, None)
-    return Session(name, calls, agent="codex", project=project, path=path_as_text(str(entry)))
+    return Session(name, calls, agent="codex", project=project, path=path_as_text(str(entry)), lacks=lacks)
 
 
 def _parsed_parent(parsed: CodexParser, rollouts: Rollouts) -> CodexParser | None:
@@ -63,16 +64,17 @@ def _parsed_parent(parsed: CodexParser, rollouts: Rollouts) -> CodexParser | Non
 
 
 def _own_calls(
-    reader: TranscriptReader, path: Path, thread: str, parsed: CodexParser, parent: CodexParser | None
+    reader: TranscriptReader, path: Path, thread: str, parsed: CodexParser, parent: CodexParser | None, lacks: Lacks
 ) -> Calls:
     copied = _copied(reader, path, parsed, parent)
     counted = _by_id(thread, (event.call for event in parsed.counted[copied:]))
     recorded = _by_id(thread, parsed.recorded.values())
     compactions = sum(not copied or after > copied for after in parsed.compactions)
     if (unrecorded := compactions - len(recorded.keys() - counted.keys())) > 0:
-        reader.gap(path, f"the cost of {unrecorded} compaction(s) was not recorded")
+        lacks[reader.gap(path, f"the cost of {unrecorded} compaction(s) was not recorded")] = Lack(unrecorded)
     if parsed.skips and not recorded:
-        reader.gap(path, f"its running total shows {parsed.skips} call(s) that it has no line for")
+        gap = reader.gap(path, f"its running total shows {parsed.skips} call(s) that it has no line for")
+        lacks[gap] = Lack(parsed.skips)
     is_copy = bool(parent or parsed.embeds_parent)
     if silent := sum(not is_copy or after > copied for after in parsed.silent_turns):
         reader.gap(path, f"{silent} turn(s) have an answer but no token counts")

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from ledger.common.text import path_as_text
 from ledger.transcripts.gemini_lines import GeminiParser
-from ledger.transcripts.parser import Calls, Session, add_call
+from ledger.transcripts.parser import Calls, Lack, Lacks, Session, add_call
 from ledger.transcripts.reader import TranscriptReader, first_line
 
 
 def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Session:
     calls: Calls = {}
+    lacks: Lacks = {}
     family = {entry}
     for path, parsed in (queue := [(entry, main)]):
         for call_id, call in parsed.calls.items():
@@ -18,7 +19,8 @@ def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Sessio
         if parsed.uncounted:
             reader.gap(path, f"{len(parsed.uncounted)} answer(s) have no token counts")
         if parsed.web_calls:
-            reader.gap(path, f"the cost of {len(parsed.web_calls)} web search(es) or fetch(es) was not recorded")
+            gap = reader.gap(path, f"the cost of {len(parsed.web_calls)} web search(es) or fetch(es) was not recorded")
+            lacks[gap] = Lack(len(parsed.web_calls))
         children = _children(reader, path, parsed)
         for agent in sorted(parsed.agents - {child.stem for child in children}):
             reader.gap(path, f"the file of subagent {agent} is missing", absent=True)
@@ -27,7 +29,12 @@ def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Sessio
                 family.add(child)
                 queue.append((child, child_parsed))
     return Session(
-        main.session or entry.stem, calls, agent="gemini", project=_project(entry), path=path_as_text(str(entry))
+        main.session or entry.stem,
+        calls,
+        agent="gemini",
+        project=_project(entry),
+        path=path_as_text(str(entry)),
+        lacks=lacks,
     )
 
 

@@ -37,6 +37,16 @@ class Parser(Struct, tag=True):
         """Note one line, or raise `ValueError` or a msgspec error if it is unreadable."""
 
 
+class Lack(NamedTuple):
+    """What a gap leaves out: so many whole calls, or the true counts of some that are logged."""
+
+    calls: int = 0
+    counts_of: tuple[str, ...] = ()
+
+
+Lacks = dict[str, Lack]  # by the text of the gap
+
+
 class Session(NamedTuple):
     """A session with its subagents. `total` is the agent's own figure for all its calls but those `after_total`."""
 
@@ -47,6 +57,8 @@ class Session(NamedTuple):
     agent: str = ""
     project: str | None = None  # its working folder
     path: str = ""
+    own_id: str | None = None  # a fork's `id` is that of the session that it copied
+    lacks: Lacks = {}
 
     @property
     def has_ended(self) -> bool:

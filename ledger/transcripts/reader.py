@@ -78,10 +78,11 @@ class TranscriptReader:
         if self._moved:
             cache.save(saved, self._new)
 
-    def gap(self, path: Path, problem: str, *, absent: bool = False) -> None:
+    def gap(self, path: Path, problem: str, *, absent: bool = False) -> str:
         text = f"{path.name}: {problem}".encode(errors="replace").decode()
         self.gaps[text] = absent
         self.noted.append(text)
+        return text
 
     def failed(self, path: Path, error: OSError) -> None:
         absent = isinstance(error, FileNotFoundError)

@@ -6,21 +6,23 @@ from decimal import Decimal
 
 from ledger.budget.calls import Call, CallIndex, ObservedCall, Price
 from ledger.budget.counting import after_discounts
+from ledger.common.money import ZERO
 from ledger.transcripts.claude_ids import told_apart
 from ledger.transcripts.parser import Session
+from ledger.transcripts.settled import Pairs, without_pairs
 
 
 def trimmed(index: CallIndex, session: Session) -> Session:
     """The session with only the calls that `unrecorded` could need, which is all that a client has to send."""
     calls = {
         call_id: seen
-        for call_id, seen in session.calls.items()
+        for call_id, seen in without_pairs(index, session).calls.items()
         if (entry := index.entries.get(call_id)) is None
         or entry.price is None
         or entry.tokens != seen.tokens
         or (session.total is not None and (entry.session != session.id or call_id in session.after_total))
     }
-    return session._replace(calls=calls)
+    return session._replace(calls=calls, lacks={})
 
 
 def unrecorded(
@@ -34,7 +36,8 @@ def unrecorded(
     `unpriced` are calls of the index to try again, even if their file no longer has them.
     """
     fresh: dict[str, Call] = {}
-    sessions = [told_apart(index, session) for session in sessions]
+    pairs = Pairs(index)
+    sessions = [pairs.without_settled(told_apart(index, session)) for session in sessions]
     for session in [*sessions, *_as_sessions(index, unpriced)]:
         for call_id, seen in session.calls.items():
             entry, earlier = index.entries.get(call_id), fresh.get(call_id)
@@ -54,7 +57,7 @@ def unrecorded(
         recorded = max(index.cost_of(session.id), totals.get(session.id, 0))
         if session.total is not None and (proven := _proven(index, fresh, session, session.total)) > recorded:
             totals[session.id] = proven
-    return list(fresh.values()), totals
+    return [*fresh.values(), *pairs.new], totals
 
 
 def _proven(index: CallIndex, fresh: dict[str, Call], session: Session, total: Decimal) -> Decimal:
@@ -65,7 +68,15 @@ def _proven(index: CallIndex, fresh: dict[str, Call], session: Session, total: D
         if ours == (call_id in session.after_total):
             call = fresh.get(call_id) or index.call(call_id)
             total += call.cost * (1 if ours else -1)
-    return total
+    return total - _side_calls_of_a_fork(index, session)
+
+
+def _side_calls_of_a_fork(index: CallIndex, session: Session) -> Decimal:
+    """The gateway settles them under the fork's own id, and the total has them too."""
+    if session.own_id == session.id or session.own_id not in index.sessions:
+        return ZERO
+    own = (key for key, entry in index.entries.items() if entry.session == session.own_id and entry.stated is not None)
+    return sum((index.call(key).cost for key in own if key not in session.calls), ZERO)
 
 
 def time_of(call: ObservedCall) -> datetime | None:

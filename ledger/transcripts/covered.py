@@ -1,0 +1,38 @@
+"""The gaps of a scan that the gateway has filled."""
+
+from ledger.budget.commands import GATEWAY
+from ledger.budget.state import Tree
+from ledger.transcripts.parser import Lack, Session
+from ledger.transcripts.scan import Scan
+from ledger.transcripts.settled import Pairs
+
+
+def beyond_the_gateway(found: Scan, tree: Tree) -> Scan:
+    """The scan without those gaps, and without what the gateway is about to settle."""
+    holds = (hold for hold in tree.holds.values() if hold.runner == GATEWAY and not hold.has_expired(tree.at))
+    in_flight = any(holds) and any(session.agent == "codex" for session in found.sessions)
+    if not (in_flight or any(session.lacks for session in found.sessions)):
+        return found
+    pairs, covered, standing, sessions = Pairs(tree.calls), set[str](), set[str](), []
+    for session in found.sessions:
+        pairs.without_settled(session)
+        unsettled = {key: call for key, call in session.calls.items() if not pairs.has(key)}
+        is_through = not any(call.tokens.total for call in unsettled.values())
+        if is_through and in_flight and session.agent == "codex":
+            # A search is logged while its answer still streams, and will be settled with that answer.
+            session = session._replace(calls={key: session.calls[key] for key in session.calls if key not in unsettled})
+        spare = len(pairs.unlogged(session)) if is_through and session.calls else 0
+        for gap, lack in session.lacks.items():
+            (covered if _is_filled(lack, session, pairs, spare) else standing).add(gap)
+        sessions.append(session)
+    gaps = tuple(gap for gap in found.gaps if gap not in covered - standing)
+    return found._replace(
+        sessions=sessions, gaps=gaps, extents={gap: found.extents[gap] for gap in gaps if gap in found.extents}
+    )
+
+
+def _is_filled(lack: Lack, session: Session, pairs: Pairs, spare: int) -> bool:
+    """`spare` are the further calls that the gateway has of a session which is known to have gone through it."""
+    if lack.counts_of:
+        return all(map(pairs.has, lack.counts_of))
+    return spare >= sum(each.calls for each in session.lacks.values())
