@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from ledger.budget.calls import Call
 from ledger.budget.state import Tree
 
 Spend = dict[str, Any]  # options of the `spend` command
@@ -49,8 +50,8 @@ class AgentCommand:
         """Those of its files that exist by now."""
         return []
 
-    def unrecorded(self, tree: Tree) -> Iterable[Spend]:
-        """What its output shows beyond its transcripts. Asked once, after it has ended and they have been read."""
+    def unrecorded(self, tree: Tree, settled: list[Call]) -> Iterable[Spend]:
+        """What its output shows beyond its transcripts and the gateway's calls. Asked once, after they are read."""
         return ()
 
     @property

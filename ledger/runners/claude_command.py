@@ -11,6 +11,7 @@ from uuid import uuid4
 
 import msgspec
 
+from ledger.budget.calls import Call
 from ledger.budget.state import Tree
 from ledger.common.money import CENT
 from ledger.runners import claude_settings
@@ -112,7 +113,7 @@ class ClaudeCommand(AgentCommand):
         sessions = dict.fromkeys([self.session, *self._results])
         return [path for session in sessions if session and (path := self._transcript(session))]
 
-    def unrecorded(self, tree: Tree) -> Iterator[Spend]:
+    def unrecorded(self, tree: Tree, settled: list[Call]) -> Iterator[Spend]:
         for session, result in list(self._results.items()):
             if result.total is None:
                 continue
@@ -121,9 +122,11 @@ class ClaudeCommand(AgentCommand):
             account = next((found.id for found in scan([Path(path)]).sessions), session) if path else None
             # With --no-session-persistence, the hook has flagged a file that never came. The result makes up for it.
             unwritten = [] if path else [t for t in tree.transcripts.values() if session in t.path and t.gaps]
-            if unwritten or not account or result.total > tree.calls.cost_of(account):
+            # The gateway knows a fork only by its own id.
+            total = result.total - (tree.calls.cost_of(session) if account not in (None, session) else 0)
+            if unwritten or not account or total > tree.calls.cost_of(account):
                 resolves = unwritten[0].flagged_at if unwritten else None
-                yield {"cost": result.total, "total_of": account or session, "resolves": resolves}
+                yield {"cost": total, "total_of": account or session, "resolves": resolves}
 
     def _transcript(self, session: str) -> str | None:
         home = Path(self.environment.get("CLAUDE_CONFIG_DIR") or claude_settings.config_folder())

@@ -1,6 +1,7 @@
 """What `exec` knows about the `codex` command. With `--json`, it names its thread and prints that thread's usage."""
 
 import glob
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 from msgspec import ValidationError, convert
 
-from ledger.budget.calls import ObservedCall, Tokens
+from ledger.budget.calls import Call, ObservedCall, Tokens
 from ledger.budget.state import Tree
 from ledger.runners.agent_command import AgentCommand, Spend
 from ledger.runners.excess import excess, spend_of
@@ -40,7 +41,7 @@ class CodexCommand(AgentCommand):
         home = self.environment.get("CODEX_HOME") or Path(self.environment.get("HOME") or Path.home(), ".codex")
         return self._find(Path(home), "sessions/*/*/*", f"rollout-*-{glob.escape(self._thread)}.jsonl")[:1]
 
-    def unrecorded(self, tree: Tree) -> Iterator[Spend]:
+    def unrecorded(self, tree: Tree, settled: list[Call]) -> Iterator[Spend]:
         if self._usage is None:
             return
         try:
@@ -48,13 +49,18 @@ class CodexCommand(AgentCommand):
         except (ValidationError, ValueError):
             yield {"unknown_cost": True}
             return
+        ours = [call.tokens for call in settled if call.session == self._thread]
         if rollout := self._rollout():
             # Both are running totals, which have a resumed thread's earlier turns and a fork's inherited ones.
-            if any(unseen := excess(reported, rollout.total or Tokens())):
+            logged = Counter(event.call.tokens for event in rollout.counted)
+            unlogged = Counter(tokens._replace(web_searches=0) for tokens in ours) - logged
+            if any(unseen := excess(reported, rollout.total or Tokens(), *unlogged.elements())):
                 yield spend_of(ObservedCall(rollout.model, "", unseen, rollout.mode))
+        elif ours and not any(excess(reported, *ours)):
+            return
         elif (model := self._option("-m", "--model")) and "fork" not in self.words:
             # The usage does not give the service tier, and leaves out subagents and compactions.
-            yield spend_of(ObservedCall(model, "", reported), is_complete=False)
+            yield spend_of(ObservedCall(model, "", excess(reported, *ours)), is_complete=False)
         else:
             yield {"unknown_cost": True}
 

@@ -1,7 +1,7 @@
 """What `exec` knows about the `gemini` command. Its stats have the retries and side calls that its chats leave out."""
 
 import glob
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from difflib import get_close_matches
@@ -10,13 +10,14 @@ from typing import Any
 
 from msgspec import Struct, ValidationError, convert
 
-from ledger.budget.calls import ObservedCall, Tokens
+from ledger.budget.calls import Call, ObservedCall, Tokens
 from ledger.budget.state import Tree
 from ledger.engine.files import transcript_path
 from ledger.runners.agent_command import AgentCommand, Spend
 from ledger.runners.excess import excess, spend_of
 from ledger.transcripts.parser import Count, Id
 from ledger.transcripts.scan import scan
+from ledger.transcripts.settled import Pairs
 
 _SEARCH = "google_web_search"
 
@@ -84,7 +85,7 @@ class GeminiCommand(AgentCommand):
         home = Path(self.environment.get("GEMINI_CLI_HOME") or self.environment.get("HOME") or Path.home())
         return self._find(home, ".gemini/tmp/*/chats", f"session-*-{glob.escape(self._session[:8])}.json*")
 
-    def unrecorded(self, tree: Tree) -> Iterator[Spend]:
+    def unrecorded(self, tree: Tree, settled: list[Call]) -> Iterator[Spend]:
         if self._stats is None:
             return
         try:
@@ -95,13 +96,17 @@ class GeminiCommand(AgentCommand):
         sessions = scan(map(Path, self.transcripts())).sessions
         calls = {call_id: call for session in sessions for call_id, call in session.calls.items()}
         # The stats of a resumed session start from zero.
-        new = [call for call in calls.values() if call.at >= self._started]
-        recorded = _by_model(new, list(models))
+        new = {call_id: call for call_id, call in calls.items() if call.at >= self._started}
+        # If the gateway has all that the chat has, then it also has the side calls. Otherwise its calls are another's.
+        ours = [call for call in settled if call.session in ("", self._session) and call.model.startswith("gem")]
+        is_through = bool(ours) and all(map(Pairs(tree.calls).has, new))
+        recorded = _by_model(ours if is_through else new.values(), list(models))
         unseen = {name: excess(model.used(), *recorded[name]) for name, model in models.items()}
-        if self._searches and unseen:
+        searches = self._searches - sum(call.tokens.web_searches for call in ours if is_through)
+        if searches > 0 and unseen and (not is_through or any(map(any, unseen.values()))):
             # The stats do not say which model searched. A search is a call that the chat leaves out.
             searcher = max(unseen, key=lambda name: unseen[name].total)
-            unseen[searcher] = unseen[searcher]._replace(web_searches=self._searches)
+            unseen[searcher] = unseen[searcher]._replace(web_searches=searches)
         for name, model in models.items():
             if any(unseen[name]):
                 is_one_call = isinstance(model, _Model) and model.api.total_requests - len(recorded[name]) == 1
@@ -123,7 +128,7 @@ class GeminiCommand(AgentCommand):
                 yield {"cost": 0, "total_of": self._session, "resolves": chat.flagged_at}
 
 
-def _by_model(calls: list[ObservedCall], models: list[str]) -> dict[str, list[Tokens]]:
+def _by_model(calls: Iterable[ObservedCall | Call], models: list[str]) -> dict[str, list[Tokens]]:
     """A chat names the model that was asked for, and the stats the version that answered."""
     grouped: dict[str, list[Tokens]] = {name: [] for name in models}
     for call in calls if models else ():

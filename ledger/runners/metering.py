@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ledger.budget import events as e
+from ledger.budget.calls import Call
 from ledger.engine.files import is_attached
 from ledger.runners.agent_command import AgentCommand
 from ledger.runners.job import Job
@@ -22,7 +23,7 @@ def record_cost(job: Job, agent: AgentCommand, admission: Decision) -> bool:
     own = agent.transcripts()
     for path in dict.fromkeys([*job.transcripts, *own]):
         job.read(path, finished=True)
-    spends = list(agent.unrecorded(job.tree()))
+    spends = list(agent.unrecorded(job.tree(), _settled(job, admission.seq)))
     for spend in spends:
         job.spend(**spend)
     metered = bool(own or spends) or job.free or any(_reports_cost(event) for _, event in job.events(admission.seq))
@@ -31,6 +32,13 @@ def record_cost(job: Job, agent: AgentCommand, admission: Decision) -> bool:
     else:
         job.spend(unknown_cost=True, hold=admission.hold)
     return metered
+
+
+def _settled(job: Job, since: int) -> list[Call]:
+    """The calls that a gateway has recorded for the run since then."""
+    spends = (event for _, event in job.events(since) if isinstance(event, e.SpendRecorded))
+    call_ids = dict.fromkeys(spend.call[0] for spend in spends if spend.in_full and spend.call)
+    return list(map(job.tree().calls.call, call_ids))
 
 
 def _reports_cost(event: e.Event) -> bool:

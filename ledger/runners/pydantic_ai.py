@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from math import ceil
 from typing import Any
 
@@ -15,7 +16,7 @@ from pydantic_ai.usage import RequestUsage
 
 from ledger.api import Run
 from ledger.api.warning import warn_of_caps
-from ledger.budget.calls import ObservedCall, Tokens
+from ledger.budget.calls import ObservedCall, RecordedCall, Tokens
 from ledger.common.errors import Blocked, InvalidInput
 from ledger.common.money import round_up
 from ledger.policy.fields import Stage
@@ -23,6 +24,7 @@ from ledger.pricing.prices import current_prices
 from ledger.responses.usage import Options, spend, tier_of
 
 RUNNER = "pydantic-ai"
+Recorded = dict[str, RecordedCall]
 
 # The rest of a usage's counts are details. Those of text, reasoning and tool prompts cost what their totals do.
 _PLAIN = {
@@ -56,6 +58,7 @@ class Budget(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
     ) -> ModelResponse:
         await self._check(count="step", underway=True)
+        earlier = await to_thread.run_sync(self._calls)
         cancelled = False
         try:
             return await handler(request_context)
@@ -64,7 +67,7 @@ class Budget(AbstractCapability[Any]):
             raise
         finally:
             with CancelScope(shield=True):  # the money is spent, whether or not anyone still wants the answer
-                await to_thread.run_sync(self._record, request_context, cancelled)
+                await to_thread.run_sync(self._record, request_context, cancelled, earlier)
 
     async def _check(self, **options: Any) -> None:
         check = partial(self.run.check, self.stage, unit=self.unit, runner=RUNNER, estimate_unknown=True, **options)
@@ -72,9 +75,13 @@ class Budget(AbstractCapability[Any]):
             raise Blocked(decision)
         warn_of_caps(str(self.run._client.address), decision, stacklevel=1)
 
-    def _record(self, request: ModelRequestContext, cancelled: bool) -> None:
+    def _calls(self) -> Recorded:
+        return self.run._client.tree(self.run.name).calls.entries
+
+    def _record(self, request: ModelRequestContext, cancelled: bool, earlier: Recorded) -> None:
+        settled = dict(islice(self._calls().items(), len(earlier), None))
         for response in _billed(request):
-            self.run.spend(**self._options(response), unit=self.unit)
+            self.run.spend(**self._options(response), call_id=_take_id(response, settled), unit=self.unit)
         if cancelled and not request._usage_responses:  # the provider may have gone on without us
             self.run.spend(unknown_cost=True, model=request.model.model_name, unit=self.unit)
 
@@ -109,6 +116,17 @@ def _billed(request: ModelRequestContext) -> Iterator[ModelResponse]:
                 [], usage=attempt.usage, model_name=attempt.model_name, state="interrupted" if failed else "complete"
             )
     yield from responses
+
+
+def _take_id(response: ModelResponse, settled: Recorded) -> str | None:
+    """The call's id, if a gateway has settled it meanwhile. A failed attempt has only its counts to go by."""
+    for call_id, call in settled.items():
+        is_alike = (call.model, call.tokens) == (response.model_name, _tokens(response.usage))
+        own_id = response.provider_response_id
+        if call.stated is not None and (call_id.partition("#")[0] == own_id if own_id else is_alike):
+            del settled[call_id]
+            return call_id
+    return None
 
 
 def _tokens(usage: RequestUsage) -> Tokens:
