@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, Unauthorized
 from ledger.gateway import forwarding
 from ledger.gateway.admission import Quote, admit, quote_for
-from ledger.gateway.apis import KEY_HEADERS, Api, ModelCall, Refusal, error_body, route_for
+from ledger.gateway.apis import KEY_HEADERS, Api, Meter, ModelCall, Refusal, error_body, route_for
 from ledger.gateway.books import Books
 from ledger.gateway.downstream import Downstream
 from ledger.gateway.encodings import decoded
@@ -24,8 +24,6 @@ from ledger.gateway.tab import OpenTab, Tab, Timing, Upstream
 from ledger.pricing.prices import Prices, current_prices
 
 __all__ = ["Gateway", "Tab", "Timing", "Upstream", "make_gateway"]
-
-NEARLY = 0.98  # an answer that runs into its cap may report a few tokens less
 
 logger = logging.getLogger("runtab.gateway")
 
@@ -111,14 +109,11 @@ class Gateway:
             raise
 
         def on_answer() -> None:
-            if (
-                cap < call.output_cap
-                and sum(spend.get("output_tokens") or 0 for spend in meter.spends()) >= cap * NEARLY
-            ):
+            if cap < call.output_cap and _ran_into(cap, meter):
                 tab.on_shortened()
 
-        request, is_lowered = request if body is plain else request.with_plain(body), cap < call.output_cap
-        await Relay(books, client, hold, meter).run(self._session, request, on_answer if is_lowered else None)
+        request = request if body is plain else request.with_plain(body)
+        await Relay(books, client, hold, meter).run(self._session, request, on_answer)
 
     def _route(self, provider: str, method: str, path: str, headers: Headers) -> Api | None:
         """`None` for one that costs nothing."""
@@ -140,6 +135,11 @@ def make_gateway(
 ) -> Gateway:
     """Serve it with uvicorn's `ws="none"` and `lifespan="off"`, between `start()` and `close()`."""
     return Gateway(upstreams, shorten, project, open_tab, timing or Timing())
+
+
+def _ran_into(cap: int, meter: Meter) -> bool:
+    """Such an answer may report a few tokens less than its cap."""
+    return bool(sum(spend.get("output_tokens") or 0 for spend in meter.spends()) >= 0.98 * cap)
 
 
 def _as_failure(error: Exception) -> Failure:

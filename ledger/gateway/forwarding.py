@@ -22,6 +22,7 @@ _NOT_SENT = _ONE_HOP | {TOKEN_HEADER, "host", "content-length", "expect", "cooki
 _REROUTING = "proxy-", "x-forwarded-", "x-http-method", "x-method-", "x-original-", "x-rewrite-"
 # The rest speak for the upstream's host, and the client would take them for ours.
 _NOT_RETURNED = _ONE_HOP | {"date", "set-cookie", "alt-svc", "strict-transport-security", "proxy-authenticate"}
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _PLAIN_PATH = re.compile(r"(/[\w:@~+=,-][\w:@~+=,.-]*)+", re.ASCII)
 
 
@@ -68,12 +69,15 @@ def outgoing(provider: str, upstream: Upstream, method: str, path: str, query: s
     signs_in = upstream.key is None and TOKEN_HEADER in headers
     dropped = _NOT_SENT | _named_in(headers.getlist("connection")) | set(() if signs_in else _CREDENTIALS)
     sent = [
-        (name, readable(value) if name == "accept-encoding" else value)
+        (name, readable(value) if name == "accept-encoding" else _as_text(value))
         for name, value in headers.items()
         if name not in dropped and not name.startswith(_REROUTING) and not _has(token, value)
     ]
     if upstream.key:
         sent.append(key_header(provider, upstream.key))
+    for name, value in sent:  # found only while sending, it would be an unknown cost
+        if _CONTROL.search(value):
+            raise Failure(400, f"the {name} header for the upstream has a line break or another control character")
     kept = [
         pair
         for pair in query.split("&")
@@ -88,6 +92,11 @@ def returned_headers(response: aiohttp.ClientResponse) -> list[tuple[bytes, byte
     return [
         (name.lower(), value) for name, value in response.raw_headers if name.decode("latin-1").lower() not in dropped
     ]
+
+
+def _as_text(value: str) -> str:
+    """Starlette reads a header as Latin-1, and aiohttp writes it as UTF-8."""
+    return value.encode("latin-1").decode(errors="replace")
 
 
 def _has(token: str, text: str) -> bool:

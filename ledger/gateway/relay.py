@@ -18,10 +18,10 @@ from ledger.gateway.hold import Hold
 COST_NOTHING = frozenset({*range(300, 500), 500, 501, 503, 529}) - {408, 499}
 LONGEST_TAIL = 2**20
 
-OnAnswer = Callable[[], None] | None  # called before the client has the answer's end
+OnAnswer = Callable[[], None]  # called before the client has the answer's end
 
 _CUT = aiohttp.ClientError, TimeoutError
-_NEVER_SENT = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError
+_NEVER_SENT = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL
 
 
 async def pass_unmetered(session: aiohttp.ClientSession, request: Outgoing, client: Downstream) -> None:
@@ -62,8 +62,7 @@ class Relay:
         while (chunk := await self._read(body)) and not (self._meter.is_finished or body.at_eof()):
             await client.write(chunk)
         tail = chunk + await self._what_follows(body)
-        if on_answer:
-            on_answer()
+        on_answer()
         await self._end(self._settle())
         await client.write(tail)
         with suppress(*_CUT if self._meter.is_finished else ()):

@@ -105,6 +105,13 @@ def test_an_error_that_quotes_the_key_is_not_passed_on(start):
     assert b"scripted" not in response.body
 
 
+def test_a_key_that_cannot_be_sent_costs_nothing(start, providers):
+    gateway = start(keys={"anthropic": "dummy-key\n"})
+    response = answer(gateway)
+    assert b"line break" in response.body and b"dummy-key" not in response.body
+    assert (providers.requests, gateway.commits) == ([], [])
+
+
 def test_an_upstream_that_cannot_be_reached_costs_nothing(start):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
