@@ -9,13 +9,14 @@ from typing import ClassVar, NamedTuple
 from ledger.budget.calls import ObservedCall, Price, Tokens, price_name
 from ledger.common.errors import InvalidInput
 from ledger.common.money import ZERO
-from ledger.gateway.apis.estimates import FRAMING, SEARCHES, UNSEEN_INPUT
+from ledger.gateway.apis.estimates import FRAMING, SEARCHES, TOOL_RESULTS, UNSEEN_INPUT
 from ledger.gateway.apis.fields import Fields
 from ledger.gateway.apis.meter import Meter, Tally
 from ledger.pricing.prices import Prices
 from ledger.responses.usage import name_of
 
 MOST_TURNS = 20
+MOST_ANSWERS = 1000
 _SESSION_HEADERS = "x-claude-code-session-id", "session-id", "session_id"
 _MILLION = 1_000_000
 
@@ -106,7 +107,7 @@ class ModelCall(ABC):
         self.input_tokens += UNSEEN_INPUT
 
     def allow_for_server_tools(self, searches: int = SEARCHES) -> None:
-        self.allow_for_unseen_input()
+        self.input_tokens += TOOL_RESULTS
         self.searches += searches
 
     def _turns(self) -> list[Turn]:

@@ -16,7 +16,8 @@ IMAGE = 5_000  # Anthropic and Google scale a picture down to less than this
 CONTEXT_WINDOW = 1_050_000
 
 # Guesses. A call can cost more than these allow for.
-UNSEEN_INPUT = 100_000  # a file, a stored conversation, or what server tools bring in
+UNSEEN_INPUT = 100_000  # a file or a stored conversation
+TOOL_RESULTS = 30_000  # what server tools bring in
 PDF_PAGE = 8_000
 SEARCHES = 10
 UNCAPPED_OUTPUT = 16_000  # of a step that takes no output cap

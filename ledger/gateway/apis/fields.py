@@ -17,6 +17,7 @@ MOST_FIELDS = 1000
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _KEY = re.compile(rb'\s*+[{,]\s*+"(?:[^"\\]++|\\.)*+"\s*+:\s*+')
 _END = re.compile(rb"\s*+\{?\s*+\}\s*+")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 _ESCAPED_LETTER = re.compile(rb"\\u00(?:3[0-9]|[46][1-9a-fA-F]|[57][0-9aA]|5[fF])")
 
 
@@ -33,9 +34,10 @@ class Fields:
         self.text, self._camel = text, camel
         self._members: dict[str, _Member] = {}
         try:
-            members = _MEMBERS.decode(text)
+            text, members = _members_of(text)
         except ValueError:
             raise InvalidInput(f"{what} must be a JSON object, in UTF-8 with no byte order mark") from None
+        self._readable = text
         if len(members) > MOST_FIELDS:
             raise InvalidInput(f"{what} has more than {MOST_FIELDS} fields")
         # The decoder keeps one of each key. If stepping over those does not reach the end, there were more.
@@ -56,14 +58,14 @@ class Fields:
         if (member := self._given(name)) is None:
             return default
         try:
-            return _decoder(kind).decode(memoryview(self.text)[member.start : member.end])
+            return _decoder(kind).decode(memoryview(self._readable)[member.start : member.end])
         except ValueError:
             raise InvalidInput(f"{member.spelling} in the request is not of the type that the API takes") from None
 
-    def number(self, name: str, least: int = 1) -> int | None:
+    def number(self, name: str, least: int = 1, most: int = 10**9) -> int | None:
         value: int | None = self.get(name, int)
-        if value is not None and not least <= value < 2**31:
-            raise InvalidInput(f"{name} in the request must be from {least} to {2**31 - 1}")
+        if value is not None and not least <= value <= most:
+            raise InvalidInput(f"{name} in the request must be from {least} to {most:,}")
         return value
 
     def part(self, name: str) -> "Fields":
@@ -119,6 +121,15 @@ class Fields:
 
     def _folded(self, name: str) -> str:
         return name.casefold().replace("_", "") if self._camel else name.casefold()
+
+
+def _members_of(text: bytes) -> tuple[bytes, dict[str, msgspec.Raw]]:
+    """JavaScript cuts strings in the middle of a character. Those are read as another of the same length."""
+    try:
+        return text, _MEMBERS.decode(text)
+    except ValueError:
+        readable = _SURROGATE.sub(rb"\\ufffd", text)
+        return readable, _MEMBERS.decode(readable)
 
 
 @lru_cache

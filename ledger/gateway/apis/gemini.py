@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 from msgspec import Raw
 
 from ledger.common.errors import InvalidInput
-from ledger.gateway.apis.call import ModelCall, checked_name
+from ledger.gateway.apis.call import MOST_ANSWERS, ModelCall, checked_name
 from ledger.gateway.apis.estimates import BUILT_IN_TOOL, beyond_its_bytes, blocks, usual_cap
 from ledger.gateway.apis.meter import Tally
 from ledger.responses.gemini import snake_case
@@ -65,7 +65,7 @@ class GenerateContent(ModelCall):
         self._config = config = fields.part("generation_config")
         self._cap = config.number("max_output_tokens")
         self.output_cap = self._cap or usual_cap(self.model)
-        self.answers = config.number("candidate_count", least=0) or 1
+        self.answers = config.number("candidate_count", least=0, most=MOST_ANSWERS) or 1
         self.tier = tier_of(fields.get("service_tier", str, "").lower().removeprefix("service_tier_"))
         asked = str(config.get("response_modalities", Any)).lower() + self.model.replace("tts", "audio")
         self.dear_kinds |= {f"output_{kind}_tokens" for kind in ("image", "audio") if kind in asked}

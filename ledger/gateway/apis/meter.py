@@ -33,10 +33,6 @@ class Tally(ABC):
     def take(self, event: Json) -> None:
         """An event of a stream, or an answer that is not streamed."""
 
-    def take_done(self) -> None:
-        """OpenAI's `[DONE]`."""
-        self.is_finished = True
-
     @abstractmethod
     def assuming(self, tier: str) -> Json:
         """The response, with the tier that was asked for if it names none."""
@@ -72,7 +68,7 @@ class Meter:
     def spends(self) -> list[Options]:
         """What to record if the answer ends here. There is always a spend: unknown, unless the counts are final."""
         first, *others = self._read()
-        if self._missed or not self._tally.is_whole:
+        if self._missed or not (self._tally.is_whole and self.is_finished):
             first |= {"unknown_cost": True} | ({"at_least": 0} if "input_tokens" in first else {})
         return [first, *others]
 
@@ -84,7 +80,7 @@ class Meter:
     def _take(self, document: bytes) -> None:
         try:
             if document == b"[DONE]":
-                self._tally.take_done()
+                self._tally.is_finished = True
             elif document and isinstance(event := _decoded(document), dict):
                 self._tally.take(event)
         except (ValueError, RecursionError, Unreadable):

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ledger.gateway.apis.call import Turn, checked_name, with_thinking_under
+from ledger.gateway.apis.call import MOST_ANSWERS, Turn, checked_name, with_thinking_under
 from ledger.gateway.apis.estimates import beyond_its_bytes, blocks, usual_cap
 from ledger.gateway.apis.meter import Tally
 from ledger.gateway.apis.openai import OpenAiCall
@@ -14,22 +14,19 @@ _CAPS = "max_completion_tokens", "max_tokens"
 
 
 class ChatTally(Tally):
-    marks = re.compile(rb'"usage"\s*:\s*\{'), re.compile(rb"\[DONE\]"), re.compile(rb'"error"')
+    marks = tuple(map(re.compile, (rb'"usage"\s*:\s*\{', rb'"finish_reason"\s*:\s*"', rb"\[DONE\]", rb'"error"')))
+    _has_ended = False
 
     def take(self, event: Json) -> None:
         self.response |= {name: event[name] for name in ("id", "model", "service_tier", "usage") if event.get(name)}
-        choices = parts(event, "choices")
-        if event.get("error") or any("message" in choice and "delta" not in choice for choice in choices):
-            self.is_finished = True
-        if usage := part(event, "usage"):
-            # Some upstreams give a running count in every chunk.
-            ended = all(choice.get("finish_reason") for choice in choices)
-            self.is_whole = ended or (self.is_finished and not event.get("error"))
-            self.is_finished |= not choices and bool(usage.get("completion_tokens"))
-
-    def take_done(self) -> None:
-        self.is_whole |= "usage" in self.response and not self.is_finished
-        self.is_finished = True
+        choices, usage = parts(event, "choices"), part(event, "usage")
+        is_all = any("message" in choice and "delta" not in choice for choice in choices)
+        is_last = not choices and bool(usage.get("completion_tokens"))  # some upstreams send no [DONE] after it
+        ends_a_choice = any(choice.get("finish_reason") for choice in choices)
+        self._has_ended |= is_all or is_last or ends_a_choice
+        if usage or ends_a_choice:  # some give a running count, which is final only once the text has ended
+            self.is_whole = bool(usage) and self._has_ended
+        self.is_finished |= is_all or is_last or bool(event.get("error"))
 
     def assuming(self, tier: str) -> Json:
         return {"service_tier": tier} | self.response
@@ -43,13 +40,13 @@ class ChatCompletion(OpenAiCall):
         fields = self.fields
         self._caps = {name: cap for name in _CAPS if (cap := fields.number(name))}
         self.output_cap = max(self._caps.values(), default=0) or usual_cap(self.model)
-        self.answers = max(fields.number("n") or 1, fields.number("best_of") or 1)
+        self.answers = max(fields.number(name, most=MOST_ANSWERS) or 1 for name in ("n", "best_of"))
         self.further_turns += (Turn(checked_name(model), self.tier) for model in fields.get("models", list, []))
         if fields.has("web_search_options") or "-search-" in self.model:
             self.allow_for_server_tools()
         if "audio" in fields.get("modalities", list, []):
             self.dear_kinds |= {"input_audio_tokens", "output_audio_tokens"}
-        if fields.mentions("messages", b'"image_url"', b'audio"', b'"file"'):
+        if fields.mentions("messages", b'_url"', b'audio"', b'"file"'):
             for block in blocks(fields.get("messages", Any), "content"):
                 self._read_block(block)
 
@@ -76,3 +73,5 @@ class ChatCompletion(OpenAiCall):
             case {"type": "input_audio", "input_audio": dict(audio)} | {"audio": dict(audio)}:
                 self.dear_kinds.add("input_audio_tokens")
                 self.input_tokens += beyond_its_bytes("audio", audio.get("data"))
+            case {"type": str(kind)} if kind.endswith("_url"):  # video or documents, on other upstreams
+                self.allow_for_unseen_input()
