@@ -19,7 +19,9 @@ from ledger.budget.commands import Spend
 from ledger.common.errors import Refused, StoreError
 from ledger.engine.client import Client
 from tests.support.bare_gateway import ask, bare_gateway
+from tests.support.commands import write
 from tests.support.gateway import KEYS, chat, embeddings, gemini, messages, responses
+from tests.support.providers import RATES
 
 STREAM = messages(stream=True)
 INPUT = Decimal("0.0004")  # of 100 tokens
@@ -30,6 +32,8 @@ every_kind = pytest.mark.parametrize("call", EVERY_KIND, ids=lambda call: f"{cal
 @pytest.fixture
 def start(providers, sqlite_store):
     providers.input_tokens = 100
+    fresh, _, output = RATES["gemini-2.5-pro"]  # its list price changes with the date
+    write(".runtab/settings.yaml", json.dumps({"prices": {"gemini-2.5-pro": {"input": fresh, "output": output}}}))
     with Ledger() as ledger, ExitStack() as stack:
         ledger.start("r", cost=1)
         ledger.start("other", cost=1)
