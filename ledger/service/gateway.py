@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
@@ -16,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 from ledger.access.tokens import Token
 from ledger.budget.commands import Check, Command
 from ledger.caps.commands import CapCommand
-from ledger.common.errors import Forbidden, RuntabError, Unauthorized
+from ledger.common.errors import Forbidden, InvalidInput, RuntabError, Unauthorized
 from ledger.config.settings import load_settings
 from ledger.engine import boundary, wire
 from ledger.gateway.apis import error_body
@@ -50,9 +51,9 @@ class MountedGateway:
         self._service, self._providers = service, configured(settings)
         # A provider with no key is left out, or the gateway would pass on whatever the client signed in with.
         self.upstreams = {
-            name: Upstream(provider.url, key)
+            name: Upstream(provider.url.rstrip("/").removesuffix("/v1"), key)
             for name, provider in self._providers.items()
-            if (key := os.environ.get(provider.key_env, "").strip())
+            if (key := _key_in(provider.key_env))
         }
         self._gateway = make_gateway(self.upstreams, settings.shorten, service.project, self._open_tab)
         self.routes = [Route(f"/{name}/{{path:path}}", self) for name in self._providers]
@@ -81,7 +82,7 @@ class MountedGateway:
     def _agent(self, secret: str) -> Token:
         token = self._service.authenticate(secret, "").token if secret else None
         if token is None or token.role != "agent":
-            raise Unauthorized("the API key must be an agent's token: `runtab token create NAME --role agent --run RUN`")
+            raise Unauthorized("the API key must be an agent's token, as made by `runtab token create --role agent`")
         return token
 
     def _open_tab(self, secret: str, headers: Mapping[str, str]) -> Tab:
@@ -95,6 +96,12 @@ class MountedGateway:
             return backend.submit([boundary.Request(command, who) for command in commands])
 
         return Tab(run, token.stage or "work", None, submit)
+
+
+def _key_in(variable: str) -> str:
+    if not re.fullmatch(r"[ -~]*", key := os.environ.get(variable, "").strip()):
+        raise InvalidInput(f"{variable} has a character that no key has, such as a line break")
+    return key
 
 
 def _refusal(provider: str, error: RuntabError) -> Response:

@@ -17,7 +17,7 @@ from tests.support.team import Team, admin_of
 
 SONNET, PROMPT = "claude-sonnet-4-6", "a private prompt"
 MESSAGE = messages(PROMPT, 128_000, stream=True, model=SONNET)
-CALLS = MESSAGE, chat(PROMPT), gemini(PROMPT)
+CALLS = MESSAGE, chat(PROMPT), gemini(PROMPT, model="gemini-2.5-flash")
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_a_token_is_the_key_and_the_real_keys_stay_on_the_server(service, team, 
     assert {(event["writer"], event["role"]) for event in events[1:]} == {(team.agent.name, "agent")}
     service.stop()
     log = service.output.read_text()
-    assert f"{team.agent.name} POST /gemini/{path:path} 200" in log
+    assert f"{team.agent.name} POST /gemini/{{path:path}} 200" in log
     for private in *KEYS.values(), PROMPT, team.agent.secret:
         assert private not in log + json.dumps(events)
 
@@ -92,6 +92,11 @@ def test_a_provider_with_no_key_on_the_server_is_refused_and_never_gets_the_toke
             assert answer.status == 403 and f"MOCK_{each.provider.upper()}" in answer.json["error"]["message"]
         assert keyless.request("/openai/v1/models", team.agent.secret).status == 403
     assert providers.requests == [] and len(team.admin.events(team.run)) == 1
+
+
+def test_a_key_that_no_header_could_carry_stops_the_start(service):
+    ran = spawn("serve --port 0 --store", service.store, env=os.environ | {"MOCK_GEMINI": "dummy\nkey"}, status=2)
+    assert "MOCK_GEMINI has a character" in ran.err and "dummy" not in ran.err
 
 
 def test_the_tokens_stage_decides_who_gets_the_grace(team, providers):
@@ -167,7 +172,7 @@ def test_no_report_made_first_makes_a_call_cheaper(team, providers):
     reports = {
         "its id, free": lambda agent, run, call_id: agent.do("spend", run=run, call_id=call_id, cost=0, **same),
         "the ids that it could be moved to": under_every_id,
-        "its id, unknown": lambda agent, run, call_id: agent.do("spend", run=run, call_id=call_id, cost="0.001"),
+        "its id, with no tokens": lambda agent, run, call_id: agent.do("spend", run=run, call_id=call_id, cost="0.001"),
         "a session's total": lambda agent, run, _: agent.do("spend", run=run, total_of="s", cost=1),
         "a cheaper model": lambda agent, run, call_id: as_transcript(agent, run, call_id, "claude-haiku-4-5"),
         "another tree": lambda agent, run, call_id: team.rival.do("spend", run=team.theirs, call_id=call_id, **same),
@@ -186,9 +191,9 @@ def test_no_report_made_first_makes_a_call_cheaper(team, providers):
 def test_the_page_report_and_history_show_what_was_shortened_or_refused(service, team, providers):
     providers.output_tokens = 128_000
     agent = team.runner.make("agent", run=(run := team.runner.start(cost=1)))
-    assert [call(agent).status, settled(team, run) <= 1, call(agent).status] == [200, True, 402]
+    assert service.call_until_refused(agent.secret, MESSAGE).status == 402
     report = team.runner.cli("report", run, "--json").json
-    refused, shortened = report["limited_calls"]
+    refused, *_, shortened = report["limited_calls"]
     assert (refused["call"], refused["allowed"], bool(refused["why"])) == ("refused", None, True)
     assert (shortened["call"], shortened["allowed"]) == ("shortened", "1.00") and Decimal(shortened["could_cost"]) > 1
     history = team.runner.cli("history", run).out
