@@ -14,9 +14,10 @@ from ledger.common.errors import InvalidInput
 from ledger.common.money import cost_text, dollars
 from ledger.runners import claude_settings
 from ledger.runners import hook as claude_hook
+from ledger.runners.claude_denials import has_denials
 from ledger.runners.job import Job
 from ledger.runners.project_label import with_project_label
-from ledger.runners.supervise import require_runnable, start_if_new, supervise
+from ledger.runners.supervise import kind_of, require_runnable, start_if_new, supervise
 from ledger.views.answers import Decision
 from ledger.views.cap_warnings import cap_warnings
 
@@ -43,6 +44,7 @@ class _Exec(click.Command):
 @options_from(Check, ["stage", "unit", "by"])
 @click.option("--transcript", metavar="PATH", multiple=True, help="A file or folder that the command will write.")
 @click.option("--free", is_flag=True, help="A command that reports no cost had none.")
+@click.option("--gateway", is_flag=True, help="Send its model calls through a gateway that checks before each.")
 @click.option("--interval", type=_SECONDS, metavar="SECONDS", default=10, help="Time between checks. Default: 10.")
 @click.option(
     "--kill-after", type=_SECONDS, metavar="SECONDS", default=10, help="From SIGTERM to SIGKILL. Default: 10."
@@ -50,7 +52,13 @@ class _Exec(click.Command):
 @wait_option
 @options_from(Start, _START_OPTIONS)
 def exec_command(
-    transcript: tuple[str, ...], free: bool, interval: float, kill_after: float, wait: float, **options: Any
+    transcript: tuple[str, ...],
+    free: bool,
+    gateway: bool,
+    interval: float,
+    kill_after: float,
+    wait: float,
+    **options: Any,
 ) -> None:
     """Run a command under a budget, and end it if the budget runs out.
 
@@ -59,13 +67,20 @@ def exec_command(
 
     \b
       runtab exec night --cost 20 -- claude -p "fix the build"
+      runtab exec night --cost 20 --gateway -- python my_agent.py
     """
     context = click.get_current_context()
     start = build(Start, {name: options[name] for name in ("run", "by", *_START_OPTIONS)})
     check = build(Check, {name: options[name] for name in ("run", "by", "stage", "unit")})
-    require_runnable(context.meta["argv"], waits=bool(wait))
+    argv = context.meta["argv"]
+    require_runnable(argv, waits=bool(wait))
     client = open_client()
-    job = Job(client, context.meta["argv"], check, transcript, free, interval, kill_after)
+    loopback = None
+    if gateway:
+        from ledger.runners.loopback import Loopback
+
+        loopback = Loopback(client.project, kind_of(argv)(argv))
+    job = Job(client, argv, check, transcript, free, interval, kill_after, loopback)
     with starting(client, start.run):
         started = start_if_new(client, with_project_label(start, client.project))
     outcome = supervise(job, waiter(client, wait), _warning_once(), started=started)
@@ -74,13 +89,18 @@ def exec_command(
         warn("")  # claude's own last line has no end
     if not started and start.model_fields_set - {"run", "by"}:
         warn(f"runtab: {check.run} had already started, so it kept its own limits and options; see `runtab raise`")
+    warn(*(f"runtab: the gateway refused a call: {problem}" for problem in outcome.problems))
+    if outcome.cut_short:
+        warn("runtab: the last answer was cut short to fit the budget")
     if outcome.stopped_by is not None:
         warn(*(f"runtab: {line}" for line in decision_lines(client, outcome.stopped_by)))
     elif outcome.backstopped:
         warn("runtab: claude stopped at --max-budget-usd, which is what remained when it started")
     limit = f" of {dollars(status.limits.cost)}" if status.limits.cost else ""
     warn(f"runtab: {check.run} has spent {cost_text(status.cost.at_least, status.cost.known)}{limit}")
-    if not outcome.metered:
+    if not outcome.metered and gateway:
+        warn("runtab: the command made no call through the gateway and reported no cost; if it had none, use --free")
+    elif not outcome.metered:
         warn("runtab: the command reported no cost; use --transcript, a `runtab spend` from inside, or --free")
     if wants_json():
         emit(status)
@@ -121,6 +141,11 @@ def install(scope: str) -> None:
     path = claude_settings.settings_path(scope, Path.cwd())
     changed = claude_settings.install(path, scope)
     lines = [f"{'Installed the hook in' if changed else 'The hook is already in'} {path}"]
+    if has_denials(claude_settings.read_settings(path)):
+        lines += [
+            "Claude Code is denied `runtab raise`, `approve` and the other commands that loosen a budget.",
+            "To allow them, put `hook: {may_raise: true}` in runtab's settings, and install again.",
+        ]
     lines += [
         f"It is also in {other}; uninstall one, or each step may count twice."
         for other in claude_settings.installed_in(Path.cwd())

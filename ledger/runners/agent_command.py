@@ -43,6 +43,13 @@ class AgentCommand:
         names = [Path(word).name for word in (argv if Path(argv[0]).name in _WRAPPERS else argv[:1])]
         return names.index(cls.program) if cls.program in names else None
 
+    @property
+    def wrapper_words(self) -> list[str]:
+        """Those that a wrapper such as `env` may take for itself."""
+        if self.program:
+            return self.launcher
+        return self.argv if Path(self.argv[0]).name in _WRAPPERS else []
+
     def take(self, event: dict[str, Any]) -> None:
         """Note one JSON object that it printed. A msgspec error passes the object over."""
 

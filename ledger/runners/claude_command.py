@@ -80,11 +80,7 @@ class ClaudeCommand(AgentCommand):
         needs_denials = not (may_raise() or any(has_denials(claude_settings.read_settings(at)) for at in installed))
         if not (needs_hook or needs_denials):
             return []
-        own = self._args.take("--settings") or "{}"
-        if own.lstrip().startswith("{"):
-            settings = claude_settings.parse_settings(own, "the value of --settings")
-        else:
-            settings = claude_settings.read_settings(Path(own).resolve(strict=True))
+        settings = claude_settings.given_settings(self._args.take("--settings"))
         if needs_hook:
             settings = claude_settings.with_hook(settings, claude_settings.own_program())
         return ["--settings", json.dumps(with_denials(settings) if needs_denials else settings)]

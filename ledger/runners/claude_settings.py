@@ -102,6 +102,13 @@ def read_settings(path: Path) -> Settings:
     return parse_settings(read_text(path, LARGEST_SETTINGS) if path.exists() else "", str(path))
 
 
+def given_settings(value: str | None) -> Settings:
+    """Those of `--settings`, which takes JSON or a path."""
+    if not value or value.lstrip().startswith("{"):
+        return parse_settings(value or "", "the value of --settings")
+    return read_settings(Path(value).resolve(strict=True))
+
+
 def parse_settings(text: str, source: str) -> Settings:
     try:
         settings: Settings = json.loads(text.strip() or "{}")

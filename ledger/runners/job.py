@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ledger.budget import commands as c
 from ledger.budget import events as e
@@ -14,7 +14,15 @@ from ledger.common.errors import Refused
 from ledger.engine.client import Client
 from ledger.views.answers import Decision
 
+if TYPE_CHECKING:
+    from ledger.runners.loopback import Loopback
+
 RUNNER = "exec"
+
+
+class Stop(NamedTuple):
+    check: c.Check
+    decision: Decision
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,7 @@ class Job:
     free: bool
     interval: float
     kill_after: float
+    gateway: "Loopback | None" = None
 
     @property
     def run(self) -> str:

@@ -1,24 +1,21 @@
 """One process under `exec`, from its start to the record of what it cost."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, cast
 
 from ledger.budget import events as e
 from ledger.budget.commands import Check
-from ledger.common.errors import StoreError
+from ledger.common.errors import Forbidden, StoreError
 from ledger.engine.waiting import Waiter
 from ledger.runners import agent_token, metering, session, watchdog
 from ledger.runners.agent_command import AgentCommand
 from ledger.runners.agent_token import AgentToken
-from ledger.runners.job import Job
+from ledger.runners.gateway_calls import Calls
+from ledger.runners.job import Job, Stop
 from ledger.runners.process import Process
 from ledger.views.answers import Decision, answer
-
-
-class Stop(NamedTuple):
-    check: Check
-    decision: Decision
 
 
 class Ending(NamedTuple):
@@ -28,6 +25,8 @@ class Ending(NamedTuple):
     signalled: bool  # someone told `exec` to end
     prompted: bool  # False if the hook turned the agent's prompt away
     transcripts: set[str]  # those that were read meanwhile
+    cut_short: bool  # its last answer ran into a cap that the gateway had lowered
+    problems: list[str]  # why the gateway refused calls, apart from the budget
 
 
 class Launch:
@@ -42,13 +41,19 @@ class Launch:
     def run(self, *, pauses: bool) -> Ending:
         job = self.job
         token = agent_token.make(job, self.admission)
-        with watchdog.watching(job.client.address, self._orders(pauses, token)) as announce:
-            process = self._start(token, announce)
+        with watchdog.watching(job.client.address, self._orders(pauses, token)) as guard:
+            calls = Calls(job, guard.announce_hold, self._may_suspend)
+            process = None
             try:
-                with process:
-                    stop = self._watch(process)
+                with self._prepared(token, calls) as (argv, environment):
+                    listen = self.agent.relay if self.agent.prints else None
+                    with (process := Process(argv, environment, listen, guard.announce_group)):
+                        stop = self._watch(process, calls)
             finally:
-                metered = metering.record_cost(job, self.agent, self.admission)
+                if process:
+                    metered = metering.record_cost(job, self.agent, self.admission, used_gateway=calls.came)
+                else:
+                    job.release(self.admission.hold)  # what never started cost nothing
             agent_token.end(job.client, token)  # after any failure, the watchdog does this
         events = list(job.events(self.admission.seq))
         asked = [
@@ -60,29 +65,57 @@ class Launch:
         halts = [each for each in asked if session.halts(each.decision.decision, unattended=self.unattended)]
         read = {event.command.transcript for _, event in events if isinstance(event, e.TranscriptRead)}
         prompted = not halts or halts[0] is not asked[0]
-        return Ending(process.wait(0) or 0, stop or next(iter(halts), None), metered, process.signalled, prompted, read)
+        status = process.wait(0) or 0
+        stop = calls.stop(status) or stop or next(iter(halts), None)
+        return Ending(status, stop, metered, process.signalled, prompted, read, calls.is_cut_short, [*calls.problems])
 
     def _orders(self, pauses: bool, token: AgentToken) -> watchdog.Orders:
         job, lease = self.job, self.admission.hold
         return watchdog.Orders(job.run, job.check.unit, job.check.by, lease, pauses, job.kill_after, token.name)
 
-    def _start(self, token: AgentToken, announce: Callable[[], object]) -> Process:
-        listen = self.agent.relay if self.agent.prints else None
-        try:
-            return Process(self.agent.argv, token.environment() | self._variables(), listen, announce)
-        except Exception:
-            self.job.release(self.admission.hold)  # what never started cost nothing
-            raise
+    @contextmanager
+    def _prepared(self, token: AgentToken, calls: Calls) -> Iterator[tuple[list[str], dict[str, str]]]:
+        """The command and its environment. Its calls through the gateway are settled when the block ends."""
+        job, environment = self.job, token.environment() | self._variables()
+        if not job.gateway:
+            yield self.agent.argv, environment
+            return
+        if token.secret and not token.name:
+            raise Forbidden("--gateway needs a runner's token, since an agent's cannot settle the gateway's calls")
+        with job.gateway.serving(self.agent, environment, calls, self._renew) as pointed:
+            yield pointed
 
-    def _watch(self, process: Process) -> Stop | None:
+    def _may_suspend(self) -> bool:
+        return bool(self.waiter.seconds_left) and not self.agent.resumes
+
+    def _question(self, longer: float = 0) -> Check:
+        return self.job.question(underway=True, renew=self.admission.hold, longer=longer)
+
+    def _renew(self, longer: float = 0) -> Stop:
+        check = self._question(longer)
+        return Stop(check, cast(Decision, self.job.client.execute(check)))
+
+    def _watch(self, process: Process, calls: Calls) -> Stop | None:
         job = self.job
-        check = job.question(underway=True, renew=self.admission.hold)
         try:
-            while process.wait(job.interval) is None:
+            while process.wait(job.interval, or_until=lambda: calls.parked) is None:
                 metering.attach_new_transcripts(job, self.agent)
-                decision = cast(Decision, job.client.execute(check))
-                if not decision.allowed and self.waiter.seconds_left and not self.agent.resumes:
-                    decision = self._suspend(process)
+                if parked := calls.parked:
+                    self._let_calls_end(process, calls)
+                    self._renew(self.waiter.seconds_left)
+                    calls.unpark(self._suspend(process, parked.refusal.check))
+                    process.resume()  # also to hear that it was refused
+                    continue
+                check, decision = calls.standing_refusal() or self._renew()
+                if not decision.allowed:
+                    self._let_calls_end(process, calls)
+                if not decision.allowed and self._may_suspend() and not check.hold:
+                    # Nothing renews the lease during the wait, so its first check makes the lease outlast it.
+                    decision = self._suspend(process, self._question(longer=self.waiter.seconds_left))
+                elif not decision.allowed and calls.came:
+                    if process.wait(job.kill_after) is not None:  # it had its last answer, or heard the refusal
+                        return None
+                    check, decision = calls.standing_refusal() or self._renew()
                 if not decision.allowed:
                     # Its hook halts it between calls, which loses no record.
                     if self.agent.runs_hooks and process.wait(job.kill_after) is not None and self.agent.resumes:
@@ -95,9 +128,14 @@ class Launch:
             raise
         return None
 
-    def _suspend(self, process: Process, retries: int = 2) -> Decision:
-        """Nothing renews the lease during the wait, so its first check makes the lease outlast it."""
-        check = self.job.question(underway=True, renew=self.admission.hold, longer=self.waiter.seconds_left)
+    def _let_calls_end(self, process: Process, calls: Calls) -> None:
+        """Those in flight are paid for."""
+        paid_for = calls.in_flight.copy()
+        while paid_for & calls.in_flight and process.wait(0) is None:
+            process.wait(self.job.interval, or_until=lambda: not paid_for & calls.in_flight)
+            self._renew()
+
+    def _suspend(self, process: Process, check: Check, retries: int = 2) -> Decision:
         process.suspend()
         try:
             decision = self.waiter.check(check, cancelled=lambda: process.signalled or process.wait(0) is not None)
@@ -106,7 +144,7 @@ class Launch:
                 raise
             process.resume()  # it may have been stopped in a runtab command of its own, with the ledger's lock
             process.wait(1)
-            return self._suspend(process, retries - 1)
+            return self._suspend(process, check, retries - 1)
         if decision.allowed:
             process.resume()
         return decision

@@ -45,7 +45,7 @@ class Process:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
-    def wait(self, seconds: float) -> int | None:
+    def wait(self, seconds: float, or_until: Callable[[], object] = lambda: False) -> int | None:
         """The exit status as a shell gives it, or `None` if the command is still running."""
         deadline = time.monotonic() + seconds
         while self._status is None:
@@ -56,7 +56,7 @@ class Process:
             elif pid and os.WSTOPSIG(status) == signal.SIGTSTP and _hand_terminal(self._child.pid, os.getpgrp()):
                 os.killpg(0, signal.SIGTSTP)  # Ctrl-Z: stop with the command, so that the shell sees a stopped job
                 self._give_terminal()
-            elif time.monotonic() >= deadline:
+            elif time.monotonic() >= deadline or or_until():
                 break
             else:
                 time.sleep(_POLL_SECONDS)

@@ -1,7 +1,7 @@
 """`exec`: admit a command and launch it, then again for as long as its session can be resumed."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple
@@ -15,8 +15,8 @@ from ledger.runners.agent_command import AgentCommand
 from ledger.runners.claude_command import ClaudeCommand
 from ledger.runners.codex_command import CodexCommand
 from ledger.runners.gemini_command import GeminiCommand
-from ledger.runners.job import Job
-from ledger.runners.launch import Ending, Launch, Stop
+from ledger.runners.job import Job, Stop
+from ledger.runners.launch import Ending, Launch
 from ledger.views.answers import Decision
 
 _AGENTS = ClaudeCommand, CodexCommand, GeminiCommand
@@ -27,6 +27,8 @@ class Outcome(NamedTuple):
     stopped_by: Decision | None = None
     backstopped: bool = False
     metered: bool = True
+    cut_short: bool = False
+    problems: Sequence[str] = ()
 
 
 class CommandNotFound(InvalidInput):
@@ -36,7 +38,7 @@ class CommandNotFound(InvalidInput):
 def require_runnable(argv: list[str], *, waits: bool) -> None:
     if not shutil.which(argv[0]):
         raise CommandNotFound(f"{argv[0]}: no such command, or it is not executable")
-    if waits and (obstacle := _kind_of(argv)(argv).cannot_wait):
+    if waits and (obstacle := kind_of(argv)(argv).cannot_wait):
         raise InvalidInput(f"--wait cannot resume a session that has {obstacle}; leave out one of the two")
 
 
@@ -63,7 +65,7 @@ def supervise(job: Job, waiter: Waiter, notice: Callable[[Decision], object], *,
                 job.client.execute(c.Pause(run=job.run, by=job.check.by))
 
 
-def _kind_of(argv: list[str]) -> type[AgentCommand]:
+def kind_of(argv: list[str]) -> type[AgentCommand]:
     return next((kind for kind in _AGENTS if kind.place_in(argv) is not None), AgentCommand)
 
 
@@ -82,7 +84,10 @@ class _Supervisor:
             self._prepare(argv, admission)
             ending = Launch(job, self.agent, admission, self.waiter, self.notice).run(pauses=pauses)
             metered, backstopped = metered and ending.metered, self.agent.hit_the_cap
-            stop = ending.stop
+            stop, outcome = (
+                ending.stop,
+                Outcome(ending.exit_status, None, backstopped, metered, ending.cut_short, ending.problems),
+            )
             if backstopped and not stop and not (last := job.ask()).allowed:  # so that the ledger shows why it stopped
                 stop = Stop(job.question(underway=True), last)
             again = self._next_command(argv, ending, job.tree().at_least - before) if stop or backstopped else None
@@ -91,9 +96,12 @@ class _Supervisor:
                 question = stop.check.model_copy(update={"count": None, "lease_seconds": None, "renew": None})
                 decision = self.waiter.check(question) if again and self.waiter.seconds_left else stop.decision
                 if not decision.allowed:
-                    return Outcome(EXIT_STATUS[decision.decision], decision, backstopped, metered)
+                    return outcome._replace(exit_status=EXIT_STATUS[decision.decision], stopped_by=decision)
+                job.release(decision.hold)  # the refused call would fit now, and will ask for itself
             if not again or (not stop and self._gained() == 0):
-                return Outcome(EXIT_STATUS["BLOCK"] if backstopped else ending.exit_status, None, backstopped, metered)
+                return (
+                    outcome._replace(exit_status=EXIT_STATUS["BLOCK"]) if backstopped or ending.cut_short else outcome
+                )
             argv, admission = again, self.waiter.check(job.question(underway=True))
         return Outcome(EXIT_STATUS[admission.decision], admission, metered=metered)
 
@@ -103,7 +111,8 @@ class _Supervisor:
             self.ceiling = None if left is None else left + tree.at_least
             if left and gained and self.agent.hit_the_cap and not tree.cost_is_known(self.job.client.now()):
                 left = min(left, gained)  # by its own count the agent has spent the rest, though the ledger cannot tell
-            self.agent = _kind_of(argv)(argv, left, self.job.transcripts)
+            # The gateway stops it before a call. Its own cap would stop it after one, and by its own prices.
+            self.agent = kind_of(argv)(argv, None if self.job.gateway else left, self.job.transcripts)
         except Exception:
             self.job.release(admission.hold)  # what never started cost nothing
             raise

@@ -10,9 +10,9 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from ledger.common.errors import RuntabError
 
@@ -29,9 +29,21 @@ class Orders(NamedTuple):
     token: str | None  # the name of the command's
 
 
+class Watchdog(NamedTuple):
+    pipe: BinaryIO
+
+    def announce_group(self) -> None:
+        """For the command's own process to call."""
+        self.pipe.write(b"%d " % os.getpgrp())
+
+    def announce_hold(self, hold: str) -> None:
+        with suppress(BrokenPipeError):  # with no watchdog, a forgotten hold expires
+            self.pipe.write(f"{hold} ".encode())
+
+
 @contextmanager
-def watching(store: str, orders: Orders) -> Iterator[Callable[[], object]]:
-    """Carries out the orders unless the block ends well. Gives a function for the command's own process to call."""
+def watching(store: str, orders: Orders) -> Iterator[Watchdog]:
+    """Carries out the orders unless the block ends well."""
     reader, writer = os.pipe()
     argv = [sys.executable, "-P", "-m", __name__, json.dumps(orders)]
     env = os.environ | {"RUNTAB_STORE": store}  # an argument would show a password to `ps`
@@ -41,13 +53,13 @@ def watching(store: str, orders: Orders) -> Iterator[Callable[[], object]]:
         subprocess.Popen(argv, stdin=waits_on, stdout=subprocess.DEVNULL, env=env, start_new_session=True) as watchdog,
         open(writer, "wb", buffering=0) as pipe,
     ):
-        yield lambda: pipe.write(b"%d" % os.getpgrp())
+        yield Watchdog(pipe)
         watchdog.kill()
 
 
 def main(orders: Orders) -> None:
-    group = sys.stdin.buffer.read()
-    ending = threading.Thread(target=_end, args=(int(group or 0), orders.kill_after))
+    group, *holds = sys.stdin.read().split() or ["0"]
+    ending = threading.Thread(target=_end, args=(int(group), orders.kill_after))
     ending.start()
 
     from ledger.budget.commands import Pause, Spend
@@ -55,9 +67,11 @@ def main(orders: Orders) -> None:
     from ledger.runners import agent_token
 
     client = Client()
-    with suppress(RuntabError):  # the lease then expires, which also makes the cost unknown
-        if orders.lease in client.tree(orders.run).holds:
-            client.execute(Spend(run=orders.run, unit=orders.unit, by=orders.by, hold=orders.lease, unknown_cost=True))
+    with suppress(RuntabError):  # the holds then expire, which also makes the cost unknown
+        standing = client.tree(orders.run).holds
+        unknown = Spend(run=orders.run, unit=orders.unit, by=orders.by, unknown_cost=True)
+        if unsettled := [hold for hold in (*holds, orders.lease) if hold in standing]:
+            client.submit([unknown.model_copy(update={"hold": hold}) for hold in unsettled])
     ending.join()  # a last check by the command would start the clock again
     agent_token.end(client, agent_token.AgentToken(orders.token))
     with suppress(RuntabError):

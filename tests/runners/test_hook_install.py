@@ -105,3 +105,9 @@ def test_exec_adds_the_denials_to_a_hook_that_was_installed_without_them():
     assert "--settings" not in ClaudeCommand(["claude"]).argv
     settings.unlink()
     assert json.loads(ClaudeCommand(["claude"]).argv[-1]) == {"permissions": {"deny": RULES}}
+
+
+def test_install_says_what_claude_code_is_denied_only_if_it_is():
+    assert "Claude Code is denied `runtab raise`" in runtab("hook install").out
+    write(".runtab/settings.yaml", "hook: {may_raise: true}")
+    assert "denied" not in runtab("hook install").out
