@@ -5,11 +5,11 @@ import sys
 from contextlib import chdir
 from tempfile import TemporaryDirectory
 
-from scripts.benchmarks import audits, caps, transcripts, writes
+from scripts.benchmarks import audits, caps, gateway, transcripts, writes
 
 ALL = (
     *(writes.peers, writes.scale, caps.caps, writes.append, writes.contention),
-    *(audits.replay, transcripts.cost, transcripts.hook, audits.page, writes.postgres),
+    *(audits.replay, transcripts.cost, transcripts.hook, audits.page, writes.postgres, gateway.gateway),
 )
 BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}
 
