@@ -1,7 +1,9 @@
 """The client's side of a call. The call goes on without the client, so writing to one that has left does nothing."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, nullcontext
+from time import monotonic
 
 from starlette.datastructures import Headers
 from starlette.types import Message, Receive, Scope, Send
@@ -10,12 +12,15 @@ from ledger.gateway.encodings import require_within_limit
 from ledger.gateway.errors import ClientLeft
 from ledger.gateway.flag import Flag
 
+Write = Callable[[bytes, bool], Awaitable[None]]  # the data, and whether it is the last
+
 
 class Downstream:
     def __init__(self, scope: Scope, receive: Receive, send: Send, patience: float) -> None:
         self.headers, self.gone, self.has_begun = Headers(scope=scope), Flag(), False
         self._receive, self._send, self._patience = receive, send, patience
         self._has_asked = asyncio.Event()
+        self._waiting_since: float | None = None
 
     async def attend(self) -> None:
         """Until the client has its answer, leaves or is dropped. The server then aborts an unfinished answer."""
@@ -48,18 +53,45 @@ class Downstream:
 
     async def begin(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
         self.has_begun = True
-        await self._pass({"type": "http.response.start", "status": status, "headers": list(headers)})
+        async with self.writing():
+            await self._pass({"type": "http.response.start", "status": status, "headers": list(headers)})
 
     async def write(self, data: bytes, *, is_last: bool = False) -> None:
-        await self._pass({"type": "http.response.body", "body": data, "more_body": not is_last})
+        async with self.writing() as write:
+            await write(data, is_last)
+
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[Write]:
+        """For any number of writes, which then share one timer. The block ends early if the client is gone."""
+        self._watch()
+        try:
+            async with nullcontext() if self.gone.is_set else self.gone.interrupts():
+                yield self._write
+        except TimeoutError:
+            if not self.gone.is_set:
+                raise
+        finally:
+            self._timer.cancel()
+
+    def _write(self, data: bytes, is_last: bool) -> Awaitable[None]:
+        return self._pass({"type": "http.response.body", "body": data, "more_body": not is_last})
 
     async def _pass(self, message: Message) -> None:
-        """The server makes this wait while its buffer is full. A client that uses up our patience is dropped."""
-        now = asyncio.get_running_loop().time
-        began = now()
+        """The server makes this wait while its buffer is full."""
+        if self.gone.is_set:
+            return
+        self._waiting_since = monotonic()
         try:
-            async with self.gone.interrupts(self._patience):
-                await self._send(message)
-        except OSError:  # a timeout is one too
+            await self._send(message)
+        except OSError:
             self.gone.set()
-        self._patience -= now() - began
+        finally:
+            self._patience -= monotonic() - self._waiting_since
+            self._waiting_since = None
+
+    def _watch(self) -> None:
+        """A client that uses up our patience is dropped. It cannot do so before the timer is due."""
+        left = self._patience - (monotonic() - self._waiting_since if self._waiting_since else 0)
+        if left <= 0:
+            self.gone.set()
+        self._timer = asyncio.get_running_loop().call_later(max(left, 0.1), self._watch)

@@ -59,9 +59,7 @@ class Relay:
         client, body = self._client, response.content
         self._decode = decoder(response.headers.get("content-encoding"))
         await client.begin(response.status, returned_headers(response))
-        while (chunk := await self._read(body)) and not (self._meter.is_finished or body.at_eof()):
-            await client.write(chunk)
-        tail = chunk + await self._what_follows(body)
+        tail = await self._pass_all_but_the_end(body) + await self._what_follows(body)
         on_answer()
         await self._end(self._settle())
         await client.write(tail)
@@ -72,6 +70,13 @@ class Relay:
         # A client takes a stream that is closed too early for a whole one, unless its connection breaks.
         if self._meter.is_finished or not self._decode or response.content_type != "text/event-stream":
             await client.write(b"", is_last=True)
+
+    async def _pass_all_but_the_end(self, body: aiohttp.StreamReader) -> bytes:
+        while True:  # a second time if the client leaves, to read on without it
+            async with self._client.writing() as write:
+                while (chunk := await self._read(body)) and not (self._meter.is_finished or body.at_eof()):
+                    await write(chunk, False)
+                return chunk
 
     async def _what_follows(self, body: aiohttp.StreamReader) -> bytes:
         """Some upstreams send their counts after the event that ends the answer."""
