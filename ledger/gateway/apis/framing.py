@@ -1,7 +1,7 @@
 """Cut an answer into its JSON documents as the bytes arrive, keeping no more than one of them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 _OUTSIDE_A_STRING = re.compile(rb'["{}]')
 _INSIDE_A_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
@@ -13,9 +13,20 @@ class Events:
     def __init__(self, marks: Sequence[re.Pattern[bytes]], running_count: bytes) -> None:
         self.pending = bytearray()
         self._marks, self._running_count = marks, running_count
+        self._any_marks = (*marks, re.compile(re.escape(running_count))) if running_count else marks
         self._began = False
 
-    def split(self, chunk: bytes) -> Iterator[bytes]:
+    def split(self, chunk: bytes) -> Iterable[bytes]:
+        """Most chunks of a stream are whole events with nothing to read, so those take the shortest way."""
+        if self._began and not self.pending and chunk.endswith((b"\n\n", b"\r\n\r\n")):
+            for mark in self._any_marks:
+                if mark.search(chunk):
+                    break
+            else:
+                return ()
+        return self._marked(chunk)
+
+    def _marked(self, chunk: bytes) -> Iterator[bytes]:
         searched = max(0, len(self.pending) - 1)
         self.pending += chunk.replace(b"\r", b"")
         if (end := self.pending.rfind(b"\n\n", searched)) < 0:
