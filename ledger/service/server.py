@@ -15,8 +15,8 @@ from starlette.applications import Starlette
 
 from ledger.common.errors import InvalidInput, RuntabError
 from ledger.service.gateway import DRAIN_SECONDS
+from ledger.service.protocol import BoundedHeads
 
-LONGEST_HEAD = 64 * 1024
 SHUTDOWN_SECONDS = 20
 IDLE_SECONDS = 75  # longer than a proxy's usual 60, so that the proxy closes first
 
@@ -91,8 +91,7 @@ def run(
     """Until SIGTERM or SIGINT, and then until the requests in progress are answered."""
     config = uvicorn.Config(
         app,
-        http="h11",  # the other parser has no limit on headers
-        h11_max_incomplete_event_size=LONGEST_HEAD,
+        http=BoundedHeads,
         ws="none",
         proxy_headers=bool(proxies),
         forwarded_allow_ips=list(proxies),

@@ -5,6 +5,8 @@ import uvicorn
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
+from ledger.service.protocol import BoundedHeads
+
 
 def serve(port: int, upstream: str) -> None:
     session: aiohttp.ClientSession
@@ -23,4 +25,4 @@ def serve(port: int, upstream: str) -> None:
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
         await send({"type": "http.response.body"})
 
-    uvicorn.run(app, port=port, http="h11", ws="none", proxy_headers=False, access_log=False)
+    uvicorn.run(app, port=port, http=BoundedHeads, ws="none", proxy_headers=False, access_log=False)

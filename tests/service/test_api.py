@@ -8,7 +8,7 @@ import jsonschema
 from prometheus_client.parser import text_string_to_metric_families
 
 from ledger.engine.requests import LONGEST_LINE, OPS
-from ledger.service import api, server, visits
+from ledger.service import api, protocol, visits
 from tests.support.commands import runtab
 from tests.support.docs import block
 from tests.support.needs import ROOT
@@ -79,7 +79,7 @@ def test_the_limits_on_what_is_sent(service):
     assert service.request("/v1/submit", secret, f"[{','.join([spend] * (api.MOST_COMMANDS + 1))}]").status == 413
     assert service.command(secret, "status", run="r").json["used"]["cost"] == "1.00"
     with socket.create_connection(("127.0.0.1", service.port), 60) as endless, suppress(ConnectionError):
-        endless.sendall(b"GET /healthz HTTP/1.1\r\nX: " + b"x" * server.LONGEST_HEAD)
+        endless.sendall(b"GET /healthz HTTP/1.1\r\nX: " + b"x" * protocol.LONGEST_HEAD)
         assert endless.recv(100).startswith(b"HTTP/1.1 400")
 
 
