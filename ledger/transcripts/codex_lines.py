@@ -1,5 +1,6 @@
 """Codex CLI: the lines of one rollout file."""
 
+from operator import sub
 from typing import Any
 
 from msgspec import MsgspecError, Struct
@@ -87,6 +88,8 @@ class CodexParser(Parser):
     def _take_event(self, event: Event, at: str, inherited: bool) -> None:
         if event.type == "token_count" and (info := _INFO.decode(event.info or b"null")):
             total, call = info.total_token_usage.tokens(), self._observed(info.last_token_usage.tokens(), at)
+            if (latest := next(reversed(self.recorded.values()), None)) and self._rise_to(total) == latest.tokens:
+                call = self._observed(latest.tokens, at)  # after an answer that hit its cap, the last usage is stale
             if total != self.total and call.tokens.total and not inherited:
                 self.counted.append(Counted(total, call))
                 self.turn_has_count = True
@@ -105,6 +108,9 @@ class CodexParser(Parser):
             child = event.new_thread_id or event.agent_thread_id or item.get("agent_thread_id")
             if isinstance(child, str) and child not in self.children:
                 self.children.append(child)
+
+    def _rise_to(self, total: Tokens) -> Tokens:
+        return Tokens._make(map(sub, total, self.total or Tokens()))
 
     def _observed(self, tokens: Tokens, at: str, model: str | None = None) -> ObservedCall:
         return ObservedCall(model or self.model, at, tokens, self.mode)

@@ -205,3 +205,11 @@ def test_bytes_that_are_not_text_are_damage_even_in_a_field_that_is_not_read():
     path = chat(HEADER, message("a"), message("b", note="here"))
     path.write_bytes(path.read_bytes().replace(b"here", b"\xff"))
     assert priced(path) == (A_MESSAGE, ["session-1.jsonl: line 3 is cut or unreadable"])
+
+
+def record(response_id, units):
+    return line("token_usage_record", response_id=response_id, usage=usage(units))
+
+
+def test_codex_repeats_its_last_usage_after_an_answer_that_hit_its_cap():
+    assert priced(rollout("t", record("a", 2), count(2, 2), record("b", 1), count(2, 3))) == (3 * UNIT, [])
