@@ -102,6 +102,10 @@ class UsageRecord(Struct):
     model: Id | None = None
 
 
+class Compaction(Struct):
+    compaction_response_id: Id | None = None
+
+
 class Line(Struct):
     type: str = ""
     timestamp: str = ""

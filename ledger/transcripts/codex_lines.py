@@ -7,12 +7,12 @@ from msgspec import MsgspecError, Struct
 from msgspec.json import Decoder, decode
 
 from ledger.budget.calls import ObservedCall, Tokens
-from ledger.transcripts.codex_format import SEARCH, Event, Info, Item, Line, Meta, Turn, UsageRecord
+from ledger.transcripts.codex_format import SEARCH, Compaction, Event, Info, Item, Line, Meta, Turn, UsageRecord
 from ledger.transcripts.parser import Parser
 
 _LINE, _EVENT, _INFO = Decoder(Line), Decoder(Event), Decoder(Info | None)
 _META, _TURN, _RECORD = Decoder(Meta), Decoder(Turn), Decoder(UsageRecord)
-_ITEM = Decoder(Item)
+_ITEM, _COMPACTION = Decoder(Item), Decoder(Compaction)
 
 
 class Counted(Struct, array_like=True):
@@ -41,7 +41,7 @@ class CodexParser(Parser):
     counted: list[Counted] = []
     recorded: dict[str, ObservedCall] = {}
     children: list[str] = []
-    compactions: list[int] = []  # how many calls were counted before each
+    compactions: list[int] = []  # how many calls were counted before each that is not one of them
     skips: int = 0  # times that the running total rose by more than its call
     tools: list[HostedTool] = []
     turn_has_answer: bool = False
@@ -73,7 +73,9 @@ class CodexParser(Parser):
                     )
                     self.turn_has_count = True
             case "compacted" if not inherited:
-                self.compactions.append(len(self.counted))
+                own = self.recorded.get(_COMPACTION.decode(entry.payload or b"{}").compaction_response_id or "")
+                if not (own and self.counted and self.counted[-1].call.tokens == own.tokens):
+                    self.compactions.append(len(self.counted))
             case "response_item" if not inherited:
                 self._take_item(_ITEM.decode(entry.payload), entry.timestamp)
             case _ if not inherited and _states_usage(decode(entry.payload or b"null")):

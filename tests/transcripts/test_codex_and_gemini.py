@@ -213,3 +213,8 @@ def record(response_id, units):
 
 def test_codex_repeats_its_last_usage_after_an_answer_that_hit_its_cap():
     assert priced(rollout("t", record("a", 2), count(2, 2), record("b", 1), count(2, 3))) == (3 * UNIT, [])
+
+
+def test_a_codex_compaction_that_names_its_counted_call_is_no_gap():
+    compacted = line("compacted", compaction_response_id="b")
+    assert priced(rollout("t", record("a", 2), count(2, 2), record("b", 1), count(1, 3), compacted)) == (3 * UNIT, [])
