@@ -64,6 +64,7 @@ def test_a_review_goes_past_the_limit_but_not_past_the_graces_ceiling(providers,
     agent = (*GEMINI[:-1], "-m", "gemini-2.5-pro", "-p") if agent is GEMINI else agent
     runtab("start job --cost 1")
     runtab("plan job --file", write("plan.md", "- [x] all of it\n"))
+    runtab("progress job --done 1")
     under_exec("--stage verify", *agent, "go", status=3)
     assert 3 < providers.bill <= 4
     assert_equals_the_bill(providers)
