@@ -13,12 +13,14 @@ from tests.support.providers import RATES
 CLAUDE = "claude", "--allowedTools", "Bash(echo *)", "--output-format", "json", "-p"
 CODEX = "codex", "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access", "--json", "-m", "gpt-5"
 GEMINI = "gemini", "--yolo", "-o", "json", "-p"
+PRO = "gemini-3.1-pro-preview"
 AGENTS = pytest.mark.parametrize("agent", [CLAUDE, CODEX, GEMINI], ids=lambda agent: agent[0])
 
 
 @pytest.fixture
 def under_exec(providers, monkeypatch):
     monkeypatch.setitem(RATES, "gemini-3.5-flash-lite", ("0.3", "0.03", "2.5"))  # which picks the model
+    monkeypatch.setitem(RATES, PRO, ("2", "0.2", "12"))
     monkeypatch.setitem(RATES, "gemini-3.8-flash", ("0.75", "0.075", "3.75"))
     env = {name: os.environ[name] for name in ("PATH", "HOME", "CLAUDE_CONFIG_DIR")}
     env |= dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"), "dummy")
@@ -61,7 +63,7 @@ def test_a_looping_agent_is_stopped_under_its_limit_and_is_resumed_after_a_raise
 @AGENTS
 def test_a_review_goes_past_the_limit_but_not_past_the_graces_ceiling(providers, under_exec, agent):
     providers.output_tokens = 30_000
-    agent = (*GEMINI[:-1], "-m", "gemini-2.5-pro", "-p") if agent is GEMINI else agent
+    agent = (*GEMINI[:-1], "-m", PRO, "-p") if agent is GEMINI else agent
     runtab("start job --cost 1")
     runtab("plan job --file", write("plan.md", "- [x] all of it\n"))
     runtab("progress job --done 1")
