@@ -15,7 +15,7 @@ import uvicorn
 from starlette.datastructures import MutableHeaders
 from starlette.types import Receive, Scope, Send
 
-from ledger.common.errors import Unauthorized
+from ledger.common.errors import InvalidInput, Unauthorized
 from ledger.config.settings import load_settings
 from ledger.gateway.app import Tab, Upstream, make_gateway
 from ledger.gateway.forwarding import TOKEN_HEADER
@@ -32,6 +32,8 @@ class Loopback:
         """Refuses a command that cannot be put behind the gateway, before anything is recorded."""
         self.project, self.settings = project, load_settings(project, only="gateway").gateway
         self.providers = pointer_for(agent, Providers.found_in(agent.environment, self.settings)).providers
+        if self.providers["openai"].has_own_version:
+            raise InvalidInput("the gateway needs an OpenAI API whose base URL ends in /v1, which ChatGPT's does not")
 
     @contextmanager
     def serving(

@@ -122,7 +122,7 @@ class _Codex(Pointer):
             f'name="runtab",base_url="{door.origin}/openai/v1",wire_api="responses",{sign_in},'
             f'env_http_headers={{{TOKEN_HEADER}="{SECRET_VARIABLE}"}}'
         )
-        # Ours come last of all, since a `-c` after a subcommand replaces those before it.
+        # The last value wins, so ours come after the user's.
         ours = ["-c", 'model_provider="runtab"', "-c", f"model_providers.runtab={{{provider}}}"]
         return [*self.agent.launcher, *self._options, *ours, *self.agent.words[len(self._options) :]]
 

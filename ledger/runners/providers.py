@@ -3,9 +3,11 @@
 import re
 from collections.abc import Mapping
 from typing import NamedTuple, Self
+from urllib.parse import urlsplit
 
 from ledger.common.errors import InvalidInput
 from ledger.config.settings import GatewaySettings, UpstreamSettings
+from ledger.gateway.upstreams import DEFAULTS
 
 SECRET_VARIABLE = "RUNTAB_GATEWAY_SECRET"
 STAND_IN_KEY = "runtab-gateway"  # always the same, since Claude Code asks its user about each new key
@@ -16,20 +18,15 @@ CHATGPT = "https://chatgpt.com/backend-api/codex"
 class _Usual(NamedTuple):
     """The variables that a provider's clients read, the strongest first."""
 
-    url: str
     url_variables: tuple[str, ...]
     key_variables: tuple[str, ...]
     version: str = ""  # with which its clients' base URL ends
 
 
 _USUAL = {
-    "anthropic": _Usual("https://api.anthropic.com", ("ANTHROPIC_BASE_URL",), (BEARER_VARIABLE, "ANTHROPIC_API_KEY")),
-    "openai": _Usual(
-        "https://api.openai.com", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY", "CODEX_API_KEY"), "/v1"
-    ),
-    "gemini": _Usual(
-        "https://generativelanguage.googleapis.com", ("GOOGLE_GEMINI_BASE_URL",), ("GEMINI_API_KEY", "GOOGLE_API_KEY")
-    ),
+    "anthropic": _Usual(("ANTHROPIC_BASE_URL",), (BEARER_VARIABLE, "ANTHROPIC_API_KEY")),
+    "openai": _Usual(("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY", "CODEX_API_KEY"), "/v1"),
+    "gemini": _Usual(("GOOGLE_GEMINI_BASE_URL",), ("GEMINI_API_KEY", "GOOGLE_API_KEY")),
 }
 
 
@@ -38,12 +35,13 @@ class Provider(NamedTuple):
     is_chosen: bool  # the user named the URL
     key: str | None
     key_variable: str | None
+    has_own_version: bool  # the URL ends in something that takes the place of /v1
 
 
 class Providers(dict[str, Provider]):
     @classmethod
     def found_in(cls, environment: Mapping[str, str], settings: GatewaySettings) -> Self:
-        return cls({name: _find(usual, getattr(settings, name), environment) for name, usual in _USUAL.items()})
+        return cls({name: _find(name, getattr(settings, name), environment) for name in _USUAL})
 
     @property
     def variables(self) -> set[str]:
@@ -53,7 +51,11 @@ class Providers(dict[str, Provider]):
     def with_chatgpt(self) -> Self:
         """OpenAI serves a subscription at another address than its API."""
         openai = self["openai"]
-        return self if openai.is_chosen else type(self)(self | {"openai": openai._replace(url=CHATGPT)})
+        return (
+            self
+            if openai.is_chosen
+            else type(self)(self | {"openai": openai._replace(url=CHATGPT, has_own_version=True)})
+        )
 
     def without_keys(self, environment: Mapping[str, str]) -> dict[str, str]:
         """A variable that held a key, under whatever name, holds the stand-in."""
@@ -71,20 +73,22 @@ class Providers(dict[str, Provider]):
         return variables
 
 
-def _find(usual: _Usual, settings: UpstreamSettings, environment: Mapping[str, str]) -> Provider:
+def _find(provider: str, settings: UpstreamSettings, environment: Mapping[str, str]) -> Provider:
     def first(*names: str) -> str | None:
         return next((name for name in names if environment.get(name, "").strip()), None)
 
-    url = settings.url
+    usual, default, url = _USUAL[provider], DEFAULTS[provider].url, settings.url
     if variable := first(*usual.url_variables):
         try:
             url = UpstreamSettings(url=environment[variable].strip()).url
         except ValueError:
-            raise InvalidInput(f"{variable} should look like {usual.url}{usual.version}, with no password") from None
+            raise InvalidInput(f"{variable} should look like {default}{usual.version}, with no password") from None
     key_variable = first(settings.key_env) if settings.key_env else first(*usual.key_variables)
     if settings.key_env and not key_variable and (other := first(*usual.key_variables)):
         raise InvalidInput(f"the settings' gateway takes its key from {settings.key_env}, but only {other} is set")
     key = environment[key_variable].strip() if key_variable else None
     if key and not re.fullmatch(r"[ -~]+", key):
         raise InvalidInput(f"{key_variable} has a character that no key has, such as a line break")
-    return Provider((url or usual.url).rstrip("/").removesuffix(usual.version), bool(url), key, key_variable)
+    base = (url or default).rstrip("/")
+    has_own_version = bool(variable and urlsplit(base).path) and not base.endswith(usual.version)
+    return Provider(base.removesuffix(usual.version), bool(url), key, key_variable, has_own_version)

@@ -84,10 +84,9 @@ class _Supervisor:
             self._prepare(argv, admission)
             ending = Launch(job, self.agent, admission, self.waiter, self.notice).run(pauses=pauses)
             metered, backstopped = metered and ending.metered, self.agent.hit_the_cap
-            stop, outcome = (
-                ending.stop,
-                Outcome(ending.exit_status, None, backstopped, metered, ending.cut_short, ending.problems),
-            )
+            stop, ran_out = ending.stop, backstopped or ending.cut_short
+            status = EXIT_STATUS["BLOCK"] if ran_out else ending.exit_status
+            outcome = Outcome(status, None, backstopped, metered, ending.cut_short, ending.problems)
             if backstopped and not stop and not (last := job.ask()).allowed:  # so that the ledger shows why it stopped
                 stop = Stop(job.question(underway=True), last)
             again = self._next_command(argv, ending, job.tree().at_least - before) if stop or backstopped else None
@@ -99,9 +98,7 @@ class _Supervisor:
                     return outcome._replace(exit_status=EXIT_STATUS[decision.decision], stopped_by=decision)
                 job.release(decision.hold)  # the refused call would fit now, and will ask for itself
             if not again or (not stop and self._gained() == 0):
-                return (
-                    outcome._replace(exit_status=EXIT_STATUS["BLOCK"]) if backstopped or ending.cut_short else outcome
-                )
+                return outcome
             argv, admission = again, self.waiter.check(job.question(underway=True))
         return Outcome(EXIT_STATUS[admission.decision], admission, metered=metered)
 

@@ -35,7 +35,8 @@ def test_claude_with_an_env_block_in_every_settings_file(providers, env, variabl
     around = json.dumps({"env": {"ANTHROPIC_BASE_URL": f"{providers.url}/around"}})
     for path in "../home/.claude/settings.json", ".claude/settings.json", ".claude/settings.local.json":
         write(path, around)
-    spawn("exec r --gateway --", program("claude"), "-p", "go", "--settings", around, env=env | {variable: "dummy"})
+    words = "-p", "go", "--model", "claude-sonnet-4-6", "--settings", around
+    spawn("exec r --gateway --", program("claude"), *words, env=env | {variable: "dummy"})
     assert_all_came_through(providers, header, value)
 
 
@@ -48,13 +49,16 @@ def test_claude_is_resumed_once_its_refused_call_would_fit(providers, env):
     assert GO_ON.encode() in providers.calls[-1].body and not Client().tree("r").holds
 
 
-@pytest.mark.parametrize("words", [["-c", "a=1", "exec", "go"], ["exec", "-c", 'model_provider="own"', "--", "go"]])
+@pytest.mark.parametrize(
+    "words", [["-c", 'model="gpt-5"', "exec", "go"], ["exec", "-c", 'model_provider="own"', "--", "go"]]
+)
 def test_codex_with_a_provider_of_its_own(providers, env, words):
     own = f'{{name="own",base_url="{providers.url}/around/v1",wire_api="responses"}}'
-    write("../home/.codex/config.toml", f'model="gpt-5"\nmodel_provider="own"\nmodel_providers.own={own}')
+    write("../home/.codex/config.toml", f'model="gpt-6.3-astra"\nmodel_provider="own"\nmodel_providers.own={own}')
     words.insert(words.index("exec") + 1, "--skip-git-repo-check")
     spawn("exec r --gateway --", program("codex"), *words, env=env | {"OPENAI_API_KEY": "dummy"})
     assert_all_came_through(providers, "authorization", "Bearer dummy")
+    assert (providers.calls[0].json["model"] == "gpt-5") == ('model="gpt-5"' in words)
 
 
 def test_gemini_with_no_choice_of_sign_in_and_its_settings_left_alone(providers, env):
@@ -64,3 +68,9 @@ def test_gemini_with_no_choice_of_sign_in_and_its_settings_left_alone(providers,
     spawn("exec r --gateway --", program("gemini"), *words, env=env | {"GEMINI_API_KEY": "dummy"})
     assert_all_came_through(providers, "x-goog-api-key", "dummy")
     assert settings.read_text() == text
+
+
+def test_codex_with_a_stored_sign_in(providers, env):
+    write("../home/.codex/auth.json", json.dumps({"OPENAI_API_KEY": "stored"}))
+    spawn("exec r --gateway --", program("codex"), "exec", "--skip-git-repo-check", "-m", "gpt-5", "go", env=env)
+    assert_all_came_through(providers, "authorization", "Bearer stored")
