@@ -83,6 +83,7 @@ def outgoing(provider: str, upstream: Upstream, method: str, path: str, query: s
         for pair in query.split("&")
         if unquote_plus(pair.partition("=")[0]) not in _KEY_PARAMETERS and not _has(token, unquote_plus(pair))
     ]
+    path = path.removeprefix("/v1") if upstream.has_own_version else path
     url = str(URL(upstream.url)).rstrip("/") + path + (f"?{'&'.join(kept)}" if any(kept) else "")
     return Outgoing(method, URL(url, encoded=True), sent, upstream.key)
 

@@ -15,7 +15,7 @@ import uvicorn
 from starlette.datastructures import MutableHeaders
 from starlette.types import Receive, Scope, Send
 
-from ledger.common.errors import InvalidInput, Unauthorized
+from ledger.common.errors import Unauthorized
 from ledger.config.settings import load_settings
 from ledger.gateway.app import Tab, Upstream, make_gateway
 from ledger.gateway.forwarding import TOKEN_HEADER
@@ -32,8 +32,6 @@ class Loopback:
         """Refuses a command that cannot be put behind the gateway, before anything is recorded."""
         self.project, self.settings = project, load_settings(project, only="gateway").gateway
         self.providers = pointer_for(agent, Providers.found_in(agent.environment, self.settings)).providers
-        if self.providers["openai"].has_own_version:
-            raise InvalidInput("the gateway needs an OpenAI API whose base URL ends in /v1, which ChatGPT's does not")
 
     @contextmanager
     def serving(
@@ -62,7 +60,9 @@ class _Server:
     def __init__(self, loopback: Loopback, secret: str, tab: Tab) -> None:
         self._secret, self._tab, anthropic = secret, tab, loopback.providers["anthropic"]
         self._bearer = anthropic.key if anthropic.key_variable == BEARER_VARIABLE else None
-        upstreams = {name: Upstream(each.url, each.key) for name, each in loopback.providers.items()}
+        upstreams = {
+            name: Upstream(each.url, each.key, each.has_own_version) for name, each in loopback.providers.items()
+        }
         if self._bearer:  # it goes up as a sign-in does
             upstreams["anthropic"] = Upstream(anthropic.url)
         self._gateway = make_gateway(upstreams, loopback.settings.shorten, loopback.project, self._open_tab)

@@ -264,3 +264,10 @@ def test_what_cannot_go_through_the_gateway_is_refused_before_the_run_starts(
         write(path, "\ufeff" + json.dumps(settings, indent=2).replace("\n", "\r\n"))
     assert message in runtab(f"exec r --gateway -- {command}", status=2).err
     assert not Path(".runtab/ledger.db").exists()
+
+
+def test_an_openai_address_need_not_end_in_v1(providers, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{providers.url}/api/v4/")
+    chat = "post(os.environ['OPENAI_BASE_URL'] + '/chat/completions', {'model': 'gpt-5', 'messages': []}, {})"
+    spawn(QUICK, *script(chat))
+    assert [call.path for call in providers.calls] == ["/api/v4/chat/completions"]
