@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 
 from ledger.budget.events import LimitRaised, Part
-from ledger.budget.limits import is_higher
+from ledger.budget.limits import Limit, is_higher
 from ledger.budget.state import Tree
 from ledger.common.errors import Refused
+
+OUTSIZED = 10  # times a limit's floor
 
 
 def find_part(tree: Tree, run: str, repo: str | None, spec: str | None) -> Part:
@@ -33,6 +35,21 @@ def rises(tree: Tree, parts: Iterable[Part], reason: str) -> list[LimitRaised]:
         LimitRaised(limit=name, from_=old, to=wanted[name], reason=reason)
         for name, old in tree.limits.named().items()
         if old is not None and name not in tree.pinned and is_higher(wanted[name], old)
+    ]
+
+
+def outsized(tree: Tree) -> list[Limit]:
+    """The limits that a plan has lifted past ten times their floor. One that a person has set is theirs."""
+    limits, most = tree.limits.named(), tree.settings.most.named()
+    return [
+        name
+        for name, floor in tree.settings.floors.named().items()
+        if floor is not None
+        and name not in tree.pinned
+        and any(
+            all(is_higher(value, OUTSIZED * floor) for value in (part.limits.named()[name], limits[name], most[name]))
+            for part in tree.parts
+        )
     ]
 
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from ledger.budget import events as e
 from ledger.budget.balances import Balance
@@ -33,6 +33,7 @@ class Counted(Receipt):
     tasks: int
     criteria: int
     done: int
+    notes: list[str] = Field(default=[])
 
 
 class Spent(Receipt):
