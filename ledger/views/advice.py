@@ -1,60 +1,86 @@
-"""What to do next, ready to paste: commands that let a stopped tree go on, and settings that price a model."""
+"""Where a tree stands and what to do next: plain words, the steps that let it go on, and how to price a model."""
 
 import json
 import shlex
+from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
 from math import ceil
+from typing import NamedTuple
 
-from ledger.budget.balances import Balance, Balances, stops
+from ledger.budget.balances import Balance, Balances, cap_hits, stops
 from ledger.budget.check import judge, usage_of, used_up
+from ledger.budget.commands import Check
 from ledger.budget.limits import MINUTE, Amount, Limit
+from ledger.budget.parts import only_verification_is_left
 from ledger.budget.state import Flag, Tree
-from ledger.policy.rules import EXHAUSTED, NO_ROOM, UNATTESTED
+from ledger.common.money import dollars, to_the_cent
+from ledger.policy.rules import EXHAUSTED, NO_ROOM, UNATTESTED, Hit
 
 HEADROOM = Decimal("1.25")
 
 
-def remedies(tree: Tree, now: datetime, balances: Balances | None = None) -> list[str]:
-    """Empty if nothing stopped the tree, if the cause is gone, or if only a change of policy would help.
+class Step(NamedTuple):
+    """One of the ledger's commands, for the run or the cap `name`."""
 
-    Without `balances`, those that the stopping check saw are taken to stand until they reset.
-    """
+    op: str
+    name: str
+    options: dict[str, str]
+
+    @property
+    def command(self) -> str:
+        options = [word for option, value in self.options.items() for word in (f"--{option}", value)]
+        words = [*options, "--", self.name] if self.name.startswith("-") else [self.name, *options]
+        return f"runtab {self.op.replace('_', ' ')} {shlex.join(words)}"
+
+
+class Situation(NamedTuple):
+    """`words` are whole sentences, or empty if there is nothing to say. A tree may wait with no step to offer."""
+
+    words: str = ""
+    steps: tuple[Step, ...] = ()
+    waits: bool = False  # the check that stopped it would be refused again
+
+
+def situation(tree: Tree, now: datetime, balances: Balances | None = None) -> Situation:
+    """Without `balances`, those that the stopping check saw are taken to stand until they reset."""
     if tree.stopped_by is None:
-        return []
+        return Situation("" if tree.phase == "closed" else " ".join(_reviews(tree)))
     if balances is None:
         balances = tuple(balance for balance in tree.stopped_by.inputs or () if now < balance.resets)
     now, check = tree.time_at(now), tree.stopped_by.command
-    usage = usage_of(tree, now)
-    hits = [hit for hit in judge(tree, check, now, tree.policy).hits if hit.mode == "enforce"]
-    short: list[Limit] = []
-    steps = [extension(balance, check.known_estimate) for balance in balances if stops(balance, check.known_estimate)]
-    for hit in hits:
-        if hit.rule_id == EXHAUSTED:
-            short += used_up(tree.limits, usage._replace(counted=usage.at_least), check.underway)
-        elif hit.rule_id == UNATTESTED:
-            steps += [_command("attest", tree.name, "--name", name, "--result", "pass") for name in tree.unattested]
-        elif hit.verdict == "REQUIRE_APPROVAL":
-            steps.append(_command("approve", tree.name, "--rule", hit.rule_id))
-        elif tree.limits.cost and (hit.rule_id == NO_ROOM or any(map(_is_about_the_cost_limit, hit.values or ()))):
-            short.append("cost")
-    if short:
-        cost = usage.at_least + usage.held + (check.estimate_cost or 0)
-        used: dict[Limit, Amount] = {"cost": cost, "minutes": ceil(usage.time / MINUTE)}
-        options = []
-        for name in dict.fromkeys(short):
-            needed = max(used[name] if name in used else getattr(usage, name), getattr(tree.limits, name))
-            options += [f"--{name}", str(ceil(needed * HEADROOM))]
-        steps.insert(0, _command("raise", tree.name, *options, "--reason", "say why"))
-    return steps
+    # A cap that stops the tree would hide what else does.
+    full = tuple(balance for balance in balances if stops(balance, check.known_estimate))
+    judged = judge(tree, check, now, tree.policy, tuple(balance for balance in balances if balance not in full))
+    hits = [hit for hit in judged.hits if hit.mode == "enforce"]
+    if not (hits or full):
+        return Situation(" ".join([_freed(tree), *_reviews(tree)]))
+    words = [said for hit in hits for said in _causes(tree, hit, check, now, judged.under_grace)]
+    words += [_sentence(hit.message) for hit in cap_hits(full, check.known_estimate)]
+    steps = [
+        *_raise(tree, hits, check, now),
+        *(extension_step(balance, check.known_estimate) for balance in full),
+        *(step for hit in hits for step in _decisions(tree, hit)),
+    ]
+    return Situation(" ".join([*words, *_reviews(tree)]), tuple(steps), waits=True)
+
+
+def remedies(tree: Tree, now: datetime, balances: Balances | None = None) -> list[str]:
+    """Ready to paste. Empty if nothing stops the tree, or if only more work or a change of policy would help."""
+    return [step.command for step in situation(tree, now, balances).steps]
 
 
 def extension(balance: Balance, estimate: Decimal | None = None) -> str:
-    """The command that gives a cap room for the estimate, and a tenth of its amount besides."""
+    return extension_step(balance, estimate).command
+
+
+def extension_step(balance: Balance, estimate: Decimal | None = None) -> Step:
+    """It gives a cap room for the estimate, and a tenth of its amount besides."""
     lacking = max(Decimal(), balance.at_least + balance.held + (estimate or 0) - balance.amount)
-    value = ["--value", balance.value] if balance.value else []
-    options = ["--cost", str(ceil(lacking + balance.amount / 10)), *value, "--reason", "say why"]
-    return _command("cap extend", balance.name, *options)
+    value = {"value": balance.value} if balance.value else {}
+    reason = f"{_money(balance.at_least)} of {_money(balance.amount)} was spent"
+    cost = str(ceil(lacking + balance.amount / 10))
+    return Step("cap_extend", balance.name, {"cost": cost, **value, "reason": reason})
 
 
 def explained(flag: Flag) -> str:
@@ -72,6 +98,83 @@ def _is_about_the_cost_limit(path: str) -> bool:
     return path.startswith("derived.budget.money_") and not path.endswith("known")
 
 
-def _command(op: str, name: str, *options: str) -> str:
-    words = [*options, "--", name] if name.startswith("-") else [name, *options]
-    return f"runtab {op} {shlex.join(words)}"
+def _raise(tree: Tree, hits: list[Hit], check: Check, now: datetime) -> Iterator[Step]:
+    usage, short = usage_of(tree, now), list[Limit]()
+    for hit in hits:
+        if hit.rule_id == EXHAUSTED:
+            short += _used_up(tree, check, now)
+        elif hit.verdict == "BLOCK" and tree.limits.cost and _lacks_money(hit):
+            short.append("cost")
+    used: dict[Limit, Amount] = {
+        "cost": usage.at_least + usage.held + (check.estimate_cost or 0),
+        "minutes": ceil(usage.time / MINUTE),
+    }
+    options: dict[str, str] = {}
+    for name in short:
+        needed = max(used[name] if name in used else getattr(usage, name), getattr(tree.limits, name))
+        options[name] = str(ceil(needed * HEADROOM))
+    if short:  # the reason is recorded as it is pasted, so it states a fact
+        reason = "stopped at " + ", ".join(_used(tree, name, now) for name in dict.fromkeys(short))
+        yield Step("raise", tree.name, options | {"reason": reason})
+
+
+def _decisions(tree: Tree, hit: Hit) -> list[Step]:
+    if hit.rule_id == UNATTESTED:
+        return [Step("attest", tree.name, {"name": name, "result": "pass"}) for name in _without_result(tree)]
+    return [Step("approve", tree.name, {"rule": hit.rule_id})] if hit.verdict == "REQUIRE_APPROVAL" else []
+
+
+def _causes(tree: Tree, hit: Hit, check: Check, now: datetime, under_grace: bool) -> list[str]:
+    if hit.rule_id == EXHAUSTED:
+        amounts = ", ".join(_used(tree, name, now) for name in _used_up(tree, check, now))
+        return [f"Budget exhausted: {amounts}.", *(["The grace is used up too."] if under_grace else [])]
+    if hit.rule_id == UNATTESTED:
+        return [f'The mandatory check "{name}" has no result yet.' for name in _without_result(tree)]
+    said = _sentence(hit.message)
+    if hit.values is not None:
+        verdict = "Waits for approval of" if hit.verdict == "REQUIRE_APPROVAL" else "Blocked by"
+        said = _sentence(f"{verdict} the policy's rule {hit.rule_id}: {hit.message}")
+    return [said, f"Spent: {_used(tree, 'cost', now)}."] if tree.limits.cost and _lacks_money(hit) else [said]
+
+
+def _freed(tree: Tree) -> str:
+    assert tree.stopped_by
+    was_short = any(hit.rule_id == EXHAUSTED for hit in tree.stopped_by.hits)
+    change = "The limit was raised" if was_short else "What stopped it is gone"
+    return f"{change}, so the run may go on. Resume the agent: runtab does not restart it."
+
+
+def _reviews(tree: Tree) -> list[str]:
+    if failed := [name for name, passed in tree.passed.items() if not passed]:
+        return [f'The check "{name}" failed: fix the work, then run that check again.' for name in failed]
+    if tree.passed and not tree.unattested and only_verification_is_left(tree):
+        return ["The work is finished and reviewed, and only its landing waits."] if tree.stopped_by else []
+    return []
+
+
+def _without_result(tree: Tree) -> list[str]:
+    return [name for name in tree.required if name not in tree.passed]
+
+
+def _used_up(tree: Tree, check: Check, now: datetime) -> list[Limit]:
+    usage = usage_of(tree, now)
+    return used_up(tree.limits, usage._replace(counted=usage.at_least), check.underway)
+
+
+def _used(tree: Tree, name: Limit, now: datetime) -> str:
+    usage, limit = usage_of(tree, now), getattr(tree.limits, name)
+    if name == "cost":
+        return f"{'' if tree.cost_is_known(now) else 'at least '}{_money(usage.at_least)} of {_money(limit)}"
+    return f"{usage.time // MINUTE if name == 'minutes' else getattr(usage, name):,} of {limit:,} {name}"
+
+
+def _lacks_money(hit: Hit) -> bool:
+    return hit.rule_id == NO_ROOM or any(map(_is_about_the_cost_limit, hit.values or ()))
+
+
+def _money(amount: Decimal) -> str:
+    return dollars(to_the_cent(amount))
+
+
+def _sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "!", "?")) else ".")

@@ -1,6 +1,6 @@
 import pytest
 
-from ledger.views.advice import remedies
+from ledger.views.advice import Step, remedies, situation
 from tests.support.story import Story, call
 
 RULES = """
@@ -18,10 +18,11 @@ def steps(run):
 def test_every_used_up_limit_is_raised_past_what_is_used():
     run = Story(cost=4, minutes=10, steps=8)
     run.spend(cost=8, steps=8)
+    reason = "stopped at $8.00 of $4.00, 19 of 10 minutes, 8 of 8 steps"
     run.wait(minutes=19, seconds=30)
     assert steps(run) == []
     run.check()
-    assert steps(run) == ["runtab raise r --cost 10 --minutes 25 --steps 10 --reason 'say why'"]
+    assert steps(run) == [f"runtab raise r --cost 10 --minutes 25 --steps 10 --reason '{reason}'"]
     run.raise_(cost=10, minutes=25, steps=10, reason="as told")
     assert steps(run) == []
     assert run.ask().allowed
@@ -32,7 +33,7 @@ def test_the_raise_makes_room_for_the_estimate_the_holds_and_what_is_only_a_floo
     run.check(estimate_cost=4, hold=True)
     run.reads(call("a", 4), gaps=["cut"])
     run.check(estimate_cost=8)
-    assert steps(run) == ["runtab raise r --cost 20 --reason 'say why'"]
+    assert steps(run) == ["runtab raise r --cost 20 --reason 'stopped at at least $4.00 of $10.00'"]
 
 
 def test_approvals_and_attestations_are_named():
@@ -53,13 +54,42 @@ def test_a_name_that_looks_like_an_option_stays_a_name():
     run = Story(run="-r", cost=1)
     run.spend("-r", cost=1)
     run.check("-r")
-    assert steps(run) == ["runtab raise --cost 2 --reason 'say why' -- -r"]
+    assert steps(run) == ["runtab raise --cost 2 --reason 'stopped at $1.00 of $1.00' -- -r"]
 
 
 def test_the_last_invocation_needs_no_raise_to_finish_and_a_closed_run_waits_for_nobody():
     run = Story(cost=4, invocations=1)
     run.spend(cost=4, invocations=1)
     run.check(underway=True)
-    assert steps(run) == ["runtab raise r --cost 5 --reason 'say why'"]
+    assert steps(run) == ["runtab raise r --cost 5 --reason 'stopped at $4.00 of $4.00'"]
     run.close()
     assert run.tree.stopped_by is None
+
+
+def now(run):
+    return situation(run.tree, run.clock.now)
+
+
+def test_a_reviewed_run_waits_only_to_land_and_after_a_raise_to_be_resumed():
+    run = Story(cost=4, require=["review"]).finish_the_work()
+    run.attest(name="review", result="pass")
+    run.spend(cost="4.5678")
+    run.check(stage="land")
+    landing = "The work is finished and reviewed, and only its landing waits."
+    step = Step("raise", "r", {"cost": "6", "reason": "stopped at $4.56 of $4.00"})
+    assert now(run) == (f"Budget exhausted: $4.56 of $4.00. {landing}", (step,), True)
+    run.raise_(**step.options)
+    assert not now(run).waits and "The limit was raised" in now(run).words and "Resume the agent" in now(run).words
+
+
+def test_a_failed_review_is_named_and_no_pass_is_offered():
+    run = Story(require=["review"])
+    run.attest(name="review", result="fail")
+    run.check(stage="land")
+    assert now(run) == ('The check "review" failed: fix the work, then run that check again.', (), True)
+
+
+def test_a_block_by_a_policy_waits_and_names_its_rule():
+    run = Story(policy=RULES)
+    run.check(tool="drop")
+    assert now(run) == ("Blocked by the policy's rule NEVER: never.", (), True)
