@@ -37,7 +37,7 @@ def responses(prompt="hello", cap=4000, stream=False, model="gpt-5", **more):
     return Call("/openai/v1/responses", body | ({"max_output_tokens": cap} if cap else {}) | more)
 
 
-def gemini(prompt="hello", cap=4000, stream=False, model="gemini-2.5-pro", **more):
+def gemini(prompt="hello", cap=4000, stream=False, model="gemini-2.5-flash", **more):
     method = "streamGenerateContent?alt=sse" if stream else "generateContent"
     body = {"contents": [{"role": "user", "parts": [{"text": prompt}]}]}
     body |= {"generationConfig": {"maxOutputTokens": cap}} if cap else {}
