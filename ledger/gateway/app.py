@@ -113,7 +113,8 @@ class Gateway:
                 tab.on_shortened()
 
         request = request if body is plain else request.with_plain(body)
-        await Relay(books, client, hold, meter).run(self._session, request, on_answer)
+        request = request.for_plain_answer() if call.adds_usage_chunk else request
+        await Relay(books, client, hold, meter, call.adds_usage_chunk).run(self._session, request, on_answer)
 
     def _route(self, provider: str, method: str, path: str, headers: Headers) -> Api | None:
         """`None` for one that costs nothing."""

@@ -36,6 +36,10 @@ class Outgoing(NamedTuple):
     def with_plain(self, body: bytes) -> "Outgoing":
         return self._replace(headers=[pair for pair in self.headers if pair[0] != "content-encoding"], body=body)
 
+    def for_plain_answer(self) -> "Outgoing":
+        others = [pair for pair in self.headers if pair[0] != "accept-encoding"]
+        return self._replace(headers=[*others, ("accept-encoding", "identity")])
+
     async def send(self, session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
         body = self.body or None
         return await session.request(self.method, self.url, headers=self.headers, data=body, allow_redirects=False)

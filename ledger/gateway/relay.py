@@ -7,6 +7,7 @@ from contextlib import suppress
 import aiohttp
 
 from ledger.gateway.apis import Meter
+from ledger.gateway.apis.usage_chunk import WithoutUsageChunk
 from ledger.gateway.books import Books
 from ledger.gateway.downstream import Downstream
 from ledger.gateway.encodings import Decode, Undecodable, decoder
@@ -33,8 +34,9 @@ async def pass_unmetered(session: aiohttp.ClientSession, request: Outgoing, clie
 
 
 class Relay:
-    def __init__(self, books: Books, client: Downstream, hold: Hold, meter: Meter) -> None:
+    def __init__(self, books: Books, client: Downstream, hold: Hold, meter: Meter, hides_usage: bool) -> None:
         self._books, self._client, self._hold, self._meter = books, client, hold, meter
+        self._hides_usage = hides_usage
         self._ending: asyncio.Future[None] | None = None
         self._decode: Decode | None = None
 
@@ -58,11 +60,16 @@ class Relay:
     async def _pass_metered(self, response: aiohttp.ClientResponse, on_answer: OnAnswer) -> None:
         client, body = self._client, response.content
         self._decode = decoder(response.headers.get("content-encoding"))
-        await client.begin(response.status, returned_headers(response))
-        tail = await self._pass_all_but_the_end(body) + await self._what_follows(body)
+        headers = returned_headers(response)
+        shown: Callable[[bytes], bytes] = bytes
+        is_plain_stream = response.content_type == "text/event-stream" and "content-encoding" not in response.headers
+        if self._hides_usage and is_plain_stream:
+            shown, headers = WithoutUsageChunk(), [pair for pair in headers if pair[0] != b"content-length"]
+        await client.begin(response.status, headers)
+        tail = await self._pass_all_but_the_end(body, shown) + await self._what_follows(body)
         on_answer()
         await self._end(self._settle())
-        await client.write(tail)
+        await client.write(shown(tail) + shown(b""))
         with suppress(*_CUT if self._meter.is_finished else ()):
             while not client.gone.is_set and not body.at_eof():
                 async with client.gone.interrupts():
@@ -71,11 +78,11 @@ class Relay:
         if self._meter.is_finished or not self._decode or response.content_type != "text/event-stream":
             await client.write(b"", is_last=True)
 
-    async def _pass_all_but_the_end(self, body: aiohttp.StreamReader) -> bytes:
+    async def _pass_all_but_the_end(self, body: aiohttp.StreamReader, shown: Callable[[bytes], bytes]) -> bytes:
         while True:  # a second time if the client leaves, to read on without it
             async with self._client.writing() as write:
                 while (chunk := await self._read(body)) and not (self._meter.is_finished or body.at_eof()):
-                    await write(chunk, False)
+                    await write(shown(chunk), False)
                 return chunk
 
     async def _what_follows(self, body: aiohttp.StreamReader) -> bytes:

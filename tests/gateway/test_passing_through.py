@@ -8,6 +8,7 @@ import pytest
 import zstandard
 
 from ledger import Ledger
+from ledger.gateway.apis.usage_chunk import WithoutUsageChunk
 from tests.support.commands import runtab
 from tests.support.gateway import KEY_HEADERS, KEYS, Call, chat, embeddings, gemini, messages, responses
 from tests.support.providers import COMPRESS, Providers
@@ -105,6 +106,23 @@ def test_only_a_cap_and_a_request_for_usage_are_added(run, key, gateway, provide
     assert_billed(run, providers)
 
 
+def test_a_chat_stream_has_no_usage_chunk_that_the_client_did_not_ask_for(run, key, gateway, providers):
+    answer = gateway.call(key, chat(stream=True), {"accept-encoding": "gzip"})
+    *text, usage, done = providers.calls[0].answer.split(b"\n\n")[:-1]
+    assert b'"usage"' in usage and answer.body == b"\n\n".join([*text, done, b""])
+    assert providers.calls[0].headers["accept-encoding"] == "identity"
+    assert_billed(run, providers)
+
+
+@pytest.mark.parametrize("end", [b"\n\n", b"\r\n\r\n"])
+def test_the_usage_chunk_is_found_wherever_the_stream_is_split(end):
+    kept = b'data: {"choices":[{"delta":{}}],"usage":{}}' + end + b'data: {"choices":[],"usage":null}' + end
+    stream = kept + b'data: {"choices":[],"usage":{"prompt_tokens":1}}' + end + b"data: [DONE]"
+    for at in range(1, len(stream)):
+        shown = WithoutUsageChunk()
+        assert shown(stream[:at]) + shown(stream[at:]) + shown(b"") == kept + b"data: [DONE]"
+
+
 def test_no_path_or_header_chooses_the_upstream(key, gateway, providers):
     with Providers() as decoy:
         host, body = decoy.url.removeprefix("http://"), messages().body
@@ -151,7 +169,7 @@ def test_no_key_prompt_or_answer_is_kept_or_shown(run, key, gateway, providers, 
     run.close()
     errors.append(gateway.call(key, messages(prompt)))
     assert all(error.status >= 400 for error in errors)
-    shown = [runtab(f"{command} night").out.encode() for command in ("history", "report", "export")]
+    shown = [runtab(f"{command} night").out.encode() for command in ("history", "report", "export --output bundle")]
     gateway.stop()
 
     kept = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}

@@ -25,7 +25,7 @@ RATES = {  # dollars for a million tokens of input, cached input and output
     "gpt-5": ("1.25", "0.125", "10"),
     "gpt-6.3-astra": ("8", "0.4", "40"),
     "text-embedding-3-small": ("0.02", "0.02", "0"),
-    "gemini-2.5-pro": ("1.25", "0.125", "10"),
+    "gemini-2.5-pro": ("1.25", "0.125", "10"),  # its list price changes with the date, so put these in the settings
     "gemini-2.5-flash": ("0.3", "0.03", "2.5"),
     "gemini-2.5-flash-lite": ("0.1", "0.01", "0.4"),
     "house-model": ("7", "7", "11"),  # runtab has no price for it

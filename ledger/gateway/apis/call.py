@@ -39,6 +39,7 @@ class ModelCall(ABC):
     model: str
     output_cap: int  # the request's own, else the one that it will be given; zero if the route takes none
     streams = False
+    adds_usage_chunk = False  # the stream will have one that the client did not ask for
     tier = ""
     default_tier = ""  # a dearer one that the account may be set to, where the request leaves it open
     answers = 1

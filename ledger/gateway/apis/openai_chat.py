@@ -38,6 +38,7 @@ class ChatCompletion(OpenAiCall):
     def read(self) -> None:
         super().read()
         fields = self.fields
+        self.adds_usage_chunk = self.streams and not fields.part("stream_options").get("include_usage", bool)
         self._caps = {name: cap for name in _CAPS if (cap := fields.number(name))}
         self.output_cap = max(self._caps.values(), default=0) or usual_cap(self.model)
         self.answers = max(fields.number(name, most=MOST_ANSWERS) or 1 for name in ("n", "best_of"))
@@ -58,8 +59,8 @@ class ChatCompletion(OpenAiCall):
             changes["max_completion_tokens" if is_openais else "max_tokens"] = output_tokens
         if changes:
             changes |= with_thinking_under(output_tokens, self.fields)
-        if self.streams and not (options := self.fields.part("stream_options")).get("include_usage", bool):
-            changes["stream_options"] = options.changed({"include_usage": True})
+        if self.adds_usage_chunk:
+            changes["stream_options"] = self.fields.part("stream_options").changed({"include_usage": True})
         return changes
 
     def _read_block(self, block: Json) -> None:
