@@ -155,7 +155,9 @@ def test_without_shortening_a_call_passes_whole_or_not_at_all(ledger, providers,
         key = gateway.key_for("night")
         ends = set(pool.map(lambda _: gateway.call_until_refused(key, call).status, range(5)))
     assert (ends, {call.cap for call in providers.calls}) == ({402}, {128_000})
-    assert len(providers.calls) == 11  # of $0.04 each, until $2.56 of output no longer fits
+    (hold,) = {check.held for check in checks(ledger, "night") if check.hold}
+    assert Decimal("2.56") < hold < Decimal("2.85")  # all its output, and 10% more in case it is served in the US
+    assert providers.bill - providers.calls[-1].cost + hold <= 3 < providers.bill + hold
     assert_settled(providers, run)
 
 
