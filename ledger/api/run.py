@@ -60,6 +60,7 @@ class Run:
         criteria: int | None = None,
         *,
         file: AnyPath | None = None,
+        criteria_file: AnyPath | None = None,
         spec: str | None = None,
         repo: str | None = None,
         by: str | None = None,

@@ -106,12 +106,15 @@ class Plan(PartCommand):
 
     op = "plan"
     tasks: Items | None = Field(default=None, description="How many tasks the plan has.")
-    criteria: Items | None = Field(default=None, description="How many active criteria it has. Default: 0.")
-    file: Text | None = Field(default=None, description="Count both from the checkboxes of this Markdown file.")
+    criteria: Items | None = Field(default=None, description="How many active criteria it has. Default: the file's, or 0.")
+    file: Text | None = Field(default=None, description="Count both from this plan (Markdown or JSON) or spec's folder.")
+    criteria_file: Text | None = Field(default=None, description="With file: count the criteria from this spec.")
 
     def check_input(self) -> None:
-        if (self.tasks is None) == (self.file is None) or (self.file and self.criteria is not None):
+        if (self.tasks is None) == (self.file is None):
             raise InvalidInput("give either tasks and criteria, or file")
+        if self.criteria_file and (self.file is None or self.criteria is not None):
+            raise InvalidInput("criteria_file goes with file, in place of criteria")
 
 
 class Progress(PartCommand):
@@ -119,7 +122,7 @@ class Progress(PartCommand):
 
     op = "progress"
     done: Items | None = Field(default=None, description="How many tasks are done.")
-    file: Text | None = Field(default=None, description="Count the ticked tasks of this Markdown file.")
+    file: Text | None = Field(default=None, description="Count the done tasks of this plan or spec's folder.")
 
     def check_input(self) -> None:
         if (self.done is None) == (self.file is None):

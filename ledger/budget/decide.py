@@ -74,7 +74,8 @@ def _ship(tree: Tree, ship: c.Ship, inputs: None, context: Context) -> Events:
 
 def _plan(tree: Tree, plan: c.Plan, counted: e.PlanCounts | None, context: Context) -> Events:
     _require_file(plan, counted)
-    tasks, criteria = (counted.tasks, counted.criteria) if counted else (plan.tasks or 0, plan.criteria or 0)
+    tasks, criteria = (counted.tasks, counted.criteria) if counted else (plan.tasks or 0, 0)
+    criteria = criteria if plan.criteria is None else plan.criteria
     part = find_part(tree, plan.run, plan.repo, plan.spec)
     limits = tree.settings.planned(part.limits, tasks, criteria)
     part = part._replace(limits=limits, tasks=tasks, criteria=criteria, done=min(part.done, tasks))

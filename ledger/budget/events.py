@@ -10,7 +10,7 @@ from ledger.budget import commands
 from ledger.budget.balances import Balance, Balances
 from ledger.budget.calls import Call, Charge, Extent, Price, SessionCost, no_price, price_name
 from ledger.budget.limits import BudgetSettings, Limit, Limits
-from ledger.common.models import KEYED, Dollars, Model, stored_as
+from ledger.common.models import KEYED, Dollars, Model, Text, stored_as
 from ledger.common.money import ZERO
 from ledger.policy.rules import Hit, Policy, Verdict
 
@@ -90,11 +90,12 @@ class StartInputs(Model):
 
 
 class PlanCounts(Model):
-    """What a Markdown plan counted to."""
+    """What a plan's files counted to, and what their reader had to say of them."""
 
     tasks: commands.Items
     criteria: commands.Items
     done: commands.Items
+    notes: tuple[Text, ...] = Field(default=(), max_length=20)
 
 
 class Reading(Model):

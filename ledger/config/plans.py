@@ -1,45 +1,81 @@
-"""A plan's size, counted from the checkboxes of a Markdown file."""
+"""A plan's size, counted from its file or from a spec's folder."""
 
-import re
-from collections.abc import Iterator
-from itertools import pairwise
+import os
+from collections.abc import Sequence
 from pathlib import Path
-
-from markdown_it import MarkdownIt
-from markdown_it.token import Token
 
 from ledger.budget.events import PlanCounts
 from ledger.common.errors import InvalidInput
-from ledger.common.text import with_plain_spaces
+from ledger.config.plans_found import Found, naming
+from ledger.config.plans_json import read_json
+from ledger.config.plans_markdown import read_markdown
 from ledger.system.files import read_text
 
 LARGEST_PLAN = 1024 * 1024
-_BOX = re.compile(r"(~~)?\[([ xX~/-]?)\](?:\s+|$)")  # `[~]`, `[/]` and `[-]` are not done
-_FRONT_MATTER = re.compile(r"\A---\n\w[\w-]*:.*?\n---\n", re.DOTALL)
+TASK_FILES = "tasks.md", "prd.json", "tasks.json", "tasks/tasks.json", "plan.md"  # spec-kit's plan.md is its design
+SPEC_FILES = "spec.md", "requirements.md"
+_CRITERIA_FORM = 'a list under a heading such as "Acceptance criteria"'
 
 
-def count_plan(path: Path) -> PlanCounts:
-    boxes = list(_boxes(with_plain_spaces(read_text(path, LARGEST_PLAN))))
-    ticks = [ticked for is_criterion, ticked, _ in boxes if not is_criterion]
-    if not ticks:
+def count_plan(path: Path, criteria_path: Path | None = None, *, with_spec: bool = True) -> PlanCounts:
+    """The criteria are those of `criteria_path`, else of the folder's spec, else of the plan itself."""
+    file = _file_at(path, TASK_FILES)
+    found = _read(file)
+    if not found.tasks:
         # A plan of no tasks is all done and earns the grace, which the wrong file must not do.
-        where = ' outside headings with "criteria" in them' if boxes else ""
-        raise InvalidInput(f"{path} has no checkboxes such as `- [ ] task`{where}; for no tasks, give the numbers")
-    criteria = sum(is_criterion and not struck for is_criterion, _, struck in boxes)
-    return PlanCounts(tasks=len(ticks), criteria=criteria, done=sum(ticks))
+        raise InvalidInput(" ".join([_why_no_tasks(file, found), *found.notes]))
+    done = _done(found)
+    if file != path:
+        found.notes.insert(0, f"The tasks are from {file.relative_to(path)}.")
+    if criteria_path:
+        if not (criteria := _read(_file_at(criteria_path, SPEC_FILES)).criteria):
+            raise InvalidInput(f"{criteria_path} has no criteria: expected {_CRITERIA_FORM}")
+        _replace_criteria(found, criteria)
+    elif with_spec and (spec := _first_in(path, SPEC_FILES)):
+        if criteria := _read(spec).criteria:
+            found.notes.insert(1, f"The criteria are from {spec.name}.")
+            _replace_criteria(found, criteria)
+        else:
+            found.notes.append(f"{spec.name} has no criteria: expected {_CRITERIA_FORM}.")
+    return PlanCounts(tasks=len(found.tasks), criteria=found.criteria, done=done, notes=tuple(found.notes))
 
 
-def _boxes(text: str) -> Iterator[tuple[bool, bool, bool]]:
-    """For each checkbox: is it under a criteria heading, is it ticked, is it struck through?"""
-    tokens = MarkdownIt("commonmark").enable("strikethrough").parse(_FRONT_MATTER.sub("", text))
-    headings: dict[str, str] = {}
-    for (outer, opening), token in zip(pairwise([Token("", "", 0), *tokens]), tokens[1:], strict=False):
-        if opening.type == "heading_open":
-            # The document's title, such as "Add search criteria", says nothing of its sections.
-            level = "title" if opening.tag == "h1" and not headings else opening.tag
-            headings = {tag: text for tag, text in headings.items() if tag < opening.tag and tag != "title"}
-            headings[level] = token.content.lower()
-        elif outer.type == "list_item_open" and token.type == "inline" and (box := _BOX.match(token.content)):
-            label = token.content[box.end() :].lstrip("*_")
-            struck = bool(box[1]) or label.startswith(("~~", "<del>", "<s>")) or label.rstrip("*_.").endswith("~~")
-            yield any("criteria" in text for text in headings.values()), box[2] in ("x", "X"), struck
+def _file_at(path: Path, names: Sequence[str]) -> Path:
+    if file := _first_in(path, names) if os.path.isdir(path) else path:
+        return file
+    raise InvalidInput(f"the folder {path} has none of {', '.join(names)}; name the file")
+
+
+def _first_in(folder: Path, names: Sequence[str]) -> Path | None:
+    return next((folder / name for name in names if os.path.isfile(folder / name)), None)
+
+
+def _read(path: Path) -> Found:
+    text = read_text(path, LARGEST_PLAN)
+    return read_json(text, path) if path.suffix.lower() == ".json" else read_markdown(text)
+
+
+def _done(found: Found) -> int:
+    """Open optional tasks count as done once all the others are. Where there are no others, they are the work."""
+    required = [task for task in found.tasks if not task.optional]
+    skipped = [task.place for task in found.tasks if task.optional and not task.done]
+    if required and skipped:
+        places = naming(found.place, skipped)
+        if all(task.done for task in required):
+            found.notes.append(f"Optional tasks left open count as done, because all the others are done: {places}.")
+            return len(found.tasks)
+        found.notes.append(f'Optional tasks left open will not hold back "all done": {places}.')
+    return sum(task.done for task in found.tasks)
+
+
+def _replace_criteria(found: Found, criteria: int) -> None:
+    if found.criteria not in (0, criteria):
+        found.notes.append(f"The criteria in the file of tasks ({found.criteria:,}) were not added.")
+    found.criteria = criteria
+
+
+def _why_no_tasks(file: Path, found: Found) -> str:
+    if found.criteria:
+        return f"{file} has criteria but no tasks; give it as --criteria-file, and the tasks as --file."
+    what = "checkboxes such as `- [ ] task` or headings such as `### Task 1`" if found.place == "line" else "tasks"
+    return f"{file} has no {what}; for no tasks, give the numbers."

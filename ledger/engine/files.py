@@ -21,7 +21,10 @@ def named_files(command: c.Command) -> Files:
         if isinstance(command, c.Plan | c.Progress) and command.file:
             from ledger.config.plans import count_plan  # a hook process pays for every import
 
-            return Files(plan=count_plan(Path(command.file).expanduser()))
+            path = Path(command.file).expanduser()
+            if isinstance(command, c.Progress) or command.criteria is not None:
+                return Files(plan=count_plan(path, with_spec=False))
+            return Files(plan=count_plan(path, Path(spec).expanduser() if (spec := command.criteria_file) else None))
         if isinstance(command, c.Start | c.ApplyPolicy) and command.policy:
             return Files(policy=read_text(Path(command.policy).expanduser(), LARGEST_YAML))
     except InvalidInput as error:

@@ -7,8 +7,10 @@ from pydantic import ConfigDict, Field
 
 from ledger.budget import events as e
 from ledger.budget.balances import Balance
+from ledger.budget.state import Tree
 from ledger.common.models import Dollars, Model
 from ledger.policy.rules import Mode, Verdict, decision_of, message_of
+from ledger.views.plan_notes import outsized_note
 
 
 class View(Model):
@@ -28,7 +30,7 @@ class Receipt(View):
 
 
 class Counted(Receipt):
-    """The part's plan, after a `plan` or a `progress`."""
+    """The part's plan, after a `plan` or a `progress`. `notes` say what the counts do not."""
 
     tasks: int
     criteria: int
@@ -86,7 +88,8 @@ class Decision(Receipt):
         return self.allowed
 
 
-def answer(event: e.CommandEvent, seq: int, repeat: bool = False) -> Receipt:
+def answer(event: e.CommandEvent, seq: int, repeat: bool = False, tree: Tree | None = None) -> Receipt:
+    """Only a plan's warning of its size needs the `tree`, as the command left it."""
     receipt: dict[str, Any] = {"run": event.command.run, "seq": seq, "repeat": repeat}
     if type(event) is e.SpendRecorded:
         unknown = [event.why_unknown] if event.cost is None else []
@@ -109,5 +112,8 @@ def answer(event: e.CommandEvent, seq: int, repeat: bool = False) -> Receipt:
         return Spent(**receipt, cost=cost, at_least=event.cost, tokens=event.tokens, unknown=list(event.gaps))
     if isinstance(event, e.PlanChecked | e.ProgressRecorded):
         part = event.part
+        receipt["notes"] = list(event.inputs.notes if event.inputs else ())
+        if tree and isinstance(event, e.PlanChecked) and (note := outsized_note(tree)):
+            receipt["notes"].append(note)
         return Counted(**receipt, tasks=part.tasks or 0, criteria=part.criteria or 0, done=part.done)
     return Receipt(**receipt)

@@ -1,0 +1,27 @@
+"""What a reader finds in a plan, whatever its format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+MOST_NAMED = 20
+
+
+class Task(NamedTuple):
+    place: str  # its line, or its id
+    done: bool
+    optional: bool = False
+
+
+@dataclass
+class Found:
+    place: str  # the word for a task's place
+    tasks: list[Task] = field(default_factory=list)
+    criteria: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+def naming(noun: str, places: Sequence[object]) -> str:
+    """Such as "lines 4, 9". A note is stored in the log, so it stays short."""
+    more = f" and {len(places) - MOST_NAMED:,} more" if len(places) > MOST_NAMED else ""
+    return f"{noun}{'s' if len(places) > 1 else ''} {', '.join(str(place)[:40] for place in places[:MOST_NAMED])}{more}"

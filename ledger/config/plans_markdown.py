@@ -1,0 +1,164 @@
+"""Plans in Markdown, as spec-kit, Kiro, BMAD, superpowers and people write them."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from markdown_it import MarkdownIt
+from markdown_it.tree import SyntaxTreeNode as Node
+
+from ledger.common.text import with_plain_spaces
+from ledger.config import plans_forms as forms
+from ledger.config.plans_found import Found, Task, naming
+
+_FRONT_MATTER = re.compile(r"\A---\n\w[\w-]*:.*?\n---\n", re.DOTALL)
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})([^`]*)")
+
+# What a list holds. Under "detail" it spells out a criterion that is already counted.
+Holds = Literal["tasks", "criteria", "detail", None]
+
+
+@dataclass
+class _Section:
+    level: int
+    line: int
+    title: str
+    holds: Holds
+    has_tasks: bool = False
+    ticks: list[bool] = field(default_factory=list)  # of its criteria
+
+
+def read_markdown(text: str) -> Found:
+    lines = with_plain_spaces(text).replace("\r", "\n").split("\n")
+    body = _FRONT_MATTER.sub(lambda matter: "\n" * matter[0].count("\n"), "\n".join(_without_inner_fences(lines)))
+    reader = _Reader()
+    reader.blocks(Node(MarkdownIt("commonmark", {"maxNesting": 60}).disable("inline").parse(body)), None)
+    reader.count_headings()
+    alike = {number for number, line in enumerate(lines, 1) if forms.looks_like_a_task(line)}
+    if left_out := sorted((alike | reader.without_box) - reader.read):
+        reader.found.notes.append(
+            f"Not counted, though it looks like a task: {naming('line', left_out)}. "
+            "A task starts with `- [ ]`, outside code blocks and comments."
+        )
+    return reader.found
+
+
+def _without_inner_fences(lines: list[str]) -> list[str]:
+    """Agents nest fences of one length. Markdown would end the outer block early, and take the tasks after for code."""
+    kept, inner, depth, outer = list(lines), [], 0, ""
+    for number, line in enumerate(lines):
+        if not (fence := _FENCE.fullmatch(line)) or (depth and not fence[1].startswith(outer)):
+            continue
+        if not depth:
+            outer, depth, inner = fence[1], 1, []
+            continue
+        depth += 1 if fence[2].strip() else -1
+        if depth:
+            inner.append(number)
+        else:
+            for each in inner:
+                kept[each] = ""
+    return kept
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.found = Found("line")
+        self.read: set[int] = set()  # the lines that are accounted for
+        self.without_box: set[int] = set()
+        self._ids: set[str | None] = set()
+        self._within: list[_Section] = []
+        self._sections: list[_Section] = []
+
+    def blocks(self, parent: Node, holds: Holds, optional: bool = False) -> None:
+        labelled = False
+        for node in parent.children:
+            here: Holds = "criteria" if labelled else holds
+            if node.type == "heading":
+                holds, labelled = self._heading(node), False
+            elif node.type == "paragraph":
+                text = _text(node)
+                counts = here == "criteria" and (forms.has_criterion_id(text) or forms.is_scenario(text))
+                if counts and parent.type != "list_item":
+                    self.found.criteria += not forms.is_struck(text)
+                    continue
+                labelled = not forms.box_of(text) and forms.is_criteria_label(text.rsplit("\n", 1)[-1])
+            elif node.type.endswith("_list"):
+                for item in node.children:
+                    self._item(item, here, optional)
+                labelled = False
+            elif node.type == "blockquote":
+                self.blocks(node, here, optional)
+
+    def _heading(self, node: Node) -> Holds:
+        level, title = int(node.tag[1]), _text(node)
+        self._within = [section for section in self._within if section.level < level]
+        holds = self._within[-1].holds if self._within else None
+        if holds == "criteria" and forms.has_criterion_id(title):
+            self.found.criteria += not forms.is_struck(title)
+            holds = "detail"
+        elif forms.is_criteria_title(title):
+            holds = "criteria"
+        elif forms.is_tasks_title(title):
+            holds = "tasks"
+        elif holds == "tasks" or forms.is_named_as_work(title):
+            holds = None
+        self._within.append(section := _Section(level, _line(node), title, holds))
+        self._sections.append(section)
+        return holds
+
+    def _item(self, item: Node, holds: Holds, optional: bool) -> None:
+        first = item.children[0] if item.children else item
+        text, line, before = _text(first), _line(first), len(self.read)
+        box = forms.box_of(text)
+        optional = optional or bool(box and box.optional)
+        of_criteria = holds in ("criteria", "detail")
+        if box and (not of_criteria or forms.is_named_as_work(box.label)):
+            self._task(line, box.ticked, optional)
+            self._ids.add(forms.task_id(box.label))
+            self.blocks(item, None, optional)
+            return
+        self.blocks(item, "detail" if of_criteria else None, optional)
+        is_group = len(self.read) > before or forms.is_criteria_label(text)
+        if box:
+            self.read.add(line)
+            if not forms.is_struck(box.label):
+                self.found.criteria += 1
+                for section in self._within:
+                    section.ticks.append(box.ticked)
+        elif text and not is_group:
+            self.found.criteria += holds == "criteria" and not forms.is_struck(text)
+            if holds == "tasks":
+                self.without_box.add(line)
+
+    def _task(self, line: int, done: bool, optional: bool = False) -> None:
+        self.found.tasks.append(Task(str(line), done, optional))
+        self.read.add(line)
+        for section in self._within:
+            section.has_tasks = True
+
+    def count_headings(self) -> None:
+        """A heading such as "Task 2" is a task itself, unless checkboxes stand for it."""
+        unmarked = []
+        for section in self._sections:
+            name, box = forms.task_id(section.title), forms.box_of(section.title)
+            if not (name or box):
+                continue
+            self.read.add(section.line)
+            if section.has_tasks or (name and name in self._ids) or forms.is_criteria_title(section.title):
+                continue
+            done = forms.is_marked_done(section.title) or (bool(section.ticks) and all(section.ticks))
+            self.found.tasks.append(Task(str(section.line), done))
+            if not (done or box or section.ticks):
+                unmarked.append(section.line)
+        if unmarked:
+            places = naming("line", unmarked)
+            self.found.notes.append(f"A task that is only a heading is open until `[x]` is put in it: {places}.")
+
+
+def _text(node: Node) -> str:
+    return node.children[0].content if node.type in ("paragraph", "heading") else ""
+
+
+def _line(node: Node) -> int:
+    return node.map[0] + 1 if node.map else 0
