@@ -106,8 +106,8 @@ class Plan(PartCommand):
 
     op = "plan"
     tasks: Items | None = Field(default=None, description="How many tasks the plan has.")
-    criteria: Items | None = Field(default=None, description="How many active criteria it has. Default: the file's, or 0.")
-    file: Text | None = Field(default=None, description="Count both from this plan (Markdown or JSON) or spec's folder.")
+    criteria: Items | None = Field(default=None, description="Its active criteria. Default: the file's, or 0.")
+    file: Text | None = Field(default=None, description="Count both from this plan file or spec's folder.")
     criteria_file: Text | None = Field(default=None, description="With file: count the criteria from this spec.")
 
     def check_input(self) -> None:

@@ -16,9 +16,9 @@ _CRITERIA_TITLE = re.compile(
     r"(?:criteria|criterion|acceptance scenarios)(?: checklist| for .*)?"
 )
 _CRITERION_ID = re.compile(r"(?:ac|sc)[ #-]{0,2}\d")
-_MARKED_DONE = re.compile(rf"\[[{_TICKS}]\]|[✓✔✅☑]|[(\[](?i:done|completed?)[)\]]|[-–—:] (?:DONE|COMPLETED?)$")  # noqa: RUF001
+_MARKED_DONE = re.compile(rf"\[[{_TICKS}]\]|[✓✔✅☑]|[(\[](?i:done|completed?)[)\]]|[-–—:] (?:DONE|COMPLETED?)$")
 _LOOKS_LIKE_A_TASK = re.compile(
-    r"^[\s>#*+•–\\~_\d.)-]*(?:\[ ?[^\w\]]? ?\](?![(\[])|\[x\](?!\()|[☐☑☒⬜]|(?:task \d+[\d.]*|t\d{3})[:*. ])"  # noqa: RUF001
+    r"^[\s>#*+•–\\~_\d.)-]*(?:\[ ?[^\w\]]? ?\](?![(\[])|\[x\](?!\()|[☐☑☒⬜]|(?:task \d+[\d.]*|t\d{3})[:*. ])"
     r"|\| ?(?:\[[ x]\]|[☐⬜]|t\d{3} ?\|)|type=.checkbox|<!-- ?[-*+] \[.\]",
     re.IGNORECASE,
 )

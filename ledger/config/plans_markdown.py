@@ -45,7 +45,8 @@ def read_markdown(text: str) -> Found:
 
 def _without_inner_fences(lines: list[str]) -> list[str]:
     """Agents nest fences of one length. Markdown would end the outer block early, and take the tasks after for code."""
-    kept, inner, depth, outer = list(lines), [], 0, ""
+    kept, depth, outer = list(lines), 0, ""
+    inner: list[int] = []
     for number, line in enumerate(lines):
         if not (fence := _FENCE.fullmatch(line)) or (depth and not fence[1].startswith(outer)):
             continue
@@ -97,7 +98,7 @@ class _Reader:
         if holds == "criteria" and forms.has_criterion_id(title):
             self.found.criteria += not forms.is_struck(title)
             holds = "detail"
-        elif forms.is_criteria_title(title):
+        elif forms.is_criteria_title(title) and not forms.task_id(title):
             holds = "criteria"
         elif forms.is_tasks_title(title):
             holds = "tasks"
@@ -145,7 +146,7 @@ class _Reader:
             if not (name or box):
                 continue
             self.read.add(section.line)
-            if section.has_tasks or (name and name in self._ids) or forms.is_criteria_title(section.title):
+            if section.has_tasks or (name and name in self._ids):
                 continue
             done = forms.is_marked_done(section.title) or (bool(section.ticks) and all(section.ticks))
             self.found.tasks.append(Task(str(section.line), done))

@@ -93,6 +93,7 @@ def test_every_real_plan_gives_its_right_value():
 A_TASK = "- [ ] a\n\n"
 MARKDOWN = {
     "criteria in a phase's name": ("## Phase 2: Sort by criteria\n- [x] a\n- [ ] b", (2, 1, 0), ""),
+    "criteria in a task's name": ("## Task 1: Acceptance criteria\n- write them", (1, 0, 0), "line 1"),
     "a numbered task among criteria": ("## Success criteria\n- [ ] fast\n- [ ] T009 Measure", (1, 0, 1), ""),
     "tasks under criteria": ("# Acceptance criteria\n1. a\n   - detail\n2. ~~b~~\n## Tasks\n- [x] c", (1, 1, 1), ""),
     "a decorated title": (A_TASK + "## ✅ 4. Success Criteria *(mandatory)*\n- a\n- b", (1, 0, 2), ""),
