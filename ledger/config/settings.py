@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, model_validator
 
 from ledger.budget.commands import Labels, LimitValues
-from ledger.budget.limits import FLOORS, FORMULA, BudgetSettings, Limits
+from ledger.budget.limits import FLOORS, FORMULA, BudgetSettings, Growth, Limit, Limits
 from ledger.common.errors import Forbidden, InvalidInput
 from ledger.common.models import Model, Money, Name, Text, problems
+from ledger.common.money import MOST, parse_money
 from ledger.common.yaml_document import Problem, parse
 from ledger.policy.lint import lint
 from ledger.policy.rules import Policy
@@ -31,6 +32,34 @@ def _percent(value: object) -> Decimal:
 
 
 Percent = Annotated[Decimal, PlainValidator(_percent), PlainSerializer(lambda percent: f"{percent:f}")]
+
+
+def _coefficient(value: object) -> Decimal:
+    try:
+        return parse_money(value)
+    except ValueError:
+        raise ValueError(f"expected a number from 0 to {MOST:,}, such as 1.5; got {str(value)[:40]!r}") from None
+
+
+Coefficient = Annotated[Decimal, PlainValidator(_coefficient), PlainSerializer(lambda number: f"{number:f}")]
+
+
+class GrowthSettings(Model):
+    base: Coefficient | None = None
+    per_task: Coefficient | None = None
+    per_criterion: Coefficient | None = None
+
+
+class FormulaSettings(Model):
+    """A coefficient that is left out keeps its default."""
+
+    cost: GrowthSettings | None = None
+    minutes: GrowthSettings | None = None
+    invocations: GrowthSettings | None = None
+
+    def whole(self) -> dict[Limit, Growth]:
+        given = {name: {key: n for key, n in growth if n is not None} for name, growth in self if growth}
+        return {name: default._replace(**given.get(name, {})) for name, default in FORMULA.items()}
 
 
 class ModelPrice(Model):
@@ -80,6 +109,7 @@ class GatewaySettings(Model):
 class Settings(Model):
     budget: LimitValues = Field(default_factory=LimitValues.model_construct)
     budget_max: LimitValues = Field(default_factory=LimitValues.model_construct)
+    formula: FormulaSettings = Field(default_factory=FormulaSettings.model_construct)
     prices: dict[Name, ModelPrice] = Field(default={})
     discounts: dict[Name, Percent] = Field(default={})
     labels: Labels = Field(default={})
@@ -94,7 +124,7 @@ class Settings(Model):
             FLOORS.replacing(self.budget.limit_values()),
             Limits(most_cost).replacing(self.budget_max.limit_values()),
         )
-        return BudgetSettings(floors=floors, most=most, formula=FORMULA)
+        return BudgetSettings(floors=floors, most=most, formula=self.formula.whole())
 
 
 def load_settings(project: Path, *weaker: Path, only: str | None = None) -> Settings:
@@ -103,6 +133,8 @@ def load_settings(project: Path, *weaker: Path, only: str | None = None) -> Sett
     for path in (*weaker, *settings_files(project)):
         if _exists(path):
             for section, values in read_settings(path, only).model_dump(exclude_unset=True, exclude_none=True).items():
+                if section == "formula":  # each coefficient is a setting of its own, whereas a price is one whole
+                    values = {name: merged.get(section, {}).get(name, {}) | given for name, given in values.items()}
                 merged[section] = merged.get(section, {}) | values if isinstance(values, dict) else values
     return Settings.model_validate(merged)
 
@@ -119,7 +151,8 @@ def read_settings(path: Path, only: str | None = None) -> Settings:
     try:
         settings = Settings.model_validate(data)
     except ValidationError as error:
-        described = problems(error, Settings, LimitValues, ModelPrice, HookSettings, GatewaySettings, UpstreamSettings)
+        sections = LimitValues, GrowthSettings, ModelPrice, HookSettings, GatewaySettings, UpstreamSettings
+        described = problems(error, Settings, *sections)
         found = found + [Problem(document.line(place), text) for place, text in described]
     if found:
         raise InvalidInput(located(path, found))

@@ -1,0 +1,1 @@
+"""Fits the formula to the runs in a ledger."""
