@@ -1,6 +1,7 @@
 # Sourced by the other scripts. Goes to the checkout's root, and keeps what they install under .tools/.
 set -eu
 cd "$(dirname "$0")/.."
+unset PYTHONDONTWRITEBYTECODE # an installed package has its bytecode; without it, every process compiles runtab anew
 
 # use_venv NAME PIP_ARGUMENTS...: installs once, and again whenever the dependencies change.
 use_venv() {
