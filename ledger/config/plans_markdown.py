@@ -12,6 +12,7 @@ from ledger.config import plans_forms as forms
 from ledger.config.plans_found import Found, Task, naming
 
 _FRONT_MATTER = re.compile(r"\A---\n\w[\w-]*:.*?\n---\n", re.DOTALL)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # in a plan saved from a terminal
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})([^`]*)")
 
 # What a list holds. Under "detail" it spells out a criterion that is already counted.
@@ -29,7 +30,7 @@ class _Section:
 
 
 def read_markdown(text: str) -> Found:
-    lines = with_plain_spaces(text).replace("\r", "\n").split("\n")
+    lines = with_plain_spaces(_COLOUR.sub("", text)).replace("\r", "\n").split("\n")
     body = _FRONT_MATTER.sub(lambda matter: "\n" * matter[0].count("\n"), "\n".join(_without_inner_fences(lines)))
     reader = _Reader()
     reader.blocks(Node(MarkdownIt("commonmark", {"maxNesting": 60}).disable("inline").parse(body)), None)

@@ -106,6 +106,7 @@ MARKDOWN = {
     "optional, inherited": ("- [x] 1\n- [ ]\\* 2\n  - [ ] 2.1", (3, 3, 0), "others are done: lines 2, 3"),
     "only optional": ("- [ ]* 1\n- [x]* 2", (2, 1, 0), ""),
     "bold is not optional": ("- [x] a\n- [ ]**b**\n- [ ] *c*", (3, 1, 0), ""),
+    "coloured": ("- [x] a\n\x1b[31m- [ ] b\x1b[0m", (2, 1, 0), ""),
     "odd boxes": ("- [>] a\n- [ x] b\n- [✓] c\n- [ ]d\n- [1] a source\n- [x](link)", (4, 2, 0), ""),
     "headings and steps": ("### Task 1: A\n- [x] Step 1\n- [x] Step 2\n### Task 2: B", (3, 2, 0), "line 4"),
     "done headings": ("## Task 1: A ✅\n## [x] Task 2\n## Task 3 (done)\n## Task 4: Mark done", (4, 3, 0), "line 4"),
