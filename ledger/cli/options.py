@@ -15,7 +15,7 @@ M = TypeVar("M", bound=Model)
 
 _LAST = ("by", "key")
 _METAVARS = {
-    **dict.fromkeys(("file", "policy", "transcript"), "PATH"),
+    **dict.fromkeys(("file", "criteria_file", "policy", "transcript"), "PATH"),
     **dict.fromkeys(("reason", "outcome"), "TEXT"),
     **dict.fromkeys(("call_id", "session", "hold", "renew", "rule", "total_of"), "ID"),
     "label": "NAME=VALUE",

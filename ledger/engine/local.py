@@ -167,7 +167,7 @@ class LocalBackend:
                 step = step._replace(inputs=_balances(batch, before.tree, stamp.clock or stamp.at) or None)
             events = decide(before.tree, step.command, stamp.at, step.inputs)
             batch.add(root, step.command, events, stamp._replace(run=step.command.run))
-        return answer(events[0], before.seq + 1)
+        return answer(events[0], before.seq + 1, tree=batch.tree(root).tree)
 
     def _repeat(self, batch: Batch, first: Line, request: Request, tree: Tree | None) -> Receipt:
         (command, who, _), event, seq = request, first.record.data, first.record.seq
@@ -178,7 +178,7 @@ class LocalBackend:
             raise Refused(f"key {command.key!r} was used at seq {seq} with other arguments; use a new key")
         if tree and isinstance(event, CheckDecided) and event.decision == "ALLOW":
             require_still_allowed(tree, event, seq, tree.time_at(self.now()), _balances(batch, tree, self.now()))
-        return answer(event, seq, repeat=True)
+        return answer(event, seq, repeat=True, tree=tree)
 
 
 def _as_given(request: Request) -> Request:

@@ -41,7 +41,7 @@ def test_an_amount_as_people_type_it(typed, cost):
         ("check nightly --hold", 2, "needs a known estimate_cost"),
         ("check nightly --hold --estimate-cost 1 --estimate-unknown", 2, "needs a known estimate_cost"),
         ("plan nightly", 2, "either tasks and criteria, or file"),
-        ("plan nightly --file x --criteria 1", 2, "either tasks and criteria, or file"),
+        ("plan nightly --file x --tasks 1", 2, "either tasks and criteria, or file"),
         ("plan nightly --file nowhere.md", 2, "cannot read nowhere.md"),
         ("progress nightly", 2, "either done or file"),
         ("raise nightly --cost 20", 2, "--reason"),

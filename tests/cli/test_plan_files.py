@@ -202,4 +202,23 @@ def test_the_client_reads_the_files_for_the_service(spec, tmp_path, monkeypatch)
         got, notes = read(spec)
         assert got == (2, 2, 4) and "Optional tasks" in notes
         assert read(spec / "tasks.md", "--criteria-file", spec, run="two")[0] == (2, 2, 4)
+        assert "budget_max" in runtab("plan two --json --tasks 200").json["notes"][0]
         runtab("replay")
+
+
+@pytest.mark.parametrize(
+    ("settings", "start", "tasks", "warned"),
+    [
+        ("", "", 93, False),
+        ("", "", 94, True),
+        ("", "--cost 20", 94, False),
+        ("budget_max: {cost: 100}", "", 94, False),
+        ("budget_max: {cost: 100}", "", 200, True),  # of its minutes and invocations
+    ],
+)
+def test_a_plan_past_ten_times_a_floor_says_so(settings, start, tasks, warned):
+    write(".runtab/settings.yaml", settings)
+    runtab(f"start r {start}")
+    for _ in ("first", "retried"):
+        notes = runtab("plan r --json --key k --tasks", tasks).json["notes"]
+        assert ["budget_max" in note for note in notes] == [True] * warned
