@@ -12,7 +12,7 @@ from pathlib import Path
 from ledger.common.errors import InvalidInput
 from ledger.runners.claude_denials import Settings, denied, has_denials, may_raise, with_denials, without_denials
 from ledger.runners.hook import DEADLINE
-from ledger.runners.hook_protocol import GATES, WAITS
+from ledger.runners.hook_protocol import GATES, TOOL_RAN, WAITS
 from ledger.system.files import read_text, replacing
 
 SCOPES = ("local", "project", "user")
@@ -61,7 +61,7 @@ def own_program() -> str:
 
 def with_hook(settings: Settings, program: str) -> Settings:
     hooks = _without_hook(settings).get("hooks", {})
-    for event in (*GATES, *WAITS):
+    for event in (*GATES, *WAITS, TOOL_RAN):
         hook = {"type": "command", "command": f"{shlex.quote(program)} hook", "timeout": int(DEADLINE) + 10}
         if event in GATES:
             # A gate refuses even if the program is gone or hangs. Clients without `onFailure` heed exit status 2,

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ledger.common.errors import RuntabError
-from ledger.runners.hook_protocol import GATES, Answer, halt
+from ledger.runners import questions
+from ledger.runners.hook_protocol import GATES, TOOL_RAN, Answer, halt
 from ledger.system.environment import enter_project, project_folder, seconds_from
 
 DEADLINE = 20.0
@@ -26,6 +27,8 @@ def main(store: str | None = None) -> NoReturn:
         seconds = seconds_from("RUNTAB_HOOK_SECONDS", DEADLINE)
         threading.Timer(seconds, _give_up, [event, f"no answer within {seconds:g} s"]).start()
         event |= json.loads(sys.stdin.buffer.read())
+        if event["hook_event_name"] == TOOL_RAN and not questions.answered(event):
+            _finish({})
         enter_project(event.get("cwd"))
         from ledger.runners.session import handle
 

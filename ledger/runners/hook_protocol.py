@@ -5,11 +5,15 @@ from typing import Any
 GATES = ("PreToolUse", "PostToolBatch", "UserPromptSubmit")  # the events that can stop an agent
 STOPS = ("Stop", "StopFailure")  # a turn has ended: well, or on an API error such as a rate limit
 WAITS = (*STOPS, "SessionEnd", "PermissionRequest")  # the agent now waits, or is gone
+TOOL_RAN = "PostToolUse"
 Answer = dict[str, Any]
 
 
 def halt(event_name: str, reason: str) -> Answer:
-    """`continue: false` alone would still run the pending tool, and `deny` alone would let the agent go on."""
+    """`continue: false` alone would still run the pending tool, and `deny` alone would let the agent go on.
+
+    The model reads the reason, at the next prompt. Only a `systemMessage` is kept from it.
+    """
     answer = {"continue": False, "stopReason": reason}
     return answer | permission("deny", reason) if event_name == "PreToolUse" else answer
 

@@ -7,15 +7,15 @@ from typing import Any, cast
 
 from ledger.budget import commands as c
 from ledger.budget.state import Tree
-from ledger.common.errors import InvalidInput, Refused, StoreError
+from ledger.common.errors import InvalidInput, Refused, RuntabError, StoreError
 from ledger.common.models import validate
 from ledger.common.money import cost_text, dollars
 from ledger.common.text import plain
 from ledger.engine.client import Client
 from ledger.engine.files import is_attached
 from ledger.policy.rules import Verdict
-from ledger.runners import late_totals, markers
-from ledger.runners.hook_protocol import GATES, STOPS, WAITS, Answer, halt, permission
+from ledger.runners import late_totals, markers, questions
+from ledger.runners.hook_protocol import GATES, STOPS, TOOL_RAN, WAITS, Answer, halt, permission
 from ledger.system.cache import file_name
 from ledger.views.answers import Decision
 from ledger.views.cap_warnings import cap_warnings
@@ -27,14 +27,14 @@ _AFTER_A_CALL = ("PostToolBatch", "Stop")
 
 def handle(event: dict[str, Any], store: str | None, seconds: float) -> Answer:
     name = event["hook_event_name"]
-    if name not in (*GATES, *WAITS, "SubagentStop"):
+    if name not in (*GATES, *WAITS, TOOL_RAN, "SubagentStop"):
         return {}
     if not isinstance(event.get("session_id"), str) or not isinstance(event.get("transcript_path"), str):
         raise InvalidInput("the hook's input has no session_id or transcript_path")
     client = Client(store, timeout=seconds / 2)
     late_totals.collect(client)
     session = _Session(client, event)
-    answer = session.gate() if name in GATES else session.record()
+    answer = session.gate() if name in GATES else session.approve() if name == TOOL_RAN else session.record()
     client.close()
     return answer
 
@@ -57,11 +57,10 @@ class _Session:
         if not is_attached(self._tree(), self.transcript) and self._should_have_a_file():
             self._send(c.Read, transcript=self.transcript, unit=self.unit)
         decision = cast(Decision, self._send(c.Check, **self._question()))
-        reason = plain(f"runtab: {decision.message} (run {self.run})")
         if halts(decision.decision, unattended=bool(os.environ.get("RUNTAB_UNATTENDED"))):
-            return halt(self.name, reason)  # with no word of `raise`, which the model could run itself
+            return self._halt(decision)
         if decision.decision == "REQUIRE_APPROVAL":
-            return permission("ask", reason) if self.name == "PreToolUse" else {}  # only a tool call can ask
+            return self._ask(decision) if self.name == "PreToolUse" else {}  # only a tool call can ask
         warnings = self._warnings(decision)
         return {"systemMessage": plain(" ".join(warnings))} if warnings else {}
 
@@ -77,6 +76,35 @@ class _Session:
         if tree and tree.phase == "open":
             self._send(c.Pause)
         return {}
+
+    def approve(self) -> Answer:
+        for rule in questions.answered(self.event):
+            if rule not in self.client.tree(self.run).approved:
+                self._send(c.Approve, rule=rule, reason="answered Yes in Claude Code")
+        return {}
+
+    def _halt(self, decision: Decision) -> Answer:
+        from ledger.runners.hook_text import halt_text
+
+        # The reason has no word of `raise`, which the model could run itself.
+        answer = halt(self.name, plain(f"runtab: {decision.message} (run {self.run})"))
+        with suppress(RuntabError):  # the halt stands without its explanation
+            tree = self.client.tree(self.run)
+            answer["systemMessage"] = halt_text(tree, decision, self.client.now(), self.client.project)
+        return answer
+
+    def _ask(self, decision: Decision) -> Answer:
+        from ledger.runners.hook_text import question_text
+
+        hits = [hit for hit in decision.hits if hit.mode == "enforce"]
+        # A rule about a tool guards each call of it. With the service, the agent's token may not approve.
+        lasting = not self.client.is_remote and not any("context.tool" in hit.values for hit in hits)
+        if lasting and self.event.get("tool_use_id"):
+            questions.remember(self.event, [hit.rule_id for hit in hits])
+        # With nobody at a terminal, Claude Code refuses the call and gives the question to the model.
+        private = not os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
+        tree, now = self.client.tree(self.run), self.client.now()
+        return permission("ask", question_text(tree, hits, now, lasting=lasting, with_commands=private))
 
     def _waits(self) -> bool:
         if self.name in STOPS:  # other agents of the session may still be at work

@@ -68,4 +68,7 @@ def test_the_example_settings_prices_and_policy():
     write(".runtab/policy.yaml", block("docs/policy.md", "rule_id"))
     runtab("start r")
     assert runtab("spend r --model house-model --input-tokens 1000000 --json").json["cost"] == "3.00"
-    assert runtab("check r --tool deploy-web --json", status=4).json["rules"] == ["DEPLOY"]
+    runtab("check r --estimate-cost 5")
+    assert runtab("check r --estimate-cost 5.01 --json", status=4).json["rules"] == ["COSTLY"]
+    runtab("spend r --cost", str(float(runtab("status r --json").json["limits"]["cost"]) * 0.8))
+    assert runtab("check r --json", status=4).json["rules"] == ["AG-BUD-002"]

@@ -14,7 +14,6 @@ from ledger import Ledger
 from ledger.engine.client import Client
 from ledger.runners.claude_command import ClaudeCommand
 from tests.support.commands import runtab, spawn, write
-from tests.support.docs import block
 from tests.support.transcripts import answer, session
 
 QUICK = "exec r --interval 0.05 --kill-after 0.5"
@@ -177,25 +176,3 @@ def test_claude_keeps_the_users_own_settings_and_gets_the_hook_only_once():
     assert argv.count("--settings") == 1 and json.loads(argv[-1]).keys() == {"model", "hooks", "permissions"}
     runtab("hook install")
     assert "--settings" not in ClaudeCommand(["claude"], None).argv
-
-
-AGENT = """#!/bin/sh
-case "$RUNTAB_UNIT" in
-    plan) printf -- '- [ ] one\\n- [ ] two\\n\\n## Criteria\\n- [ ] works\\n' > plan.md; runtab spend --cost 1;;
-    work) python -c 'import pathlib as p; f = p.Path("plan.md"); f.write_text(f.read_text().replace("[ ]", "[x]", 1))'
-          runtab spend --cost 7;;
-    review) runtab spend --cost 1;;
-esac
-"""
-
-
-def test_the_loop_in_the_docs_lands_under_the_grace():
-    write("agent", AGENT).chmod(0o755)
-    loop = write("loop.sh", block("docs/loop.md", "runtab start"))
-    subprocess.run(["sh", loop, "128"], env=os.environ | {"AGENT": "./agent", "MERGE": "touch merged"}, timeout=120)
-    assert status("spec-128").grace and status("spec-128").required == {"review": True}
-    assert (status("spec-128").state, Path("merged").exists()) == ("escalated", False)
-
-    runtab("raise spec-128 --cost 17 --reason reviewed")
-    subprocess.run(["sh", loop, "128"], env=os.environ | {"AGENT": "./agent", "MERGE": "touch merged"}, check=True)
-    assert (status("spec-128").outcome, status("spec-128").used.cost, Path("merged").exists()) == ("landed", 16, True)

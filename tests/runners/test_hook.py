@@ -73,12 +73,14 @@ def test_a_runners_run_and_stage_are_used_and_its_clock_is_left_alone(monkeypatc
 
 
 @pytest.mark.parametrize("name", ["PreToolUse", "PostToolBatch", "UserPromptSubmit"])
-def test_a_subagents_spending_halts_the_agent_with_no_word_of_how_to_raise(name):
+def test_a_subagents_spending_halts_the_agent_and_tells_only_the_person_how_to_raise(name):
     session(answer("a", dollars=1))
     subagent("x", answer("b", dollars=14))
     said = hook_process(event(name))
     assert (said["continue"], said["stopReason"]) == (False, "runtab: budget exhausted: cost (run s)")
     assert said.get("hookSpecificOutput", {}).get("permissionDecision") == ("deny" if name == "PreToolUse" else None)
+    for_the_person = said.pop("systemMessage")
+    assert "$15.00 of $15.00" in for_the_person and "runtab raise s --cost 19" in for_the_person
     assert "raise" not in str(said)
 
 
@@ -86,6 +88,28 @@ def test_approval_asks_the_user():
     write(".runtab/policy.yaml", ASK_ABOUT_BASH)
     said = hook("PreToolUse")
     assert said["hookSpecificOutput"]["permissionDecision"] == "ask" and "continue" not in said
+
+
+def test_a_yes_to_a_rule_about_a_tool_allows_only_that_call():
+    write(".runtab/policy.yaml", ASK_ABOUT_BASH)
+    assert "only this call" in question(hook("PreToolUse", tool_use_id="1"))
+    hook("PostToolUse", tool_use_id="1")
+    assert "runtab approve s --rule SHELL --reason" in question(hook("PreToolUse", tool_use_id="2"))
+
+
+def question(said):
+    return said["hookSpecificOutput"]["permissionDecisionReason"]
+
+
+def test_a_question_names_the_limit_and_a_yes_to_that_call_settles_it():
+    write(".runtab/policy.yaml", "rules: [{rule_id: AG-BUD-002, mode: enforce}]")
+    runtab("start s --steps 10")
+    runtab("spend s --steps 8 --cost 1")
+    asked = question(hook("PreToolUse", tool_use_id="1"))
+    assert "Steps: 8 of 10." in asked and "$" not in asked
+    assert hook_process(event("PostToolUse", tool_use_id="another")) == {} and not status().approved
+    assert hook_process(event("PostToolUse", tool_use_id="1")) == {} and status().approved == ["AG-BUD-002"]
+    assert "hookSpecificOutput" not in hook("PreToolUse", tool_use_id="2")
 
 
 def test_it_warns_once_near_a_limit_and_once_of_an_unknown_cost():

@@ -37,6 +37,7 @@ def test_clearing_a_session_does_not_escape_a_cap_and_the_next_day_does(client, 
         False,
         "runtab: cap daily is used up: $10.00 of $10.00, and it resets at 2026-12-02 00:00+00:00 (run cleared)",
     )
+    assert "runtab cap extend daily" in said.pop("systemMessage")
     assert "extend" not in str(said)  # the model could run it
     clock.wait(hours=2)
     assert after_clear("UserPromptSubmit") == {}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from decimal import Decimal
@@ -12,6 +13,8 @@ import pytest
 from ledger.engine.client import Client
 from ledger.runners.claude_command import GO_ON
 from tests.support.commands import json_lines, runtab, spawn, write
+from tests.support.docs import block
+from tests.support.keyboard import claude_at_the_keyboard
 from tests.support.messages_api import MessagesApi
 from tests.support.needs import program
 from tests.support.waiting import waiting
@@ -53,6 +56,10 @@ def cost(run):
     return runtab("status --json", run).json["cost"]
 
 
+def was_told(api, text):
+    return any(text in request for request in api.received)
+
+
 def assert_counted_as_the_client_does(run, result, api):
     assert cost(run)["known"]
     assert Decimal(cost(run)["counted"]) == round(Decimal(result["total_cost_usd"]), 9) == api.calls.total() * A_CALL
@@ -79,7 +86,7 @@ def test_a_looping_agent_is_halted_at_its_limit_and_goes_on_after_a_raise(api, c
     runtab("raise --cost 3 --reason 'finish it'", run)
     api.turns = api.calls["main"] + 3
     resumed = client(*argv, "--resume", first["session_id"], status=0)
-    assert resumed["result"] == "finished"
+    assert resumed["result"] == "finished" and not was_told(api, "runtab raise")
     assert_counted_as_the_client_does(run, resumed, api)
     assert runtab("status --json", run).json["state"] == "paused"
     runtab("replay")
@@ -231,3 +238,66 @@ def test_an_agent_that_may_raise_is_marked_in_the_morning_report(api, client):
     assert not refused(client(*under_exec(*UNCHECKED), status=0))
     (made,) = runtab("report --json").json["raises"]
     assert (made["to"], made["claimed_by"], made["inside_agent"]) == ("500.00", "lead", True)
+
+
+AT_THE_KEYBOARD = "go", "--permission-mode", "default", "--allowedTools", "Bash(echo *)"
+ASK_AT_ONCE = """rules:
+- {rule_id: EARLY, verdict: REQUIRE_APPROVAL, message: ask, when: {field: derived.budget.money_pct_used, gte: 0}}
+"""
+
+
+def test_at_the_keyboard_a_halt_tells_the_person_how_to_go_on_and_not_the_model(api, env):
+    write(".runtab/settings.yaml", "budget: {cost: 0.25}")
+    runtab("hook install")
+    with claude_at_the_keyboard(env, *AT_THE_KEYBOARD) as person:
+        shown = (
+            r"exhausted: \$0\.\d0 of \$0\.25\..*another terminal.*?runtab (raise \S+ --cost 1 --reason '.*?')"
+        )
+        person.until(lambda: re.search(shown, person.screen))
+        calls = api.calls.total()
+        person.says("try anyway")
+        person.until(lambda: person.screen.count("another terminal") > 1)
+        assert api.calls.total() == calls
+
+        runtab(re.search(shown, person.screen)[1])
+        api.turns = 0
+        person.says("carry on")
+        person.sees("finished")
+    assert was_told(api, "carry on") and was_told(api, "budget exhausted")
+    assert not any(was_told(api, text) for text in ("runtab raise", "another terminal", "of $0.25"))
+
+
+def test_at_the_keyboard_a_question_comes_again_after_a_no_and_not_after_a_yes(api, env):
+    write(".runtab/policy.yaml", ASK_AT_ONCE)
+    runtab("start job --cost 20")
+    runtab("hook install")
+    api.turns = 5
+    with claude_at_the_keyboard(env | {"RUNTAB_RUN": "job"}, *AT_THE_KEYBOARD) as person:
+        person.sees("runtab approve job --rule EARLY --reason")
+        assert re.search(r"Cost: \$0\.\d0 of \$20\.00", person.screen)
+        person.presses("\x1b", until=lambda: "rule EARLY" not in person.screen)
+        person.says("try again")
+        person.sees("rule EARLY")
+        assert not Client().tree("job").approved
+        person.presses("\r", until=lambda: "rule EARLY" not in person.screen)
+        person.sees("finished")
+    assert (api.calls.total(), Client().tree("job").steps) == (5, 2)
+    assert "approved EARLY: answered Yes in Claude Code" in runtab("history job").out
+    assert not was_told(api, "runtab approve")
+
+
+def test_a_question_that_nobody_answers_approves_nothing_and_does_not_tell_the_model_how(api, client):
+    write(".runtab/policy.yaml", ASK_AT_ONCE)
+    runtab("hook install")
+    api.turns = 3
+    result = client(*CLAUDE, status=0)
+    assert len(refused(result)) == 2 and not Client().tree(result["session_id"]).approved
+    assert was_told(api, "rule EARLY") and not was_told(api, "runtab approve")
+
+
+def test_the_default_agent_of_the_loop_in_the_docs_may_write_its_files(api, client):
+    files = {"plan-7.md": "- [x] one\n", "review-7.md": "PASS\n"}
+    for name, text in files.items():
+        api.steps += [("Write", {"file_path": os.path.abspath(name), "content": text}), None]
+    client("env", "MERGE=touch merged", "sh", write("loop.sh", block("docs/loop.md", "runtab start")), "7", status=0)
+    assert Path("merged").exists()

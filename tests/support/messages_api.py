@@ -16,7 +16,8 @@ class MessagesApi(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.calls, self.turns, self.subagent = Counter(), 40, None
         self.commands = []  # shell commands to run, one a turn, before it goes on as usual
-        self.on_call, self.last_request = lambda number: None, None
+        self.steps = []  # after those: a tool and its input, or None to end the turn
+        self.on_call, self.last_request, self.received = lambda number: None, None, []
         self.url, self._lock = f"http://127.0.0.1:{self.server_port}", threading.Lock()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -30,12 +31,15 @@ class MessagesApi(ThreadingHTTPServer):
             return number, ("Agent", task | {"run_in_background": self.subagent == "background"})
         if self.commands:
             return number, ("Bash", {"command": self.commands.pop(0)})
+        if self.steps:
+            return number, self.steps.pop(0)
         return number, BASH if turn < self.turns else None
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = self.server.last_request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.received.append(json.dumps(request))
         model = request["model"]
         number, tool = self.server.next_step(self.headers.get("x-claude-code-agent-id", "main"))
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "finished"}
