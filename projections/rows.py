@@ -10,6 +10,7 @@ from ledger.budget.calls import Charge
 from ledger.budget.limits import LIMITS
 from ledger.budget.parts import find_part
 from ledger.budget.state import Flag, Tree, spend_source
+from ledger.common.money import in_cents
 from ledger.policy.rules import decision_of, message_of
 from ledger.pricing.providers import family_of
 from ledger.views.descriptions import describe, gateway_outcome
@@ -21,6 +22,7 @@ from projections.doubts import doubt_of
 Rows = Iterator[tuple[str, dict[str, object]]]
 UNREADABLE = "unreadable"
 _LARGEST_INTEGER = 2**63 - 1
+_LANDMARKS = e.GraceGranted, e.RaiseRequested, e.LimitRaised, e.RuleApproved, e.PolicyApplied, e.CheckAttested
 
 
 def time_text(moment: datetime) -> str:
@@ -32,13 +34,19 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
     """`op` and `who` are those of the command that the event belongs to."""
     event = record.data
     row: dict[str, object] = dict(tree=tree.name, seq=record.seq, at=time_text(record.when), run=record.run)
-    known = tree.cost_is_known(record.at)
-    if before and before.cost_is_known(before.at) != known:
+    known, was_known = tree.cost_is_known(record.at), before is None or before.cost_is_known(record.at)
+    if before and (expired := expiry_rows(before, record.at)):
+        yield from (("expiries", row | expiry) for expiry in expired)
+        if before.cost_is_known(before.at):
+            yield "certainty", dict(row, at=expired[0]["at"], known=False)
+    if known != was_known:
         yield "certainty", dict(row, known=known)
+    landmark = known != was_known or isinstance(event, _LANDMARKS)
     if type(event) is e.SpendRecorded:
         spend, source = event.command, spend_source(record.seq) if event.cost is None else None
         yield from _spends(dict(row, unit=spend.unit, source=source), e.charges_of(record))
         routine = source is None and spend.resolves is None
+        landmark |= not routine
     elif type(event) is e.CheckDecided:
         check, rules = event.command, " ".join(hit.rule_id for hit in event.hits)
         asked = dict(row, stage=check.stage, unit=check.unit, tool=check.tool, runner=check.runner)
@@ -53,6 +61,7 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
         yield from _spends(dict(row, unit=event.command.unit, source=event.inputs.path), e.charges_of(record))
         was = before.transcripts.get(event.inputs.source) if before else None
         routine = was is not None and was.gaps == event.gaps
+        landmark |= bool(event.gaps) and not routine
     else:
         if type(event) is e.LimitRaised:
             rise = dict(name=event.limit, old=event.from_, new=event.to, reason=event.reason, command=op)
@@ -60,8 +69,19 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
         elif made := intervention(record):
             yield "interventions", dict(row, type=made.type, what=made.what) | who.named()
         routine = type(event) is e.HoldReleased
-    if not routine:
-        yield "timeline", dict(row, type=event.type, who=who_text(*who), text=describe(event))
+    if landmark or not routine:
+        again = f"; the cost is known again, at {in_cents(tree.at_least)} in all" if known and not was_known else ""
+        text = describe(event) + again
+        yield "timeline", dict(row, type=event.type, who=who_text(*who), text=text, landmark=landmark)
+
+
+def expiry_rows(tree: Tree, now: datetime) -> list[dict[str, object]]:
+    """The holds that have expired since the tree's last event, the earliest first. No event records an expiry."""
+    expired = [(h.expires, id_, h) for id_, h in tree.holds.items() if h.has_expired(now) and h.expires > tree.at]
+    return [
+        dict(seq=tree.seq + 1, at=time_text(at - tree.skew), run=hold.run, hold=id_, why=hold.why_unknown)
+        for at, id_, hold in sorted(expired)
+    ]
 
 
 def _spends(row: dict[str, object], charges: list[Charge]) -> Rows:

@@ -78,12 +78,18 @@ HISTORY = {
         {**_EVENT, "type": str, "what": str, "who": str, **_WHO},
     ),
     "certainty": Table(
-        "A moment when a cost became unknown, or known again", ("tree", "seq"), {**_EVENT, "known": int}
+        "A moment when a cost became unknown, or known again", ("tree", "seq", "known"), {**_EVENT, "known": int}
+    ),
+    "expiries": Table(
+        "A hold that expired unsettled, once a later event has been recorded. `seq` is that event's",
+        ("tree", "seq", "hold"),
+        {**_EVENT, "hold": str, "why": str},
     ),
     "timeline": Table(
-        "An event in words. Routine spends, readings, releases and allowed checks are left out",
+        "An event in words. Routine spends, readings, releases and allowed checks are left out. "
+        "A `landmark` is shown however long the history is",
         ("tree", "seq"),
-        {**_EVENT, "type": str, "who": str, "text": str},
+        {**_EVENT, "type": str, "who": str, "text": str, "landmark": int},
     ),
     "cap_changes": Table(
         "A cap that was `set`, `extended` or `removed`, with who did it and why. A change may also be `unreadable`",

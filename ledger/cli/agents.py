@@ -11,7 +11,7 @@ from ledger.cli.common import command, emit, open_client, reply, wants_json, war
 from ledger.cli.options import build, options_from
 from ledger.cli.record import decision_lines, starting, wait_option, waiter
 from ledger.common.errors import InvalidInput
-from ledger.common.money import cost_text, dollars
+from ledger.common.money import in_cents
 from ledger.runners import claude_settings
 from ledger.runners import hook as claude_hook
 from ledger.runners.claude_denials import has_denials
@@ -20,6 +20,7 @@ from ledger.runners.project_label import with_project_label
 from ledger.runners.supervise import kind_of, require_runnable, start_if_new, supervise
 from ledger.views.answers import Decision
 from ledger.views.cap_warnings import cap_warnings
+from ledger.views.descriptions import amount_text
 
 _START_OPTIONS = [name for name in Start.model_fields if name not in ("run", "by", "key")]
 _SECONDS = click.FloatRange(0.01, 86_400)
@@ -96,8 +97,8 @@ def exec_command(
         warn(*(f"runtab: {line}" for line in decision_lines(client, outcome.stopped_by)))
     elif outcome.backstopped:
         warn("runtab: claude stopped at --max-budget-usd, which is what remained when it started")
-    limit = f" of {dollars(status.limits.cost)}" if status.limits.cost else ""
-    warn(f"runtab: {check.run} has spent {cost_text(status.cost.at_least, status.cost.known)}{limit}")
+    limit = f" of {amount_text(status.limits.cost)}" if status.limits.cost else ""
+    warn(f"runtab: {check.run} has spent {in_cents(status.cost.at_least, status.cost.known)}{limit}")
     if not outcome.metered and gateway:
         warn("runtab: the command made no call through the gateway and reported no cost; if it had none, use --free")
     elif not outcome.metered:

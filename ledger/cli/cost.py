@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import click
 from ledger.cli.common import command, reply
 from ledger.common.calendar import PERIODS, moment, zone_named
 from ledger.common.errors import InvalidInput
-from ledger.common.money import CENT, ZERO, cost_text, format_money, to_the_cent
+from ledger.common.money import ZERO, format_money, in_cents
 from ledger.common.text import columns
 from ledger.system.environment import project_folder
 from ledger.transcripts.cost_rows import GROUPINGS, Sum, add_up, between, rows
@@ -69,10 +68,6 @@ def nothing_found(paths: tuple[Path, ...]) -> list[str]:
         *(f"  {_short(str(folder))}" for folder in usual_folders()),
         "If the transcripts are elsewhere, name their folder, or set CLAUDE_CONFIG_DIR, CODEX_HOME or GEMINI_CLI_HOME.",
     ]
-
-
-def in_cents(at_least: Decimal, known: bool) -> str:
-    return "<$0.01" if known and 0 < at_least < CENT else cost_text(to_the_cent(at_least), known)
 
 
 def _details(costing: Costing) -> dict[str, Any]:

@@ -7,16 +7,18 @@ from contextlib import suppress
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from ledger.budget.commands import StatusQuery
 from ledger.budget.events import CommandEvent
 from ledger.cli.common import command, open_client, reply, run_argument, wants_json
 from ledger.cli.options import build, options_from
 from ledger.cli.status_text import one_line, status_lines
-from ledger.common.errors import InvalidInput, RuntabError
+from ledger.common.errors import InvalidInput, Refused, RuntabError
+from ledger.engine.client import Client
 from ledger.store.lines import Line
 from ledger.system.environment import enter_project
-from ledger.views.advice import remedies
+from ledger.views.advice import Situation, situation
 from ledger.views.descriptions import describe
 from ledger.views.interventions import INTERVENTIONS
 from ledger.views.who import who_gave, who_text
@@ -26,16 +28,29 @@ from ledger.views.who import who_gave, who_text
 @click.argument("run", envvar="RUNTAB_RUN", required=False)
 @options_from(StatusQuery)
 @click.option("--line", is_flag=True, help="One line, for Claude Code's status line, which names the session itself.")
-def status(line: bool, **options: Any) -> None:
+@click.option("--latest", is_flag=True, help="The tree that started last, such as the session that you just opened.")
+def status(line: bool, latest: bool, **options: Any) -> None:
+    if latest and (line or click.get_current_context().get_parameter_source("run") is ParameterSource.COMMANDLINE):
+        raise InvalidInput(f"give --latest or {'--line' if line else 'a run'}, not both")
     if line:
         return _status_line(options["run"])
-    if not options["run"]:
-        raise InvalidInput("name a run, or set RUNTAB_RUN; `runtab runs` lists them")
-    client, query = open_client(), build(StatusQuery, options)
+    if not (options["run"] or latest):
+        raise InvalidInput("name a run, set RUNTAB_RUN or use --latest; `runtab runs` lists them")
+    client = open_client()
+    query = build(StatusQuery, options | {"run": _latest(client)} if latest else options)
     view = client.status(query.run, query.at)
     balances = tuple(cap.balance for cap in view.caps)
-    steps = remedies(client.tree(query.run), view.at, balances) if query.at is None else []
-    reply(view, status_lines(view, steps))
+    standing = situation(client.tree(query.run), view.at, balances) if query.at is None else Situation()
+    reply(view, status_lines(view, standing))
+
+
+def _latest(client: Client) -> str:
+    from projections.projector import Projector
+
+    newest = "SELECT tree FROM timeline WHERE seq = 1 ORDER BY at DESC, rowid DESC LIMIT 1"
+    if row := Projector(client.log).read(lambda db: db.execute(newest).fetchone()):
+        return str(row[0])
+    raise Refused("there is no run yet; `runtab start` makes one")
 
 
 def _status_line(run: str | None) -> None:
@@ -55,7 +70,8 @@ def _status_line(run: str | None) -> None:
 
 @command("history")
 @run_argument
-def history(run: str) -> None:
+@click.option("--explain", is_flag=True, help="Give exact costs, and the shadow rules that each check matched.")
+def history(run: str, explain: bool) -> None:
     """Tell the story of the run's tree, one event a line."""
     client = open_client()
     lines = client.log.lines(client.root_of(run))
@@ -64,17 +80,18 @@ def history(run: str) -> None:
         sys.stdout.buffer.writelines(b",\n"[not number :] + line.text for number, line in enumerate(lines))
         sys.stdout.buffer.write(b"\n]}\n")
     else:
-        reply(None, _story(lines))
+        reply(None, _story(lines, explain))
 
 
-def _story(lines: Iterator[Line]) -> Iterator[str]:
+def _story(lines: Iterator[Line], explain: bool) -> Iterator[str]:
     for record, _, _ in lines:
         event, subject, by = record.data, " ", ""
         if isinstance(event, CommandEvent):
             subject = record.run
             if event.command.by or record.role or isinstance(event, INTERVENTIONS):
                 by = f" (by {who_text(*who_gave(record, event.command))})"
-        yield f"{record.seq:>4}  {record.at.astimezone():%Y-%m-%d %H:%M:%S}  {subject} {describe(event)}{by}"
+        told = describe(event, explain=explain)
+        yield f"{record.seq:>4}  {record.at.astimezone():%Y-%m-%d %H:%M:%S}  {subject} {told}{by}"
 
 
 COMMANDS = [status, history]

@@ -12,13 +12,13 @@ from ledger.budget.events import CommandEvent
 from ledger.cli.common import command, open_client, reply, run_argument, warn
 from ledger.cli.options import build, options_from
 from ledger.common.errors import EXIT_STATUS
-from ledger.common.money import cost_text, dollars
+from ledger.common.money import in_cents
 from ledger.engine.client import Client
 from ledger.engine.waiting import Waiter, seconds_of
 from ledger.runners import markers
-from ledger.views.advice import how_to_price, remedies
-from ledger.views.answers import Decision, Receipt, Spent
-from ledger.views.descriptions import counted, describe
+from ledger.views.advice import how_to_price, remedies, situation
+from ledger.views.answers import Counted, Decision, Receipt, Spent
+from ledger.views.descriptions import amount_text, counted, describe
 
 wait_option = click.option(
     "--wait",
@@ -64,7 +64,7 @@ def decision_lines(client: Client, decision: Decision, *, explain: bool = False)
     if decision.hold:
         yield f"  hold {decision.hold}"
     for hit in decision.hits:
-        if explain or hit.mode == "shadow" or hit.verdict != decision.decision:
+        if explain or (hit.mode == "enforce" and hit.verdict != decision.decision):
             yield f"  {hit.rule_id} {hit.verdict}{' (shadow)' if hit.mode == 'shadow' else ''}: {hit.message}"
         for path, value in hit.values.items() if explain else ():
             yield f"    {path} = {value if isinstance(value, str) else str(value).lower().replace('none', 'null')}"
@@ -83,13 +83,17 @@ def _receipt_lines(client: Client, request: c.Command, receipt: Receipt) -> Iter
             break
         else:
             yield f"  {describe(record.data)}"
+    if isinstance(receipt, Counted):
+        yield from (f"  {note}" for note in receipt.notes)
+    if isinstance(request, c.Raise | c.Approve) and tree.stopped_by:
+        yield f"  {situation(tree, client.now(), client.balances(receipt.run)).words}"
     if isinstance(request, c.Attest) and tree.unattested:
         yield f"  landing still needs: {', '.join(tree.unattested)}"
     if isinstance(receipt, Spent):
         unpriced = [flag.unpriced for flag in tree.flags(client.now()) if flag.reason in receipt.unknown]
         yield from (f"  {how_to_price(name)}" for name in dict.fromkeys(unpriced) if name)
-        total = cost_text(tree.at_least, tree.cost_is_known(client.now()))
-        limit = f" of {dollars(tree.limits.cost)}" if tree.limits.cost else ""
+        total = in_cents(tree.at_least, tree.cost_is_known(client.now()))
+        limit = f" of {amount_text(tree.limits.cost)}" if tree.limits.cost else ""
         yield f"  in all: {total}{limit}" + (f", {counted(tree.tokens, 'token')}" if tree.tokens else "")
 
 

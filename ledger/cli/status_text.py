@@ -7,17 +7,20 @@ from ledger.budget.limits import LIMITS, Limit
 from ledger.budget.parts import part_name
 from ledger.cli.bars import bar
 from ledger.cli.cap_text import cap_lines, extension_lines, tightest
-from ledger.common.money import cost_text, dollars, to_the_cent
+from ledger.common.money import in_cents
 from ledger.common.text import columns
+from ledger.views.advice import Situation
 from ledger.views.descriptions import amount_text, counted
 from ledger.views.status import PartView, Status
 
 MOST_ROWS = 20
 
 
-def status_lines(status: Status, remedies: list[str]) -> Iterator[str]:
+def status_lines(status: Status, situation: Situation) -> Iterator[str]:
     member = f" (in the tree of {status.tree})" if status.run != status.tree else ""
     yield f"{status.run}{member}: {status.state}{f', {status.outcome}' if status.outcome else ''}, at seq {status.seq}"
+    if situation.words:
+        yield situation.words
     yield ""
     yield from columns((_limit_row(status, name) for name in LIMITS), right={2}, indent="  ")
     if status.caps:
@@ -29,7 +32,7 @@ def status_lines(status: Status, remedies: list[str]) -> Iterator[str]:
     )
     yield from _section(
         "Holds",
-        [(h.hold, dollars(h.amount), f"until {h.expires.astimezone():%Y-%m-%d %H:%M:%S}") for h in status.holds],
+        [(h.hold, in_cents(h.amount), f"until {h.expires.astimezone():%Y-%m-%d %H:%M:%S}") for h in status.holds],
     )
     yield from _section(
         "Mandatory checks", [(name, "passed" if passed else "not passed") for name, passed in status.required.items()]
@@ -38,16 +41,16 @@ def status_lines(status: Status, remedies: list[str]) -> Iterator[str]:
     yield from _section("Unknown costs", [(f"seq {flag.seq}", flag.run, flag.reason) for flag in status.cost.unknown])
     if any(not flag.hold for flag in status.cost.unknown):
         yield "  State a missing amount with: runtab spend RUN --cost USD --resolves SEQ"
-    yield from _section("To go on", [(step,) for step in remedies])
-    if not any(step.startswith("runtab cap extend") for step in remedies):
+    yield from _section("To go on", [(step.command,) for step in situation.steps])
+    if not any(step.op == "cap_extend" for step in situation.steps):
         yield from extension_lines(status.caps)
 
 
 def one_line(status: Status) -> str:
     limits = status.limits
-    cost = cost_text(to_the_cent(status.cost.at_least), status.cost.known)
+    cost = in_cents(status.cost.at_least, status.cost.known)
     facts = [
-        f"{cost} of {dollars(limits.cost)}" if limits.cost else cost,
+        f"{cost} of {amount_text(limits.cost)}" if limits.cost else cost,
         f"{int(status.used.minutes)}{f'/{limits.minutes}' if limits.minutes else ''} min",
         *(["grace"] if status.grace else []),
         *([status.state] if status.state != "open" else []),
@@ -58,16 +61,14 @@ def one_line(status: Status) -> str:
 
 def _limit_row(status: Status, name: Limit) -> Sequence[str]:
     limit, used = status.limits[name], status.cost.at_least if name == "cost" else status.used[name]
-    if name == "cost":
-        text = cost_text(used, status.cost.known)
-    else:
-        text = f"{used:,.1f}" if name == "minutes" else f"{used:,}"
+    count = f"{used:,.1f}" if name == "minutes" else f"{used:,}"
+    text = in_cents(used, status.cost.known) if name == "cost" else count
     if limit is None:
         return name, "", "", f"{text}, uncapped"
     known = name != "cost" or status.cost.known
     notes = [f"{text} of {amount_text(limit)}"]
     if name == "cost" and status.cost.held:
-        notes.append(f"{dollars(status.cost.held)} held")
+        notes.append(f"{in_cents(status.cost.held)} held")
     if status.grace and status.grace.ceilings[name] > limit:
         notes.append(f"grace to {amount_text(status.grace.ceilings[name])}")
     return name, *bar(Decimal(used) / limit, known), ", ".join(notes)

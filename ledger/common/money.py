@@ -49,3 +49,8 @@ def to_the_cent(amount: Decimal) -> Decimal:
 def cost_text(at_least: Decimal, known: bool) -> str:
     """A total for people. One that includes an unknown never looks like a plain number."""
     return dollars(at_least) if known else f"unknown (at least {dollars(at_least)})"
+
+
+def in_cents(at_least: Decimal, known: bool = True) -> str:
+    """A cost at a glance. One that is under a cent never reads as nothing."""
+    return "<$0.01" if known and 0 < at_least < CENT else cost_text(to_the_cent(at_least), known)

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ledger.access.guards import as_given_by, authorise
-from ledger.access.roles import is_own, may, require
+from ledger.access.roles import is_own, may, owns, require
+from ledger.access.tokens import Token
 from ledger.budget import commands as c
 from ledger.budget.balances import Balances
 from ledger.budget.check import require_still_allowed
@@ -17,14 +18,14 @@ from ledger.budget.state import Tree
 from ledger.caps.accounts import balances_of, covering
 from ledger.caps.commands import CapCommand, ListCaps
 from ledger.caps.rules import require_cap
-from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, did_you_mean
+from ledger.common.errors import Damaged, Forbidden, InvalidInput, Refused, RuntabError, TooNew
 from ledger.common.money import EXACT
 from ledger.engine.boundary import Caller, Overtaken, Query, Request
 from ledger.engine.inputs import Step, steps_for
 from ledger.store.batch import Batch, writing
 from ledger.store.database import open_database
 from ledger.store.lines import Line
-from ledger.store.log import StoredLog
+from ledger.store.log import StoredLog, run_hint
 from ledger.store.repository import Repository
 from ledger.store.tokens import require_unrevoked
 from ledger.views.answers import Receipt, View, answer
@@ -90,13 +91,19 @@ class LocalBackend:
                 raise self._no_such_run(run, who)
 
     def _no_such_run(self, run: str, who: Caller) -> Refused:
-        # A suggestion would name other people's runs, and the store's name is the server's business.
-        if who.token:
-            hint = did_you_mean(run, self.log.runs()) if may(who.token, "status") else ""
-            return Refused(
-                f"there is no run {run!r}{hint or '; `runtab runs` lists them, and `runtab start` makes one'}"
-            )
-        return self.log.no_such_run(run)
+        if not who.token:
+            return self.log.no_such_run(run)
+        # A suggestion must not name other people's runs, and the store's name is the server's business.
+        runs = self.log.runs()
+        if not may(who.token, "status"):
+            runs = [name for name in runs if name.startswith(run) and self._is_own(who.token, name)]
+        return Refused(f"there is no run {run!r}{run_hint(run, runs)}")
+
+    def _is_own(self, token: Token, run: str) -> bool:
+        try:
+            return owns(token, self.trees.tree_of(run))
+        except (Damaged, TooNew):  # whose it is cannot be told
+            return False
 
     def _caps(self, name: str | None) -> CapList:
         accounts = self.trees.caps.current().accounts

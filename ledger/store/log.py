@@ -21,6 +21,7 @@ from ledger.store.database import TABLE, Database
 from ledger.store.lines import Line, stated_hash, unseal
 
 PAGE = 1000
+MOST_SUGGESTED = 3
 TREE, RUN = "tree:", "run:"
 
 
@@ -89,8 +90,15 @@ class Log(ABC):
         return text_of(rows[0]).decode() if rows else None
 
     def no_such_run(self, run: str) -> Refused:
-        hint = did_you_mean(run, self.runs()) or "; `runtab runs` lists them, and `runtab start` makes one"
-        return Refused(f"there is no run {run!r} in {self.name}{hint}")
+        return Refused(f"there is no run {run!r} in {self.name}{run_hint(run, self.runs())}")
+
+
+def run_hint(name: str, runs: Sequence[str]) -> str:
+    """The clause that ends "there is no run". People type only the start of a session's long id."""
+    if begun := [run for run in runs if name and run.startswith(name)]:
+        more = f", or one of {len(begun) - MOST_SUGGESTED:,} more" if len(begun) > MOST_SUGGESTED else ""
+        return f"; did you mean {' or '.join(map(repr, begun[:MOST_SUGGESTED]))}{more}?"
+    return did_you_mean(name, runs) or "; `runtab runs` lists them, and `runtab start` makes one"
 
 
 class StoredLog(Log):

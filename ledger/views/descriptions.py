@@ -7,12 +7,14 @@ from ledger.budget import events as e
 from ledger.budget.commands import GATEWAY
 from ledger.budget.limits import Amount, Limits
 from ledger.budget.parts import part_name
-from ledger.common.money import cost_text, dollars
+from ledger.common.money import ZERO, cost_text, dollars, in_cents, to_the_cent
 from ledger.policy.rules import deciding, message_of
 
 
 def amount_text(amount: Amount | None) -> str:
-    return "uncapped" if amount is None else dollars(amount) if isinstance(amount, Decimal) else f"{amount:,}"
+    if amount is None:
+        return "uncapped"
+    return dollars(to_the_cent(amount)) if isinstance(amount, Decimal) else f"{amount:,}"
 
 
 def limits_text(limits: Limits) -> str:
@@ -24,7 +26,8 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
-def describe(event: e.Event) -> str:
+def describe(event: e.Event, *, explain: bool = False) -> str:
+    """To `explain` is to give every digit of a cost, and the shadow rules that matched."""
     match event:
         case e.RunStarted(command=start, part=part, limits=limits):
             named = part and (part.repo or part.spec) and f"({part_name(part.repo, part.spec)})"
@@ -40,16 +43,17 @@ def describe(event: e.Event) -> str:
         case e.ProgressRecorded(part=part):
             return f"finished {part.done} of {counted(part.tasks or 0, 'task')} for {part_name(part.repo, part.spec)}"
         case e.RaiseRequested(command=ask):
-            return f"asked to raise {', '.join(ask.limit_values())}"
+            names = list(ask.limit_values())
+            return f"raised the {'limit' if len(names) == 1 else 'limits'} on {', '.join(names)}"
         case e.LimitRaised():
             return f"raised {event.limit} from {amount_text(event.from_)} to {amount_text(event.to)}: {event.reason}"
         case e.SpendRecorded():
-            return _spend(event)
+            return _spend(event, explain)
         case e.TranscriptRead(inputs=reading, gaps=gaps):
-            name, cost = reading.path.rpartition("/")[2], cost_text(event.cost, not gaps)
+            name, cost = reading.path.rpartition("/")[2], _cost(event.cost, explain, known=not gaps)
             return _clauses([f"read {name}: {counted(len(reading.calls), 'new call')}, {cost}", *gaps], "; ")
         case e.CheckDecided():
-            return _check(event)
+            return _check(event, explain)
         case e.GraceGranted():
             return f"granted the grace, for verification only: up to {limits_text(event.ceilings)}"
         case e.HoldReleased(command=release):
@@ -76,10 +80,10 @@ def gateway_outcome(event: e.CheckDecided) -> str | None:
     return "shortened" if event.held is not None and event.held < (event.command.estimate_cost or 0) else None
 
 
-def _spend(event: e.SpendRecorded) -> str:
+def _spend(event: e.SpendRecorded, explain: bool) -> str:
     spend = event.command
-    floor = f" of at least {dollars(event.floor)}" if event.floor else ""
-    cost = f"an unknown amount{floor} ({event.why_unknown})" if event.cost is None else dollars(event.cost)
+    floor = f" of at least {dollars(event.floor) if explain else amount_text(event.floor)}" if event.floor else ""
+    cost = f"an unknown amount{floor} ({event.why_unknown})" if event.cost is None else _cost(event.cost, explain)
     counts = {"token": event.tokens, "step": spend.steps, "invocation": spend.invocations, "rerun": spend.reruns}
     return _clauses(
         [
@@ -92,20 +96,24 @@ def _spend(event: e.SpendRecorded) -> str:
     )
 
 
-def _check(event: e.CheckDecided) -> str:
+def _check(event: e.CheckDecided, explain: bool) -> str:
     check, stopped = event.command, [hit.rule_id for hit in deciding(event.hits)]
     shadow = [hit.rule_id for hit in event.hits if hit.mode == "shadow"]
-    outcome = gateway_outcome(event)
+    outcome, estimate = gateway_outcome(event), _cost(check.estimate_cost or ZERO, explain)
     return _words(
         f"checked {check.stage}" + (f" before {check.tool}:" if check.tool else ":"),
         event.decision,
         event.grace and not stopped and "under the grace",
         stopped and f"by {', '.join(stopped)}, {message_of(event.hits)}",
-        event.hold and check.hold and f"holding {amount_text(event.amount_held)} as {event.hold}",
-        outcome == "shortened" and f"(the gateway shortened a call that could cost {amount_text(check.estimate_cost)})",
+        event.hold and check.hold and f"holding {_cost(event.amount_held or ZERO, explain)} as {event.hold}",
+        outcome == "shortened" and f"(the gateway shortened a call that could cost {estimate})",
         outcome == "refused" and "(the gateway refused the call)",
-        shadow and f"(shadow: {', '.join(shadow)})",
+        explain and shadow and f"(shadow: {', '.join(shadow)})",
     )
+
+
+def _cost(amount: Decimal, exactly: bool, *, known: bool = True) -> str:
+    return cost_text(amount, known) if exactly else in_cents(amount, known)
 
 
 def _words(*words: object) -> str:

@@ -12,10 +12,17 @@ from sqlite_utils import Database
 from ledger.budget.state import Tree
 from projections.reports.costs import Scope
 from projections.reports.document import Box, Chart
+from projections.reports.timeline import expiries
 
 COLUMNS = 800  # a page's size does not grow with its events
 MARKER_COLUMNS = 80
 Series = list[tuple[datetime, float | None]]
+
+
+class Expiry(Box):
+    """The moment when a hold expired unsettled, which is drawn over the unknown stretch that it is in."""
+
+    is_expiry = True
 
 
 class _Plot(NamedTuple):
@@ -43,9 +50,9 @@ class _Plot(NamedTuple):
 def chart(db: Database, tree: Tree, scope: Scope) -> Chart | None:
     """Spending rises when it was recorded, as the checks saw it. A window outside the run's life has no chart."""
 
-    def series(value: str, table: str, condition: str = "1", at: str = "at") -> Series:
+    def series(value: str, table: str, condition: str = "1", at: str = "at", order: str = "seq") -> Series:
         selected = f"{at} AS at, {value} AS value"
-        rows = db.table(table).rows_where(f"tree = ? AND {condition}", [tree.name], "seq", selected)
+        rows = db.table(table).rows_where(f"tree = ? AND {condition}", [tree.name], order, selected)
         return [(datetime.fromisoformat(row["at"]), row["value"]) for row in rows]
 
     ((started, _),) = series("0", "timeline", "seq = 1")
@@ -55,7 +62,12 @@ def chart(db: Database, tree: Tree, scope: Scope) -> Chart | None:
     limit: Series = [(started, float(first) if first else None), *series("new", "changes", "name = 'cost'")]
     ceiling = float(tree.grace.ceilings.cost or 0) if tree.grace else 0
 
-    start, end = max(started, scope.since or started), min(tree.at, scope.until or tree.at)
+    expired = {datetime.fromisoformat(row["at"]): row["seq"] for row in expiries(db, tree, scope.now)}
+    certainty = series("known", "certainty", order="seq, known")
+    certainty += [(at, 0) for at, seq in expired.items() if seq > tree.seq][:1]
+
+    last = max([tree.at, *expired])
+    start, end = max(started, scope.since or started), min(last, scope.until or last)
     if start > end:
         return None
     y_ticks = round_steps(max(ceiling, *(amount or 0 for _, amount in [spend[-1], *limit])))
@@ -63,6 +75,7 @@ def chart(db: Database, tree: Tree, scope: Scope) -> Chart | None:
     plot = _Plot(start, max(end - start, timedelta(milliseconds=1)) * 1.03, y_ticks[-1])
     graced = [plot.x(at) for at, _ in series("0", "timeline", "type = 'grace.granted'")]
     stops = [at for at, _ in series("0", "decisions", "decision != 'ALLOW'") if start <= at <= end]
+    marks = {round(plot.x(at) * MARKER_COLUMNS / 100): plot.x(at) for at in expired if start <= at <= end}
     return Chart(
         spend=plot.steps(spend),
         limit=plot.steps(limit),
@@ -72,7 +85,7 @@ def chart(db: Database, tree: Tree, scope: Scope) -> Chart | None:
             for x, to, amount in plot.levels(limit)
             if to >= since and amount < ceiling
         ],
-        unknown=_unknown_stretches(plot, series("known", "certainty")),
+        unknown=[*_unknown_stretches(plot, certainty), *(Expiry(x, 0, 0, 100) for x in marks.values())],
         stops=_markers(plot, stops, spend),
         x_ticks=[(share, _time_label(start + plot.span * share / 100, plot.span, scope)) for share in (0, 33, 66, 100)],
         y_ticks=[(plot.y(amount), f"${amount:,.2f}".removesuffix(".00")) for amount in y_ticks],

@@ -3,26 +3,24 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
-from functools import partial
 
 from sqlite_utils import Database
 
 from ledger.budget.limits import LIMITS
 from ledger.budget.state import Tree
 from ledger.policy.rules import message_of
-from ledger.views.descriptions import counted
+from ledger.views.advice import Situation, situation
 from ledger.views.status import Status, status
 from projections.projector import load_tree
 from projections.reports.breakdown import breakdown
-from projections.reports.caps import CapsNow, caps_table, unreadable_caps
+from projections.reports.caps import CapsNow, WayOn, caps_table, unreadable_caps
 from projections.reports.chart import chart
 from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, total
 from projections.reports.document import Cell, Nested, Report, Table, Total, share
 from projections.reports.fleet import spent, unknown_costs
 from projections.reports.interventions import approvals, raises
 from projections.reports.limited_calls import limited_calls
-
-TIMELINE_HEAD, TIMELINE_TAIL = 50, 100
+from projections.reports.timeline import timeline
 
 
 def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: CapsNow) -> Report:
@@ -30,11 +28,15 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
     view, pieces = status(tree, root, scope.now), [piece.whole() for piece in slices(db, {root: tree}, scope)]
     elsewhere = counted_elsewhere(pieces)
     decisions = db.table("decisions")
+    balances = None if caps.unreadable else tuple(cap.balance for cap in caps.covering(tree))
+    found = situation(tree, scope.now, balances)
     facts: dict[str, Cell] = {
         "cost": total(pieces),
         **({"counted_elsewhere": elsewhere} if elsewhere else {}),
+        **(_whole(tree, scope.now) if scope.since or scope.until or scope.labels else {}),
         "limit": tree.limits.cost or "uncapped",
         "state": tree.phase,
+        **({"next": "resume the agent"} if tree.stopped_by and not found.waits else {}),
         **({"outcome": tree.outcome} if tree.outcome else {}),
         "minutes": view.used.minutes,
         "checks": decisions.count_where("tree = ?", [root]),
@@ -42,7 +44,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
     }
     costs = [breakdown(pieces, names, scope) for names in ([by] if by else [["unit"], ["model"]])]
     tables = [
-        _waiting(tree, scope.now, caps),
+        *_situation(tree, found, caps.way_on(tree, scope.now)),
         unknown_costs([tree], scope.now),
         _limits(tree, view),
         limited_calls(db, tree, scope),
@@ -52,15 +54,26 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         *costs,
         raises(db, tree),
         approvals(db, tree),
-        _timeline(db, tree, scope),
+        timeline(db, tree, scope),
     ]
     main = costs[0] if by else breakdown(pieces, ["run"], scope)
     return Report(root, scope.describe(), scope.zone, facts, tables, main, chart(db, tree, scope))
 
 
-def _waiting(tree: Tree, now: datetime, caps: CapsNow) -> Table:
-    rows = [(message_of(tree.stopped_by.hits), *caps.way_on(tree, now))] if tree.stopped_by else []
-    return Table("stopped", "Stopped", ("why", "to_go_on", "cap_resets"), rows)
+def _whole(tree: Tree, now: datetime) -> dict[str, Cell]:
+    """The limit is the whole tree's, so a part of the cost cannot be set against it."""
+    cost = spent(tree, now)
+    return {"whole_cost": cost, **({"used": share(cost, tree.limits.cost)} if tree.limits.cost else {})}
+
+
+def _situation(tree: Tree, found: Situation, way_on: WayOn) -> list[Table]:
+    stopped = [(message_of(tree.stopped_by.hits), found.words, *way_on)] if tree.stopped_by else []
+    title, columns = "Stopped" if found.waits else "Where it stands", ("why", "situation", "to_go_on", "cap_resets")
+    running = [[found.words]] if found.words and not stopped else []
+    return [
+        Table("stopped", title, columns, stopped, json_only=["why"]),
+        Table("standing", "Where it stands", ["situation"], running),
+    ]
 
 
 def _limits(tree: Tree, view: Status) -> Table:
@@ -90,12 +103,3 @@ def lineage(tree: Tree) -> Iterator[tuple[str, int]]:
         name, depth = stack.pop()
         yield name, depth
         stack += [(child, depth + 1) for child in reversed(children.get(name, []))]
-
-
-def _timeline(db: Database, tree: Tree, scope: Scope) -> Table:
-    within = partial(db.table("timeline").rows_where, "tree = ? AND at >= ? AND at < ?", [tree.name, *scope.window])
-    ends = [*within(order_by="seq", limit=TIMELINE_HEAD), *within(order_by="seq DESC", limit=TIMELINE_TAIL)]
-    rows = sorted({(row["seq"], datetime.fromisoformat(row["at"]), row["run"], row["text"]) for row in ends})
-    note = f"{len(rows):,} of {counted(tree.seq, 'event')}. runtab history has every spend and check."
-    columns = "seq", "at", "run", "event"
-    return Table("timeline", "Timeline", columns, rows, most_shown=len(rows), note=note if len(rows) < tree.seq else "")

@@ -19,7 +19,7 @@ def test_status_shows_bars_parts_changes_and_flags(ledger, clock):
     shown = [" ".join(line.split()) for line in runtab("status night/api").out.splitlines()]
     assert shown[0].startswith("night/api (in the tree of night): closed, landed")
     assert {
-        "cost ███████████████????? ≥78% unknown (at least $35.2505) of $45.00",
+        "cost ███████████████????? ≥78% unknown (at least $35.25) of $45.00",
         "minutes ██░░░░░░░░░░░░░░░░░░ 12% 45.0 of 360, grace to 432",
         "repo app, spec 128 2 of 2 tasks done, 14 criteria",
         "seq 32 cost $35.00 → $45.00 reviewed; let it land",
@@ -44,8 +44,8 @@ def test_history_tells_every_event_in_one_line(ledger, clock):
         "night planned 2 tasks and 14 criteria for repo app, spec 128",
         "night checked work before deploy: REQUIRE_APPROVAL by DEPLOY, a deploy needs a person",
         "night/api checked work: ALLOW holding $9.00 as h17",
-        "night/api spent $1.0005 on claude-haiku-4-5 for work, 1,000,100 tokens",
-        "night checked verify: ALLOW under the grace (shadow: AG-BUD-002)",
+        "night/api spent $1.00 on claude-haiku-4-5 for work, 1,000,100 tokens",
+        "night checked verify: ALLOW under the grace",
         f'night approved DEPLOY (by {me}, claiming to be "ada")',
         "night/api spent $12.50 for work, settling hold h17",
         "raised reruns from 12 to uncapped: reviewed; let it land",

@@ -100,7 +100,7 @@ post(gemini, {"contents": []}, {"x-goog-api-key": os.environ["GEMINI_API_KEY"]})
 sys.exit(7)"""),
         status=7,
     )
-    assert ran.out == "[]\n" and ran.err == "runtab: r has spent $0.0550455 of $15.00\n"
+    assert ran.out == "[]\n" and ran.err == "runtab: r has spent $0.05 of $15.00\n"
     keys = [
         call.headers[name]
         for call, name in zip(providers.calls, ("x-api-key", "authorization", "x-goog-api-key"), strict=True)

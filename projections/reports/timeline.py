@@ -1,0 +1,83 @@
+"""A tree's story, short enough to read: repeats are folded, and what is left out says so."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from heapq import merge
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from sqlite_utils import Database
+
+from ledger.budget.events import GraceGranted
+from ledger.budget.state import Tree
+from ledger.views.descriptions import counted
+from projections.reports.costs import Scope
+from projections.reports.document import Table, cell_text
+from projections.rows import expiry_rows
+
+HEAD, TAIL = 50, 100
+MOST_LANDMARKS = 1000  # a page's size does not grow with its events
+
+
+class _Entry(NamedTuple):
+    seq: int
+    at: datetime
+    run: str
+    text: str
+    events: int
+    last_seq: int
+    landmark: bool = False
+    is_grace: bool = False
+
+
+def timeline(db: Database, tree: Tree, scope: Scope) -> Table:
+    entries = list(_folded(_rows(db, tree, scope), scope))
+    landmarks = set([number for number, entry in enumerate(entries) if entry.landmark][-MOST_LANDMARKS:])
+
+    def is_kept(number: int) -> bool:
+        return not HEAD <= number < len(entries) - TAIL or number in landmarks or entries[number].is_grace
+
+    shown: list[_Entry] = []
+    for kept, numbers in groupby(range(len(entries)), is_kept):
+        stretch = [entries[number] for number in numbers]
+        shown += stretch if kept or len(stretch) == 1 else [_left_out(stretch)]
+    rows = [(entry.seq, entry.at, entry.run, entry.text) for entry in shown]
+    is_whole = len(shown) == len(entries) and sum(entry.events for entry in entries) == tree.seq
+    note = f"Routine spends and checks are left out. runtab history has all {counted(tree.seq, 'event')}."
+    columns = "seq", "at", "run", "event"
+    return Table("timeline", "Timeline", columns, rows, most_shown=len(rows), note="" if is_whole else note)
+
+
+def expiries(db: Database, tree: Tree, now: datetime) -> list[dict[str, Any]]:
+    """Every hold that expired unsettled, even if it was settled later."""
+    recorded = db.table("expiries").rows_where("tree = ?", [tree.name], order_by="seq, at")
+    return [*recorded, *expiry_rows(tree, tree.time_at(now))]
+
+
+def _rows(db: Database, tree: Tree, scope: Scope) -> Iterator[dict[str, Any]]:
+    since, until = scope.window
+    events = db.table("timeline").rows_where("tree = ? AND at >= ? AND at < ?", [tree.name, since, until], "seq")
+    # An expiry is no event, so it goes under the seq of the event before it.
+    expired = [
+        dict(row, seq=row["seq"] - 1, type=None, landmark=True, text=f"{row['hold']}: {row['why']}; cost unknown")
+        for row in expiries(db, tree, scope.now)
+        if since <= row["at"] < until
+    ]
+    return merge(events, expired, key=lambda row: row["seq"])
+
+
+def _folded(rows: Iterator[dict[str, Any]], scope: Scope) -> Iterator[_Entry]:
+    for (run, text), group in groupby(rows, lambda row: (row["run"], row["text"])):
+        same = list(group)
+        first, last = same[0], same[-1]
+        if len(same) > 1:
+            until = cell_text(datetime.fromisoformat(last["at"]), scope.zone)
+            text += f" ({len(same):,} times, the last at {until})"
+        at, events = datetime.fromisoformat(first["at"]), len(same) if first["type"] else 0
+        landmark, is_grace = any(row["landmark"] for row in same), first["type"] == GraceGranted.type
+        yield _Entry(first["seq"], at, run, text, events, last["seq"], landmark, is_grace)
+
+
+def _left_out(stretch: list[_Entry]) -> _Entry:
+    first, last = stretch[0].seq, stretch[-1].last_seq
+    return stretch[0]._replace(text=f"… seq {first} to {last} left out: {counted(last - first + 1, 'event')}")

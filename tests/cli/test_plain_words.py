@@ -1,0 +1,68 @@
+"""What a person at the keyboard types, and reads."""
+
+import pytest
+
+from tests.support.commands import runtab
+from tests.support.team import Team, admin_of
+
+SESSION = "dc9a79cb-5d0e-4b6f-9f55-0d3c1a7e2b11"
+
+
+def test_latest_is_the_tree_that_started_last(store, monkeypatch):
+    for name in ("zebra", SESSION):
+        runtab("start", name)
+    runtab("spend zebra --cost 1")
+    monkeypatch.setenv("RUNTAB_RUN", "zebra")
+    assert runtab("status --latest --json").json["run"] == SESSION
+    assert "not both" in runtab("status zebra --latest", status=2).err
+
+
+def test_the_start_of_a_name_suggests_the_run_and_does_nothing():
+    runtab("start", SESSION)
+    for line in ("status dc9a", "history dc9a", "raise dc9a --cost 99 --reason more"):
+        assert f"did you mean '{SESSION}'?" in runtab(line, status=1).err
+    assert runtab("status --latest --json").json["seq"] == 1
+    for number in range(4):
+        runtab(f"start dc9a-{number}")
+    assert "'dc9a-0' or 'dc9a-1' or 'dc9a-2', or one of 2 more?" in runtab("status dc9a", status=1).err
+
+
+def test_a_token_is_offered_only_the_runs_that_it_may_see(service):
+    team = Team(admin_of(service))
+    assert "no run yet" in team.admin.make("runner").cli("status --latest", status=1).err
+    for command in ("status", "history", "close"):
+        assert f"did you mean '{team.run}'?" in team.runner.cli(command, "run-", status=1).err
+    assert team.theirs in team.auditor.cli("status run-", status=1).err
+    assert team.theirs not in team.agent.cli("status run-", status=1).err
+    latest = [who.cli("status --latest --json").json["run"] for who in (team.runner, team.agent, team.auditor)]
+    assert latest == [team.run, team.run, team.theirs]
+
+
+def test_a_raise_that_worked_says_so():
+    runtab("start r")
+    said = runtab("raise r --cost 20 --reason more").out
+    assert said == "r: raised the limit on cost [seq 2]\n  raised cost from $15.00 to $20.00: more\n"
+
+
+@pytest.mark.parametrize(("cost", "shown"), [("32.95754145", "$32.95"), ("0.0004", "<$0.01")])
+def test_people_get_cents_and_explain_has_every_digit(cost, shown):
+    runtab("start r --cost 100")
+    lines = [f"check r --hold --estimate-cost {cost}", f"spend r --cost {cost}", "status r", "status r --line"]
+    for said in [runtab(line).out for line in [*lines, "history r"]][1:]:
+        assert shown in said and cost not in said
+    assert all(cost in runtab(line).out for line in ("history r --explain", "history r --json", "status r --json"))
+
+
+def test_shadow_rules_are_kept_for_explain_and_json():
+    runtab("start r")
+    runtab("spend r --cost 14.5")
+    (rule, *_) = runtab("check r --json").json["rules"]
+    assert rule not in runtab("check r").out + runtab("history r").out
+    assert f"{rule} " in runtab("check r --explain").out and f"(shadow: {rule}" in runtab("history r --explain").out
+
+
+def test_a_plans_notes_are_printed():
+    runtab("start r")
+    (note,) = runtab("plan r --tasks 500 --json").json["notes"]
+    runtab("start s")
+    assert f"  {note}" in runtab("plan s --tasks 500").out.splitlines()
