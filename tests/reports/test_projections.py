@@ -17,7 +17,9 @@ def tables(store, ledger, clock):
 
 
 def test_the_tables_and_views_open_in_plain_sqlite(tables):
-    assert all(tables(f"SELECT * FROM {name}") for name in [*TABLES, *VIEWS] if name not in ("limited_calls", "expiries"))
+    assert all(
+        tables(f"SELECT * FROM {name}") for name in [*TABLES, *VIEWS] if name not in ("limited_calls", "expiries")
+    )
     assert tables("SELECT * FROM expiries") == []  # every hold was settled in time
     assert tables("SELECT * FROM limited_calls") == []  # only the gateway's checks go there
     assert tables("SELECT tree, state, cost_usd, at_least_usd, limit_usd FROM tree_costs") == [
