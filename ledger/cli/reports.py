@@ -1,6 +1,7 @@
 """`runs`, `report` and `rebuild`."""
 
 import json
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import click
 from sqlite_utils import Database
 
-from ledger.cli.common import FILE, command, open_client, output_file, progress, reply, wants_json, warn
+from ledger.cli.common import command, open_client, output_file, progress, reply, wants_json, warn
 from ledger.common.calendar import zone_named
 from ledger.common.errors import InvalidInput
 from ledger.common.text import columns
@@ -18,8 +19,10 @@ from projections.reports.caps import CapsNow
 from projections.reports.costs import Scope
 from projections.reports.document import Report, cell_text, heading
 from projections.reports.fleet import active_trees, fleet_report
+from projections.reports.folder import INDEX, linked_pages
 from projections.reports.formats import FORMATS, json_value
 from projections.reports.interventions import all_cap_changes, interventions_sheet, made_by_agents
+from projections.reports.labels import unmatched_labels
 from projections.reports.listing import list_runs
 from projections.reports.run import run_report
 from projections.reports.statement import statement
@@ -45,7 +48,13 @@ def runs() -> None:
 @command("report")
 @click.argument("run", required=False)
 @click.option("--format", "form", type=click.Choice(list(FORMATS)), help="Default: from the output's name, else text.")
-@click.option("--output", type=FILE, help="Write to this file.")
+@click.option(
+    "--output",
+    "target",
+    type=click.Path(),
+    metavar="FILE|FOLDER/",
+    help="Write to this file or, with a page for each run, to this folder.",
+)
 @click.option(
     "--by",
     metavar="GROUP",
@@ -60,7 +69,7 @@ def runs() -> None:
 def report(
     run: str | None,
     form: str | None,
-    output: Path | None,
+    target: str | None,
     by: tuple[str, ...],
     since: str | None,
     until: str | None,
@@ -72,6 +81,7 @@ def report(
 
     \b
       runtab report --since 12h
+      runtab report --since 12h --output morning/
       runtab report --month 2026-12
       runtab report --by month,user --format csv
       runtab report night --output night.html
@@ -85,6 +95,12 @@ def report(
     asked = Window(since, until) if month is None else Window.of_month(month)
     if not all("=" in label for label in labels):
         raise InvalidInput("--label takes NAME=VALUE")
+    output = Path(target) if target else None
+    folder = output if target and (target.endswith(("/", os.sep)) or Path(target).is_dir()) else None
+    if folder and form not in (None, "html"):
+        raise InvalidInput(f"a folder holds HTML pages; for --format {form}, give --output the name of a file")
+    if folder and folder.is_file():
+        raise InvalidInput(f"{folder} is a file, not a folder; choose another name")
     client, zone = open_client(), zone_named(timezone)
     now = client.now()
     window = asked.times(now, zone)
@@ -108,12 +124,21 @@ def report(
 
     def with_interventions(db: Database) -> Report:
         made = make(db)
-        made = replace(made, facts=made.facts | made_by_agents(made.tables))
+        notes = unmatched_labels(db, scope)
+        warn(*(f"runtab: {note}" for (note,) in notes.rows))
+        made = replace(made, facts=made.facts | made_by_agents(made.tables), tables=[notes, *made.tables])
         if by_raise:
             trees = load_trees(db, [root] if root else active_trees(db, scope))
             return replace(made, breakdown=interventions_sheet(db, trees, scope))
         return made
 
+    def pages(db: Database) -> list[tuple[str, Report]]:
+        made = with_interventions(db)
+        return [(INDEX, made)] if root else list(linked_pages(db, made, scope, caps))
+
+    if folder:
+        _write_folder(folder, Projector(client.log).read(pages))
+        return
     made = Projector(client.log).read(with_interventions)
     form = form or (output and _SUFFIXES.get(output.suffix.lower())) or ("json" if wants_json() else "text")
     text = FORMATS[form](made).encode()
@@ -123,6 +148,14 @@ def report(
         reply({"ok": True, "output": str(output)}, [f"Wrote {output}"])
     else:
         sys.stdout.buffer.write(text)
+
+
+def _write_folder(folder: Path, pages: list[tuple[str, Report]]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, page in pages:
+        with output_file(folder / name) as file:
+            file.write(FORMATS["html"](page).encode())
+    reply({"ok": True, "output": str(folder / INDEX)}, [f"Wrote {folder / INDEX}"])
 
 
 @command("rebuild")

@@ -69,7 +69,7 @@ def _runs(db: Database, caps: CapsNow, now: datetime) -> Iterator[Metric]:
     for state in get_args(Phase):
         states.add_metric([state], sum(tree.phase == state for tree in trees))
     yield states
-    waiting = sum(bool(tree.stopped_by and caps.way_on(tree, now).steps.lines) for tree in trees)
+    waiting = sum(caps.situation(tree, now).waits for tree in trees)
     yield Gauge("runtab_waiting_runs", "Run trees that wait for a person.", waiting)
     unknown = sum(len(tree.flags(now)) for tree in trees) + len(unreadable) + bool(caps.unreadable)
     yield Gauge("runtab_unknown_costs", "Unresolved unknown costs, and histories that cannot be read.", unknown)

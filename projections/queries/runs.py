@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
+from ledger.views.advice import situation
 from projections.projector import load_trees
 from projections.queries.paging import Paging, paged
 from projections.queries.standing import Standing
@@ -35,5 +36,5 @@ def find_runs(db: Database, now: datetime, search: str, state: str, page: int) -
     """Each word must be in a name, repo, spec, label or user of the tree, or be a model that it used."""
     rows, paging = paged(db, _MATCHING, {"words": json.dumps(search.split()), "state": state}, page)
     trees = load_trees(db, [row["tree"] for row in rows if not row["unreadable"]])
-    standings = {name: Standing(tree, now) for name, tree in trees.items()}
+    standings = {name: Standing(tree, now, situation(tree, now)) for name, tree in trees.items()}
     return [Found(row["tree"], row["state"], standings.get(row["tree"])) for row in rows], paging

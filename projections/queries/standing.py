@@ -5,25 +5,26 @@ from datetime import datetime
 
 from sqlite_utils import Database
 
-from ledger.budget.balances import Balances
-from ledger.budget.check import judge
 from ledger.budget.limits import Amount
 from ledger.budget.state import Tree
 from ledger.caps.accounts import Accounts, balances_of, covering
-from ledger.policy.rules import decision_of, message_of
-from ledger.views.advice import remedies
+from ledger.views.advice import Situation, situation
 from ledger.views.status import status
 from projections.projector import load_trees
+from projections.reports.costs import spent
 from projections.reports.document import Share, Total, share
-from projections.reports.fleet import spent
 
 
 @dataclass(frozen=True)
 class Standing:
     tree: Tree
     now: datetime
-    balances: Balances = ()
-    why: str | None = None  # the check that stopped it would be refused again, for this reason
+    situation: Situation
+
+    @property
+    def is_freed(self) -> bool:
+        """It stopped, and now only needs to be resumed."""
+        return bool(self.tree.stopped_by) and not self.situation.waits
 
     @property
     def spent(self) -> Total:
@@ -50,17 +51,10 @@ class Standing:
         """`None` for a mandatory check that has no result yet."""
         return dict.fromkeys(self.tree.required) | self.tree.passed
 
-    @property
-    def steps(self) -> list[str]:
-        return remedies(self.tree, self.now, self.balances) if self.why else []
-
 
 def standing(tree: Tree, now: datetime, accounts: Accounts) -> Standing:
-    if not tree.stopped_by or tree.phase == "closed":
-        return Standing(tree, now)
-    balances = balances_of(accounts, covering(accounts, tree.owner), now)
-    hits = judge(tree, tree.stopped_by.command, tree.time_at(now), tree.policy, balances).hits
-    return Standing(tree, now, balances, None if decision_of(hits) == "ALLOW" else message_of(hits))
+    balances = balances_of(accounts, covering(accounts, tree.owner), now) if tree.stopped_by else ()
+    return Standing(tree, now, situation(tree, now, balances))
 
 
 def stopped(db: Database, now: datetime, accounts: Accounts) -> list[Standing]:

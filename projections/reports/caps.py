@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from ledger.budget.balances import nearly_used, stops
 from ledger.budget.state import Tree
 from ledger.common.errors import Damaged, Forbidden, TooNew
-from ledger.views.advice import extension, remedies
+from ledger.views.advice import Situation, extension, situation
 from ledger.views.caps import CapList, CapView
 from ledger.views.status import Status
 from projections.reports.document import Cell, Commands, Table, Total, share
@@ -51,11 +51,18 @@ class CapsNow:
         one_of_each_owner = {repr(tree.owner): tree for tree in trees}.values()  # each costs a request
         return list({(cap.name, cap.value): cap for tree in one_of_each_owner for cap in self.covering(tree)}.values())
 
+    def situation(self, tree: Tree, now: datetime) -> Situation:
+        return self.standing(tree, now)[0]
+
     def way_on(self, tree: Tree, now: datetime) -> WayOn:
-        balances = tuple(cap.balance for cap in self.covering(tree))
+        return self.standing(tree, now)[1]
+
+    def standing(self, tree: Tree, now: datetime) -> tuple[Situation, WayOn]:
+        balances = tuple(cap.balance for cap in self.covering(tree)) if tree.stopped_by else ()
         estimate = tree.stopped_by.command.known_estimate if tree.stopped_by else None
         resets = max((balance.resets for balance in balances if stops(balance, estimate)), default=None)
-        return WayOn(Commands(remedies(tree, now, None if self.unreadable else balances)), resets)
+        found = situation(tree, now, None if self.unreadable else balances)
+        return found, WayOn(Commands([step.command for step in found.steps]), resets)
 
 
 def caps_table(caps: Sequence[CapView]) -> Table:

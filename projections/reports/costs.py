@@ -127,6 +127,10 @@ def _expired_holds(trees: Mapping[str, Tree], scope: Scope) -> Iterator[Slice]:
                 yield Slice(tree, hold.run, hold.unit, None, hold.made, _UNKNOWN)
 
 
+def spent(tree: Tree, now: datetime) -> Total:
+    return Total(tree.at_least, tree.cost_is_known(now))
+
+
 def total(pieces: list[Slice]) -> Total:
     return sum((piece.cost for piece in pieces), Total())
 

@@ -1,7 +1,7 @@
 """What a report is made of, whatever its format."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 from decimal import Decimal
 from typing import NamedTuple
@@ -41,7 +41,12 @@ class Nested:
     depth: int
 
 
-Cell = str | int | float | Decimal | datetime | Total | Share | Commands | Nested | None
+@dataclass(frozen=True)
+class Labels:
+    values: Mapping[str, str]
+
+
+Cell = str | int | float | Decimal | datetime | Total | Share | Commands | Nested | Labels | None
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class Table:
     most_shown: int = 50
     note: str = ""
     json_only: Sequence[str] = ()  # columns that repeat for programs what another says in words
+    for_people: Sequence[Sequence[Cell]] | None = None  # the rows to show, if another table has shown the others
 
 
 class Box(NamedTuple):
@@ -84,6 +90,8 @@ class Report:
     tables: list[Table]
     breakdown: Table  # the one table of the CSV
     chart: Chart | None = None
+    links: Mapping[str, str] = field(default_factory=dict)  # from a run's name to its page
+    home: str | None = None  # the page that links to this one
 
 
 def share(used: Total, limit: Decimal | int | None) -> Share | None:
@@ -113,6 +121,8 @@ def cell_text(cell: Cell, zone: tzinfo | None) -> str:
             return " && ".join(lines)
         case Nested(name, depth):
             return "· " * min(depth, 10) + name
+        case Labels(values):
+            return ", ".join(f"{name}={value}" for name, value in values.items())
         case datetime():
             return f"{cell.astimezone(zone):%Y-%m-%d %H:%M:%S}"
         case int():

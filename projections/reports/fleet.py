@@ -7,15 +7,17 @@ from datetime import datetime, timedelta
 from sqlite_utils import Database
 
 from ledger.budget.state import Tree
-from ledger.policy.rules import message_of
-from ledger.views.advice import explained
-from ledger.views.descriptions import counted
+from ledger.views.advice import explained, situation
+from ledger.views.plan_notes import outsized_note
 from projections.projector import load_trees, unreadable_cap_change, unreadable_trees
 from projections.reports.breakdown import breakdown
 from projections.reports.caps import CapsNow, caps_table, unreadable_caps
 from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, total
+from projections.reports.costs import spent as spent
 from projections.reports.document import Cell, Report, Table, Total, share
 from projections.reports.interventions import fleet_interventions
+from projections.reports.labels import labelled, labels_of
+from projections.reports.waiting import stopped_tables, with_freed
 from projections.rows import UNREADABLE
 
 SILENT_AFTER = timedelta(minutes=30)
@@ -31,14 +33,10 @@ _ACTIVE = """
 def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -> Report:
     # An unreadable tree is in every report, since the times and labels of its later events are unknown too.
     unreadable, now = unreadable_trees(db), scope.now
-    active = load_trees(db, active_trees(db, scope))
-    chosen = {name: tree for name, tree in active.items() if any(scope.has_run(tree, run) for run in tree.runs)}
+    chosen = load_trees(db, labelled(db, active_trees(db, scope), scope))
     pieces = slices(db, chosen, scope)
     trees = {name: tree for name, tree in chosen.items() if name not in unreadable}
-    stopped, waiting = _stopped(trees, now, caps)
-    if earlier := db.table("trees").count_where("stopped_by IS NOT NULL AND last_at < ?", scope.window[:1]):
-        note = f"Still stopped from before this period: {counted(earlier, 'run')}. Leave out --since to see them."
-        waiting = replace(waiting, note=note, empty=note)
+    stopped, waiting = stopped_tables(db, trees, scope, caps)
     silent, unknown = _silent(trees, now), unknown_costs(list(trees.values()), now)
     unread = [(name, row["seq"] + 1, f"cannot be read: {row['unreadable']}") for name, row in unreadable.items()]
     unknown = replace(unknown, rows=[*unread, *unknown.rows])
@@ -51,12 +49,14 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
         "silent": len(silent.rows),
         "unknown_costs": len(unknown.rows),
     }
-    top = _top_spenders(pieces, unreadable)
+    top = _top_spenders(pieces, unreadable, now)
+    top, graces = (with_freed(table, stopped) for table in (top, _graces(trees, now)))
     bad_change = unreadable_cap_change(db)
     why_unreadable = bad_change["reason"] if bad_change else caps.unreadable
     standing = caps_table(caps.shown_with(trees.values())), unreadable_caps(why_unreadable)
     changed = fleet_interventions(db, chosen, scope)
-    tables = [waiting, *standing, *changed, stopped, silent, unknown, _graces(trees, now), top, _plans(trees, now)]
+    budgets = _outsized(trees), graces, top, _plans(trees, now)
+    tables = [waiting, *standing, *changed, stopped, silent, unknown, *budgets]
     return Report(
         "Morning report", scope.describe(), scope.zone, facts, [costs, *tables] if by else [*tables, costs], costs
     )
@@ -67,38 +67,32 @@ def active_trees(db: Database, scope: Scope) -> list[str]:
     return [row["tree"] for row in db.query(_ACTIVE, {"since": since, "until": until})]
 
 
-def spent(tree: Tree, now: datetime) -> Total:
-    return Total(tree.at_least, tree.cost_is_known(now))
-
-
 def unknown_costs(trees: list[Tree], now: datetime) -> Table:
     rows = [(flag.run, flag.seq, explained(flag)) for tree in trees for flag in tree.flags(now)]
     return Table("unknown_costs", "Unknown costs", ("run", "seq", "reason"), rows)
 
 
-def _stopped(trees: Mapping[str, Tree], now: datetime, caps: CapsNow) -> tuple[Table, Table]:
-    stopped: list[list[Cell]] = []
-    waiting: list[list[Cell]] = []
-    for name, tree in trees.items():
-        if tree.stopped_by:
-            why = message_of(tree.stopped_by.hits)
-            stopped.append([name, tree.phase, why, spent(tree, now), tree.limits.cost, tree.at])
-            if (way := caps.way_on(tree, now)).steps.lines:
-                waiting.append([name, why, *way])
-    columns = "run", "why", "to_go_on", "cap_resets"
-    return (
-        Table("stopped", "Stopped", ("run", "state", "why", "cost", "limit", "last_event"), stopped, "No run stopped."),
-        Table("waiting", "Waiting for a person", columns, waiting, "Nothing waits for a person."),
-    )
-
-
 def _silent(trees: Mapping[str, Tree], now: datetime) -> Table:
     rows = [
-        (name, tree.at, (now - tree.at) // timedelta(minutes=1), spent(tree, now))
+        (
+            name,
+            tree.at,
+            (now - tree.at) // timedelta(minutes=1),
+            spent(tree, now),
+            labels_of(tree),
+            situation(tree, now).words,
+        )
         for name, tree in trees.items()
         if tree.phase == "open" and now - tree.at >= SILENT_AFTER
     ]
-    return Table("silent", "Open, but silent", ("run", "last_event", "minutes_silent", "cost"), rows)
+    return Table(
+        "silent", "Open, but silent", ("run", "last_event", "minutes_silent", "cost", "labels", "situation"), rows
+    )
+
+
+def _outsized(trees: Mapping[str, Tree]) -> Table:
+    rows = [(name, note) for name, tree in trees.items() if (note := outsized_note(tree))]
+    return Table("outsized_plans", "Very large plans", ("run", "note"), rows)
 
 
 def _graces(trees: Mapping[str, Tree], now: datetime) -> Table:
@@ -110,15 +104,18 @@ def _graces(trees: Mapping[str, Tree], now: datetime) -> Table:
     return Table("graces", "Needed the grace", ("run", "state", "cost", "limit", "ceiling"), rows)
 
 
-def _top_spenders(pieces: list[Slice], unreadable: Collection[str]) -> Table:
+def _top_spenders(pieces: list[Slice], unreadable: Collection[str], now: datetime) -> Table:
     rows = []
     for group in grouped(pieces, lambda piece: piece.tree.name).values():
         tree, cost = group[0].tree, total(group)
         state, limit = (UNREADABLE, None) if tree.name in unreadable else (tree.phase, tree.limits.cost)
-        used = share(total([piece.whole() for piece in group]), limit)
-        rows.append((tree.name, state, cost, counted_elsewhere(group), limit, used))
+        # The limit is the whole tree's, whatever part of its cost the report covers.
+        whole = spent(tree, now)
+        is_part = whole.at_least != total([piece.whole() for piece in group]).at_least
+        figures = counted_elsewhere(group), whole if is_part and limit else None, limit, share(whole, limit)
+        rows.append((tree.name, state, cost, *figures, labels_of(tree)))
     rows.sort(key=lambda row: -row[2].at_least)
-    columns = "run", "state", "cost", "counted_elsewhere", "limit", "used"
+    columns = "run", "state", "cost", "counted_elsewhere", "whole_cost", "limit", "used", "labels"
     return Table("top_spenders", "Top spenders", columns, rows, most_shown=MOST_SHOWN)
 
 

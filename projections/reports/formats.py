@@ -5,16 +5,17 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, tzinfo
 from decimal import Decimal
-from functools import partial
-from typing import NamedTuple
+from functools import cache, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from ledger.common.money import cost_text, format_money
 from ledger.common.text import columns, plain
 from projections.reports.document import (
     Cell,
     Commands,
+    Labels,
     Nested,
     Report,
     Share,
@@ -25,6 +26,9 @@ from projections.reports.document import (
     is_numeric,
 )
 
+if TYPE_CHECKING:
+    from jinja2 import Template
+
 
 class Shown(NamedTuple):
     """A table as people see it: no empty columns, and not too many rows."""
@@ -34,26 +38,29 @@ class Shown(NamedTuple):
     numeric: list[bool]
     rows: list[list[Cell]]
     note: str
+    links: list[str | None]  # of each row's first cell
 
 
 def shown_tables(report: Report) -> Iterator[Shown]:
     for table in report.tables:
-        rows = table.rows[: table.most_shown]
+        listed = table.rows if table.for_people is None else table.for_people
+        rows = listed[: table.most_shown]
         shown = [n for n, column in enumerate(table.columns) if column not in table.json_only]
         filled = [n for n in shown if any(cell_text(row[n], report.zone) for row in rows)]
-        more = len(table.rows) - len(rows)
+        more = len(listed) - len(rows)
         note = f"And {more:,} more; --format json has them all." if more else table.note if rows else table.empty
         if rows or note:
             headings = [heading(table.columns[n]) for n in filled]
             numeric = [any(is_numeric(row[n]) for row in rows) for n in filled]
-            yield Shown(table, headings, numeric, [[row[n] for n in filled] for row in rows], note)
+            links = [report.links.get(str(row[0])) if table.columns[0] == "run" else None for row in rows]
+            yield Shown(table, headings, numeric, [[row[n] for n in filled] for row in rows], note, links)
 
 
 def as_text(report: Report) -> str:
     text = partial(cell_text, zone=report.zone)
     lines = [f"{report.title}, {report.scope}", ""]
     lines += columns([(heading(key), text(cell)) for key, cell in report.facts.items()], indent="  ")
-    for table, headings, numeric, rows, note in shown_tables(report):
+    for table, headings, numeric, rows, note, _ in shown_tables(report):
         right = {n for n, is_number in enumerate(numeric) if is_number}
         body = [headings, *([text(cell) for cell in row] for row in rows)] if rows else []
         lines += ["", table.title, *columns(body, right, indent="  "), *([f"  {note}"] if note else [])]
@@ -67,7 +74,7 @@ def as_markdown(report: Report) -> str:
     lines = [f"## {_markdown_cell(report.title, report)}", "", _markdown_cell(report.scope, report), ""]
     lines += [row_text([heading(key) for key in report.facts]), "|" + " --- |" * len(report.facts)]
     lines.append(row_text(list(report.facts.values())))
-    for table, headings, numeric, rows, note in shown_tables(report):
+    for table, headings, numeric, rows, note, _ in shown_tables(report):
         lines += ["", f"### {_markdown_cell(table.title, report)}"]
         if rows:
             rule = "|" + "".join(" ---: |" if is_number else " --- |" for is_number in numeric)
@@ -82,10 +89,15 @@ def _markdown_cell(cell: Cell, report: Report) -> str:
     if text and (isinstance(cell, Commands) or re.search(r"@|#\d|://|www\.", text)):
         fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
         return f"{fence} {text} {fence}".replace("|", "\\|")
-    return re.sub(r"[\\`*_\[\]<>|~&#$]", r"\\\g<0>", text) if isinstance(cell, str | Nested) else text
+    return re.sub(r"[\\`*_\[\]<>|~&#$]", r"\\\g<0>", text) if isinstance(cell, str | Nested | Labels) else text
 
 
 def as_html(report: Report) -> str:
+    return _page(report.zone).render(report=report, tables=shown_tables(report))
+
+
+@cache
+def _page(zone: tzinfo | None) -> "Template":
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     pages = Environment(
@@ -95,11 +107,11 @@ def as_html(report: Report) -> str:
         trim_blocks=True,
     )
     pages.filters |= {
-        "text": lambda cell: plain(cell_text(cell, report.zone)),
+        "text": lambda cell: plain(cell_text(cell, zone)),
         "kind": lambda cell: type(cell).__name__.lower(),
         "heading": heading,
     }
-    return pages.get_template("report.html").render(report=report, tables=shown_tables(report))
+    return pages.get_template("report.html")
 
 
 def as_csv(report: Report) -> str:
@@ -145,6 +157,8 @@ def json_value(cell: Cell) -> object:
             return cell.isoformat().replace("+00:00", "Z")
         case Commands(lines):
             return lines
+        case Labels(values):
+            return dict(values)
         case Nested(name):
             return name
     raise TypeError(f"{cell!r} has no JSON form")

@@ -6,9 +6,8 @@ from datetime import datetime
 from sqlite_utils import Database
 
 from projections.projector import load_trees
-from projections.reports.costs import Scope, counted_elsewhere, grouped, slices, total
+from projections.reports.costs import Scope, counted_elsewhere, grouped, slices, spent, total
 from projections.reports.document import Cell, Nested, Total
-from projections.reports.fleet import spent
 from projections.reports.run import lineage
 
 

@@ -154,7 +154,7 @@ def test_a_run_waits_at_a_cap_until_it_is_extended(december, cap):
     assert (
         waiting["to_go_on"]
         == own["stopped"][0]["to_go_on"]
-        == ["runtab cap extend payments --cost 2 --reason '$11.00 of $10.00 was spent'"]
+        == ["runtab cap extend payments --cost 2 --reason '$15.00 of $15.00 was spent'"]
     )
     assert waiting["cap_resets"] == "2027-01-01T00:00:00+01:00"
     assert figures(own["caps"], "cap", "value") == [

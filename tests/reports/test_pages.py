@@ -68,7 +68,7 @@ def test_a_page_fits_a_phone_follows_the_colour_scheme_and_prints_light(ledger, 
         page.emulate_media(**media)
         return int(page.evaluate(r"getComputedStyle(document.body).color.match(/\d+/)[0]")) < 128
 
-    for width in (360, 700, 1200):
+    for width in (360, 700, 768, 1000, 1200):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert text_is_dark(color_scheme="light") and not text_is_dark(color_scheme="dark") and text_is_dark(media="print")
@@ -83,3 +83,30 @@ def test_what_users_wrote_stays_text(ledger, show):
     page = show(name)
     assert (page.locator("h1").inner_text(), page.locator("script, img").count()) == (name, 0)
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_a_folder_links_each_run_to_a_page_of_its_own(ledger, browser):
+    names = ["../up", "index", "A b", "a/b", "夜", "javascript:x#?" + "w" * 150]
+    for name in names:
+        ledger.start(name).spend(1)
+    runtab("report --output out/morning/")
+    assert len(list(Path("out/morning").iterdir())) == len(list(Path().rglob("*.html"))) == len(names) + 1
+    with browser.new_page() as page:
+        page.goto(Path("out/morning/index.html").absolute().as_uri())
+        for name in names:
+            page.locator("#top_spenders").get_by_role("link", name=name, exact=True).click()
+            assert page.locator("h1").inner_text() == name
+            page.get_by_role("link", name="All runs").click()
+
+
+def test_six_waiting_runs_are_on_a_phones_first_screen_and_nothing_scrolls_sideways(ledger, show):
+    for n in range(6):
+        run = ledger.start(f"payments-service-spec-number-{n}", cost=10, label={"team": "core"})
+        run.spend(11)
+        run.check()
+    page = show()
+    for width in (1200, 1000, 768, 390):
+        page.set_viewport_size({"width": width, "height": 844})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    last = page.locator("#waiting tbody tr").nth(5).bounding_box()
+    assert last["y"] + last["height"] <= 844

@@ -98,4 +98,4 @@ def test_names_stay_text_in_markdown_and_csv(ledger):
 def test_a_run_that_stopped_before_the_period_is_not_forgotten(ledger, clock):
     fleet(ledger, clock, 2)
     said = runtab("report --since 2026-12-05").out
-    assert said.count("Still stopped from before this period: 1 run") == 1 and "Nothing waits" not in said
+    assert "Budget exhausted" in said and "Nothing waits" not in said

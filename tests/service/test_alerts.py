@@ -77,7 +77,7 @@ def test_a_wait_gets_one_message_with_the_amounts_and_a_link(ledger, news, hook)
         run.check()
     assert news() == ["night & day is blocked"]
     lines = hook.messages[0]["message"].splitlines()
-    assert lines[:2] == ["AG-BUD-001: budget exhausted: cost", "Spent: $6.00. Cost limit: $5.00"]
+    assert lines[:2] == ["Budget exhausted: $6.00 of $5.00.", "Spent: $6.00. Cost limit: $5.00"]
     assert lines[2].endswith(", repo api, team=pay")
     assert lines[3:] == ["At 2026-12-01 22:00 UTC", "https://runtab.example/run?name=night+%26+day"]
     run.check()
@@ -105,7 +105,7 @@ def test_a_raise_that_is_too_small_is_followed_by_a_new_wait(ledger, news, hook)
     lines = hook.messages[1]["message"].splitlines()
     assert lines[:2] == ["Raised cost from $5.00 to $5.50", "Raised minutes from 180 to uncapped"]
     assert "lead" in lines[2] and "lead" not in raised
-    assert lines[3:5] == ["Reason: nearly done", "Spent: $6.00. Cost limit: $5.50"]
+    assert lines[3:6] == ["Reason: nearly done", "Budget exhausted: $6.00 of $5.50.", "Spent: $6.00. Cost limit: $5.50"]
 
 
 def test_the_formula_a_pause_a_shadow_rule_and_a_closed_run_are_not_news(ledger, news):

@@ -268,3 +268,12 @@ def test_what_users_wrote_stays_text(ledger, visit):
     form.get_by_role("button").click()
     expect(page.get_by_text("The cap is extended.")).to_be_visible()
     assert [(cap.name, cap.value, cap.extended) for cap in run.status().caps] == [(name, name, 9)]
+
+
+def test_after_a_raise_the_pages_say_to_resume_the_agent(ledger, visit):
+    run = stop(ledger)
+    page = visit("/run?name=night")
+    assert texts(page, ".cause") == ["Budget exhausted: $12.00 of $10.00."]
+    run.raise_limits(cost=20, reason="nearly done")
+    page.reload()
+    assert "Resume the agent" in texts(page, ".cause")[0] and texts(page, ".heading .state") == ["resumable"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from textwrap import wrap
 from typing import Literal, NamedTuple
 from urllib.parse import urlencode
 
@@ -16,6 +17,7 @@ from ledger.caps.events import CapPosted, Counted
 from ledger.common.money import cost_text, dollars, to_the_cent
 from ledger.common.text import plain
 from ledger.policy.rules import CLOSED, deciding
+from ledger.views.advice import situation
 from ledger.views.descriptions import amount_text
 from ledger.views.who import who_text
 
@@ -59,9 +61,7 @@ def starts_a_wait(check: e.CheckDecided, earlier: Iterable[e.Event]) -> bool:
 
 def wait_alert(record: e.Record[e.Event], check: e.CheckDecided, tree: Tree) -> Alert:
     what = "waits for approval" if check.decision == "REQUIRE_APPROVAL" else "is blocked"
-    reasons = _listed([f"{hit.rule_id}: {hit.message}" for hit in deciding(check.hits)])
-    lines = [*reasons, *_standing(tree)]
-    return Alert("warning", f"{tree.name} {what}", lines, _page_of(tree), record.when)
+    return Alert("warning", f"{tree.name} {what}", _standing(tree), _page_of(tree), record.when)
 
 
 def raise_alert(record: e.Record[e.Event], asked: e.RaiseRequested, tree: Tree) -> Alert:
@@ -105,10 +105,13 @@ def _stopping_rules(check: e.CheckDecided) -> set[str]:
 
 
 def _standing(tree: Tree) -> list[str]:
-    """What is needed to decide: the money, any other limit that is used up, the tasks and the owner."""
+    """What is needed to decide: the situation, the money, any other limit that is used up, the tasks and the owner."""
     usage, limits = usage_of(tree, tree.at), tree.limits.named()
     spent = cost_text(to_the_cent(tree.at_least), tree.cost_is_known(tree.at))
-    lines = [f"Spent: {spent}. Cost limit: {amount_text(tree.limits.cost)}"]
+    lines = [
+        *_listed(wrap(situation(tree, tree.at).words, LONGEST_LINE)),
+        f"Spent: {spent}. Cost limit: {amount_text(tree.limits.cost)}",
+    ]
     if others := [f"{amount_text(limits[name])} {name}" for name in used_up(tree.limits, usage) if name != "cost"]:
         lines.append(f"Used up: {', '.join(others)}")
     if tasks := sum(part.tasks or 0 for part in tree.parts):

@@ -1,8 +1,6 @@
 """The forms by which a person decides. Each is one of the ledger's commands, and the ledger judges it."""
 
-import re
 import secrets
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +10,7 @@ from ledger.budget.commands import Approve, Close, Raise, parse
 from ledger.budget.limits import LIMITS
 from ledger.caps.commands import ExtendCap
 from ledger.common.errors import InvalidInput, RuntabError, StoreError
-from ledger.views.advice import extension
+from ledger.views.advice import Step, extension_step
 
 Decision = Raise | Approve | ExtendCap | Close
 KINDS: dict[str, type[Decision]] = {kind.op: kind for kind in (Raise, Approve, ExtendCap, Close)}
@@ -67,13 +65,10 @@ class Forms:
             return form._replace(values=values | typed, key=key, problem=str(error))
         return form
 
-    def advised(self, step: str, place: str) -> Form | None:
-        """The form for a command that the reports advise, with the same amounts."""
-        op, *words = shlex.split(re.sub("^runtab cap ", "runtab cap_", step))[1:]
-        name, options = (words[-1], words[:-2]) if words[0].startswith("-") else (words[0], words[1:])
-        values = {flag.removeprefix("--"): value for flag, value in zip(options[::2], options[1::2], strict=True)}
-        values |= {"name" if op == ExtendCap.op else "run": name, "reason": ""}
-        return self.offer(op, place, **values) if op in KINDS else None
+    def advised(self, step: Step, place: str) -> Form | None:
+        """The form for a step that the reports advise, with the same amounts. The person gives the reason."""
+        values = step.options | {"name" if step.op == ExtendCap.op else "run": step.name, "reason": ""}
+        return self.offer(step.op, place, **values) if step.op in KINDS else None
 
     def extending(self, balance: Balance, place: str) -> Form | None:
-        return self.advised(extension(balance), place)
+        return self.advised(extension_step(balance), place)

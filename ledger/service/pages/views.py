@@ -49,12 +49,12 @@ class _Ledger:
 def waiting(visit: Visit) -> Context:
     def query(db: Database) -> Context:
         halted = stopped(db, visit.now, visit.accounts)
-        waits = [each for each in halted if each.why]
+        waits = [each for each in halted if each.situation.waits]
         paging = Paging.of(visit.page_number, len(waits))
         return {
             "waits": waits[paging.start : paging.start + PAGE_SIZE],
             "paging": paging,
-            "freed": [each for each in halted if not each.why][:PAGE_SIZE],
+            "freed": [each for each in halted if each.is_freed][:PAGE_SIZE],
             "unreadable": unreadable_trees(db),
             "open": db.table("trees").count_where("state = 'open'"),
             "today": spending(db, visit.now, 1, "run").cost,

@@ -1,0 +1,62 @@
+"""The morning report's stopped runs: those that wait for a person, and those that only need to be resumed."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from sqlite_utils import Database
+
+from ledger.budget.state import Tree
+from ledger.policy.rules import message_of
+from ledger.views.descriptions import counted
+from projections.projector import load_trees
+from projections.reports.caps import CapsNow
+from projections.reports.costs import Scope, spent
+from projections.reports.document import Cell, Table
+from projections.reports.labels import labelled, labels_of
+
+RESUMABLE = "resumable"
+_STOPPED = "run", "state", "why", "labels", "situation", "cost", "limit", "last_event"
+_WAITING = "run", "why", "labels", "situation", "to_go_on", "cap_resets"
+
+
+def stopped_tables(db: Database, active: Mapping[str, Tree], scope: Scope, caps: CapsNow) -> tuple[Table, Table]:
+    """Stopped has the window's trees. Waiting has every tree that waits now, however long ago it stopped."""
+    names = [name for (name,) in db.execute("SELECT tree FROM trees WHERE stopped_by IS NOT NULL ORDER BY tree")]
+    names = list(labelled(db, names, scope))
+    trees = {**active, **load_trees(db, [name for name in names if name not in active])}
+    stopped: list[list[Cell]] = []
+    waiting: list[list[Cell]] = []
+    freed: list[list[Cell]] = []
+    for name in names:
+        tree = trees[name]
+        assert tree.stopped_by
+        now, way = caps.standing(tree, scope.now)
+        said: list[Cell] = [message_of(tree.stopped_by.hits), labels_of(tree), now.words]
+        row = [name, tree.phase, *said, spent(tree, scope.now), tree.limits.cost, tree.at]
+        if name in active:
+            stopped.append(row)
+        if now.waits:
+            waiting.append([name, *said, *way])
+        elif name in active:
+            freed.append(row)
+    others = len(names) - len(waiting) - len(freed)
+    note = f"Outside this period: {counted(others, 'more run')} to resume." if others else ""
+    return (
+        Table(
+            "stopped",
+            "Stopped, and free to go on",
+            _STOPPED,
+            stopped,
+            empty=note,
+            note=note,
+            json_only=["state", "why"],
+            for_people=freed,
+        ),
+        Table("waiting", "Waiting for a person", _WAITING, waiting, "Nothing waits for a person.", json_only=["why"]),
+    )
+
+
+def with_freed(table: Table, stopped: Table) -> Table:
+    """A table that begins with a run and its state. People are not told "escalated" of a run that may go on."""
+    freed = {row[0] for row in stopped.for_people or ()}
+    return replace(table, for_people=[[row[0], RESUMABLE, *row[2:]] if row[0] in freed else row for row in table.rows])
