@@ -5,7 +5,7 @@ from datetime import datetime
 
 from ledger.budget.balances import nearly_used, stops
 from ledger.cli.bars import bar
-from ledger.common.money import cost_text, dollars, to_the_cent
+from ledger.common.money import cost_text, dollars, in_cents, to_the_cent
 from ledger.common.text import columns
 from ledger.views.advice import extension
 from ledger.views.caps import CapView
@@ -45,7 +45,7 @@ def _name(cap: CapView) -> str:
 def _notes(cap: CapView, now: datetime) -> Iterator[str]:
     yield _spent(cap) + (f" (extended by {dollars(cap.extended)})" if cap.extended else "")
     if cap.held:
-        yield f"{dollars(cap.held)} held"
+        yield f"{in_cents(cap.held)} held"
     yield f"resets {_day(cap.resets)} ({cap.timezone})"
     if stops(cap.balance, None):
         yield "used up"

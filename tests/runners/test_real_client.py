@@ -250,9 +250,7 @@ def test_at_the_keyboard_a_halt_tells_the_person_how_to_go_on_and_not_the_model(
     write(".runtab/settings.yaml", "budget: {cost: 0.25}")
     runtab("hook install")
     with claude_at_the_keyboard(env, *AT_THE_KEYBOARD) as person:
-        shown = (
-            r"exhausted: \$0\.\d0 of \$0\.25\..*another terminal.*?runtab (raise \S+ --cost 1 --reason '.*?')"
-        )
+        shown = r"exhausted: \$0\.\d0 of \$0\.25\..*another terminal.*?runtab (raise \S+ --cost 1 --reason '.*?')"
         person.until(lambda: re.search(shown, person.screen))
         calls = api.calls.total()
         person.says("try anyway")
