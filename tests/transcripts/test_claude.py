@@ -27,6 +27,8 @@ def test_the_lines_of_one_call_count_once_at_their_highest():
         ),
         (HAIKU, {"server_tool_use": {"web_search_requests": 3}, "speed": None, "cache_creation": None}, "0.03"),
         ("claude-opus-5-6", {"input_tokens": MILLION, "output_tokens": MILLION}, "24"),
+        ("claude-sonnet-5-6", {"input_tokens": 500_000, "output_tokens": 10_000}, "1.1"),
+        ("claude-sonnet-5-6", {"cache_read_input_tokens": MILLION, "cache_creation_input_tokens": MILLION}, "2.6"),
         ("claude-opus-4-8", {"output_tokens": MILLION, "speed": "standard"}, "25"),
         ("claude-opus-4-8", {"output_tokens": MILLION, "speed": "fast"}, "50"),
         ("claude-opus-4-8[1m]", {"output_tokens": MILLION, "inference_geo": "us"}, "27.5"),
