@@ -5,14 +5,17 @@ import logging
 import traceback
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
+from ledger.budget.commands import Check
 from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, Unauthorized
 from ledger.gateway import forwarding
-from ledger.gateway.admission import Quote, admit, quote_for
+from ledger.gateway.admission import admitted, check_for
 from ledger.gateway.apis import KEY_HEADERS, Api, Meter, ModelCall, Refusal, error_body, route_for
 from ledger.gateway.books import Books
 from ledger.gateway.downstream import Downstream
@@ -21,6 +24,7 @@ from ledger.gateway.errors import ClientLeft, Failure
 from ledger.gateway.hold import Hold
 from ledger.gateway.relay import Relay, pass_unmetered
 from ledger.gateway.tab import OpenTab, Tab, Timing, Upstream
+from ledger.gateway.tokens import Tokens
 from ledger.pricing.prices import Prices, current_prices
 
 __all__ = ["Gateway", "Tab", "Timing", "Upstream", "make_gateway"]
@@ -28,12 +32,19 @@ __all__ = ["Gateway", "Tab", "Timing", "Upstream", "make_gateway"]
 logger = logging.getLogger("runtab.gateway")
 
 
+class _Read(NamedTuple):
+    plain: bytes
+    call: ModelCall
+    prices: Prices
+    check: Check
+
+
 class Gateway:
     def __init__(
         self, upstreams: Mapping[str, Upstream], shorten: bool, project: Path, open_tab: OpenTab, timing: Timing
     ) -> None:
-        self._upstreams, self._shorten, self._project, self._open_tab = upstreams, shorten, project, open_tab
-        self._books = Books(timing)
+        self._upstreams, self._shorten, self._project = upstreams, shorten, project
+        self._books, self._tokens = Books(timing), Tokens(open_tab)
         self._calls: dict[asyncio.Task[None], Downstream] = {}
 
     async def start(self) -> None:
@@ -84,20 +95,31 @@ class Gateway:
         books, headers = self._books, client.headers
         method, query = scope["method"], scope["query_string"].decode("latin-1")
         path = scope["path"].removeprefix(f"/{provider}")
-        route = self._route(provider, method, path, headers)
-        tab = await books.in_thread(self._open_tab, forwarding.token_in(headers, query), headers)
+        if books.closing.is_set:
+            raise Failure(503, "the gateway is stopping", may_retry=True)
+        token, route = forwarding.token_in(headers, query), self._route(provider, method, path, headers)
+        known = self._tokens.last_tab(token) if isinstance(route, Api) else None
+        tab = known or await books.in_thread(self._tokens.check, token, headers)
+        if isinstance(route, Refusal):
+            raise Failure(*route)
         request = forwarding.outgoing(provider, self._upstreams[provider], method, path, query, headers)
         request = request._replace(body=await client.body())
         if route is None:
             return await pass_unmetered(self._session, request, client)
 
-        def read() -> tuple[bytes, ModelCall, Prices, Quote | str]:
+        @cache
+        def read() -> _Read:
             plain = decoded(request.body, headers.get("content-encoding"))
             call, prices = route.call(path, query, headers, plain), current_prices(self._project)
-            return plain, call, prices, quote_for(call, prices, self._shorten)
+            return _Read(plain, call, prices, check_for(tab, call, prices, self._shorten, books.timing.hold))
 
-        plain, call, prices, quote = await books.in_thread(read)
-        hold_id, lowered_to = await admit(books, tab, quote, client.gone)
+        def before_each_try() -> Check:
+            self._tokens.check(token, headers)  # it may have ended while the call waited
+            return read().check
+
+        answer = await books.admit(tab, before_each_try, client.gone)
+        plain, call, prices, check = read()
+        hold_id, lowered_to = admitted(tab, check, answer)
         hold = Hold(books, tab, hold_id)
         try:
             if client.gone.is_set:
@@ -116,19 +138,16 @@ class Gateway:
         request = request.for_plain_answer() if call.adds_usage_chunk else request
         await Relay(books, client, hold, meter, call.adds_usage_chunk).run(self._session, request, on_answer)
 
-    def _route(self, provider: str, method: str, path: str, headers: Headers) -> Api | None:
+    def _route(self, provider: str, method: str, path: str, headers: Headers) -> Api | Refusal | None:
         """`None` for one that costs nothing."""
-        if self._books.closing.is_set:
-            raise Failure(503, "the gateway is stopping", may_retry=True)
         if provider not in self._upstreams:
-            raise Failure(404, f"this gateway has upstreams only for: {', '.join(self._upstreams) or 'none'}")
+            return Refusal(404, f"this gateway has upstreams only for: {', '.join(self._upstreams) or 'none'}")
         if "websocket" in headers.get("upgrade", "").lower():  # at this status, Codex falls back to HTTP at once
-            raise Failure(426, "the gateway does not take WebSockets; use HTTP")
-        forwarding.require_plain(path)
+            return Refusal(426, "the gateway does not take WebSockets; use HTTP")
+        if not forwarding.is_plain(path):
+            return Refusal(400, "the path has an empty segment, a dot segment or an unusual character")
         route = route_for(provider, method, path)
-        if isinstance(route, Refusal):
-            raise Failure(*route)
-        return route if isinstance(route, Api) else None
+        return route if isinstance(route, Api | Refusal) else None
 
 
 def make_gateway(

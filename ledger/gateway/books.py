@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -29,16 +30,26 @@ class Books:
         self._next_settle = asyncio.Event()
 
     async def in_thread(self, work: Callable[..., T], *arguments: object) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, copy_context().run, work, *arguments)
 
     async def submit(self, tab: Tab, commands: Sequence[Command]) -> Sequence[Receipt | RuntabError]:
-        async with self._writers.setdefault(tab.run, asyncio.Semaphore(THREADS_FOR_A_RUN)):
+        async with self._turn_to_write(tab):
             return await self.in_thread(tab.submit, commands)
 
-    async def admit(self, tab: Tab, check: Check, gone: Flag) -> Receipt | RuntabError:
-        """First come, first served: only the head of a run's queue asks, and `asyncio.Lock` is fair."""
+    async def admit(self, tab: Tab, check: Callable[[], Check], gone: Flag) -> Receipt | RuntabError:
+        """First come, first served: only the head of a run's queue asks, and `asyncio.Lock` is fair.
+
+        `check` may block. It is called for each try, on the same trip to a thread as the write.
+        """
+
+        def ask(is_last_try: bool) -> Receipt | RuntabError:
+            asked = check()
+            return tab.submit([asked.model_copy(update={"least_while_busy": None}) if is_last_try else asked])[0]
+
         now = asyncio.get_running_loop().time
         deadline, queue = now() + tab.wait_seconds, self._queues.setdefault(tab.run, asyncio.Lock())
+        if queue.locked():  # a request that has a mistake need not wait to be told
+            await self.in_thread(check)
         try:
             async with gone.interrupts():
                 await queue.acquire()
@@ -47,8 +58,8 @@ class Books:
         try:
             while not gone.is_set:
                 settled, is_last_try = self._next_settle, now() >= deadline  # taken first, so that no settle is missed
-                asked = check.model_copy(update={"least_while_busy": None}) if is_last_try else check
-                (answer,) = await self.submit(tab, [asked])
+                async with self._turn_to_write(tab):
+                    answer = await self.in_thread(ask, is_last_try)
                 if is_last_try or not isinstance(answer, Busy):
                     return answer
                 with suppress(TimeoutError):
@@ -65,3 +76,6 @@ class Books:
 
     def close(self) -> None:
         self._threads.shutdown()
+
+    def _turn_to_write(self, tab: Tab) -> asyncio.Semaphore:
+        return self._writers.setdefault(tab.run, asyncio.Semaphore(THREADS_FOR_A_RUN))

@@ -57,10 +57,9 @@ def new_session(timing: Timing) -> aiohttp.ClientSession:
     )
 
 
-def require_plain(path: str) -> None:
+def is_plain(path: str) -> bool:
     """So that the upstream cannot take it for another route than the gateway did."""
-    if not _PLAIN_PATH.fullmatch(path):
-        raise Failure(400, "the path has an empty segment, a dot segment or an unusual character")
+    return bool(_PLAIN_PATH.fullmatch(path))
 
 
 def token_in(headers: Headers, query: str) -> str:

@@ -9,12 +9,13 @@ from uuid import uuid4
 from ledger.budget.commands import Command, Release, Spend, parse
 from ledger.common.errors import InvalidInput, RuntabError, Unauthorized
 from ledger.gateway.books import Books
-from ledger.gateway.flag import Flag
 from ledger.gateway.tab import Tab
 from ledger.responses.usage import Options
 from ledger.views.answers import Receipt
 
 LONGEST_PAUSE = 10
+
+Seen = Callable[[], list[Options]]
 
 logger = logging.getLogger("runtab.gateway")
 
@@ -22,11 +23,11 @@ logger = logging.getLogger("runtab.gateway")
 class Hold:
     def __init__(self, books: Books, tab: Tab, hold_id: str) -> None:
         self._books, self._tab, self._id = books, tab, hold_id
-        self._ended = Flag()
+        self._timer: asyncio.TimerHandle | None = None
         self._renewing: asyncio.Task[None] | None = None
 
-    def keep(self, seen: Callable[[], list[Options]]) -> None:
-        self._renewing = asyncio.create_task(self._renew(seen))
+    def keep(self, seen: Seen) -> None:
+        self._renew_in(self._books.timing.first_report, seen, [])
 
     async def free(self) -> None:
         await self._end([Release(run=self._tab.run, hold=self._id, key=uuid4().hex)])
@@ -49,29 +50,28 @@ class Hold:
         except InvalidInput:
             return parse(Spend, own | {"unknown_cost": True})
 
-    async def _renew(self, seen: Callable[[], list[Options]]) -> None:
-        timing = self._books.timing
-        pause, reported = timing.first_report, list[Options]()
-        while True:
-            with suppress(TimeoutError):
-                async with self._ended.interrupts():
-                    await asyncio.sleep(pause)
-            if self._ended.is_set:
-                return
-            certain = seen()
-            news = [options for options in certain if options not in reported] or [{"cost": 0}]
-            try:
-                await self._books.submit(self._tab, [self._spend(options, so_far=True) for options in news])
-                pause, reported = timing.renewal, certain
-            except Exception as error:
-                self._warn("was not renewed", error)
-                pause = min(timing.renewal, LONGEST_PAUSE)
+    def _renew_in(self, seconds: float, seen: Seen, reported: list[Options]) -> None:
+        def start() -> None:
+            self._renewing = asyncio.create_task(self._renew(seen, reported))
+
+        self._timer = asyncio.get_running_loop().call_later(seconds, start)
+
+    async def _renew(self, seen: Seen, reported: list[Options]) -> None:
+        certain, pause = seen(), self._books.timing.renewal
+        news = [options for options in certain if options not in reported] or [{"cost": 0}]
+        try:
+            await self._books.submit(self._tab, [self._spend(options, so_far=True) for options in news])
+            self._renew_in(pause, seen, certain)
+        except Exception as error:
+            self._warn("was not renewed", error)
+            self._renew_in(min(pause, LONGEST_PAUSE), seen, reported)
 
     async def _end(self, commands: Sequence[Command]) -> Sequence[Receipt | RuntabError]:
         """Each command has a key, since a write that seemed to fail may have been committed."""
-        self._ended.set()
-        if self._renewing:
+        while self._renewing and not self._renewing.done():
             await asyncio.wait([self._renewing])
+        if self._timer:
+            self._timer.cancel()
         books, now = self._books, asyncio.get_running_loop().time
         pause, deadline = 0.1, now() + books.timing.retry
         while True:

@@ -66,16 +66,22 @@ class Relay:
         if self._hides_usage and is_plain_stream:
             shown, headers = WithoutUsageChunk(), [pair for pair in headers if pair[0] != b"content-length"]
         await client.begin(response.status, headers)
-        tail = await self._pass_all_but_the_end(body, shown) + await self._what_follows(body)
+        tail = await self._pass_all_but_the_end(body, shown)
+        if not body.at_eof():
+            tail += await self._what_follows(body)
         on_answer()
         await self._end(self._settle())
-        await client.write(shown(tail) + shown(b""))
+        tail = shown(tail) + shown(b"")
+        # A client takes a stream that is closed too early for a whole one, unless its connection breaks.
+        is_whole = self._meter.is_finished or not self._decode or response.content_type != "text/event-stream"
+        if body.at_eof():
+            return await client.write(tail, is_last=is_whole)
+        await client.write(tail)
         with suppress(*_CUT if self._meter.is_finished else ()):
             while not client.gone.is_set and not body.at_eof():
                 async with client.gone.interrupts():
                     await client.write(await body.readany())
-        # A client takes a stream that is closed too early for a whole one, unless its connection breaks.
-        if self._meter.is_finished or not self._decode or response.content_type != "text/event-stream":
+        if is_whole:
             await client.write(b"", is_last=True)
 
     async def _pass_all_but_the_end(self, body: aiohttp.StreamReader, shown: Callable[[bytes], bytes]) -> bytes:

@@ -56,7 +56,7 @@ class Prices:
         self, model: str, prompt_tokens: int, mode: str = "", at: datetime | None = None, *, us_only: bool = False
     ) -> Price | None:
         """The highest of each rate that a call with up to that many prompt tokens could meet."""
-        tiers = self._tiers(model, mode, at.isoformat() if at else "")
+        tiers = self._tiers(model, mode, (at or datetime.now(UTC)).isoformat())
         prices = [tier.price for tier in tiers if prompt_tokens > tier.above]
         return self._on_our_terms(Price._make(map(max, zip(*prices, strict=True))), model, us_only) if prices else None
 

@@ -6,16 +6,15 @@ import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
+from http import HTTPMethod
 
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
 
 from ledger.access.tokens import Token
-from ledger.budget.commands import Check, Command
+from ledger.budget.commands import Command
 from ledger.caps.commands import CapCommand
 from ledger.common.errors import Forbidden, InvalidInput, RuntabError, Unauthorized
 from ledger.config.settings import load_settings
@@ -26,7 +25,6 @@ from ledger.gateway.forwarding import token_in
 from ledger.gateway.upstreams import configured
 from ledger.service.service import Service
 from ledger.store.lines import Stamp
-from ledger.store.tokens import require_unrevoked
 from ledger.views.answers import Receipt
 
 DRAIN_SECONDS = 300  # a call that is cut is paid for all the same, and its cost is then unknown
@@ -56,7 +54,12 @@ class MountedGateway:
             if (key := _key_in(provider.key_env))
         }
         self._gateway = make_gateway(self.upstreams, settings.shorten, service.project, self._open_tab)
-        self.routes = [Route(f"/{name}/{{path:path}}", self) for name in self._providers]
+        self.routes = [
+            Route(f"/{name}/{{path:path}}", self._gateway)
+            if name in self.upstreams
+            else Route(f"/{name}/{{path:path}}", self._refuse_keyless, methods=list(HTTPMethod))
+            for name in self._providers
+        ]
 
     @asynccontextmanager
     async def lifespan(self, app: Starlette) -> AsyncIterator[None]:
@@ -67,17 +70,14 @@ class MountedGateway:
         await self._gateway.drain(DRAIN_SECONDS)  # the calls whose clients have left
         await self._gateway.close()
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """The token is checked here first, so that it is logged, and a wrong one counts as a failed sign-in."""
-        request, provider = Request(scope), scope["path"].split("/")[1]
+    def _refuse_keyless(self, request: Request) -> Response:
+        provider = request.scope["path"].split("/")[1]
         try:
-            await run_in_threadpool(self._agent, token_in(request.headers, scope["query_string"].decode("latin-1")))
-            if provider not in self.upstreams:
-                variable = self._providers[provider].key_env
-                raise Forbidden(f"the service has no key for {provider}; start it with {variable} set")
+            self._agent(token_in(request.headers, request.scope["query_string"].decode("latin-1")))
+            variable = self._providers[provider].key_env
+            raise Forbidden(f"the service has no key for {provider}; start it with {variable} set")
         except RuntabError as error:
-            return await _refusal(provider, error)(scope, receive, send)
-        await self._gateway(scope, receive, send)
+            return _refusal(provider, error)
 
     def _agent(self, secret: str) -> Token:
         token = self._service.authenticate(secret, "").token if secret else None
@@ -91,8 +91,6 @@ class MountedGateway:
         backend.require(boundary.Caller(token.name, "", token), "gateway", run)
 
         def submit(commands: Sequence[Command]) -> list[Receipt | RuntabError]:
-            if any(isinstance(command, Check) for command in commands):  # it may have waited long for money
-                require_unrevoked(backend.log, token, backend.now())
             return backend.submit([boundary.Request(command, who) for command in commands])
 
         return Tab(run, token.stage or "work", None, submit)

@@ -84,6 +84,15 @@ def test_only_an_agents_token_that_holds_is_a_key(team, providers):
     assert providers.requests == []
 
 
+@pytest.mark.parametrize("path", ["/anthropic/v1/messages", "/anthropic/v1/models", "/anthropic/v1/files"])
+def test_a_token_that_has_been_used_is_no_key_once_it_is_revoked(service, team, providers, path):
+    assert call(team.agent).status == 200
+    team.runner.do("token_revoke", name=team.agent.name)
+    body = MESSAGE.body if path.endswith("messages") else None
+    assert service.request(path, team.agent.secret, body=body).status == 401
+    assert len(providers.requests) == 1
+
+
 def test_a_provider_with_no_key_on_the_server_is_refused_and_never_gets_the_token(service, team, providers):
     with served(service.store, env=os.environ | {"MOCK_OPENAI": " "}) as keyless:
         for each in CALLS:

@@ -79,7 +79,7 @@ class Fields:
         """Whether that field, or else any, may have one of these in it. Much quicker than decoding it."""
         if (member := self._given(name) if name else _Member("", 0, len(self.text))) is None:
             return False
-        if any(self.text.find(word, member.start, member.end) >= 0 for word in words):
+        if any(self.text.rfind(word, member.start, member.end) >= 0 for word in words):  # quicker than find
             return True
         return self._has_escaped_letters and any(word in self._plainly(member) for word in words)
 
@@ -103,8 +103,7 @@ class Fields:
 
     @cached_property
     def _has_escaped_letters(self) -> bool:
-        first = self.text.find(b"\\u00")
-        return first >= 0 and _ESCAPED_LETTER.search(self.text, first) is not None
+        return self.text.rfind(b"\\u00") >= 0 and _ESCAPED_LETTER.search(self.text) is not None
 
     def _plainly(self, member: _Member) -> bytes:
         return _ESCAPED_LETTER.sub(lambda escape: bytes([int(escape[0][2:], 16)]), self.text[member.start : member.end])
