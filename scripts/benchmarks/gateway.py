@@ -13,14 +13,18 @@ from scripts.benchmarks.proxies import Server
 ROUNDS = 7
 CALLS = {"paced": 2, "burst": 20}  # in one turn
 AFTERMATH = 0.2  # seconds for what a server does once it has answered, which counts too
-BARE, LITELLM, DIRECT = "a bare pass-through", "LiteLLM", "no proxy"
+COPY, BARE, LITELLM, DIRECT = "a pass-through that reads nothing", "a bare pass-through", "LiteLLM", "no proxy"
 
 
 def gateway() -> Rows:
     with ExitStack() as stack:
         mock = proxies.mock(stack)
         ours = {"runtab serve": proxies.service(stack, mock.url)}
-        peers = {BARE: proxies.pass_through(stack, mock.url), LITELLM: proxies.litellm(stack, mock.url)}
+        peers = {
+            COPY: proxies.pass_through(stack, mock.url, reads=False),
+            BARE: proxies.pass_through(stack, mock.url, reads=True),
+            LITELLM: proxies.litellm(stack, mock.url),
+        }
         cpu, first_byte = _take_turns({DIRECT: mock, **peers, **ours})
         for server in ours.values():
             if (spent := proxies.spent(server)) != server.calls * Decimal(streams.COST):
@@ -30,7 +34,8 @@ def gateway() -> Rows:
             yield Row(f"CPU for a {pace} call: {name}", f"{cpu[name, pace] * 1e3:.1f} ms")
             if name in ours:
                 yield at_most("the same", cpu[name, pace] / cpu[LITELLM, pace], 0.25, "LiteLLM's")
-                yield at_most("the same", cpu[name, pace] / cpu[BARE, pace], 2, "the pass-through's")
+                yield at_most("the same", cpu[name, pace] / cpu[BARE, pace], 2, "the bare pass-through's")
+                yield Row("the same", f"{cpu[name, pace] / cpu[COPY, pace]:.2f}× that of one that reads nothing")
     for name in peers | ours:
         added = first_byte[name, "paced"] - first_byte[DIRECT, "paced"]
         yield Row(f"added time to the first byte: {name}", f"{added * 1e3:.1f} ms")

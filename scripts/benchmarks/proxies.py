@@ -57,9 +57,9 @@ def mock(stack: ExitStack) -> Server:
     return _start(stack, port, "python", "-c", f"from scripts.benchmarks.streams import serve; serve({port})")
 
 
-def pass_through(stack: ExitStack, upstream: str) -> Server:
+def pass_through(stack: ExitStack, upstream: str, *, reads: bool) -> Server:
     port = _free_port()
-    code = f"from scripts.benchmarks.pass_through import serve; serve({port}, {upstream!r})"
+    code = f"from scripts.benchmarks.pass_through import serve; serve({port}, {upstream!r}, {reads})"
     return _start(stack, port, "python", "-c", code)
 
 
