@@ -56,10 +56,11 @@ class Regression:
         """The dual linear programme, which has one constraint for each coefficient, however many runs there are."""
         repeats = np.where(self._exact, 1, DRAWS)
         values, weights = needs[np.arange(DRAWS) < repeats[:, None]], np.repeat(1 / repeats, repeats)
-        bounds = np.outer(weights, [quantile - 1, quantile])
+        bounds = [((quantile - 1) * weight, quantile * weight) for weight in weights]
         columns = np.repeat(sizes, repeats, axis=0).T
         solved = linprog(-values, columns, np.zeros(3), bounds=bounds, options={"presolve": False})
-        return np.abs(np.asarray(solved["ineqlin"].marginals, dtype=float))
+        fit: Floats = np.abs(solved["ineqlin"].marginals)
+        return fit
 
     def _loss(self, fit: Floats, quantile: float, floor: float) -> float:
         over = self._overruns(fit, floor)
@@ -67,7 +68,7 @@ class Regression:
 
     def _overruns(self, fit: Floats, floor: float) -> Floats:
         limits = floor * self._part_counts + self._per_run(np.maximum(self._parts @ fit - floor, 0))
-        return self.needs + MARGIN - limits[:, None]
+        return np.asarray(self.needs + MARGIN - limits[:, None], dtype=float)
 
     def _per_run(self, per_part: Floats | NDArray[np.bool_]) -> Floats:
         sums = np.zeros((len(self._part_counts), *per_part.shape[1:]))

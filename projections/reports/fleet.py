@@ -12,8 +12,7 @@ from ledger.views.plan_notes import outsized_note
 from projections.projector import load_trees, unreadable_cap_change, unreadable_trees
 from projections.reports.breakdown import breakdown
 from projections.reports.caps import CapsNow, caps_table, unreadable_caps
-from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, total
-from projections.reports.costs import spent as spent
+from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, spent, total
 from projections.reports.document import Cell, Report, Table, Total, share
 from projections.reports.interventions import fleet_interventions
 from projections.reports.labels import labelled, labels_of

@@ -15,9 +15,9 @@ from projections.projector import load_tree
 from projections.reports.breakdown import breakdown
 from projections.reports.caps import CapsNow, WayOn, caps_table, unreadable_caps
 from projections.reports.chart import chart
-from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, total
+from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, spent, total
 from projections.reports.document import Cell, Nested, Report, Table, Total, share
-from projections.reports.fleet import spent, unknown_costs
+from projections.reports.fleet import unknown_costs
 from projections.reports.interventions import approvals, raises
 from projections.reports.limited_calls import limited_calls
 from projections.reports.timeline import timeline
