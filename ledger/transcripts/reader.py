@@ -39,7 +39,8 @@ class Bookmark(msgspec.Struct):
 
     def take(self, line: bytes) -> bool:
         try:
-            line.decode()  # the parsers skip most fields, and would miss damage there
+            if not line.isascii():
+                line.decode()  # the parsers skip most fields, and would miss damage there
             if self.parsed is None:
                 line = line.removeprefix(_BOM)
                 fields = msgspec.json.decode(line, type=dict)
@@ -77,6 +78,24 @@ class TranscriptReader:
         yield self
         if self._moved:
             cache.save(saved, self._new)
+
+    def unread(self, path: Path) -> int:
+        """Roughly how many bytes `parse` would have to read."""
+        try:
+            size = os.stat(path).st_size
+        except FileNotFoundError:
+            size = os.stat(path := stored(path)).st_size
+        mark = self._old.get(bytes(path))
+        return 0 if path in self.taken else max(0, size - (mark.offset if mark else 0))
+
+    @property
+    def bookmarks(self) -> Bookmarks:
+        return self._new
+
+    def adopt(self, bookmarks: Bookmarks) -> None:
+        """Go on from where another process has read to."""
+        self._old |= bookmarks
+        self._moved = True
 
     def gap(self, path: Path, problem: str, *, absent: bool = False) -> str:
         text = f"{path.name}: {problem}".encode(errors="replace").decode()
@@ -145,7 +164,9 @@ class TranscriptReader:
         while line := file.readline(LONGEST_LINE):
             if not mark.offset and line.removeprefix(_BOM).strip() == b"{":
                 line += file.read(LONGEST_LINE)  # one JSON document, laid out over many lines
-            if not mark.take(line):
+            if mark.take(line):
+                mark.offset += len(line)  # `tell` is a system call
+            else:
                 while len(line) >= LONGEST_LINE and not line.endswith(b"\n"):
                     line = file.readline(LONGEST_LINE)
                 if not line.endswith(b"\n"):
@@ -153,8 +174,8 @@ class TranscriptReader:
                     break
                 mark.unreadable = [*mark.unreadable, mark.lines + 1][:_LINES_NAMED]
                 mark.unreadable_count += 1
+                mark.offset = file.tell()
             mark.lines += line.endswith(b"\n")
-            mark.offset = file.tell()
             if mark.offset > look_at:
                 self._has_read, look_at = True, mark.offset + _STRIDE
                 if self._out_of_time():

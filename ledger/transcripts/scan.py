@@ -33,15 +33,22 @@ class Scan(NamedTuple):
     extents: dict[str, Extent] = {}  # of the gaps that belong to one session
 
 
-def scan(paths: Iterable[Path], deadline: float | None = None) -> Scan:
-    """`deadline` is on the monotonic clock."""
+def scan(
+    paths: Iterable[Path],
+    deadline: float | None = None,
+    ahead: Callable[[TranscriptReader, list[Path]], None] | None = None,
+) -> Scan:
+    """`deadline` is on the monotonic clock. `ahead` may move the bookmarks of a path's files before they are read."""
     reader, rollouts = TranscriptReader(deadline), cache(codex.Rollouts)
     sessions = []
     extents: dict[str, Extent] = {}
     owned: Counter[str] = Counter()  # the most times that one session has noted each gap
     for path in paths:
         with reader.keeping(path):
-            for entry in _entries(reader, path):
+            entries = _entries(reader, path)
+            if ahead:
+                ahead(reader, entries)
+            for entry in entries:
                 noted, unfinished = len(reader.noted), reader.unfinished
                 try:
                     session = _session(reader, entry, rollouts)
