@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from ledger.system import cache
 from ledger.system.environment import cache_folder
 from ledger.transcripts.extents import extent_of
 from ledger.transcripts.forks import Branch, branches
+from ledger.transcripts.parallel import read_ahead
 from ledger.transcripts.scan import Scan, scan
 from ledger.transcripts.unrecorded import unrecorded
 
@@ -55,13 +58,20 @@ class Costing(NamedTuple):
 
 def cost_of_transcripts(paths: Sequence[Path], project: Path) -> Costing:
     """The same calls are not priced twice."""
-    found, saved = scan(paths), cache_folder() / "costs" / cache.file_name(repr(paths))
+    found = scan(paths, ahead=partial(read_ahead, meanwhile=_import_prices))
+    saved = cache_folder() / "costs" / cache.file_name(repr(paths))
     inputs = cache.fingerprint((found, current_prices(project).edition))
     if (earlier := cache.load(saved, tuple[str, Costing])) and earlier[0] == inputs:
         return earlier[1]
     costing = _priced(found, project)
     cache.save(saved, (inputs, costing))
     return costing
+
+
+def _import_prices() -> None:
+    """So much that is new nearly always has a model or a day whose rates are not cached."""
+    for module in ("ledger.pricing.rates", "ledger.pricing.library", "genai_prices.data"):
+        import_module(module)
 
 
 def _priced(found: Scan, project: Path) -> Costing:
@@ -95,9 +105,9 @@ def _gaps(found: Scan, ordered: list[Branch]) -> Iterator[Unknown]:
 
 
 def _unpriced(calls: list[Call], origins: dict[str, Origin]) -> Iterator[Unknown]:
-    from ledger.views.advice import how_to_price  # slow to import, and not needed for a cached answer
-
     for call in sorted((call for call in calls if call.price is None), key=lambda call: (call.model, call.mode)):
+        from ledger.views.advice import how_to_price  # slow to import, and seldom needed
+
         name = price_name(call.model, call.mode)
         reason = f"{no_price(name)}; {how_to_price(name)}"
         yield Unknown(call.model, reason, (origins[call.id],), (call.model,), call.at, call.at, unpriced=True)

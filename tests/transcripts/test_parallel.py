@@ -1,0 +1,96 @@
+import errno
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+import zstandard
+
+from ledger.system.environment import cache_folder
+from ledger.transcripts import parallel
+from ledger.transcripts.reader import Bookmark
+from ledger.transcripts.scan import scan
+from tests.support import other_agents as other
+from tests.support.transcripts import answer, cost_state, grow, priced, prompt, session, subagent, tool_result
+
+FOLDER = Path("transcripts")
+
+
+@pytest.fixture
+def history():
+    session(answer("1", dollars=1), tool_result(agentId="a"), tool_result(agentId="lost"), cost_state(9))
+    subagent("a", answer("2", dollars=2), "not JSON", prompt("é"))
+    session(answer("1", dollars=1), answer("3", dollars=4, session_id="f"), path="transcripts/fork.jsonl")
+    session(path="transcripts/empty.jsonl")
+    cut = session(answer("4", dollars=8, session_id="c"), path="transcripts/cut.jsonl")
+    cut.write_text(cut.read_text() + "{")
+    lines = other.line("session_meta", id="x"), other.line("turn_context", model="gpt-5"), other.count(1, 1)
+    plain = session(*lines, path="transcripts/rollout-x.jsonl")
+    Path(f"{plain}.zst").write_bytes(zstandard.compress(plain.read_bytes()))
+    plain.unlink()
+    (FOLDER / "dangling.jsonl").symlink_to("nowhere")
+
+
+@pytest.fixture
+def taken_here(monkeypatch):
+    """The lines that this process parses itself, on three cores that share any amount of work."""
+    monkeypatch.setattr(parallel, "BYTES_A_WORKER", 1)
+    monkeypatch.setattr(parallel, "_cores", lambda: 3)
+    lines, take = [], Bookmark.take
+    monkeypatch.setattr(Bookmark, "take", lambda mark, line: lines.append(line) or take(mark, line))
+    return lines
+
+
+def shared_out():
+    return scan([FOLDER], ahead=lambda reader, files: parallel.read_ahead(reader, files, lambda: None))
+
+
+def alone():
+    shutil.rmtree(cache_folder(), ignore_errors=True)
+    return scan([FOLDER])
+
+
+def test_workers_find_what_one_process_does(history, taken_here):
+    first = shared_out()
+    assert scan([FOLDER]) == first  # from the bookmarks that were saved
+    grow(answer("5", dollars=16))
+    grow(answer("6", dollars=32, session_id="f"), path="transcripts/fork.jsonl")
+    grown = shared_out()
+    assert not taken_here
+    assert first != grown == alone()
+    assert (len(grown.sessions), len(grown.gaps)) == (4, 5)
+
+
+def test_the_share_of_a_killed_worker_is_still_read(history, taken_here, monkeypatch):
+    parent, take = os.getpid(), Bookmark.take
+
+    def fatal(mark, line):
+        if os.getpid() != parent and b"not JSON" in line:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return take(mark, line)
+
+    monkeypatch.setattr(Bookmark, "take", fatal)
+    found = shared_out()
+    assert b"not JSON\n" in taken_here
+    assert found == alone()
+
+
+def test_a_machine_that_allows_no_more_processes(history, taken_here, monkeypatch):
+    def refuse():
+        raise OSError(errno.EAGAIN, "no more processes")
+
+    monkeypatch.setattr(os, "fork", refuse)
+    assert shared_out() == alone()
+
+
+def test_a_small_read_stays_in_one_process(history, monkeypatch):
+    monkeypatch.setattr(os, "fork", lambda: pytest.fail("it forked"))
+    assert shared_out() == alone()
+
+
+def test_the_cost_of_a_large_folder():
+    for name in "abc":
+        text = prompt("x" * parallel.BYTES_A_WORKER)
+        session(answer(name, dollars=1, session_id=name), text, path=f"transcripts/{name}.jsonl")
+    assert priced(FOLDER) == priced(FOLDER) == (3, [])
