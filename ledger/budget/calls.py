@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from decimal import Decimal
+from sys import intern
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from ledger.common.layered import Layered
 from ledger.common.money import ZERO, round_up
 
 
@@ -152,9 +154,10 @@ class SessionCost(NamedTuple):
 
 
 class CallIndex(Struct, frozen=True):
-    entries: dict[str, RecordedCall] = {}
+    entries: Layered[RecordedCall] = Layered()
     prices: list[Price] = []
     sessions: dict[str, SessionCost] = {}
+    has_stated: bool = False  # some spend has stated a call's cost, as the gateway's do
 
     def price_of(self, entry: RecordedCall) -> Price | None:
         return None if entry.price is None else self.prices[entry.price]
@@ -178,18 +181,22 @@ class CallIndex(Struct, frozen=True):
         return old._replace(model=old.model or call.model, tokens=tokens, price=price, at=call.at, stated=stated)
 
     def including(self, calls: Iterable[Call], sessions: Mapping[str, SessionCost]) -> "CallIndex":
-        index = CallIndex(dict(self.entries), list(self.prices), self.sessions | dict(sessions))
+        added: dict[str, RecordedCall] = {}
+        index = CallIndex(self.entries, list(self.prices), self.sessions | dict(sessions))
+        pending = CallIndex(Layered(added), index.prices)
         places = {price: place for place, price in enumerate(self.prices)}
-        for call in map(index.merged, calls):
+        for call in calls:
+            earlier = pending if call.id in added else index
+            call, old = earlier.merged(call), earlier.entries.get(call.id)
             place = None if call.price is None else places.setdefault(call.price, len(index.prices))
             if call.price and place == len(index.prices):
                 index.prices.append(call.price)
-            old = index.entries.get(call.id)
             minutes = call.at and int(call.at.timestamp()) // 60, old and old.minute
             minute = min((each for each in minutes if isinstance(each, int)), default=None)
-            entry = RecordedCall(call.session, call.model, call.mode, call.tokens, place, call.stated, minute)
-            index.entries[call.id] = entry
-        return index
+            names = intern(call.session), intern(call.model), intern(call.mode)  # or each call has its own copies
+            added[call.id] = RecordedCall(*names, call.tokens, place, call.stated, minute)
+        has_stated = self.has_stated or any(entry.stated is not None for entry in added.values())
+        return CallIndex(self.entries | added, index.prices, index.sessions, has_stated)
 
 
 def price_name(model: str, mode: str = "") -> str:

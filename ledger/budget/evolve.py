@@ -29,7 +29,7 @@ def evolve(tree: Tree | None, event: e.Event, now: datetime, clock: datetime | N
     tree = (
         _new_tree(event, now, writer)
         if tree is None
-        else replace(tree, seq=tree.seq + 1, at=now, skew=skew, writer=writer)
+        else replace(tree, seq=tree.seq + 1, at=now, skew=skew, writer=writer, holds=tree.holds.at(now))
     )
     return _HANDLERS[event.type](tree, event)
 
@@ -106,7 +106,7 @@ def _going_on(tree: Tree, event: e.SpendRecorded) -> Tree:
     expires = hold.expires if hold.has_expired(tree.at) else tree.at + hold.lasts
     calls = hold.calls | ({spend.call_id: event.call[0]} if spend.call_id and event.call else {})
     hold = replace(hold, amount=max(ZERO, hold.amount - event.at_least), expires=expires, calls=calls)
-    return replace(tree, holds=tree.holds | {hold_id: hold})
+    return replace(tree, holds=tree.holds.including(hold_id, hold))
 
 
 def _resolved(tree: Tree, seq: int) -> Tree:
@@ -156,10 +156,8 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
     if reading.calls or reading.totals:
         # Version 1 of the rules did not record the sessions' costs.
         index = index.including(reading.calls, event.sessions or count(index, reading.calls, reading.totals).sessions)
-    transcripts = tree.transcripts | {reading.source: transcript}
-    tree = replace(
-        tree, transcripts=transcripts, calls=index, pending=tree.pending - known.pending + transcript.pending
-    )
+    tree = tree.with_transcript(reading.source, transcript)
+    tree = replace(tree, calls=index, pending=tree.pending - known.pending + transcript.pending)
     return _spent(tree, ZERO if event.gaps else pending, event.tokens)
 
 
@@ -167,7 +165,7 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
     check = event.command
     expires = tree.at + timedelta(seconds=check.lease_seconds or check.hold_seconds)
     if check.renew and (lease := tree.holds.get(check.renew)) and lease.is_lease:
-        tree = replace(tree, holds=tree.holds | {check.renew: replace(lease, expires=expires)})
+        tree = replace(tree, holds=tree.holds.including(check.renew, replace(lease, expires=expires)))
     if tree.phase == "closed":
         return tree
     if event.decision != "ALLOW":
@@ -178,7 +176,7 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
         amount = event.amount_held or ZERO
         made = tree.at, expires, tree.writer, check.runner
         hold = Hold(tree.seq, check.run, check.unit, amount, *made, is_lease=not check.hold, lasts=expires - tree.at)
-        tree = replace(tree, holds=tree.holds | {event.hold: hold})
+        tree = replace(tree, holds=tree.holds.including(event.hold, hold))
     return replace(
         tree,
         phase="open",
@@ -202,9 +200,7 @@ def _hold_released(tree: Tree, event: e.HoldReleased) -> Tree:
 
 
 def _without_hold(tree: Tree, hold_id: str) -> Tree:
-    holds = dict(tree.holds)
-    holds.pop(hold_id, None)
-    return replace(tree, holds=holds)
+    return replace(tree, holds=tree.holds.without(hold_id))
 
 
 def _grace_granted(tree: Tree, event: e.GraceGranted) -> Tree:

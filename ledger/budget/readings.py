@@ -67,4 +67,4 @@ def with_gaps_resolved(tree: Tree, source: str) -> Tree:
     paid = [tree.calls.call(call_id)._replace(price=Price()) for call_id in transcript.unpriced]
     resolved = (*transcript.resolved_gaps, *transcript.gaps)
     whole = replace(transcript, gaps=(), resolved_gaps=resolved, unpriced=(), missing_prices=(), pending=ZERO)
-    return replace(tree, transcripts=tree.transcripts | {source: whole}, calls=tree.calls.including(paid, {}))
+    return replace(tree.with_transcript(source, whole), calls=tree.calls.including(paid, {}))

@@ -1,14 +1,17 @@
 """A run tree, as the fold of its events. Nothing here is ever changed in place."""
 
+from collections.abc import ItemsView, Iterator, ValuesView
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from ledger.budget.calls import CallIndex, Extent, no_price
 from ledger.budget.events import CheckDecided, Owner, Part
 from ledger.budget.limits import Amount, BudgetSettings, Limit, Limits
+from ledger.common.layered import Layered
 from ledger.common.money import ZERO
 from ledger.policy.rules import Policy
 
@@ -58,6 +61,53 @@ class Hold(Struct, frozen=True):
     @property
     def why_unknown(self) -> str:
         return "the invocation never reported its cost" if self.is_lease else "the hold expired unsettled"
+
+
+class Holds(Struct, frozen=True):
+    """The unsettled holds by id. Those that had expired by the latest event are apart, so a check need not see them."""
+
+    live: dict[str, Hold] = {}
+    expired: Layered[Hold] = Layered()
+
+    def at(self, now: datetime) -> "Holds":
+        if not self.live or not (due := {key: hold for key, hold in self.live.items() if hold.has_expired(now)}):
+            return self
+        return Holds({key: hold for key, hold in self.live.items() if key not in due}, self.expired | due)
+
+    def including(self, hold_id: str, hold: Hold) -> "Holds":
+        return Holds(self.live | {hold_id: hold}, self.expired.without(hold_id))
+
+    def without(self, hold_id: str) -> "Holds":
+        live = dict(self.live)
+        live.pop(hold_id, None)
+        return Holds(live, self.expired.without(hold_id))
+
+    def get(self, hold_id: str) -> Hold | None:
+        return self.live.get(hold_id) or self.expired.get(hold_id)
+
+    def __getitem__(self, hold_id: str) -> Hold:
+        return self.live.get(hold_id) or self.expired[hold_id]
+
+    def __contains__(self, hold_id: object) -> bool:
+        return hold_id in self.live or hold_id in self.expired
+
+    def __len__(self) -> int:
+        return len(self.live) + len(self.expired)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all())
+
+    def __eq__(self, other: object) -> bool:
+        return self._all() == (other._all() if isinstance(other, Holds) else other)
+
+    def values(self) -> ValuesView[Hold]:
+        return self._all().values()
+
+    def items(self) -> ItemsView[str, Hold]:
+        return self._all().items()
+
+    def _all(self) -> dict[str, Hold]:
+        return dict(sorted([*self.expired.items(), *self.live.items()], key=lambda item: item[1].seq))
 
 
 class Flag(NamedTuple):
@@ -140,10 +190,11 @@ class Tree(Struct, frozen=True):
     tokens: int = 0
     last_spent: dict[Limit, int] = {}  # the seq of the latest spend or reading that used some of each limit
 
-    holds: dict[str, Hold] = {}
+    holds: Holds = field(default_factory=Holds)
     released: bytes = b""  # a bit for each seq, set where that check's hold was released and is still unsettled
     unknown_spends: tuple[Flag, ...] = ()
     transcripts: dict[str, Transcript] = {}
+    incomplete: tuple[str, ...] = ()  # the sources of those that are not whole
     calls: CallIndex = CallIndex()
 
     def time_at(self, clock: datetime) -> datetime:
@@ -162,10 +213,10 @@ class Tree(Struct, frozen=True):
 
     def held(self, now: datetime) -> Decimal:
         now = self.time_at(now)
-        return sum([hold.amount for hold in self.holds.values() if not hold.has_expired(now)], ZERO)
+        return sum([hold.amount for hold in self.holds.live.values() if not hold.has_expired(now)], ZERO)
 
     def cost_is_known(self, now: datetime) -> bool:
-        return not (self.unknown_spends or self.flags(now))  # the first spares a check from listing many
+        return not (self.unknown_spends or self.incomplete or self.holds.at(self.time_at(now)).expired)
 
     def flags(self, now: datetime) -> list[Flag]:
         now = self.time_at(now)
@@ -177,7 +228,13 @@ class Tree(Struct, frozen=True):
         return sorted([*self.unknown_spends, *self.transcript_flags(), *expired], key=lambda flag: flag.seq)
 
     def transcript_flags(self) -> list[Flag]:
-        return [flag for each in self.transcripts.values() if not each.is_whole for flag in each.flags()]
+        return [flag for source in self.incomplete for flag in self.transcripts[source].flags()]
+
+    def with_transcript(self, source: str, transcript: Transcript) -> "Tree":
+        transcripts, incomplete = self.transcripts | {source: transcript}, self.incomplete
+        if transcript.is_whole == (source in incomplete):
+            incomplete = tuple(key for key, each in transcripts.items() if not each.is_whole)
+        return replace(self, transcripts=transcripts, incomplete=incomplete)
 
     @property
     def unattested(self) -> list[str]:

@@ -18,13 +18,14 @@ from ledger.api import Run
 from ledger.api.warning import warn_of_caps
 from ledger.budget.calls import ObservedCall, RecordedCall, Tokens
 from ledger.common.errors import Blocked, InvalidInput
+from ledger.common.layered import Layered
 from ledger.common.money import round_up
 from ledger.policy.fields import Stage
 from ledger.pricing.prices import current_prices
 from ledger.responses.usage import Options, spend, tier_of
 
 RUNNER = "pydantic-ai"
-Recorded = dict[str, RecordedCall]
+Recorded = Layered[RecordedCall]
 
 # The rest of a usage's counts are details. Those of text, reasoning and tool prompts cost what their totals do.
 _PLAIN = {

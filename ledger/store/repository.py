@@ -16,6 +16,7 @@ from ledger.store.log import RUN, Log, damaged, line_of, text_of
 from ledger.system import cache
 
 SNAPSHOT_AFTER_BYTES = 128 * 1024
+BYTES_A_CALL = 10  # a large snapshot is slow to write, so it waits for more events
 MOST_KEPT = 1024
 
 
@@ -99,7 +100,9 @@ class Repository:
 
     def snapshot_if_due(self, root: str) -> None:
         snapshot = self._kept.get(root)
-        if snapshot and snapshot.unsaved > SNAPSHOT_AFTER_BYTES:
+        if not (snapshot and snapshot.tree and snapshot.unsaved > SNAPSHOT_AFTER_BYTES):
+            return
+        if snapshot.unsaved > BYTES_A_CALL * len(snapshot.tree.calls.entries):
             saved = Snapshot(snapshot.tree, snapshot.hash)
             cache.save(self._snapshot(root), saved)
             self.keep(root, saved)

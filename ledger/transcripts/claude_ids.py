@@ -46,8 +46,9 @@ def told_apart(index: CallIndex, session: Session) -> Session:
     """The same, against the sessions that earlier readings recorded, for ids that this session is known to reuse."""
     changed = {
         key: own
-        for key in session.calls.keys() & index.entries.keys()
-        if (entry := index.entries[key]).session != session.id
+        for key in session.calls
+        if (entry := index.entries.get(key))
+        and entry.session != session.id
         and _other_prompt(entry.tokens, session.calls[key].tokens)
         and (
             (own := _own_id(key, session.calls[key])) in index.entries

@@ -9,7 +9,7 @@ from ledger.transcripts.settled import Pairs
 
 def beyond_the_gateway(found: Scan, tree: Tree) -> Scan:
     """The scan without those gaps, and without what the gateway is about to settle."""
-    holds = (hold for hold in tree.holds.values() if hold.runner == GATEWAY and not hold.has_expired(tree.at))
+    holds = (hold for hold in tree.holds.live.values() if hold.runner == GATEWAY and not hold.has_expired(tree.at))
     in_flight = any(holds) and any(session.agent == "codex" for session in found.sessions)
     if not (in_flight or any(session.lacks for session in found.sessions)):
         return found

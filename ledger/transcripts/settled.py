@@ -18,7 +18,8 @@ _BY_COUNTS = "codex", "gemini"
 class Pairs:
     def __init__(self, index: CallIndex) -> None:
         self._index = index
-        self._settled = {key: entry for key, entry in index.entries.items() if entry.stated is not None}
+        entries = index.entries.items() if index.has_stated else ()
+        self._settled = {key: entry for key, entry in entries if entry.stated is not None}
         self._by_logged_id = _recorded_pairs(index) if self._settled else {}
         self.new: list[Call] = []
 
