@@ -13,7 +13,7 @@ from ledger.common.errors import InvalidInput
 from ledger.common.money import ZERO, format_money, in_cents
 from ledger.common.text import columns
 from ledger.system.environment import project_folder
-from ledger.transcripts.cost_rows import GROUPINGS, Sum, add_up, between, rows
+from ledger.transcripts.cost_rows import GROUPINGS, Sum, between, rows, total_of
 from ledger.transcripts.costing import Costing, cost_of_transcripts
 from ledger.transcripts.folders import folders_in_use, usual_folders
 
@@ -47,7 +47,8 @@ def cost(paths: tuple[Path, ...], by: str | None, since: str | None, until: str 
         raise InvalidInput("--since must be earlier than --until")
     everything = cost_of_transcripts(paths or folders_in_use(), project_folder(Path.cwd()))
     costing = between(everything, start, end)
-    sums, total = rows(costing, grouping, zone), add_up(costing.items, known=not costing.unknown)
+    sums = rows(costing, grouping, zone)
+    total = total_of(sums.values(), known=not costing.unknown)
     if sums or costing.unknown:
         lines = [*_table(grouping, sums, total), *_reasons(costing)]
         if not (paths or by):
@@ -57,7 +58,8 @@ def cost(paths: tuple[Path, ...], by: str | None, since: str | None, until: str 
     else:
         lines = nothing_found(paths)
     answer_rows = [{grouping: key} | _amount(row) | _counts(row) for key, row in sums.items()]
-    reply({"ok": True} | _amount(total) | _details(costing) | {"rows": answer_rows}, lines)
+    models = sums if grouping == "model" and total.known else _models(costing)
+    reply({"ok": True} | _amount(total) | _details(costing, models) | {"rows": answer_rows}, lines)
 
 
 def nothing_found(paths: tuple[Path, ...]) -> list[str]:
@@ -70,9 +72,12 @@ def nothing_found(paths: tuple[Path, ...]) -> list[str]:
     ]
 
 
-def _details(costing: Costing) -> dict[str, Any]:
-    """`models` has the calls that were seen, so a model's cost there is null only if it lacks a price."""
-    models = rows(costing._replace(unknown=[gap for gap in costing.unknown if gap.unpriced]), "model", None)
+def _models(costing: Costing) -> dict[str | None, Sum]:
+    """The calls that were seen, so a model's cost here is unknown only if it lacks a price."""
+    return rows(costing._replace(unknown=[gap for gap in costing.unknown if gap.unpriced]), "model", None)
+
+
+def _details(costing: Costing, models: dict[str | None, Sum]) -> dict[str, Any]:
     reasons = dict.fromkeys((gap.source, gap.reason) for gap in costing.unknown)
     return {
         "unattributed": format_money(models[None].at_least if None in models else ZERO),

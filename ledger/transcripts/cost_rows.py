@@ -1,8 +1,10 @@
 """Priced calls added up by day, model and so on. An unknown marks only the rows that it could belong to."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime, tzinfo
 from decimal import Decimal
+from operator import attrgetter
 from typing import NamedTuple
 
 from ledger.budget.calls import Tokens
@@ -23,8 +25,16 @@ class Sum(NamedTuple):
 
 def add_up(items: list[Item], *, known: bool = True) -> Sum:
     used = [item.tokens for item in items if item.model is not None]
-    tokens = Tokens(*map(sum, zip(*used, strict=True)))
-    return Sum(len(used), tokens, sum((item.cost for item in items), ZERO), known)
+    return Sum(len(used), _together(used), sum([item.cost for item in items], ZERO), known)
+
+
+def total_of(sums: Collection[Sum], *, known: bool) -> Sum:
+    tokens = _together([row.tokens for row in sums])
+    return Sum(sum(row.calls for row in sums), tokens, sum((row.at_least for row in sums), ZERO), known)
+
+
+def _together(used: list[Tokens]) -> Tokens:
+    return Tokens(*map(sum, zip(*used, strict=True)))
 
 
 def between(costing: Costing, since: datetime | None, until: datetime | None) -> Costing:
@@ -47,9 +57,10 @@ def between(costing: Costing, since: datetime | None, until: datetime | None) ->
 
 def rows(costing: Costing, by: str, zone: tzinfo | None) -> dict[str | None, Sum]:
     """Periods in order of time, and all else dearest first. `None` has what the transcripts do not place."""
-    groups: dict[str | None, list[Item]] = {}
+    groups: dict[str | None, list[Item]] = defaultdict(list)
+    key_of = _key(by, zone)
     for item in costing.items:
-        groups.setdefault(_key(item, by, zone), []).append(item)
+        groups[key_of(item)].append(item)
     for gap in costing.unknown:  # a session of which nothing could be read still has its row
         for origin in gap.origins if by in ("session", "project", "agent") else ():
             groups.setdefault(getattr(origin, by), [])
@@ -59,10 +70,10 @@ def rows(costing: Costing, by: str, zone: tzinfo | None) -> dict[str | None, Sum
     return {key: sums[key] for key in order}
 
 
-def _key(item: Item, by: str, zone: tzinfo | None) -> str | None:
+def _key(by: str, zone: tzinfo | None) -> Callable[[Item], str | None]:
     if by in PERIODS:
-        return period_name(item.at, by, zone) if item.at else None
-    return item.model if by == "model" else getattr(item.origin, by)
+        return lambda item: period_name(item.at, by, zone) if item.at else None
+    return attrgetter("model" if by == "model" else f"origin.{by}")
 
 
 def _could_be_in(gap: Unknown, keys: Iterable[str | None], by: str, zone: tzinfo | None) -> Iterable[str | None]:

@@ -38,6 +38,7 @@ def read_ahead(reader: TranscriptReader, files: list[Path], meanwhile: Callable[
         for result in results:
             with suppress(EOFError, OSError):  # it was killed
                 reader.adopt(cache.decode(result.recv_bytes(), Bookmarks) or {})
+    gc.freeze()  # nor need Python search all that was loaded as it exits
 
 
 def _unread(reader: TranscriptReader, files: list[Path]) -> Iterator[tuple[Path, int]]:

@@ -80,13 +80,10 @@ class TranscriptReader:
             cache.save(saved, self._new)
 
     def unread(self, path: Path) -> int:
-        """Roughly how many bytes `parse` would have to read."""
-        try:
-            size = os.stat(path).st_size
-        except FileNotFoundError:
-            size = os.stat(path := stored(path)).st_size
-        mark = self._old.get(bytes(path))
-        return 0 if path in self.taken else max(0, size - (mark.offset if mark else 0))
+        """The size of a file that has never been read, and 0 for any other."""
+        if bytes(path) in self._old or path in self.taken or bytes(source := stored(path)) in self._old:
+            return 0
+        return source.stat().st_size
 
     @property
     def bookmarks(self) -> Bookmarks:

@@ -54,12 +54,14 @@ def alone():
 def test_workers_find_what_one_process_does(history, taken_here):
     first = shared_out()
     assert scan([FOLDER]) == first  # from the bookmarks that were saved
-    grow(answer("5", dollars=16))
-    grow(answer("6", dollars=32, session_id="f"), path="transcripts/fork.jsonl")
-    grown = shared_out()
     assert not taken_here
+    grow(answer("5", dollars=16))
+    for name in "yz":
+        session(answer(name, dollars=32, session_id=name), path=f"transcripts/{name}.jsonl")
+    grown = shared_out()
+    assert len(taken_here) == 1  # only what was added to a known file
     assert first != grown == alone()
-    assert (len(grown.sessions), len(grown.gaps)) == (4, 5)
+    assert (len(grown.sessions), len(grown.gaps)) == (6, 5)
 
 
 def test_the_share_of_a_killed_worker_is_still_read(history, taken_here, monkeypatch):
