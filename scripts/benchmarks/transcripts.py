@@ -3,7 +3,10 @@
 import json
 import os
 import shutil
+import subprocess
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from itertools import count
 from pathlib import Path
@@ -35,16 +38,33 @@ def cost() -> Rows:
         shutil.rmtree("cache", ignore_errors=True)
         ours()
 
-    ours.with_memory()
+    megabytes = _memory_with_workers("runtab", "cost", "tree", "--json", XDG_CACHE_HOME=os.path.abspath("cache"))
     seconds = interleaved({"cold": cold, "warm": ours, "ccusage": theirs}, rounds=9)
+    cpu = interleaved({"cold": cold, "ccusage": theirs}, rounds=3, clock=lambda: sum(os.times()[2:4]))
     made, found = json.loads(make.output), json.loads(ours.output)
     if not found["known"] or sum(model["calls"] for model in found["models"].values()) != made["calls"]:
         raise SystemExit("runtab cost did not find every call")
     yield Row("ccusage on 200 MB", f"{seconds['ccusage']:.2f} s")
     yield at_most("cost on 200 MB, nothing cached", seconds["cold"] / seconds["ccusage"], 1, "ccusage")
-    yield ours.memory_row("cost")
+    yield Row("the same, in CPU time", f"{cpu['cold'] / cpu['ccusage']:.2f}× ccusage")
+    yield Row("cost: memory, with its workers", f"{megabytes:.0f} MB", "< 150 MB", megabytes < 150)
     yield at_most("cost with nothing changed", seconds["warm"] / seconds["ccusage"], 0.35, "ccusage")
     yield from beside_ccusage("tree")
+
+
+def _memory_with_workers(*argv: str, **env: str) -> float:
+    """The most megabytes that a process and its children have at once, counting a shared page once. Needs Linux."""
+    most = 0
+    with subprocess.Popen(argv, env=os.environ | env, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(OSError, IndexError):  # one of them has just ended
+                children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+                maps = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in (process.pid, *children)]
+                most = max(most, sum(int(text.partition("\nPss:")[2].split()[0]) for text in maps))
+            time.sleep(0.01)
+    if process.returncode or not most:
+        raise SystemExit(f"could not measure the memory of {argv[0]}")
+    return most * 1024 / 1e6
 
 
 def beside_ccusage(tree: str) -> Rows:
