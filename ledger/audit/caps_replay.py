@@ -3,13 +3,14 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
 from ledger.audit.chain import Chain, Mark
 from ledger.budget.balances import Balances
-from ledger.budget.events import CheckDecided, Event, Record
+from ledger.budget.events import CheckDecided, Event, Owner, Record
 from ledger.budget.state import Tree
 from ledger.caps import events as e
 from ledger.caps.accounts import Accounts, Posting, balances_of, covering
@@ -25,6 +26,14 @@ class _Count:
         self.opening = before_counting(before, event.command if isinstance(event, e.CapEvent) else None, record.at)
         self.unposted = event.unposted if isinstance(event, e.CapsRecounted) else {}
         self.unseen = set(event.heads)
+
+
+class Opening(NamedTuple):
+    """What a tree brings to the opening balance of one of the caps' counts."""
+
+    number: int
+    owner: Owner
+    posting: Posting
 
 
 class _Stated(NamedTuple):
@@ -61,6 +70,14 @@ class CapsReplay(Chain):
                 self.find(record.seq, "it has a tree at an earlier seq than a count before it")
             self.counts.append(_Count(record, event, before, self._accounts))
 
+    def add_tree(self, name: str, openings: list[Opening]) -> None:
+        self.stated.pop(name, None)
+        for number, owner, posting in openings:
+            count = self.counts[number]
+            with suppress(Exception):  # a forged posting can fail in any way; the tree then stays unseen, a finding
+                count.opening = opened(count.opening, owner, posting, count.at)
+                count.unseen.discard(name)
+
     def conclude(self) -> None:
         """Once every tree has been replayed."""
         for tree in self.stated if self.whole else ():
@@ -77,34 +94,37 @@ class TreePostings:
 
     def __init__(self, caps: CapsReplay, name: str) -> None:
         self._name, self._counts = name, list(caps.counts) if caps.whole else []
-        self._stated = map(_Stated._make, zip(*[iter(caps.stated.pop(name, ()))] * 3, strict=True))
+        self._stated = map(_Stated._make, zip(*[iter(caps.stated.get(name, ()))] * 3, strict=True))
         self._due = next(self._stated, None) if caps.whole else None
         self._in_force: Accounts = {}
         self._spending = Spending()
+        self._in_all = len(self._counts)
+        self.openings: list[Opening] = []
         self.taken_as_stated = 0
 
     def take(self, record: Record[Event], tree: Tree) -> Iterator[str]:
         counts, seq = self._counts, record.seq
         while counts and counts[0].event.heads.get(self._name, 0) < seq:
             self._in_force = counts.pop(0).in_force
+        if not (counts or self._in_force):  # no cap to compare with, now or later
+            self.taken_as_stated += len(_balances_seen(record.data) or ())
+            return
         if type(record.data) in POSTED:
             imported = bool(counts) and counts[0].unposted.get(self._name, seq) < seq
             yield from self._compare(record, tree, {} if imported else covering(self._in_force, tree.owner))
         if counts:
             self._spending.add(record)
-        for count in counts:
+        for number, count in enumerate(counts, self._in_all - len(counts)):
             if count.event.heads.get(self._name) != seq:
                 break
-            count.opening = opened(count.opening, tree.owner, opening_posting(tree, self._spending), count.at)
-            count.unseen.discard(self._name)
+            self.openings.append(Opening(number, tree.owner, opening_posting(tree, self._spending)))
 
     def finish(self) -> Iterator[str]:
         if self._due:
             yield f"the caps have a posting for seq {self._due.seq}, which this history does not give"
 
     def _compare(self, record: Record[Event], tree: Tree, under: dict[str, str]) -> Iterator[str]:
-        event = record.data
-        balances = (event.inputs or ()) if type(event) is CheckDecided else None
+        balances = _balances_seen(record.data)
         if not under:
             self.taken_as_stated += len(balances or ())
             return
@@ -116,6 +136,10 @@ class TreePostings:
             yield "what was posted to its caps is not what it spent or held"
         if balances is not None and stated.balances != _balances_digest(balances):
             yield "the caps' balances that it records are not those that the spends give"
+
+
+def _balances_seen(event: Event) -> Balances | None:
+    return (event.inputs or ()) if type(event) is CheckDecided else None
 
 
 def _digest(posting: Posting, under: dict[str, str], at: datetime) -> int:

@@ -17,6 +17,10 @@ class Citations:
         for call, claim in claims_cited(record.data).items():
             self._cited[_digest(call, claim)] = record.tree, record.seq, claim.tree
 
+    def add(self, later: "Citations") -> None:
+        self._made += later._made
+        self._cited |= later._cited
+
     def false_ones(self, replayed: Collection[str]) -> Iterator[tuple[str, int, str]]:
         """Each with its tree and seq, and the tree that it names."""
         unproven = dict(self._cited)

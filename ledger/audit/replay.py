@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from decimal import localcontext
 from typing import NamedTuple
 
-from ledger.audit.caps_replay import CapsReplay, TreePostings
+from ledger.audit.caps_replay import CapsReplay, Opening, TreePostings
 from ledger.audit.chain import Chain, Finding, Mark, Stored
 from ledger.audit.citations import Citations
 from ledger.audit.tree_replay import TreeReplay
@@ -14,6 +14,7 @@ from ledger.store.log import Log, text_of
 from ledger.views.interventions import Intervention
 
 Histories = Iterable[tuple[str, Iterable[Stored]]]
+Tick = Callable[[int], None] | None  # is told how many more events are done
 
 
 class Audit(NamedTuple):
@@ -29,46 +30,105 @@ class Audit(NamedTuple):
         return len(self.heads.keys() - {CAPS})
 
 
-def stored_histories(log: Log, heads: Mapping[str, int | None]) -> Histories:
-    """Each up to its seq in `heads`, so that caps and trees agree even while runners write."""
-    for tree, seq in heads.items():
-        yield tree, (Stored(text_of(row), row.originator_version, row.topic) for row in log.rows(tree, until=seq))
+class Replayed(NamedTuple):
+    """What one tree's history showed, and what the checks across trees need of it."""
+
+    name: str
+    head: Mark
+    events: int
+    findings: list[Finding]
+    interventions: list[Intervention]
+    runs: list[str]
+    citations: Citations
+    openings: list[Opening]
+    stated: int
 
 
-def replay(
-    histories: Histories, checkpoint: Mapping[str, Mark] | None = None, tick: Callable[[int], None] | None = None
-) -> Audit:
-    """`tick` is told of each thousand events done."""
-    marks, events, stated = checkpoint or {}, 0, 0
-    findings: list[Finding] = []
-    interventions: list[Intervention] = []
-    heads: dict[str, Mark] = {}
-    owners: dict[str, str] = {}
-    caps, citations = CapsReplay(marks.get(CAPS)), Citations()
-    with localcontext(EXACT):
-        for name, history in histories:
-            postings = TreePostings(caps, name)
-            chain: Chain = caps if name == CAPS else TreeReplay(name, marks.get(name), owners, citations, postings)
-            if name in heads:
-                chain.find(1, "the tree's events are not all together")
-            elif name == CAPS and heads:
-                chain.find(1, "the caps' events must come before those of any tree")
-            for stored in history:
+class Replay:
+    """The caps come first. Then trees can be replayed in any order, or at once, as long as they are added in order."""
+
+    def __init__(self, checkpoint: Mapping[str, Mark] | None = None) -> None:
+        self._marks = checkpoint or {}
+        self._caps, self._citations = CapsReplay(self._marks.get(CAPS)), Citations()
+        self._findings: list[Finding] = []
+        self._interventions: list[Intervention] = []
+        self._heads: dict[str, Mark] = {}
+        self._owners: dict[str, str] = {}
+        self._events = self._stated = 0
+
+    def take(self, name: str, history: Iterable[Stored], tick: Tick = None) -> None:
+        if name != CAPS:
+            return self.add(self.tree(name, history, tick))
+        self._events += self._follow(self._caps, history, tick)
+        self._interventions += self._caps.interventions
+        self._heads[CAPS] = Mark(self._caps.seq, self._caps.hash)
+
+    def tree(self, name: str, history: Iterable[Stored], tick: Tick = None) -> Replayed:
+        """Changes nothing here, so another process can do it."""
+        citations, postings = Citations(), TreePostings(self._caps, name)
+        chain = TreeReplay(name, self._marks.get(name), self._owners, citations, postings)
+        events = self._follow(chain, history, tick)
+        shown = Mark(chain.seq, chain.hash), events, chain.findings, chain.interventions
+        return Replayed(name, *shown, chain.runs, citations, postings.openings, postings.taken_as_stated)
+
+    def shares_a_run(self, tree: Replayed) -> bool:
+        return any(run in self._owners for run in tree.runs)
+
+    def add(self, tree: Replayed) -> None:
+        self._heads[tree.name] = tree.head
+        self._events += tree.events
+        self._stated += tree.stated
+        self._findings += tree.findings
+        self._interventions += tree.interventions
+        for run in tree.runs:
+            self._owners.setdefault(run, tree.name)
+        self._citations.add(tree.citations)
+        with localcontext(EXACT):
+            self._caps.add_tree(tree.name, tree.openings)
+
+    def conclude(self) -> Audit:
+        marks, heads = self._marks, self._heads
+        self._caps.conclude()
+        findings = self._findings + self._caps.findings
+        for name in sorted(marks.keys() - heads.keys()):
+            missing = f"the checkpoint has {marks[name].seq} events of this run, but it is missing"
+            findings.append(Finding(name, 1, missing))
+        for name, seq, other in self._citations.false_ones(heads):
+            findings.append(Finding(name, seq, f"it says that {other!r} had counted its calls, but it had not"))
+        faulty = {finding.run for finding in findings}
+        matched = {name: marks[name].seq for name in heads if name in marks and name not in faulty}
+        stated = self._stated + self._citations.taken_as_stated(heads)
+        return Audit(findings, heads, matched, self._events, stated, sorted(self._interventions, key=lambda i: i.at))
+
+    def _follow(self, chain: Chain, history: Iterable[Stored], tick: Tick) -> int:
+        if chain.name in self._heads:
+            chain.find(1, "the tree's events are not all together")
+        elif chain.name == CAPS and self._heads:
+            chain.find(1, "the caps' events must come before those of any tree")
+        events = 0
+        with localcontext(EXACT):
+            for events, stored in enumerate(history, 1):
                 chain.take(stored)
-                events += 1
                 if tick and not events % 1000:
                     tick(1000)
             chain.finish()
-            interventions += chain.interventions
-            findings += [] if chain is caps else chain.findings
-            heads[name], stated = Mark(chain.seq, chain.hash), stated + postings.taken_as_stated
-        caps.conclude()
-    findings += caps.findings
-    for name in marks.keys() - heads.keys():
-        findings.append(Finding(name, 1, f"the checkpoint has {marks[name].seq} events of this run, but it is missing"))
-    for name, seq, other in citations.false_ones(heads):
-        findings.append(Finding(name, seq, f"it says that {other!r} had counted its calls, but it had not"))
-    faulty = {finding.run for finding in findings}
-    matched = {name: marks[name].seq for name in heads if name in marks and name not in faulty}
-    interventions.sort(key=lambda made: made.at)
-    return Audit(findings, heads, matched, events, stated + citations.taken_as_stated(heads), interventions)
+        if tick:
+            tick(events % 1000)
+        return events
+
+
+def stored_history(log: Log, tree: str, until: int | None) -> Iterable[Stored]:
+    return (Stored(text_of(row), row.originator_version, row.topic) for row in log.rows(tree, until=until))
+
+
+def stored_histories(log: Log, heads: Mapping[str, int | None]) -> Histories:
+    """Each up to its seq in `heads`, so that caps and trees agree even while runners write."""
+    return ((tree, stored_history(log, tree, seq)) for tree, seq in heads.items())
+
+
+def replay(histories: Histories, checkpoint: Mapping[str, Mark] | None = None, tick: Tick = None) -> Audit:
+    """In this process."""
+    whole = Replay(checkpoint)
+    for name, history in histories:
+        whole.take(name, history, tick)
+    return whole.conclude()

@@ -1,6 +1,6 @@
 """One tree's replay: every command is decided again from the log alone, and compared."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -20,10 +20,11 @@ from ledger.policy.rules import Policy
 
 class TreeReplay(Chain):
     def __init__(
-        self, name: str, mark: Mark | None, owners: dict[str, str], citations: Citations, postings: TreePostings
+        self, name: str, mark: Mark | None, owners: Mapping[str, str], citations: Citations, postings: TreePostings
     ) -> None:
         super().__init__(name, mark)
         self._owners, self._citations, self._postings = owners, citations, postings
+        self.runs: list[str] = []
         self._tree: Tree | None = None
         self._due: list[Event] = []
         self._command: Command | None = None
@@ -88,8 +89,10 @@ class TreeReplay(Chain):
             yield f"it was decided by version {record.rules_version} of the rules, after version {self._version}"
         if self._tree is None and record.run != self.name:
             yield "a tree is named after its first run"
-        if type(event) is RunStarted and self._owners.setdefault(record.run, self.name) != self.name:
-            yield f"run {record.run!r} is also in the tree of {self._owners[record.run]!r}"
+        if type(event) is RunStarted:
+            self.runs.append(record.run)
+            if (owner := self._owners.get(record.run, self.name)) != self.name:
+                yield f"run {record.run!r} is also in the tree of {owner!r}"
         if event.inputs is not None:
             policy = event.inputs.policy if isinstance(event.inputs, StartInputs) else event.inputs
             if isinstance(policy, Policy) and not is_faithful(policy):

@@ -10,7 +10,8 @@ from ledger.audit import checkpoint as checkpoints
 from ledger.audit import signed_note
 from ledger.audit.bundle import bundled_histories, export, trees_with_run
 from ledger.audit.chain import Mark
-from ledger.audit.replay import Audit, replay, stored_histories
+from ledger.audit.parallel import replay_log
+from ledger.audit.replay import Audit, replay
 from ledger.caps.events import CAPS
 from ledger.cli.common import (
     EXISTING_FILE,
@@ -70,7 +71,7 @@ def _replay_store(run: str | None, marks: Mapping[str, Mark] | None) -> Audit:
     is_root = run and (run in (marks or ()) or client.log.row(run))
     trees = {run: None} if run and is_root else _heads(client, run)
     with progress("Replaying", lambda: client.log.count(trees)) as tick:
-        return replay(stored_histories(client.log, trees), _only(marks, trees if run else None), tick)
+        return replay_log(client.log, trees, _only(marks, trees if run else None), tick)
 
 
 def _heads(client: Client, run: str | None) -> Mapping[str, int | None]:

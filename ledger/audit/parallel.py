@@ -1,0 +1,82 @@
+"""Replay on every core. Its audit is the one that a single process gives."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.connection import wait
+
+from ledger.audit.chain import Mark
+from ledger.audit.replay import Audit, Replay, Replayed, Tick, replay, stored_histories, stored_history
+from ledger.caps.events import CAPS
+from ledger.store.log import Log, StoredLog
+
+SHARE = 2000  # events that a worker takes at a time: enough to be worth sending, and few enough to end together
+MOST_WORKERS = 16  # each has a connection to the database
+
+Heads = Mapping[str, int | None]
+_inherited: tuple[Replay, Log]  # in a worker
+
+
+def replay_log(log: Log, heads: Heads, checkpoint: Mapping[str, Mark] | None = None, tick: Tick = None) -> Audit:
+    shares = list(_shares(heads))
+    workers = min(cores(), len(shares), MOST_WORKERS)
+    # A fork would share a connection to the service, or copy a lock that another thread holds.
+    can_fork = isinstance(log, StoredLog) and threading.active_count() == 1
+    if workers < 2 or not can_fork or CAPS in list(heads)[1:]:  # only a forged name sorts before the caps'
+        return replay(stored_histories(log, heads), checkpoint, tick)
+    whole = Replay(checkpoint)
+    if CAPS in heads:
+        whole.take(CAPS, stored_history(log, CAPS, heads[CAPS]), tick)
+    # Forked, since the workers need the caps' replay, and the seed of the hashes in it.
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (whole, log))
+    try:
+        for trees in pool.map(_replay_share, shares):
+            for tree in trees:
+                if whole.shares_a_run(tree):  # its worker did not know the other trees' runs
+                    tree = whole.tree(tree.name, stored_history(log, tree.name, heads[tree.name]))
+                whole.add(tree)
+                if tick:
+                    tick(tree.events)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return whole.conclude()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _shares(heads: Heads) -> Iterator[Heads]:
+    share: dict[str, int | None] = {}
+    events = 0
+    for name, seq in heads.items():
+        if name != CAPS:
+            share[name], events = seq, events + (seq or 0)
+        if events >= SHARE:
+            yield share
+            share, events = {}, 0
+    if share:
+        yield share
+
+
+def _start_worker(whole: Replay, log: Log) -> None:
+    global _inherited
+    _inherited = whole, log
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, with no traceback
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    """Or the workers of a replay that was killed would wait for ever."""
+    parent = multiprocessing.parent_process()
+    assert parent
+    wait([parent.sentinel])
+    os._exit(1)
+
+
+def _replay_share(share: Heads) -> list[Replayed]:
+    whole, log = _inherited
+    return [whole.tree(name, history) for name, history in stored_histories(log, share)]
