@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from decimal import localcontext
 from hashlib import sha256
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
 
 from eventsourcing.persistence import Notification, StoredEvent
+from msgspec.structs import replace
 from sqlite_utils import Database
 
 from ledger.budget.events import CommandEvent
@@ -19,6 +20,7 @@ from ledger.budget.state import Tree
 from ledger.caps.events import CAPS
 from ledger.common.errors import Damaged, StoreError, TooNew
 from ledger.common.money import EXACT
+from ledger.policy.rules import Policy
 from ledger.store.filelock import FileLock
 from ledger.store.log import TREE, Log, damaged, line_of, text_of
 from ledger.store.repository import Snapshot
@@ -55,7 +57,16 @@ def load_tree(db: Database, name: str) -> Tree:
 
 def load_trees(db: Database, names: Iterable[str]) -> dict[str, Tree]:
     """Each as far as it can be read. `unreadable_trees` has those that go on, or that cannot be read at all."""
-    return {name: tree for name in names if (tree := _load(db, name).snapshot.tree)}
+    return {tree.name: tree for tree in each_tree(db, names)}
+
+
+def each_tree(db: Database, names: Iterable[str]) -> Iterator[Tree]:
+    """One at a time. Equal policies are shared: a policy is most of a small tree, and is compiled on first use."""
+    policies: dict[str, Policy] = {}
+    for name in names:
+        if tree := _load(db, name).snapshot.tree:
+            shared = policies.setdefault(tree.policy.hash, tree.policy)
+            yield replace(tree, policy=shared) if shared == tree.policy else tree
 
 
 def unreadable_trees(db: Database) -> dict[str, dict[str, Any]]:
@@ -170,7 +181,7 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
         rows["_folds"].append({"tree": name, "state": cache.encode(followed)})
         for table, row in current_rows(name, followed.snapshot.tree, followed.unreadable):
             rows[table].append(row)
-    for table in [*schema.CURRENT, "_folds"]:
+    for table in [*schema.CURRENT, "_folds", "_settled"]:
         db.table(table).delete_where("tree IN (SELECT value FROM json_each(?))", [json.dumps(list(trees))])
     for table, values in rows.items():
         db.table(table).insert_all(values)

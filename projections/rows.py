@@ -103,6 +103,11 @@ def current_rows(name: str, tree: Tree | None, unreadable: str | None) -> Rows:
         row.update(held_nanos=nanos(view.cost.held), grace_seq=view.grace and view.grace.seq)
         row.update(stopped_by=tree.stopped_by and message_of(tree.stopped_by.hits))
         yield from ((table, dict(detail, tree=name)) for table, detail in _details(tree, view))
+    if tree and not (unreadable or tree.holds or tree.flags(tree.at)):
+        # Time alone cannot make its cost unknown, so its spends can be added up without loading it.
+        owner = json.dumps(tree.owner)
+        for run, member in tree.runs.items():
+            yield "_settled", dict(tree=name, run=run, owner=owner, labels=json.dumps(member.labels))
     if unreadable:
         row.update(state=UNREADABLE, cost_nanos=None, stopped_by=None, unreadable=unreadable)
     yield "trees", row

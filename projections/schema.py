@@ -151,7 +151,11 @@ VIEWS = {
 def create(db: Database) -> None:
     for name, table in TABLES.items():
         db.table(name).create(table.columns, pk=table.key)
-    db.table("spends").create_index(["at"])
+    for name, column in (("spends", "at"), ("interventions", "at"), ("trees", "last_at"), ("flags", "last_at")):
+        db.table(name).create_index([column])
+    for column in ("stopped_by", "unreadable"):
+        db.execute(f"CREATE INDEX trees_with_{column} ON trees (tree) WHERE {column} IS NOT NULL")
+    db.table("_settled").create({"tree": str, "run": str, "owner": str, "labels": str}, pk=("tree", "run"))
     db.table("_folds").create({"tree": str, "state": bytes}, pk="tree")
     db.table("_position").create({"id": int, "stamp": int, "position": int, "checksum": int}, pk="id")
     for name, sql in VIEWS.items():

@@ -17,6 +17,7 @@ from ledger.common.money import ZERO
 from projections.projector import load_trees, unreadable_cap_change, unreadable_trees
 from projections.reports.costs import Scope, Slice, slices
 from projections.reports.fleet import active_trees
+from projections.reports.settled import settled_under, unsettled_trees
 from projections.reports.window import Window
 from projections.rows import UNREADABLE
 
@@ -145,17 +146,20 @@ def _was_in_force(period: CapPeriod, window: Window, scope: Scope) -> bool:
 
 
 def _count(db: Database, periods: list[CapPeriod], now: datetime) -> None:
+    if not periods:
+        return
+
     @cache
     def tree_named(name: str) -> Tree | None:
         return load_trees(db, [name]).get(name)
 
-    unreadable = unreadable_trees(db)
+    unreadable, unsettled = unreadable_trees(db), unsettled_trees(db)
     # A hold can expire, and so become an unknown cost, in a period after its tree's last event.
     holding = [row["tree"] for row in db.query("SELECT tree FROM trees WHERE held_nanos > 0")]
     for period in periods:
         begins, resets = period.cap.bounds(period.first_day)
         scope, covers = Scope(now, begins, period.ended or resets), period.cap.covers
-        names = [*active_trees(db, scope), *holding]
+        names = [name for name in (*active_trees(db, scope), *holding) if name in unsettled] if unsettled else []
         trees = {name: tree for name in names if (tree := tree_named(name)) and covers(tree.owner)}
-        period.pieces = slices(db, trees, scope)
+        period.pieces = slices(db, trees, scope) + settled_under(db, period.cap, scope, tree_named)
         period.unreadable = [name for name in unreadable if not (tree := tree_named(name)) or covers(tree.owner)]

@@ -34,6 +34,7 @@ class CapsNow:
         self.all: list[CapView] = []
         self.unreadable: str | None = None
         self._hidden = False
+        self._by_owner: dict[str, list[CapView]] = {}
         try:
             self.all = ledger.caps().caps
         except (Damaged, TooNew) as error:
@@ -42,14 +43,17 @@ class CapsNow:
             self._hidden = True
 
     def covering(self, tree: Tree) -> list[CapView]:
-        return self._ledger.status(tree.name).caps if self.all or self._hidden else []
+        if not (self.all or self._hidden):
+            return []
+        if (owner := repr(tree.owner)) not in self._by_owner:  # each costs a request
+            self._by_owner[owner] = self._ledger.status(tree.name).caps
+        return self._by_owner[owner]
 
     def shown_with(self, trees: Iterable[Tree]) -> list[CapView]:
         """All of them or, for a token that may not list them, those that cover these trees."""
         if not self._hidden:
             return self.all
-        one_of_each_owner = {repr(tree.owner): tree for tree in trees}.values()  # each costs a request
-        return list({(cap.name, cap.value): cap for tree in one_of_each_owner for cap in self.covering(tree)}.values())
+        return list({(cap.name, cap.value): cap for tree in trees for cap in self.covering(tree)}.values())
 
     def situation(self, tree: Tree, now: datetime) -> Situation:
         return self.standing(tree, now)[0]

@@ -22,11 +22,11 @@ from projections.rows import UNREADABLE
 SILENT_AFTER = timedelta(minutes=30)
 MOST_SHOWN = 10
 # Trees that were running in the window, or that spent in it, or may have.
+# With UNION, ORDER BY or a plain JOIN, SQLite would read every tree in order of name, and not use the times' indexes.
 _ACTIVE = """
-    SELECT tree FROM trees JOIN timeline USING (tree) WHERE timeline.seq = 1 AND last_at >= :since AND at < :until
-    UNION SELECT tree FROM spends WHERE at >= :since AND at < :until
-    UNION SELECT tree FROM flags WHERE last_at >= :since AND first_at < :until
-    ORDER BY 1"""
+    SELECT tree FROM trees CROSS JOIN timeline USING (tree) WHERE timeline.seq = 1 AND last_at >= :since AND at < :until
+    UNION ALL SELECT tree FROM spends WHERE at >= :since AND at < :until
+    UNION ALL SELECT tree FROM flags WHERE last_at >= :since AND first_at < :until"""
 
 
 def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -> Report:
@@ -63,7 +63,7 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
 
 def active_trees(db: Database, scope: Scope) -> list[str]:
     since, until = scope.window
-    return [row["tree"] for row in db.query(_ACTIVE, {"since": since, "until": until})]
+    return sorted({name for (name,) in db.execute(_ACTIVE, {"since": since, "until": until})})
 
 
 def unknown_costs(trees: list[Tree], now: datetime) -> Table:

@@ -9,14 +9,15 @@ from sqlite_utils import Database
 
 from ledger.common.calendar import period_name
 from ledger.common.money import ZERO, dollars
-from projections.reports.breakdown import breakdown
+from projections.reports import settled
+from projections.reports.breakdown import LABEL, breakdown
 from projections.reports.cap_periods import CapPeriod, Change, cap_periods
 from projections.reports.costs import Scope, Slice, grouped, total
 from projections.reports.document import Cell, Table, Total, share
 from projections.reports.interventions import cap_changes
 from projections.reports.window import Window
 
-TEAM = "label:team"
+TEAM = LABEL + settled.TEAM
 
 
 class Statement(NamedTuple):

@@ -8,7 +8,7 @@ from sqlite_utils import Database
 from ledger.budget.state import Tree
 from ledger.policy.rules import message_of
 from ledger.views.descriptions import counted
-from projections.projector import load_trees
+from projections.projector import each_tree
 from projections.reports.caps import CapsNow
 from projections.reports.costs import Scope, spent
 from projections.reports.document import Cell, Table
@@ -23,12 +23,11 @@ def stopped_tables(db: Database, active: Mapping[str, Tree], scope: Scope, caps:
     """Stopped has the window's trees. Waiting has every tree that waits now, however long ago it stopped."""
     names = [name for (name,) in db.execute("SELECT tree FROM trees WHERE stopped_by IS NOT NULL ORDER BY tree")]
     names = list(labelled(db, names, scope))
-    trees = {**active, **load_trees(db, [name for name in names if name not in active])}
     stopped: list[list[Cell]] = []
     waiting: list[list[Cell]] = []
     freed: list[list[Cell]] = []
-    for name in names:
-        tree = trees[name]
+    for tree in each_tree(db, names):
+        name = tree.name
         assert tree.stopped_by
         now, way = caps.standing(tree, scope.now)
         said: list[Cell] = [message_of(tree.stopped_by.hits), labels_of(tree), now.words]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from projections.reports import fleet, waiting
+from projections import projector
 from tests.support.commands import runtab
 
 
@@ -31,9 +31,9 @@ def test_runs_wait_whatever_the_window_and_no_other_tree_is_loaded(ledger, clock
     exhaust(ledger, "other")
     ledger.start("quiet", label={"team": "web"})
     clock.wait(hours=5)
-    loaded, load = [], fleet.load_trees
-    for module in (fleet, waiting):
-        monkeypatch.setattr(module, "load_trees", lambda db, names: loaded.extend(names) or load(db, names))
+    runtab("runs")  # the projections catch up
+    loaded, load = [], projector._load
+    monkeypatch.setattr(projector, "_load", lambda db, name: loaded.append(name) or load(db, name))
     report = runtab("report --json --since 2h --label team=web").json
     assert [(row["run"], row["labels"]) for row in report["waiting"]] == [("old", {"team": "web"})]
     assert (report["summary"]["waiting"], report["stopped"], loaded) == (1, [], ["old"])
