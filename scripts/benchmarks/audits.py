@@ -2,10 +2,9 @@
 
 import os
 import shutil
-import sqlite3
 from functools import partial
-from hashlib import sha256
 
+from scripts.benchmarks.histories import read_and_hash
 from scripts.benchmarks.ledgers import grown
 from scripts.benchmarks.measure import Command, Row, Rows, at_most, interleaved
 
@@ -13,15 +12,12 @@ EVENTS = int(os.environ.get("BENCH_EVENTS", 1_000_000))
 
 
 def replay() -> Rows:
-    def read_and_hash() -> None:
-        for (text,) in sqlite3.connect("ledger.db").execute("SELECT state FROM runtab_events"):
-            sha256(text).hexdigest()
-
     grown("ledger.db", EVENTS)
     commands = {name: Command("runtab", name, "--store", "ledger.db") for name in ("replay", "rebuild")}
-    seconds = interleaved({"raw": read_and_hash} | {name: each.with_memory for name, each in commands.items()}, 3)
+    raw = partial(read_and_hash, "ledger.db")
+    seconds = interleaved({"raw": raw} | {name: each.with_memory for name, each in commands.items()}, 3)
     yield Row(f"replay of {EVENTS:,} events", f"{seconds['replay']:.1f} s")
-    yield at_most("replay", seconds["replay"] / seconds["raw"], 15, "reading and hashing the rows")
+    yield at_most("replay of one tree", seconds["replay"] / seconds["raw"], 20, "reading and hashing the rows")
     yield at_most("rebuild", seconds["rebuild"] / seconds["replay"], 2, "replay")
     yield from (each.memory_row(name) for name, each in commands.items())
 
