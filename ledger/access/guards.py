@@ -46,6 +46,8 @@ def authorise(token: Token, command: c.Command, tree: Tree | None) -> None:
         require(token, action, own)
     if tree and token.role in _CONFINED:
         _require_own_hold(token, command, tree)
+        if isinstance(command, c.Spend) and command.resolves:
+            _require_own_flag(token, command.resolves, tree)
 
 
 def require_within(token: Token, start: c.Start, most: Limits) -> None:
@@ -72,3 +74,8 @@ def _require_own_hold(token: Token, command: c.Command, tree: Tree) -> None:
             raise Forbidden(f"hold {hold_id} is the gateway's")
         if token.role == "agent" and not is_its_own:
             raise Forbidden(f"hold {hold_id} was made with another token")
+
+
+def _require_own_flag(token: Token, seq: int, tree: Tree) -> None:
+    if any(flag.seq == seq and flag.gateway_of not in (None, token.name) for flag in tree.unknown_spends):
+        raise Forbidden(f"the unknown cost at seq {seq} is the gateway's; an approver can resolve it")

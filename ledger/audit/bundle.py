@@ -1,6 +1,6 @@
 """Bundles: stored events, byte for byte, one a line, each tree's together and in order."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from itertools import groupby
@@ -12,6 +12,7 @@ import msgspec
 from ledger.audit.chain import Mark, Stored
 from ledger.audit.replay import Histories, replay
 from ledger.budget.events import RunStarted
+from ledger.budget.repeats import Claim, claims_cited
 from ledger.caps.accounts import covering
 from ledger.caps.events import CAPS, CapsRecounted
 from ledger.caps.rules import before_counting
@@ -81,6 +82,7 @@ def import_bundle(log: StoredLog, file: BinaryIO, writer: str, clock: Callable[[
         raise Refused(f"nothing was imported: {run!r} seq {seq}: {problem}; `runtab replay --bundle` shows the rest")
     file.seek(0)
     added = 0
+    cited: list[tuple[str, Claim]] = []
     with writing(log, Repository(log), create=True) as batch:
         before = log.heads()
         log.database.admit_old_events()
@@ -90,14 +92,26 @@ def import_bundle(log: StoredLog, file: BinaryIO, writer: str, clock: Callable[[
                 if isinstance(line.record.data, RunStarted) and (owner := log.claim(RUN + line.record.run)):
                     raise Refused(f"nothing was imported: run {line.record.run!r} already exists, in {owner!r}")
                 batch.insert(line)
+                cited += claims_cited(line.record.data).items()
                 added += 1
                 if len(batch.rows) >= PAGE:
                     batch.flush()
         batch.flush()
+        _require_cited(log, cited, before.keys() | audit.heads.keys())
         if batch.caps.seq:
             log.database.bar_old_writers()
             _recount(log, batch, _unposted(before, audit.heads), writer, clock())
     return audit.trees, added
+
+
+def _require_cited(log: StoredLog, cited: list[tuple[str, Claim]], trees: Collection[str]) -> None:
+    """Otherwise the store would hold two honest histories that replay finds at odds."""
+    made = log.call_claims(call for call, _ in cited)
+    for call, claim in cited:
+        if claim.tree in trees and claim not in made[call]:
+            raise Refused(
+                f"nothing was imported: it shares calls with newer events of {claim.tree!r}; import that first"
+            )
 
 
 def _unposted(store: Mapping[str, int], bundle: Mapping[str, Mark]) -> dict[str, int]:

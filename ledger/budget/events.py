@@ -207,6 +207,8 @@ class SpendRecorded(CommandEvent):
     def why_unknown(self) -> str:
         if isinstance(self.inputs, Unpriced):
             return self.inputs.cause
+        if isinstance(self.inputs, Price) and not self.command.unknown_cost:
+            return "some of its tokens are of no stated kind"
         return no_price(self.unpriced) if self.unpriced else "the cost was not reported"
 
 

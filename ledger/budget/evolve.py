@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ledger.budget import events as e
 from ledger.budget.balances import is_from_a_cap
 from ledger.budget.calls import Extent, SessionCost
+from ledger.budget.commands import GATEWAY
 from ledger.budget.counting import count
 from ledger.budget.holds import released_after
 from ledger.budget.limits import Limit
@@ -75,6 +76,7 @@ def _limit_raised(tree: Tree, event: e.LimitRaised) -> Tree:
 
 def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
     spend = event.command
+    hold = tree.holds.get(spend.hold or "")
     if spend.so_far:
         tree = _going_on(tree, event)
     elif spend.hold in tree.holds:
@@ -94,6 +96,7 @@ def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
         in_place_of = event.charges[0].at if event.charges else None  # the unknown cost that it resolves
         at = min(spend.at or in_place_of or tree.at, tree.at - tree.skew)
         flag = flag._replace(extent=Extent((spend.model,) if spend.model else (), at, at), floor=event.floor)
+        flag = flag._replace(gateway_of=hold.writer) if hold and hold.runner == GATEWAY else flag
         tree = replace(tree, unknown_spends=(*tree.unknown_spends, flag), pending=tree.pending + event.floor)
     return _spent(tree, event.cost or ZERO, event.tokens, spend.steps or 0, spend.invocations or 0, spend.reruns or 0)
 

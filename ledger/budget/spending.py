@@ -15,6 +15,8 @@ from ledger.common.money import ZERO
 def spent(tree: Tree, spend: Spend, price: Price | Unpriced | None, rules: Rules) -> SpendRecorded:
     amount, known = _amount(spend, price)
     index, tokens = tree.calls, max(spend.tokens or 0, spend.used.total)
+    if rules.unpriced_tokens_are_unknown and spend.needs_price and tokens > spend.used.total:
+        known = False
     if spend.total_of and not rules.totals_restart:
         amount = max(ZERO, amount - index.cost_of(spend.total_of))
     elif spend.total_of:
@@ -78,7 +80,8 @@ def _call(tree: Tree, spend: Spend, price: Price | Unpriced | None, amount: Deci
     call_id, in_full = _id_for(tree, spend, hold), hold is not None and hold.runner == GATEWAY
     old = index.entries.get(call_id)
     (charge,), sessions = count(index, [spend.as_call(call_id, price, amount)], {}, in_full=in_full)
-    is_repeat = not in_full and old is not None and old.stated is not None and not (charge.cost or charge.tokens)
+    is_under_way = in_full or (hold is not None and spend.call_id in hold.calls)
+    is_repeat = not is_under_way and old is not None and old.stated is not None and not (charge.cost or charge.tokens)
     cost, floor = (charge.cost, ZERO) if known or is_repeat else (None, charge.cost)
     return SpendRecorded(
         command=spend,

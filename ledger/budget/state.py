@@ -122,6 +122,7 @@ class Flag(NamedTuple):
     hold: str | None = None  # the hold whose settling would
     extent: Extent | None = None
     floor: Decimal = ZERO  # of an unknown spend
+    gateway_of: str | None = None  # the writer whose gateway recorded it
 
 
 def spend_source(seq: int) -> str:

@@ -14,9 +14,13 @@ class Rules(Struct, frozen=True):
     version: int
     itemises: bool = False  # each call's charge is recorded with its time, and so are the sessions' costs
     totals_restart: bool = False  # a total that is lower than the one before has begun again from zero
+    unpriced_tokens_are_unknown: bool = False  # where a priced spend has more tokens in all than its kinds add up to
 
 
-VERSIONS = {rules.version: rules for rules in (Rules(1), Rules(2, itemises=True, totals_restart=True))}
+VERSIONS = {
+    rules.version: rules
+    for rules in (Rules(1), Rules(2, itemises=True, totals_restart=True, unpriced_tokens_are_unknown=True))
+}
 CURRENT = VERSIONS[max(VERSIONS)]
 
 

@@ -19,6 +19,8 @@ def spend_of(used: ObservedCall, *, is_one_call: bool = False, is_complete: bool
     tokens, prices = used.tokens, current_prices(project_folder(Path.cwd()))
     short = replace(used, tokens=tokens._replace(input=1, cache_read=0, cache_write=0))
     lowest = prices.of(used if is_one_call else short)
+    if not lowest and not (is_complete and is_one_call):  # the service may have a price, and would take it as whole
+        return {"model": used.model, "tokens": tokens.total, "unknown_cost": True}
     if lowest and not (is_complete and lowest == prices.of(used)):
         return {"model": used.model, "tokens": tokens.total, "unknown_cost": True, "at_least": lowest.of(tokens)}
     return {

@@ -3,8 +3,13 @@
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
-from ledger.common.errors import Busy
+from ledger.access.guards import authorise
+from ledger.access.tokens import Token
+from ledger.budget.commands import Spend
+from ledger.budget.events import Owner
+from ledger.common.errors import Busy, Forbidden
 from tests.support.story import A_DOLLAR_A_TOKEN, Story, call
 
 NO_OVERRUN_RULE = "rules: [{rule_id: AG-BUD-003, mode: shadow}]"
@@ -69,3 +74,12 @@ def test_a_transcripts_early_sight_of_the_call_counts_only_if_it_is_dated_then(d
     hold = admit(run, 8).hold
     run.reads(call("a", 1)._replace(at=run.clock.now + dated))
     assert settle(run, hold, 3) == adds
+
+
+def test_a_runner_cannot_resolve_what_anothers_gateway_left_unknown():
+    run = Story(cost=10)
+    run.spend(unknown_cost=True, hold=admit(run, 8).hold)
+    tree = replace(run.tree, owner=Owner("ci", is_token=True))
+    runner = Token(name="ci", role="runner", hash="", created=run.clock.now, created_by="admin")
+    with pytest.raises(Forbidden, match="is the gateway's"):
+        authorise(runner, Spend(run="r", cost=0, total_of="s", resolves=tree.seq), tree)

@@ -96,3 +96,14 @@ def test_a_spend_has_its_own_time_but_none_in_the_future():
 )
 def test_options_that_make_no_sense_together(options, said):
     assert said in runtab(f"spend r {options}", status=2).err
+
+
+def test_tokens_of_no_stated_kind_are_not_free():
+    assert spend(f"{A_DOLLAR} --tokens 2000000") is None
+    assert cost() == (False, "0.00", "1.00")
+
+
+def test_a_call_that_is_cut_after_a_spend_so_far_is_unknown():
+    hold = runtab("check r --estimate-cost 1 --hold --json").json["hold"]
+    spend(f"--hold {hold} --so-far --call-id c --cost 0.10")
+    assert spend(f"--hold {hold} --call-id c --unknown-cost") is None

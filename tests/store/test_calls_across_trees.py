@@ -81,3 +81,16 @@ def test_replay_finds_a_cost_passed_off_as_another_trees(ledger):
     forged = write("forged.jsonl", b"\n".join([*lines[:2], *rehashed(second)]))
     assert "second seq 2: it says that 'first' had counted" in runtab("replay --bundle", forged, status=1).out
     assert "Took 1 figure as stated" in runtab("replay second --bundle", forged).out
+
+
+def test_a_tree_is_not_imported_ahead_of_the_tree_whose_calls_it_shares(ledger):
+    first, path = ledger.start("first"), session(answer("a", dollars=1))
+    runtab("export first --output early.jsonl")
+    first.read(path)
+    ledger.start("second").read(path)
+    for name in ("first", "second"):
+        runtab(f"export {name} --output {name}.jsonl")
+    runtab("import early.jsonl --store new.db")
+    assert "import that first" in runtab("import second.jsonl --store new.db", status=1).err
+    for command in ("import first.jsonl", "import second.jsonl", "replay"):
+        runtab(command, "--store", "new.db")

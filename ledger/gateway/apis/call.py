@@ -74,7 +74,7 @@ class ModelCall(ABC):
         return bytes(self.fields.changed(changes)) if changes else self.fields.text
 
     def meter(self) -> Meter:
-        return Meter(self.tally(self.answers), self.model, self.tier, self.session)
+        return Meter(self.tally(self.answers), self.model, self.tier, self.session, self.one_hour_cache)
 
     def hold_for(self, prices: Prices, output_tokens: int) -> Decimal | None:
         """The most that it can cost with that output cap. `None` if something that it asks for has no price."""

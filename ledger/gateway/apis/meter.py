@@ -39,7 +39,8 @@ class Tally(ABC):
 
 
 class Meter:
-    def __init__(self, tally: Tally, model: str, tier: str, session: str | None) -> None:
+    def __init__(self, tally: Tally, model: str, tier: str, session: str | None, one_hour_cache: bool = False) -> None:
+        self._one_hour_cache = one_hour_cache
         self._tally, self._model, self._session = tally, model, session
         self._tier = "" if tier == "flex" else tier  # a discount counts only if the answer confirms it
         self._framing: Events | Objects | None = None
@@ -68,7 +69,10 @@ class Meter:
     def spends(self) -> list[Options]:
         """What to record if the answer ends here. There is always a spend: unknown, unless the counts are final."""
         first, *others = self._read()
-        if self._missed or not (self._tally.is_whole and self.is_finished):
+        usage = self._tally.response.get("usage")
+        has_split = isinstance(usage, dict) and usage.get("cache_creation")
+        may_be_dearer = self._one_hour_cache and first.get("cache_write_tokens") and not has_split
+        if self._missed or may_be_dearer or not (self._tally.is_whole and self.is_finished):
             first |= {"unknown_cost": True} | ({"at_least": 0} if "input_tokens" in first else {})
         return [first, *others]
 
