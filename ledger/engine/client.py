@@ -5,8 +5,9 @@ import pwd
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from decimal import localcontext
+from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, cast, overload
+from typing import TYPE_CHECKING, BinaryIO, cast, overload
 
 from ledger.budget import commands as c
 from ledger.budget.balances import Balances
@@ -17,13 +18,16 @@ from ledger.caps.commands import CapCommand, ListCaps
 from ledger.common.errors import Forbidden, NoLedger, RuntabError
 from ledger.common.money import EXACT
 from ledger.engine.boundary import Backend, Caller, Files, Overtaken, Query, Request
-from ledger.engine.files import named_files, transcripts, with_own_labels
+from ledger.engine.files import named_files, placeholder, with_own_labels
 from ledger.engine.local import LocalBackend
 from ledger.policy.rules import decision_of
 from ledger.system.environment import host_name, inside_agent, project_folder, seconds_from, store_address
 from ledger.views.answers import Receipt, View
 from ledger.views.caps import CapList, CapReceipt
 from ledger.views.status import Status
+
+if TYPE_CHECKING:
+    from ledger.engine.observer import Observer
 
 TIMEOUT = 15.0
 READ_ATTEMPTS = 4
@@ -129,7 +133,21 @@ class Client:
         if tree and isinstance(command, c.Check) and not tree.transcripts:
             return Files(seen=tree.seq, can_read_again=can_read_again)
         tree = self.tree(command.run)
-        return Files(transcripts=transcripts(command, tree, self._who), seen=tree.seq, can_read_again=can_read_again)
+        if isinstance(command, c.Read) and (unread := placeholder(command, tree, self._who)):
+            first = c.Read(run=command.run, transcript=command.transcript, unit=command.unit)
+            # If it is refused or overtaken, the reading itself says so.
+            self._backend.submit(
+                [Request(first, self._who, Files(transcripts=[unread], seen=tree.seq, can_read_again=True))]
+            )
+            tree = self.tree(command.run)
+        seen = self._observer.transcripts(command, tree)
+        return Files(transcripts=seen, seen=tree.seq, can_read_again=can_read_again)
+
+    @cached_property
+    def _observer(self) -> "Observer":
+        from ledger.engine.observer import Observer  # most commands read no transcript
+
+        return Observer(self._who)
 
 
 def _user_name() -> str:

@@ -1,7 +1,7 @@
-"""The client's side of a command: reading the files that it names, and the transcripts of its tree."""
+"""The client's side of a command: reading the files that it names."""
 
 import os
-import time
+from contextlib import suppress
 from pathlib import Path
 
 from ledger.budget import commands as c
@@ -10,10 +10,11 @@ from ledger.budget.state import Tree
 from ledger.common.errors import InvalidInput
 from ledger.common.text import path_as_text, path_from_text
 from ledger.engine.boundary import Caller, Files, Observation
-from ledger.system.environment import host_name, seconds_from
+from ledger.system.environment import host_name
 from ledger.system.files import LARGEST_YAML, read_text
 
-READ_SECONDS = 10.0
+LONG_READ_BYTES = 4_000_000
+NOT_YET_READ = "its first reading has not finished; the next check goes on with it"
 
 
 def named_files(command: c.Command) -> Files:
@@ -40,16 +41,6 @@ def with_own_labels(start: c.Start, project: Path) -> c.Start:
     return start.model_copy(update={"label": labels | start.label}) if labels else start
 
 
-def transcripts(command: c.Read | c.Check, tree: Tree, who: Caller) -> list[Observation]:
-    deadline = time.monotonic() + seconds_from("RUNTAB_READ_SECONDS", READ_SECONDS)
-    if isinstance(command, c.Read):
-        return [_observe(tree, transcript_path(command.transcript), who, deadline)]
-    here = [known for known in tree.transcripts.values() if known.host == who.host]
-    looks = [(known, _observe(tree, known.path, who, deadline)) for known in here]
-    # Another user's private transcript is left to that user's checks.
-    return [seen for known, seen in looks if seen.reading.user or known.user == who.user]
-
-
 def is_attached(tree: Tree, transcript: str) -> bool:
     return source_of(host_name(), transcript_path(transcript)) in tree.transcripts
 
@@ -58,19 +49,19 @@ def transcript_path(given: str) -> str:
     return path_as_text(os.path.realpath(os.path.expanduser(path_from_text(given))))
 
 
-def _observe(tree: Tree, path: str, who: Caller, deadline: float) -> Observation:
-    from ledger.transcripts.covered import beyond_the_gateway
-    from ledger.transcripts.scan import scan
-    from ledger.transcripts.unrecorded import trimmed
+def placeholder(read: c.Read, tree: Tree, who: Caller) -> Observation | None:
+    """What to record before a long first reading, so that the cost is unknown if the process does not outlast it."""
+    path = transcript_path(read.transcript)
+    if source_of(who.host, path) in tree.transcripts or _size(Path(path_from_text(path))) < LONG_READ_BYTES:
+        return None
+    return Observation(Reading(host=who.host, path=path, gaps=(NOT_YET_READ,), user=who.user), [])
 
-    found = beyond_the_gateway(scan([Path(path_from_text(path))], deadline), tree)
-    reading = Reading(
-        host=who.host,
-        path=path,
-        gaps=found.gaps,
-        extents=found.extents,
-        deleted=found.deleted,
-        finished=found.finished,
-        user=None if found.denied else who.user,
-    )
-    return Observation(reading, [trimmed(tree.calls, session) for session in found.sessions])
+
+def _size(transcript: Path) -> int:
+    """With its subagents' files."""
+    folder = transcript if os.path.isdir(transcript) else os.path.splitext(transcript)[0]
+    size = 0
+    for file in [transcript, *(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)]:
+        with suppress(OSError):  # the reading reports it
+            size += file.stat().st_size
+    return size

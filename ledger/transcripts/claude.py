@@ -23,6 +23,8 @@ _READ: WeakKeyDictionary[TranscriptReader, Calls] = WeakKeyDictionary()
 
 def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Session:
     family, reports = _family(reader, entry, main)
+    if reader.only_new and not main.totals.each:  # what a total pays for depends on every call
+        family = _with_only_new_calls(family, reports)
     calls, new_ids = _merged(family, reports, _READ.setdefault(reader, {}))
 
     # A call that was cut off is in no total, and so says nothing of where one begins.
@@ -37,6 +39,12 @@ def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Sessio
         for key, sizes in parsed.written.items()
         if (call_id := new_ids[path].get(key, key)) not in covered and not is_streaming(parsed, key)
     }
+    if any(
+        is_streaming(parsed, last[0])
+        for parsed in family.values()
+        if (last := parsed.ids.unfinished) and last[0] in parsed.written
+    ):
+        reader.watch.give_up()  # time alone ends that
     lacks: Lacks = {}
     if floors := disproved(calls, fewest):
         gap = reader.gap(entry, f"the text of {len(floors)} of its answers is too long for the output tokens logged")
@@ -61,7 +69,7 @@ def _family(
     reader: TranscriptReader, entry: Path, main: ClaudeParser
 ) -> tuple[dict[Path, ClaudeParser], dict[Path, Calls]]:
     """The session's files, and each subagent's last call as its parent reports it."""
-    listed = {path.name: path for path in [*_beside(entry, main), *_in_session_folder(reader, entry)]}
+    listed = {path.name: path for path in [*_beside(reader, entry, main), *_in_session_folder(reader, entry)]}
     family = {entry: main} | {
         path: parsed for path in listed.values() if (parsed := reader.parse_as(ClaudeParser, path))
     }
@@ -69,7 +77,7 @@ def _family(
     for path, parsed in (queue := list(family.items())):
         for agent, reported in parsed.agents.items():
             name = f"agent-{agent}.jsonl"
-            child_path = listed.get(name) or _elsewhere(entry, path, name)
+            child_path = listed.get(name) or _elsewhere(reader, entry, path, name)
             if child_path is None:
                 reader.gap(entry, f"the file of subagent {agent} is missing", absent=True)
             elif child := reader.parse_as(ClaudeParser, child_path):
@@ -82,6 +90,25 @@ def _family(
             if not any(child.parent.name == run for child in listed.values()):
                 reader.gap(entry, f"the files of workflow {run} are missing", absent=True)
     return family, reports
+
+
+def _with_only_new_calls(family: dict[Path, ClaudeParser], reports: dict[Path, Calls]) -> dict[Path, ClaudeParser]:
+    """An id that is kept stays in every file that has it, so its calls are merged or told apart as ever."""
+    kept = chain(
+        *(parsed.calls if parsed.new is None else parsed.new for parsed in family.values()),
+        *(parsed.written for parsed in family.values()),
+        *reports.values(),
+    )
+    places = {key: place for place, key in enumerate(dict.fromkeys(kept))}
+    return {
+        path: replace(
+            parsed,
+            calls={
+                key: parsed.calls[key] for key in sorted(places.keys() & parsed.calls.keys(), key=places.__getitem__)
+            },
+        )
+        for path, parsed in family.items()
+    }
 
 
 def _merged(
@@ -108,20 +135,27 @@ def _in_session_folder(reader: TranscriptReader, entry: Path) -> Iterator[Path]:
             yield path
 
 
-def _beside(entry: Path, main: ClaudeParser) -> list[Path]:
+def _beside(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> list[Path]:
     """In the old layout, the agents of all sessions share the project's folder."""
     if main.session is None or entry.name.startswith("agent-"):
         return []
-    siblings = (entry.parent / name for name in sorted(glob.glob("agent-*.jsonl", root_dir=entry.parent)))
-    return [path for path in siblings if f'"{main.session}"'.encode() in first_line(path)]
+    folder, own = str(entry.parent), []
+    reader.watch.agents[folder] = reader.listings.agents_in(folder)
+    for path in map(entry.parent.joinpath, reader.watch.agents[folder]):
+        if f'"{main.session}"'.encode() in (line := first_line(path)):
+            own.append(path)
+        elif not line.endswith(b"\n"):
+            reader.watch.give_up()  # it may yet turn out to be this session's
+    return own
 
 
-def _elsewhere(entry: Path, parent: Path, name: str) -> Path | None:
+def _elsewhere(reader: TranscriptReader, entry: Path, parent: Path, name: str) -> Path | None:
     """A fork names the subagents of the session that it copied, whose files stay there."""
     if "/" in name or "\0" in name:
         return None
     if os.path.exists(parent.with_name(name)):
         return parent.with_name(name)
+    reader.watch.give_up()  # it could turn up in any session's folder
     found = sorted(glob.glob(f"*/subagents/**/{glob.escape(name)}", root_dir=entry.parent, recursive=True))
     return entry.parent / found[0] if found else None
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, Struct, convert, field
 from msgspec.json import Decoder
 
-from ledger.budget.calls import Tokens
+from ledger.budget.calls import ObservedCall, Tokens
 from ledger.common.money import EXACT, NANO
 from ledger.transcripts.claude_content import CHARACTERS_PER_TOKEN, blocks, fewest_tokens
 from ledger.transcripts.claude_ids import CallIds
@@ -109,6 +109,7 @@ class ClaudeParser(Parser):
     origin: str | None = None  # the session that made the first call, which differs in a fork
     project: str | None = None
     calls: Calls = {}
+    new: dict[str, None] | None = None  # the ids of the calls that a follower's tree may lack; `None` is all
     ids: CallIds = field(default_factory=CallIds)
     written: dict[str, set[int]] = {}  # the fewest tokens in each block of a call whose count may be too low
     compactions: dict[str, str] = {}  # the time of each, by the id of its line
@@ -164,9 +165,9 @@ class ClaudeParser(Parser):
         call = usage.observed(message.model, entry.timestamp if isinstance(entry.timestamp, str) else "")
         request = entry.request_id if isinstance(entry.request_id, str) else None
         call_id = self.ids.of(self.calls, message.id or entry.uuid or "", request, call, finished=finished)
-        add_call(self.calls, call_id, call)
+        self._add(call_id, call)
         for number, step in usage.other_calls(call):
-            add_call(self.calls, f"{call_id}/{number}", step)
+            self._add(f"{call_id}/{number}", step)
         self.is_compacted = any(step.type == "compaction" for step in usage.iterations or ())
         self.unpriced_tools.update(usage.unpriced_tools())
         content = bytes(message.content)
@@ -174,6 +175,11 @@ class ClaudeParser(Parser):
         if b'"Agent"' in content or b'"Task"' in content:
             spawned = [block.id for block in blocks(content) if block.id and block.name in ("Agent", "Task")]
             self.spawns = list(dict.fromkeys(self.spawns + spawned))
+
+    def _add(self, call_id: str, call: ObservedCall) -> None:
+        add_call(self.calls, call_id, call)
+        if self.new is not None:
+            self.new[call_id] = None
 
     def _weigh(self, call_id: str, content: bytes, *, finished: bool) -> None:
         output = self.calls[call_id].tokens.output

@@ -12,3 +12,11 @@ def extent_of(session: Session) -> Extent:
     named = () if "unknown" in models else tuple(sorted(models))
     times = [at for call in calls if (at := time_of(call))]
     return Extent(named, min(times), max(times)) if times and len(times) == len(calls) else Extent(named)
+
+
+def joined(one: Extent, other: Extent) -> Extent:
+    """The extent of two parts of a session. What either leaves open stays open."""
+    models = tuple(sorted({*one.models, *other.models})) if one.models and other.models else ()
+    if one.first and one.last and other.first and other.last:
+        return Extent(models, min(one.first, other.first), max(one.last, other.last))
+    return Extent(models)

@@ -4,7 +4,7 @@ import os
 import stat
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 from zlib import crc32
@@ -18,11 +18,13 @@ from ledger.transcripts.codex_lines import CodexParser
 from ledger.transcripts.compressed import is_compressed, opened, plain_name, stored
 from ledger.transcripts.gemini_lines import GeminiParser
 from ledger.transcripts.parser import Parser
+from ledger.transcripts.watch import Listings, Watch
 
 LONGEST_LINE = 64 * 1024 * 1024
 _BOM = b"\xef\xbb\xbf"
 _STRIDE = 1024 * 1024  # how much is read between looks at the clock
 _LINES_NAMED = 5
+_PRUNE_SECONDS = 24 * 3600
 _FORMATS = CodexParser, GeminiParser, ClaudeParser
 N = TypeVar("N", bound=Parser)
 
@@ -55,6 +57,34 @@ class Bookmark(msgspec.Struct):
 Bookmarks = dict[bytes, Bookmark]
 
 
+def load_bookmarks(source: Path) -> Bookmarks:
+    return cache.load(_saved(source), Bookmarks) or {}
+
+
+def save_bookmarks(source: Path, bookmarks: Bookmarks) -> None:
+    saved = _saved(source)
+    cache.save(saved, bookmarks)
+    with suppress(OSError):
+        _prune_if_due(saved.parent)
+
+
+def _saved(source: Path) -> Path:
+    return cache_folder() / "transcripts" / cache.file_name(str(source))
+
+
+def _prune_if_due(folder: Path) -> None:
+    """Once a day, the bookmarks go whose files are all deleted, and those that other code wrote."""
+    done, before = folder / "pruned", time.time() - _PRUNE_SECONDS
+    if done.exists() and done.stat().st_mtime > before:
+        return
+    done.touch()
+    for saved in folder.iterdir():
+        if saved.stat().st_mtime < before:
+            files = cache.load(saved, dict[bytes, msgspec.Raw]) or {}
+            if not any(map(os.path.exists, files)):
+                saved.unlink(missing_ok=True)
+
+
 class TranscriptReader:
     """The files of one reading, and the gaps found in them."""
 
@@ -65,6 +95,8 @@ class TranscriptReader:
         self.denied = False
         self.last_written = 0.0
         self.taken: dict[Path, Parser | None] = {}
+        self.listings, self.watch = Listings(), Watch()
+        self.only_new = False  # a session may leave out the calls that its parsers do not have as new
         self._deadline, self._has_read = deadline, False
         self._old: Bookmarks = {}
         self._new: Bookmarks = {}
@@ -73,11 +105,10 @@ class TranscriptReader:
     @contextmanager
     def keeping(self, source: Path) -> Iterator["TranscriptReader"]:
         """The bookmarks of all that one transcript or folder leads to share a cache file."""
-        saved = cache_folder() / "transcripts" / cache.file_name(str(source))
-        self._old, self._new, self._moved = cache.load(saved, Bookmarks) or {}, {}, False
+        self._old, self._new, self._moved = load_bookmarks(source), {}, False
         yield self
         if self._moved:
-            cache.save(saved, self._new)
+            save_bookmarks(source, self._new)
 
     def unread(self, path: Path) -> int:
         """The size of a file that has never been read, and 0 for any other."""
@@ -88,6 +119,10 @@ class TranscriptReader:
     @property
     def bookmarks(self) -> Bookmarks:
         return self._new
+
+    @property
+    def has_moved(self) -> bool:
+        return self._moved
 
     def adopt(self, bookmarks: Bookmarks) -> None:
         """Go on from where another process has read to."""
@@ -125,7 +160,9 @@ class TranscriptReader:
             if not isinstance(error, FileNotFoundError | NotADirectoryError):
                 self.failed(Path(error.filename), error)
 
+        self.watch.folder(folder)
         for parent, folders, names in os.walk(folder, onerror=unlisted):
+            self.watch.folder(Path(parent))
             folders.sort()
             yield from map(Path(parent).joinpath, sorted(set(map(plain_name, names))))
 

@@ -23,6 +23,8 @@ IDLE_SECONDS = 24 * 3600
 _NOT_TRANSCRIPTS = ("journal.jsonl", "history.jsonl", "session_index.jsonl")
 _OTHER_ARCHIVES = (".jsonl.gz", ".jsonl.bz2", ".jsonl.xz")
 
+Ahead = Callable[[TranscriptReader, list[Path]], None]
+
 
 class Scan(NamedTuple):
     sessions: list[Session]
@@ -33,13 +35,13 @@ class Scan(NamedTuple):
     extents: dict[str, Extent] = {}  # of the gaps that belong to one session
 
 
-def scan(
-    paths: Iterable[Path],
-    deadline: float | None = None,
-    ahead: Callable[[TranscriptReader, list[Path]], None] | None = None,
-) -> Scan:
+def scan(paths: Iterable[Path], deadline: float | None = None, ahead: Ahead | None = None) -> Scan:
     """`deadline` is on the monotonic clock. `ahead` may move the bookmarks of a path's files before they are read."""
-    reader, rollouts = TranscriptReader(deadline), cache(codex.Rollouts)
+    return scan_with(TranscriptReader(deadline), paths, ahead)
+
+
+def scan_with(reader: TranscriptReader, paths: Iterable[Path], ahead: Ahead | None = None) -> Scan:
+    rollouts = cache(codex.Rollouts)
     sessions = []
     extents: dict[str, Extent] = {}
     owned: Counter[str] = Counter()  # the most times that one session has noted each gap

@@ -6,6 +6,7 @@ the index as a call of no cost, named `SETTLED ID = LOGGED ID`, so that neither 
 
 from collections import defaultdict
 from collections.abc import Container, Iterator
+from functools import cached_property
 
 from ledger.budget.calls import Call, CallIndex, ObservedCall, Price, RecordedCall, Tokens
 from ledger.transcripts.parser import Session
@@ -18,10 +19,16 @@ _BY_COUNTS = "codex", "gemini"
 class Pairs:
     def __init__(self, index: CallIndex) -> None:
         self._index = index
-        entries = index.entries.items() if index.has_stated else ()
-        self._settled = {key: entry for key, entry in entries if entry.stated is not None}
-        self._by_logged_id = _recorded_pairs(index) if self._settled else {}
         self.new: list[Call] = []
+
+    @cached_property
+    def _settled(self) -> dict[str, RecordedCall]:
+        entries = self._index.entries.items() if self._index.has_stated else ()
+        return {key: entry for key, entry in entries if entry.stated is not None}
+
+    @cached_property
+    def _by_logged_id(self) -> dict[str, str]:
+        return _recorded_pairs(self._index) if self._settled else {}
 
     def has(self, call_id: str) -> bool:
         return call_id in self._by_logged_id or call_id in self._settled
