@@ -79,7 +79,7 @@ def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
     hold = tree.holds.get(spend.hold or "")
     if spend.so_far:
         tree = _going_on(tree, event)
-    elif spend.hold in tree.holds:
+    elif spend.hold and spend.hold in tree.holds:
         tree = _without_hold(tree, spend.hold)
     elif spend.hold:
         tree = replace(tree, released=released_after(tree, spend.hold, released=False))

@@ -119,7 +119,7 @@ def _billed(request: ModelRequestContext) -> Iterator[ModelResponse]:
     yield from responses
 
 
-def _take_id(response: ModelResponse, settled: Recorded) -> str | None:
+def _take_id(response: ModelResponse, settled: dict[str, RecordedCall]) -> str | None:
     """The call's id, if a gateway has settled it meanwhile. A failed attempt has only its counts to go by."""
     for call_id, call in settled.items():
         is_alike = (call.model, call.tokens) == (response.model_name, _tokens(response.usage))
