@@ -36,6 +36,7 @@ def project(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     for folder in ("home", "project"):
         (tmp_path / folder).mkdir()
+    monkeypatch.setenv("RUNTAB_RESIDENT", "0")  # no test leaves a process behind
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "home" / ".claude"))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

@@ -84,6 +84,7 @@ class ModelPrice(Model):
 class HookSettings(Model):
     on_error: Literal["block", "allow"] = "block"
     may_raise: bool = False
+    resident: bool = True
 
 
 class UpstreamSettings(Model):

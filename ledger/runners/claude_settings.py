@@ -11,8 +11,8 @@ from pathlib import Path
 
 from ledger.common.errors import InvalidInput
 from ledger.runners.claude_denials import Settings, denied, has_denials, may_raise, with_denials, without_denials
-from ledger.runners.hook import DEADLINE
 from ledger.runners.hook_protocol import GATES, TOOL_RAN, WAITS
+from ledger.runners.resident_client import DEADLINE
 from ledger.system.files import read_text, replacing
 
 SCOPES = ("local", "project", "user")

@@ -8,35 +8,55 @@ import json
 import os
 import sys
 import threading
+import time
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ledger.common.errors import RuntabError
 from ledger.runners import questions
 from ledger.runners.hook_protocol import GATES, TOOL_RAN, Answer, halt
+from ledger.runners.resident_client import DEADLINE, Call
 from ledger.system.environment import enter_project, project_folder, seconds_from
 
-DEADLINE = 20.0
+ASSUMED = {"hook_event_name": "PreToolUse"}  # until the input says otherwise
 
 _answering = threading.Lock()
 
 
-def main(store: str | None = None) -> NoReturn:
-    event: dict[str, Any] = {"hook_event_name": "PreToolUse"}  # assumed until the input says otherwise
+def main(store: str | None = None, call: Call | None = None) -> NoReturn:
+    """`call` is an event that the resident process has not answered."""
+    event: dict[str, Any] = dict(ASSUMED)
+    call = call or Call()
     try:
-        seconds = seconds_from("RUNTAB_HOOK_SECONDS", DEADLINE)
-        threading.Timer(seconds, _give_up, [event, f"no answer within {seconds:g} s"]).start()
-        event |= json.loads(sys.stdin.buffer.read())
-        if event["hook_event_name"] == TOOL_RAN and not questions.answered(event):
+        seconds = deadline()
+        left = call.began + seconds - time.monotonic()
+        threading.Timer(left, _give_up, [event, f"no answer within {seconds:g} s"]).start()
+        event |= json.loads(call.input + sys.stdin.buffer.read())
+        if not enter(event):
             _finish({})
-        enter_project(event.get("cwd"))
+        if call.found_nobody:
+            from ledger.runners.resident_start import start
+
+            start()
         from ledger.runners.session import handle
 
-        _finish(handle(event, store, seconds))
+        _finish(handle(event, store, seconds, key=call.key))
     except RuntabError as error:
         _give_up(event, str(error))
     except Exception as error:
         _give_up(event, f"{type(error).__name__}: {error}")
+
+
+def deadline() -> float:
+    return seconds_from("RUNTAB_HOOK_SECONDS", DEADLINE)
+
+
+def enter(event: dict[str, Any]) -> bool:
+    """Goes to the event's project, unless there is nothing to do."""
+    if event["hook_event_name"] == TOOL_RAN and not questions.answered(event):
+        return False
+    enter_project(event.get("cwd"))
+    return True
 
 
 def _give_up(event: dict[str, Any], cause: str) -> NoReturn:

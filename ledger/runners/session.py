@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, cast
 
@@ -25,18 +26,34 @@ NEARING_A_LIMIT = "AG-BUD-002"
 _AFTER_A_CALL = ("PostToolBatch", "Stop")
 
 
-def handle(event: dict[str, Any], store: str | None, seconds: float) -> Answer:
+def handle(
+    event: dict[str, Any],
+    store: str | None,
+    seconds: float,
+    *,
+    key: str | None = None,
+    client_for: Callable[[str], Client] | None = None,
+) -> Answer:
+    """Under one `key`, an event can be handled twice and counts once. `client_for` gives a run's kept client."""
     name = event["hook_event_name"]
     if name not in (*GATES, *WAITS, TOOL_RAN, "SubagentStop"):
         return {}
     if not isinstance(event.get("session_id"), str) or not isinstance(event.get("transcript_path"), str):
         raise InvalidInput("the hook's input has no session_id or transcript_path")
-    client = Client(store, timeout=seconds / 2)
+    client = client_for(_run_of(event)) if client_for else new_client(store, seconds)
     late_totals.collect(client)
     session = _Session(client, event)
-    answer = session.gate() if name in GATES else session.approve() if name == TOOL_RAN else session.record()
+    answer = session.gate(key) if name in GATES else session.approve() if name == TOOL_RAN else session.record()
     client.close()
     return answer
+
+
+def new_client(store: str | None, seconds: float) -> Client:
+    return Client(store, timeout=seconds / 2)
+
+
+def _run_of(event: dict[str, Any]) -> str:
+    return os.environ.get("RUNTAB_RUN") or str(event["session_id"])
 
 
 def halts(decision: Verdict, *, unattended: bool) -> bool:
@@ -48,15 +65,15 @@ class _Session:
     def __init__(self, client: Client, event: dict[str, Any]) -> None:
         self.client, self.event, self.name = client, event, event["hook_event_name"]
         self.has_own_run = not os.environ.get("RUNTAB_RUN")
-        self.run = os.environ.get("RUNTAB_RUN") or event["session_id"]
+        self.run = _run_of(event)
         self.unit = os.environ.get("RUNTAB_UNIT") or None
         self.transcript = event["transcript_path"]
         self.loss_warning: str | None = None
 
-    def gate(self) -> Answer:
+    def gate(self, key: str | None) -> Answer:
         if not is_attached(self._tree(), self.transcript) and self._should_have_a_file():
             self._send(c.Read, transcript=self.transcript, unit=self.unit)
-        decision = cast(Decision, self._send(c.Check, **self._question()))
+        decision = self._check(key)
         if halts(decision.decision, unattended=bool(os.environ.get("RUNTAB_UNATTENDED"))):
             return self._halt(decision)
         if decision.decision == "REQUIRE_APPROVAL":
@@ -82,6 +99,15 @@ class _Session:
             if rule not in self.client.tree(self.run).approved:
                 self._send(c.Approve, rule=rule, reason="answered Yes in Claude Code")
         return {}
+
+    def _check(self, key: str | None) -> Decision:
+        question = self._question()
+        if key and question["count"]:
+            try:
+                return cast(Decision, self._send(c.Check, **question, key=key))
+            except Refused:  # it was allowed and counted, but that answer no longer holds
+                question["count"] = None
+        return cast(Decision, self._send(c.Check, **question))
 
     def _halt(self, decision: Decision) -> Answer:
         from ledger.runners.hook_text import halt_text

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ledger.common.errors import InvalidInput
+from ledger.system.variables import seconds_in, state_path, user_folder
 
 FOLDER = ".runtab"
 
@@ -40,20 +41,16 @@ def store_address(given: str | os.PathLike[str] | None, project: Path) -> str:
 
 def settings_files(project: Path) -> tuple[Path, ...]:
     """Weakest first."""
-    config = _user_folder("XDG_CONFIG_HOME", ".config")
+    config = Path(user_folder("XDG_CONFIG_HOME", ".config"))
     return config / "settings.yaml", project / "settings.yaml", project / "settings.local.yaml"
 
 
 def cache_folder() -> Path:
-    return _user_folder("XDG_CACHE_HOME", ".cache")
+    return Path(user_folder("XDG_CACHE_HOME", ".cache"))
 
 
 def state_folder() -> Path:
-    return _user_folder("XDG_STATE_HOME", ".local/state")
-
-
-def _user_folder(variable: str, default: str) -> Path:
-    return Path(os.environ.get(variable) or os.path.expanduser(f"~/{default}"), "runtab")
+    return Path(state_path())
 
 
 def host_name() -> str:
@@ -61,9 +58,8 @@ def host_name() -> str:
 
 
 def seconds_from(variable: str, default: float) -> float:
-    with suppress(ValueError):
-        if 0 < (seconds := float(os.environ.get(variable) or default)) <= 86_400:
-            return seconds
+    if seconds := seconds_in(variable, default):
+        return seconds
     raise InvalidInput(f"{variable} must be a number of seconds, above 0 and at most 86400")
 
 

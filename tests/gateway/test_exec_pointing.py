@@ -14,7 +14,7 @@ from tests.support.waiting import waiting
 
 @pytest.fixture
 def env(providers):
-    env = {name: os.environ[name] for name in ("PATH", "HOME", "CLAUDE_CONFIG_DIR")}
+    env = {name: os.environ[name] for name in ("PATH", "HOME", "CLAUDE_CONFIG_DIR", "RUNTAB_RESIDENT")}
     env |= {"ANTHROPIC_BASE_URL": providers.url, "OPENAI_BASE_URL": f"{providers.url}/v1"}
     env |= {"GOOGLE_GEMINI_BASE_URL": providers.url, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
     return env | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}

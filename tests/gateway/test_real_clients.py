@@ -22,7 +22,7 @@ def under_exec(providers, monkeypatch):
     monkeypatch.setitem(RATES, "gemini-3.5-flash-lite", ("0.3", "0.03", "2.5"))  # which picks the model
     monkeypatch.setitem(RATES, PRO, ("2", "0.2", "12"))
     monkeypatch.setitem(RATES, "gemini-3.8-flash", ("0.75", "0.075", "3.75"))
-    env = {name: os.environ[name] for name in ("PATH", "HOME", "CLAUDE_CONFIG_DIR")}
+    env = {name: os.environ[name] for name in ("PATH", "HOME", "CLAUDE_CONFIG_DIR", "RUNTAB_RESIDENT")}
     env |= dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"), "dummy")
     env |= dict.fromkeys(("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"), providers.url)
     env |= {"OPENAI_BASE_URL": f"{providers.url}/v1", "GEMINI_CLI_TRUST_WORKSPACE": "true"}

@@ -26,6 +26,7 @@ def admin(tmp_path_factory):
     write(folder / ".runtab/settings.yaml", SETTINGS)
     write(folder / ".runtab/policy.yaml", POLICY)
     environment = {"HOME": str(tmp_path_factory.mktemp("home")), "PATH": str(Path(sys.executable).parent)}
+    environment["RUNTAB_RESIDENT"] = "0"
     environment |= {name: os.environ[name] for name in os.environ.keys() & {"PYTHONPATH"}}
     before = Path.cwd()
     os.chdir(folder)

@@ -74,7 +74,7 @@ def sign_in(phone, link, token):
 
 def machine(service, token, api=None):
     """The environment of another machine, which has only the service's address and a token."""
-    env = {name: os.environ[name] for name in ("PATH", "HOME", "CLAUDE_CONFIG_DIR")}
+    env = {name: os.environ[name] for name in ("PATH", "HOME", "CLAUDE_CONFIG_DIR", "RUNTAB_RESIDENT")}
     env |= {"RUNTAB_STORE": service.url, "RUNTAB_TOKEN": token}
     if api:
         program("claude")
