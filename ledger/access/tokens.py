@@ -43,7 +43,7 @@ class CreateToken(Model):
         if "/" in self.name:
             raise InvalidInput("a token's name has no slash; that marks a token which a runner made")
         if (self.role == "agent") != (self.run is not None) or (self.stage and self.role != "agent"):
-            raise InvalidInput("an agent's token needs run, and only an agent's takes run or stage")
+            raise InvalidInput("an agent's token needs --run, and only an agent's takes --run or --stage")
         if (self.label or self.repo) and self.role != "runner":
             raise InvalidInput("only a runner's token takes label or repo")
 

@@ -102,7 +102,7 @@ def exec_command(
     if not outcome.metered and gateway:
         warn("runtab: the command made no call through the gateway and reported no cost; if it had none, use --free")
     elif not outcome.metered:
-        warn("runtab: the command reported no cost; use --transcript, a `runtab spend` from inside, or --free")
+        warn("runtab: the command reported no cost; use --transcript, --gateway, `runtab spend` inside it, or --free")
     if wants_json():
         emit(status)
     context.exit(outcome.exit_status)

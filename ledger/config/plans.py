@@ -78,4 +78,4 @@ def _why_no_tasks(file: Path, found: Found) -> str:
     if found.criteria:
         return f"{file} has criteria but no tasks; give it as --criteria-file, and the tasks as --file."
     what = "checkboxes such as `- [ ] task` or headings such as `### Task 1`" if found.place == "line" else "tasks"
-    return f"{file} has no {what}; for no tasks, give the numbers."
+    return f"{file} has no {what}; for no tasks, give the numbers, as in --tasks 0."

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from decimal import localcontext
@@ -15,7 +16,7 @@ from ledger.budget.check import judge
 from ledger.budget.events import Event, Record
 from ledger.budget.state import Tree
 from ledger.caps.commands import CapCommand, ListCaps
-from ledger.common.errors import Forbidden, NoLedger, RuntabError
+from ledger.common.errors import Forbidden, InvalidInput, NoLedger, RuntabError
 from ledger.common.money import EXACT
 from ledger.engine.boundary import Backend, Caller, Files, Overtaken, Query, Request
 from ledger.engine.files import named_files, placeholder, with_own_labels
@@ -46,6 +47,8 @@ class Client:
         self.project = project_folder(folder or Path.cwd())
         address, timeout = store_address(store, self.project), timeout or seconds_from("RUNTAB_TIMEOUT", TIMEOUT)
         self._who = Caller(_user_name(), host_name(), inside_agent=inside_agent())
+        if re.fullmatch(r"[\w.-]+:\d{2,5}/?", address) and not os.path.exists(address):
+            raise InvalidInput(f"{address} would be a new file; for a service, write https://{address}")
         self.is_remote = address.lower().startswith(("http://", "https://"))
         self.warning: str | None = None  # for the door to show
         if self.is_remote:

@@ -59,7 +59,7 @@ def test_an_amount_as_people_type_it(typed, cost):
         ("status", 2, "name a run"),
         ("export nightly --output -", 2, "the name of a file"),
         ("export nightly --output /proc/nowhere/x", 1, "No such file"),
-        ("status nightly --store mysql://db", 2, "a file's path or a postgresql:// URL"),
+        ("status nightly --store mysql://db", 2, "a file's path, a postgresql:// URL"),
     ],
     ids=lambda value: ascii(value)[:40],
 )
@@ -148,3 +148,8 @@ def test_a_repeated_option_warns(command, option):
 )
 def test_what_only_looks_like_a_repeated_option_does_not(command):
     assert "was given" not in runtab(command).err
+
+
+def test_a_services_address_without_its_scheme_makes_no_ledger():
+    assert "write https://127.0.0.1:8790" in runtab("start r --store 127.0.0.1:8790", status=2).err
+    assert not list(Path().iterdir())

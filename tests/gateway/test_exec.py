@@ -153,8 +153,8 @@ def test_a_first_call_that_is_refused_cost_nothing(providers):
     assert_settled(providers)
 
 
-def test_a_model_with_no_price_is_named(providers):
-    ran = spawn(QUICK, *script("sys.exit(call('house-model') == 402)"), status=1)
+def test_a_model_with_no_price_is_named_even_if_the_command_takes_no_notice(providers):
+    ran = spawn(QUICK, *script("call('house-model')"), status=1)
     assert "the gateway refused a call: there is no price for" in ran.err and not providers.calls
 
 
