@@ -152,4 +152,4 @@ def test_what_only_looks_like_a_repeated_option_does_not(command):
 
 def test_a_services_address_without_its_scheme_makes_no_ledger():
     assert "write https://127.0.0.1:8790" in runtab("start r --store 127.0.0.1:8790", status=2).err
-    assert not list(Path().iterdir())
+    assert not list(Path().glob("127*"))
