@@ -16,7 +16,7 @@ from ledger.access.tokens import CreateToken, RevokeToken
 from ledger.budget.commands import Asked
 from ledger.common.errors import RuntabError, TooLarge
 from ledger.engine import wire
-from ledger.engine.boundary import Caller, Query, Request
+from ledger.engine.boundary import Caller, Overtaken, Query, Request
 from ledger.engine.connection import Connection
 from ledger.engine.requests import ANSWERS, AnyRequest, line_for
 from ledger.store.log import PAGE, Log
@@ -72,12 +72,16 @@ class RemoteBackend:
         if len(submission := wire.encode(submitted)) > wire.LARGEST_SUBMISSION:
             raise TooLarge(f"the service takes at most {wire.LARGEST_SUBMISSION // 1024**2} MiB of new calls at once")
         body = self._connection.send("/v1/submit", submission, writes=True)
-        return [
+        results = [
             cast(Receipt, _answer(request.command, bytes(result.answer)))
             if result.status == 200
             else wire.error_of(result.status, json.loads(bytes(result.answer))["error"])
             for request, result in zip(requests, msgspec.json.decode(body, type=list[wire.Result]), strict=True)
         ]
+        for request, result in zip(requests, results, strict=True):
+            if isinstance(result, Overtaken):  # the next try must know of the transcripts that this one missed
+                self.trees.tree_of(request.command.run)
+        return results
 
     def ask(self, query: Query, who: Caller) -> View:
         writes = isinstance(query, Asked | CreateToken | RevokeToken)

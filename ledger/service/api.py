@@ -22,11 +22,13 @@ from ledger.engine import boundary, wire
 from ledger.engine.boundary import Caller
 from ledger.engine.requests import LONGEST_LINE, answer_line, parse_line
 from ledger.service.service import Service
+from ledger.service.together import Results
 from ledger.store.log import PAGE
 
 LARGEST_BUNDLE = 4 * 1024**3
 MOST_ROWS = 5000
 MOST_COMMANDS = 5000  # in one submission, which holds the write lock
+LARGEST_SHARED = 8 * 1024  # a larger submission has a thread and a commit to itself, so that small ones can pass it
 _JSON, _ROWS = "application/json", "application/msgpack"
 
 logger = logging.getLogger("runtab.service")
@@ -44,22 +46,28 @@ def failure(error: RuntabError) -> Response:
 
 
 def caller(request: Request) -> Caller:
-    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     service: Service = request.app.state.service
-    who = service.authenticate(
-        secret.strip() if scheme.lower() == "bearer" else "", request.client.host if request.client else ""
-    )
+    return _as_sent(service.authenticate(*_credentials(request)), request)
+
+
+def _credentials(request: Request) -> tuple[str, str]:
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else "", request.client.host if request.client else ""
+
+
+def _as_sent(who: Caller, request: Request) -> Caller:
     return who._replace(inside_agent=wire.INSIDE_AGENT_HEADER in request.headers)
 
 
 async def body_of(request: Request, most: int, into: BinaryIO | None = None) -> bytes:
-    too_large = TooLarge(f"a request to {request.url.path} is at most {most // 1024:,} KiB")
-    if int(request.headers.get("content-length", 0)) > most:
-        raise too_large
+    def require_within(size: int) -> None:
+        if size > most:
+            raise TooLarge(f"a request to {request.url.path} is at most {most // 1024:,} KiB")
+
+    require_within(int(request.headers.get("content-length", 0)))
     chunks, size = [], 0
     async for chunk in request.stream():
-        if (size := size + len(chunk)) > most:
-            raise too_large
+        require_within(size := size + len(chunk))
         if into:
             into.write(chunk)
         else:
@@ -71,8 +79,9 @@ def route(path: str, method: str, handle: Callable[[Request, Service, Caller], A
     """The token is checked before any of the body is read."""
 
     async def endpoint(request: Request) -> Response:
+        service: Service = request.app.state.service
         try:
-            return await handle(request, request.app.state.service, await run_in_threadpool(caller, request))
+            return await handle(request, service, _as_sent(await service.admit(*_credentials(request)), request))
         except RuntabError as error:
             return failure(error)
         except OSError as error:
@@ -85,28 +94,38 @@ def route(path: str, method: str, handle: Callable[[Request, Service, Caller], A
 
 async def commands(request: Request, service: Service, who: Caller) -> Response:
     asked = parse_line(await body_of(request, LONGEST_LINE))
-    return respond(answer_line(await run_in_threadpool(service.ask, asked, who)))
+    if not isinstance(asked, Command):
+        return respond(answer_line(await run_in_threadpool(service.ask, asked, who)))
+    (result,) = await service.submit([boundary.Request(asked, who)])
+    return failure(result) if isinstance(result, RuntabError) else respond(answer_line(result))
 
 
 async def submit(request: Request, service: Service, who: Caller) -> Response:
-    def run(body: bytes) -> bytes:
-        requests, submitted = [], wire.submission_in(body)
-        if len(submitted) > MOST_COMMANDS:
-            raise TooLarge(f"a submission has at most {MOST_COMMANDS:,} commands")
-        for each in submitted:
-            if len(each.host) > LONGEST_NAME:
-                raise InvalidInput(f"a host's name is at most {LONGEST_NAME} characters")
-            if not isinstance(command := parse_line(bytes(each.command)), Command):
-                raise InvalidInput(f"{command.op} goes to /v1/commands")
-            requests.append(boundary.Request(command, who._replace(host=each.host), each.files))
-        return wire.encode(
-            [
-                wire.Result(wire.status_of(r) if isinstance(r, RuntabError) else 200, msgspec.Raw(answer_line(r)))
-                for r in service.backend.submit(requests)
-            ]
-        )
+    body = await body_of(request, wire.LARGEST_SUBMISSION)
+    if len(body) > LARGEST_SHARED:
+        return await run_in_threadpool(lambda: _answers(service.backend.submit(_requests_in(body, who))))
+    return _answers(await service.submit(_requests_in(body, who)))
 
-    return respond(await run_in_threadpool(run, await body_of(request, wire.LARGEST_SUBMISSION)))
+
+def _requests_in(body: bytes, who: Caller) -> list[boundary.Request]:
+    requests, submitted = [], wire.submission_in(body)
+    if len(submitted) > MOST_COMMANDS:
+        raise TooLarge(f"a submission has at most {MOST_COMMANDS:,} commands")
+    for each in submitted:
+        if len(each.host) > LONGEST_NAME:
+            raise InvalidInput(f"a host's name is at most {LONGEST_NAME} characters")
+        if not isinstance(command := parse_line(bytes(each.command)), Command):
+            raise InvalidInput(f"{command.op} goes to /v1/commands")
+        requests.append(boundary.Request(command, who._replace(host=each.host), each.files))
+    return requests
+
+
+def _answers(results: Results) -> Response:
+    answers = [
+        wire.Result(wire.status_of(r) if isinstance(r, RuntabError) else 200, msgspec.Raw(answer_line(r)))
+        for r in results
+    ]
+    return respond(wire.encode(answers))
 
 
 async def load(request: Request, service: Service, who: Caller) -> Response:

@@ -1,14 +1,22 @@
-"""The ledger, as the service's routes use it. Every method blocks, so routes call them in a thread."""
+"""The ledger, as the service's routes use it. A method that is not async blocks, so routes call it in a thread."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
+from starlette.concurrency import run_in_threadpool
+
+from ledger.access.tokens import Token
+from ledger.budget.commands import Start
 from ledger.common.errors import InvalidInput, Unauthorized
-from ledger.engine.boundary import Caller
+from ledger.engine.boundary import Caller, Request
 from ledger.engine.client import TIMEOUT
 from ledger.engine.local import LocalBackend
 from ledger.engine.requests import AnyRequest, answer_request
 from ledger.engine.tokens import token_for
+from ledger.service.together import Results, Together, commit_together
 from ledger.service.visible import VisibleLog
 from ledger.service.visits import Visit, visit
 from ledger.store.batch import writing
@@ -26,21 +34,52 @@ class Service:
         self.backend = LocalBackend(address, project, timeout, lambda: datetime.now(UTC))
         with writing(self.backend.log, self.backend.trees, create=True):  # makes the ledger, if it is new
             pass
+        self._tokens = Together(self._find_tokens)
+        self._commits = Together(partial(commit_together, self.backend))
 
     def authenticate(self, secret: str, address: str) -> Caller:
-        if not secret:
-            raise Unauthorized("send a token, as `Authorization: Bearer TOKEN`")
-        this = visit.get(Visit())
-        try:
-            token = token_for(self.backend.log, secret, self.backend.now())
-        except Unauthorized:
-            this.failed = True
-            raise
-        this.token = token.name
-        return Caller(token.name, address, token)
+        with _signing_in(secret):
+            return _signed_in(token_for(self.backend.log, secret, self.backend.now()), address)
+
+    async def admit(self, secret: str, address: str) -> Caller:
+        """As `authenticate`. A lookup is shared only by requests that came before it, so none misses a revocation."""
+        with _signing_in(secret):
+            return _signed_in(await self._tokens(secret), address)
+
+    async def submit(self, requests: Sequence[Request]) -> Results:
+        """For a few small commands, which share a commit with those of other clients."""
+        # A start is slow, and only its commit makes the name known to the next one that wants it.
+        if any(isinstance(request.command, Start) for request in requests):
+            return await run_in_threadpool(self.backend.submit, requests)
+        return await self._commits(requests)
 
     def ask(self, request: AnyRequest, who: Caller) -> View:
         return answer_request(self.backend, request, who)
 
     def log_for(self, who: Caller) -> Log:
         return VisibleLog(self.backend.trees, who.token) if who.token else self.backend.log
+
+    def _find_tokens(self, secrets: Sequence[str]) -> list[Token | Exception]:
+        found: dict[str, Token | Exception] = {}
+        for secret in set(secrets):
+            try:
+                found[secret] = token_for(self.backend.log, secret, self.backend.now())
+            except (Unauthorized, ValueError) as error:  # the latter if its row is damaged
+                found[secret] = error
+        return [found[secret] for secret in secrets]
+
+
+@contextmanager
+def _signing_in(secret: str) -> Iterator[None]:
+    if not secret:
+        raise Unauthorized("send a token, as `Authorization: Bearer TOKEN`")
+    try:
+        yield
+    except Unauthorized:
+        visit.get(Visit()).failed = True
+        raise
+
+
+def _signed_in(token: Token, address: str) -> Caller:
+    visit.get(Visit()).token = token.name
+    return Caller(token.name, address, token)

@@ -24,7 +24,7 @@ class Visit:
     status: int = 500
 
 
-# `Service.authenticate` fills it in, so a token counts the same in a header, a form or a cookie.
+# `Service` fills it in, so a token counts the same in a header, a form or a cookie.
 visit: ContextVar[Visit] = ContextVar("visit")
 
 

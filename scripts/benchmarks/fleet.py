@@ -1,0 +1,118 @@
+"""A trial: agents under one team's cap, each making a tool call every 10 s, through two servers on one PostgreSQL."""
+
+import argparse
+import asyncio
+import json
+import os
+import statistics
+from contextlib import chdir
+from decimal import Decimal
+from tempfile import TemporaryDirectory
+from time import monotonic
+
+from ledger import Ledger
+from ledger.store.database import TABLE
+from scripts.benchmarks.agents import CALL_COST, Agent
+from scripts.benchmarks.load import connected
+from scripts.benchmarks.measure import Command, Row, Rows
+from tests.support.postgres import Server, sql
+from tests.support.service import served
+
+PACE, RAMP, RAMP_SECONDS = 10, (4, 16, 64, 256), 4
+SIZES = f"SELECT coalesce(sum(length(state)), 0), pg_total_relation_size('{TABLE}') FROM {TABLE}"
+
+
+def fleet(agents: int = 1000, seconds: float = 300, reads: bool = True) -> Rows:
+    with Server() as postgres, served(store := postgres.new_database()) as one, served(store) as two:
+        crowd = [Agent(f"agent-{n}", [one.port, two.port][:: 1 if n % 2 else -1]) for n in range(agents)]
+        asyncio.run(_start(crowd, [one.port, two.port], one.token("ci", "runner", label={"team": "core"})))
+        _runtab(store, "cap set team --cost 100000 --per month --label team=core --reason trial")
+        (before,), began = sql(store, SIZES), monotonic()
+        waits = asyncio.run(_paced(crowd, seconds, reads))
+        rate, due, (after,) = len(waits) / max(seconds, monotonic() - began), agents / PACE, sql(store, SIZES)
+        work = f"{agents:,} agents for {seconds:g} s"
+        yield Row(work, f"{len(waits):,} tool calls, {rate:.0f} a second", f"{due:g} a second", rate >= 0.98 * due)
+        percentiles = statistics.quantiles(waits, n=100, method="inclusive")
+        yield Row("a tool call's two hooks: median", f"{percentiles[49] * 1e3:,.0f} ms")
+        yield Row("99th percentile", f"{percentiles[98] * 1e3:,.0f} ms")
+        events, disk = ((new - old) / len(waits) for old, new in zip(before, after, strict=True))
+        yield Row("the ledger for each tool call", f"{events:,.0f} bytes of events, {disk:,.0f} on disk with indexes")
+        rates = {size: asyncio.run(_without_a_pause(crowd, size, reads)) for size in RAMP if size <= agents}
+        steps = ", ".join(f"{each:.0f} with {size}" for size, each in rates.items())
+        yield Row("it saturates at", f"{max(rates.values()):.0f} tool calls a second ({steps} at once)")
+        exact, clean = _totals_are_exact(store, crowd), json.loads(_runtab(store, "replay"))["ok"]
+        yield Row("each run's total, and the cap's", "exact" if exact else "wrong", "exact", exact)
+        yield Row("replay", "clean" if clean else "not clean", "clean", clean)
+
+
+async def _start(crowd: list[Agent], ports: list[int], token: str) -> None:
+    async def runner(number: int, port: int) -> None:
+        async with connected(port, token) as server:
+            for agent in crowd[number :: len(ports)]:
+                await agent.start(server)
+
+    await asyncio.gather(*(runner(number, port) for number, port in enumerate(ports)))
+
+
+async def _paced(crowd: list[Agent], seconds: float, reads: bool) -> list[float]:
+    """Each call is timed from when it was due, so a server that falls behind cannot hide it."""
+    began, waits = monotonic(), []
+
+    async def work(agent: Agent, due: float) -> None:
+        while max(due, monotonic()) < began + seconds:
+            await asyncio.sleep(due - monotonic())
+            await agent.tool_call(reads)
+            waits.append(monotonic() - due)
+            due += PACE
+
+    await asyncio.gather(*(work(agent, began + PACE * n / len(crowd)) for n, agent in enumerate(crowd)))
+    return waits
+
+
+async def _without_a_pause(crowd: list[Agent], at_once: int, reads: bool) -> float:
+    """Tool calls a second."""
+
+    async def work(agents: list[Agent]) -> int:
+        done = 0
+        while monotonic() < began + RAMP_SECONDS:
+            await agents[done % len(agents)].tool_call(reads)
+            done += 1
+        return done
+
+    began = monotonic()
+    return sum(await asyncio.gather(*(work(crowd[n::at_once]) for n in range(at_once)))) / (monotonic() - began)
+
+
+def _totals_are_exact(store: str, crowd: list[Agent]) -> bool:
+    with Ledger(store) as ledger:
+        used = [ledger.run(agent.run).status().used for agent in crowd]
+    (cap,) = json.loads(_runtab(store, "cap list"))["caps"]
+    expected = [(agent.calls * CALL_COST, agent.calls) for agent in crowd]
+    return [(u.cost, u.steps) for u in used] == expected and Decimal(cap["at_least"]) == sum(c for c, _ in expected)
+
+
+def _runtab(store: str, words: str) -> bytes:
+    command = Command("runtab", *words.split(), "--json", "--store", store)
+    command()
+    return command.output
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--agents", type=int, default=1000)
+    parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--commands-only", action="store_true", help="leave out the hook's reads of its run's history")
+    asked = parser.parse_args()
+    if asked.agents < RAMP[0] or asked.seconds < PACE:
+        parser.error(f"the trial takes at least {RAMP[0]} agents and {PACE} seconds")
+    for variable in [name for name in os.environ if name.startswith(("RUNTAB_", "XDG_", "CLAUDE"))]:
+        del os.environ[variable]
+    print("| Work | Measured | Target |\n|---|---|---|")
+    with TemporaryDirectory() as folder, chdir(folder):
+        os.environ["HOME"] = folder
+        for work, measured, target, met in fleet(asked.agents, asked.seconds, not asked.commands_only):
+            print(f"| {work} | {measured} | {target}{'' if met else ', **missed**'} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""Clients that wait together share a commit, and none suffers for another."""
+
+import asyncio
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from eventsourcing.persistence import StoredEvent
+
+from ledger.access.tokens import CreateToken, RevokeToken
+from ledger.budget.commands import Check, Read, Spend, Start
+from ledger.common.errors import Damaged, Refused, StoreError, Unauthorized
+from ledger.engine.boundary import Caller, Request
+from ledger.engine.client import Client
+from ledger.service.service import Service
+from tests.support.transcripts import answer, grow, session
+
+OWNER, RUNS = Caller("ann", "host"), [f"r{number}" for number in range(8)]
+
+
+@pytest.fixture
+def own():
+    service = Service("together.db", Path.cwd())
+    service.backend.submit([Request(Start(run=run), OWNER) for run in RUNS])
+    yield service
+    service.backend.close()
+
+
+def at_once(*work):
+    async def gathered():
+        return await asyncio.gather(*work, return_exceptions=True)
+
+    return asyncio.run(gathered())
+
+
+def spend(service, run, who=OWNER, **options):
+    return service.submit([Request(Spend(run=run, cost=Decimal(1), **options), who)])
+
+
+def spent(service, runs):
+    return [service.backend.trees.tree_of(run).at_least for run in runs]
+
+
+def secret_of(service, name):
+    return service.ask(CreateToken(name=name, role="admin"), OWNER).token
+
+
+def test_they_share_one_commit_and_each_gets_its_own_answer(own, monkeypatch):
+    commits, insert = [], own.backend.log.insert
+    monkeypatch.setattr(own.backend.log, "insert", lambda rows: commits.append(insert(rows)))
+    (refused,), *answers = at_once(*(spend(own, run) for run in ["absent", *RUNS]))
+    assert isinstance(refused, Refused)
+    assert ([receipt.run for (receipt,) in answers], len(commits), spent(own, RUNS)) == (RUNS, 1, [1] * 8)
+
+
+def test_a_damaged_tree_fails_only_its_own_client(own):
+    with own.backend.log.database.write_lock(create=False):
+        own.backend.log.insert([StoredEvent("tree:r3", 2, "spend", b"not an event")])
+    answers = at_once(*(spend(own, run) for run in RUNS))
+    assert isinstance(answers.pop(3), Damaged)
+    assert spent(own, [receipt.run for (receipt,) in answers]) == [1] * 7
+
+
+def test_a_revoked_token_fails_at_once_and_alone(own):
+    secrets = [secret_of(own, name) for name in ("kept", "ended")]
+    kept, ended = at_once(*(own.admit(secret, "") for secret in secrets))
+    own.ask(RevokeToken(name="ended"), OWNER)
+    assert [type(got) for got in at_once(*(own.admit(secret, "") for secret in secrets))] == [Caller, Unauthorized]
+    assert [type(got) for got in at_once(spend(own, "r0", kept), spend(own, "r1", ended))] == [list, Unauthorized]
+    assert spent(own, ["r0", "r1"]) == [1, 0]
+
+
+@pytest.mark.parametrize(("fault", "key"), [(StoreError("lost"), None), (MemoryError(), None), (MemoryError(), "k")])
+def test_a_failure_after_the_commit_counts_nothing_twice(own, monkeypatch, fault, key):
+    def fail(root):
+        raise fault
+
+    with monkeypatch.context() as patch:
+        patch.setattr(own.backend.trees, "snapshot_if_due", fail)
+        assert at_once(*(spend(own, run, key=key) for run in RUNS)) == [fault] * 8
+    assert spent(own, RUNS) == [1] * 8
+
+
+def test_of_two_who_start_the_same_child_one_is_refused(own):
+    answers = at_once(*(own.submit([Request(Start(run="child", parent="r0"), OWNER)]) for _ in range(2)))
+    assert sorted(isinstance(result, Refused) for (result,) in answers) == [False, True]
+
+
+def test_a_client_that_was_overtaken_reads_the_transcript_that_it_missed(service):
+    client = Client(service.url, token=service.token("ci", "runner"))
+    client.execute(Start(run="r", cost=Decimal(5)))
+    client.execute(Read(run="r", transcript=str(session(answer("a", dollars=1)))))
+    grow(answer("b", dollars=9))
+    assert client.execute(Check(run="r")).decision == "BLOCK"
+    client.close()
