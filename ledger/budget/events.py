@@ -85,7 +85,7 @@ class StartInputs(Model):
 
     settings: BudgetSettings = stored_as("terms")
     policy: Policy
-    labels: dict[str, str] = Field(default={})
+    labels: dict[str, str] = Field(default_factory=dict)
     owner: Annotated[Owner, KEYED] | None = None  # under the service
 
 
@@ -104,9 +104,9 @@ class Reading(Model):
     host: str
     path: str
     calls: tuple[Annotated[Call, KEYED], ...] = ()
-    totals: dict[str, Dollars] = Field(default={}, description="What a session's own total proves it cost.")
+    totals: dict[str, Dollars] = Field(default_factory=dict, description="What a session's own total proves it cost.")
     gaps: tuple[str, ...] = ()
-    extents: dict[str, Annotated[Extent, KEYED]] = Field(default={}, description="Of the gaps that one session has.")
+    extents: dict[str, Annotated[Extent, KEYED]] = Field(default_factory=dict, description="Of the gaps that one session has.")
     deleted: bool = Field(default=False, description="Every gap is a file that is not there.")
     finished: bool = Field(default=False, description="The files show that the session has ended.")
     user: str | None = Field(default=None, description="The OS user who read it, unless a file was forbidden to them.")
@@ -190,7 +190,7 @@ class SpendRecorded(CommandEvent):
     call: tuple[str, Dollars] | None = None
     in_full: bool = False  # the gateway saw it paid for, so nothing that a client reported can stand in for it
     charges: tuple[Annotated[Charge, KEYED], ...] = ()
-    sessions: dict[str, Annotated[SessionCost, KEYED]] = Field(default={})
+    sessions: dict[str, Annotated[SessionCost, KEYED]] = Field(default_factory=dict)
 
     @property
     def at_least(self) -> Decimal:
@@ -219,7 +219,7 @@ class TranscriptRead(CommandEvent):
     command: commands.Read
     inputs: Reading = stored_as("given")
     charges: tuple[Annotated[Charge, KEYED], ...] = ()
-    sessions: dict[str, Annotated[SessionCost, KEYED]] = Field(default={})
+    sessions: dict[str, Annotated[SessionCost, KEYED]] = Field(default_factory=dict)
     gaps: tuple[str, ...] = ()
 
     @property

@@ -23,7 +23,8 @@ from ledger.service.api import respond, route
 from ledger.service.service import Service
 from ledger.views.caps import CapList, CapView
 from ledger.views.status import Status
-from projections.projector import Projector, load_trees, unreadable_trees
+from projections.projector import Projector
+from projections.queries.tally import tally
 from projections.reports.caps import CapsNow
 
 _BUCKETS = 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15
@@ -62,17 +63,13 @@ def _spend(db: Database) -> Metric:
 
 
 def _runs(db: Database, caps: CapsNow, now: datetime) -> Iterator[Metric]:
-    unreadable = unreadable_trees(db)
-    # Not the flags table: a hold that expires becomes an unknown cost with no event to say so.
-    trees = load_trees(db, [name for (name,) in db.execute("SELECT tree FROM trees WHERE unreadable IS NULL")]).values()
+    counted = tally(db, caps, now)
     states = Gauge("runtab_runs", "Run trees.", labels=["state"])
     for state in get_args(Phase):
-        states.add_metric([state], sum(tree.phase == state for tree in trees))
+        states.add_metric([state], counted.states.get(state, 0))
     yield states
-    waiting = sum(caps.situation(tree, now).waits for tree in trees)
-    yield Gauge("runtab_waiting_runs", "Run trees that wait for a person.", waiting)
-    unknown = sum(len(tree.flags(now)) for tree in trees) + len(unreadable) + bool(caps.unreadable)
-    yield Gauge("runtab_unknown_costs", "Unresolved unknown costs, and histories that cannot be read.", unknown)
+    yield Gauge("runtab_waiting_runs", "Run trees that wait for a person.", counted.waiting)
+    yield Gauge("runtab_unknown_costs", "Unresolved unknown costs, and histories that cannot be read.", counted.unknown)
 
 
 def _caps(caps: list[CapView]) -> Iterator[Metric]:
