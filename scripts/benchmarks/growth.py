@@ -60,6 +60,7 @@ def _compare(much: str, large: _Run, little: str, small: _Run) -> Rows:
     yield Row(
         f"a long-lived check with {much}", f"{seconds[much] * 1e3:.1f} ms; {seconds[little] * 1e3:.1f} ms with {little}"
     )
+    interleaved({much: large.hook, little: small.hook}, rounds=4)  # while the resident process starts
     seconds = interleaved({much: large.hook, little: small.hook}, rounds=15)
     yield at_most(f"the hook with {much}", seconds[much] / seconds[little], 1.3, f"the same with {little}")
     large.require_every_call()
