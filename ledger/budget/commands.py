@@ -145,7 +145,9 @@ class Spend(Command):
     cache_write_tokens: Count | None = Field(default=None, description="Input tokens written to the cache.")
     cache_write_1h_tokens: Count | None = Field(default=None, description="Those written for an hour, counted apart.")
     web_searches: Count | None = Field(default=None, description="Searches that the provider ran.")
-    detail: Counts = Field(default_factory=dict, description="A dearer kind among the counts, such as input_audio_tokens=500.")
+    detail: Counts = Field(
+        default_factory=dict, description="A dearer kind among the counts, such as input_audio_tokens=500."
+    )
     tier: Name | None = Field(default=None, description="The service tier, such as priority. Default: standard.")
     us_only: bool = Field(default=False, description="The call was kept in the US, which costs more.")
     call_id: Name | None = Field(

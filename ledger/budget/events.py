@@ -106,7 +106,9 @@ class Reading(Model):
     calls: tuple[Annotated[Call, KEYED], ...] = ()
     totals: dict[str, Dollars] = Field(default_factory=dict, description="What a session's own total proves it cost.")
     gaps: tuple[str, ...] = ()
-    extents: dict[str, Annotated[Extent, KEYED]] = Field(default_factory=dict, description="Of the gaps that one session has.")
+    extents: dict[str, Annotated[Extent, KEYED]] = Field(
+        default_factory=dict, description="Of the gaps that one session has."
+    )
     deleted: bool = Field(default=False, description="Every gap is a file that is not there.")
     finished: bool = Field(default=False, description="The files show that the session has ended.")
     user: str | None = Field(default=None, description="The OS user who read it, unless a file was forbidden to them.")

@@ -17,7 +17,7 @@ from ledger.system import cache
 
 SNAPSHOT_AFTER_BYTES = 128 * 1024
 BYTES_A_CALL = 10  # a large snapshot is slow to write, so it waits for more events
-MOST_KEPT = 1024
+MOST_KEPT = 4096
 
 
 class Snapshot(Struct, frozen=True):

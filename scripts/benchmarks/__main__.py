@@ -5,11 +5,13 @@ import sys
 from contextlib import chdir
 from tempfile import TemporaryDirectory
 
-from scripts.benchmarks import audits, caps, gateway, transcripts, writes
+from scripts.benchmarks import audits, caps, fleet, gateway, growth, histories, resident, service, transcripts, writes
 
 ALL = (
     *(writes.peers, writes.scale, caps.caps, writes.append, writes.contention),
-    *(audits.replay, transcripts.cost, transcripts.hook, audits.page, writes.postgres, gateway.gateway),
+    *(audits.replay, histories.replay_trees, histories.replay_calls, histories.replay_holds),
+    *(transcripts.cost, resident.whole_hook, transcripts.hook, growth.many_calls, growth.many_sessions),
+    *(audits.page, histories.morning, writes.postgres, service.service, gateway.gateway, fleet.fleet),
 )
 BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}
 
