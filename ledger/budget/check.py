@@ -12,7 +12,7 @@ from ledger.budget.commands import Check
 from ledger.budget.events import CheckDecided
 from ledger.budget.limits import LIMITS, MINUTE, Amount, Limit, Limits, grace_ceilings, higher
 from ledger.budget.parts import only_verification_is_left
-from ledger.budget.state import Tree
+from ledger.budget.state import Holds, Tree
 from ledger.common.errors import Refused
 from ledger.common.money import ZERO
 from ledger.policy.fields import (
@@ -54,7 +54,7 @@ def must_wait(tree: Tree, check: Check, now: datetime, balances: Balances) -> bo
     room = money_left(tree, check.stage, now, balances) if check.least_while_busy is not None else None
     if room is None or room >= min(check.least_while_busy or ZERO, check.estimate_cost or ZERO):
         return False
-    alone, freed = replace(tree, holds={}), tuple(balance._replace(held=ZERO) for balance in balances)
+    alone, freed = replace(tree, holds=Holds()), tuple(balance._replace(held=ZERO) for balance in balances)
     has_more = (money_left(alone, check.stage, now, freed) or ZERO) > room
     return has_more and decision_of(judge(alone, check, now, tree.policy, freed).hits) == "ALLOW"
 
