@@ -51,6 +51,14 @@ def server():
 
 
 @pytest.fixture
+def own_server(monkeypatch):
+    """For a test that crashes it. Recovery syncs every database's files, which takes long on the shared server."""
+    with Server() as running:
+        monkeypatch.setenv("RUNTAB_STORE", running.new_database())
+        yield running
+
+
+@pytest.fixture
 def sqlite_store(project, monkeypatch):
     monkeypatch.setenv("RUNTAB_STORE", str(project / "ledger.db"))
     return str(project / "ledger.db")

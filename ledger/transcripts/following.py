@@ -1,5 +1,6 @@
 """Reads one transcript again and again for one tree, at a cost that depends on what is new in it."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -91,7 +92,7 @@ class _WatchingReader(TranscriptReader):
 
     @contextmanager
     def keeping(self, source: Path) -> Iterator[TranscriptReader]:
-        if source.is_dir():
+        if os.path.isdir(source):
             self.only_new = False  # its sessions' ids are told apart by one another's calls
         yield self
 
@@ -101,7 +102,7 @@ class _WatchingReader(TranscriptReader):
         unfinished, parsed = self.unfinished, super().parse(path)
         if parsed is None:
             self.watch.file(Path(f"{path}.zst"))
-        elif not path.exists():  # it is compressed
+        elif not os.path.exists(path):  # it is compressed
             self.watch.give_up()
         if self.unfinished > unfinished:
             self.watch.give_up()

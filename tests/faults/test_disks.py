@@ -45,8 +45,8 @@ def test_a_full_disk_gives_an_error_never_an_allow_and_loses_nothing(project):
     assert (float(used["cost"]), used["steps"]) == tuple(sum(a["ok"] for a in answers[n::2]) for n in (0, 1))
 
 
-def test_a_server_that_cannot_write_its_disk_never_answers_allow(postgres_store):
-    run = Ledger(timeout=5).start("r")
+def test_a_server_that_cannot_write_its_disk_never_answers_allow(own_server):
+    postgres_store, run = os.environ["RUNTAB_STORE"], Ledger(timeout=5).start("r")
     ((backend,),) = sql(
         postgres_store, "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle'"
     )

@@ -70,9 +70,9 @@ def test_a_restart_between_commands_is_not_noticed_and_a_server_that_is_down_all
     assert run.status().used.cost == 1
 
 
-def test_a_crash_of_the_server_in_mid_write_loses_nothing_that_it_acknowledged(server, postgres_store):
+def test_a_crash_of_the_server_in_mid_write_loses_nothing_that_it_acknowledged(own_server):
     run, failures, sent = Ledger(timeout=2).start("r", cost=0), 0, 0
-    crash = threading.Timer(0.2, server.control, ["restart", "--mode=immediate"])
+    crash = threading.Timer(0.2, own_server.control, ["restart", "--mode=immediate"])
     crash.start()
     while crash.is_alive() or sent < 20:
         try:

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.engine.boundary import Caller
+from ledger import Ledger
 from tests.support.commands import json_lines, runtab, spawn, write
 from tests.support.transcripts import HAIKU, answer, session
 
@@ -50,10 +50,10 @@ def test_a_transcript_whose_name_is_not_utf8_is_read_and_read_again():
     assert runtab("status r --json").json["used"]["cost"] == "3.00"
 
 
-def test_another_users_private_transcript_is_left_to_that_user(ledger, monkeypatch):
-    run, path = ledger.start("r", cost=2), session(answer("a", dollars=1))
+def test_another_users_private_transcript_is_left_to_that_user(monkeypatch):
+    run, path = Ledger().start("r", cost=2), session(answer("a", dollars=1))
     run.read(path)
-    owner, stat = ledger._client._who, os.stat
+    stat = os.stat
 
     def forbidden(file, *arguments, **options):
         if str(file) == str(path):
@@ -61,7 +61,7 @@ def test_another_users_private_transcript_is_left_to_that_user(ledger, monkeypat
         return stat(file, *arguments, **options)
 
     monkeypatch.setattr(os, "stat", forbidden)  # tests may run as root, to whom nothing is forbidden
-    ledger._client._who = Caller("someone-else", owner.host)
-    assert run.check(runner="exec") and run.status().used.cost == Decimal(1)
-    ledger._client._who = owner
-    assert run.check(runner="exec") and run.status().used.cost is None
+    as_owner = Ledger().run("r")
+    monkeypatch.setattr("ledger.engine.client._user_name", lambda: "someone-else")
+    assert Ledger().run("r").check(runner="exec") and run.status().used.cost == Decimal(1)
+    assert as_owner.check(runner="exec") and run.status().used.cost is None
