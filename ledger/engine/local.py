@@ -1,6 +1,6 @@
 """The ledger in this process. Inputs are gathered first; then, under the lock: catch up, decide and append."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 from decimal import localcontext
 from pathlib import Path
@@ -25,6 +25,7 @@ from ledger.engine.inputs import Step, steps_for
 from ledger.store.batch import Batch, writing
 from ledger.store.database import open_database
 from ledger.store.lines import Line
+from ledger.store.locks import Collision
 from ledger.store.log import StoredLog, run_hint
 from ledger.store.repository import Repository
 from ledger.store.tokens import require_unrevoked
@@ -48,19 +49,28 @@ class LocalBackend:
         self.log.database.close()
 
     def submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:
-        results: list[Receipt | RuntabError] = []
         with localcontext(EXACT):
             requests = [_as_given(request) for request in requests]
-            gathered = [(request, self._gather(request)) for request in requests]
-            creates = any(_starts_a_tree(request.command) for request in requests)
-            with writing(self.log, self.trees, create=creates) as batch:
-                for token in {r.who.token.hash: r.who.token for r in requests if r.who.token}.values():
-                    require_unrevoked(self.log, token, self.now())
-                for request, steps in gathered:
-                    try:
-                        results.append(self._apply(batch, request, steps))
-                    except (Refused, InvalidInput, Overtaken) as error:
-                        results.append(error)
+            roots = [self._root_for(request.command) for request in requests]
+            gathered = [(request, self._gather(request, root)) for request, root in zip(requests, roots, strict=True)]
+            try:
+                return self._commit(gathered, only={root for root in roots if root})
+            except Collision:
+                return self._commit(gathered)
+
+    def _commit(
+        self, gathered: Sequence[tuple[Request, Gathered]], only: Collection[str] = ()
+    ) -> list[Receipt | RuntabError]:
+        results: list[Receipt | RuntabError] = []
+        creates = any(_starts_a_tree(request.command) for request, _ in gathered)
+        with writing(self.log, self.trees, create=creates, only=only) as batch:
+            for token in {r.who.token.hash: r.who.token for r, _ in gathered if r.who.token}.values():
+                require_unrevoked(self.log, token, self.now())
+            for request, steps in gathered:
+                try:
+                    results.append(self._apply(batch, request, steps))
+                except (Refused, InvalidInput, Overtaken) as error:
+                    results.append(error)
         return results
 
     def ask(self, query: Query, who: Caller) -> View:
@@ -134,9 +144,12 @@ class LocalBackend:
         with localcontext(EXACT):
             return import_bundle(self.log, bundle, who.writer, self.now)
 
-    def _gather(self, request: Request) -> Gathered:
+    def _root_for(self, command: c.Command) -> str | None:
+        return command.run if _starts_a_tree(command) else self.trees.root_of(_joins(command))
+
+    def _gather(self, request: Request, root: str | None) -> Gathered:
         command, tree = request.command, None
-        if not _starts_a_tree(command) and (root := self.trees.root_of(_joins(command))):
+        if root and not _starts_a_tree(command):
             tree = self.trees.recent(root).tree  # folding a long history here keeps the lock short
             if tree and tree.seq < request.files.seen:
                 tree = self.trees.current(root).tree

@@ -1,6 +1,6 @@
 """What one hold of the write lock appends: any number of commands, in one commit."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from eventsourcing.persistence import StoredEvent
@@ -15,6 +15,7 @@ from ledger.caps.postings import POSTED, posting_for
 from ledger.caps.rules import tidied
 from ledger.store.caps import CapsSnapshot
 from ledger.store.lines import Line, Stamp, seal
+from ledger.store.locks import Locks
 from ledger.store.log import StoredLog, call_row, damaged, key_stream, line_of, rows_for
 from ledger.store.repository import Repository, Snapshot
 
@@ -22,8 +23,8 @@ from ledger.store.repository import Repository, Snapshot
 class Batch:
     """Sees the log as it will be once the batch is committed."""
 
-    def __init__(self, log: StoredLog, trees: Repository) -> None:
-        self._log, self._trees = log, trees
+    def __init__(self, log: StoredLog, trees: Repository, locks: Locks) -> None:
+        self._log, self._trees, self._locks = log, trees, locks
         self._calls: dict[str, list[Claim]] = {}
         self._keyed: dict[tuple[str, str], Line] = {}
         self.snapshots: dict[str, Snapshot] = {}
@@ -37,8 +38,12 @@ class Batch:
 
     def tree(self, root: str) -> Snapshot:
         if root not in self.snapshots:
+            self._locks.require_tree(root)
             self.snapshots[root] = self._trees.current(root)
-        return self.snapshots[root]
+        snapshot = self.snapshots[root]
+        if snapshot.tree:
+            self._lock_caps_over(snapshot.tree)
+        return snapshot
 
     def first_under_key(self, root: str, run: str, key: str) -> Line | None:
         if pending := self._keyed.get((run, key)):
@@ -70,7 +75,17 @@ class Batch:
         self.rows += rows_for(line)
         return line
 
+    def _lock_caps_over(self, tree: Tree) -> None:
+        """Which trees a cap covers changes only under the whole store's lock, but its balance changes with any."""
+        if self._locks.has_caps:
+            return
+        # A cap that covered the tree last time most likely still does, which saves a query.
+        if covering(self._trees.caps.kept.accounts, tree.owner) or covering(self.caps.accounts, tree.owner):
+            self._locks.take_caps()
+            self.caps_seen = None
+
     def _post(self, line: Line, tree: Tree) -> None:
+        self._lock_caps_over(tree)
         if under := covering(self.caps.accounts, tree.owner):
             record = line.record
             posted = CapPosted(under=under, posting=posting_for(record, tree))
@@ -102,10 +117,13 @@ class Batch:
 
 
 @contextmanager
-def writing(log: StoredLog, trees: Repository, *, create: bool = False) -> Iterator[Batch]:
-    """Everything added is durable once the block has ended, and nothing is if it raises."""
-    batch = Batch(log, trees)
-    with log.database.write_lock(create=create):
+def writing(log: StoredLog, trees: Repository, *, create: bool = False, only: Collection[str] = ()) -> Iterator[Batch]:
+    """Everything added is durable once the block has ended, and nothing is if it raises.
+
+    A writer that names the `only` trees that it needs may run beside others, and must expect a `Collision`.
+    """
+    with log.database.write_lock(create=create, trees=only) as locks:
+        batch = Batch(log, trees, locks)
         yield batch
         batch.flush()
     trees.caps.kept = batch.caps_seen or trees.caps.kept

@@ -1,7 +1,7 @@
 """What the log needs of a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from eventsourcing.persistence import ApplicationRecorder
 
 from ledger.common.errors import InvalidInput, StoreError
+from ledger.store.locks import Locks
 from ledger.store.pool import Pool
 from ledger.system.cache import file_name
 from ledger.system.environment import cache_folder
@@ -37,8 +38,12 @@ class Database(ABC):
         return cache_folder() / "stores" / file_name(self.name)
 
     @abstractmethod
-    def write_lock(self, *, create: bool) -> AbstractContextManager[None]:
-        """The store's one write lock. What is inserted under it is durable once the block has ended."""
+    def write_lock(self, *, create: bool, trees: Collection[str] = ()) -> AbstractContextManager[Locks]:
+        """What is inserted under it is durable once the block has ended.
+
+        It locks the whole store, unless `trees` names some and the database can lock those alone. Then an insert
+        cannot be read back before the commit, and the block may end in a `Collision`.
+        """
 
     @abstractmethod
     def query(self, sql: str) -> Sequence[Any]:

@@ -2,7 +2,7 @@
 
 import os
 import select
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from math import ceil
 from typing import Any, TypeVar
@@ -17,23 +17,24 @@ from psycopg.rows import DictRow, dict_row
 
 from ledger.common.errors import InvalidInput, NoLedger, Refused, StoreError, TooNew
 from ledger.store.database import FORMAT, TABLE, UPGRADE, Database
+from ledger.store.locks import Locks
 from ledger.store.pool import Pool
+from ledger.store.postgres_locks import INSERT, LOCK_STORE, MOST_TREES, TreeLocks, columns
 
 T = TypeVar("T")
 
 # The server ends a writer that stalls with the lock, so that one stopped process cannot hold up a fleet.
 STALL_SECONDS = 5
+_NOT_RECORDED = "nothing was recorded"
 _MARK = "runtab ledger, format "
-# Settings and the lock end with the transaction, since a pooler may give the next one another session.
+# Settings and locks end with the transaction, since a pooler may give the next one another session.
 _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on; SET LOCAL runtab.caps = on;
 SET LOCAL lock_timeout = {{timeout_ms}}; SET LOCAL idle_in_transaction_session_timeout = {STALL_SECONDS * 1000};
-SELECT pg_advisory_xact_lock(hashtext('{TABLE}'), hashtext(current_schema()))"""
+{{locks}}"""
 # Not to_regclass: it may answer from the session's cache, which misses a table made while we waited for the lock.
 _ABOUT = f"""SELECT current_schema() AS schema, (
     SELECT obj_description(c.oid, 'pg_class') FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE n.nspname = current_schema() AND c.relname = '{TABLE}') AS mark"""
-_INSERT = f"""INSERT INTO {TABLE} (originator_id, originator_version, topic, state)
-SELECT * FROM unnest(%b::text[], %b::bigint[], %b::text[], %b::bytea[])"""
 _GUARDS = f"""
 CREATE FUNCTION runtab_guard() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$ BEGIN
     IF TG_OP = 'INSERT' THEN
@@ -61,6 +62,7 @@ class _Connection(psycopg.Connection[DictRow]):
     """A server that has stopped answering sends no error, so every wait for it has a deadline."""
 
     patience: float | None = None
+    tree_locks: TreeLocks | None = None
 
     def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
         try:
@@ -93,15 +95,19 @@ class _Datastore(PostgresDatastore):
 
 
 class _Recorder(PostgresApplicationRecorder):
+    datastore: _Datastore
+
     def insert_events(self, stored_events: Sequence[StoredEvent], **_: Any) -> None:
-        # The write lock already makes ids follow commit order, and LOCK TABLE would need more than INSERT rights.
-        fields = "originator_id", "originator_version", "topic", "state"
+        # Our locks already make ids follow commit order, and LOCK TABLE would need more than INSERT rights.
         with self.datastore.get_connection() as connection:
-            connection.execute(_INSERT, [[getattr(event, field) for event in stored_events] for field in fields])
+            if connection.tree_locks:
+                connection.tree_locks.rows += stored_events
+            else:
+                connection.execute(INSERT, columns(stored_events))
 
 
 class Postgres(Database):
-    """The lock and the insert share one transaction, so a lost connection loses both."""
+    """The locks and the insert share one transaction, so a lost connection loses both."""
 
     def __init__(self, url: str, timeout: float) -> None:
         self.address, self.name, self.timeout = url, _without_secrets(url), timeout
@@ -113,16 +119,16 @@ class Postgres(Database):
         return self._open()
 
     @contextmanager
-    def write_lock(self, *, create: bool) -> Iterator[None]:
+    def write_lock(self, *, create: bool, trees: Collection[str] = ()) -> Iterator[Locks]:
         if create and not self._recorder:
             with self._transaction() as connection:
                 schema, exists = self._find_ledger()
                 if not exists:
                     self._recorder_in(schema).create_table()
                     connection.execute(_GUARDS)
-        with self._transaction():
+        with self._transaction(trees) as connection:
             self._open()
-            yield
+            yield connection.tree_locks or Locks()
 
     def query(self, sql: str) -> Sequence[Any]:
         with self.recorder.datastore.get_connection() as connection:
@@ -148,19 +154,25 @@ class Postgres(Database):
             raise self._failure(error) from None
 
     @contextmanager
-    def _transaction(self) -> Iterator[_Connection]:
-        way_out = "nothing was recorded"
+    def _transaction(self, trees: Collection[str] = ()) -> Iterator[_Connection]:
+        way_out = _NOT_RECORDED
         try:
             with self._pool.borrow(self._connect, _Connection.is_usable, write=True) as connection:
+                some = connection.tree_locks = TreeLocks(connection, trees) if 0 < len(trees) <= MOST_TREES else None
                 try:
-                    connection.execute(_BEGIN.format(timeout_ms=ceil(self.timeout * 1000)))
+                    locks = some.statements if some else LOCK_STORE
+                    connection.execute(_BEGIN.format(timeout_ms=ceil(self.timeout * 1000), locks=locks))
                     yield connection
                     way_out = "the command may or may not have been recorded, so retry it under its key"
-                    connection.commit()
+                    (some or connection).commit()
                 except BaseException:
+                    if connection.info.transaction_status == TransactionStatus.INERROR:  # it never reached COMMIT
+                        way_out = _NOT_RECORDED
                     with suppress(psycopg.Error):  # then the connection is lost, and the transaction with it
                         connection.rollback()
                     raise
+                finally:
+                    connection.tree_locks = None
         except psycopg.Error as error:
             raise self._failure(error, way_out) from None
 

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
 from ledger.common.errors import NoLedger, StoreError, TooNew
 from ledger.store.database import FORMAT, TABLE, UPGRADE, Database
 from ledger.store.filelock import FileLock
+from ledger.store.locks import Locks
 from ledger.store.pool import Pool
 from ledger.system.environment import FOLDER
 
@@ -81,10 +82,10 @@ class Sqlite(Database):
         return Path(f"{self._path}-cache") if self._may_write() else super().side_folder
 
     @contextmanager
-    def write_lock(self, *, create: bool) -> Iterator[None]:
+    def write_lock(self, *, create: bool, trees: Collection[str] = ()) -> Iterator[Locks]:
         with self._borrow("rwc" if create else "rw") as connection, self._lock, connection:
             connection.execute("BEGIN IMMEDIATE")
-            yield
+            yield Locks()
 
     def query(self, sql: str) -> Sequence[Any]:
         with self.connection() as connection:

@@ -12,6 +12,7 @@ from floe_guard import BudgetGuard, SqliteStore
 from ledger import Ledger
 from scripts.benchmarks.ledgers import ROOMY, grown, pair
 from scripts.benchmarks.measure import Command, Row, Rows, at_least, at_most, floor, interleaved
+from tests.support.distance import far_away
 from tests.support.postgres import Server
 
 SPENDS = 50_000
@@ -71,6 +72,18 @@ def postgres() -> Rows:
         rounds = [[sum(_rates(store, runs)) for runs in crowds.values()] for _ in range(3)]
         for crowd, rates in zip(crowds, zip(*rounds, strict=True), strict=True):
             yield Row(f"PostgreSQL, {crowd}", f"{2 * statistics.median(rates):,.0f} commands a second")
+
+
+def distant_postgres() -> Rows:
+    with Server() as server, far_away(server, server.new_database(), 0.002) as store:
+        names = [f"r{number}" for number in range(8)]
+        for name in names:
+            Ledger(store).start(name, **ROOMY)
+        rounds = [(sum(_rates(store, names[:1])), sum(_rates(store, names))) for _ in range(3)]
+    for crowd, rates in zip(("1 writer", "8 writers, a tree each"), zip(*rounds, strict=True), strict=True):
+        yield Row(f"PostgreSQL 2 ms away, {crowd}", f"{2 * statistics.median(rates):,.0f} commands a second")
+    together = statistics.median(crowd / alone for alone, crowd in rounds)
+    yield at_least("PostgreSQL 2 ms away, 8 writers together", together, 4, "one writer's rate")
 
 
 def _rates(store: str, runs: list[str]) -> list[float]:
