@@ -63,20 +63,23 @@ class Client:
         self.address, self.log = self._backend.address, self._backend.log
 
     @overload
-    def execute(self, command: c.Command) -> Receipt: ...
+    def execute(self, command: c.Command, just_read: Tree | None = None) -> Receipt: ...
 
     @overload
     def execute(self, command: CapCommand) -> CapReceipt: ...
 
-    def execute(self, command: c.Command | CapCommand) -> Receipt | CapReceipt:
+    def execute(self, command: c.Command | CapCommand, just_read: Tree | None = None) -> Receipt | CapReceipt:
+        """A caller that has just read the run's tree can save a trip to the ledger by passing it."""
         if isinstance(command, CapCommand):
             return cast(CapReceipt, self.ask(command))
         if self.is_remote and isinstance(command, c.Start) and not command.parent:
             command = with_own_labels(command, self.project)
         for attempts_left in reversed(range(READ_ATTEMPTS)):
-            (result,) = self._backend.submit([Request(command, self._who, self._files(command, attempts_left > 0))])
+            files = self._files(command, just_read, can_read_again=attempts_left > 0)
+            (result,) = self._backend.submit([Request(command, self._who, files)])
             if not isinstance(result, Overtaken):
                 break
+            just_read = None
         if isinstance(result, RuntabError):
             raise result
         return result
@@ -111,7 +114,7 @@ class Client:
 
     def find_tree(self, run: str) -> Tree | None:
         try:
-            return self.tree(run) if self._backend.trees.root_of(run) else None
+            return self._backend.trees.find_tree(run)
         except (NoLedger, Forbidden):  # to a token, the runs of others are not there
             return None
 
@@ -128,14 +131,14 @@ class Client:
     def close(self) -> None:
         self._backend.close()
 
-    def _files(self, command: c.Command, can_read_again: bool) -> Files:
+    def _files(self, command: c.Command, just_read: Tree | None, can_read_again: bool) -> Files:
         if not isinstance(command, c.Read | c.Check):
             return named_files(command)
         # Most trees have no transcripts, and a check of one needs no query before the lock.
-        tree = self._backend.trees.recent(self.root_of(command.run)).tree
+        tree = just_read or self._backend.trees.recent(self.root_of(command.run)).tree
         if tree and isinstance(command, c.Check) and not tree.transcripts:
             return Files(seen=tree.seq, can_read_again=can_read_again)
-        tree = self.tree(command.run)
+        tree = just_read or self.tree(command.run)
         if isinstance(command, c.Read) and (unread := placeholder(command, tree, self._who)):
             first = c.Read(run=command.run, transcript=command.transcript, unit=command.unit)
             # If it is refused or overtaken, the reading itself says so.

@@ -92,6 +92,6 @@ def _client(run: str, seconds: float) -> Client:
 def _still_has(client: Client, run: str) -> bool:
     """A client takes a run that it has seen to exist, which would hide the loss of the ledger."""
     try:
-        return bool(client.log.claim(RUN + run))
+        return client.is_remote or bool(client.log.claim(RUN + run))  # the service's tokens are lost with it
     except RuntabError:
         return False

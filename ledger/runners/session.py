@@ -71,14 +71,17 @@ class _Session:
         self.loss_warning: str | None = None
 
     def gate(self, key: str | None) -> Answer:
-        if not is_attached(self._tree(), self.transcript) and self._should_have_a_file():
+        tree = self._tree()
+        if not is_attached(tree, self.transcript) and self._should_have_a_file():
             self._send(c.Read, transcript=self.transcript, unit=self.unit)
-        decision = self._check(key)
+            tree = self.client.tree(self.run)
+        decision = self._check(key, tree)
         if halts(decision.decision, unattended=bool(os.environ.get("RUNTAB_UNATTENDED"))):
             return self._halt(decision)
         if decision.decision == "REQUIRE_APPROVAL":
             return self._ask(decision) if self.name == "PreToolUse" else {}  # only a tool call can ask
-        warnings = self._warnings(decision)
+        is_all_that_happened = decision.seq == tree.seq + 1
+        warnings = self._warnings(decision, tree if is_all_that_happened else self.client.tree(self.run))
         return {"systemMessage": plain(" ".join(warnings))} if warnings else {}
 
     def record(self) -> Answer:
@@ -100,14 +103,14 @@ class _Session:
                 self._send(c.Approve, rule=rule, reason="answered Yes in Claude Code")
         return {}
 
-    def _check(self, key: str | None) -> Decision:
+    def _check(self, key: str | None, tree: Tree) -> Decision:
         question = self._question()
         if key and question["count"]:
             try:
-                return cast(Decision, self._send(c.Check, **question, key=key))
+                return cast(Decision, self._send(c.Check, tree, **question, key=key))
             except Refused:  # it was allowed and counted, but that answer no longer holds
                 question["count"] = None
-        return cast(Decision, self._send(c.Check, **question))
+        return cast(Decision, self._send(c.Check, tree, **question))
 
     def _halt(self, decision: Decision) -> Answer:
         from ledger.runners.hook_text import halt_text
@@ -179,8 +182,7 @@ class _Session:
             "count": "invocation" if invokes else "step" if self.name == "PreToolUse" else None,
         }
 
-    def _warnings(self, decision: Decision) -> list[str]:
-        tree = self.client.tree(self.run)
+    def _warnings(self, decision: Decision, tree: Tree) -> list[str]:
         flags, warnings = tree.flags(self.client.now()), [self.loss_warning] if self.loss_warning else []
         spent = cost_text(tree.at_least, not flags) + (f" of {dollars(tree.limits.cost)}" if tree.limits.cost else "")
         if NEARING_A_LIMIT in decision.rules and self._first_time(f"nearing {len(tree.changes)}"):
@@ -201,5 +203,5 @@ class _Session:
             return True
         return False
 
-    def _send(self, kind: type[c.Command], **options: Any) -> object:
-        return self.client.execute(validate(kind, {"run": self.run, **options}))
+    def _send(self, kind: type[c.Command], just_read: Tree | None = None, **options: Any) -> object:
+        return self.client.execute(validate(kind, {"run": self.run, **options}), just_read)

@@ -56,13 +56,17 @@ class Repository:
             return root
         raise self.log.no_such_run(run)
 
-    def tree_of(self, run: str) -> Tree:
-        root = self.require_root(run)
+    def find_tree(self, run: str) -> Tree | None:
+        if (root := self.root_of(run)) is None:
+            return None
         tree = self.current(root).tree
         self.snapshot_if_due(root)
-        if tree is None:
-            raise self.log.no_such_run(run)
         return tree
+
+    def tree_of(self, run: str) -> Tree:
+        if tree := self.find_tree(run):
+            return tree
+        raise self.log.no_such_run(run)
 
     def recent(self, root: str) -> Snapshot:
         """The tree as this process last saw it, which costs no query."""

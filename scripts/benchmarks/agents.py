@@ -1,9 +1,9 @@
-"""A simulated agent. It sends the service what the hook sends for each tool call, in the same order."""
+"""A simulated agent. It sends the service what a resident hook sends for each tool call, in the same order."""
 
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from ledger.store.repository import SNAPSHOT_AFTER_BYTES
+from ledger.engine.wire import rows_in
 from scripts.benchmarks.load import HOST, Connection, connected
 
 MODEL, TOKENS = "claude-haiku-4-5", [1000, 200, 30_000, 0, 0, 0]  # input, output and cache reads
@@ -15,39 +15,34 @@ class Agent:
     def __init__(self, run: str, ports: list[int]) -> None:
         self.run, self.calls, self._ports = run, 0, ports
         self._path, self._token = f"/home/agent/.claude/projects/-work/{run}.jsonl", ""
-        self._seq = self._snapshot = 0
+        self._seq = 0  # of the last event that it has read
 
     async def start(self, runner: Connection) -> None:
         await runner.submit("start", run=self.run, cost=100, steps=100_000, minutes=10_000)
         self._token = (await runner.ask("token_create", name=self.run, role="agent", run=self.run))["token"]
         self._seq = (await runner.submit("read", self._files({}), run=self.run, transcript=self._path))["seq"]
 
-    async def tool_call(self, reads: bool) -> None:
+    async def tool_call(self) -> None:
         """`PreToolUse`, which finds a new model call in the transcript, and then `PostToolBatch`."""
         self.calls += 1
         call = {f"msg_{self.run}_{self.calls}": [MODEL, datetime.now(UTC).isoformat(), TOKENS]}
-        await self._hook(reads, call, tool="Bash", count="step")
-        await self._hook(reads, {})
+        await self._hook(call, tool="Bash", count="step")
+        await self._hook({})
 
-    async def _hook(self, reads: bool, calls: dict[str, list[object]], **options: str) -> None:
+    async def _hook(self, calls: dict[str, list[object]], **options: str) -> None:
         """Each hook has a connection of its own, and the servers take turns, as behind a load balancer."""
         self._ports = self._ports[1:] + self._ports[:1]
         async with connected(self._ports[0], self._token) as server:
-            if reads:
-                for _ in range(2):  # whether the run exists, and then its root
-                    await server.request(f"/v1/log/stream?name=run:{self.run}&limit=1")
-                if len(await self._events(server, self._snapshot)) > SNAPSHOT_AFTER_BYTES:
-                    self._snapshot = self._seq
-                await self._events(server, self._seq)
+            await self._catch_up(server)
             decision = await server.submit("check", self._files(calls), run=self.run, **CHECK, **options)
             if decision["decision"] != "ALLOW":
                 raise RuntimeError(f"{self.run} was stopped: {decision['message']}")
-            if reads:
-                await self._events(server, self._seq)
-            self._seq = decision["seq"]
+            if calls:
+                await self._catch_up(server)
 
-    async def _events(self, server: Connection, known: int) -> bytes:
-        return await server.request(f"/v1/log/stream?name=tree:{self.run}&gt={max(known - 1, 0)}&limit=1000")
+    async def _catch_up(self, server: Connection) -> None:
+        rows = await server.request(f"/v1/log/stream?name=tree:{self.run}&gt={max(self._seq - 1, 0)}&limit=1000")
+        self._seq = rows_in(rows)[-1].originator_version
 
     def _files(self, calls: dict[str, list[object]]) -> list[object]:
         reading = {"host": HOST, "path": self._path, "user": "agent"}

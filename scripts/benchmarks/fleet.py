@@ -1,13 +1,10 @@
 """A trial: agents under one team's cap, each making a tool call every 10 s, through two servers on one PostgreSQL."""
 
-import argparse
 import asyncio
 import json
 import os
 import statistics
-from contextlib import chdir
 from decimal import Decimal
-from tempfile import TemporaryDirectory
 from time import monotonic
 
 from ledger import Ledger
@@ -18,17 +15,18 @@ from scripts.benchmarks.measure import Command, Row, Rows
 from tests.support.postgres import Server, sql
 from tests.support.service import served
 
+AGENTS, SECONDS = int(os.environ.get("BENCH_AGENTS", 1000)), int(os.environ.get("BENCH_SECONDS", 300))
 PACE, RAMP, RAMP_SECONDS = 10, (4, 16, 64, 256), 4
 SIZES = f"SELECT coalesce(sum(length(state)), 0), pg_total_relation_size('{TABLE}') FROM {TABLE}"
 
 
-def fleet(agents: int = 1000, seconds: float = 300, reads: bool = True) -> Rows:
+def fleet(agents: int = AGENTS, seconds: float = SECONDS) -> Rows:
     with Server() as postgres, served(store := postgres.new_database()) as one, served(store) as two:
         crowd = [Agent(f"agent-{n}", [one.port, two.port][:: 1 if n % 2 else -1]) for n in range(agents)]
         asyncio.run(_start(crowd, [one.port, two.port], one.token("ci", "runner", label={"team": "core"})))
         _runtab(store, "cap set team --cost 100000 --per month --label team=core --reason trial")
         (before,), began = sql(store, SIZES), monotonic()
-        waits = asyncio.run(_paced(crowd, seconds, reads))
+        waits = asyncio.run(_paced(crowd, seconds))
         rate, due, (after,) = len(waits) / max(seconds, monotonic() - began), agents / PACE, sql(store, SIZES)
         work = f"{agents:,} agents for {seconds:g} s"
         yield Row(work, f"{len(waits):,} tool calls, {rate:.0f} a second", f"{due:g} a second", rate >= 0.98 * due)
@@ -37,7 +35,7 @@ def fleet(agents: int = 1000, seconds: float = 300, reads: bool = True) -> Rows:
         yield Row("99th percentile", f"{percentiles[98] * 1e3:,.0f} ms")
         events, disk = ((new - old) / len(waits) for old, new in zip(before, after, strict=True))
         yield Row("the ledger for each tool call", f"{events:,.0f} bytes of events, {disk:,.0f} on disk with indexes")
-        rates = {size: asyncio.run(_without_a_pause(crowd, size, reads)) for size in RAMP if size <= agents}
+        rates = {size: asyncio.run(_without_a_pause(crowd, size)) for size in RAMP if size <= agents}
         steps = ", ".join(f"{each:.0f} with {size}" for size, each in rates.items())
         yield Row("it saturates at", f"{max(rates.values()):.0f} tool calls a second ({steps} at once)")
         exact, clean = _totals_are_exact(store, crowd), json.loads(_runtab(store, "replay"))["ok"]
@@ -54,14 +52,14 @@ async def _start(crowd: list[Agent], ports: list[int], token: str) -> None:
     await asyncio.gather(*(runner(number, port) for number, port in enumerate(ports)))
 
 
-async def _paced(crowd: list[Agent], seconds: float, reads: bool) -> list[float]:
+async def _paced(crowd: list[Agent], seconds: float) -> list[float]:
     """Each call is timed from when it was due, so a server that falls behind cannot hide it."""
     began, waits = monotonic(), []
 
     async def work(agent: Agent, due: float) -> None:
         while max(due, monotonic()) < began + seconds:
             await asyncio.sleep(due - monotonic())
-            await agent.tool_call(reads)
+            await agent.tool_call()
             waits.append(monotonic() - due)
             due += PACE
 
@@ -69,13 +67,13 @@ async def _paced(crowd: list[Agent], seconds: float, reads: bool) -> list[float]
     return waits
 
 
-async def _without_a_pause(crowd: list[Agent], at_once: int, reads: bool) -> float:
+async def _without_a_pause(crowd: list[Agent], at_once: int) -> float:
     """Tool calls a second."""
 
     async def work(agents: list[Agent]) -> int:
         done = 0
         while monotonic() < began + RAMP_SECONDS:
-            await agents[done % len(agents)].tool_call(reads)
+            await agents[done % len(agents)].tool_call()
             done += 1
         return done
 
@@ -95,24 +93,3 @@ def _runtab(store: str, words: str) -> bytes:
     command = Command("runtab", *words.split(), "--json", "--store", store)
     command()
     return command.output
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--agents", type=int, default=1000)
-    parser.add_argument("--seconds", type=float, default=300)
-    parser.add_argument("--commands-only", action="store_true", help="leave out the hook's reads of its run's history")
-    asked = parser.parse_args()
-    if asked.agents < RAMP[0] or asked.seconds < PACE:
-        parser.error(f"the trial takes at least {RAMP[0]} agents and {PACE} seconds")
-    for variable in [name for name in os.environ if name.startswith(("RUNTAB_", "XDG_", "CLAUDE"))]:
-        del os.environ[variable]
-    print("| Work | Measured | Target |\n|---|---|---|")
-    with TemporaryDirectory() as folder, chdir(folder):
-        os.environ["HOME"] = folder
-        for work, measured, target, met in fleet(asked.agents, asked.seconds, not asked.commands_only):
-            print(f"| {work} | {measured} | {target}{'' if met else ', **missed**'} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -97,6 +98,23 @@ def test_it_works_through_the_service(service, residents, monkeypatch):
     assert served(event("PreToolUse")) == served(event("PreToolUse")) == {}
     assert (status().used.cost, status().used.steps) == (1, 2)
     assert hook_process(event("PreToolUse"), env=os.environ | {"RUNTAB_TOKEN": "wrong"})["continue"] is False
+
+
+def test_a_tool_call_takes_five_requests_to_the_service(service, monkeypatch):
+    """The fleet's simulated agents send the same."""
+    client = Client(service.url, token=service.token("ci", "runner"))
+    session(answer("a", dollars=1))
+    handle(event("PreToolUse"), None, 100, client_for=lambda run: client)
+    client.tree("s")
+    service.stop()
+    service.output.unlink()
+    service.start()
+    grow(answer("b", dollars=1))
+    for name in "PreToolUse", "PostToolBatch":
+        assert handle(event(name), None, 100, key=name, client_for=lambda run: client) == {}
+    service.stop()
+    routes = re.findall(r" /v1/(\S+) 200 ", service.output.read_text())
+    assert routes == ["log/stream", "submit", "log/stream", "log/stream", "submit"]
 
 
 def test_the_thin_path_imports_next_to_nothing_and_the_socket_is_private(residents, tmp_path, monkeypatch):
