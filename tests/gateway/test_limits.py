@@ -195,6 +195,13 @@ def test_a_call_with_no_price_is_not_made(ledger, gateway, providers, call):
     assert_settled(providers, run)
 
 
+def test_us_only_inference_costs_a_tenth_more_though_the_answer_does_not_say_so(ledger, gateway, providers):
+    run = ledger.start("night", cost=5)
+    answer = gateway.call(gateway.key_for("night"), messages(inference_geo="us"))
+    assert answer.json["usage"].get("inference_geo") in (None, "not_available")
+    assert run.status().used.cost == providers.bill * Decimal("1.1")
+
+
 def test_a_long_prompt_is_held_at_the_long_context_rates(ledger, gateway, providers):
     run = ledger.start("night", cost=5)
     providers.input_tokens, providers.output_tokens = 210_000, 10**6

@@ -137,6 +137,68 @@ def test_a_tier_that_the_answer_leaves_out_is_the_one_asked_for_unless_that_is_c
     assert fed(MESSAGES, sse(START, DELTA, STOP), speed="fast").spends() == [SPEND | {"tier": "fast"}]
 
 
+def message_with(**usage):
+    """As one answer, and as a stream."""
+    first = MESSAGE | {"usage": MESSAGE["usage"] | usage}
+    whole = first | {"usage": first["usage"] | {"output_tokens": 20}}
+    return plain(whole), sse(START | {"message": first}, DELTA, STOP)
+
+
+@pytest.mark.parametrize(
+    ("asked", "answered", "priced"),
+    [
+        ("us", None, {"us_only": True}),
+        ("us", "not_available", {"us_only": True}),
+        ("us", "global", {}),
+        ("eu", None, {"detail": {"regional_requests": 1}}),  # which has no price
+        ("global", None, {}),
+        (None, None, {}),
+        (None, "us", {"us_only": True}),
+    ],
+)
+def test_a_region_is_the_one_asked_for_unless_the_answer_names_another(asked, answered, priced):
+    for answer in message_with(inference_geo=answered):
+        assert fed(MESSAGES, answer, inference_geo=asked).spends() == [SPEND | priced]
+
+
+@pytest.mark.parametrize("said", [None, "", "auto", "unspecified"])
+def test_a_label_that_names_no_tier_leaves_the_one_asked_for(said):
+    usage = LAST_PIECE["usageMetadata"] | {"serviceTier": said, "trafficType": said and "TRAFFIC_TYPE_UNSPECIFIED"}
+    for route, answer, option in [
+        (MESSAGES, message_with(speed=said)[0], "speed"),
+        (CHAT, plain(NAMED | CHAT_USAGE | {"choices": [{"message": {}}], "service_tier": said}), "service_tier"),
+        (RESPONSES, plain(RESPONSE | {"service_tier": said}), "service_tier"),
+        (GEMINI, plain(LAST_PIECE | {"usageMetadata": usage}), "serviceTier"),
+    ]:
+        assert fed(route, answer, **{option: "priority"}).spends() == [SPEND | {"tier": "priority"}]
+        assert fed(route, answer, **{option: "batch"}).spends() == [SPEND]
+
+
+@pytest.mark.parametrize(("first", "second"), [("fast", "standard"), ("standard", "fast"), ("fast", None)])
+def test_each_model_of_a_fallback_has_the_speed_that_was_asked_of_it(first, second):
+    steps = [("message", "m-2026"), ("advisor_message", "wise"), ("fallback_message", "other")]
+    steps = [{"type": kind, "model": model, "input_tokens": 7, "output_tokens": 20} for kind, model in steps]
+    start = START | {"message": MESSAGE | {"usage": MESSAGE["usage"] | {"speed": first}}}
+    answer = sse(start, DELTA | {"usage": {"output_tokens": 20, "iterations": steps}}, STOP)
+    others = {"fallbacks": [{"model": "other", "speed": second}], "tools": [{"type": "advisor_1", "model": "wise"}]}
+    meter = fed(MESSAGES, answer, model="m", speed=first, **others)
+    speeds = {spend["model"]: spend.get("tier", "standard") for spend in meter.spends()}
+    assert speeds == {"m-2026": first, "wise": "standard", "other": second or first}
+
+
+@pytest.mark.parametrize(("minutes", "hour", "known"), [(0, 0, False), (0, 9, True), (4, 5, True)])
+def test_a_write_to_the_one_hour_cache_is_unknown_unless_the_answer_splits_it(minutes, hour, known):
+    split = {"ephemeral_5m_input_tokens": minutes, "ephemeral_1h_input_tokens": hour}
+    for answer in message_with(cache_creation_input_tokens=9, cache_creation=split):
+        (spend,) = fed(MESSAGES, answer, cache_control={"ttl": "1h"}).spends()
+        assert ("unknown_cost" not in spend, spend.get("cache_write_1h_tokens", 0)) == (known, hour)
+
+
+def test_a_compaction_that_does_not_split_its_cache_writes_is_unknown_too():
+    step = {"type": "compaction", "input_tokens": 7, "output_tokens": 20, "cache_creation_input_tokens": 9}
+    assert fed(MESSAGES, message_with(iterations=[step])[0], cache_control={"ttl": "1h"}).spends()[0]["unknown_cost"]
+
+
 def test_a_fallback_and_a_compaction_are_spends_of_their_own():
     steps = [("compaction", None), ("message", "m"), ("fallback_message", "other")]
     steps = [{"type": kind, "model": model, "input_tokens": 7, "output_tokens": 20} for kind, model in steps]

@@ -1,15 +1,17 @@
 """Anthropic's Messages API."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 
+from ledger.gateway.apis.asked import Asked
 from ledger.gateway.apis.call import ModelCall, Turn, checked_name, model_in, with_thinking_under
 from ledger.gateway.apis.estimates import BUILT_IN_TOOL, SEARCHES, UNCAPPED_OUTPUT, beyond_its_bytes, blocks, usual_cap
 from ledger.gateway.apis.fields import Fields
 from ledger.gateway.apis.meter import Tally
-from ledger.responses.usage import Json, part, parts, tier_of
+from ledger.responses.usage import Json, Unreadable, part, parts, tier_of
 
 _CLIENT_TOOLS = "bash_", "text_editor_", "computer_", "memory_"
 
@@ -41,16 +43,34 @@ class MessageTally(Tally):
                 for step in parts(usage, "iterations"):  # the stream began under the name of the model that declined
                     if step.get("type") == "fallback_message" and step.get("model"):
                         self.response["model"] = step["model"]
+                        self._usage["speed"] = usage.get("speed")
             case "message_stop" | "error":
                 self.is_finished = True
             case "message" | None:
                 self.is_whole = self.is_finished = True
                 self._take_message(event)
 
-    def assuming(self, tier: str) -> Json:
-        usage = self._usage | {"speed": self._usage.get("speed") or tier}
+    def assuming(self, asked: Asked) -> Json:
+        fallback = next((step for step in self._steps() if step.get("type") == "fallback_message"), {})
+        usage = self._usage | {
+            "speed": asked.tier(self._usage.get("speed"), fallback.get("speed"), model=fallback.get("model")),
+            "inference_geo": asked.where(self._usage.get("inference_geo")),
+        }
+        if steps := self._steps():
+            usage["iterations"] = [
+                step | {"speed": asked.tier(step.get("speed"), model=step.get("model"))} for step in steps
+            ]
         content = [{"type": "server_tool_use", "name": name} for name in self._tools]
         return self.response | {"type": "message", "usage": usage, "content": content}
+
+    def may_be_dearer(self, asked: Asked) -> bool:
+        return asked.one_hour_cache and any(map(_has_unsplit_writes, [self._usage, *self._steps()]))
+
+    def _steps(self) -> list[dict[str, Any]]:
+        """Empty if they are malformed, which makes the whole answer unreadable."""
+        with suppress(Unreadable):
+            return [dict(step) for step in parts(self._usage, "iterations")]
+        return []
 
     def _take_message(self, message: Json) -> None:
         self.response = {"id": message.get("id"), "model": message.get("model")}
@@ -72,7 +92,8 @@ class Messages(ModelCall):
         cap = fields.number("max_tokens", least=0)
         self.output_cap = self._cap = usual_cap(self.model) if cap is None else cap
         self.tier = tier_of(fields.get("speed", str))
-        self.us_only = fields.get("inference_geo", str) != "global"  # a workspace can make it the default
+        self.region = fields.get("inference_geo", str)
+        self.us_only = self.region != "global"  # a workspace can make it the default
         self.one_hour_cache = fields.mentions(None, b'"1h"')
         if fields.has("thread") or fields.has("container"):
             self.allow_for_unseen_input()
@@ -116,6 +137,11 @@ class Messages(ModelCall):
             self.further_turns.append(Turn(model_in(each), tier, each.number("max_tokens") or self._cap))
         # One number lowers every cap, so the request is unchanged only at the highest of them.
         self.output_cap = max([self._cap, *(each.number("max_tokens") or 0 for each in self._fallbacks)])
+
+
+def _has_unsplit_writes(usage: Json) -> bool:
+    split = usage.get("cache_creation")
+    return bool(usage.get("cache_creation_input_tokens")) and not (isinstance(split, dict) and any(split.values()))
 
 
 def _lowered(fields: Fields, own_cap: int, cap: int) -> dict[str, object]:

@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 from ledger.budget.calls import ObservedCall, Price, Tokens, price_name
 from ledger.common.errors import InvalidInput
 from ledger.common.money import ZERO
+from ledger.gateway.apis.asked import Asked
 from ledger.gateway.apis.estimates import FRAMING, SEARCHES, TOOL_RESULTS, UNSEEN_INPUT
 from ledger.gateway.apis.fields import Fields
 from ledger.gateway.apis.meter import Meter, Tally
@@ -34,6 +35,7 @@ class ModelCall(ABC):
     """Each API reads its request into these attributes, and says which fields carry the cap."""
 
     tally: ClassVar[type[Tally]]
+    meter_kind: ClassVar[type[Meter]] = Meter
     camel_case: ClassVar[bool] = False
 
     model: str
@@ -45,7 +47,8 @@ class ModelCall(ABC):
     answers = 1
     searches = 0
     one_hour_cache = False
-    us_only = False
+    region: str | None = None
+    us_only = False  # it may be, whatever the request says
 
     def __init__(self, path: str, query: str, headers: Mapping[str, str], body: bytes) -> None:
         self.path, self.query = path, query
@@ -74,7 +77,8 @@ class ModelCall(ABC):
         return bytes(self.fields.changed(changes)) if changes else self.fields.text
 
     def meter(self) -> Meter:
-        return Meter(self.tally(self.answers), self.model, self.tier, self.session, self.one_hour_cache)
+        asked = Asked([(turn.model, turn.tier) for turn in self._turns()], self.region, self.one_hour_cache)
+        return self.meter_kind(self.tally(self.answers), asked, self.session)
 
     def hold_for(self, prices: Prices, output_tokens: int) -> Decimal | None:
         """The most that it can cost with that output cap. `None` if something that it asks for has no price."""

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl
 from msgspec import Raw
 
 from ledger.common.errors import InvalidInput
+from ledger.gateway.apis.asked import Asked
 from ledger.gateway.apis.call import MOST_ANSWERS, ModelCall, checked_name
 from ledger.gateway.apis.estimates import BUILT_IN_TOOL, beyond_its_bytes, blocks, usual_cap
 from ledger.gateway.apis.meter import Tally
@@ -43,11 +44,11 @@ class ContentTally(Tally):
         self.is_whole |= ended and "promptTokenCount" in usage
         self.is_finished |= ended or bool(event.get("error"))
 
-    def assuming(self, tier: str) -> Json:
+    def assuming(self, asked: Asked) -> Json:
         usage = self.response.get("usageMetadata", {})
-        asked = {} if usage.get("trafficType") else {"serviceTier": tier}
+        tier = {"serviceTier": asked.tier(usage.get("serviceTier"), usage.get("trafficType")), "trafficType": None}
         candidates = [{"finishReason": "STOP", "groundingMetadata": each} for each in self._grounding.values()]
-        return self.response | {"usageMetadata": asked | usage, "candidates": candidates}
+        return self.response | {"usageMetadata": usage | tier, "candidates": candidates}
 
 
 class GenerateContent(ModelCall):

@@ -8,6 +8,7 @@ from uuid import uuid4
 
 import msgspec
 
+from ledger.gateway.apis.asked import Asked
 from ledger.gateway.apis.framing import Events, Objects
 from ledger.responses import spends_of
 from ledger.responses.usage import Json, Options, Unreadable, name_of
@@ -34,15 +35,17 @@ class Tally(ABC):
         """An event of a stream, or an answer that is not streamed."""
 
     @abstractmethod
-    def assuming(self, tier: str) -> Json:
-        """The response, with the tier that was asked for if it names none."""
+    def assuming(self, asked: Asked) -> Json:
+        """The response, with what was asked for wherever it is silent."""
+
+    def may_be_dearer(self, asked: Asked) -> bool:
+        """Whether its counts leave open how many tokens met a rate that was asked for."""
+        return False
 
 
 class Meter:
-    def __init__(self, tally: Tally, model: str, tier: str, session: str | None, one_hour_cache: bool = False) -> None:
-        self._one_hour_cache = one_hour_cache
-        self._tally, self._model, self._session = tally, model, session
-        self._tier = "" if tier == "flex" else tier  # a discount counts only if the answer confirms it
+    def __init__(self, tally: Tally, asked: Asked, session: str | None) -> None:
+        self._tally, self._asked, self._session = tally, asked, session
         self._framing: Events | Objects | None = None
         self._call_id: str | None = None
         self._overflowed = self._missed = False
@@ -69,10 +72,7 @@ class Meter:
     def spends(self) -> list[Options]:
         """What to record if the answer ends here. There is always a spend: unknown, unless the counts are final."""
         first, *others = self._read()
-        usage = self._tally.response.get("usage")
-        has_split = isinstance(usage, dict) and usage.get("cache_creation")
-        may_be_dearer = self._one_hour_cache and first.get("cache_write_tokens") and not has_split
-        if self._missed or may_be_dearer or not (self._tally.is_whole and self.is_finished):
+        if self._missed or self._tally.may_be_dearer(self._asked) or not (self._tally.is_whole and self.is_finished):
             first |= {"unknown_cost": True} | ({"at_least": 0} if "input_tokens" in first else {})
         return [first, *others]
 
@@ -92,9 +92,10 @@ class Meter:
 
     def _read(self) -> list[Options]:
         tally = self._tally
-        response = dict(tally.assuming(self._tier))
+        response = dict(tally.assuming(self._asked))
         call_id = self._call_id or name_of(response.get(tally.id_key)) or f"gateway-{uuid4().hex}"
-        response |= {tally.id_key: call_id, tally.model_key: name_of(response.get(tally.model_key)) or self._model}
+        model = name_of(response.get(tally.model_key)) or self._asked.model
+        response |= {tally.id_key: call_id, tally.model_key: model}
         spends = spends_of(response)
         if "input_tokens" in spends[0]:  # counts may be recorded under this id, so later ones must merge with them
             self._call_id = call_id

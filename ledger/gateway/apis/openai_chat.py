@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from ledger.gateway.apis.asked import Asked
 from ledger.gateway.apis.call import MOST_ANSWERS, Turn, checked_name, with_thinking_under
 from ledger.gateway.apis.estimates import beyond_its_bytes, blocks, usual_cap
 from ledger.gateway.apis.meter import Tally
@@ -28,8 +29,8 @@ class ChatTally(Tally):
             self.is_whole = bool(usage) and self._has_ended
         self.is_finished |= is_all or is_last or bool(event.get("error"))
 
-    def assuming(self, tier: str) -> Json:
-        return {"service_tier": tier} | self.response
+    def assuming(self, asked: Asked) -> Json:
+        return self.response | {"service_tier": asked.tier(self.response.get("service_tier"))}
 
 
 class ChatCompletion(OpenAiCall):

@@ -2,6 +2,7 @@
 
 import re
 
+from ledger.gateway.apis.asked import Asked
 from ledger.gateway.apis.call import ModelCall, model_in
 from ledger.gateway.apis.meter import Meter, Tally
 from ledger.responses.usage import Json
@@ -16,7 +17,7 @@ class EmbeddingsTally(Tally):
         self.response = dict(event)
         self.is_whole = self.is_finished = True
 
-    def assuming(self, tier: str) -> Json:
+    def assuming(self, asked: Asked) -> Json:
         return self.response | {"object": "list"}
 
 
@@ -36,11 +37,8 @@ class EmbeddingsMeter(Meter):
 
 
 class Embeddings(ModelCall):
-    tally = EmbeddingsTally
+    tally, meter_kind = EmbeddingsTally, EmbeddingsMeter
     output_cap = 0
 
     def read(self) -> None:
         self.model = model_in(self.fields)
-
-    def meter(self) -> Meter:
-        return EmbeddingsMeter(self.tally(1), self.model, self.tier, self.session)

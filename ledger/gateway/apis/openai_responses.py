@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from ledger.common.errors import InvalidInput
+from ledger.gateway.apis.asked import Asked
 from ledger.gateway.apis.call import Turn
 from ledger.gateway.apis.estimates import BUILT_IN_TOOL, UNCAPPED_OUTPUT, blocks, usual_cap
 from ledger.gateway.apis.meter import Tally
@@ -45,8 +46,9 @@ class ResponseTally(Tally):
                 self.is_whole = self.is_finished = True
                 self._take_response(event)
 
-    def assuming(self, tier: str) -> Json:
-        return {"object": "response", "service_tier": tier, "output": self._calls} | self.response
+    def assuming(self, asked: Asked) -> Json:
+        tier = asked.tier(self.response.get("service_tier"))
+        return self.response | {"object": "response", "service_tier": tier, "output": self._calls}
 
     def _take_response(self, response: Json) -> None:
         self.response |= {name: response[name] for name in _KEPT if response.get(name)}
