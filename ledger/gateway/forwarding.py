@@ -13,6 +13,7 @@ from ledger.gateway.apis import KEY_HEADERS, key_header
 from ledger.gateway.encodings import readable
 from ledger.gateway.errors import Failure
 from ledger.gateway.tab import Timing, Upstream
+from ledger.gateway.upstreams import address
 
 TOKEN_HEADER = "x-runtab-token"  # for a client whose own sign-in takes the place of a key
 _CREDENTIALS = sorted(KEY_HEADERS.values(), reverse=True)  # authorization last, since a proxy may have set it
@@ -86,8 +87,7 @@ def outgoing(provider: str, upstream: Upstream, method: str, path: str, query: s
         for pair in query.split("&")
         if unquote_plus(pair.partition("=")[0]) not in _KEY_PARAMETERS and not _has(token, unquote_plus(pair))
     ]
-    path = path.removeprefix("/v1") if upstream.has_own_version else path
-    url = str(URL(upstream.url)).rstrip("/") + path + (f"?{'&'.join(kept)}" if any(kept) else "")
+    url = address(provider, str(URL(upstream.url)), path) + (f"?{'&'.join(kept)}" if any(kept) else "")
     return Outgoing(method, URL(url, encoded=True), sent, upstream.key)
 
 

@@ -16,7 +16,6 @@ class Upstream:
 
     url: str
     key: str | None = field(default=None, repr=False)
-    has_own_version: bool = False  # the URL ends in something that takes the place of /v1
 
 
 class Tab(NamedTuple):

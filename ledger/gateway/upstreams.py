@@ -1,6 +1,7 @@
 """Where each provider is, and which variable has its key."""
 
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from ledger.config.settings import GatewaySettings
 
@@ -22,3 +23,11 @@ def configured(settings: GatewaySettings) -> dict[str, Provider]:
         name: default._replace(**getattr(settings, name).model_dump(exclude_none=True))
         for name, default in DEFAULTS.items()
     }
+
+
+def address(provider: str, base: str, path: str) -> str:
+    """As in OpenAI's SDK, a base URL's own path takes the place of /v1. For the others, the version follows it."""
+    base = base.rstrip("/")
+    if provider == "openai" and urlsplit(base).path:
+        return base + path.removeprefix("/v1")
+    return base.removesuffix("/v1") + path

@@ -60,9 +60,7 @@ class _Server:
     def __init__(self, loopback: Loopback, secret: str, tab: Tab) -> None:
         self._secret, self._tab, anthropic = secret, tab, loopback.providers["anthropic"]
         self._bearer = anthropic.key if anthropic.key_variable == BEARER_VARIABLE else None
-        upstreams = {
-            name: Upstream(each.url, each.key, each.has_own_version) for name, each in loopback.providers.items()
-        }
+        upstreams = {name: Upstream(each.url, each.key) for name, each in loopback.providers.items()}
         if self._bearer:  # it goes up as a sign-in does
             upstreams["anthropic"] = Upstream(anthropic.url)
         self._gateway = make_gateway(upstreams, loopback.settings.shorten, loopback.project, self._open_tab)

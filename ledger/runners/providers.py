@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from typing import NamedTuple, Self
-from urllib.parse import urlsplit
 
 from ledger.common.errors import InvalidInput
 from ledger.config.settings import GatewaySettings, UpstreamSettings
@@ -35,7 +34,6 @@ class Provider(NamedTuple):
     is_chosen: bool  # the user named the URL
     key: str | None
     key_variable: str | None
-    has_own_version: bool  # the URL ends in something that takes the place of /v1
 
 
 class Providers(dict[str, Provider]):
@@ -51,11 +49,7 @@ class Providers(dict[str, Provider]):
     def with_chatgpt(self) -> Self:
         """OpenAI serves a subscription at another address than its API."""
         openai = self["openai"]
-        return (
-            self
-            if openai.is_chosen
-            else type(self)(self | {"openai": openai._replace(url=CHATGPT, has_own_version=True)})
-        )
+        return self if openai.is_chosen else type(self)(self | {"openai": openai._replace(url=CHATGPT)})
 
     def without_keys(self, environment: Mapping[str, str]) -> dict[str, str]:
         """A variable that held a key, under whatever name, holds the stand-in."""
@@ -89,6 +83,4 @@ def _find(provider: str, settings: UpstreamSettings, environment: Mapping[str, s
     key = environment[key_variable].strip() if key_variable else None
     if key and not re.fullmatch(r"[ -~]+", key):
         raise InvalidInput(f"{key_variable} has a character that no key has, such as a line break")
-    base = (url or default).rstrip("/")
-    has_own_version = bool(variable and urlsplit(base).path) and not base.endswith(usual.version)
-    return Provider(base.removesuffix(usual.version), bool(url), key, key_variable, has_own_version)
+    return Provider(url or default, bool(url), key, key_variable)

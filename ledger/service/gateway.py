@@ -49,7 +49,7 @@ class MountedGateway:
         self._service, self._providers = service, configured(settings)
         # A provider with no key is left out, or the gateway would pass on whatever the client signed in with.
         self.upstreams = {
-            name: Upstream(provider.url.rstrip("/").removesuffix("/v1"), key)
+            name: Upstream(provider.url, key)
             for name, provider in self._providers.items()
             if (key := _key_in(provider.key_env))
         }

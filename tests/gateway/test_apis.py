@@ -12,6 +12,7 @@ from ledger.budget.calls import ObservedCall, Tokens
 from ledger.common.errors import InvalidInput
 from ledger.gateway.apis import FREE, Refusal, error_body, route_for
 from ledger.gateway.apis.fields import Fields
+from ledger.gateway.upstreams import address
 from ledger.pricing.prices import current_prices
 
 MESSAGES = "anthropic", "/v1/messages"
@@ -344,3 +345,17 @@ def test_errors_have_each_providers_shape():
     anthropic, openai, gemini = (json.loads(error_body(name, 402, "no")) for name in ("anthropic", "openai", "gemini"))
     assert anthropic == {"type": "error", "error": {"type": "billing_error", "message": "no"}}
     assert (openai["error"]["message"], gemini["error"]["message"], gemini["error"]["code"]) == ("no", "no", 402)
+
+
+@pytest.mark.parametrize(
+    ("provider", "base", "sent_to"),
+    [
+        ("openai", "/", "/v1"),
+        ("openai", "/v1", "/v1"),
+        ("openai", "/v1beta/openai/", "/v1beta/openai"),
+        ("anthropic", "/team", "/team/v1"),
+        ("anthropic", "/team/v1/", "/team/v1"),
+    ],
+)
+def test_an_upstreams_version_is_in_its_address_once(provider, base, sent_to):
+    assert address(provider, f"http://127.0.0.1{base}", "/v1/models") == f"http://127.0.0.1{sent_to}/models"

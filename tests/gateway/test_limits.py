@@ -231,10 +231,10 @@ def test_a_compatible_upstream_needs_only_its_url_and_prices(ledger, providers, 
     run, prices = ledger.start("night", cost="0.25"), {"house-model": {"input": 7, "output": 11}}
     with (
         Providers() as house,
-        gateway_before(providers, sqlite_store, urls={"openai": f"{house.url}/api"}, prices=prices) as gateway,
+        gateway_before(providers, sqlite_store, urls={"openai": f"{house.url}/api/v4"}, prices=prices) as gateway,
     ):
         call = chat(model="house-model", cap=None, stream=stream)
         assert gateway.call_until_refused(gateway.key_for("night"), call).status == 402
-    assert ({call.path for call in house.calls}, providers.requests) == ({"/api/v1/chat/completions"}, [])
+    assert ({call.path for call in house.calls}, providers.requests) == ({"/api/v4/chat/completions"}, [])
     assert Decimal("0.22") < house.bill <= Decimal("0.25")
     assert_settled(house, run)
