@@ -1,8 +1,6 @@
 """The gateway as an ASGI app, for `/anthropic`, `/openai` and `/gemini`. It may be mounted."""
 
 import asyncio
-import logging
-import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -13,14 +11,13 @@ from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from ledger.budget.commands import Check
-from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, Unauthorized
 from ledger.gateway import forwarding
 from ledger.gateway.admission import admitted, check_for
-from ledger.gateway.apis import KEY_HEADERS, Api, Meter, ModelCall, Refusal, error_body, route_for
+from ledger.gateway.apis import Api, Meter, ModelCall, Refusal, route_for
 from ledger.gateway.books import Books
 from ledger.gateway.downstream import Downstream
 from ledger.gateway.encodings import decoded
-from ledger.gateway.errors import ClientLeft, Failure
+from ledger.gateway.errors import ClientLeft, Failure, error_response
 from ledger.gateway.hold import Hold
 from ledger.gateway.relay import Relay, pass_unmetered
 from ledger.gateway.tab import OpenTab, Tab, Timing, Upstream
@@ -28,8 +25,6 @@ from ledger.gateway.tokens import Tokens
 from ledger.pricing.prices import Prices, current_prices
 
 __all__ = ["Gateway", "Tab", "Timing", "Upstream", "make_gateway"]
-
-logger = logging.getLogger("runtab.gateway")
 
 
 class _Read(NamedTuple):
@@ -83,13 +78,10 @@ class Gateway:
         except ClientLeft:
             pass
         except Exception as error:
-            failure = _as_failure(error)
+            response = error_response(provider, error)
             if not client.has_begun:
-                body = error_body(provider if provider in KEY_HEADERS else "openai", failure.status, str(failure))
-                headers = {"content-type": "application/json", "content-length": str(len(body))}
-                headers["x-should-retry"] = "true" if failure.may_retry else "false"
-                await client.begin(failure.status, Headers(headers).raw)
-                await client.write(body, is_last=True)
+                await client.begin(response.status_code, response.raw_headers)
+                await client.write(bytes(response.body), is_last=True)
 
     async def _pass_on(self, provider: str, scope: Scope, client: Downstream) -> None:
         books, headers = self._books, client.headers
@@ -160,17 +152,3 @@ def make_gateway(
 def _ran_into(cap: int, meter: Meter) -> bool:
     """Such an answer may report a few tokens less than its cap."""
     return bool(sum(spend.get("output_tokens") or 0 for spend in meter.spends()) >= 0.98 * cap)
-
-
-def _as_failure(error: Exception) -> Failure:
-    if isinstance(error, Failure):
-        return error
-    for kind, status in (Unauthorized, 401), (Forbidden, 403), (InvalidInput, 400), (Refused, 402):
-        if isinstance(error, kind):
-            return Failure(status, str(error))
-    if isinstance(error, RuntabError):  # where the store is, is the server's business
-        logger.warning("A call was not made: %s", error)
-        return Failure(503, "the ledger could not be reached, so the call was not made", may_retry=True)
-    # Without its message, which could quote a key or a prompt.
-    logger.error("A call failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-    return Failure(500, "the gateway failed; its log says where")

@@ -1,5 +1,15 @@
 """The ways that a request ends without an answer from the upstream."""
 
+import logging
+import traceback
+
+from starlette.responses import Response
+
+from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, Unauthorized
+from ledger.gateway.apis import KEY_HEADERS, error_body
+
+logger = logging.getLogger("runtab.gateway")
+
 
 class Failure(Exception):
     """The gateway answers by itself. The message goes to the client, so it quotes no key and no prompt."""
@@ -11,3 +21,24 @@ class Failure(Exception):
 
 class ClientLeft(Exception):
     """Before its call was made."""
+
+
+def error_response(provider: str, error: Exception) -> Response:
+    """In that provider's shape. It logs what the client is not told."""
+    failure = _as_failure(error)
+    body = error_body(provider if provider in KEY_HEADERS else "openai", failure.status, str(failure))
+    return Response(body, failure.status, {"x-should-retry": str(failure.may_retry).lower()}, "application/json")
+
+
+def _as_failure(error: Exception) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    for kind, status in (Unauthorized, 401), (Forbidden, 403), (InvalidInput, 400), (Refused, 402):
+        if isinstance(error, kind):
+            return Failure(status, str(error))
+    if isinstance(error, RuntabError):  # where the store is, is the server's business
+        logger.warning("A call was not made: %s", error)
+        return Failure(503, "the ledger could not be reached, so the call was not made", may_retry=True)
+    # Without its message, which could quote a key or a prompt.
+    logger.error("A call failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    return Failure(500, "the gateway failed; its log says where")

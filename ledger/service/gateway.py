@@ -18,9 +18,9 @@ from ledger.budget.commands import Command
 from ledger.caps.commands import CapCommand
 from ledger.common.errors import Forbidden, InvalidInput, RuntabError, Unauthorized
 from ledger.config.settings import load_settings
-from ledger.engine import boundary, wire
-from ledger.gateway.apis import error_body
+from ledger.engine import boundary
 from ledger.gateway.app import Tab, Upstream, make_gateway
+from ledger.gateway.errors import error_response
 from ledger.gateway.forwarding import token_in
 from ledger.gateway.upstreams import configured
 from ledger.service.service import Service
@@ -77,7 +77,7 @@ class MountedGateway:
             variable = self._providers[provider].key_env
             raise Forbidden(f"the service has no key for {provider}; start it with {variable} set")
         except RuntabError as error:
-            return _refusal(provider, error)
+            return error_response(provider, error)
 
     def _agent(self, secret: str) -> Token:
         token = self._service.authenticate(secret, "").token if secret else None
@@ -100,11 +100,3 @@ def _key_in(variable: str) -> str:
     if not re.fullmatch(r"[ -~]*", key := os.environ.get(variable, "").strip()):
         raise InvalidInput(f"{variable} has a character that no key has, such as a line break")
     return key
-
-
-def _refusal(provider: str, error: RuntabError) -> Response:
-    status, message = wire.status_of(error), str(error)
-    if status >= 500:
-        logger.error("A call was not made: %s", error)
-        message = "the ledger could not be reached, so the call was not made"
-    return Response(error_body(provider, status, f"runtab: {message}"), status, media_type="application/json")

@@ -100,6 +100,8 @@ def test_a_provider_with_no_key_on_the_server_is_refused_and_never_gets_the_toke
             answer = keyless.request(each.path, body=each.body, headers=headers)
             assert answer.status == 403 and f"MOCK_{each.provider.upper()}" in answer.json["error"]["message"]
         assert keyless.request("/openai/v1/models", team.agent.secret).status == 403
+        ours, usual = (each.request("/openai/v1/models", team.runner.secret) for each in (keyless, service))
+        assert (ours.status, ours.body, ours.headers["x-should-retry"]) == (401, usual.body, "false")
     assert providers.requests == [] and len(team.admin.events(team.run)) == 1
 
 
