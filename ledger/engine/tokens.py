@@ -3,10 +3,9 @@
 import secrets
 from datetime import datetime
 
-from ledger.access.roles import may, owns, require
-from ledger.access.tokens import CreateToken, ListTokens, RevokeToken, Token, TokenRequest, hash_of, name_in, secret_for
-from ledger.common.errors import InvalidInput, Refused, Unauthorized
-from ledger.common.models import LONGEST_NAME
+from ledger.access.issuing import authorise_request, issue
+from ledger.access.tokens import CreateToken, ListTokens, RevokeToken, Token, TokenRequest, hash_of, name_in
+from ledger.common.errors import Refused, Unauthorized
 from ledger.engine.boundary import Caller
 from ledger.store.batch import writing
 from ledger.store.log import Log, StoredLog
@@ -25,48 +24,21 @@ def token_for(log: Log, secret: str, now: datetime) -> Token:
 
 
 def answer_about_tokens(log: StoredLog, trees: Repository, request: TokenRequest, who: Caller, now: datetime) -> View:
+    authorise_request(who.token, request, lambda run: trees.tree_of(run) if trees.root_of(run) else None)
     if isinstance(request, ListTokens):
-        require(who.token, "tokens")
         return TokenList(tokens=[TokenView(**dict(token)) for token in all_tokens(log, now)])
-    maker = None if may(who.token, "tokens") else who.token  # a runner, whose tokens are named under its own
-    if maker:
-        require(maker, "agent_tokens", own=True)
     if isinstance(request, RevokeToken):
-        if maker and not request.name.startswith(f"{maker.name}/"):
-            require(maker, "tokens")
         return _revoke(log, trees, request.name, who, now)
-    if maker:
-        own = bool(request.run and trees.root_of(request.run) and owns(maker, trees.tree_of(request.run)))
-        require(maker, "agent_tokens" if request.role == "agent" else "tokens", own)
-    return _create(log, trees, request, maker, who, now)
+    return _create(log, trees, request, who, now)
 
 
-def _create(
-    log: StoredLog, trees: Repository, asked: CreateToken, maker: Token | None, who: Caller, now: datetime
-) -> NewToken:
-    name = f"{maker.name}/{asked.name}" if maker else asked.name
-    if len(name) > LONGEST_NAME:  # it could not be named to revoke it
-        raise InvalidInput(f"a token's name, with its runner's, is at most {LONGEST_NAME} characters")
-    ends = now + asked.lifetime if asked.lifetime else None, maker.expires if maker else None
-    secret = secret_for(name, secrets.token_urlsafe(32))
-    token = Token(
-        name=name,
-        role=asked.role,
-        hash=hash_of(secret),
-        created=now,
-        created_by=who.writer,
-        expires=min(filter(None, ends), default=None),
-        run=asked.run,
-        stage=asked.stage,
-        labels=asked.label,
-        repo=asked.repo,
-        parent=maker.hash if maker else None,
-    )
+def _create(log: StoredLog, trees: Repository, asked: CreateToken, who: Caller, now: datetime) -> NewToken:
+    token, secret = issue(asked, who.token, who.writer, now, secrets.token_urlsafe(32))
     with writing(log, trees, create=True) as batch:
         require_unrevoked(log, who.token, now)
-        if find_token(log, name, now):
-            raise Refused(f"token {name!r} already exists; revoke it first, or choose another name")
-        batch.rows.append(token_row(log, name, token))
+        if find_token(log, token.name, now):
+            raise Refused(f"token {token.name!r} already exists; revoke it first, or choose another name")
+        batch.rows.append(token_row(log, token.name, token))
     return NewToken(**dict(token), token=secret)
 
 
