@@ -102,16 +102,16 @@ def test_it_works_through_the_service(service, residents, monkeypatch):
 
 def test_a_tool_call_takes_five_requests_to_the_service(service, monkeypatch):
     """The fleet's simulated agents send the same."""
-    client = Client(service.url, token=service.token("ci", "runner"))
+    remote = Client(service.url, token=service.token("ci", "runner"))
     session(answer("a", dollars=1))
-    handle(event("PreToolUse"), None, 100, client_for=lambda run: client)
-    client.tree("s")
+    handle(event("PreToolUse"), None, 100, client_for=lambda run: remote)
+    remote.tree("s")
     service.stop()
     service.output.unlink()
     service.start()
     grow(answer("b", dollars=1))
     for name in "PreToolUse", "PostToolBatch":
-        assert handle(event(name), None, 100, key=name, client_for=lambda run: client) == {}
+        assert handle(event(name), None, 100, key=name, client_for=lambda run: remote) == {}
     service.stop()
     routes = re.findall(r" /v1/(\S+) 200 ", service.output.read_text())
     assert routes == ["log/stream", "submit", "log/stream", "log/stream", "submit"]
