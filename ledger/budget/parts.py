@@ -38,6 +38,16 @@ def rises(tree: Tree, parts: Iterable[Part], reason: str) -> list[LimitRaised]:
     ]
 
 
+def held_back(tree: Tree) -> list[Limit]:
+    """The limits that plans would have raised, if an option had not set them."""
+    wanted, floors = tree.settings.total(part.limits for part in tree.parts).named(), tree.settings.floors.named()
+    return [
+        name
+        for name, limit in tree.limits.named().items()
+        if name in tree.pinned and limit is not None and wanted[name] != floors[name] and is_higher(wanted[name], limit)
+    ]
+
+
 def outsized(tree: Tree) -> list[Limit]:
     """The limits that a plan has lifted past ten times their floor. One that a person has set is theirs."""
     limits, most = tree.limits.named(), tree.settings.most.named()

@@ -24,7 +24,7 @@ from ledger.cli.common import (
     reply,
     wants_json,
 )
-from ledger.common.errors import InvalidInput, Refused
+from ledger.common.errors import InvalidInput, NoLedger, Refused
 from ledger.engine.client import Client
 from ledger.system.files import read_text
 from ledger.views.descriptions import counted
@@ -48,7 +48,12 @@ def replay_command(run: str | None, bundle: Path | None, checkpoint: Path | None
     marks = None
     if checkpoint and verifier:
         marks = checkpoints.marks_in(signed_note.open_note(read_text(checkpoint, checkpoints.LARGEST), verifier))
-    audit = _replay_bundle(bundle, run, marks) if bundle else _replay_store(run, marks)
+    try:
+        audit = _replay_bundle(bundle, run, marks) if bundle else _replay_store(run, marks)
+    except (Refused, NoLedger):
+        if run and not bundle and os.path.isfile(run):
+            raise Refused(f"{run!r} is a file, not a run; check an exported file with --bundle") from None
+        raise
     if marks is not None and not audit.findings and not audit.matched:
         raise Refused("the history is self-consistent, but the checkpoint is about none of it")
     answer = {

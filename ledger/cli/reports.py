@@ -26,6 +26,7 @@ from projections.reports.labels import unmatched_labels
 from projections.reports.listing import list_runs
 from projections.reports.run import run_report
 from projections.reports.statement import statement
+from projections.reports.waiting import RESUMABLE, resumable
 from projections.reports.window import Window
 
 _SUFFIXES = {".md": "markdown", ".html": "html", ".htm": "html", ".csv": "csv", ".json": "json"}
@@ -35,10 +36,14 @@ _SUFFIXES = {".md": "markdown", ".html": "html", ".htm": "html", ".csv": "csv", 
 def runs() -> None:
     """List the runs, each under its parent. A root's cost is its whole tree's."""
     client = open_client()
-    listed = Projector(client.log).read(lambda db: list(list_runs(db, client.now())))
+    now, caps = client.now(), CapsNow(client)
+    listed, freed = Projector(client.log).read(lambda db: (list(list_runs(db, now)), resumable(db, caps, now)))
     elsewhere = ["counted_elsewhere"] if any(run["counted_elsewhere"] for run in listed) else []
     shown = "run", "state", "cost", *elsewhere, "limit", "last_event"
-    rows = [[cell_text(run[key], None) for key in shown] for run in listed]
+    for_people = (
+        run | {"state": RESUMABLE} if run["tree"] in freed and not run["unreadable"] else run for run in listed
+    )
+    rows = [[cell_text(run[key], None) for key in shown] for run in for_people]
     answer = {"ok": True, "runs": json.loads(json.dumps(listed, default=json_value))}
     reply(answer, columns([[heading(key) for key in shown], *rows], right=set(range(2, len(shown) - 1))))
     causes = {run["tree"]: run["unreadable"] for run in listed if run["unreadable"]}

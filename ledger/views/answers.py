@@ -10,7 +10,7 @@ from ledger.budget.balances import Balance
 from ledger.budget.state import Tree
 from ledger.common.models import Dollars, Model
 from ledger.policy.rules import Mode, Verdict, decision_of, message_of
-from ledger.views.plan_notes import outsized_note
+from ledger.views.plan_notes import plan_notes
 
 
 class View(Model):
@@ -112,8 +112,6 @@ def answer(event: e.CommandEvent, seq: int, repeat: bool = False, tree: Tree | N
         return Spent(**receipt, cost=cost, at_least=event.cost, tokens=event.tokens, unknown=list(event.gaps))
     if isinstance(event, e.PlanChecked | e.ProgressRecorded):
         part = event.part
-        receipt["notes"] = list(event.inputs.notes if event.inputs else ())
-        if tree and isinstance(event, e.PlanChecked) and (note := outsized_note(tree)):
-            receipt["notes"].append(note)
+        receipt["notes"] = plan_notes(event, tree)
         return Counted(**receipt, tasks=part.tasks or 0, criteria=part.criteria or 0, done=part.done)
     return Receipt(**receipt)

@@ -22,6 +22,10 @@ def limits_text(limits: Limits) -> str:
     return ", ".join(capped) or "no limits"
 
 
+def _start_limits(limits: Limits) -> str:
+    return f"no limit on cost, {limits_text(limits)}" if limits.cost is None and any(limits) else limits_text(limits)
+
+
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
@@ -31,7 +35,7 @@ def describe(event: e.Event, *, explain: bool = False) -> str:
     match event:
         case e.RunStarted(command=start, part=part, limits=limits):
             named = part and (part.repo or part.spec) and f"({part_name(part.repo, part.spec)})"
-            how = f"with {limits_text(limits)}" if limits else f"under {start.parent}"
+            how = f"with {_start_limits(limits)}" if limits else f"under {start.parent}"
             return _words("started", named, how, start.require and f"and requires {', '.join(start.require)}")
         case e.ShipStarted(command=ship):
             return f"ships {', '.join(ship.repo)}"

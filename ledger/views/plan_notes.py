@@ -1,7 +1,18 @@
 """What a person should know of a plan, beside its counts."""
 
-from ledger.budget.parts import OUTSIZED, outsized
+from ledger.budget.events import PlanChecked, ProgressRecorded
+from ledger.budget.parts import OUTSIZED, held_back, outsized
 from ledger.budget.state import Tree
+from ledger.views.descriptions import amount_text, counted
+
+
+def plan_notes(event: PlanChecked | ProgressRecorded, tree: Tree | None) -> list[str]:
+    notes: list[str | None] = [*event.inputs.notes] if event.inputs else []
+    if isinstance(event, ProgressRecorded):
+        notes.append(_other_file_note(event))
+    elif tree:
+        notes += [outsized_note(tree), _pinned_note(tree)]
+    return [note for note in notes if note]
 
 
 def outsized_note(tree: Tree) -> str | None:
@@ -11,3 +22,15 @@ def outsized_note(tree: Tree) -> str | None:
     if len(names) > 1:
         which = f"{', '.join(names[:-1])} and {names[-1]} limits past {OUTSIZED} times their floors"
     return f"A plan has lifted the {which}. To bound what plans can add in new runs, set budget_max in the settings."
+
+
+def _pinned_note(tree: Tree) -> str | None:
+    kept = ", ".join(f"{name} stays at {amount_text(tree.limits.named()[name])}" for name in held_back(tree))
+    return f"A plan does not move a limit that `start` set: {kept}." if kept else None
+
+
+def _other_file_note(event: ProgressRecorded) -> str | None:
+    if not event.inputs or event.inputs.tasks == event.part.tasks:
+        return None
+    has = counted(event.inputs.tasks, "task")
+    return f"The file has {has}, but the plan has {event.part.tasks}. If the plan has shrunk, record that with `plan`."

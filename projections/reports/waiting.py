@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import datetime
 
 from sqlite_utils import Database
 
@@ -15,14 +16,13 @@ from projections.reports.document import Cell, Table
 from projections.reports.labels import labelled, labels_of
 
 RESUMABLE = "resumable"
-_STOPPED = "run", "state", "why", "labels", "situation", "cost", "limit", "last_event"
+_STOPPED = "run", "state", "why", "labels", "cost", "limit", "last_event", "situation"
 _WAITING = "run", "why", "labels", "situation", "to_go_on", "cap_resets"
 
 
 def stopped_tables(db: Database, active: Mapping[str, Tree], scope: Scope, caps: CapsNow) -> tuple[Table, Table]:
     """Stopped has the window's trees. Waiting has every tree that waits now, however long ago it stopped."""
-    names = [name for (name,) in db.execute("SELECT tree FROM trees WHERE stopped_by IS NOT NULL ORDER BY tree")]
-    names = list(labelled(db, names, scope))
+    names = list(labelled(db, _stopped_trees(db), scope))
     stopped: list[list[Cell]] = []
     waiting: list[list[Cell]] = []
     freed: list[list[Cell]] = []
@@ -30,12 +30,12 @@ def stopped_tables(db: Database, active: Mapping[str, Tree], scope: Scope, caps:
         name = tree.name
         assert tree.stopped_by
         now, way = caps.standing(tree, scope.now)
-        said: list[Cell] = [message_of(tree.stopped_by.hits), labels_of(tree), now.words]
-        row = [name, tree.phase, *said, spent(tree, scope.now), tree.limits.cost, tree.at]
+        said: list[Cell] = [message_of(tree.stopped_by.hits), labels_of(tree)]
+        row = [name, tree.phase, *said, spent(tree, scope.now), tree.limits.cost, tree.at, now.words]
         if name in active:
             stopped.append(row)
         if now.waits:
-            waiting.append([name, *said, *way])
+            waiting.append([name, *said, now.words, *way])
         elif name in active:
             freed.append(row)
     others = len(names) - len(waiting) - len(freed)
@@ -59,3 +59,11 @@ def with_freed(table: Table, stopped: Table) -> Table:
     """A table that begins with a run and its state. People are not told "escalated" of a run that may go on."""
     freed = {row[0] for row in stopped.for_people or ()}
     return replace(table, for_people=[[row[0], RESUMABLE, *row[2:]] if row[0] in freed else row for row in table.rows])
+
+
+def resumable(db: Database, caps: CapsNow, now: datetime) -> set[str]:
+    return {tree.name for tree in each_tree(db, _stopped_trees(db)) if not caps.situation(tree, now).waits}
+
+
+def _stopped_trees(db: Database) -> list[str]:
+    return [name for (name,) in db.execute("SELECT tree FROM trees WHERE stopped_by IS NOT NULL ORDER BY tree")]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.commands import runtab
+from tests.support.commands import runtab, write
 from tests.support.team import Team, admin_of
 
 SESSION = "dc9a79cb-5d0e-4b6f-9f55-0d3c1a7e2b11"
@@ -66,3 +66,37 @@ def test_a_plans_notes_are_printed():
     (note,) = runtab("plan r --tasks 500 --json").json["notes"]
     runtab("start s")
     assert f"  {note}" in runtab("plan s --tasks 500").out.splitlines()
+
+
+def test_a_plan_says_which_limits_it_could_not_move():
+    runtab("start r --cost 20 --minutes 1000")
+    assert runtab("plan r --tasks 2 --json").json["notes"] == []
+    (note,) = runtab("plan r --tasks 10 --json").json["notes"]
+    assert note == "A plan does not move a limit that `start` set: cost stays at $20.00."
+
+
+def test_progress_from_a_shorter_file_is_pointed_out():
+    runtab("start r")
+    runtab("plan r --file", write("plan.md", "- [x] a\n- [ ] b\n- [ ] c\n"))
+    assert runtab("progress r --file plan.md --json").json["notes"] == []
+    assert "has 2 tasks, but the plan has 3" in runtab("progress r --file", write("old.md", "- [x] p\n- [x] q\n")).out
+
+
+def test_a_start_says_that_its_cost_is_not_limited():
+    assert "started with no limit on cost, minutes 180," in runtab("start r --cost 0").out
+
+
+def test_a_run_is_listed_as_resumable_once_its_limit_is_raised():
+    runtab("start r --cost 1")
+    runtab("spend r --cost 2")
+    runtab("check r", status=3)
+    assert "escalated" in runtab("runs").out
+    runtab("raise r --cost 5 --reason more")
+    assert "resumable" in runtab("runs").out and runtab("runs --json").json["runs"][0]["state"] == "escalated"
+
+
+def test_replay_of_a_file_points_to_the_option():
+    write("month.jsonl", "")
+    assert "--bundle" in runtab("replay month.jsonl", status=1).err
+    runtab("start r")
+    assert "--bundle" in runtab("replay month.jsonl", status=1).err

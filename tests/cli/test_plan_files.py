@@ -221,4 +221,4 @@ def test_a_plan_past_ten_times_a_floor_says_so(settings, start, tasks, warned):
     runtab(f"start r {start}")
     for _ in ("first", "retried"):
         notes = runtab("plan r --json --key k --tasks", tasks).json["notes"]
-        assert ["budget_max" in note for note in notes] == [True] * warned
+        assert sum("budget_max" in note for note in notes) == warned
