@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ledger.budget.events import Event, Record
 from ledger.common.errors import Damaged, TooNew
 from ledger.store.lines import NO_HASH, stated_hash, unseal
@@ -24,7 +26,7 @@ class Mark(NamedTuple):
     hash: str
 
 
-class Stored(NamedTuple):
+class Stored(Struct, frozen=True, gc=False):
     """An event's bytes, and from a store, the columns beside them."""
 
     text: bytes

@@ -20,9 +20,17 @@ from ledger.policy.rules import Policy
 
 class TreeReplay(Chain):
     def __init__(
-        self, name: str, mark: Mark | None, owners: Mapping[str, str], citations: Citations, postings: TreePostings
+        self,
+        name: str,
+        mark: Mark | None,
+        owners: Mapping[str, str],
+        citations: Citations,
+        postings: TreePostings,
+        decide_from: int = 1,
     ) -> None:
+        """A command before `decide_from` gets every check but that of its decision."""
         super().__init__(name, mark)
+        self._decide_from, self.command_seq = decide_from, 0
         self._owners, self._citations, self._postings = owners, citations, postings
         self.runs: list[str] = []
         self._tree: Tree | None = None
@@ -32,8 +40,14 @@ class TreeReplay(Chain):
         self._version = 1
 
     def apply(self, record: Record[Event]) -> None:
-        self._decide_again(record)
-        self._tree = evolve(self._tree, record.data, record.at, record.clock, record.writer)
+        event = record.data
+        if isinstance(event, CommandEvent):
+            self._begin(record, event)
+        if named_charges(event):
+            self._citations.take(record)
+        if not 0 < self.command_seq < self._decide_from:
+            self._compare(record)
+        self._tree = evolve(self._tree, event, record.at, record.clock, record.writer)
         for problem in self._postings.take(record, self._tree):
             self.find(record.seq, problem)
 
@@ -48,27 +62,27 @@ class TreeReplay(Chain):
         if self._due:
             self.find(seq, f"the rules give {self._due[0].type} here, but it is missing")
 
-    def _decide_again(self, record: Record[Event]) -> None:
+    def _begin(self, record: Record[Event], event: CommandEvent) -> None:
+        self._none_due(record.seq)
+        self._due, self._command, self.command_seq = [], event.command, record.seq
+        for problem in self._unfit(record, event):
+            self.find(record.seq, problem)
+        self.use_key(record, event.command.key)
+        self._version = max(self._version, record.rules_version)
+
+    def _compare(self, record: Record[Event]) -> None:
         event, who = record.data, (record.writer, record.role, record.inside_agent)
         stamp = record.run, record.at, record.clock, who, record.rules_version
         if isinstance(event, CommandEvent):
-            self._none_due(record.seq)
-            self._due, self._command, self._stamp = [], event.command, (event.command.run, *stamp[1:])
-            for problem in self._unfit(record, event):
-                self.find(record.seq, problem)
-            self.use_key(record, event.command.key)
-            self._version = max(self._version, record.rules_version)
+            self._stamp, rules = (event.command.run, *stamp[1:]), record.rules_version
             try:
-                self._due = [
-                    *decide(self._tree, event.command, record.at, event.inputs, VERSIONS[record.rules_version])
-                ]
+                self._due = [*decide(self._tree, event.command, record.at, event.inputs, VERSIONS[rules])]
             except Exception as error:
                 return self.find(record.seq, f"the rules refuse this command: {error}")
         if not self._due or not self._command:
             return self.find(record.seq, f"the rules give no {event.type} here")
         expected = self._due.pop(0)
         if named_charges(event):
-            self._citations.take(record)
             cited = claims_cited(event)
             expected = citing(expected, {call: claim for call, claim in cited.items() if claim.tree != self.name})
         # Comparing the fields directly is several times quicker than pydantic's own equality.

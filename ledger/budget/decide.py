@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from ledger.budget import commands as c
 from ledger.budget import events as e
@@ -23,7 +25,7 @@ from ledger.policy.rules import Policy, decision_of
 Events = tuple[e.CommandEvent, *tuple[e.Event, ...]]
 
 
-class Context(NamedTuple):
+class Context(Struct, frozen=True):
     now: datetime
     rules: Rules
 

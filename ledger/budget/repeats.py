@@ -22,7 +22,7 @@ class Claim(NamedTuple):
 
 
 def named_charges(event: Event) -> tuple[Charge, ...]:
-    return event.charges if isinstance(event, SpendRecorded | TranscriptRead) else ()
+    return event.charges if type(event) is SpendRecorded or type(event) is TranscriptRead else ()
 
 
 def claims_made(tree: str, event: Event) -> Iterator[tuple[str, Claim]]:

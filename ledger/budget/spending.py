@@ -14,8 +14,9 @@ from ledger.common.money import ZERO
 
 def spent(tree: Tree, spend: Spend, price: Price | Unpriced | None, rules: Rules) -> SpendRecorded:
     amount, known = _amount(spend, price)
-    index, tokens = tree.calls, max(spend.tokens or 0, spend.used.total)
-    if rules.unpriced_tokens_are_unknown and spend.needs_price and tokens > spend.used.total:
+    index, of_a_kind = tree.calls, spend.used.total
+    tokens = max(spend.tokens or 0, of_a_kind)
+    if rules.unpriced_tokens_are_unknown and tokens > of_a_kind and spend.needs_price:
         known = False
     if spend.total_of and not rules.totals_restart:
         amount = max(ZERO, amount - index.cost_of(spend.total_of))

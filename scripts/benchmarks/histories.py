@@ -30,11 +30,11 @@ LONG_AGO = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 def replay_trees() -> Rows:
-    _write("trees.db", (step for number in range(500) for step in _pairs(f"t{number}", 100, LONG_AGO)))
+    _write("trees.db", (step for number in range(2500) for step in _pairs(f"t{number}", 200, LONG_AGO)))
     command = Command("runtab", "replay", "--store", "trees.db")
     seconds = interleaved({"raw": partial(read_and_hash, "trees.db"), "replay": command}, rounds=3)
     ratio = seconds["replay"] / seconds["raw"]
-    yield at_most("replay of 100,000 events in 500 trees", ratio, 12, "reading and hashing the rows")
+    yield at_most("replay of 1,000,000 events in 2,500 trees", ratio, 12, "reading and hashing the rows")
 
 
 def replay_calls() -> Rows:
