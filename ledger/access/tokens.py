@@ -79,12 +79,13 @@ class Token(Model):
     repo: str | None = None
     parent: str | None = None
 
-    @property
-    def parent_name(self) -> str:
-        return self.name.partition("/")[0]
-
     def holds(self, now: datetime) -> bool:
         return self.expires is None or now < self.expires
+
+
+def maker_of(name: str) -> str:
+    """The name of the runner's token that made this one, if any did."""
+    return name.partition("/")[0]
 
 
 def secret_for(name: str, random: str) -> str:

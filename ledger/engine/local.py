@@ -64,8 +64,7 @@ class LocalBackend:
         results: list[Receipt | RuntabError] = []
         creates = any(_starts_a_tree(request.command) for request, _ in gathered)
         with writing(self.log, self.trees, create=creates, only=only) as batch:
-            for token in {r.who.token.hash: r.who.token for r, _ in gathered if r.who.token}.values():
-                require_unrevoked(self.log, token, self.now())
+            require_unrevoked(self.log, self.now(), *{t.hash: t for r, _ in gathered if (t := r.who.token)}.values())
             for request, steps in gathered:
                 try:
                     results.append(self._apply(batch, request, steps))
@@ -74,7 +73,7 @@ class LocalBackend:
         return results
 
     def ask(self, query: Query, who: Caller) -> View:
-        require_unrevoked(self.log, who.token, self.now())
+        require_unrevoked(self.log, self.now(), who.token)
         with localcontext(EXACT):
             if isinstance(query, c.StatusQuery):
                 self.require(who, "status", query.run)
@@ -140,7 +139,7 @@ class LocalBackend:
         from ledger.audit.bundle import import_bundle
 
         require(who.token, "import")
-        require_unrevoked(self.log, who.token, self.now())
+        require_unrevoked(self.log, self.now(), who.token)
         with localcontext(EXACT):
             return import_bundle(self.log, bundle, who.writer, self.now)
 

@@ -1,6 +1,7 @@
 """The ledger's side of making, revoking and checking tokens."""
 
 import secrets
+from collections.abc import Iterable
 from datetime import datetime
 
 from ledger.access.issuing import authorise_request, issue
@@ -8,16 +9,19 @@ from ledger.access.tokens import CreateToken, ListTokens, RevokeToken, Token, To
 from ledger.common.errors import Refused, Unauthorized
 from ledger.engine.boundary import Caller
 from ledger.store.batch import writing
-from ledger.store.log import Log, StoredLog
+from ledger.store.log import StoredLog
 from ledger.store.repository import Repository
-from ledger.store.tokens import Revocation, all_tokens, find_token, require_unrevoked, token_row
+from ledger.store.tokens import Revocation, Tokens, all_tokens, find_token, require_unrevoked, token_row
 from ledger.views.answers import View
 from ledger.views.tokens import NewToken, Revoked, TokenList, TokenView
 
 
-def token_for(log: Log, secret: str, now: datetime) -> Token:
-    name = name_in(secret)
-    token = find_token(log, name, now) if name else None
+def tokens_for(log: StoredLog, secrets: Iterable[str], now: datetime) -> Tokens:
+    return Tokens(log, filter(None, map(name_in, secrets)), now)
+
+
+def token_for(tokens: Tokens, secret: str) -> Token:
+    token = tokens.find(name_in(secret) or "")
     if token is None or not secrets.compare_digest(token.hash, hash_of(secret)):
         raise Unauthorized("the token is not known, has expired or was revoked; an admin can make another")
     return token
@@ -35,7 +39,7 @@ def answer_about_tokens(log: StoredLog, trees: Repository, request: TokenRequest
 def _create(log: StoredLog, trees: Repository, asked: CreateToken, who: Caller, now: datetime) -> NewToken:
     token, secret = issue(asked, who.token, who.writer, now, secrets.token_urlsafe(32))
     with writing(log, trees, create=True) as batch:
-        require_unrevoked(log, who.token, now)
+        require_unrevoked(log, now, who.token)
         if find_token(log, token.name, now):
             raise Refused(f"token {token.name!r} already exists; revoke it first, or choose another name")
         batch.rows.append(token_row(log, token.name, token))

@@ -15,7 +15,7 @@ from ledger.engine.boundary import Caller, Request
 from ledger.engine.client import TIMEOUT
 from ledger.engine.local import LocalBackend
 from ledger.engine.requests import AnyRequest, answer_request
-from ledger.engine.tokens import token_for
+from ledger.engine.tokens import token_for, tokens_for
 from ledger.service.together import Results, Together, commit_together
 from ledger.service.visible import VisibleLog
 from ledger.service.visits import Visit, visit
@@ -39,7 +39,7 @@ class Service:
 
     def authenticate(self, secret: str, address: str) -> Caller:
         with _signing_in(secret):
-            return _signed_in(token_for(self.backend.log, secret, self.backend.now()), address)
+            return _signed_in(token_for(tokens_for(self.backend.log, [secret], self.backend.now()), secret), address)
 
     async def admit(self, secret: str, address: str) -> Caller:
         """As `authenticate`. A lookup is shared only by requests that came before it, so none misses a revocation."""
@@ -61,9 +61,10 @@ class Service:
 
     def _find_tokens(self, secrets: Sequence[str]) -> list[Token | Exception]:
         found: dict[str, Token | Exception] = {}
+        tokens = tokens_for(self.backend.log, secrets, self.backend.now())
         for secret in set(secrets):
             try:
-                found[secret] = token_for(self.backend.log, secret, self.backend.now())
+                found[secret] = token_for(tokens, secret)
             except (Unauthorized, ValueError) as error:  # the latter if its row is damaged
                 found[secret] = error
         return [found[secret] for secret in secrets]

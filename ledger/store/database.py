@@ -46,8 +46,8 @@ class Database(ABC):
         """
 
     @abstractmethod
-    def query(self, sql: str) -> Sequence[Any]:
-        """Rows whose columns can be read by name."""
+    def query(self, sql: str, *values: str) -> Sequence[Any]:
+        """Rows whose columns can be read by name. Each value takes the place of a `?`."""
 
     @abstractmethod
     def bar_old_writers(self) -> None:

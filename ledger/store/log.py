@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from hashlib import sha256
+from itertools import islice
 from pathlib import Path
 
 from eventsourcing.persistence import Notification, StoredEvent
@@ -21,6 +22,7 @@ from ledger.store.database import TABLE, Database
 from ledger.store.lines import Line, stated_hash, unseal
 
 PAGE = 1000
+MOST_VALUES = 999  # in one query, for any build of SQLite
 MOST_SUGGESTED = 3
 TREE, RUN = "tree:", "run:"
 
@@ -129,18 +131,27 @@ class StoredLog(Log):
     def last_position(self) -> int:
         return self.database.recorder.max_notification_id() or 0
 
+    def last_rows(self, streams: Iterable[str]) -> dict[str, StoredEvent]:
+        """Of those streams that have any."""
+        last = (
+            f"originator_version = (SELECT max(originator_version) FROM {TABLE} WHERE originator_id = e.originator_id)"
+        )
+        return {str(row.originator_id): row for row in self._rows_of(streams, last)}
+
     def call_claims(self, calls: Iterable[str]) -> dict[str, list[Claim]]:
         names = {call_stream(call): call for call in calls}
         found: dict[str, list[Claim]] = {call: [] for call in names.values()}
-        streams = list(names)
-        for start in range(0, len(streams), PAGE):
-            listed = ", ".join(f"'{stream}'" for stream in streams[start : start + PAGE])
-            for row in self.database.query(
-                f"SELECT originator_id, state FROM {TABLE} WHERE originator_id IN ({listed})"
-            ):
-                amount, _, tree = bytes(row["state"]).decode().partition(" ")
-                found[names[row["originator_id"]]].append(Claim(tree, Decimal(amount)))
+        for row in self._rows_of(names):
+            amount, _, tree = text_of(row).decode().partition(" ")
+            found[names[str(row.originator_id)]].append(Claim(tree, Decimal(amount)))
         return found
+
+    def _rows_of(self, streams: Iterable[str], condition: str = "TRUE") -> Iterator[StoredEvent]:
+        names = iter(streams)
+        while some := list(islice(names, MOST_VALUES)):
+            where = f"originator_id IN ({', '.join('?' * len(some))}) AND {condition}"
+            for row in self.database.query(f"SELECT * FROM {TABLE} AS e WHERE {where}", *some):
+                yield StoredEvent(row["originator_id"], row["originator_version"], row["topic"], row["state"])
 
     def insert(self, rows: Sequence[StoredEvent]) -> None:
         self.database.recorder.insert_events(rows)

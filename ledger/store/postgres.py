@@ -130,9 +130,9 @@ class Postgres(Database):
             self._open()
             yield connection.tree_locks or Locks()
 
-    def query(self, sql: str) -> Sequence[Any]:
+    def query(self, sql: str, *values: str) -> Sequence[Any]:
         with self.recorder.datastore.get_connection() as connection:
-            return connection.execute(sql).fetchall()
+            return connection.execute(sql.replace("?", "%s"), values or None).fetchall()
 
     def bar_old_writers(self) -> None:
         try:

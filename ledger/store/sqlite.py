@@ -87,9 +87,9 @@ class Sqlite(Database):
             connection.execute("BEGIN IMMEDIATE")
             yield Locks()
 
-    def query(self, sql: str) -> Sequence[Any]:
+    def query(self, sql: str, *values: str) -> Sequence[Any]:
         with self.connection() as connection:
-            return connection.execute(sql).fetchall()
+            return connection.execute(sql, values).fetchall()
 
     def bar_old_writers(self) -> None:
         self.query(_NO_OLD_WRITERS)

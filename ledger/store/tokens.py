@@ -1,13 +1,14 @@
 """Each token's name has a stream, whose last row says whether it holds. No bundle carries these."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from eventsourcing.persistence import StoredEvent
 
-from ledger.access.tokens import Token
+from ledger.access.tokens import Token, maker_of
 from ledger.common.errors import Unauthorized
 from ledger.common.models import Model
-from ledger.store.log import Log, text_of
+from ledger.store.log import Log, StoredLog, text_of
 
 TOKEN = "token:"
 CREATED, REVOKED = "token.created", "token.revoked"
@@ -18,24 +19,39 @@ class Revocation(Model):
     by: str
 
 
-def find_token(log: Log, name: str, now: datetime) -> Token | None:
-    """The token of that name, if it holds. One that a runner made holds only while the runner's does."""
-    rows = log.select(TOKEN + name, desc=True, limit=1)
-    if not rows or rows[0].topic != CREATED:
-        return None
-    token = Token.model_validate_json(text_of(rows[0]))
-    parent = token.parent and find_token(log, token.parent_name, now)
-    return token if token.holds(now) and token.parent == (parent.hash if parent else None) else None
+class Tokens:
+    """Those of these names that hold now. One query finds them, and the runners' tokens that made them."""
+
+    def __init__(self, log: StoredLog, names: Iterable[str], now: datetime) -> None:
+        self._rows = log.last_rows({TOKEN + each for name in names for each in (name, maker_of(name))})
+        self._now = now
+
+    def find(self, name: str) -> Token | None:
+        """One that a runner made holds only while the runner's does."""
+        row = self._rows.get(TOKEN + name)
+        if row is None or row.topic != CREATED:
+            return None
+        token = Token.model_validate_json(text_of(row))
+        parent = token.parent and self.find(maker_of(name))
+        return token if token.holds(self._now) and token.parent == (parent.hash if parent else None) else None
 
 
-def require_unrevoked(log: Log, token: Token | None, now: datetime) -> None:
+def find_token(log: StoredLog, name: str, now: datetime) -> Token | None:
+    return Tokens(log, [name], now).find(name)
+
+
+def require_unrevoked(log: StoredLog, now: datetime, *tokens: Token | None) -> None:
     """A request can be let in, and then wait for its body or the lock while its token ends."""
-    if token and find_token(log, token.name, now) != token:
-        raise Unauthorized(f"the token {token.name!r} has expired or was revoked")
+    if given := [token for token in tokens if token]:
+        standing = Tokens(log, (token.name for token in given), now)
+        for token in given:
+            if standing.find(token.name) != token:
+                raise Unauthorized(f"the token {token.name!r} has expired or was revoked")
 
 
-def all_tokens(log: Log, now: datetime) -> list[Token]:
-    return [token for name in log.streams(TOKEN) if (token := find_token(log, name, now))]
+def all_tokens(log: StoredLog, now: datetime) -> list[Token]:
+    names = log.streams(TOKEN)
+    return list(filter(None, map(Tokens(log, names, now).find, names)))
 
 
 def token_row(log: Log, name: str, fact: Token | Revocation) -> StoredEvent:
