@@ -150,7 +150,7 @@ class LocalBackend:
         command, tree = request.command, None
         if root and not _starts_a_tree(command):
             tree = self.trees.recent(root).tree  # folding a long history here keeps the lock short
-            if tree and tree.seq < request.files.seen:
+            if tree and request.files.transcripts and tree.seq < request.files.seen:
                 tree = self.trees.current(root).tree
         try:
             return steps_for(request, tree, self._project, self.now())

@@ -81,7 +81,9 @@ class _Session:
         if decision.decision == "REQUIRE_APPROVAL":
             return self._ask(decision) if self.name == "PreToolUse" else {}  # only a tool call can ask
         is_all_that_happened = decision.seq == tree.seq + 1
-        warnings = self._warnings(decision, tree if is_all_that_happened else self.client.tree(self.run))
+        # A trip to the service is dear, and the hook after this tool call can tell of a new unknown cost as well.
+        can_wait = self.client.is_remote and self.name == "PreToolUse" and NEARING_A_LIMIT not in decision.rules
+        warnings = self._warnings(decision, tree if is_all_that_happened or can_wait else self.client.tree(self.run))
         return {"systemMessage": plain(" ".join(warnings))} if warnings else {}
 
     def record(self) -> Answer:

@@ -59,11 +59,15 @@ class VisibleLog(Log):
         if self._sees_all:
             return True
         if stream not in self._owned:
-            run = stream.partition(":")[2]
             try:
-                root = None if run == CAPS else self._trees.root_of(run)
-                tree = self._trees.current(root).tree if root else None
+                self._owned[stream] = self._owns(stream.partition(":")[2])
             except (Damaged, TooNew):  # whose it is cannot be told
-                tree = None
-            self._owned[stream] = tree is not None and owns(self._token, tree)
+                self._owned[stream] = False
         return self._owned[stream]
+
+    def _owns(self, run: str) -> bool:
+        if run == self._token.run:  # which its token proves, with no query
+            return True
+        root = None if run == CAPS else self._trees.root_of(run)
+        tree = self._trees.current(root).tree if root else None
+        return tree is not None and owns(self._token, tree)

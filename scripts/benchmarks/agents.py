@@ -37,8 +37,6 @@ class Agent:
             decision = await server.submit("check", self._files(calls), run=self.run, **CHECK, **options)
             if decision["decision"] != "ALLOW":
                 raise RuntimeError(f"{self.run} was stopped: {decision['message']}")
-            if calls:
-                await self._catch_up(server)
 
     async def _catch_up(self, server: Connection) -> None:
         rows = await server.request(f"/v1/log/stream?name=tree:{self.run}&gt={max(self._seq - 1, 0)}&limit=1000")

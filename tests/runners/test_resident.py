@@ -100,7 +100,7 @@ def test_it_works_through_the_service(service, residents, monkeypatch):
     assert hook_process(event("PreToolUse"), env=os.environ | {"RUNTAB_TOKEN": "wrong"})["continue"] is False
 
 
-def test_a_tool_call_takes_five_requests_to_the_service(service, monkeypatch):
+def test_a_tool_call_takes_four_requests_to_the_service(service, monkeypatch):
     """The fleet's simulated agents send the same."""
     remote = Client(service.url, token=service.token("ci", "runner"))
     session(answer("a", dollars=1))
@@ -114,7 +114,16 @@ def test_a_tool_call_takes_five_requests_to_the_service(service, monkeypatch):
         assert handle(event(name), None, 100, key=name, client_for=lambda run: remote) == {}
     service.stop()
     routes = re.findall(r" /v1/(\S+) 200 ", service.output.read_text())
-    assert routes == ["log/stream", "submit", "log/stream", "log/stream", "submit"]
+    assert routes == ["log/stream", "submit", "log/stream", "submit"]
+
+
+def test_through_the_service_an_unknown_cost_is_told_by_the_end_of_the_tool_call(service):
+    remote = Client(service.url, token=service.token("ci", "runner"))
+    session(answer("a", dollars=1))
+    handle(event("PreToolUse"), None, 100, client_for=lambda run: remote)
+    grow(answer("b", model="no-such-model", output_tokens=5))
+    told = [handle(event(name), None, 100, client_for=lambda run: remote) for name in ("PreToolUse", "PostToolBatch")]
+    assert json.dumps(told).count("the cost is unknown (at least $1.00)") == 1
 
 
 def test_the_thin_path_imports_next_to_nothing_and_the_socket_is_private(residents, tmp_path, monkeypatch):
