@@ -11,7 +11,7 @@ from ledger import Ledger
 from ledger.access.tokens import CreateToken
 from ledger.engine.boundary import Caller
 from ledger.engine.client import Client
-from ledger.engine.tokens import token_for
+from ledger.engine.tokens import token_for, tokens_for
 
 PEOPLE = {"ada": "payments", "shop-ci": "payments", "ben": "search", "chen": "search", "eva": "mobile"}
 REPOS = {"payments": "shop", "search": "index", "mobile": "app"}
@@ -34,7 +34,7 @@ def person(name, role, **options):
     """A ledger as the service would see this person's commands, on the demo's clock."""
     client, ledger = Client(clock=lambda: now), Ledger()
     secret = client.ask(CreateToken(name=name, role=role, **options)).token
-    client._who = Caller(name, "demo", token_for(client.log, secret, now))
+    client._who = Caller(name, "demo", token_for(tokens_for(client.log, [secret], now), secret))
     ledger._client = client
     return ledger
 
