@@ -1,5 +1,6 @@
 """What each call in some transcripts cost, with no ledger."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -19,8 +20,10 @@ from ledger.system.environment import cache_folder
 from ledger.transcripts.extents import extent_of
 from ledger.transcripts.forks import Branch, branches
 from ledger.transcripts.parallel import read_ahead
-from ledger.transcripts.scan import Scan, scan
+from ledger.transcripts.reader import TranscriptReader
+from ledger.transcripts.scan import Scan, scan_with
 from ledger.transcripts.unrecorded import unrecorded
+from ledger.transcripts.watch import Listings, Watch
 
 
 class Origin(Struct, frozen=True, array_like=True, gc=False):
@@ -56,15 +59,24 @@ class Costing(NamedTuple):
     unknown: list[Unknown]
 
 
+class _Saved(NamedTuple):
+    edition: str  # of the prices
+    watch: Watch
+    scanned: str  # a fingerprint
+    costing: Costing
+
+
 def cost_of_transcripts(paths: Sequence[Path], project: Path) -> Costing:
-    """The same calls are not priced twice."""
-    found = scan(paths, ahead=partial(read_ahead, meanwhile=_import_prices))
-    saved = cache_folder() / "costs" / cache.file_name(repr(paths))
-    inputs = cache.fingerprint((found, current_prices(project).edition))
-    if (earlier := cache.load(saved, tuple[str, Costing])) and earlier[0] == inputs:
-        return earlier[1]
-    costing = _priced(found, project)
-    cache.save(saved, (inputs, costing))
+    """The same files are not scanned twice, and the same calls are not priced twice."""
+    file, edition = cache_folder() / "costs" / cache.file_name(repr(paths)), current_prices(project).edition
+    earlier = saved if (saved := cache.load(file, _Saved)) and saved.edition == edition else None
+    if earlier and earlier.watch.is_unchanged(Listings(), time.time()):
+        return earlier.costing
+    reader = TranscriptReader(deadline=None)
+    found = scan_with(reader, paths, ahead=partial(read_ahead, meanwhile=_import_prices))
+    scanned = cache.fingerprint(found)
+    costing = earlier.costing if earlier and earlier.scanned == scanned else _priced(found, project)
+    cache.save(file, _Saved(edition, reader.watch, scanned, costing))
     return costing
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from ledger.budget.calls import CallIndex
 from ledger.transcripts.claude_lines import ClaudeParser
 from ledger.transcripts.extents import joined
-from ledger.transcripts.parser import Parser, Session
+from ledger.transcripts.parser import Session
 from ledger.transcripts.reader import Bookmarks, TranscriptReader, load_bookmarks, save_bookmarks
 from ledger.transcripts.scan import IDLE_SECONDS, Scan, scan_with
 from ledger.transcripts.watch import Listings, Watch
@@ -31,7 +31,7 @@ class Follower:
         last, self._last = self._last, None
         is_first = self._bookmarks is None
         bookmarks = load_bookmarks(self._path) if self._bookmarks is None else self._bookmarks
-        reader = _WatchingReader(deadline, listings, bookmarks, only_new=last is not None)
+        reader = _KeptReader(deadline, listings, bookmarks, only_new=last is not None)
         found = scan_with(reader, [self._path])
         if last and found.gaps:
             if _has_the_same_gaps(found, last, index):
@@ -41,9 +41,7 @@ class Follower:
                 reader = reader.again_with_every_call()
                 found = scan_with(reader, [self._path])
         self.watch, self._bookmarks = reader.watch, reader.bookmarks
-        if any(session.agent != "claude-code" for session in found.sessions):
-            self.watch.give_up()  # their relatives are found in other ways
-        elif (idle_at := reader.last_written + IDLE_SECONDS) > time.time() - 60:
+        if (idle_at := reader.last_written + IDLE_SECONDS) > time.time() - 60:
             self.watch.until = min(self.watch.until, idle_at)
         self._is_unsaved |= reader.has_moved
         if is_first or reader.unfinished or abs(self._size() - self._saved_at) >= UNSAVED_SHARE * self._saved_at:
@@ -80,13 +78,15 @@ def _has_the_same_gaps(found: Scan, last: Scan, index: CallIndex) -> bool:
     return found.gaps == last.gaps and len(found.sessions) <= 1 and not needs_all
 
 
-class _WatchingReader(TranscriptReader):
+class _KeptReader(TranscriptReader):
+    """Its bookmarks stay in memory."""
+
     def __init__(self, deadline: float | None, listings: Listings, bookmarks: Bookmarks, *, only_new: bool) -> None:
         super().__init__(deadline)
         self.listings, self.only_new, self._old = listings, only_new, bookmarks
 
-    def again_with_every_call(self) -> "_WatchingReader":
-        reader = _WatchingReader(self._deadline, self.listings, self._new, only_new=False)
+    def again_with_every_call(self) -> "_KeptReader":
+        reader = _KeptReader(self._deadline, self.listings, self._new, only_new=False)
         reader._has_read, reader._moved = self._has_read, self._moved
         return reader
 
@@ -95,20 +95,3 @@ class _WatchingReader(TranscriptReader):
         if os.path.isdir(source):
             self.only_new = False  # its sessions' ids are told apart by one another's calls
         yield self
-
-    def parse(self, path: Path) -> Parser | None:
-        if path not in self.taken:
-            self.watch.file(path)
-        unfinished, parsed = self.unfinished, super().parse(path)
-        if parsed is None:
-            self.watch.file(Path(f"{path}.zst"))
-        elif not os.path.exists(path):  # it is compressed
-            self.watch.give_up()
-        if self.unfinished > unfinished:
-            self.watch.give_up()
-        return parsed
-
-    def failed(self, path: Path, error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError):
-            self.watch.give_up()  # it may pass
-        super().failed(path, error)

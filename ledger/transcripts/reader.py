@@ -139,14 +139,19 @@ class TranscriptReader:
         absent = isinstance(error, FileNotFoundError)
         self.denied |= isinstance(error, PermissionError)
         self.gap(path, "the file is missing" if absent else str(error.strerror), absent=absent)
+        if not absent:
+            self.watch.give_up()  # it may pass
 
     def parse(self, path: Path) -> Parser | None:
         if path not in self.taken:
+            self.watch.file(path)
             try:
                 self.taken[path] = self._read(path)
             except OSError as error:
                 self.failed(path, error)
                 self.taken[path] = None
+            if self.taken[path] is None:
+                self.watch.file(Path(f"{path}.zst"))
         return self.taken[path]
 
     def parse_as(self, kind: type[N], path: Path) -> N | None:
@@ -169,6 +174,8 @@ class TranscriptReader:
     def _read(self, path: Path) -> Parser | None:
         source = stored(path)
         info = source.stat()
+        if source != path:
+            self.watch.give_up()
         if not stat.S_ISREG(info.st_mode):
             raise OSError(0, "it is not a regular file")
         key, self.last_written = bytes(source), max(self.last_written, info.st_mtime)
@@ -228,6 +235,7 @@ class TranscriptReader:
             self.gap(path, f"{mark.unreadable_count - _LINES_NAMED} more lines are unreadable")
         if not finished:
             self.unfinished += 1
+            self.watch.give_up()
             self.gap(path, f"the read reached its time limit at byte {mark.offset:,}; the next one goes on from there")
         elif mark.parsed is None:
             self.gap(path, "it is not a Claude Code, Codex or Gemini CLI transcript" if mark.offset else "it is empty")

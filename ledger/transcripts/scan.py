@@ -35,12 +35,13 @@ class Scan(NamedTuple):
     extents: dict[str, Extent] = {}  # of the gaps that belong to one session
 
 
-def scan(paths: Iterable[Path], deadline: float | None = None, ahead: Ahead | None = None) -> Scan:
-    """`deadline` is on the monotonic clock. `ahead` may move the bookmarks of a path's files before they are read."""
-    return scan_with(TranscriptReader(deadline), paths, ahead)
+def scan(paths: Iterable[Path], deadline: float | None = None) -> Scan:
+    """`deadline` is on the monotonic clock."""
+    return scan_with(TranscriptReader(deadline), paths)
 
 
 def scan_with(reader: TranscriptReader, paths: Iterable[Path], ahead: Ahead | None = None) -> Scan:
+    """`ahead` may move the bookmarks of a path's files before they are read."""
     rollouts = cache(codex.Rollouts)
     sessions = []
     extents: dict[str, Extent] = {}
@@ -62,6 +63,8 @@ def scan_with(reader: TranscriptReader, paths: Iterable[Path], ahead: Ahead | No
                 if session and session.calls and reader.unfinished == unfinished and (own := reader.noted[noted:]):
                     extents |= dict.fromkeys(own, extent_of(session))
                     owned |= Counter(own)
+    if any(session.agent != "claude-code" for session in sessions):
+        reader.watch.give_up()  # their relatives are found in other ways
     gaps = list(reader.gaps)
     if len(gaps) > MOST_GAPS:
         gaps[MOST_GAPS:] = [f"and {len(gaps) - MOST_GAPS} more gaps"]

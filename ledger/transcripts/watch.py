@@ -1,11 +1,13 @@
 """Telling, without reading it, that a transcript and all that belongs to it are as they were."""
 
 import glob
-import math
 import os
+import sys
 import time
 from functools import cache
 from pathlib import Path
+
+from msgspec import Struct
 
 COARSEST_CLOCK = 2.0  # seconds: a file system may give one time to two changes this far apart
 
@@ -27,25 +29,24 @@ class Listings:
         self.agents_in = cache(lambda folder: sorted(glob.glob("agent-*.jsonl", root_dir=folder)))
 
 
-class Watch:
+class Watch(Struct):
     """What one scan depended on. A file is noted before it is read, so a change in between is not missed."""
 
-    def __init__(self) -> None:
-        self._stamps: dict[str, Stamp] = {}
-        self._absent: list[str] = []
-        self.agents: dict[str, list[str]] = {}  # as in `Listings`
-        self.until = math.inf  # when a scan could differ even with no change
+    stamps: dict[str, Stamp] = {}
+    absent: list[str] = []
+    agents: dict[str, list[str]] = {}  # as in `Listings`
+    until: float = sys.float_info.max  # when a scan could differ even with no change
 
     def file(self, path: Path) -> None:
         if found := stamp(name := str(path)):
-            self._stamps.setdefault(name, found)
+            self.stamps.setdefault(name, found)
         else:
-            self._absent.append(name)
+            self.absent.append(name)
 
     def folder(self, path: Path) -> None:
         """A new entry changes only a folder's time, so a time that is very recent proves nothing."""
         self.file(path)
-        if (found := self._stamps.get(str(path))) and time.time() - found[2] / 1e9 < COARSEST_CLOCK:
+        if (found := self.stamps.get(str(path))) and time.time() - found[2] / 1e9 < COARSEST_CLOCK:
             self.give_up()
 
     def give_up(self) -> None:
@@ -53,10 +54,10 @@ class Watch:
 
     def is_unchanged(self, listings: Listings, now: float) -> bool:
         # Plain loops: a check does this for every session that its tree has ever had.
-        for name, was in self._stamps.items():
+        for name, was in self.stamps.items():
             if stamp(name) != was:
                 return False
-        for name in self._absent:
+        for name in self.absent:
             if os.access(name, os.F_OK):
                 return False
         for folder, names in self.agents.items():

@@ -1,8 +1,10 @@
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 
+from ledger.transcripts import costing, watch
 from tests.support import other_agents as other
 from tests.support.commands import runtab, write
 from tests.support.transcripts import HAIKU, answer, cost_state, session, tool_result
@@ -116,3 +118,24 @@ def test_with_no_path_it_reads_the_usual_folders(monkeypatch):
 @pytest.mark.parametrize("options", ["--by year", "--since soon", "--timezone Mars", "--since 1d --until 2d"])
 def test_bad_options(options):
     assert runtab(f"cost {options}", status=2).err
+
+
+def test_files_are_scanned_again_only_after_a_change(monkeypatch):
+    def total():
+        return runtab("cost t --json").json["cost"]
+
+    scans, scan = [], costing.scan_with
+    monkeypatch.setattr(costing, "scan_with", lambda *args, **named: scans.append(1) or scan(*args, **named))
+    monkeypatch.setattr(watch, "COARSEST_CLOCK", 0.02)
+    changes = [
+        (lambda: claude("a", call("a1", 1, "12-01")), "1.00"),
+        (lambda: claude("a", call("a1", 1, "12-01"), call("a2", 2, "12-01")), "3.00"),
+        (lambda: claude("b", call("b1", 4, "12-01"), folder="t/other"), "7.00"),
+        (lambda: claude("agent-x", call("x1", 8, "12-01"), folder="t/a/subagents"), "15.00"),
+        (lambda: write(".runtab/settings.yaml", "discounts: {anthropic: 50}"), "7.50"),
+        (lambda: shutil.rmtree("t/other"), "5.50"),
+    ]
+    for done, (change, expected) in enumerate(changes, 1):
+        change()
+        time.sleep(0.05)  # until a folder's time can be trusted
+        assert (total(), total(), len(scans)) == (expected, expected, done)

@@ -9,8 +9,8 @@ import zstandard
 
 from ledger.system.environment import cache_folder
 from ledger.transcripts import parallel
-from ledger.transcripts.reader import Bookmark
-from ledger.transcripts.scan import scan
+from ledger.transcripts.reader import Bookmark, TranscriptReader
+from ledger.transcripts.scan import scan, scan_with
 from tests.support import other_agents as other
 from tests.support.transcripts import answer, cost_state, grow, priced, prompt, session, subagent, tool_result
 
@@ -43,7 +43,9 @@ def taken_here(monkeypatch):
 
 
 def shared_out():
-    return scan([FOLDER], ahead=lambda reader, files: parallel.read_ahead(reader, files, lambda: None))
+    return scan_with(
+        TranscriptReader(None), [FOLDER], ahead=lambda reader, files: parallel.read_ahead(reader, files, lambda: None)
+    )
 
 
 def alone():
