@@ -19,6 +19,7 @@ from ledger.policy.fields import Stage
 Items = Annotated[Count, Field(le=1_000_000)]
 Seconds = Annotated[Count, Field(ge=1, le=366 * 86_400)]
 MOST_REPEATS = 1000
+NO_TOKENS = Tokens()
 GATEWAY = "gateway"  # the runner of the gateway's checks
 
 
@@ -175,7 +176,8 @@ class Spend(Command):
 
     @property
     def used(self) -> Tokens:
-        return Tokens(*[count or 0 for count in self.kinds])
+        kinds = self.kinds
+        return Tokens(*[count or 0 for count in kinds]) if any(kinds) else NO_TOKENS
 
     @property
     def needs_price(self) -> bool:

@@ -22,6 +22,7 @@ from ledger.common.money import ZERO
 from ledger.policy.rules import EXHAUSTED
 
 _NO_SKEW = timedelta()
+_SPENT: tuple[Limit, ...] = "cost", "tokens", "steps", "invocations", "reruns"
 
 
 def evolve(tree: Tree | None, event: e.Event, now: datetime, clock: datetime | None = None, writer: str = "") -> Tree:
@@ -76,10 +77,10 @@ def _limit_raised(tree: Tree, event: e.LimitRaised) -> Tree:
 
 def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
     spend = event.command
-    hold = tree.holds.get(spend.hold or "")
+    hold = tree.holds.get(spend.hold) if spend.hold else None
     if spend.so_far:
         tree = _going_on(tree, event)
-    elif spend.hold and spend.hold in tree.holds:
+    elif spend.hold and hold:
         tree = _without_hold(tree, spend.hold)
     elif spend.hold:
         tree = replace(tree, released=released_after(tree, spend.hold, released=False))
@@ -122,8 +123,10 @@ def _resolved(tree: Tree, seq: int) -> Tree:
 
 
 def _spent(tree: Tree, cost: Decimal, tokens: int, steps: int = 0, invocations: int = 0, reruns: int = 0) -> Tree:
-    names: tuple[Limit, ...] = ("cost", "tokens", "steps", "invocations", "reruns")
-    amounts = cost, tokens, steps, invocations, reruns
+    last_spent = dict(tree.last_spent)
+    for name, amount in zip(_SPENT, (cost, tokens, steps, invocations, reruns), strict=True):
+        if amount:
+            last_spent[name] = tree.seq
     return replace(
         tree,
         counted=tree.counted + cost,
@@ -131,7 +134,7 @@ def _spent(tree: Tree, cost: Decimal, tokens: int, steps: int = 0, invocations: 
         steps=tree.steps + steps,
         invocations=tree.invocations + invocations,
         reruns=tree.reruns + reruns,
-        last_spent=tree.last_spent | {name: tree.seq for name, n in zip(names, amounts, strict=True) if n},
+        last_spent=last_spent,
     )
 
 

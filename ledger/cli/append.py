@@ -29,9 +29,9 @@ def append(file: io.BufferedReader) -> None:
     \b
       echo '{"op": "spend", "run": "r1", "cost": "0.40"}' | runtab append
     """
-    client, all_ok = open_client(), True
+    client, run, all_ok = open_client(), os.environ.get("RUNTAB_RUN"), True
     for lines in _arrivals(file):
-        for answers in _answers(client, [_parse(line) for line in lines]):
+        for answers in _answers(client, [_parse(line, run) for line in lines]):
             all_ok = all_ok and not any(isinstance(answer, RuntabError) for answer in answers)
             sys.stdout.buffer.write(b"\n".join(map(answer_line, answers)) + b"\n")
             sys.stdout.buffer.flush()
@@ -52,9 +52,9 @@ def _not_blank(lines: list[bytes]) -> list[bytes]:
     return [text for line in lines if (text := line.removeprefix(b"\xef\xbb\xbf")).strip()]
 
 
-def _parse(line: bytes) -> AnyRequest | RuntabError:
+def _parse(line: bytes, run: str | None) -> AnyRequest | RuntabError:
     try:
-        return parse_line(line, os.environ.get("RUNTAB_RUN"))
+        return parse_line(line, run)
     except InvalidInput as error:
         return error
 

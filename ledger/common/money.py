@@ -13,6 +13,8 @@ _NO_CENTS = Decimal("0.00")
 EXACT = Context(prec=60, rounding=ROUND_CEILING)
 
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,4})?|[1-9]\d{0,2}(,\d{3})+(\.\d*)?", re.ASCII)
+# What `round_up` gives, below `MOST`. Nearly every amount is spelt so already, and each event has several.
+_SPELT = re.compile(r"\d{1,9}\.\d\d(?:\d{0,6}[1-9])?", re.ASCII)
 
 
 def round_up(amount: Decimal) -> Decimal:
@@ -23,7 +25,9 @@ def round_up(amount: Decimal) -> Decimal:
 
 def parse_money(value: object) -> Decimal:
     """An amount as people and programs give it: `12.5`, `"12.50"` or `"$1,200"`."""
-    text = str(value).strip().removeprefix("$").lstrip()
+    if _SPELT.fullmatch(text := str(value)):
+        return Decimal(text)
+    text = text.strip().removeprefix("$").lstrip()
     if len(text) > 100 or not _NUMBER.fullmatch(text):
         raise ValueError(f"expected dollars, 0 or more, such as 12.50; got {str(value)[:40]!r}")
     amount = Decimal(text.replace(",", ""))
@@ -34,6 +38,8 @@ def parse_money(value: object) -> Decimal:
 
 def format_money(amount: Decimal) -> str:
     """Loses no digit: a rate may have more than nine decimals, and replay must get the one that was used."""
+    if _SPELT.fullmatch(text := str(amount)):
+        return text
     return f"{spelt if (spelt := round_up(amount)) == amount else amount:f}"
 
 

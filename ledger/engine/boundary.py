@@ -48,9 +48,9 @@ class Caller(NamedTuple):
     def writer(self) -> str:
         return self.token.name if self.token else f"{self.user}@{self.host}"
 
-    def stamp(self, run: str, at: datetime, command: Command | CapCommand) -> Stamp:
+    def stamp(self, run: str, at: datetime, command: Command | CapCommand, clock: datetime | None = None) -> Stamp:
         inside = self.inside_agent and isinstance(command, Raise | Approve | ApplyPolicy | CapCommand)
-        return Stamp(run, at, self.writer, role=self.token.role if self.token else None, inside_agent=inside)
+        return Stamp(run, at, self.writer, clock, self.token.role if self.token else None, inside)
 
 
 class Request(NamedTuple):

@@ -30,12 +30,12 @@ def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime)
     command, who, files = request
     if files.error:
         raise InvalidInput(files.error)
+    if isinstance(command, c.Spend):
+        return [Step(command, _price(command, now, project) if command.needs_price else None)]
     if _lacks_its_file(command, files):
         raise InvalidInput(
             "the service opens no path that a client names; use the runtab command, which sends the file"
         )
-    if isinstance(command, c.Spend) and command.needs_price:
-        return [Step(command, _price(command, now, project))]
     if isinstance(command, c.Check) and tree:
         readings = [_priced(seen, tree, project) for seen in files.transcripts]
         return [*(_rereading(tree, reading) for reading in readings if changes_anything(tree, reading)), Step(command)]

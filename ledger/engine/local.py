@@ -52,7 +52,8 @@ class LocalBackend:
         with localcontext(EXACT):
             requests = [_as_given(request) for request in requests]
             roots = [self._root_for(request.command) for request in requests]
-            gathered = [(request, self._gather(request, root)) for request, root in zip(requests, roots, strict=True)]
+            now = self.now()
+            gathered = [(each, self._gather(each, root, now)) for each, root in zip(requests, roots, strict=True)]
             try:
                 return self._commit(gathered, only={root for root in roots if root})
             except Collision:
@@ -146,14 +147,14 @@ class LocalBackend:
     def _root_for(self, command: c.Command) -> str | None:
         return command.run if _starts_a_tree(command) else self.trees.root_of(_joins(command))
 
-    def _gather(self, request: Request, root: str | None) -> Gathered:
+    def _gather(self, request: Request, root: str | None, now: datetime) -> Gathered:
         command, tree = request.command, None
         if root and not _starts_a_tree(command):
             tree = self.trees.recent(root).tree  # folding a long history here keeps the lock short
             if tree and request.files.transcripts and tree.seq < request.files.seen:
                 tree = self.trees.current(root).tree
         try:
-            return steps_for(request, tree, self._project, self.now())
+            return steps_for(request, tree, self._project, now)
         except (InvalidInput, Forbidden) as error:
             if _starts_a_tree(command) and not (command.key or request.who.token):  # before the store is created for it
                 raise
@@ -167,7 +168,7 @@ class LocalBackend:
             authorise(who.token, command, batch.tree(joined).tree if joined else None)
         if root and command.key and (first := batch.first_under_key(root, command.run, command.key)):
             return self._repeat(batch, first, request, batch.tree(root).tree)
-        if isinstance(command, c.Start):
+        if type(command) is c.Start:
             if root:
                 raise Refused(f"run {command.run!r} already exists; choose another name")
             root = self.trees.root_of(command.parent) if command.parent else command.run
@@ -176,17 +177,16 @@ class LocalBackend:
         if isinstance(steps, RuntabError):
             raise steps
         tree, clock = batch.tree(root).tree, self.now()
-        stamp = who.stamp(command.run, clock, command)
+        at, behind = clock, None
         if tree:
             steps = _not_overtaken(steps, request, tree) if request.files.seen else steps
-            stamp = stamp._replace(at=tree.time_at(clock), clock=clock if tree.is_far_ahead_of(clock) else None)
-        for step in steps:
-            before = batch.tree(root)
-            if before.tree and isinstance(step.command, c.Check):
-                step = step._replace(inputs=_balances(batch, before.tree, stamp.clock or stamp.at) or None)
-            events = decide(before.tree, step.command, stamp.at, step.inputs)
-            batch.add(root, step.command, events, stamp._replace(run=step.command.run))
-        return answer(events[0], before.seq + 1, tree=batch.tree(root).tree)
+            at, behind = tree.time_at(clock), clock if tree.is_far_ahead_of(clock) else None
+        for step, inputs in steps:
+            if tree and type(step) is c.Check:
+                inputs = _balances(batch, tree, behind or at) or None
+            events, seq = decide(tree, step, at, inputs), tree.seq + 1 if tree else 1
+            tree = batch.add(root, step, events, who.stamp(step.run, at, step, behind))
+        return answer(events[0], seq, tree=tree)
 
     def _repeat(self, batch: Batch, first: Line, request: Request, tree: Tree | None) -> Receipt:
         (command, who, _), event, seq = request, first.record.data, first.record.seq
@@ -211,11 +211,11 @@ def _balances(batch: Batch, tree: Tree, now: datetime) -> Balances:
 
 
 def _starts_a_tree(command: c.Command) -> bool:
-    return isinstance(command, c.Start) and command.parent is None
+    return type(command) is c.Start and command.parent is None
 
 
 def _joins(command: c.Command) -> str:
-    return command.parent if isinstance(command, c.Start) and command.parent else command.run
+    return command.parent if type(command) is c.Start and command.parent else command.run
 
 
 def _not_overtaken(steps: list[Step], request: Request, tree: Tree) -> list[Step]:

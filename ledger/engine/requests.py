@@ -1,6 +1,7 @@
 """A request as a line of JSON, and the kind of answer that it gets."""
 
 import json
+from codecs import BOM_UTF8
 from decimal import Decimal
 from typing import Any
 
@@ -48,7 +49,7 @@ def parse_line(line: bytes, run: str | None = None) -> AnyRequest:
     if len(line) > LONGEST_LINE:
         raise TooLarge(f"a line is at most {LONGEST_LINE // 1024:,} KiB")
     try:
-        fields = _JSON.decode(line.decode("utf-8-sig"))
+        fields = _JSON.decode(line.removeprefix(BOM_UTF8).decode())
     except (ValueError, ArithmeticError, RecursionError) as error:
         raise InvalidInput(f"the line is not valid JSON in UTF-8: {error}") from None
     if not isinstance(fields, dict):

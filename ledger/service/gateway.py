@@ -39,8 +39,8 @@ class _OnBehalf(boundary.Caller):
     def writer(self) -> str:
         return self.user
 
-    def stamp(self, run: str, at: datetime, command: Command | CapCommand) -> Stamp:
-        return Stamp(run, at, self.writer, role="agent")
+    def stamp(self, run: str, at: datetime, command: Command | CapCommand, clock: datetime | None = None) -> Stamp:
+        return Stamp(run, at, self.writer, clock, role="agent")
 
 
 class MountedGateway:

@@ -55,10 +55,12 @@ class Batch:
             return line_of(row)
         raise damaged(root, int(seq), "it is missing")
 
-    def add(self, root: str, command: Command, events: tuple[Event, ...], stamp: Stamp) -> None:
+    def add(self, root: str, command: Command, events: tuple[Event, ...], stamp: Stamp) -> Tree | None:
         snapshot = self.tree(root)
         for event in events:
-            line = seal(self._citing_other_trees(root, event), root, snapshot.seq + 1, stamp, snapshot.hash)
+            if named_charges(event):
+                event = self._citing_other_trees(root, event)
+            line = seal(event, root, snapshot.seq + 1, stamp, snapshot.hash)
             snapshot = snapshot.then(line)
             self.insert(line)
             if type(event) in POSTED and snapshot.tree:
@@ -66,6 +68,7 @@ class Batch:
             if command.key:
                 self._keyed.setdefault((command.run, command.key), line)
         self.snapshots[root] = snapshot
+        return snapshot.tree
 
     def add_to_caps(self, event: Event, stamp: Stamp) -> Line:
         if (self.caps.seq + 1) % CARRY_EVERY == 0 and type(event) is not CapsCarried:
@@ -86,7 +89,7 @@ class Batch:
 
     def _post(self, line: Line, tree: Tree) -> None:
         self._lock_caps_over(tree)
-        if under := covering(self.caps.accounts, tree.owner):
+        if (accounts := self.caps.accounts) and (under := covering(accounts, tree.owner)):
             record = line.record
             posted = CapPosted(under=under, posting=posting_for(record, tree))
             self.add_to_caps(posted, Stamp(CAPS, record.when, record.writer))
@@ -94,6 +97,10 @@ class Batch:
     def insert(self, line: Line) -> None:
         """The line as it stands, with its claims."""
         self.rows += rows_for(line)
+        if named_charges(line.record.data):
+            self._claim_calls(line)
+
+    def _claim_calls(self, line: Line) -> None:
         made = list(claims_made(line.record.tree, line.record.data))
         self._look_up(call for call, _ in made)
         for call, claim in made:
