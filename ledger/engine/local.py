@@ -34,6 +34,7 @@ from ledger.views.caps import CapList, cap_list
 from ledger.views.status import Status, status
 
 Gathered = list[Step] | InvalidInput | Forbidden
+_Outcome = tuple[CommandEvent, int, bool, Tree | None]  # the event, its seq, whether it is a repeat, and its tree
 
 
 class LocalBackend:
@@ -62,7 +63,7 @@ class LocalBackend:
     def _commit(
         self, gathered: Sequence[tuple[Request, Gathered]], only: Collection[str] = ()
     ) -> list[Receipt | RuntabError]:
-        results: list[Receipt | RuntabError] = []
+        results: list[_Outcome | RuntabError] = []
         creates = any(_starts_a_tree(request.command) for request, _ in gathered)
         with writing(self.log, self.trees, create=creates, only=only) as batch:
             require_unrevoked(self.log, self.now(), *{t.hash: t for r, _ in gathered if (t := r.who.token)}.values())
@@ -71,7 +72,7 @@ class LocalBackend:
                     results.append(self._apply(batch, request, steps))
                 except (Refused, InvalidInput, Overtaken) as error:
                     results.append(error)
-        return results
+        return [each if isinstance(each, RuntabError) else answer(*each) for each in results]  # outside the lock
 
     def ask(self, query: Query, who: Caller) -> View:
         require_unrevoked(self.log, self.now(), who.token)
@@ -160,7 +161,7 @@ class LocalBackend:
                 raise
             return error
 
-    def _apply(self, batch: Batch, request: Request, steps: Gathered) -> Receipt:
+    def _apply(self, batch: Batch, request: Request, steps: Gathered) -> _Outcome:
         command, who, _ = request
         root = command.run if command.run in batch.snapshots else self.trees.root_of(command.run)
         if who.token:
@@ -186,9 +187,9 @@ class LocalBackend:
                 inputs = _balances(batch, tree, behind or at) or None
             events, seq = decide(tree, step, at, inputs), tree.seq + 1 if tree else 1
             tree = batch.add(root, step, events, who.stamp(step.run, at, step, behind))
-        return answer(events[0], seq, tree=tree)
+        return events[0], seq, False, tree
 
-    def _repeat(self, batch: Batch, first: Line, request: Request, tree: Tree | None) -> Receipt:
+    def _repeat(self, batch: Batch, first: Line, request: Request, tree: Tree | None) -> _Outcome:
         (command, who, _), event, seq = request, first.record.data, first.record.seq
         # A spend may be retried under a new token, but an ALLOW and its hold are for the one who asked.
         if who.token and isinstance(event, CheckDecided) and first.record.writer != who.writer:
@@ -197,7 +198,7 @@ class LocalBackend:
             raise Refused(f"key {command.key!r} was used at seq {seq} with other arguments; use a new key")
         if tree and isinstance(event, CheckDecided) and event.decision == "ALLOW":
             require_still_allowed(tree, event, seq, tree.time_at(self.now()), _balances(batch, tree, self.now()))
-        return answer(event, seq, repeat=True, tree=tree)
+        return event, seq, True, tree
 
 
 def _as_given(request: Request) -> Request:
