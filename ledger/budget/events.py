@@ -1,11 +1,10 @@
 """What the log holds. Names, fields and defaults are a stored format: add to them, and change nothing."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar, Final, Generic, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
-from pydantic import AwareDatetime, ConfigDict, Field, StrictInt, with_config
+from pydantic import AwareDatetime, Field, StrictInt
 
 from ledger.budget import commands
 from ledger.budget.balances import Balance, Balances
@@ -15,7 +14,7 @@ from ledger.common.models import KEYED, Dollars, Model, Text, stored_as
 from ledger.common.money import ZERO
 from ledger.policy.rules import Hit, Policy, Verdict
 
-SCHEMA_VERSION: Final = "1.0"
+SCHEMA_VERSION = "1.0"
 EVENTS: dict[str, type["Event"]] = {}
 
 
@@ -37,9 +36,7 @@ class CommandEvent(Event):
 E = TypeVar("E", bound=Event, covariant=True)
 
 
-@with_config(ConfigDict(extra="forbid"))
-@dataclass(slots=True, kw_only=True)  # validated when it is read; a model takes several times as long to make
-class Record(Generic[E]):
+class Record(Model, Generic[E]):
     """An event in its place in a tree's history. `clock` is the writer's own time, where that is far behind `at`."""
 
     type: str

@@ -118,7 +118,7 @@ class Client:
         except (NoLedger, Forbidden):  # to a token, the runs of others are not there
             return None
 
-    def record_of(self, receipt: Receipt) -> Record[Event]:
+    def record_of(self, receipt: Receipt) -> "Record[Event]":
         """The event that was answered, as the ledger wrote it."""
         return next(self.log.lines(self.root_of(receipt.run), after=receipt.seq - 1)).record
 

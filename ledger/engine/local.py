@@ -34,7 +34,6 @@ from ledger.views.caps import CapList, cap_list
 from ledger.views.status import Status, status
 
 Gathered = list[Step] | InvalidInput | Forbidden
-_Outcome = tuple[CommandEvent, int, bool, Tree | None]  # the event, its seq, whether it is a repeat, and its tree
 
 
 class LocalBackend:
@@ -63,7 +62,7 @@ class LocalBackend:
     def _commit(
         self, gathered: Sequence[tuple[Request, Gathered]], only: Collection[str] = ()
     ) -> list[Receipt | RuntabError]:
-        results: list[_Outcome | RuntabError] = []
+        results: list[Receipt | RuntabError] = []
         creates = any(_starts_a_tree(request.command) for request, _ in gathered)
         with writing(self.log, self.trees, create=creates, only=only) as batch:
             require_unrevoked(self.log, self.now(), *{t.hash: t for r, _ in gathered if (t := r.who.token)}.values())
@@ -72,7 +71,7 @@ class LocalBackend:
                     results.append(self._apply(batch, request, steps))
                 except (Refused, InvalidInput, Overtaken) as error:
                     results.append(error)
-        return [each if isinstance(each, RuntabError) else answer(*each) for each in results]  # outside the lock
+        return results
 
     def ask(self, query: Query, who: Caller) -> View:
         require_unrevoked(self.log, self.now(), who.token)
@@ -161,7 +160,7 @@ class LocalBackend:
                 raise
             return error
 
-    def _apply(self, batch: Batch, request: Request, steps: Gathered) -> _Outcome:
+    def _apply(self, batch: Batch, request: Request, steps: Gathered) -> Receipt:
         command, who, _ = request
         root = command.run if command.run in batch.snapshots else self.trees.root_of(command.run)
         if who.token:
@@ -187,9 +186,9 @@ class LocalBackend:
                 inputs = _balances(batch, tree, behind or at) or None
             events, seq = decide(tree, step, at, inputs), tree.seq + 1 if tree else 1
             tree = batch.add(root, step, events, who.stamp(step.run, at, step, behind))
-        return events[0], seq, False, tree
+        return answer(events[0], seq, tree=tree)
 
-    def _repeat(self, batch: Batch, first: Line, request: Request, tree: Tree | None) -> _Outcome:
+    def _repeat(self, batch: Batch, first: Line, request: Request, tree: Tree | None) -> Receipt:
         (command, who, _), event, seq = request, first.record.data, first.record.seq
         # A spend may be retried under a new token, but an ALLOW and its hold are for the one who asked.
         if who.token and isinstance(event, CheckDecided) and first.record.writer != who.writer:
@@ -198,7 +197,7 @@ class LocalBackend:
             raise Refused(f"key {command.key!r} was used at seq {seq} with other arguments; use a new key")
         if tree and isinstance(event, CheckDecided) and event.decision == "ALLOW":
             require_still_allowed(tree, event, seq, tree.time_at(self.now()), _balances(batch, tree, self.now()))
-        return event, seq, True, tree
+        return answer(event, seq, repeat=True, tree=tree)
 
 
 def _as_given(request: Request) -> Request:

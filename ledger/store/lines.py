@@ -9,7 +9,7 @@ from functools import cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from ledger.budget.events import EVENTS, SCHEMA_VERSION, Event, Record
 from ledger.budget.versions import CURRENT
@@ -24,7 +24,7 @@ _TYPE_AT = len(b'{"type":"')
 
 
 class Line(NamedTuple):
-    record: Record[Event]
+    record: "Record[Event]"  # quoted, or importing this would build a model that nothing uses
     hash: str
     text: bytes
 
@@ -41,7 +41,8 @@ class Stamp(NamedTuple):
 
 
 def seal(event: Event, tree: str, seq: int, stamp: Stamp, prev: str) -> Line:
-    record = Record(
+    model = _record_model(event.type)
+    record = model(
         type=event.type,
         schema_version=SCHEMA_VERSION,
         rules_version=CURRENT.version,
@@ -56,7 +57,7 @@ def seal(event: Event, tree: str, seq: int, stamp: Stamp, prev: str) -> Line:
         data=event,
         prev=prev,
     )
-    body = _adapter(event.type).serializer.to_json(record, exclude_defaults=True)
+    body = model.__pydantic_serializer__.to_json(record, exclude_defaults=True)
     digest = sha256(body).hexdigest()
     return Line(record, digest, body[:-1] + _HASH_MEMBER % digest.encode())
 
@@ -72,7 +73,7 @@ def unseal(text: bytes) -> Line:
         raise Damaged("its bytes do not match its hash")
     kind = text[_TYPE_AT : text.find(b'"', _TYPE_AT)].decode("latin-1")
     try:
-        record = _adapter(kind).validator.validate_json(body)
+        record = _record_model(kind).__pydantic_validator__.validate_json(body)
     except (KeyError, ValidationError) as error:
         raise _why_unreadable(body, error) from None
     if record.type != kind:
@@ -83,9 +84,8 @@ def unseal(text: bytes) -> Line:
 
 
 @cache
-def _adapter(kind: str) -> TypeAdapter[Record[Event]]:
-    generic: Any = Record
-    return TypeAdapter(generic[EVENTS[kind]])
+def _record_model(kind: str) -> Any:
+    return Record.__class_getitem__(EVENTS[kind])
 
 
 def _why_unreadable(body: bytes, error: Exception) -> Damaged | TooNew:

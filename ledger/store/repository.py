@@ -84,7 +84,7 @@ class Repository:
         self.keep(root, snapshot)
         return snapshot
 
-    def until(self, root: str, wanted: Callable[[Record[Event]], bool]) -> Tree | None:
+    def until(self, root: str, wanted: "Callable[[Record[Event]], bool]") -> Tree | None:
         """The tree as it was before the first event that is not wanted."""
         snapshot = Snapshot()
         for line in self.log.lines(root):
