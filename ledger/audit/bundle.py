@@ -1,5 +1,6 @@
 """Bundles: stored events, byte for byte, one a line, each tree's together and in order."""
 
+from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
@@ -64,7 +65,7 @@ def _lines(file: BinaryIO) -> Iterator[tuple[_Owner, bytes]]:
     """Each line with its owner. A line too damaged to say is taken for that of the one before."""
     owner = nobody = _Owner("(unknown)")
     while line := file.readline(LONGEST_LINE):
-        if text := line.removeprefix(b"\xef\xbb\xbf").strip():
+        if text := line.removeprefix(BOM_UTF8).strip():
             with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
                 owner = _OWNER.decode(text)
             yield owner, text

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from itertools import groupby
 from typing import cast
@@ -49,7 +50,7 @@ def _arrivals(file: io.BufferedReader) -> Iterator[list[bytes]]:
 
 
 def _not_blank(lines: list[bytes]) -> list[bytes]:
-    return [text for line in lines if (text := line.removeprefix(b"\xef\xbb\xbf")).strip()]
+    return [text for line in lines if (text := line.removeprefix(BOM_UTF8)).strip()]
 
 
 def _parse(line: bytes, run: str | None) -> AnyRequest | RuntabError:

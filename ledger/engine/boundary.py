@@ -48,9 +48,13 @@ class Caller(NamedTuple):
     def writer(self) -> str:
         return self.token.name if self.token else f"{self.user}@{self.host}"
 
+    @property
+    def role(self) -> str | None:
+        return self.token.role if self.token else None
+
     def stamp(self, run: str, at: datetime, command: Command | CapCommand, clock: datetime | None = None) -> Stamp:
         inside = self.inside_agent and isinstance(command, Raise | Approve | ApplyPolicy | CapCommand)
-        return Stamp(run, at, self.writer, clock, self.token.role if self.token else None, inside)
+        return Stamp(run, at, self.writer, clock, self.role, inside)
 
 
 class Request(NamedTuple):

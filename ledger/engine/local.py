@@ -180,11 +180,13 @@ class LocalBackend:
         at, behind = clock, None
         if tree:
             steps = _not_overtaken(steps, request, tree) if request.files.seen else steps
-            at, behind = tree.time_at(clock), clock if tree.is_far_ahead_of(clock) else None
+            at = tree.time_at(clock)
+            behind = clock if tree.is_far_ahead_of(clock) else None
         for step, inputs in steps:
             if tree and type(step) is c.Check:
                 inputs = _balances(batch, tree, behind or at) or None
-            events, seq = decide(tree, step, at, inputs), tree.seq + 1 if tree else 1
+            seq = tree.seq + 1 if tree else 1
+            events = decide(tree, step, at, inputs)
             tree = batch.add(root, step, events, who.stamp(step.run, at, step, behind))
         return answer(events[0], seq, tree=tree)
 

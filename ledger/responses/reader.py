@@ -1,5 +1,6 @@
 """Tell which API a response came from, and give its spends an id and a time."""
 
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
@@ -28,7 +29,7 @@ def _json_of(response: object) -> Json:
     if isinstance(response, str | bytes | bytearray):
         text = response.encode(errors="replace") if isinstance(response, str) else response
         try:
-            response = msgspec.json.decode(text.removeprefix(b"\xef\xbb\xbf"))
+            response = msgspec.json.decode(text.removeprefix(BOM_UTF8))
         except (ValueError, RecursionError) as error:
             raise InvalidInput(f"{_NOT_A_RESPONSE}: {error}") from None
     elif dump := getattr(response, "model_dump", None):

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from datetime import datetime
 from http import HTTPMethod
 
 from starlette.applications import Starlette
@@ -15,7 +14,6 @@ from starlette.routing import Route
 
 from ledger.access.tokens import Token
 from ledger.budget.commands import Command
-from ledger.caps.commands import CapCommand
 from ledger.common.errors import Forbidden, InvalidInput, RuntabError, Unauthorized
 from ledger.config.settings import load_settings
 from ledger.engine import boundary
@@ -24,7 +22,6 @@ from ledger.gateway.errors import error_response
 from ledger.gateway.forwarding import token_in
 from ledger.gateway.upstreams import configured
 from ledger.service.service import Service
-from ledger.store.lines import Stamp
 from ledger.views.answers import Receipt
 
 DRAIN_SECONDS = 300  # a call that is cut is paid for all the same, and its cost is then unknown
@@ -39,8 +36,9 @@ class _OnBehalf(boundary.Caller):
     def writer(self) -> str:
         return self.user
 
-    def stamp(self, run: str, at: datetime, command: Command | CapCommand, clock: datetime | None = None) -> Stamp:
-        return Stamp(run, at, self.writer, clock, role="agent")
+    @property
+    def role(self) -> str:
+        return "agent"
 
 
 class MountedGateway:

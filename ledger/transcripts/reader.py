@@ -3,6 +3,7 @@
 import os
 import stat
 import time
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,7 +22,6 @@ from ledger.transcripts.parser import Parser
 from ledger.transcripts.watch import Listings, Watch
 
 LONGEST_LINE = 64 * 1024 * 1024
-_BOM = b"\xef\xbb\xbf"
 _STRIDE = 1024 * 1024  # how much is read between looks at the clock
 _LINES_NAMED = 5
 _PRUNE_SECONDS = 24 * 3600
@@ -44,7 +44,7 @@ class Bookmark(msgspec.Struct):
             if not line.isascii():
                 line.decode()  # the parsers skip most fields, and would miss damage there
             if self.parsed is None:
-                line = line.removeprefix(_BOM)
+                line = line.removeprefix(BOM_UTF8)
                 fields = msgspec.json.decode(line, type=dict)
                 self.parsed = next((kind() for kind in _FORMATS if kind.recognises(fields)), None)
             if self.parsed is not None:
@@ -203,7 +203,7 @@ class TranscriptReader:
         file.seek(mark.offset)
         mark.cut, look_at = False, mark.offset + _STRIDE
         while line := file.readline(LONGEST_LINE):
-            if not mark.offset and line.removeprefix(_BOM).strip() == b"{":
+            if not mark.offset and line.removeprefix(BOM_UTF8).strip() == b"{":
                 line += file.read(LONGEST_LINE)  # one JSON document, laid out over many lines
             if mark.take(line):
                 mark.offset += len(line)  # `tell` is a system call
@@ -250,6 +250,6 @@ def first_line(path: Path) -> bytes:
     """Enough to tell whose file it is, without reading other sessions."""
     try:
         with opened(stored(path)) as file:
-            return file.readline(LONGEST_LINE).removeprefix(_BOM)
+            return file.readline(LONGEST_LINE).removeprefix(BOM_UTF8)
     except (OSError, EOFError):
         return b""

@@ -3,6 +3,7 @@
 import json
 import re
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
 from typing import Any, ClassVar
 from uuid import uuid4
 
@@ -14,7 +15,6 @@ from ledger.responses import spends_of
 from ledger.responses.usage import Json, Options, Unreadable, name_of
 
 LARGEST_EVENT = 64 * 2**20  # also of an answer that is not streamed
-_BOM = b"\xef\xbb\xbf"
 
 
 class Tally(ABC):
@@ -60,7 +60,7 @@ class Meter:
             return
         if self._framing is None:
             # The answer tells its own form: an upstream may ignore what was asked for.
-            if not (chunk := chunk.lstrip(_BOM + b" \t\r\n")):
+            if not (chunk := chunk.lstrip(BOM_UTF8 + b" \t\r\n")):
                 return
             tally = self._tally
             self._framing = Objects() if chunk[0] in b"{[" else Events(tally.marks, tally.running_count)
