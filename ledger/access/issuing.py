@@ -1,12 +1,21 @@
-"""Who may make or revoke which token, and what a new one is named and how long it lasts."""
+"""Who may make, renew or revoke which token, and what a new one is named and how long it lasts."""
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from ledger.access.roles import may, owns, require
-from ledger.access.tokens import CreateToken, ListTokens, RevokeToken, Token, TokenRequest, hash_of, secret_for
+from ledger.access.tokens import (
+    CreateToken,
+    ListTokens,
+    RenewToken,
+    RevokeToken,
+    Token,
+    TokenRequest,
+    hash_of,
+    secret_for,
+)
 from ledger.budget.state import Tree
-from ledger.common.errors import InvalidInput
+from ledger.common.errors import InvalidInput, Refused
 from ledger.common.models import LONGEST_NAME
 
 
@@ -17,7 +26,7 @@ def authorise_request(token: Token | None, request: TokenRequest, find_tree: Cal
     if isinstance(request, ListTokens):
         return require(runner, "tokens")
     require(runner, "agent_tokens", own=True)
-    if isinstance(request, RevokeToken):
+    if isinstance(request, RenewToken | RevokeToken):
         if not request.name.startswith(f"{runner.name}/"):
             require(runner, "tokens")
     else:
@@ -31,7 +40,6 @@ def issue(asked: CreateToken, by: Token | None, writer: str, now: datetime, rand
     name = f"{maker.name}/{asked.name}" if maker else asked.name
     if len(name) > LONGEST_NAME:  # it could not be named to revoke it
         raise InvalidInput(f"a token's name, with its runner's, is at most {LONGEST_NAME} characters")
-    ends = now + asked.lifetime if asked.lifetime else None, maker.expires if maker else None
     secret = secret_for(name, random)
     token = Token(
         name=name,
@@ -39,7 +47,7 @@ def issue(asked: CreateToken, by: Token | None, writer: str, now: datetime, rand
         hash=hash_of(secret),
         created=now,
         created_by=writer,
-        expires=min(filter(None, ends), default=None),
+        expires=_expiry(asked.lifetime, maker, now),
         run=asked.run,
         stage=asked.stage,
         labels=asked.label,
@@ -47,6 +55,17 @@ def issue(asked: CreateToken, by: Token | None, writer: str, now: datetime, rand
         parent=maker.hash if maker else None,
     )
     return token, secret
+
+
+def renew(token: Token | None, asked: RenewToken, by: Token | None, now: datetime) -> Token:
+    maker = _confined(by)
+    if not token or token.role != "agent" or (maker and token.parent != maker.hash):
+        raise Refused(f"there is no agent's token {asked.name!r} to renew")
+    return token.model_copy(update={"expires": _expiry(asked.lifetime, maker, now)})
+
+
+def _expiry(lifetime: timedelta | None, maker: Token | None, now: datetime) -> datetime | None:
+    return min(filter(None, (now + lifetime if lifetime else None, maker.expires if maker else None)), default=None)
 
 
 def _confined(token: Token | None) -> Token | None:

@@ -18,6 +18,12 @@ _SECRET = re.compile(r"rt_([\w-]{1,2400})\.[\w-]{20,100}", re.ASCII)
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
+def _duration(text: str) -> timedelta:
+    if not (found := re.fullmatch(r"([1-9][0-9]{0,4})([smhd])", text)):
+        raise InvalidInput("expires: expected a duration such as 90m, 12h or 30d")
+    return timedelta(**{_UNITS[found[2]]: int(found[1])})
+
+
 class CreateToken(Model):
     """Make a token, and print its secret once."""
 
@@ -32,11 +38,7 @@ class CreateToken(Model):
 
     @property
     def lifetime(self) -> timedelta | None:
-        if self.expires is None:
-            return None
-        if not (found := re.fullmatch(r"([1-9][0-9]{0,4})([smhd])", self.expires)):
-            raise InvalidInput("expires: expected a duration such as 90m, 12h or 30d")
-        return timedelta(**{_UNITS[found[2]]: int(found[1])})
+        return None if self.expires is None else _duration(self.expires)
 
     def check_input(self) -> None:
         _ = self.lifetime
@@ -46,6 +48,21 @@ class CreateToken(Model):
             raise InvalidInput("an agent's token needs --run, and only an agent's takes --run or --stage")
         if (self.label or self.repo) and self.role != "runner":
             raise InvalidInput("only a runner's token takes label or repo")
+
+
+class RenewToken(Model):
+    """Give an agent's token a new expiry. It may have expired, but may not have been revoked."""
+
+    op: ClassVar[str] = "token_renew"
+    name: Name
+    expires: Name = Field(description="How long it lasts from now, such as 90m.")
+
+    @property
+    def lifetime(self) -> timedelta:
+        return _duration(self.expires)
+
+    def check_input(self) -> None:
+        _ = self.lifetime
 
 
 class RevokeToken(Model):
@@ -61,7 +78,7 @@ class ListTokens(Model):
     op: ClassVar[str] = "token_list"
 
 
-TokenRequest = CreateToken | RevokeToken | ListTokens
+TokenRequest = CreateToken | RenewToken | RevokeToken | ListTokens
 
 
 class Token(Model):

@@ -12,7 +12,7 @@ from uuid import uuid4
 import msgspec
 from eventsourcing.persistence import Notification, StoredEvent
 
-from ledger.access.tokens import CreateToken, RevokeToken
+from ledger.access.tokens import CreateToken, RenewToken, RevokeToken
 from ledger.budget.commands import Asked
 from ledger.common.errors import RuntabError, TooLarge
 from ledger.engine import wire
@@ -84,7 +84,7 @@ class RemoteBackend:
         return results
 
     def ask(self, query: Query, who: Caller) -> View:
-        writes = isinstance(query, Asked | CreateToken | RevokeToken)
+        writes = isinstance(query, Asked | CreateToken | RenewToken | RevokeToken)
         return _answer(query, self._connection.send("/v1/commands", line_for(_keyed(query)), writes=writes))
 
     def load(self, bundle: BinaryIO, who: Caller) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from codecs import BOM_UTF8
 from decimal import Decimal
 from typing import Any
 
-from ledger.access.tokens import CreateToken, ListTokens, RevokeToken
+from ledger.access.tokens import CreateToken, ListTokens, RenewToken, RevokeToken
 from ledger.budget import commands as c
 from ledger.caps.commands import CAP_COMMANDS, ListCaps
 from ledger.common.errors import InvalidInput, RuntabError, TooLarge, did_you_mean
@@ -13,12 +13,12 @@ from ledger.engine.boundary import Backend, Caller, Query, Request
 from ledger.views.answers import Counted, Decision, Receipt, Spent, View
 from ledger.views.caps import CapList, CapReceipt
 from ledger.views.status import Status
-from ledger.views.tokens import NewToken, Revoked, TokenList
+from ledger.views.tokens import NewToken, Renewed, Revoked, TokenList
 
 LONGEST_LINE = 1024 * 1024
 
 AnyRequest = c.Command | Query
-_OTHERS: tuple[type[Query], ...] = c.StatusQuery, ListCaps, CreateToken, RevokeToken, ListTokens
+_OTHERS: tuple[type[Query], ...] = c.StatusQuery, ListCaps, CreateToken, RenewToken, RevokeToken, ListTokens
 OPS: dict[str, type[AnyRequest]] = {**c.COMMANDS, **CAP_COMMANDS, **{kind.op: kind for kind in _OTHERS}}
 ANSWERS: dict[str, type[View]] = {
     **dict.fromkeys(c.COMMANDS, Receipt),
@@ -29,6 +29,7 @@ ANSWERS: dict[str, type[View]] = {
     c.StatusQuery.op: Status,
     ListCaps.op: CapList,
     CreateToken.op: NewToken,
+    RenewToken.op: Renewed,
     RevokeToken.op: Revoked,
     ListTokens.op: TokenList,
 }

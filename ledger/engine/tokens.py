@@ -4,8 +4,8 @@ import secrets
 from collections.abc import Iterable
 from datetime import datetime
 
-from ledger.access.issuing import authorise_request, issue
-from ledger.access.tokens import CreateToken, ListTokens, RevokeToken, Token, TokenRequest, hash_of, name_in
+from ledger.access.issuing import authorise_request, issue, renew
+from ledger.access.tokens import CreateToken, ListTokens, RenewToken, RevokeToken, Token, TokenRequest, hash_of, name_in
 from ledger.common.errors import Refused, Unauthorized
 from ledger.engine.boundary import Caller
 from ledger.store.batch import writing
@@ -13,7 +13,7 @@ from ledger.store.log import StoredLog
 from ledger.store.repository import Repository
 from ledger.store.tokens import Revocation, Tokens, all_tokens, find_token, require_unrevoked, token_row
 from ledger.views.answers import View
-from ledger.views.tokens import NewToken, Revoked, TokenList, TokenView
+from ledger.views.tokens import NewToken, Renewed, Revoked, TokenList, TokenView
 
 
 def tokens_for(log: StoredLog, secrets: Iterable[str], now: datetime) -> Tokens:
@@ -31,6 +31,8 @@ def answer_about_tokens(log: StoredLog, trees: Repository, request: TokenRequest
     authorise_request(who.token, request, lambda run: trees.tree_of(run) if trees.root_of(run) else None)
     if isinstance(request, ListTokens):
         return TokenList(tokens=[TokenView(**dict(token)) for token in all_tokens(log, now)])
+    if isinstance(request, RenewToken):
+        return _renew(log, trees, request, who, now)
     if isinstance(request, RevokeToken):
         return _revoke(log, trees, request.name, who, now)
     return _create(log, trees, request, who, now)
@@ -44,6 +46,14 @@ def _create(log: StoredLog, trees: Repository, asked: CreateToken, who: Caller, 
             raise Refused(f"token {token.name!r} already exists; revoke it first, or choose another name")
         batch.rows.append(token_row(log, token.name, token))
     return NewToken(**dict(token), token=secret)
+
+
+def _renew(log: StoredLog, trees: Repository, asked: RenewToken, who: Caller, now: datetime) -> Renewed:
+    with writing(log, trees) as batch:
+        require_unrevoked(log, now, who.token)
+        token = renew(Tokens(log, [asked.name], now).unrevoked(asked.name), asked, who.token, now)
+        batch.rows.append(token_row(log, token.name, token))
+    return Renewed(**dict(token))
 
 
 def _revoke(log: StoredLog, trees: Repository, name: str, who: Caller, now: datetime) -> Revoked:

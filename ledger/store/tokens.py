@@ -27,13 +27,17 @@ class Tokens:
         self._now = now
 
     def find(self, name: str) -> Token | None:
-        """One that a runner made holds only while the runner's does."""
+        token = self.unrevoked(name)
+        return token if token and token.holds(self._now) else None
+
+    def unrevoked(self, name: str) -> Token | None:
+        """It may have expired. One that a runner made ends with the runner's."""
         row = self._rows.get(TOKEN + name)
         if row is None or row.topic != CREATED:
             return None
         token = Token.model_validate_json(text_of(row))
         parent = token.parent and self.find(maker_of(name))
-        return token if token.holds(self._now) and token.parent == (parent.hash if parent else None) else None
+        return token if token.parent == (parent.hash if parent else None) else None
 
 
 def find_token(log: StoredLog, name: str, now: datetime) -> Token | None:
@@ -45,7 +49,7 @@ def require_unrevoked(log: StoredLog, now: datetime, *tokens: Token | None) -> N
     if given := [token for token in tokens if token]:
         standing = Tokens(log, (token.name for token in given), now)
         for token in given:
-            if standing.find(token.name) != token:
+            if not (found := standing.find(token.name)) or found.hash != token.hash:  # a renewal keeps the hash
                 raise Unauthorized(f"the token {token.name!r} has expired or was revoked")
 
 

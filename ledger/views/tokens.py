@@ -26,6 +26,10 @@ class NewToken(TokenView):
     token: str
 
 
+class Renewed(TokenView):
+    ok: bool = True
+
+
 class TokenList(View):
     ok: bool = True
     tokens: list[TokenView]

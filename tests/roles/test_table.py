@@ -38,6 +38,7 @@ COMMANDS_TABLE = """
     cap_set               no     no      no        no       yes
     cap_remove            no     no      no        no       yes
     token_create:agent    no     own     no        no       yes
+    token_renew           no     own     no        no       yes
     token_revoke:agent    no     own     no        no       yes
     token_create          no     no      no        no       yes
     token_revoke          no     no      no        no       yes
@@ -121,6 +122,8 @@ def fields_for(case, who, run, runner, admin):
             return {"name": fresh("token"), "role": "auditor"}
         case "token_create:agent":
             return {"name": fresh("token"), "role": "agent", "run": run}
+        case "token_renew":
+            return {"name": runner.make("agent", run=run).name, "expires": "1h"}
         case "token_revoke":
             return {"name": admin.make("auditor").name}
         case "token_revoke:agent":

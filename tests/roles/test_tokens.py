@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ledger.access.tokens import CreateToken
+from ledger.access.tokens import CreateToken, RenewToken
 from ledger.budget.commands import Check
 from ledger.common.errors import Unauthorized
 from ledger.engine.client import Client
@@ -111,11 +111,25 @@ def test_a_token_expires(admin):
     assert [holds(Bearer(admin.service, each.name, each.token)) for each in made] == [False, True]
 
 
+def test_an_agents_token_is_renewed_after_it_expired_but_not_after_it_was_revoked(team):
+    earlier = Client(team.admin.service.store, clock=lambda: datetime.now(UTC) - timedelta(hours=2))
+    earlier.ask(RenewToken(name=team.agent.name, expires="1h"))
+    earlier.close()
+    assert not holds(team.agent)
+    team.runner.do("token_renew", name=team.agent.name, expires="1h")
+    assert holds(team.agent)
+    assert team.agent.send("token_renew", name=team.agent.name, expires="9d").status == 403
+    team.runner.do("token_revoke", name=team.agent.name)
+    for name in team.agent.name, team.runner.name:
+        assert "no agent's token" in team.admin.send("token_renew", name=name, expires="1h").json["error"]
+    assert not holds(team.agent)
+
+
 def test_an_agents_token_expires_no_later_than_its_runners(admin):
     runner = admin.make("runner", expires="1h")
     agent = runner.make("agent", run=runner.start(), expires="30d")
     ends = {token["name"]: token["expires"] for token in admin.do("token_list")["tokens"]}
-    assert ends[agent.name] == ends[runner.name]
+    assert ends[agent.name] == ends[runner.name] == runner.do("token_renew", name=agent.name, expires="9d")["expires"]
 
 
 @pytest.mark.parametrize("asked", [Check(run="r"), CreateToken(name="heir", role="admin")], ids=lambda asked: asked.op)
