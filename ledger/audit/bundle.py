@@ -2,7 +2,6 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from datetime import datetime
 from itertools import groupby
 from pathlib import Path
@@ -17,7 +16,7 @@ from ledger.budget.repeats import Claim, claims_cited
 from ledger.caps.accounts import covering
 from ledger.caps.events import CAPS, CapsRecounted
 from ledger.caps.rules import before_counting
-from ledger.common.errors import InvalidInput, Refused
+from ledger.common.errors import InvalidInput, Refused, TooLarge
 from ledger.store.batch import Batch, writing
 from ledger.store.census import Census
 from ledger.store.lines import Stamp, stated_hash, unseal
@@ -25,6 +24,8 @@ from ledger.store.log import PAGE, RUN, Log, StoredLog, text_of
 from ledger.store.repository import Repository
 
 LONGEST_LINE = 256 * 1024 * 1024
+LARGEST_SENT = 4 * 1024**3
+MOST_STRAY_LINES = 10_000
 
 
 class _Owner(msgspec.Struct):
@@ -35,6 +36,7 @@ class _Owner(msgspec.Struct):
 
 
 _OWNER = msgspec.json.Decoder(_Owner)
+_WHAT = "a bundle is what `runtab export` writes"
 
 
 def export(log: Log, heads: Mapping[str, int | None], file: BinaryIO) -> int:
@@ -48,6 +50,13 @@ def export(log: Log, heads: Mapping[str, int | None], file: BinaryIO) -> int:
 def bundled_histories(file: BinaryIO) -> Histories:
     for tree, lines in groupby(_lines(file), key=lambda line: line[0].tree):
         yield tree, (Stored(text) for _, text in lines)
+
+
+def copy_to_send(file: BinaryIO, copy: BinaryIO) -> None:
+    for _, text in _lines(file):
+        copy.write(text + b"\n")
+        if copy.tell() > LARGEST_SENT:
+            raise TooLarge(f"the service takes a bundle of at most {LARGEST_SENT // 1024**3} GiB")
 
 
 def trees_with_run(path: Path, run: str) -> set[str]:
@@ -64,13 +73,20 @@ def trees_with_run(path: Path, run: str) -> set[str]:
 def _lines(file: BinaryIO) -> Iterator[tuple[_Owner, bytes]]:
     """Each line with its owner. A line too damaged to say is taken for that of the one before."""
     owner = nobody = _Owner("(unknown)")
-    while line := file.readline(LONGEST_LINE):
-        if text := line.removeprefix(BOM_UTF8).strip():
-            with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-                owner = _OWNER.decode(text)
+    stray = 0  # lines since the last event
+    while line := file.readline(LONGEST_LINE + 1):
+        if len(line) > LONGEST_LINE:
+            raise TooLarge(f"a line of a bundle is at most {LONGEST_LINE // 1024**2} MiB")
+        text = line.removeprefix(BOM_UTF8).strip()
+        try:
+            owner, stray = _OWNER.decode(text), 0
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            if (stray := stray + 1) > MOST_STRAY_LINES:
+                raise InvalidInput(f"over {MOST_STRAY_LINES:,} lines in a row are not events; {_WHAT}") from None
+        if text:
             yield owner, text
     if owner is nobody:
-        raise InvalidInput("the file has no events; a bundle is what `runtab export` writes")
+        raise InvalidInput(f"the file has no events; {_WHAT}")
 
 
 def import_bundle(log: StoredLog, file: BinaryIO, writer: str, clock: Callable[[], datetime]) -> tuple[int, int]:

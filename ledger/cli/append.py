@@ -12,12 +12,13 @@ import click
 
 from ledger.budget import commands as c
 from ledger.cli.common import command, open_client
-from ledger.common.errors import InvalidInput, RuntabError
+from ledger.common.errors import InvalidInput, RuntabError, TooLarge
 from ledger.engine.client import Client
 from ledger.engine.requests import LONGEST_LINE, AnyRequest, answer_line, parse_line
 from ledger.views.answers import View
 
 _CHUNK = 32 * 1024  # the spends in one chunk share a commit, so this also bounds how long the lock is held
+LONGEST_SKIPPED = 64 * 1024 * 1024  # of one overlong line, which may have no end
 
 
 @command("append")
@@ -41,10 +42,12 @@ def append(file: io.BufferedReader) -> None:
 
 def _arrivals(file: io.BufferedReader) -> Iterator[list[bytes]]:
     """The whole lines that have come so far, never waiting for more. An overlong one is cut, to be refused."""
-    rest = b""
+    rest, unended = b"", 0
     while chunk := file.read1(_CHUNK):
         *lines, rest = (rest + chunk).split(b"\n")
-        rest = rest[: LONGEST_LINE + 1]
+        rest, unended = rest[: LONGEST_LINE + 1], len(rest) if lines else unended + len(chunk)
+        if unended > LONGEST_SKIPPED:
+            raise TooLarge(f"a line has not ended after {LONGEST_SKIPPED // 1024**2} MiB, so the rest was not read")
         yield _not_blank(lines)
     yield _not_blank([rest])
 

@@ -94,7 +94,7 @@ def _count_lines(path: Path) -> int:
     if not path.is_file():  # a pipe can be read only once
         return 0
     with open(path, "rb") as file:
-        return sum(1 for _ in file)
+        return sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(1024**2), b""))
 
 
 def _only(marks: Mapping[str, Mark] | None, trees: Collection[str] | None) -> dict[str, Mark]:

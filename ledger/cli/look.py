@@ -57,7 +57,7 @@ def _status_line(run: str | None) -> None:
     """Never fails: the line is all that the user sees."""
     if run is None and not sys.stdin.isatty():
         with suppress(ValueError, TypeError, KeyError, AttributeError, OSError):
-            session = json.loads(sys.stdin.buffer.read())
+            session = json.loads(sys.stdin.buffer.read(1024**2))
             run, workspace = str(session["session_id"]), session.get("workspace", {})
             enter_project(workspace.get("project_dir") or workspace.get("current_dir") or session["cwd"])
     try:

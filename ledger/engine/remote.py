@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from shutil import copyfileobj
 from tempfile import TemporaryFile
 from typing import BinaryIO, TypeVar, cast
 from uuid import uuid4
@@ -88,8 +87,10 @@ class RemoteBackend:
         return _answer(query, self._connection.send("/v1/commands", line_for(_keyed(query)), writes=writes))
 
     def load(self, bundle: BinaryIO, who: Caller) -> tuple[int, int]:
+        from ledger.audit.bundle import copy_to_send
+
         with TemporaryFile() as copy:  # a pipe could not be sent again
-            copyfileobj(bundle, copy)
+            copy_to_send(bundle, cast(BinaryIO, copy))
             answer = json.loads(self._connection.send("/v1/import", cast(BinaryIO, copy), writes=True))
         return answer["trees"], answer["added"]
 
