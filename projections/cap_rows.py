@@ -8,7 +8,8 @@ from ledger.caps import events as e
 from ledger.common.errors import Damaged, TooNew
 from ledger.store.log import damaged, line_of
 from ledger.views.who import who_gave
-from projections.rows import UNREADABLE, nanos, time_text
+from projections.rows import UNREADABLE, nanos
+from projections.times import time_text
 
 # Nearly all of the stream. They repeat what the trees' own events say, so they are not even parsed.
 BOOKKEEPING = {e.CapPosted.type, e.CapsCarried.type, e.CapsRecounted.type}

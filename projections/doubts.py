@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ledger.budget.state import Flag, spend_source
 from ledger.pricing.providers import family_of
+from projections.times import is_sound
 
 
 class Doubt(NamedTuple):
@@ -32,4 +33,5 @@ def doubt_of(flag: Flag) -> Doubt:
         return Doubt(models)
     # A call that is missing may have gone to another model of the same maker.
     families = tuple(sorted({family for model in models if (family := family_of(model))}))
-    return Doubt(models, families, (extent.first, extent.last) if extent.first and extent.last else None)
+    _, first, last = extent
+    return Doubt(models, families, (first, last) if is_sound(first) and is_sound(last) and first <= last else None)

@@ -25,10 +25,12 @@ from ledger.store.filelock import FileLock
 from ledger.store.log import TREE, Log, damaged, line_of, text_of
 from ledger.store.repository import Snapshot
 from ledger.system import cache
+from ledger.views.advice import situation
+from ledger.views.plan_notes import outsized_note
 from ledger.views.who import Who, who_gave
 from projections import schema
 from projections.cap_rows import BOOKKEEPING, cap_row
-from projections.rows import UNREADABLE, Rows, current_rows, history_rows
+from projections.rows import UNREADABLE, Row, current_rows, history_rows, storable
 
 BATCH = 5000
 LOCK_SECONDS = 600  # another process may be in the middle of a long rebuild
@@ -46,12 +48,13 @@ class Followed(NamedTuple):
     op: str = ""
     who: Who = Who()
     unreadable: str | None = None
+    unshown: str | None = None  # why it cannot be shown as it stands, which a later event may mend
 
 
 def load_tree(db: Database, name: str) -> Tree:
     followed = _load(db, name)
-    if followed.unreadable or not followed.snapshot.tree:
-        raise StoreError(f"cannot read the tree {name!r}: {followed.unreadable or 'it has no events'}")
+    if (why := followed.unreadable or followed.unshown) or not followed.snapshot.tree:
+        raise StoreError(f"cannot read the tree {name!r}: {why or 'it has no events'}")
     return followed.snapshot.tree
 
 
@@ -64,7 +67,8 @@ def each_tree(db: Database, names: Iterable[str]) -> Iterator[Tree]:
     """One at a time. Equal policies are shared: a policy is most of a small tree, and is compiled on first use."""
     policies: dict[str, Policy] = {}
     for name in names:
-        if tree := _load(db, name).snapshot.tree:
+        followed = _load(db, name)
+        if (tree := followed.snapshot.tree) and not followed.unshown:
             shared = policies.setdefault(tree.policy.hash, tree.policy)
             yield replace(tree, policy=shared) if shared == tree.policy else tree
 
@@ -143,24 +147,49 @@ class Projector:
         return int(saved["position"])
 
     def _is_mended(self, name: str, followed: Followed) -> bool:
-        row = self._log.row(name, followed.snapshot.seq + 1)
+        row = self._log.row(name, followed.snapshot.seq + 1) if followed.unreadable else None
         return row is not None and not _follow(name, followed, row)[0].unreadable
 
 
-def _follow(name: str, before: Followed, row: StoredEvent) -> tuple[Followed, Rows]:
+def _follow(name: str, before: Followed, row: StoredEvent) -> tuple[Followed, list[Row]]:
     """The tree after one more event, and the rows that the event adds."""
     try:
         line = line_of(row)
         record, op, who, after = line.record, before.op, before.who, before.snapshot.then(line)
         if not (after.tree and after.tree.name == name and record.run in after.tree.runs and after.seq == record.seq):
             raise damaged(name, row.originator_version, "it belongs to another tree, run or seq")
+        if isinstance(event := record.data, CommandEvent):
+            op, who = event.command.op, who_gave(record, event.command)
+        return Followed(after, op, who), storable(history_rows(record, op, who, before.snapshot.tree, after.tree))
     except (Damaged, TooNew) as error:
-        return before._replace(unreadable=str(error)), iter(())
+        why = str(error)
     except LookupError as error:  # a forged event can name a run or a hold that its tree lacks
-        return before._replace(unreadable=str(damaged(name, row.originator_version, f"there is no {error}"))), iter(())
-    if isinstance(event := record.data, CommandEvent):
-        op, who = event.command.op, who_gave(record, event.command)
-    return Followed(after, op, who), history_rows(record, op, who, before.snapshot.tree, after.tree)
+        why = str(damaged(name, row.originator_version, f"there is no {error}"))
+    except MemoryError:  # no fault of the tree's, so it must not be remembered
+        raise
+    except Exception as error:  # whatever one tree holds, the others go on
+        why = str(damaged(name, row.originator_version, _cause(error)))
+    return before._replace(unreadable=why), []
+
+
+def _standing(name: str, followed: Followed) -> list[Row]:
+    """The rows that say how the tree stands. What reports will ask of it is tried here, where it fails alone."""
+    tree, followed = followed.snapshot.tree, followed._replace(unshown=None)
+    try:
+        if tree:
+            situation(tree, tree.at)
+            outsized_note(tree)
+        rows = storable(current_rows(name, tree, followed.unreadable))
+    except MemoryError:
+        raise
+    except Exception as error:
+        followed = followed._replace(unshown=f"it cannot be shown: {_cause(error)}")
+        rows = list(current_rows(name, None, followed.unreadable or followed.unshown))
+    return [*rows, ("_folds", {"tree": name, "state": cache.encode(followed)})]
+
+
+def _cause(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"[:200]
 
 
 def _project(db: Database, batch: Sequence[Notification]) -> None:
@@ -178,8 +207,7 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
                 for table, row in added:
                     rows[table].append(row)
     for name, followed in trees.items():
-        rows["_folds"].append({"tree": name, "state": cache.encode(followed)})
-        for table, row in current_rows(name, followed.snapshot.tree, followed.unreadable):
+        for table, row in _standing(name, followed):
             rows[table].append(row)
     for table in [*schema.CURRENT, "_folds", "_settled"]:
         db.table(table).delete_where("tree IN (SELECT value FROM json_each(?))", [json.dumps(list(trees))])

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
 
 from ledger.budget import events as e
@@ -18,20 +18,19 @@ from ledger.views.interventions import intervention
 from ledger.views.status import Status, status
 from ledger.views.who import Who, who_text
 from projections.doubts import doubt_of
+from projections.times import EARLIEST, is_sound, time_text
 
-Rows = Iterator[tuple[str, dict[str, object]]]
+Row = tuple[str, dict[str, object]]
+Rows = Iterator[Row]
 UNREADABLE = "unreadable"
 _LARGEST_INTEGER = 2**63 - 1
 _LANDMARKS = e.GraceGranted, e.RaiseRequested, e.LimitRaised, e.RuleApproved, e.PolicyApplied, e.CheckAttested
 
 
-def time_text(moment: datetime) -> str:
-    """Sorts as time does."""
-    return moment.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
-
-
 def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | None, tree: Tree) -> Rows:
     """`op` and `who` are those of the command that the event belongs to."""
+    if not (is_sound(record.at) and is_sound(record.when)):
+        raise ValueError(f"it is dated {record.when}")
     event = record.data
     row: dict[str, object] = dict(tree=tree.name, seq=record.seq, at=time_text(record.when), run=record.run)
     known, was_known = tree.cost_is_known(record.at), before is None or before.cost_is_known(record.at)
@@ -86,11 +85,21 @@ def expiry_rows(tree: Tree, now: datetime) -> list[dict[str, object]]:
 
 def _spends(row: dict[str, object], charges: list[Charge]) -> Rows:
     for line, charge in enumerate(charges):
-        times = dict(at=time_text(charge.at) if charge.at else row["at"], recorded_at=row["at"])
+        times = dict(at=time_text(max(charge.at, EARLIEST)) if charge.at else row["at"], recorded_at=row["at"])
         whole = dict(at_least_nanos=nanos(charge.cost), tokens=charge.tokens)
         net = dict(net_nanos=nanos(charge.net), net_tokens=charge.net_tokens)
         family = family_of(charge.model) if charge.model else None
         yield "spends", dict(row, line=line, model=charge.model, family=family, **times, **whole, **net)
+
+
+def storable(rows: Rows) -> list[Row]:
+    """SQLite would refuse a whole batch for one number that it cannot hold."""
+    listed = list(rows)
+    for _, row in listed:
+        for name, value in row.items():
+            if type(value) is int and abs(value) > _LARGEST_INTEGER:
+                raise OverflowError(f"{name} is too large")
+    return listed
 
 
 def current_rows(name: str, tree: Tree | None, unreadable: str | None) -> Rows:

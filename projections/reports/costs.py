@@ -13,7 +13,7 @@ from ledger.common.money import ZERO
 from projections.doubts import Doubt, doubt_of
 from projections.projector import unreadable_trees
 from projections.reports.document import Total
-from projections.rows import time_text
+from projections.times import time_text
 
 K = TypeVar("K")
 
@@ -63,7 +63,7 @@ _UNKNOWN = Total(known=False)
 # Every time zone's day begins on a quarter hour. Dollars and their fractions are summed apart, so neither overflows.
 _SLICES = """
     SELECT tree, run, unit, model, source, min(at) AS first_at, max(at) AS last_at,
-        sum(net_tokens) AS tokens, sum(tokens - net_tokens) AS repeated_tokens,
+        CAST(total(net_tokens) AS INT) AS tokens, CAST(total(tokens - net_tokens) AS INT) AS repeated_tokens,
         sum(net_nanos / 1000000000) AS net_dollars, sum(net_nanos % 1000000000) AS net_nanos,
         sum(at_least_nanos / 1000000000) AS dollars, sum(at_least_nanos % 1000000000) AS nanos
     FROM spends WHERE at >= ? AND at < ? AND tree IN (SELECT value FROM json_each(?))

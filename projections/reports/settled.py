@@ -17,7 +17,7 @@ TEAM = "team"
 # Dollars and their fractions are summed apart, so neither overflows.
 _SPENT = """
     SELECT owner, labels, model, tree, run, min(at), sum(net_nanos / 1000000000), sum(net_nanos % 1000000000),
-        sum(net_tokens)
+        CAST(total(net_tokens) AS INT)
     FROM spends CROSS JOIN _settled USING (tree, run) WHERE at >= ? AND at < ? GROUP BY owner, labels, model"""
 
 

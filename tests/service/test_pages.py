@@ -11,9 +11,11 @@ from playwright.sync_api import expect, sync_playwright
 from ledger import Ledger
 from ledger.engine.client import Client
 from tests.support.commands import runtab, write
+from tests.support.forgery import rewrite
 from tests.support.histories import POLICY, every_event_type, fleet
 from tests.support.needs import program
 from tests.support.service import served
+from tests.support.transcripts import answer, session, tool_result
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PAGES = ["/", "/caps", "/runs", "/spend", "/spend?by=model&days=7", "/spend?by=user&days=90", "/raises"]
@@ -277,3 +279,42 @@ def test_after_a_raise_the_pages_say_to_resume_the_agent(ledger, visit):
     run.raise_limits(cost=20, reason="nearly done")
     page.reload()
     assert "Resume the agent" in texts(page, ".cause")[0] and texts(page, ".heading .state") == ["resumable"]
+
+
+def test_the_holds_that_use_up_a_cap_are_named_and_an_approver_frees_one(ledger, visit, service, clock):
+    runtab("cap set all --cost 10 --per month --reason budget")
+    runner = service.token("ci", "runner")
+    for run, amount in ("small", 1), ("greedy", 9):
+        service.command(runner, "start", run=run)
+        service.command(runner, "check", run=run, estimate_cost=amount, hold=True)
+    victim = ledger.start("victim")
+    assert not victim.check(estimate_cost=2)
+    until = f"{ledger.run('greedy').status().holds[0].expires:%Y-%m-%d %H:%M:%S}"
+    page = visit()
+    for path in "/", "/run?name=victim", "/run?name=greedy", "/caps":
+        page.goto(path)
+        first, second = texts(page, ".holds li")
+        assert first == f"greedy ciuntil {until} UTC $9.00 Free this hold" and second.startswith("small")
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+    hold = page.locator(".holds li").first
+    hold.get_by_text("Free this hold").click()
+    for reason in hold.get_by_label("Reason").all():
+        reason.fill("its job is gone")
+    hold.get_by_role("button", name="Free").click()
+    expect(page.get_by_text("The hold is freed.")).to_be_visible()
+    assert texts(page, ".holds a") == ["small"] and victim.check(estimate_cost=2)
+
+    assert texts(visit("/caps", service.token("eve", "auditor")), ".holds a, .holds summary") == ["small"]
+    other = service.token("other", "runner")
+    service.command(other, "start", run="mine")
+    assert "small" not in visit("/run?name=mine", other).content()
+
+
+@pytest.mark.parametrize("time", ["0001-01-01T00:00:00+05:00", "2026-01-01T00:00:00"])
+def test_one_bad_tree_spoils_no_page(ledger, sqlite_store, visit, time):
+    stop(ledger)
+    lines = answer("msg_1", dollars=2), tool_result(agentId="lost", status="completed")
+    ledger.start("bad").read(session(*lines))
+    rewrite(sqlite_store, "bad", lambda line: re.sub(r'("first":|"tokens":\d+,"at":)"[^"]*"', rf'\1"{time}"', line))
+    page = visit()
+    assert {page.goto(path).status for path in [*PAGES, "/run?name=night"]} == {200}

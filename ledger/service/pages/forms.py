@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ledger.budget.balances import Balance
-from ledger.budget.commands import Approve, Close, Raise, parse
+from ledger.budget.commands import Approve, Close, Raise, Release, parse
 from ledger.budget.limits import LIMITS
 from ledger.caps.commands import ExtendCap
 from ledger.common.errors import InvalidInput, RuntabError, StoreError
 from ledger.views.advice import Step, extension_step
 
-Decision = Raise | Approve | ExtendCap | Close
-KINDS: dict[str, type[Decision]] = {kind.op: kind for kind in (Raise, Approve, ExtendCap, Close)}
+Decision = Raise | Approve | ExtendCap | Close | Release
+KINDS: dict[str, type[Decision]] = {kind.op: kind for kind in (Raise, Approve, ExtendCap, Close, Release)}
 _TYPED = (*LIMITS, "reason", "outcome")
-_NAMING = ("run", "name", "value", "rule")
+_NAMING = ("run", "name", "value", "rule", "hold")
 Values = Mapping[str, str]
 
 

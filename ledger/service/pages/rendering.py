@@ -62,6 +62,7 @@ templates.filters |= {
     "run_url": lambda name: "/run?" + urlencode({"name": name}),
     "search_url": _search_url,
     "covered_url": _covered_url,
+    "under_cap": lambda holds, cap: [each for each in holds if each.is_under(cap)],
 }
 templates.globals |= {"Total": Total, "share": share, "nearly_used": nearly_used, "LIMITS": LIMITS}
 

@@ -12,6 +12,7 @@ from ledger.views.caps import CapList, CapView
 from ledger.views.status import Status
 from projections.projector import load_tree, unreadable_trees
 from projections.queries.grants import grants
+from projections.queries.holds import live_holds
 from projections.queries.paging import PAGE_SIZE, Paging
 from projections.queries.runs import find_runs
 from projections.queries.spending import spending
@@ -57,6 +58,7 @@ def waiting(visit: Visit) -> Context:
             "freed": [each for each in halted if each.is_freed][:PAGE_SIZE],
             "unreadable": unreadable_trees(db),
             "open": db.table("trees").count_where("state = 'open'"),
+            "holds": live_holds(db, visit.now, visit.accounts),
             "today": spending(db, visit.now, 1, "run").cost,
         }
 
@@ -66,7 +68,8 @@ def waiting(visit: Visit) -> Context:
 def caps(visit: Visit) -> Context:
     answer = _Ledger(visit).caps()
     paging = Paging.of(visit.page_number, len(answer.caps))
-    return {"caps": _fullest_first(answer.caps)[paging.start : paging.start + PAGE_SIZE], "paging": paging}
+    shown = _fullest_first(answer.caps)[paging.start : paging.start + PAGE_SIZE]
+    return {"caps": shown, "paging": paging, "holds": visit.read(lambda db: live_holds(db, visit.now, visit.accounts))}
 
 
 def runs(visit: Visit) -> Context:
@@ -89,6 +92,7 @@ def run(visit: Visit) -> Context:
             "report": report,
             "tables": [shown for shown in shown_tables(report) if shown.table.key not in _AS_CARDS],
             "caps": ledger.status(row[0]).caps,
+            "holds": live_holds(db, visit.now, visit.accounts),
             "granted": granted,
             "paging": paging,
         }
@@ -110,4 +114,4 @@ def raises(visit: Visit) -> Context:
 
 
 def _fullest_first(caps: list[CapView]) -> list[CapView]:
-    return sorted(caps, key=lambda cap: -cap.at_least / cap.amount)
+    return sorted(caps, key=lambda cap: -(cap.at_least + cap.held) / cap.amount)
