@@ -34,6 +34,7 @@ class Stop(View):
     rules: list[str]
     spent_after: Dollars | None
     spent_after_at_least: Dollars
+    spent_after_at_most: Dollars | None
 
 
 class Backtest(View):
@@ -78,7 +79,7 @@ def backtest(log: Log, trees: Iterable[str], candidate: Policy | None = None) ->
 
 
 def _stop(last: Tree, seq: int, at: datetime, hits: tuple[Hit, ...], spent_before: Decimal) -> Stop:
-    after = last.at_least - spent_before
+    after, at_most = last.at_least - spent_before, last.at_most(last.at)
     return Stop(
         run=last.name,
         seq=seq,
@@ -87,4 +88,5 @@ def _stop(last: Tree, seq: int, at: datetime, hits: tuple[Hit, ...], spent_befor
         rules=[hit.rule_id for hit in deciding(hits)],
         spent_after=after if last.cost_is_known(last.at) else None,
         spent_after_at_least=after,
+        spent_after_at_most=None if at_most is None else at_most - spent_before,
     )

@@ -20,9 +20,9 @@ from ledger.budget.events import CheckDecided
 from ledger.budget.state import Tree
 from ledger.caps.accounts import SHARED, Account, Posting
 from ledger.caps.cap import Cap
-from ledger.caps.postings import POSTED, posting_for
+from ledger.caps.postings import is_posted, posting_for
 from ledger.common.models import Dollars
-from ledger.common.money import EXACT, ZERO
+from ledger.common.money import EXACT, ZERO, at_most_of
 from ledger.policy.rules import Hit, decision_of
 from ledger.store.log import Log
 from ledger.store.repository import Snapshot
@@ -38,6 +38,7 @@ class TrialPeriod(View):
     amount: Dollars
     known: bool
     at_least: Dollars
+    at_most: Dollars | None
     runs: list[Stop]
 
 
@@ -66,15 +67,16 @@ class _Stopped:
     hits: list[Hit]
     spent_after: Decimal = ZERO
 
-    def view(self, known: bool) -> Stop:
+    def view(self, margins: list[Decimal | None]) -> Stop:
         return Stop(
             run=self.step.posting.tree,
             seq=self.step.posting.seq,
             at=self.step.at,
             decision=decision_of(self.hits),
             rules=[hit.rule_id for hit in self.hits],
-            spent_after=self.spent_after if known else None,
+            spent_after=None if margins else self.spent_after,
             spent_after_at_least=self.spent_after,
+            spent_after_at_most=at_most_of(self.spent_after, margins),
         )
 
 
@@ -89,15 +91,14 @@ class _Period:
 
 def cap_trial(log: Log, name: str, cap: Cap, now: datetime) -> CapTrial:
     histories: defaultdict[str, list[list[_Step]]] = defaultdict(list)
-    unknown, checks = set(), 0
+    margins, checks = {}, 0
     with localcontext(EXACT):
         for tree, steps, its_checks in _covered(log, cap):
             histories[cap.value_for(tree.owner) or SHARED].append(steps)
             checks += its_checks
-            if not tree.cost_is_known(now):
-                unknown.add(tree.name)
+            margins[tree.name] = [flag.margin for flag in tree.flags(now)]
         periods = [
-            _view(cap, value, first_day, period, unknown)
+            _view(cap, value, first_day, period, margins)
             for value, each in histories.items()
             for first_day, period in _tried(name, cap, value, heapq.merge(*each, key=lambda step: step.at)).items()
         ]
@@ -110,11 +111,11 @@ def _covered(log: Log, cap: Cap) -> Iterator[tuple[Tree, list[_Step], int]]:
     for name in log.trees():
         folded, steps, checks = Snapshot(), [], 0
         for line in log.lines(name):
-            folded, record = folded.then(line), line.record
+            before, folded, record = folded.tree, folded.then(line), line.record
             if not (folded.tree and cap.covers(folded.tree.owner)):
                 break
-            if isinstance(event := record.data, POSTED):
-                step = _Step(record.when, posting_for(record, folded.tree))
+            if before and is_posted(event := record.data):
+                step = _Step(record.when, posting_for(record, before, folded.tree))
                 if isinstance(event, CheckDecided):
                     checks += 1
                     step = step._replace(was_allowed=event.decision == "ALLOW", estimate=event.command.known_estimate)
@@ -148,13 +149,17 @@ def _tried(name: str, cap: Cap, value: str, steps: Iterable[_Step]) -> dict[date
 def _times_of(step: _Step) -> Iterator[datetime]:
     """When the tree was at work. If any of its cost is unknown, that could belong to any of these times."""
     yield from (at for at, _ in step.posting.spent)
+    yield from (hold.expires for hold in step.posting.holds.values() if hold and hold.expires <= step.at)
     if step.posting.unknown_at:
         yield step.posting.unknown_at
     if step.was_allowed:
         yield step.at
 
 
-def _view(cap: Cap, value: str, first_day: date, period: _Period, unknown: set[str]) -> TrialPeriod:
+def _view(
+    cap: Cap, value: str, first_day: date, period: _Period, margins: dict[str, list[Decimal | None]]
+) -> TrialPeriod:
+    its_margins = [margin for tree in period.trees for margin in margins[tree]]
     begins, resets = cap.bounds(first_day)
     return TrialPeriod.model_validate(
         {
@@ -162,8 +167,9 @@ def _view(cap: Cap, value: str, first_day: date, period: _Period, unknown: set[s
             "from": begins,
             "resets": resets,
             "amount": cap.cost,
-            "known": unknown.isdisjoint(period.trees),
+            "known": not its_margins,
             "at_least": period.at_least,
-            "runs": [stopped.view(known=tree not in unknown) for tree, stopped in period.stopped.items()],
+            "at_most": at_most_of(period.at_least, its_margins),
+            "runs": [stopped.view(margins[tree]) for tree, stopped in period.stopped.items()],
         }
     )

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 from ledger.audit.chain import Chain, Mark
 from ledger.budget.balances import Balances
-from ledger.budget.events import CheckDecided, Event, Owner, Record
+from ledger.budget.events import CheckDecided, Event, Record
 from ledger.budget.state import Tree
+from ledger.budget.versions import VERSIONS
 from ledger.caps import events as e
 from ledger.caps.accounts import Accounts, Posting, balances_of, covering
-from ledger.caps.postings import POSTED, Spending, opened, opening_posting, posting_for
+from ledger.caps.openings import LOOKS_BACK, Opening, opened, opening_of
+from ledger.caps.postings import Spending, is_posted, posting_for
 from ledger.caps.rules import admit, before_counting, evolve_caps, tidied
 
 
@@ -23,17 +25,16 @@ class _Count:
 
     def __init__(self, record: Record[Event], event: e.Counted, before: Accounts, after: Accounts) -> None:
         self.seq, self.at, self.event, self.in_force = record.seq, record.at, event, after
-        self.opening = before_counting(before, event.command if isinstance(event, e.CapEvent) else None, record.at)
+        self.rules, self.trees = VERSIONS[record.rules_version], list[Opening]()
+        self.empty = before_counting(before, event.command if isinstance(event, e.CapEvent) else None, record.at)
         self.unposted = event.unposted if isinstance(event, e.CapsRecounted) else {}
         self.unseen = set(event.heads)
 
-
-class Opening(NamedTuple):
-    """What a tree brings to the opening balance of one of the caps' counts."""
-
-    number: int
-    owner: Owner
-    posting: Posting
+    @property
+    def adds_up(self) -> bool:
+        with suppress(Exception):  # a forged posting can fail in any way
+            return opened(self.empty, self.trees, self.at, self.rules) == self.event.opening
+        return False
 
 
 class _Stated(NamedTuple):
@@ -70,13 +71,13 @@ class CapsReplay(Chain):
                 self.find(record.seq, "it has a tree at an earlier seq than a count before it")
             self.counts.append(_Count(record, event, before, self._accounts))
 
-    def add_tree(self, name: str, openings: list[Opening]) -> None:
+    def add_tree(self, name: str, openings: dict[int, Opening]) -> None:
         self.stated.pop(name, None)
-        for number, owner, posting in openings:
+        for number, opening in openings.items():
             count = self.counts[number]
-            with suppress(Exception):  # a forged posting can fail in any way; the tree then stays unseen, a finding
-                count.opening = opened(count.opening, owner, posting, count.at)
-                count.unseen.discard(name)
+            count.unseen.discard(name)
+            if covering(count.empty, opening.owner):
+                count.trees.append(opening)
 
     def conclude(self) -> None:
         """Once every tree has been replayed."""
@@ -85,7 +86,7 @@ class CapsReplay(Chain):
         for count in self.counts if self.whole else ():
             if count.unseen:
                 self.find(count.seq, f"it counts events of {min(count.unseen)!r} that are missing or damaged")
-            elif count.opening != count.event.opening:
+            elif not count.adds_up:
                 self.find(count.seq, "its opening balance is not what the trees had spent and held")
 
 
@@ -97,33 +98,34 @@ class TreePostings:
         self._stated = map(_Stated._make, zip(*[iter(caps.stated.get(name, ()))] * 3, strict=True))
         self._due = next(self._stated, None) if caps.whole else None
         self._in_force: Accounts = {}
-        self._spending = Spending()
+        self._tree: Tree | None = None
+        self._spending = Spending(named_since=min((count.at - LOOKS_BACK for count in self._counts), default=None))
         self._in_all = len(self._counts)
-        self.openings: list[Opening] = []
+        self.openings: dict[int, Opening] = {}  # by the number of the count
         self.taken_as_stated = 0
 
     def take(self, record: Record[Event], tree: Tree) -> Iterator[str]:
-        counts, seq = self._counts, record.seq
+        counts, seq, before, self._tree = self._counts, record.seq, self._tree, tree
         while counts and counts[0].event.heads.get(self._name, 0) < seq:
             self._in_force = counts.pop(0).in_force
         if not (counts or self._in_force):  # no cap to compare with, now or later
             self.taken_as_stated += len(_balances_seen(record.data) or ())
             return
-        if type(record.data) in POSTED:
+        if before and is_posted(record.data):
             imported = bool(counts) and counts[0].unposted.get(self._name, seq) < seq
-            yield from self._compare(record, tree, {} if imported else covering(self._in_force, tree.owner))
+            yield from self._compare(record, before, tree, {} if imported else covering(self._in_force, tree.owner))
         if counts:
             self._spending.add(record)
         for number, count in enumerate(counts, self._in_all - len(counts)):
             if count.event.heads.get(self._name) != seq:
                 break
-            self.openings.append(Opening(number, tree.owner, opening_posting(tree, self._spending)))
+            self.openings[number] = opening_of(tree, self._spending)
 
     def finish(self) -> Iterator[str]:
         if self._due:
             yield f"the caps have a posting for seq {self._due.seq}, which this history does not give"
 
-    def _compare(self, record: Record[Event], tree: Tree, under: dict[str, str]) -> Iterator[str]:
+    def _compare(self, record: Record[Event], before: Tree, tree: Tree, under: dict[str, str]) -> Iterator[str]:
         balances = _balances_seen(record.data)
         if not under:
             self.taken_as_stated += len(balances or ())
@@ -132,7 +134,7 @@ class TreePostings:
             yield f"it is under cap {min(under)!r}, but was left out of it"
             return
         stated, self._due = self._due, next(self._stated, None)
-        if stated.posting != _digest(posting_for(record, tree), under, record.when):
+        if stated.posting != _digest(posting_for(record, before, tree), under, record.when):
             yield "what was posted to its caps is not what it spent or held"
         if balances is not None and stated.balances != _balances_digest(balances):
             yield "the caps' balances that it records are not those that the spends give"
@@ -146,7 +148,11 @@ def _digest(posting: Posting, under: dict[str, str], at: datetime) -> int:
     # By way of text, because numbers that differ can be chosen to have the same hash.
     spent = [(time.timestamp(), amount.normalize()) for time, amount in posting.spent]
     holds = [
-        (name, hold and (hold.amount.normalize(), hold.expires.timestamp())) for name, hold in posting.holds.items()
+        (
+            name,
+            h and (h.amount.normalize(), h.expires.timestamp(), h.made and h.made.timestamp(), h.bounded, h.reserves),
+        )
+        for name, h in posting.holds.items()
     ]
     unknown_at = posting.unknown_at and posting.unknown_at.timestamp()
     return hash(repr((spent, holds, unknown_at, sorted(under.items()), at.timestamp())))
@@ -154,7 +160,7 @@ def _digest(posting: Posting, under: dict[str, str], at: datetime) -> int:
 
 def _balances_digest(balances: Balances) -> int:
     figures = [
-        (b.name, b.value, b.resets.timestamp(), *map(Decimal.normalize, (b.amount, b.at_least, b.held)))
+        (b.name, b.value, b.resets.timestamp(), *map(Decimal.normalize, (b.amount, b.at_least, b.held, b.reserved)))
         for b in balances
     ]
     return hash(repr(figures))

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from decimal import localcontext
 from typing import NamedTuple
 
-from ledger.audit.caps_replay import CapsReplay, Opening, TreePostings
+from ledger.audit.caps_replay import CapsReplay, TreePostings
 from ledger.audit.chain import Chain, Finding, Mark, Stored
 from ledger.audit.citations import Citations
 from ledger.audit.tree_replay import TreeReplay
 from ledger.caps.events import CAPS
+from ledger.caps.openings import Opening
 from ledger.common.money import EXACT
 from ledger.store.log import Log, text_of
 from ledger.views.interventions import Intervention
@@ -40,7 +41,7 @@ class Replayed(NamedTuple):
     interventions: list[Intervention]
     runs: list[str]
     citations: Citations
-    openings: list[Opening]
+    openings: dict[int, Opening]
     stated: int
 
 

@@ -22,10 +22,11 @@ class Balance(NamedTuple):
     resets: datetime
     held: Decimal = ZERO
     value: str | None = None
+    reserved: Decimal = ZERO  # for the period's gateway calls of unknown cost
 
     @property
     def room(self) -> Decimal:
-        return max(ZERO, self.amount - self.at_least - self.held)
+        return max(ZERO, self.amount - self.at_least - self.held - self.reserved)
 
     @property
     def title(self) -> str:
@@ -58,6 +59,8 @@ def _hit(balance: Balance, estimate: Decimal) -> Hit:
     if balance.at_least >= balance.amount:
         return Hit(CAP_USED_UP, "BLOCK", f"{balance.title} is used up: {spent}, and {resets}")
     held = f" and {dollars(to_the_cent(balance.held))} held" if balance.held else ""
+    if balance.reserved:
+        held += f" and {dollars(to_the_cent(balance.reserved))} reserved for calls of unknown cost"
     no_room = f"{balance.title} has no room for {dollars(to_the_cent(estimate))}"
     return Hit(CAP_OVERRUN, "BLOCK", f"{no_room}: {spent} is spent{held}, and {resets}")
 

@@ -109,6 +109,7 @@ class Charge(NamedTuple):
     earlier: Decimal = ZERO
     counted_by: str | None = None
     counted: Decimal = ZERO
+    in_full: bool = False  # the gateway saw it paid for, or may yet, so no other tree can stand in for it
 
     @property
     def repeated(self) -> Decimal:
@@ -142,6 +143,7 @@ class RecordedCall(Struct, frozen=True, array_like=True, gc=False):
     price: int | None
     stated: Decimal | None = None
     minute: int | None = None  # the earliest time that a transcript gave it, in minutes since 1970
+    final: bool = False  # the gateway saw its last counts, which may be lower than those that a transcript has
 
 
 class SessionCost(NamedTuple):
@@ -176,11 +178,13 @@ class CallIndex(Struct, frozen=True):
         if call.id not in self.entries:
             return call
         old = self.call(call.id)
+        if self.entries[call.id].final:
+            return old._replace(at=call.at)
         stated = max((amount for amount in (old.stated, call.stated) if amount is not None), default=None)
         tokens, price = old.tokens.at_least(call.tokens), old.price or call.price
         return old._replace(model=old.model or call.model, tokens=tokens, price=price, at=call.at, stated=stated)
 
-    def including(self, calls: Iterable[Call], sessions: Mapping[str, SessionCost]) -> "CallIndex":
+    def including(self, calls: Iterable[Call], sessions: Mapping[str, SessionCost], final: bool = False) -> "CallIndex":
         added: dict[str, RecordedCall] = {}
         index = CallIndex(self.entries, list(self.prices), self.sessions | dict(sessions))
         pending = CallIndex(Layered(added), index.prices)
@@ -194,7 +198,9 @@ class CallIndex(Struct, frozen=True):
             minutes = call.at and int(call.at.timestamp()) // 60, old and old.minute
             minute = min((each for each in minutes if isinstance(each, int)), default=None)
             names = intern(call.session), intern(call.model), intern(call.mode)  # or each call has its own copies
-            added[call.id] = RecordedCall(*names, call.tokens, place, call.stated, minute)
+            added[call.id] = RecordedCall(
+                *names, call.tokens, place, call.stated, minute, final or bool(old and old.final)
+            )
         has_stated = self.has_stated or any(entry.stated is not None for entry in added.values())
         return CallIndex(self.entries | added, index.prices, index.sessions, has_stated)
 

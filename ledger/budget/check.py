@@ -12,7 +12,7 @@ from ledger.budget.commands import Check
 from ledger.budget.events import CheckDecided
 from ledger.budget.limits import LIMITS, MINUTE, Amount, Limit, Limits, grace_ceilings, higher
 from ledger.budget.parts import only_verification_is_left
-from ledger.budget.state import Holds, Tree
+from ledger.budget.state import Tree
 from ledger.common.errors import Refused
 from ledger.common.money import ZERO
 from ledger.policy.fields import (
@@ -54,7 +54,10 @@ def must_wait(tree: Tree, check: Check, now: datetime, balances: Balances) -> bo
     room = money_left(tree, check.stage, now, balances) if check.least_while_busy is not None else None
     if room is None or room >= min(check.least_while_busy or ZERO, check.estimate_cost or ZERO):
         return False
-    alone, freed = replace(tree, holds=Holds()), tuple(balance._replace(held=ZERO) for balance in balances)
+    alone, freed = (
+        replace(tree, holds=replace(tree.holds.at(now), live={})),
+        tuple(b._replace(held=ZERO) for b in balances),
+    )
     has_more = (money_left(alone, check.stage, now, freed) or ZERO) > room
     return has_more and decision_of(judge(alone, check, now, tree.policy, freed).hits) == "ALLOW"
 
@@ -87,7 +90,7 @@ def usage_of(tree: Tree, now: datetime) -> Usage:
         tree.steps,
         tree.tokens,
         tree.at_least,
-        tree.held(now),
+        tree.held(now) + tree.reserved(now),
         tree.cost_is_known(now),
     )
 
@@ -113,7 +116,7 @@ def utmost_bounds(tree: Tree) -> Limits:
 def money_left(tree: Tree, stage: Stage, now: datetime, balances: Balances = ()) -> Decimal | None:
     """The most that a stage could still be allowed to spend, or `None` if nothing bounds it."""
     bound = (utmost_bounds(tree) if _is_eligible(tree, stage) else tree.limits).cost
-    own = [] if bound is None else [max(ZERO, bound - tree.at_least - tree.held(now))]
+    own = [] if bound is None else [max(ZERO, bound - tree.at_least - tree.held(now) - tree.reserved(now))]
     return min([*own, *(balance.room for balance in balances)], default=None)
 
 

@@ -137,6 +137,8 @@ class Spend(Command):
     cost: Money | None = Field(default=None, description="US dollars.")
     unknown_cost: bool = Field(default=False, description="Something was spent, but the amount is not known.")
     at_least: Money | None = Field(default=None, description="The least that an unknown or priced cost came to.")
+    at_most: Money | None = Field(default=None, description="The most that it came to, if the cost is unknown.")
+    why: Text | None = Field(default=None, description="What happened, if the cost is unknown.")
     model: Name | None = Field(
         default=None, description="The model. Without a cost, its price and the tokens give one."
     )
@@ -198,8 +200,11 @@ class Spend(Command):
             raise InvalidInput("so_far needs hold")
         if self.session and not self.call_id:
             raise InvalidInput("session needs call_id")
-        if self.at_least is not None and (self.cost is not None or not (self.unknown_cost or self.model)):
-            raise InvalidInput("at_least goes with unknown_cost, or with a model and its tokens")
+        for name in ("at_least", "at_most", "why"):
+            if getattr(self, name) is not None and (self.cost is not None or not (self.unknown_cost or self.model)):
+                raise InvalidInput(f"{name} goes with unknown_cost, or with a model and its tokens")
+        if self.at_most is not None and self.at_most < (self.at_least or 0):
+            raise InvalidInput("at_most is less than at_least")
         if self.cost is not None:
             if self.unknown_cost:
                 raise InvalidInput("give either cost or unknown_cost")
@@ -240,6 +245,7 @@ class Check(Command):
         default=None, description="If allowed, use one of these."
     )
     hold: bool = Field(default=False, description="If allowed, reserve the estimated cost.")
+    bounded: bool = Field(default=False, description="It can cost no more than is held, so an unknown cost is a range.")
     hold_seconds: Seconds = Field(
         default=900, description="Seconds until an unsettled hold becomes an unknown cost. Default: 900."
     )
@@ -260,6 +266,8 @@ class Check(Command):
             raise InvalidInput("hold needs a known estimate_cost")
         if self.least_cost is not None and not (self.hold and self.least_cost <= (self.estimate_cost or 0)):
             raise InvalidInput("least_cost needs hold, and is at most estimate_cost")
+        if self.bounded and not self.hold:
+            raise InvalidInput("bounded needs hold")
         if self.least_while_busy is not None and self.least_cost is None:
             raise InvalidInput("least_while_busy needs least_cost")
         if self.hold and self.lease_seconds:

@@ -1,6 +1,7 @@
 """What calls, and the agents' own totals, add to those already recorded. No cost ever falls."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -15,22 +16,27 @@ class Count(NamedTuple):
     sessions: dict[str, SessionCost]
 
 
-def count(index: CallIndex, calls: Iterable[Call], totals: Mapping[str, Decimal], in_full: bool = False) -> Count:
-    """No call may be given twice. `in_full` says that no earlier total can have included them."""
+def count(
+    index: CallIndex, calls: Iterable[Call], totals: Mapping[str, Decimal], in_full: Container[str] = ()
+) -> Count:
+    """No call may be given twice. `in_full` has the ids of those that no earlier total can have included."""
     added: dict[str, list[Charge]] = {session: [] for session in totals}
-    for call in map(index.merged, calls):
+    unpaid: defaultdict[str, Decimal] = defaultdict(Decimal)
+    for call in sorted(map(index.merged, calls), key=lambda call: call.id not in in_full):
         old = index.call(call.id) if call.id in index.entries else None
         earlier, tokens = (old.cost, old.tokens.total) if old else (ZERO, 0)
         # An id alone will not do across trees: some relays give every call the same one.
         name = f"{call.id} {call.model} {call.tokens.prompt}"
         charge = Charge(call.model, call.cost - earlier, call.tokens.total - tokens, call.at, name, earlier)
         added.setdefault(call.session, []).append(charge)
+        if call.id in in_full:
+            unpaid[call.session] += charge.cost
     charges: list[Charge] = []
     sessions = {}
     for session, grown in added.items():
         was = index.sessions.get(session, SessionCost())
         by_calls = was.calls + sum(charge.cost for charge in grown)
-        paid = was.cost + by_calls - was.calls if in_full else was.cost
+        paid = was.cost + unpaid[session]
         sessions[session] = was._replace(calls=by_calls, cost=max(paid, by_calls, totals.get(session, ZERO)))
         rise = sessions[session].cost - was.cost
         for charge in grown:  # the rise is less than the calls' cost where an earlier total has paid for them
@@ -40,6 +46,10 @@ def count(index: CallIndex, calls: Iterable[Call], totals: Mapping[str, Decimal]
             at = max((charge.at for charge in grown if charge.at), default=None)
             charges.append(Charge(None, rise, 0, at, TOTAL + session, was.cost - was.calls))
     return Count(tuple(charges), sessions)
+
+
+def call_id_of(charge: Charge) -> str:
+    return (charge.call or "").rpartition(" ")[0].removesuffix(f" {charge.model}")
 
 
 def by_model(charges: Iterable[Charge]) -> tuple[Charge, ...]:

@@ -11,18 +11,20 @@ from ledger.budget import events as e
 from ledger.budget.balances import Balances
 from ledger.budget.calls import Price, no_price
 from ledger.budget.check import judge, must_wait
-from ledger.budget.counting import by_model, count
+from ledger.budget.counting import by_model, call_id_of, count
 from ledger.budget.holds import hold_id, require_unsettled
 from ledger.budget.limits import is_higher
 from ledger.budget.parts import find_part, part_name, rises, with_part
 from ledger.budget.readings import attached, flagged_by, standing_gaps, unpriced_calls
 from ledger.budget.spending import in_place_of, spent
 from ledger.budget.state import Tree
+from ledger.budget.under_way import under_way
 from ledger.budget.versions import CURRENT, Rules
-from ledger.common.errors import Busy, Refused, did_you_mean
+from ledger.common.errors import Busy, InvalidInput, Refused, did_you_mean
 from ledger.policy.rules import Policy, decision_of
 
 Events = tuple[e.CommandEvent, *tuple[e.Event, ...]]
+MOST_LABELS, MOST_LABEL_TEXT = 64, 8192
 
 
 class Context(Struct, frozen=True):
@@ -36,7 +38,7 @@ def decide(
     """The command's own event, then those that follow from it. `inputs` are what it needed from outside."""
     if tree is None:
         if isinstance(command, c.Start) and command.parent is None and isinstance(inputs, e.StartInputs):
-            return _start_tree(command, inputs)
+            return _start_tree(command, inputs, rules)
         raise Refused(f"there is no run {command.run!r}")
     if tree.phase == "closed" and not isinstance(command, c.Spend | c.Read | c.Release | c.Check):
         raise Refused(f"{tree.name!r} is closed, and takes only spend, read, release and check; start a new run")
@@ -45,7 +47,8 @@ def decide(
     return _DECIDERS[command.op](tree, command, inputs, Context(now, rules))
 
 
-def _start_tree(start: c.Start, inputs: e.StartInputs) -> Events:
+def _start_tree(start: c.Start, inputs: e.StartInputs, rules: Rules) -> Events:
+    _require_few(inputs.labels | start.label, rules)
     part = e.Part(0, inputs.settings.floors, start.repo, start.spec)
     limits = inputs.settings.total([part.limits]).replacing(start.limit_values())
     return (e.RunStarted(command=start, inputs=inputs, part=part, limits=limits),)
@@ -58,11 +61,21 @@ def _start_child(tree: Tree, start: c.Start, inputs: None, context: Context) -> 
         raise Refused(f"the parent of {start.run!r} is not in the tree of {tree.name!r}")
     if start.limit_values() or start.policy:
         raise Refused(f"a child takes no limits or policy; use `raise` or `policy apply` on {tree.name!r}")
+    if start.label:
+        _require_few(tree.runs[start.parent].labels | start.label, context.rules)
     if start.repo is None and start.spec is None:
         return (e.RunStarted(command=start),)
     part = find_part(tree, start.parent, start.repo, start.spec)
     raised = rises(tree, with_part(tree.parts, part), f"new part for {part_name(part.repo, part.spec)}")
     return (e.RunStarted(command=start, part=part), *raised)
+
+
+def _require_few(labels: dict[str, str], rules: Rules) -> None:
+    """Every child has a copy of them."""
+    size = sum(len(name) + len(value) for name, value in labels.items())
+    if rules.bounds_labels and (len(labels) > MOST_LABELS or size > MOST_LABEL_TEXT):
+        most = f"{MOST_LABELS} labels, of {MOST_LABEL_TEXT:,} characters in all"
+        raise InvalidInput(f"a run has at most {most}, with those that it inherits")
 
 
 def _ship(tree: Tree, ship: c.Ship, inputs: None, context: Context) -> Events:
@@ -111,7 +124,7 @@ def _spend(tree: Tree, spend: c.Spend, price: Price | e.Unpriced | None, context
         require_unsettled(tree, spend.hold)
     if spend.resolves is not None:
         _require_flag(tree, spend.resolves, context.now)
-    event = spent(tree, spend, price, context.rules)
+    event = spent(tree, spend, price, context.now, context.rules)
     if spend.resolves is not None and context.rules.itemises:
         event = in_place_of(tree, spend.resolves, event)
     return (event,)
@@ -131,9 +144,12 @@ def _read(tree: Tree, read: c.Read, reading: e.Reading, context: Context) -> Eve
         raise Refused("a call's tokens are never negative")
     if len({call.id for call in reading.calls}) < len(reading.calls):
         raise Refused("a reading has each call once")
-    charges, sessions = count(tree.calls, reading.calls, reading.totals)
+    relayed = under_way(tree, reading.calls, context.now)
+    charges, sessions = count(tree.calls, reading.calls, reading.totals, in_full=relayed)
+    if relayed:
+        charges = tuple(c._replace(at=at, in_full=True) if (at := relayed.get(call_id_of(c))) else c for c in charges)
     missing_prices = set(unpriced_calls(tree.calls, attached(tree, reading), reading).values())
-    gaps = (*standing_gaps(tree, reading), *map(no_price, sorted(missing_prices)))
+    gaps = (*(gap.text for gap in standing_gaps(tree, reading)), *map(no_price, sorted(missing_prices)))
     if not context.rules.itemises:
         charges, sessions = by_model(charges), {}
     return (e.TranscriptRead(command=read, inputs=reading, charges=charges, sessions=sessions, gaps=gaps),)
@@ -144,6 +160,7 @@ def _check(tree: Tree, check: c.Check, balances: Balances | None, context: Conte
         raise Busy("other calls hold the money for now; ask again once they have settled")
     hits, under_grace, new_ceilings, held = judge(tree, check, context.now, tree.policy, balances or ())
     decision = decision_of(hits)
+    hold = hold_id(tree.seq + 1) if check.wants_hold and decision == "ALLOW" else None
     decided = e.CheckDecided(
         command=check,
         inputs=balances,
@@ -152,7 +169,8 @@ def _check(tree: Tree, check: c.Check, balances: Balances | None, context: Conte
         hits=hits,
         grace=under_grace,
         held=held,
-        hold=hold_id(tree.seq + 1) if check.wants_hold and decision == "ALLOW" else None,
+        hold=hold,
+        reserves=bool(hold) and check.runner == c.GATEWAY and context.rules.ranges,
     )
     return (decided, e.GraceGranted(ceilings=new_ceilings)) if new_ceilings else (decided,)
 
@@ -198,7 +216,9 @@ def _pause(tree: Tree, pause: c.Pause, inputs: None, context: Context) -> Events
 
 def _close(tree: Tree, close: c.Close, inputs: None, context: Context) -> Events:
     _require_root(tree, close, "close")
-    return (e.RunClosed(command=close),)
+    # A lease keeps no money from others, and the gateway's calls that are in flight will be paid for.
+    held = (key for key, hold in tree.holds.at(context.now).live.items() if not (hold.is_lease or hold.reserves))
+    return (e.RunClosed(command=close, expired=tuple(held) if context.rules.close_ends_holds else ()),)
 
 
 def _require_root(tree: Tree, command: c.Command, action: str) -> None:

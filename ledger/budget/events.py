@@ -9,9 +9,10 @@ from pydantic import AwareDatetime, Field, StrictInt
 from ledger.budget import commands
 from ledger.budget.balances import Balance, Balances
 from ledger.budget.calls import Call, Charge, Extent, Price, SessionCost, no_price, price_name
+from ledger.budget.gaps import StoredGap
 from ledger.budget.limits import BudgetSettings, Limit, Limits
 from ledger.common.models import KEYED, Dollars, Model, Text, stored_as
-from ledger.common.money import ZERO
+from ledger.common.money import ZERO, at_most_of
 from ledger.policy.rules import Hit, Policy, Verdict
 
 SCHEMA_VERSION = "1.0"
@@ -105,9 +106,9 @@ class Reading(Model):
     path: str
     calls: tuple[Annotated[Call, KEYED], ...] = ()
     totals: dict[str, Dollars] = Field(default_factory=dict, description="What a session's own total proves it cost.")
-    gaps: tuple[str, ...] = ()
+    gaps: tuple[StoredGap, ...] = ()
     extents: dict[str, Annotated[Extent, KEYED]] = Field(
-        default_factory=dict, description="Of the gaps that one session has."
+        default_factory=dict, description="Of the gaps that one session has, by their text."
     )
     deleted: bool = Field(default=False, description="Every gap is a file that is not there.")
     finished: bool = Field(default=False, description="The files show that the session has ended.")
@@ -180,6 +181,7 @@ class LimitRaised(Event):
 class SpendRecorded(CommandEvent):
     """`cost` is `None` where it is not known, and `floor` is then the least that it is.
 
+    It may be more by `margin`, or by any amount if that is `None`. `reserved` is how much of its hold stays held.
     A plain spend has no `charges` or `sessions`. `call` is the id that it went under, and its whole cost.
     """
 
@@ -188,15 +190,22 @@ class SpendRecorded(CommandEvent):
     inputs: Annotated[Price | Unpriced, KEYED] | None = stored_as("given", None)
     cost: Dollars | None
     floor: Dollars = ZERO
+    margin: Dollars | None = None
+    reserved: Dollars = ZERO
     tokens: int = 0
     call: tuple[str, Dollars] | None = None
     in_full: bool = False  # the gateway saw it paid for, so nothing that a client reported can stand in for it
+    final: bool = False  # and it saw the call's last counts
     charges: tuple[Annotated[Charge, KEYED], ...] = ()
     sessions: dict[str, Annotated[SessionCost, KEYED]] = Field(default_factory=dict)
 
     @property
     def at_least(self) -> Decimal:
         return self.floor if self.cost is None else self.cost
+
+    @property
+    def at_most(self) -> Decimal | None:
+        return at_most_of(self.floor, [self.margin]) if self.cost is None else self.cost
 
     @property
     def unpriced(self) -> str | None:
@@ -211,7 +220,7 @@ class SpendRecorded(CommandEvent):
             return self.inputs.cause
         if isinstance(self.inputs, Price) and not self.command.unknown_cost:
             return "some of its tokens are of no stated kind"
-        return no_price(self.unpriced) if self.unpriced else "the cost was not reported"
+        return no_price(self.unpriced) if self.unpriced else self.command.why or "the cost was not reported"
 
 
 class TranscriptRead(CommandEvent):
@@ -229,6 +238,11 @@ class TranscriptRead(CommandEvent):
         return sum((charge.cost for charge in self.charges), ZERO)
 
     @property
+    def at_most(self) -> Decimal | None:
+        margins = {gap.text: gap.margin for gap in self.inputs.gaps}
+        return at_most_of(self.cost, map(margins.get, self.gaps))
+
+    @property
     def tokens(self) -> int:
         return sum(charge.tokens for charge in self.charges)
 
@@ -243,6 +257,7 @@ class CheckDecided(CommandEvent):
     grace: bool = False
     hold: str | None = None
     held: Dollars | None = None  # of a check that holds as much as fits
+    reserves: bool = False  # the hold stays held if its cost is never known
 
     @property
     def amount_held(self) -> Decimal | None:
@@ -285,6 +300,7 @@ class RunPaused(CommandEvent):
 class RunClosed(CommandEvent):
     type = "run.closed"
     command: commands.Close
+    expired: tuple[str, ...] = ()  # the holds that end with the run
 
 
 def charges_of(record: Record[Event]) -> list[Charge]:
@@ -294,7 +310,7 @@ def charges_of(record: Record[Event]) -> list[Charge]:
         at = event.command.at
         if not event.charges:
             return [Charge(event.command.model, event.at_least, event.tokens, min(at or recorded, recorded))]
-        return [charge._replace(at=min(at or charge.at or recorded, recorded)) for charge in event.charges]
+        return [c._replace(at=min(at or c.at or recorded, recorded), in_full=event.in_full) for c in event.charges]
     if type(event) is TranscriptRead:
         return [charge._replace(at=min(charge.at or recorded, recorded)) for charge in event.charges]
     return []

@@ -15,8 +15,18 @@ from ledger.budget.counting import count
 from ledger.budget.holds import released_after
 from ledger.budget.limits import Limit
 from ledger.budget.parts import with_part
-from ledger.budget.readings import attached, extents_after, flagged_by, is_finished, unpriced_calls, with_gaps_resolved
+from ledger.budget.readings import (
+    are_the_same,
+    attached,
+    extents_after,
+    flagged_by,
+    is_finished,
+    unpriced_calls,
+    unresolved,
+    with_gaps_resolved,
+)
 from ledger.budget.state import Change, Flag, Grace, Hold, Member, Phase, Tree, spend_source
+from ledger.budget.under_way import shown_to
 from ledger.common.errors import Damaged
 from ledger.common.money import ZERO
 from ledger.policy.rules import EXHAUSTED
@@ -88,7 +98,7 @@ def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
         tree = _resolved(tree, spend.resolves)
     if event.sessions:
         calls = [spend.as_call(event.call[0], event.inputs, event.call[1])] if event.call else []
-        tree = replace(tree, calls=tree.calls.including(calls, event.sessions))
+        tree = replace(tree, calls=tree.calls.including(calls, event.sessions, event.final))
     elif spend.total_of and event.cost:  # as version 1 of the rules recorded it
         was = tree.calls.sessions.get(spend.total_of, SessionCost())
         tree = replace(tree, calls=tree.calls.including((), {spend.total_of: was._replace(cost=was.cost + event.cost)}))
@@ -97,6 +107,7 @@ def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
         in_place_of = event.charges[0].at if event.charges else None  # the unknown cost that it resolves
         at = min(spend.at or in_place_of or tree.at, tree.at - tree.skew)
         flag = flag._replace(extent=Extent((spend.model,) if spend.model else (), at, at), floor=event.floor)
+        flag = flag._replace(margin=event.margin, reserved=event.reserved)
         flag = flag._replace(gateway_of=hold.writer) if hold and hold.runner == GATEWAY else flag
         tree = replace(tree, unknown_spends=(*tree.unknown_spends, flag), pending=tree.pending + event.floor)
     return _spent(tree, event.cost or ZERO, event.tokens, spend.steps or 0, spend.invocations or 0, spend.reruns or 0)
@@ -109,7 +120,8 @@ def _going_on(tree: Tree, event: e.SpendRecorded) -> Tree:
         return tree
     expires = hold.expires if hold.has_expired(tree.at) else tree.at + hold.lasts
     calls = hold.calls | ({spend.call_id: event.call[0]} if spend.call_id and event.call else {})
-    hold = replace(hold, amount=max(ZERO, hold.amount - event.at_least), expires=expires, calls=calls)
+    amount, bounded = max(ZERO, hold.amount - event.at_least), hold.bounded and event.at_least <= hold.amount
+    hold = replace(hold, amount=amount, expires=expires, calls=calls, bounded=bounded)
     return replace(tree, holds=tree.holds.including(hold_id, hold))
 
 
@@ -142,7 +154,8 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
     read, reading = event.command, event.inputs
     known, index = attached(tree, reading), tree.calls
     unpriced = unpriced_calls(index, known, reading)
-    gaps, prices = tuple(gap for gap in event.gaps if gap in reading.gaps), tuple(sorted(set(unpriced.values())))
+    gaps = unresolved(known, (gap for gap in reading.gaps if gap.text in event.gaps))
+    prices = tuple(sorted(set(unpriced.values())))
     pending = known.pending + event.cost
     transcript = replace(
         known,
@@ -151,7 +164,7 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
         user=known.user or reading.user,
         attached_at=known.attached_at or tree.seq,
         read_at=tree.seq,
-        flagged_at=known.flagged_at if (gaps, prices) == (known.gaps, known.missing_prices) else tree.seq,
+        flagged_at=known.flagged_at if are_the_same(gaps, known.gaps) and prices == known.missing_prices else tree.seq,
         finished=is_finished(known, read, reading),
         gaps=gaps,
         extents=extents_after(known, reading) if event.gaps else {},
@@ -159,6 +172,10 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
         missing_prices=prices,
         pending=pending if event.gaps else ZERO,
     )
+    for hold_id, hold in tree.holds.live.items() if reading.calls else ():
+        if hold.reserves:
+            shown = replace(hold, shown=shown_to(tree, hold, reading.calls))
+            tree = replace(tree, holds=tree.holds.including(hold_id, shown))
     if reading.calls or reading.totals:
         # Version 1 of the rules did not record the sessions' costs.
         index = index.including(reading.calls, event.sessions or count(index, reading.calls, reading.totals).sessions)
@@ -181,7 +198,17 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
     if event.hold:
         amount = event.amount_held or ZERO
         made = tree.at, expires, tree.writer, check.runner
-        hold = Hold(tree.seq, check.run, check.unit, amount, *made, is_lease=not check.hold, lasts=expires - tree.at)
+        hold = Hold(
+            tree.seq,
+            check.run,
+            check.unit,
+            amount,
+            *made,
+            is_lease=not check.hold,
+            lasts=expires - tree.at,
+            bounded=check.bounded,
+            reserves=event.reserves,
+        )
         tree = replace(tree, holds=tree.holds.including(event.hold, hold))
     return replace(
         tree,
@@ -222,7 +249,10 @@ def _check_attested(tree: Tree, event: e.CheckAttested) -> Tree:
 
 
 def _run_closed(tree: Tree, event: e.RunClosed) -> Tree:
-    return replace(_stopped(tree, "closed"), outcome=event.command.outcome, stopped_by=None)
+    holds = tree.holds
+    for hold_id in event.expired:
+        holds = holds.including(hold_id, replace(holds[hold_id], expires=tree.at))
+    return replace(_stopped(tree, "closed"), outcome=event.command.outcome, stopped_by=None, holds=holds)
 
 
 _HANDLERS: dict[str, Callable[[Tree, Any], Tree]] = {

@@ -1,10 +1,13 @@
 """What a transcript's reading means for its tree."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from ledger.budget.calls import CallIndex, Extent, Price, price_name
 from ledger.budget.commands import Read
 from ledger.budget.events import Reading
+from ledger.budget.gaps import Gap
 from ledger.budget.state import Transcript, Tree
 from ledger.common.money import ZERO
 
@@ -13,13 +16,22 @@ def attached(tree: Tree, reading: Reading) -> Transcript:
     return tree.transcripts.get(reading.source) or Transcript(reading.host, reading.path, tree.name)
 
 
-def standing_gaps(tree: Tree, reading: Reading) -> tuple[str, ...]:
+def standing_gaps(tree: Tree, reading: Reading) -> tuple[Gap, ...]:
     """Agents delete old transcripts. One that was read whole after its session had ended loses nothing by that."""
     known = attached(tree, reading)
     is_over = known.finished or (tree.phase == "closed" and known.read_at > 0)
     if reading.deleted and is_over and not (known.gaps or reading.calls):
         return ()
-    return tuple(gap for gap in reading.gaps if gap not in known.resolved_gaps)
+    return unresolved(known, reading.gaps)
+
+
+def unresolved(known: Transcript, gaps: Iterable[Gap]) -> tuple[Gap, ...]:
+    """A gap that format 2 recorded has no kind, and was resolved by its words."""
+    return tuple(gap for gap in gaps if not {gap.key, ("", gap.text)}.intersection(known.resolved_gaps))
+
+
+def are_the_same(gaps: Iterable[Gap], others: Iterable[Gap]) -> bool:
+    return [(gap.key, gap.margin) for gap in gaps] == [(gap.key, gap.margin) for gap in others]
 
 
 def unpriced_calls(index: CallIndex, known: Transcript, reading: Reading) -> dict[str, str]:
@@ -50,7 +62,7 @@ def changes_anything(tree: Tree, reading: Reading) -> bool:
     if reading.calls or reading.totals or (reading.finished and not known.finished):
         return True
     priced_elsewhere = len(unpriced_calls(tree.calls, known, reading)) < len(known.unpriced)
-    return priced_elsewhere or standing_gaps(tree, reading) != known.gaps
+    return priced_elsewhere or not are_the_same(standing_gaps(tree, reading), known.gaps)
 
 
 def flagged_by(tree: Tree, seq: int) -> str | None:
@@ -65,6 +77,6 @@ def with_gaps_resolved(tree: Tree, source: str) -> Tree:
     """A person has stated what was missing. That pays for the unpriced calls so far, but not for later ones."""
     transcript = tree.transcripts[source]
     paid = [tree.calls.call(call_id)._replace(price=Price()) for call_id in transcript.unpriced]
-    resolved = (*transcript.resolved_gaps, *transcript.gaps)
+    resolved = (*transcript.resolved_gaps, *(gap.key for gap in transcript.gaps))
     whole = replace(transcript, gaps=(), resolved_gaps=resolved, unpriced=(), missing_prices=(), pending=ZERO)
     return replace(tree.with_transcript(source, whole), calls=tree.calls.including(paid, {}))

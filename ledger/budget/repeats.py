@@ -3,13 +3,14 @@
 Each tree keeps its whole cost. The first to count a call claims it, and a later one notes how much was claimed.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import NamedTuple, TypeVar
 
 from ledger.budget.calls import Charge
 from ledger.budget.counting import TOTAL
 from ledger.budget.events import Event, SpendRecorded, TranscriptRead
+from ledger.common.money import ZERO
 
 E = TypeVar("E", bound=Event)
 
@@ -44,9 +45,35 @@ def citing(event: E, claims: Mapping[str, Claim]) -> E:
 
 
 def _citing(charge: Charge, claim: Claim | None) -> Charge:
-    if claim is None:
+    if claim is None or charge.in_full:
         return charge
     # A total goes on from another tree's only if it is this tree's first, and no lower.
     if (charge.call or "").startswith(TOTAL) and (charge.earlier or charge.cost < claim.amount):
         return charge
     return charge._replace(counted_by=claim.tree, counted=claim.amount)
+
+
+def uncited(charges: Iterable[Charge]) -> Iterator[Decimal]:
+    """For one call's charges in all trees, in the order of their recording: how much of each one's `net` is a repeat.
+
+    Trees that read a call in two ledgers cannot have cited each other. Each charge counts a stretch of the call's cost,
+    so what is left adds up to the same in any order.
+    """
+    counted: list[tuple[Decimal, Decimal]] = []
+    for charge in charges:
+        low, high = charge.earlier + charge.repeated, charge.earlier + charge.cost
+        if charge.in_full:
+            yield ZERO
+        elif (charge.call or "").startswith(TOTAL):  # another total may have begun again from zero
+            yield high - low if (low, high) in counted else ZERO
+        else:
+            yield _overlap(low, high, counted)
+        counted.append((low, high))
+
+
+def _overlap(low: Decimal, high: Decimal, stretches: list[tuple[Decimal, Decimal]]) -> Decimal:
+    shared = ZERO
+    for start, end in sorted(stretches):
+        if (start := max(start, low)) < (end := min(end, high)):
+            shared, low = shared + end - start, end
+    return shared

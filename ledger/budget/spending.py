@@ -1,5 +1,7 @@
 """What a spend adds to its tree."""
 
+import re
+from datetime import datetime
 from decimal import Decimal
 
 from ledger.budget.calls import CallIndex, Charge, Price, SessionCost
@@ -11,8 +13,34 @@ from ledger.budget.state import CLOCK_TOLERANCE, Hold, Tree
 from ledger.budget.versions import Rules
 from ledger.common.money import ZERO
 
+# Google's ids have no prefix: they are random, in base 64.
+_PROVIDERS_ID = re.compile(r"(msg|resp)_.+|(chatcmpl|gen)-.{8,}|(?=(.*[A-Z]){3})(?=.*[a-z])(?!.*[a-z]{7})[\w-]{22,24}")
 
-def spent(tree: Tree, spend: Spend, price: Price | Unpriced | None, rules: Rules) -> SpendRecorded:
+
+def spent(tree: Tree, spend: Spend, price: Price | Unpriced | None, now: datetime, rules: Rules) -> SpendRecorded:
+    event, hold = _counted(tree, spend, price, now, rules), tree.holds.get(spend.hold or "")
+    if hold and hold.reserves and (event.charges or event.at_least or event.cost is None):
+        # The call belongs to the period whose money was held for it.
+        charges = event.charges or [Charge(spend.model, event.at_least, event.tokens)]
+        event = event.model_copy(update={"charges": tuple(c._replace(at=hold.made - tree.skew) for c in charges)})
+    if event.cost is None and rules.ranges:
+        margin = _margin(event, hold)
+        rest = max(ZERO, hold.reserved - event.floor) if hold and not spend.so_far else ZERO
+        event = event.model_copy(update={"margin": margin, "reserved": margin if rest and margin is not None else rest})
+    return event
+
+
+def _margin(event: SpendRecorded, hold: Hold | None) -> Decimal | None:
+    """A bound that is below what was seen is no bound. Nor is a hold one for something that has no price."""
+    spend, margins = event.command, []
+    if spend.at_most is not None:
+        margins.append(spend.at_most - (event.call[1] if event.call else event.floor))
+    if hold and hold.bounded and not (spend.needs_price and not isinstance(event.inputs, Price)):
+        margins.append(hold.amount - event.floor)
+    return min((margin for margin in margins if margin >= 0), default=None)
+
+
+def _counted(tree: Tree, spend: Spend, price: Price | Unpriced | None, now: datetime, rules: Rules) -> SpendRecorded:
     amount, known = _amount(spend, price)
     index, of_a_kind = tree.calls, spend.used.total
     tokens = max(spend.tokens or 0, of_a_kind)
@@ -23,7 +51,7 @@ def spent(tree: Tree, spend: Spend, price: Price | Unpriced | None, rules: Rules
     elif spend.total_of:
         return _total(index, spend, spend.total_of, amount, tokens)
     elif spend.call_id:
-        return _call(tree, spend, price, amount, known)
+        return _call(tree, spend, price, amount, known, now, rules)
     cost, floor = (amount, ZERO) if known else (None, amount)
     return SpendRecorded(command=spend, inputs=price, cost=cost, floor=floor, tokens=tokens)
 
@@ -61,7 +89,7 @@ def _total(index: CallIndex, spend: Spend, session: str, total: Decimal, tokens:
     return SpendRecorded(command=spend, cost=cost, tokens=tokens, charges=charges, sessions=sessions)
 
 
-def _id_for(tree: Tree, spend: Spend, hold: Hold | None) -> str:
+def _id_for(tree: Tree, spend: Spend, hold: Hold | None, now: datetime) -> str:
     call_id = spend.call_id or ""
     old = tree.calls.entries.get(call_id)
     if hold and call_id in hold.calls:
@@ -69,18 +97,23 @@ def _id_for(tree: Tree, spend: Spend, hold: Hold | None) -> str:
     if old and hold and hold.runner == GATEWAY:
         # A transcript may show a call while it still streams. Anything else under that id was another call.
         began = (hold.made - tree.skew - CLOCK_TOLERANCE).timestamp() // 60
-        is_this_call = old.stated is None and (old.minute is None or old.minute >= began)
-        return call_id if is_this_call else f"{call_id}#h{hold.seq}"
+        is_recent = old.minute is None or old.minute >= began
+        was_shown = call_id in hold.shown if hold.reserves and not hold.has_expired(now) else is_recent
+        return call_id if was_shown and old.stated is None else f"{call_id}#h{hold.seq}"
     if old and old.stated is not None and spend.used.prompt not in (0, old.tokens.prompt):
         return f"{call_id}#{spend.used.prompt}"  # a relay gave two calls one id
     return call_id
 
 
-def _call(tree: Tree, spend: Spend, price: Price | Unpriced | None, amount: Decimal, known: bool) -> SpendRecorded:
+def _call(
+    tree: Tree, spend: Spend, price: Price | Unpriced | None, amount: Decimal, known: bool, now: datetime, rules: Rules
+) -> SpendRecorded:
     index, hold = tree.calls, tree.holds.get(spend.hold or "")
-    call_id, in_full = _id_for(tree, spend, hold), hold is not None and hold.runner == GATEWAY
+    call_id, in_full = _id_for(tree, spend, hold, now), hold is not None and hold.runner == GATEWAY
     old = index.entries.get(call_id)
-    (charge,), sessions = count(index, [spend.as_call(call_id, price, amount)], {}, in_full=in_full)
+    (charge,), sessions = count(index, [spend.as_call(call_id, price, amount)], {}, [call_id] if in_full else ())
+    if rules.own_ids_stay_home and not (in_full or _PROVIDERS_ID.fullmatch(call_id)):
+        charge = charge._replace(call=None)  # two runs that each call their first step `1` have made two calls
     is_under_way = in_full or (hold is not None and spend.call_id in hold.calls)
     is_repeat = not is_under_way and old is not None and old.stated is not None and not (charge.cost or charge.tokens)
     cost, floor = (charge.cost, ZERO) if known or is_repeat else (None, charge.cost)
@@ -92,6 +125,7 @@ def _call(tree: Tree, spend: Spend, price: Price | Unpriced | None, amount: Deci
         tokens=charge.tokens,
         call=(call_id, amount),
         in_full=in_full,
+        final=in_full and known and not spend.so_far and rules.gateway_prevails,
         charges=(charge._replace(model=spend.model),),
         sessions=sessions,
     )

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from ledger.budget.calls import CallIndex, Extent, no_price
 from ledger.budget.events import CheckDecided, Owner, Part
+from ledger.budget.gaps import Gap
 from ledger.budget.limits import Amount, BudgetSettings, Limit, Limits
 from ledger.common.layered import Layered
-from ledger.common.money import ZERO
+from ledger.common.money import ZERO, at_most_of
 from ledger.policy.rules import Policy
 
 Phase = Literal["open", "paused", "escalated", "closed"]
@@ -54,6 +55,9 @@ class Hold(Struct, frozen=True):
     is_lease: bool = False  # it holds no money, and only stands for work that has yet to report
     lasts: timedelta = timedelta()
     calls: dict[str, str] = {}  # the ids that its spends so far gave, and those that they went under
+    bounded: bool = False  # its work can cost no more than `amount`
+    reserves: bool = False  # it stays held once it has expired
+    shown: frozenset[str] = frozenset()  # the calls that transcripts have shown meanwhile, and that it could be for
 
     def has_expired(self, now: datetime) -> bool:
         return now >= self.expires
@@ -62,25 +66,41 @@ class Hold(Struct, frozen=True):
     def why_unknown(self) -> str:
         return "the invocation never reported its cost" if self.is_lease else "the hold expired unsettled"
 
+    @property
+    def reserved(self) -> Decimal:
+        return self.amount if self.reserves else ZERO
+
+    def flag(self, hold_id: str) -> "Flag":
+        """Once it has expired."""
+        flag = Flag(self.seq, self.run, self.unit, f"hold {hold_id}", self.why_unknown, hold=hold_id)
+        return flag._replace(margin=self.amount if self.bounded else None, reserved=self.reserved)
+
 
 class Holds(Struct, frozen=True):
     """The unsettled holds by id. Those that had expired by the latest event are apart, so a check need not see them."""
 
     live: dict[str, Hold] = {}
     expired: Layered[Hold] = Layered()
+    reserved: Decimal = ZERO  # by the expired ones
 
     def at(self, now: datetime) -> "Holds":
         if not self.live or not (due := {key: hold for key, hold in self.live.items() if hold.has_expired(now)}):
             return self
-        return Holds({key: hold for key, hold in self.live.items() if key not in due}, self.expired | due)
+        live = {key: hold for key, hold in self.live.items() if key not in due}
+        return Holds(live, self.expired | due, sum((hold.reserved for hold in due.values()), self.reserved))
 
     def including(self, hold_id: str, hold: Hold) -> "Holds":
-        return Holds(self.live | {hold_id: hold}, self.expired.without(hold_id))
+        return self._with_live(self.live | {hold_id: hold}, hold_id)
 
     def without(self, hold_id: str) -> "Holds":
         live = dict(self.live)
         live.pop(hold_id, None)
-        return Holds(live, self.expired.without(hold_id))
+        return self._with_live(live, hold_id)
+
+    def _with_live(self, live: dict[str, Hold], unexpired: str) -> "Holds":
+        if (hold := self.expired.get(unexpired)) is None:
+            return Holds(live, self.expired, self.reserved)
+        return Holds(live, self.expired.without(unexpired), self.reserved - hold.reserved)
 
     def get(self, hold_id: str) -> Hold | None:
         return self.live.get(hold_id) or self.expired.get(hold_id)
@@ -123,6 +143,8 @@ class Flag(NamedTuple):
     extent: Extent | None = None
     floor: Decimal = ZERO  # of an unknown spend
     gateway_of: str | None = None  # the writer whose gateway recorded it
+    margin: Decimal | None = None  # how much more it may be, if anything bounds that
+    reserved: Decimal = ZERO  # what stays held for it
 
 
 def spend_source(seq: int) -> str:
@@ -139,9 +161,9 @@ class Transcript(Struct, frozen=True):
     read_at: int = 0
     flagged_at: int = 0
     finished: bool = False
-    gaps: tuple[str, ...] = ()
+    gaps: tuple[Gap, ...] = ()
     extents: dict[str, Extent] = {}  # by the text of a gap, or the name of a missing price
-    resolved_gaps: tuple[str, ...] = ()
+    resolved_gaps: tuple[tuple[str, str], ...] = ()  # their keys
     unpriced: tuple[str, ...] = ()  # ids of calls
     missing_prices: tuple[str, ...] = ()
     pending: Decimal = ZERO  # the cost of calls that only incomplete readings have shown
@@ -156,7 +178,8 @@ class Transcript(Struct, frozen=True):
             flag._replace(reason=no_price(name), unpriced=name, extent=self.extents.get(name))
             for name in self.missing_prices
         ]
-        return [*(flag._replace(reason=gap, extent=self.extents.get(gap)) for gap in self.gaps), *unpriced]
+        gaps = [flag._replace(reason=g.text, extent=self.extents.get(g.text), margin=g.margin) for g in self.gaps]
+        return [*gaps, *unpriced]
 
 
 class Tree(Struct, frozen=True):
@@ -212,6 +235,13 @@ class Tree(Struct, frozen=True):
     def at_least(self) -> Decimal:
         return self.counted + self.pending
 
+    def at_most(self, now: datetime) -> Decimal | None:
+        return at_most_of(self.at_least, (flag.margin for flag in self.flags(now)))
+
+    def reserved(self, now: datetime) -> Decimal:
+        """What the gateway's calls of unknown cost may have cost. It is no spend, but nothing else may use it."""
+        return sum([flag.reserved for flag in self.unknown_spends], self.holds.at(self.time_at(now)).reserved)
+
     def held(self, now: datetime) -> Decimal:
         now = self.time_at(now)
         return sum([hold.amount for hold in self.holds.live.values() if not hold.has_expired(now)], ZERO)
@@ -221,11 +251,7 @@ class Tree(Struct, frozen=True):
 
     def flags(self, now: datetime) -> list[Flag]:
         now = self.time_at(now)
-        expired = [
-            Flag(hold.seq, hold.run, hold.unit, f"hold {hold_id}", hold.why_unknown, hold=hold_id)
-            for hold_id, hold in self.holds.items()
-            if hold.has_expired(now)
-        ]
+        expired = [hold.flag(hold_id) for hold_id, hold in self.holds.items() if hold.has_expired(now)]
         return sorted([*self.unknown_spends, *self.transcript_flags(), *expired], key=lambda flag: flag.seq)
 
     def transcript_flags(self) -> list[Flag]:

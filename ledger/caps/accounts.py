@@ -11,7 +11,7 @@ from ledger.budget.balances import Balance, Balances
 from ledger.budget.events import Owner
 from ledger.caps.cap import Cap
 from ledger.common.models import Dollars
-from ledger.common.money import ZERO
+from ledger.common.money import ZERO, at_most_of
 
 # Only the current period decides anything. A few more are kept so that one wrong clock cannot push it out.
 PERIODS_KEPT = 4
@@ -20,15 +20,21 @@ SHARED = ""  # the key of the allowance whose value is null
 
 
 class Held(NamedTuple):
+    """Once it has expired, it is an unknown cost of the period in which it was `made`, or else in which it expired."""
+
     amount: Dollars
     expires: AwareDatetime
+    made: AwareDatetime | None = None
+    bounded: bool = False
+    reserves: bool = False
 
 
 @dataclass(frozen=True)
 class Posting:
     """What a tree adds to its caps as of its event `seq`.
 
-    A hold that maps to `None` has ended. `unknown_at` is the time of the tree's latest unknown cost.
+    A hold that maps to `None` has ended. `unknown_at` is the time of the tree's latest unknown cost that nothing
+    bounds. One that is bounded or reserved is posted as a hold that has expired.
     """
 
     tree: str
@@ -41,7 +47,7 @@ class Posting:
 class Allowance(NamedTuple):
     at_least: Dollars = ZERO
     extended: Dollars = ZERO
-    unknown: tuple[str, ...] = ()  # the trees that have an unknown cost in the period
+    unknown: tuple[str, ...] = ()  # the trees that have an unbounded cost in the period
 
 
 _UNUSED = Allowance()
@@ -61,14 +67,24 @@ class Account:
     def balance(self, name: str, value: str, now: datetime) -> Balance:
         period = self.cap.period_of(now)
         at_least, extended, _ = self.allowance(period, value)
-        held = sum([amount for amount, expires in self.holds.get(value, {}).values() if now < expires], ZERO)
-        return Balance(name, self.cap.cost + extended, at_least, self.cap.bounds(period)[1], held, value or None)
+        held = sum([hold.amount for hold in self.holds.get(value, {}).values() if now < hold.expires], ZERO)
+        reserved = sum([hold.amount for hold in self._expired(value, period, now) if hold.reserves], ZERO)
+        resets = self.cap.bounds(period)[1]
+        return Balance(name, self.cap.cost + extended, at_least, resets, held, value or None, reserved)
 
     def is_known(self, value: str, now: datetime) -> bool:
         period = self.cap.period_of(now)
+        return not (self._expired(value, period, now) or self.allowance(period, value).unknown)
+
+    def at_most(self, value: str, now: datetime) -> Decimal | None:
+        period = self.cap.period_of(now)
+        at_least, _, unbounded = self.allowance(period, value)
+        margins = (hold.amount if hold.bounded else None for hold in self._expired(value, period, now))
+        return None if unbounded else at_most_of(at_least, margins)
+
+    def _expired(self, value: str, period: date, now: datetime) -> list[Held]:
         begun = self.cap.bounds(period)[0]
-        expired = any(begun <= hold.expires <= now for hold in self.holds.get(value, {}).values())
-        return not (expired or self.allowance(period, value).unknown)
+        return [h for h in self.holds.get(value, {}).values() if h.expires <= now and begun <= (h.made or h.expires)]
 
     def values(self, now: datetime) -> list[str]:
         """Those whose allowance is in use, or else just the shared one."""

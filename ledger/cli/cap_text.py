@@ -5,7 +5,7 @@ from datetime import datetime
 
 from ledger.budget.balances import nearly_used, stops
 from ledger.cli.bars import bar
-from ledger.common.money import cost_text, dollars, in_cents, to_the_cent
+from ledger.common.money import dollars, in_cents
 from ledger.common.text import columns
 from ledger.views.advice import extension
 from ledger.views.caps import CapView
@@ -13,7 +13,10 @@ from ledger.views.pace import used_up_at
 
 
 def cap_lines(caps: Sequence[CapView], now: datetime, indent: str = "") -> list[str]:
-    rows = [(_name(cap), *bar(cap.at_least / cap.amount, cap.known), ", ".join(_notes(cap, now))) for cap in caps]
+    rows = [
+        (_name(cap), *bar(cap.at_least / cap.amount, cap.at_most is not None), ", ".join(_notes(cap, now)))
+        for cap in caps
+    ]
     return columns(rows, right={2}, indent=indent)
 
 
@@ -46,6 +49,8 @@ def _notes(cap: CapView, now: datetime) -> Iterator[str]:
     yield _spent(cap) + (f" (extended by {dollars(cap.extended)})" if cap.extended else "")
     if cap.held:
         yield f"{in_cents(cap.held)} held"
+    if cap.reserved:
+        yield f"{in_cents(cap.reserved)} reserved"
     yield f"resets {_day(cap.resets)} ({cap.timezone})"
     if stops(cap.balance, None):
         yield "used up"
@@ -55,7 +60,7 @@ def _notes(cap: CapView, now: datetime) -> Iterator[str]:
 
 
 def _spent(cap: CapView) -> str:
-    return f"{cost_text(to_the_cent(cap.at_least), cap.known)} of {dollars(cap.amount)}"
+    return f"{in_cents(cap.at_least, cap.at_most)} of {dollars(cap.amount)}"
 
 
 def _day(at: datetime) -> str:

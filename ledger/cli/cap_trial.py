@@ -7,7 +7,7 @@ from ledger.audit.cap_trial import CapTrial, TrialPeriod, cap_trial
 from ledger.caps.cap import EACH_LABEL, Cap
 from ledger.caps.commands import SetCap
 from ledger.cli.common import reply
-from ledger.common.money import cost_text, dollars, to_the_cent
+from ledger.common.money import dollars, in_cents
 from ledger.common.text import columns
 from ledger.engine.client import Client
 from ledger.views.descriptions import counted
@@ -44,7 +44,7 @@ def _heading(period: TrialPeriod, cap: Cap) -> str:
     whose = ""
     if cap.each:
         whose = f" for {period.value}" if period.value else f" (no {cap.each.removeprefix(EACH_LABEL)})"
-    spent = cost_text(to_the_cent(period.at_least), period.known)
+    spent = in_cents(period.at_least, period.at_most)
     return f"{when}{whose}: {spent} of {dollars(period.amount)}"
 
 
@@ -57,7 +57,7 @@ def _stop_lines(period: TrialPeriod, cap: Cap) -> list[str]:
             stop.seq,
             f"{stop.at.astimezone(ZoneInfo(cap.timezone)):%Y-%m-%d %H:%M}",
             ", ".join(stop.rules),
-            cost_text(to_the_cent(stop.spent_after_at_least), stop.spent_after is not None),
+            in_cents(stop.spent_after_at_least, stop.spent_after_at_most),
         )
         for stop in period.runs
     ]

@@ -10,7 +10,7 @@ from ledger.caps.commands import CapCommand, ExtendCap, ListCaps, RemoveCap, Set
 from ledger.cli.cap_text import cap_lines, extension_lines, scope
 from ledger.cli.common import command, open_client, reply, warn
 from ledger.cli.options import build, options_from
-from ledger.common.money import ZERO, dollars, in_cents
+from ledger.common.money import ZERO, at_most_of, dollars, in_cents
 from ledger.views.caps import CapReceipt
 from ledger.views.descriptions import counted
 
@@ -75,7 +75,8 @@ def _set_lines(request: SetCap, receipt: CapReceipt, now: datetime) -> Iterator[
     each = f" for each {request.each.removeprefix('label:')}" if request.each else ""
     yield _headline(receipt, f"set to {dollars(request.cost)} a {request.per}{each}")
     if receipt.runs and not receipt.repeat:
-        spent = in_cents(sum((cap.at_least for cap in receipt.caps), ZERO), all(cap.known for cap in receipt.caps))
+        at_least = sum((cap.at_least for cap in receipt.caps), ZERO)
+        spent = in_cents(at_least, at_most_of(ZERO, (cap.at_most for cap in receipt.caps)))
         period = "today" if request.per == "day" else f"this {request.per}"
         yield f"  It covers {counted(receipt.runs, 'run')}. Spent {period}: {spent}."
         yield from cap_lines(receipt.caps, now, "  ")

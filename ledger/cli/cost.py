@@ -108,13 +108,17 @@ def _counts(row: Sum) -> dict[str, Any]:
 def _table(by: str, sums: dict[str | None, Sum], total: Sum) -> list[str]:
     def cells(name: str, row: Sum) -> list[str]:
         counts = [f"{count:,}" if row.calls else "" for count in _counts(row).values()]
-        return [name, *counts, in_cents(row.at_least, row.known)]
+        return [name, *counts, in_cents(row.at_least, row.at_least if row.known else None)]
 
     header = ["week of" if by == "week" else by, "calls", "input", "output", "cache read", "cache write", "cost"]
     body = [cells(_short(key) if key else _UNPLACED.get(by, "not recorded"), row) for key, row in sums.items()]
     first, *lines, last = columns([header, *body, cells("Total", total)], right=range(1, len(header)))
     rule = "─" * len(first)
-    return [first, rule, *lines, rule, last] if lines else [f"Total: {in_cents(total.at_least, total.known)}"]
+    return (
+        [first, rule, *lines, rule, last]
+        if lines
+        else [f"Total: {in_cents(total.at_least, total.at_least if total.known else None)}"]
+    )
 
 
 def _reasons(costing: Costing) -> Iterator[str]:

@@ -75,7 +75,7 @@ def _stop_lines(result: Backtest) -> Iterator[str]:
         return
     yield f"It would have stopped {counted(len(result.runs), 'run')}"
     rows = [
-        (s.run, s.seq, s.decision, ", ".join(s.rules), in_cents(s.spent_after_at_least, s.spent_after is not None))
+        (s.run, s.seq, s.decision, ", ".join(s.rules), in_cents(s.spent_after_at_least, s.spent_after_at_most))
         for s in result.runs
     ]
     yield from columns([("run", "at seq", "with", "by", "spent after that"), *rows], right={1}, indent="  ")

@@ -114,7 +114,7 @@ def _item(row: Row) -> str:
 
 def _cells(billed: Decimal, recorded: Total) -> list[str]:
     if not recorded.known:
-        return [_cents(billed), cost_text(to_the_cent(recorded.at_least), known=False), "unknown"]
+        return [_cents(billed), cost_text(to_the_cent(recorded.at_least), None), "unknown"]
     return [_cents(billed), _cents(recorded.at_least), _cents(billed - recorded.at_least)]
 
 

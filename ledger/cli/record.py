@@ -92,7 +92,7 @@ def _receipt_lines(client: Client, request: c.Command, receipt: Receipt) -> Iter
     if isinstance(receipt, Spent):
         unpriced = [flag.unpriced for flag in tree.flags(client.now()) if flag.reason in receipt.unknown]
         yield from (f"  {how_to_price(name)}" for name in dict.fromkeys(unpriced) if name)
-        total = in_cents(tree.at_least, tree.cost_is_known(client.now()))
+        total = in_cents(tree.at_least, tree.at_most(client.now()))
         limit = f" of {amount_text(tree.limits.cost)}" if tree.limits.cost else ""
         yield f"  in all: {total}{limit}" + (f", {counted(tree.tokens, 'token')}" if tree.tokens else "")
 

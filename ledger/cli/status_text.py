@@ -7,11 +7,11 @@ from ledger.budget.limits import LIMITS, Limit
 from ledger.budget.parts import part_name
 from ledger.cli.bars import bar
 from ledger.cli.cap_text import cap_lines, extension_lines, tightest
-from ledger.common.money import in_cents
+from ledger.common.money import dollars, in_cents
 from ledger.common.text import columns
 from ledger.views.advice import Situation
 from ledger.views.descriptions import amount_text, counted
-from ledger.views.status import PartView, Status
+from ledger.views.status import FlagView, PartView, Status
 
 MOST_ROWS = 20
 
@@ -38,8 +38,10 @@ def status_lines(status: Status, situation: Situation) -> Iterator[str]:
         "Mandatory checks", [(name, "passed" if passed else "not passed") for name, passed in status.required.items()]
     )
     yield from _section("Approved rules", [(rule,) for rule in status.approved])
-    yield from _section("Unknown costs", [(f"seq {flag.seq}", flag.run, flag.reason) for flag in status.cost.unknown])
-    if any(not flag.hold for flag in status.cost.unknown):
+    yield from _section(
+        "Unknown costs", [(f"seq {flag.seq}", flag.run, _flag_text(flag)) for flag in status.cost.unknown]
+    )
+    if any(not flag.hold and (flag.margin is None or status.cost.reserved) for flag in status.cost.unknown):
         yield "  State a missing amount with: runtab spend RUN --cost USD --resolves SEQ"
     yield from _section("To go on", [(step.command,) for step in situation.steps])
     if not any(step.op == "cap_extend" for step in situation.steps):
@@ -48,7 +50,7 @@ def status_lines(status: Status, situation: Situation) -> Iterator[str]:
 
 def one_line(status: Status) -> str:
     limits = status.limits
-    cost = in_cents(status.cost.at_least, status.cost.known)
+    cost = in_cents(status.cost.at_least, status.cost.at_most)
     facts = [
         f"{cost} of {amount_text(limits.cost)}" if limits.cost else cost,
         f"{int(status.used.minutes)}{f'/{limits.minutes}' if limits.minutes else ''} min",
@@ -62,16 +64,22 @@ def one_line(status: Status) -> str:
 def _limit_row(status: Status, name: Limit) -> Sequence[str]:
     limit, used = status.limits[name], status.cost.at_least if name == "cost" else status.used[name]
     count = f"{used:,.1f}" if name == "minutes" else f"{used:,}"
-    text = in_cents(used, status.cost.known) if name == "cost" else count
+    text = in_cents(used, status.cost.at_most) if name == "cost" else count
     if limit is None:
         return name, "", "", f"{text}, uncapped"
-    known = name != "cost" or status.cost.known
+    known = name != "cost" or status.cost.at_most is not None
     notes = [f"{text} of {amount_text(limit)}"]
     if name == "cost" and status.cost.held:
         notes.append(f"{in_cents(status.cost.held)} held")
+    if name == "cost" and status.cost.reserved:
+        notes.append(f"{in_cents(status.cost.reserved)} reserved")
     if status.grace and status.grace.ceilings[name] > limit:
         notes.append(f"grace to {amount_text(status.grace.ceilings[name])}")
     return name, *bar(Decimal(used) / limit, known), ", ".join(notes)
+
+
+def _flag_text(flag: FlagView) -> str:
+    return flag.reason if flag.margin is None else f"{flag.reason} (up to {dollars(flag.margin)} more)"
 
 
 def _part_row(part: PartView) -> Sequence[str]:

@@ -1,7 +1,9 @@
 """US dollars as `Decimal`, exact to 10⁻⁹ and rounded up beyond that."""
 
 import re
+from collections.abc import Iterable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from types import EllipsisType
 
 ZERO = Decimal(0)
 CENT = Decimal("0.01")
@@ -52,11 +54,24 @@ def to_the_cent(amount: Decimal) -> Decimal:
     return amount.quantize(CENT, ROUND_FLOOR, EXACT) or amount
 
 
-def cost_text(at_least: Decimal, known: bool) -> str:
+def at_most_of(at_least: Decimal, margins: Iterable[Decimal | None]) -> Decimal | None:
+    """The top of a total's range. A margin is how much more an unknown cost may be, or `None` if nothing bounds it."""
+    for margin in margins:
+        if margin is None:
+            return None
+        at_least = EXACT.add(at_least, margin)
+    return at_least
+
+
+def cost_text(at_least: Decimal, at_most: Decimal | None) -> str:
     """A total for people. One that includes an unknown never looks like a plain number."""
-    return dollars(at_least) if known else f"unknown (at least {dollars(at_least)})"
+    if at_most is None:
+        return f"unknown (at least {dollars(at_least)})"
+    return dollars(at_least) if at_most == at_least else f"between {dollars(at_least)} and {dollars(at_most)}"
 
 
-def in_cents(at_least: Decimal, known: bool = True) -> str:
-    """A cost at a glance. One that is under a cent never reads as nothing."""
-    return "<$0.01" if known and 0 < at_least < CENT else cost_text(to_the_cent(at_least), known)
+def in_cents(at_least: Decimal, at_most: Decimal | EllipsisType | None = ...) -> str:
+    """A cost or a range at a glance. A range is rounded outward, and what is under a cent never reads as nothing."""
+    if at_most is ... or at_most == at_least:
+        return "<$0.01" if 0 < at_least < CENT else dollars(to_the_cent(at_least))
+    return cost_text(to_the_cent(at_least), at_most and EXACT.quantize(at_most, CENT))

@@ -71,7 +71,11 @@ class Backfill:
         return [gap for gap in self._found.gaps if gap not in self._found.extents and gap not in self._recorded_gaps]
 
     def _note_gaps(self, tree: Tree) -> None:
-        self._recorded_gaps.update(gap for each in tree.transcripts.values() for gap in each.gaps + each.resolved_gaps)
+        self._recorded_gaps.update(
+            key[1]
+            for each in tree.transcripts.values()
+            for key in (*(gap.key for gap in each.gaps), *each.resolved_gaps)
+        )
 
     def _is_elsewhere(self, branch: Branch) -> bool:
         is_fork = branch.name != branch.session.id

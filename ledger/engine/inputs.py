@@ -12,6 +12,7 @@ from ledger.access.tokens import Token
 from ledger.budget import commands as c
 from ledger.budget.calls import ObservedCall, Price
 from ledger.budget.events import Reading, RecordedInputs, StartInputs, Unpriced
+from ledger.budget.gaps import Gap
 from ledger.budget.readings import attached, changes_anything
 from ledger.budget.state import Tree
 from ledger.common.errors import InvalidInput
@@ -111,7 +112,9 @@ def _priced(seen: Observation, tree: Tree, project: Path) -> Reading:
         calls, totals = unrecorded(tree.calls, seen.sessions, lambda call: prices().of(call), retried)
     except InvalidInput as error:  # the calls are recorded all the same, and a later reading prices them
         calls, totals = unrecorded(tree.calls, seen.sessions, lambda call: None)
-        reading = reading.model_copy(update={"gaps": (*reading.gaps, _unpriced(error).cause), "deleted": False})
+        reading = reading.model_copy(
+            update={"gaps": (*reading.gaps, Gap("prices", "", _unpriced(error).cause)), "deleted": False}
+        )
     return reading.model_copy(update={"calls": tuple(calls), "totals": totals})
 
 

@@ -124,7 +124,12 @@ class GeminiCommand(AgentCommand):
         """A chat shows that it leaves out the calls of its web tools. If it has no other gap, it is now complete."""
         paths = set(map(transcript_path, self.transcripts()))
         for chat in tree.transcripts.values():
-            if chat.path in paths and chat.gaps and not chat.unpriced and all("web search" in gap for gap in chat.gaps):
+            if (
+                chat.path in paths
+                and chat.gaps
+                and not chat.unpriced
+                and all("web search" in gap.text for gap in chat.gaps)
+            ):
                 yield {"cost": 0, "total_of": self._session, "resolves": chat.flagged_at}
 
 

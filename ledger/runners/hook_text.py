@@ -56,5 +56,5 @@ def _amounts(tree: Tree, hit: Explanation, now: datetime) -> str:
     if not shares:
         return ""
     name = max(shares, key=shares.__getitem__)
-    amount = cost_text(used[name], tree.cost_is_known(now)) if name == "cost" else amount_text(used[name])
+    amount = cost_text(used[name], tree.at_most(now)) if name == "cost" else amount_text(used[name])
     return f" {name.capitalize()}: {amount} of {amount_text(getattr(limits, name))}."

@@ -10,7 +10,7 @@ from ledger.budget import commands as c
 from ledger.budget.state import Tree
 from ledger.common.errors import InvalidInput, Refused, RuntabError, StoreError
 from ledger.common.models import validate
-from ledger.common.money import cost_text, dollars
+from ledger.common.money import at_most_of, cost_text, dollars
 from ledger.common.text import plain
 from ledger.engine.client import Client
 from ledger.engine.files import is_attached
@@ -186,7 +186,9 @@ class _Session:
 
     def _warnings(self, decision: Decision, tree: Tree) -> list[str]:
         flags, warnings = tree.flags(self.client.now()), [self.loss_warning] if self.loss_warning else []
-        spent = cost_text(tree.at_least, not flags) + (f" of {dollars(tree.limits.cost)}" if tree.limits.cost else "")
+        spent = cost_text(tree.at_least, at_most_of(tree.at_least, (flag.margin for flag in flags))) + (
+            f" of {dollars(tree.limits.cost)}" if tree.limits.cost else ""
+        )
         if NEARING_A_LIMIT in decision.rules and self._first_time(f"nearing {len(tree.changes)}"):
             message = next(hit.message for hit in decision.hits if hit.rule_id == NEARING_A_LIMIT)
             warnings.append(f"runtab: {message}. Spent so far: {spent}.")

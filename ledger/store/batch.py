@@ -11,7 +11,7 @@ from ledger.budget.repeats import Claim, citing, claims_made, named_charges
 from ledger.budget.state import Tree
 from ledger.caps.accounts import covering
 from ledger.caps.events import CAPS, CARRY_EVERY, CapPosted, CapsCarried
-from ledger.caps.postings import POSTED, posting_for
+from ledger.caps.postings import is_posted, posting_for
 from ledger.caps.rules import tidied
 from ledger.store.caps import CapsSnapshot
 from ledger.store.lines import Line, Stamp, seal
@@ -61,10 +61,10 @@ class Batch:
             if named_charges(event):
                 event = self._citing_other_trees(root, event)
             line = seal(event, root, snapshot.seq + 1, stamp, snapshot.hash)
-            snapshot = snapshot.then(line)
+            before, snapshot = snapshot.tree, snapshot.then(line)
             self.insert(line)
-            if type(event) in POSTED and snapshot.tree:
-                self._post(line, snapshot.tree)
+            if is_posted(event) and before and snapshot.tree:
+                self._post(line, before, snapshot.tree)
             if command.key:
                 self._keyed.setdefault((command.run, command.key), line)
         self.snapshots[root] = snapshot
@@ -87,11 +87,11 @@ class Batch:
             self._locks.take_caps()
             self.caps_seen = None
 
-    def _post(self, line: Line, tree: Tree) -> None:
+    def _post(self, line: Line, before: Tree, tree: Tree) -> None:
         self._lock_caps_over(tree)
         if (accounts := self.caps.accounts) and (under := covering(accounts, tree.owner)):
             record = line.record
-            posted = CapPosted(under=under, posting=posting_for(record, tree))
+            posted = CapPosted(under=under, posting=posting_for(record, before, tree))
             self.add_to_caps(posted, Stamp(CAPS, record.when, record.writer))
 
     def insert(self, line: Line) -> None:

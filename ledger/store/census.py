@@ -5,9 +5,11 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ledger.budget.events import Owner
-from ledger.caps.accounts import Accounts, Posting
+from ledger.budget.versions import CURRENT
+from ledger.caps.accounts import Accounts
 from ledger.caps.events import CAPS
-from ledger.caps.postings import Spending, opened, opening_posting
+from ledger.caps.openings import LOOKS_BACK, Opening, opened, opening_of
+from ledger.caps.postings import Spending
 from ledger.store.log import Log, line_of
 from ledger.store.repository import Snapshot
 
@@ -15,10 +17,9 @@ _STILL_ACTIVE = timedelta(hours=1)
 
 
 class _Entry(NamedTuple):
-    """`posting` is `None` for a tree that is not wanted. An active tree keeps its fold, to go on from."""
+    """`opening` is `None` for a tree that is not wanted. An active tree keeps its fold, to go on from."""
 
-    owner: Owner
-    posting: Posting | None = None
+    opening: Opening | None = None
     fold: tuple[Snapshot, Spending] | None = None
 
 
@@ -34,28 +35,25 @@ class Census:
         heads = {name: seq for name, seq in self._log.heads().items() if name != CAPS}
         for name, seq in heads.items():
             entry = self._entries.get(name)
-            if entry is None or (entry.posting and entry.posting.seq != seq):
+            if entry is None or (entry.opening and entry.opening.posting.seq != seq):
                 self._entries[name] = self._count(name, seq, entry and entry.fold, now)
         return heads
 
     @property
     def trees(self) -> int:
-        return sum(entry.posting is not None for entry in self._entries.values())
+        return sum(entry.opening is not None for entry in self._entries.values())
 
     def opening(self, accounts: Accounts, now: datetime) -> Accounts:
-        for owner, posting, _ in self._entries.values():
-            if posting:
-                accounts = opened(accounts, owner, posting, now)
-        return accounts
+        return opened(accounts, (opening for opening, _ in self._entries.values() if opening), now, CURRENT)
 
     def _count(self, name: str, seq: int, fold: tuple[Snapshot, Spending] | None, now: datetime) -> _Entry:
-        snapshot, spending = fold or (Snapshot(), Spending())
+        snapshot, spending = fold or (Snapshot(), Spending(named_since=now - LOOKS_BACK))
         for line in map(line_of, self._log.rows(name, snapshot.seq, seq)):
             snapshot = snapshot.then(line)
             spending.add(line.record)
             if snapshot.seq == 1 and snapshot.tree and not self._wanted(snapshot.tree.owner):
-                return _Entry(snapshot.tree.owner)
+                return _Entry()
         if (tree := snapshot.tree) is None:
             raise self._log.no_such_run(name)
         is_active = tree.seq > 100 and now - tree.at < _STILL_ACTIVE
-        return _Entry(tree.owner, opening_posting(tree, spending), (snapshot, spending) if is_active else None)
+        return _Entry(opening_of(tree, spending), (snapshot, spending) if is_active else None)

@@ -14,7 +14,7 @@ from ledger.budget.commands import Check
 from ledger.budget.limits import MINUTE, Amount, Limit
 from ledger.budget.parts import only_verification_is_left
 from ledger.budget.state import Flag, Tree
-from ledger.common.money import dollars, to_the_cent
+from ledger.common.money import dollars, in_cents, to_the_cent
 from ledger.policy.rules import EXHAUSTED, NO_ROOM, UNATTESTED, Hit
 
 HEADROOM = Decimal("1.25")
@@ -76,7 +76,7 @@ def extension(balance: Balance, estimate: Decimal | None = None) -> str:
 
 def extension_step(balance: Balance, estimate: Decimal | None = None) -> Step:
     """It gives a cap room for the estimate, and a tenth of its amount besides."""
-    lacking = max(Decimal(), balance.at_least + balance.held + (estimate or 0) - balance.amount)
+    lacking = max(Decimal(), balance.at_least + balance.held + balance.reserved + (estimate or 0) - balance.amount)
     value = {"value": balance.value} if balance.value else {}
     reason = f"{_money(balance.at_least)} of {_money(balance.amount)} was spent"
     cost = str(ceil(lacking + balance.amount / 10))
@@ -164,7 +164,9 @@ def _used_up(tree: Tree, check: Check, now: datetime) -> list[Limit]:
 def _used(tree: Tree, name: Limit, now: datetime) -> str:
     usage, limit = usage_of(tree, now), getattr(tree.limits, name)
     if name == "cost":
-        return f"{'' if tree.cost_is_known(now) else 'at least '}{_money(usage.at_least)} of {_money(limit)}"
+        at_most = tree.at_most(now)
+        spent = f"at least {_money(usage.at_least)}" if at_most is None else in_cents(usage.at_least, at_most)
+        return f"{spent} of {_money(limit)}"
     return f"{usage.time // MINUTE if name == 'minutes' else getattr(usage, name):,} of {limit:,} {name}"
 
 

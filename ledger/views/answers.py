@@ -43,6 +43,7 @@ class Spent(Receipt):
 
     cost: Dollars | None
     at_least: Dollars
+    at_most: Dollars | None
     tokens: int
     unknown: list[str]
 
@@ -61,11 +62,12 @@ class BalanceView(View):
     amount: Dollars
     at_least: Dollars
     held: Dollars
+    reserved: Dollars
     resets: datetime
 
     @property
     def balance(self) -> Balance:
-        return Balance(self.name, self.amount, self.at_least, self.resets, self.held, self.value)
+        return Balance(self.name, self.amount, self.at_least, self.resets, self.held, self.value, self.reserved)
 
 
 class Decision(Receipt):
@@ -93,7 +95,14 @@ def answer(event: e.CommandEvent, seq: int, repeat: bool = False, tree: Tree | N
     receipt: dict[str, Any] = {"run": event.command.run, "seq": seq, "repeat": repeat}
     if type(event) is e.SpendRecorded:
         unknown = [event.why_unknown] if event.cost is None else []
-        return Spent(**receipt, cost=event.cost, at_least=event.at_least, tokens=event.tokens, unknown=unknown)
+        return Spent(
+            **receipt,
+            cost=event.cost,
+            at_least=event.at_least,
+            at_most=event.at_most,
+            tokens=event.tokens,
+            unknown=unknown,
+        )
     if type(event) is e.CheckDecided:
         return Decision(
             **receipt,
@@ -109,7 +118,14 @@ def answer(event: e.CommandEvent, seq: int, repeat: bool = False, tree: Tree | N
         )
     if isinstance(event, e.TranscriptRead):
         cost = None if event.gaps else event.cost
-        return Spent(**receipt, cost=cost, at_least=event.cost, tokens=event.tokens, unknown=list(event.gaps))
+        return Spent(
+            **receipt,
+            cost=cost,
+            at_least=event.cost,
+            at_most=event.at_most,
+            tokens=event.tokens,
+            unknown=list(event.gaps),
+        )
     if isinstance(event, e.PlanChecked | e.ProgressRecorded):
         part = event.part
         receipt["notes"] = plan_notes(event, tree)

@@ -16,6 +16,7 @@ class CapView(BalanceView):
     timezone: str
     from_: datetime = Field(serialization_alias="from", validation_alias="from")
     known: bool
+    at_most: Dollars | None
     extended: Dollars
     labels: dict[str, str]
     repo: str | None
@@ -43,7 +44,11 @@ def cap_views(accounts: Accounts, allowances: Iterable[tuple[str, str]], now: da
         cap, balance = account.cap, account.balance(name, value, now)
         period = {"from": cap.bounds(cap.period_of(now))[0], "per": cap.per, "timezone": cap.timezone}
         scope = {"labels": cap.labels, "repo": cap.repo, "each": cap.each}
-        state = {"known": account.is_known(value, now), "extended": balance.amount - cap.cost}
+        state = {
+            "known": account.is_known(value, now),
+            "at_most": account.at_most(value, now),
+            "extended": balance.amount - cap.cost,
+        }
         views.append(CapView.model_validate(balance._asdict() | period | scope | state))
     return views
 

@@ -54,7 +54,7 @@ def describe(event: e.Event, *, explain: bool = False) -> str:
         case e.SpendRecorded():
             return _spend(event, explain)
         case e.TranscriptRead(inputs=reading, gaps=gaps):
-            name, cost = reading.path.rpartition("/")[2], _cost(event.cost, explain, known=not gaps)
+            name, cost = reading.path.rpartition("/")[2], _range(event.cost, event.at_most, explain)
             return _clauses([f"read {name}: {counted(len(reading.calls), 'new call')}, {cost}", *gaps], "; ")
         case e.CheckDecided():
             return _check(event, explain)
@@ -87,7 +87,8 @@ def gateway_outcome(event: e.CheckDecided) -> str | None:
 def _spend(event: e.SpendRecorded, explain: bool) -> str:
     spend = event.command
     floor = f" of at least {dollars(event.floor) if explain else amount_text(event.floor)}" if event.floor else ""
-    cost = f"an unknown amount{floor} ({event.why_unknown})" if event.cost is None else _cost(event.cost, explain)
+    cost = f"an unknown amount{floor}" if event.at_most is None else _range(event.at_least, event.at_most, explain)
+    cost += f" ({event.why_unknown})" if event.cost is None else ""
     counts = {"token": event.tokens, "step": spend.steps, "invocation": spend.invocations, "rerun": spend.reruns}
     return _clauses(
         [
@@ -116,8 +117,12 @@ def _check(event: e.CheckDecided, explain: bool) -> str:
     )
 
 
-def _cost(amount: Decimal, exactly: bool, *, known: bool = True) -> str:
-    return cost_text(amount, known) if exactly else in_cents(amount, known)
+def _cost(amount: Decimal, exactly: bool) -> str:
+    return _range(amount, amount, exactly)
+
+
+def _range(at_least: Decimal, at_most: Decimal | None, exactly: bool) -> str:
+    return cost_text(at_least, at_most) if exactly else in_cents(at_least, at_most)
 
 
 def _words(*words: object) -> str:

@@ -8,6 +8,7 @@ from ledger.budget.limits import Limit, Limits
 from ledger.budget.state import Phase, Tree
 from ledger.caps.accounts import Accounts, covering
 from ledger.common.models import Dollars
+from ledger.common.money import at_most_of
 from ledger.views.advice import explained
 from ledger.views.answers import View
 from ledger.views.caps import CapView, cap_views
@@ -37,13 +38,16 @@ class FlagView(View):
     source: str
     reason: str
     hold: str | None
+    margin: Dollars | None
 
 
 class CostView(View):
     known: bool
     counted: Dollars
     at_least: Dollars
+    at_most: Dollars | None
     held: Dollars
+    reserved: Dollars
     unknown: list[FlagView]
 
 
@@ -101,7 +105,9 @@ def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None
     caps = cap_views(accounts, covering(accounts, tree.owner).items(), now) if accounts else []
     now = tree.time_at(now)
     flags = [
-        FlagView(seq=flag.seq, run=flag.run, source=flag.source, reason=explained(flag), hold=flag.hold)
+        FlagView(
+            seq=flag.seq, run=flag.run, source=flag.source, reason=explained(flag), hold=flag.hold, margin=flag.margin
+        )
         for flag in tree.flags(now)
     ]
     return Status(
@@ -121,7 +127,13 @@ def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None
             tokens=tree.tokens,
         ),
         cost=CostView(
-            known=not flags, counted=tree.counted, at_least=tree.at_least, held=tree.held(now), unknown=flags
+            known=not flags,
+            counted=tree.counted,
+            at_least=tree.at_least,
+            at_most=at_most_of(tree.at_least, (flag.margin for flag in flags)),
+            held=tree.held(now),
+            reserved=tree.reserved(now),
+            unknown=flags,
         ),
         parts=[
             PartView(

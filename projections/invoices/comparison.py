@@ -102,7 +102,8 @@ def compare(bill: Bill, spending: Iterable[Spent], tolerance: Decimal) -> Compar
     if left_out:
         notes.append(f"Left out: {in_cents(left_out)} recorded with no model, which is more than its day lacks.")
     for model, cost in sorted(strangers.items()):
-        notes.append(f"Left out: {cost_text(cost.at_least, cost.known)} for {model}, whose provider is not known.")
+        amount = cost_text(cost.at_least, cost.at_least if cost.known else None)
+        notes.append(f"Left out: {amount} for {model}, whose provider is not known.")
     shown = [row for row in rows if row.billed or row.recorded or not row.known]
     return Comparison(bill, sorted(shown, key=largest_first), tolerance, notes)
 

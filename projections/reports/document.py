@@ -112,7 +112,7 @@ def cell_text(cell: Cell, zone: tzinfo | None) -> str:
         case None:
             return ""
         case Total(at_least, known):
-            return cost_text(to_the_cent(at_least), known)
+            return cost_text(to_the_cent(at_least), to_the_cent(at_least) if known else None)
         case Decimal():
             return dollars(to_the_cent(cell))
         case Share(percent, known):

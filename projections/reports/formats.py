@@ -128,7 +128,7 @@ def as_csv(report: Report) -> str:
 
 def _csv_cell(cell: Cell) -> object:
     if isinstance(cell, Total):
-        return format_money(cell.at_least) if cell.known else cost_text(cell.at_least, known=False)
+        return format_money(cell.at_least) if cell.known else cost_text(cell.at_least, None)
     if isinstance(cell, Decimal):
         return format_money(cell)
     if isinstance(cell, bool):

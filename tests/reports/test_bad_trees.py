@@ -15,7 +15,10 @@ TIMES = ["0001-01-01T00:00:00+05:00", "0001-01-01T00:00:00Z", "2026-01-01T00:00:
 
 def with_a_gap(name):
     runtab(f"start {name}")
-    runtab(f"read {name} --transcript", session(answer("msg_1", dollars=2), tool_result(agentId="lost", status="completed")))
+    runtab(
+        f"read {name} --transcript",
+        session(answer("msg_1", dollars=2), tool_result(agentId="lost", status="completed")),
+    )
 
 
 def timed(field, time):

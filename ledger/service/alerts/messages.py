@@ -14,7 +14,7 @@ from ledger.budget.check import usage_of, used_up
 from ledger.budget.state import Tree
 from ledger.caps.accounts import Account, Accounts
 from ledger.caps.events import CapPosted, Counted
-from ledger.common.money import cost_text, dollars, to_the_cent
+from ledger.common.money import dollars, in_cents
 from ledger.common.text import plain
 from ledger.policy.rules import CLOSED, deciding
 from ledger.views.advice import situation
@@ -107,7 +107,7 @@ def _stopping_rules(check: e.CheckDecided) -> set[str]:
 def _standing(tree: Tree) -> list[str]:
     """What is needed to decide: the situation, the money, any other limit that is used up, the tasks and the owner."""
     usage, limits = usage_of(tree, tree.at), tree.limits.named()
-    spent = cost_text(to_the_cent(tree.at_least), tree.cost_is_known(tree.at))
+    spent = in_cents(tree.at_least, tree.at_most(tree.at))
     lines = [
         *_listed(wrap(situation(tree, tree.at).words, LONGEST_LINE)),
         f"Spent: {spent}. Cost limit: {amount_text(tree.limits.cost)}",
@@ -137,7 +137,7 @@ def _mark(balance: Balance) -> int:
 
 
 def _cap_line(account: Account, balance: Balance, value: str, at: datetime) -> str:
-    spent = cost_text(to_the_cent(balance.at_least), account.is_known(value, at))
+    spent = in_cents(balance.at_least, account.at_most(value, at))
     resets = balance.resets.isoformat(" ", "minutes")
     return f"{balance.title}: spent {spent} of {dollars(balance.amount)}, and it resets at {resets}"
 
