@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+from ledger.access.holds import require_short_hold
 from ledger.access.roles import is_own, require
 from ledger.access.tokens import Token
 from ledger.budget import commands as c
@@ -11,7 +12,6 @@ from ledger.budget.state import Tree
 from ledger.common.errors import Forbidden
 
 MOST_COST = Decimal(250)  # the service's budget_max.cost, where its settings give none
-_CONFINED = "agent", "runner"
 
 
 def as_given_by(token: Token, command: c.Command) -> c.Command:
@@ -19,7 +19,7 @@ def as_given_by(token: Token, command: c.Command) -> c.Command:
     fixed: dict[str, object] = {}
     if token.role == "agent" and isinstance(command, c.Check):
         fixed = {"stage": token.stage or "work"}
-    elif token.role in _CONFINED and isinstance(command, c.Spend):
+    elif token.is_confined and isinstance(command, c.Spend):
         fixed = {"at": None}  # a spend dated in another period would pass today's caps
     elif token.role == "runner" and isinstance(command, c.Start) and command.parent is None:
         fixed = {"label": command.label | token.labels, "repo": token.repo or command.repo}
@@ -44,7 +44,8 @@ def authorise(token: Token, command: c.Command, tree: Tree | None) -> None:
         raise Forbidden("an agent's token may not check as the gateway; use it as the API key at the service's gateway")
     for action in _actions(command):
         require(token, action, own)
-    if tree and token.role in _CONFINED:
+    require_short_hold(token, command)
+    if tree and token.is_confined:
         _require_own_hold(token, command, tree)
         if isinstance(command, c.Spend) and command.resolves:
             _require_own_flag(token, command.resolves, tree)

@@ -40,7 +40,7 @@ ACTIONS = {
 _AGENT = "status read_events check spend read release start_child gateway"
 _RUNNER = f"{_AGENT} start ship plan progress attest pause close resolve_by_total agent_tokens"
 _AUDITOR = "status read_events cap_list"
-_APPROVER = f"{_AUDITOR} raise approve policy_apply resolve resolve_by_total close cap_extend"
+_APPROVER = f"{_AUDITOR} release raise approve policy_apply resolve resolve_by_total close cap_extend"
 
 ROLES: dict[Role, dict[str, Reach]] = {
     "agent": dict.fromkeys(_AGENT.split(), "own"),

@@ -96,6 +96,11 @@ class Token(Model):
     repo: str | None = None
     parent: str | None = None
 
+    @property
+    def is_confined(self) -> bool:
+        """It acts only in its own trees."""
+        return self.role in ("agent", "runner")
+
     def holds(self, now: datetime) -> bool:
         return self.expires is None or now < self.expires
 

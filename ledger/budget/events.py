@@ -11,6 +11,7 @@ from ledger.budget.balances import Balance, Balances
 from ledger.budget.calls import Call, Charge, Extent, Price, SessionCost, no_price, price_name
 from ledger.budget.gaps import StoredGap
 from ledger.budget.limits import BudgetSettings, Limit, Limits
+from ledger.common.calendar import comparable
 from ledger.common.models import KEYED, Dollars, Model, Text, stored_as
 from ledger.common.money import ZERO, at_most_of
 from ledger.policy.rules import Hit, Policy, Verdict
@@ -310,7 +311,10 @@ def charges_of(record: Record[Event]) -> list[Charge]:
         at = event.command.at
         if not event.charges:
             return [Charge(event.command.model, event.at_least, event.tokens, min(at or recorded, recorded))]
-        return [c._replace(at=min(at or c.at or recorded, recorded), in_full=event.in_full) for c in event.charges]
+        return [
+            charge._replace(at=min(comparable(at or charge.at or recorded), recorded), in_full=event.in_full)
+            for charge in event.charges
+        ]
     if type(event) is TranscriptRead:
         return [charge._replace(at=min(charge.at or recorded, recorded)) for charge in event.charges]
     return []

@@ -27,6 +27,7 @@ from ledger.budget.readings import (
 )
 from ledger.budget.state import Change, Flag, Grace, Hold, Member, Phase, Tree, spend_source
 from ledger.budget.under_way import shown_to
+from ledger.common.calendar import comparable
 from ledger.common.errors import Damaged
 from ledger.common.money import ZERO
 from ledger.policy.rules import EXHAUSTED
@@ -105,7 +106,7 @@ def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
     if event.cost is None:
         flag = Flag(tree.seq, spend.run, spend.unit, spend_source(tree.seq), event.why_unknown, event.unpriced)
         in_place_of = event.charges[0].at if event.charges else None  # the unknown cost that it resolves
-        at = min(spend.at or in_place_of or tree.at, tree.at - tree.skew)
+        at = min(comparable(spend.at or in_place_of or tree.at), tree.at - tree.skew)
         flag = flag._replace(extent=Extent((spend.model,) if spend.model else (), at, at), floor=event.floor)
         flag = flag._replace(margin=event.margin, reserved=event.reserved)
         flag = flag._replace(gateway_of=hold.writer) if hold and hold.runner == GATEWAY else flag

@@ -11,6 +11,7 @@ from ledger.budget.events import SpendRecorded, Unpriced
 from ledger.budget.readings import flagged_by
 from ledger.budget.state import CLOCK_TOLERANCE, Hold, Tree
 from ledger.budget.versions import Rules
+from ledger.common.calendar import comparable
 from ledger.common.money import ZERO
 
 # Google's ids have no prefix: they are random, in base 64.
@@ -61,7 +62,7 @@ def in_place_of(tree: Tree, seq: int, event: SpendRecorded) -> SpendRecorded:
     transcript = tree.transcripts.get(flagged_by(tree, seq) or "")
     flags = transcript.flags() if transcript else [flag for flag in tree.unknown_spends if flag.seq == seq]
     extents = [flag.extent for flag in flags if flag.extent]
-    at = max((extent.last for extent in extents if extent.last), default=None)
+    at = max((extent.last for extent in extents if extent.last), key=comparable, default=None)
     model = None if transcript else next((name for extent in extents for name in extent.models), None)
     charges = event.charges or [Charge(event.command.model, event.at_least, event.tokens)]
     return event.model_copy(update={"charges": tuple(c._replace(at=at, model=c.model or model) for c in charges)})

@@ -10,6 +10,7 @@ from ledger.common.calendar import Period
 from ledger.common.models import Dollars
 
 EACH_LABEL = "label:"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)  # a time in year 1 has no date in some zones
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Cap:
 
     def period_of(self, at: datetime) -> date:
         """A period is known by its first day."""
-        day = at.astimezone(ZoneInfo(self.timezone)).date()
+        day = max(at, _EPOCH).astimezone(ZoneInfo(self.timezone)).date()
         if self.per == "day":
             return day
         return day - timedelta(days=day.weekday()) if self.per == "week" else day.replace(day=1)

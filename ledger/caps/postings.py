@@ -9,6 +9,7 @@ from ledger.budget import events as e
 from ledger.budget.calls import Charge
 from ledger.budget.state import Flag, Tree
 from ledger.caps.accounts import Held, Posting
+from ledger.common.calendar import comparable
 from ledger.common.money import ZERO
 
 _POSTED = e.CheckDecided, e.SpendRecorded, e.TranscriptRead, e.HoldReleased
@@ -93,4 +94,4 @@ def _unknown_at(tree: Tree) -> datetime | None:
 
 def _time_of(flag: Flag, tree: Tree) -> datetime:
     now = tree.at - tree.skew
-    return min((flag.extent and flag.extent.last) or now, now).astimezone(UTC)
+    return min(comparable((flag.extent and flag.extent.last) or now), now).astimezone(UTC)

@@ -9,6 +9,7 @@ from ledger.common.errors import InvalidInput, did_you_mean
 
 Period = Literal["day", "week", "month"]
 PERIODS: tuple[Period, ...] = ("day", "week", "month")
+_FIRST = datetime.min.replace(tzinfo=UTC)
 _UNITS = {"m": "minutes", "h": "hours", "d": "days"}
 
 
@@ -32,6 +33,11 @@ def moment(text: str | None, now: datetime, zone: tzinfo | None, *, end_of_day: 
         return (at if at.tzinfo else at.replace(tzinfo=zone)).astimezone(UTC)
     except (ValueError, OverflowError):
         raise InvalidInput(f"{text!r} is not a time; write 2026-12-24, 2026-12-24T18:00 or 12h") from None
+
+
+def comparable(at: datetime) -> datetime:
+    """Formats 1 and 2 stored a gap's time as a client gave it: perhaps with no offset, or before UTC's year 1."""
+    return max(at if at.tzinfo else at.replace(tzinfo=UTC), _FIRST)
 
 
 def period_name(at: datetime, period: Period, zone: tzinfo | None) -> str:

@@ -9,7 +9,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, mo
 
 from ledger.budget.commands import Labels, LimitValues
 from ledger.budget.limits import FLOORS, FORMULA, BudgetSettings, Growth, Limit, Limits
-from ledger.common.errors import Forbidden, InvalidInput
+from ledger.common.errors import Forbidden, InvalidInput, TooLarge
 from ledger.common.models import Model, Money, Name, Text, problems
 from ledger.common.money import MOST, parse_money
 from ledger.common.yaml_document import Problem, parse
@@ -19,6 +19,7 @@ from ledger.system.environment import settings_files
 from ledger.system.files import LARGEST_YAML, read_text
 
 BASELINE = Path(__file__).parents[1] / "policy" / "baseline.yaml"
+LARGEST_EXPANDED = 4 * LARGEST_YAML
 Rate = Annotated[Money, Field(le=Decimal(100_000))]
 
 
@@ -175,7 +176,22 @@ def project_policy_file(project: Path) -> PolicyFile:
 
 
 def lint_policy(file: PolicyFile) -> tuple[Policy, list[Problem]]:
-    return lint(BASELINE.read_text("utf-8"), file.text)
+    return lint(BASELINE.read_text("utf-8"), _text_within_limits(file))
+
+
+def _text_within_limits(file: PolicyFile) -> str:
+    """A client may send any text, and a policy is stored with its aliases expanded."""
+    if len(file.text.encode()) > LARGEST_YAML:
+        raise TooLarge(f"{file.name} is larger than the limit of {LARGEST_YAML // 1024} KiB")
+    if "&" in file.text and _characters(parse(file.text).data) > LARGEST_EXPANDED:
+        raise TooLarge(f"{file.name} is larger than the limit of {LARGEST_EXPANDED // 1024} KiB with aliases expanded")
+    return file.text
+
+
+def _characters(data: object) -> int:
+    if isinstance(data, dict):
+        data = [*data, *data.values()]
+    return sum(map(_characters, data)) if isinstance(data, list) else len(str(data))
 
 
 def load_policy(file: PolicyFile) -> Policy:
@@ -188,7 +204,7 @@ def load_policy(file: PolicyFile) -> Policy:
 def with_rules_added(policy: PolicyFile, added: PolicyFile) -> Policy:
     """For a runner under the service, which may add rules but change none."""
     base = load_policy(policy)
-    whole, found = lint(BASELINE.read_text("utf-8"), policy.text, added.text)
+    whole, found = lint(BASELINE.read_text("utf-8"), policy.text, _text_within_limits(added))
     if found:
         raise InvalidInput(located(added.name, found))
     if changed := [rule.rule_id for rule in base.rules if rule not in whole.rules]:

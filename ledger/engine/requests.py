@@ -16,6 +16,7 @@ from ledger.views.status import Status
 from ledger.views.tokens import NewToken, Renewed, Revoked, TokenList
 
 LONGEST_LINE = 1024 * 1024
+MOST_KEYS = 64
 
 AnyRequest = c.Command | Query
 _OTHERS: tuple[type[Query], ...] = c.StatusQuery, ListCaps, CreateToken, RenewToken, RevokeToken, ListTokens
@@ -45,16 +46,25 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _JSON = json.JSONDecoder(parse_float=Decimal, object_pairs_hook=_no_repeats)
 
 
+def require_few_values(text: bytes, values: int, nested: int) -> None:
+    """Before JSON is parsed: `[],` takes 3 bytes to send and 64 to keep. Those marks count inside strings too."""
+    if len(text) > nested and (text.count(b",") > values or text.count(b"[") + text.count(b"{") > nested):
+        raise TooLarge(f"the JSON has over {values:,} values, or over {nested:,} lists and objects")
+
+
 def parse_line(line: bytes, run: str | None = None) -> AnyRequest:
     """`run` stands where the line names none."""
     if len(line) > LONGEST_LINE:
         raise TooLarge(f"a line is at most {LONGEST_LINE // 1024:,} KiB")
+    require_few_values(line, 20_000, 10_000)
     try:
         fields = _JSON.decode(line.removeprefix(BOM_UTF8).decode())
     except (ValueError, ArithmeticError, RecursionError) as error:
         raise InvalidInput(f"the line is not valid JSON in UTF-8: {error}") from None
     if not isinstance(fields, dict):
         raise InvalidInput('a line is one JSON object, such as {"op": "status", "run": "r1"}')
+    if len(fields) > MOST_KEYS:
+        raise TooLarge(f"a line has at most {MOST_KEYS} keys")
     op = str(fields.pop("op", ""))
     if op not in OPS:
         raise InvalidInput(f"unknown op {op[:40]!r}" + (did_you_mean(op, OPS) or f"; one of {', '.join(OPS)}"))

@@ -1,14 +1,20 @@
 """The ledger's side of making, revoking and checking tokens."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
+from typing import cast
 
+from ledger.access.holds import ended_by_revoking
 from ledger.access.issuing import authorise_request, issue, renew
+from ledger.access.roles import may
 from ledger.access.tokens import CreateToken, ListTokens, RenewToken, RevokeToken, Token, TokenRequest, hash_of, name_in
-from ledger.common.errors import Refused, Unauthorized
+from ledger.budget.decide import decide
+from ledger.budget.state import Tree
+from ledger.common.errors import Damaged, Refused, TooNew, Unauthorized
 from ledger.engine.boundary import Caller
-from ledger.store.batch import writing
+from ledger.store.batch import Batch, writing
 from ledger.store.log import StoredLog
 from ledger.store.repository import Repository
 from ledger.store.tokens import Revocation, Tokens, all_tokens, find_token, require_unrevoked, token_row
@@ -58,7 +64,27 @@ def _renew(log: StoredLog, trees: Repository, asked: RenewToken, who: Caller, no
 
 def _revoke(log: StoredLog, trees: Repository, name: str, who: Caller, now: datetime) -> Revoked:
     with writing(log, trees) as batch:
-        if not find_token(log, name, now):
+        if not (token := find_token(log, name, now)):
             raise Refused(f"there is no token {name!r}; `runtab token list` lists them")
         batch.rows.append(token_row(log, name, Revocation(at=now, by=who.writer)))
+    # It can make no more holds now, so the search for them needs no lock.
+    if roots := [tree.name for tree in _trees_of(token, log, trees) if ended_by_revoking(token, tree, now)]:
+        with writing(log, trees) as batch:
+            for root in roots:
+                _end_holds(batch, root, token, who, now)
     return Revoked(name=name)
+
+
+def _trees_of(token: Token, log: StoredLog, trees: Repository) -> Iterator[Tree]:
+    """Those in which it may hold money. An agent's token has one, so `exec` ends quickly."""
+    for run in [token.run] if token.run else log.trees() if may(token, "check", own=True) else []:
+        with suppress(Damaged, TooNew):  # its holds will expire
+            if tree := trees.find_tree(run):
+                yield tree
+
+
+def _end_holds(batch: Batch, root: str, token: Token, who: Caller, now: datetime) -> None:
+    tree = cast(Tree, batch.tree(root).tree)
+    for spend in ended_by_revoking(token, tree, now):
+        at, behind = tree.time_at(now), now if tree.is_far_ahead_of(now) else None
+        tree = cast(Tree, batch.add(root, spend, decide(tree, spend, at), who.stamp(spend.run, at, spend, behind)))

@@ -6,14 +6,17 @@ from typing import Any
 import msgspec
 from eventsourcing.persistence import Notification, StoredEvent
 
+from ledger.access.quotas import MOST_TRANSCRIPTS
 from ledger.common import errors
-from ledger.common.models import MOST_COUNT
-from ledger.common.money import MOST
 from ledger.engine.boundary import Files, Overtaken
+from ledger.engine.requests import require_few_values
+from ledger.engine.sent import require_sound
 from ledger.store.log import text_of
-from ledger.transcripts.parser import Session
 
 LARGEST_SUBMISSION = 32 * 1024 * 1024
+MOST_VALUES, MOST_NESTED = 5_000_000, 800_000  # more than that many bytes of calls have
+MOST_COMMANDS = 2000  # in one submission, which holds the write lock
+LARGEST_READING = 1024 * 1024
 TIME_HEADER, INSIDE_AGENT_HEADER = "Runtab-Time", "Runtab-Inside-Agent"
 
 # A kind comes before those that it is a special case of.
@@ -53,23 +56,28 @@ def encode(value: object) -> bytes:
 
 
 def submission_in(body: bytes) -> list[Submitted]:
+    require_few_values(body, MOST_VALUES, MOST_NESTED)
     try:
         submitted = msgspec.json.decode(body, type=list[Submitted], dec_hook=_model)
-    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
-        raise errors.InvalidInput(f"the submission is not in runtab's form: {error}") from None
-    if not all(_is_sane(session) for each in submitted for seen in each.files.transcripts for session in seen.sessions):
-        raise errors.InvalidInput("a transcript's count or total is out of range")
+    except (msgspec.MsgspecError, ValueError, ArithmeticError, RecursionError) as error:
+        if isinstance(error.__cause__, errors.TooLarge):
+            raise error.__cause__ from None
+        raise errors.InvalidInput(f"the submission is not in runtab's form: {str(error)[:1000]}") from None
+    if len(submitted) > MOST_COMMANDS:
+        raise errors.TooLarge(f"a submission has at most {MOST_COMMANDS:,} commands")
+    if sum(len(each.files.transcripts) for each in submitted) > MOST_TRANSCRIPTS:
+        raise errors.TooLarge(f"a submission has at most {MOST_TRANSCRIPTS:,} transcripts")
+    for each in submitted:
+        require_sound(each.host, each.files)
     return submitted
 
 
 def _model(kind: Any, data: Any) -> Any:
+    """A plan's counts, or a reading without its calls. Each wrong value in one would be described."""
+    if len(text := msgspec.json.encode(data)) > LARGEST_READING:
+        raise errors.TooLarge(f"a transcript's path and gaps are at most {LARGEST_READING // 1024:,} KiB in all")
+    require_few_values(text, 50_000, 10_000)
     return kind.model_validate(data)
-
-
-def _is_sane(session: Session) -> bool:
-    counts = [n for call in session.calls.values() for n in (*call.tokens, *(call.details or {}).values())]
-    total_is_sane = session.total is None or (session.total.is_finite() and 0 <= session.total <= MOST)
-    return total_is_sane and all(0 <= count <= MOST_COUNT for count in counts)
 
 
 def encode_rows(rows: Iterable[StoredEvent]) -> bytes:

@@ -1,11 +1,13 @@
 """The routes that programs use."""
 
+import asyncio
 import json
 import logging
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from tempfile import TemporaryFile
 from typing import BinaryIO, cast
+from weakref import WeakValueDictionary
 
 import msgspec
 from starlette.concurrency import run_in_threadpool
@@ -14,9 +16,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ledger.access.roles import require
+from ledger.audit.bundle import LARGEST_SENT
 from ledger.budget.commands import Command
 from ledger.common.errors import InvalidInput, RuntabError, StoreError, TooLarge
-from ledger.common.models import LONGEST_NAME
 from ledger.common.text import plain
 from ledger.engine import boundary, wire
 from ledger.engine.boundary import Caller
@@ -25,13 +27,13 @@ from ledger.service.service import Service
 from ledger.service.together import Results
 from ledger.store.log import PAGE
 
-LARGEST_BUNDLE = 4 * 1024**3
 MOST_ROWS = 5000
-MOST_COMMANDS = 5000  # in one submission, which holds the write lock
 LARGEST_SHARED = 8 * 1024  # a larger submission has a thread and a commit to itself, so that small ones can pass it
+THREADS_FOR_A_TOKEN = 2  # for those larger ones
 _JSON, _ROWS = "application/json", "application/msgpack"
 
 logger = logging.getLogger("runtab.service")
+_turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
 
 def respond(body: bytes, status: int = 200, kind: str = _JSON) -> Response:
@@ -102,18 +104,15 @@ async def commands(request: Request, service: Service, who: Caller) -> Response:
 
 async def submit(request: Request, service: Service, who: Caller) -> Response:
     body = await body_of(request, wire.LARGEST_SUBMISSION)
-    if len(body) > LARGEST_SHARED:
+    if len(body) <= LARGEST_SHARED:
+        return _answers(await service.submit(_requests_in(body, who)))
+    async with _turns.setdefault(who.writer, asyncio.Semaphore(THREADS_FOR_A_TOKEN)):
         return await run_in_threadpool(lambda: _answers(service.backend.submit(_requests_in(body, who))))
-    return _answers(await service.submit(_requests_in(body, who)))
 
 
 def _requests_in(body: bytes, who: Caller) -> list[boundary.Request]:
-    requests, submitted = [], wire.submission_in(body)
-    if len(submitted) > MOST_COMMANDS:
-        raise TooLarge(f"a submission has at most {MOST_COMMANDS:,} commands")
-    for each in submitted:
-        if len(each.host) > LONGEST_NAME:
-            raise InvalidInput(f"a host's name is at most {LONGEST_NAME} characters")
+    requests = []
+    for each in wire.submission_in(body):
         if not isinstance(command := parse_line(bytes(each.command)), Command):
             raise InvalidInput(f"{command.op} goes to /v1/commands")
         requests.append(boundary.Request(command, who._replace(host=each.host), each.files))
@@ -132,7 +131,7 @@ async def load(request: Request, service: Service, who: Caller) -> Response:
     require(who.token, "import")
     with TemporaryFile() as file:
         bundle = cast(BinaryIO, file)
-        await body_of(request, LARGEST_BUNDLE, bundle)
+        await body_of(request, LARGEST_SENT, bundle)
         bundle.seek(0)
         trees, added = await run_in_threadpool(service.backend.load, bundle, who)
     return respond(json.dumps({"ok": True, "trees": trees, "added": added}).encode())

@@ -17,7 +17,7 @@ COMMANDS_TABLE = """
     check                 own    own     no        no       yes
     spend                 own    own     no        no       yes
     read                  own    own     no        no       yes
-    release               own    own     no        no       yes
+    release               own    own     yes       no       yes
     start:child           own    own     no        no       yes
     start:labelled_child  no     own     no        no       yes
     start:child_with_part no     own     no        no       yes
