@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ledger.common.errors import RuntabError
+from ledger.common.errors import RuntabError, TooLarge
 from ledger.runners import questions
 from ledger.runners.hook_protocol import GATES, TOOL_RAN, Answer, halt
-from ledger.runners.resident_client import DEADLINE, Call
+from ledger.runners.resident_client import DEADLINE, LARGEST_EVENT, Call
 from ledger.system.environment import enter_project, project_folder, seconds_from
 
 ASSUMED = {"hook_event_name": "PreToolUse"}  # until the input says otherwise
@@ -31,7 +31,9 @@ def main(store: str | None = None, call: Call | None = None) -> NoReturn:
         seconds = deadline()
         left = call.began + seconds - time.monotonic()
         threading.Timer(left, _give_up, [event, f"no answer within {seconds:g} s"]).start()
-        event |= json.loads(call.input + sys.stdin.buffer.read())
+        if len(text := call.input + sys.stdin.buffer.read(LARGEST_EVENT + 1)) > LARGEST_EVENT:
+            raise TooLarge(f"the hook's input is at most {LARGEST_EVENT // 1024**2} MiB")
+        event |= json.loads(text)
         if not enter(event):
             _finish({})
         if call.found_nobody:

@@ -14,6 +14,7 @@ from ledger.runners import resident_address as address
 from ledger.system.variables import seconds_in
 
 DEADLINE = 20.0
+LARGEST_EVENT = 64 * 1024 * 1024
 PATIENCE = 0.25  # the resident's share of the deadline, which leaves the hook time to do the work itself
 
 
@@ -47,6 +48,8 @@ def main() -> None:
 def _ask(call: Call, until: float) -> bytes:
     while chunk := _read(0, until):
         call.input += chunk
+        if len(call.input) > LARGEST_EVENT:
+            raise ValueError
     umask = os.umask(0o077)
     os.umask(umask)
     connection = _socket.socket(_socket.AF_UNIX)

@@ -44,3 +44,10 @@ def test_a_device_is_not_sent_to_the_service(sqlite_store, monkeypatch):
 def test_the_status_line_stops_reading():
     with open("/dev/zero") as zeros:
         assert subprocess.check_output(["runtab", "status", "--line"], stdin=zeros) == b"runtab: no run yet\n"
+
+
+@pytest.mark.parametrize("resident", ["0", "1"])
+def test_the_hook_stops_reading(resident, monkeypatch):
+    monkeypatch.setenv("RUNTAB_RESIDENT", resident)
+    with open("/dev/zero") as zeros:
+        assert b"at most 64 MiB" in subprocess.check_output(["runtab", "hook"], stdin=zeros)
