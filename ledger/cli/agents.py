@@ -1,5 +1,6 @@
 """`exec` and `hook`."""
 
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from ledger.runners import hook as claude_hook
 from ledger.runners.claude_denials import has_denials
 from ledger.runners.job import Job
 from ledger.runners.project_label import with_project_label
+from ledger.runners.shell import ending_with_the_shell
 from ledger.runners.supervise import kind_of, require_runnable, start_if_new, supervise
 from ledger.views.answers import Decision
 from ledger.views.cap_warnings import cap_warnings
@@ -81,10 +83,14 @@ def exec_command(
         from ledger.runners.loopback import Loopback
 
         loopback = Loopback(client.project, kind_of(argv)(argv))
-    job = Job(client, argv, check, transcript, free, interval, kill_after, loopback)
-    with starting(client, start.run):
-        started = start_if_new(client, with_project_label(start, client.project))
-    outcome = supervise(job, waiter(client, wait), _warning_once(), started=started)
+    try:
+        with ending_with_the_shell() as abandoned:
+            job = Job(client, argv, check, transcript, free, interval, kill_after, loopback, abandoned)
+            with starting(client, start.run):
+                started = start_if_new(client, with_project_label(start, client.project))
+            outcome = supervise(job, waiter(client, wait), _warning_once(), started=started)
+    except KeyboardInterrupt:  # while no command was running
+        context.exit(128 + signal.SIGINT)
     status = client.status(check.run)
     if outcome.backstopped:
         warn("")  # claude's own last line has no end
@@ -100,7 +106,8 @@ def exec_command(
     limit = f" of {amount_text(status.limits.cost)}" if status.limits.cost else ""
     warn(f"runtab: {check.run} has spent {in_cents(status.cost.at_least, status.cost.known)}{limit}")
     if not outcome.metered and gateway:
-        warn("runtab: the command made no call through the gateway and reported no cost; if it had none, use --free")
+        warn("runtab: the command made no call through the gateway, but may have had a key or a sign-in of its own")
+        warn("runtab: if it cost nothing, use --free")
     elif not outcome.metered:
         warn("runtab: the command reported no cost; use --transcript, --gateway, `runtab spend` inside it, or --free")
     if wants_json():

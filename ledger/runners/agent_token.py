@@ -5,10 +5,12 @@ import shlex
 import shutil
 import sys
 from contextlib import suppress
+from datetime import timedelta
+from math import ceil
 from typing import NamedTuple, cast
 from uuid import uuid4
 
-from ledger.access.tokens import CreateToken, RevokeToken
+from ledger.access.tokens import CreateToken, RenewToken, RevokeToken
 from ledger.common.errors import Forbidden, Refused, StoreError, Unauthorized
 from ledger.common.text import plain
 from ledger.engine.client import Client
@@ -17,6 +19,7 @@ from ledger.views.answers import Decision
 from ledger.views.tokens import NewToken
 
 VARIABLE = "RUNTAB_TOKEN"
+LIFETIME, RENEW_EVERY = timedelta(hours=1), timedelta(minutes=20)
 
 
 class AgentToken(NamedTuple):
@@ -28,6 +31,22 @@ class AgentToken(NamedTuple):
         own = os.environ.get(VARIABLE, "").strip()
         others = {name: value for name, value in os.environ.items() if not own or value.strip() != own}
         return others | ({VARIABLE: self.secret} if self.secret else {})
+
+
+class Renewals:
+    """The token expires by itself, in case nothing is left to revoke it. So it is renewed while the command lasts."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._last = job, job.client.now()
+
+    def keep(self, token: AgentToken) -> None:
+        now = self._job.client.now()
+        if token.name and now - self._last >= RENEW_EVERY:
+            # If the service is down, the next call tries again. What someone has revoked stays so.
+            with suppress(StoreError):
+                with suppress(Refused):
+                    self._job.client.ask(RenewToken(name=token.name, expires=_lifetime(self._job)))
+                self._last = now
 
 
 def make(job: Job, admission: Decision) -> AgentToken:
@@ -54,8 +73,13 @@ def end(client: Client, token: AgentToken) -> None:
         shutil.rmtree(side_folder(client.address, token.secret), ignore_errors=True)
 
 
+def _lifetime(job: Job) -> str:
+    return f"{ceil((LIFETIME.total_seconds() + job.longest_silence) / 60)}m"
+
+
 def _create(job: Job, admission: Decision, attempts: int = 3) -> NewToken:
-    request = CreateToken(name=f"exec-{uuid4().hex[:12]}", role="agent", run=job.run, stage=job.check.stage)
+    name = f"exec-{uuid4().hex[:12]}"
+    request = CreateToken(name=name, role="agent", run=job.run, stage=job.check.stage, expires=_lifetime(job))
     try:
         return cast(NewToken, job.client.ask(request))
     except Refused as error:

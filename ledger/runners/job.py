@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
+from threading import Event
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ledger.budget import commands as c
@@ -35,10 +36,16 @@ class Job:
     interval: float
     kill_after: float
     gateway: "Loopback | None" = None
+    abandoned: Event = field(default_factory=Event)  # the shell that waited for `exec` is gone
 
     @property
     def run(self) -> str:
         return self.check.run
+
+    @property
+    def longest_silence(self) -> float:
+        """The seconds that it takes to miss two checks, end the command and read its transcripts."""
+        return 3 * self.interval + 3 * self.kill_after + 60
 
     def tree(self) -> Tree:
         return self.client.tree(self.run)
@@ -47,8 +54,8 @@ class Job:
         return money_left(self.tree(), self.check.stage, self.client.now(), self.client.balances(self.run))
 
     def question(self, *, longer: float = 0, **options: object) -> c.Check:
-        """A check with a lease: long enough to miss two checks, end the command and read its transcripts."""
-        seconds = None if self.free else int(3 * self.interval + 3 * self.kill_after + longer) + 60
+        """A check with a lease."""
+        seconds = None if self.free else int(self.longest_silence + longer)
         ours = {"runner": RUNNER, "estimate_unknown": True, "lease_seconds": seconds}
         return self.check.model_copy(update=ours | options)
 

@@ -22,7 +22,7 @@ class Ending(NamedTuple):
     exit_status: int
     stop: Stop | None
     metered: bool
-    signalled: bool  # someone told `exec` to end
+    signalled: int  # the signal with which someone told `exec` to end, or 0
     prompted: bool  # False if the hook turned the agent's prompt away
     transcripts: set[str]  # those that were read meanwhile
     cut_short: bool  # its last answer ran into a cap that the gateway had lowered
@@ -37,10 +37,11 @@ class Launch:
     ) -> None:
         self.job, self.agent, self.admission, self.waiter, self.notice = job, agent, admission, waiter, notice
         self.unattended = bool(os.environ.get("RUNTAB_UNATTENDED")) or not agent.can_ask
+        self._token, self._renewals = AgentToken(), agent_token.Renewals(job)
 
     def run(self, *, pauses: bool) -> Ending:
         job = self.job
-        token = agent_token.make(job, self.admission)
+        token = self._token = agent_token.make(job, self.admission)
         with watchdog.watching(job.client.address, self._orders(pauses, token)) as guard:
             calls = Calls(job, guard.announce_hold, self._may_suspend)
             process = None
@@ -51,7 +52,8 @@ class Launch:
                         stop = self._watch(process, calls)
             finally:
                 if process:
-                    metered = metering.record_cost(job, self.agent, self.admission, used_gateway=calls.came)
+                    all_seen = calls.came or bool(job.gateway and job.gateway.was_the_only_way)
+                    metered = metering.record_cost(job, self.agent, self.admission, gateway_saw_all=all_seen)
                 else:
                     job.release(self.admission.hold)  # what never started cost nothing
             agent_token.end(job.client, token)  # after any failure, the watchdog does this
@@ -92,13 +94,17 @@ class Launch:
         return self.job.question(underway=True, renew=self.admission.hold, longer=longer)
 
     def _renew(self, longer: float = 0) -> Stop:
+        self._renewals.keep(self._token)
         check = self._question(longer)
         return Stop(check, cast(Decision, self.job.client.execute(check)))
 
     def _watch(self, process: Process, calls: Calls) -> Stop | None:
         job = self.job
         try:
-            while process.wait(job.interval, or_until=lambda: calls.parked) is None:
+            while process.wait(job.interval, or_until=lambda: calls.parked or job.abandoned.is_set()) is None:
+                if job.abandoned.is_set():  # nobody is left to end a command that ignores SIGTERM
+                    process.end(job.kill_after)
+                    return None
                 metering.attach_new_transcripts(job, self.agent)
                 if parked := calls.parked:
                     self._let_calls_end(process, calls)
@@ -136,9 +142,13 @@ class Launch:
             self._renew()
 
     def _suspend(self, process: Process, check: Check, retries: int = 2) -> Decision:
+        def cancelled() -> bool:
+            self._renewals.keep(self._token)
+            return bool(process.signalled) or process.wait(0) is not None
+
         process.suspend()
         try:
-            decision = self.waiter.check(check, cancelled=lambda: process.signalled or process.wait(0) is not None)
+            decision = self.waiter.check(check, cancelled)
         except StoreError:
             if not retries:
                 raise
@@ -146,6 +156,7 @@ class Launch:
             process.wait(1)
             return self._suspend(process, check, retries - 1)
         if decision.allowed:
+            self._renewals.keep(self._token)  # it may have expired during an outage
             process.resume()
         return decision
 

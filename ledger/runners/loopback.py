@@ -21,7 +21,8 @@ from ledger.gateway.app import Tab, Upstream, make_gateway
 from ledger.gateway.forwarding import TOKEN_HEADER
 from ledger.runners.agent_command import AgentCommand
 from ledger.runners.gateway_calls import Calls
-from ledger.runners.pointing import Door, pointer_for
+from ledger.runners.other_ways_to_pay import has_another_way_to_pay
+from ledger.runners.pointing import LOOPBACK, Door, pointer_for
 from ledger.runners.providers import BEARER_VARIABLE, Providers
 
 RENEWAL_SECONDS = 10  # of the lease, while the last calls end
@@ -32,15 +33,19 @@ class Loopback:
         """Refuses a command that cannot be put behind the gateway, before anything is recorded."""
         self.project, self.settings = project, load_settings(project, only="gateway").gateway
         self.providers = pointer_for(agent, Providers.found_in(agent.environment, self.settings)).providers
+        self.was_the_only_way = False  # for the latest command to pay for a call
 
     @contextmanager
     def serving(
         self, agent: AgentCommand, environment: Mapping[str, str], calls: Calls, renew: Callable[[], object]
     ) -> Iterator[tuple[list[str], dict[str, str]]]:
         """Gives the command and its environment. If the block ends well, its last calls are read to their end."""
-        with TemporaryDirectory(prefix="runtab-") as folder, socket.create_server(("127.0.0.1", 0)) as listener:
-            door = Door(f"http://127.0.0.1:{listener.getsockname()[1]}", secrets.token_hex(16), Path(folder))
-            pointed = pointer_for(agent, self.providers).pointed(door, environment)
+        with TemporaryDirectory(prefix="runtab-") as folder, socket.create_server((LOOPBACK, 0)) as listener:
+            door = Door(f"http://{LOOPBACK}:{listener.getsockname()[1]}", secrets.token_hex(16), Path(folder))
+            pointer = pointer_for(agent, self.providers)
+            pointed = pointer.pointed(door, environment)
+            given = pointed[1] | dict(word.split("=", 1) for word in agent.wrapper_words if "=" in word)
+            self.was_the_only_way = pointer.keeps_its_key and not has_another_way_to_pay(given)
             server = _Server(self, door.secret, calls.tab())
             Thread(target=server.run, args=(listener,), daemon=True).start()
             try:

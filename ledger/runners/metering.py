@@ -17,7 +17,7 @@ def attach_new_transcripts(job: Job, agent: AgentCommand) -> None:
             job.read(path)
 
 
-def record_cost(job: Job, agent: AgentCommand, admission: Decision, *, used_gateway: bool) -> bool:
+def record_cost(job: Job, agent: AgentCommand, admission: Decision, *, gateway_saw_all: bool) -> bool:
     """Settles the lease of a command that has ended. False if it left no word of what it cost."""
     agent.ended()
     own = agent.transcripts()
@@ -26,7 +26,7 @@ def record_cost(job: Job, agent: AgentCommand, admission: Decision, *, used_gate
     spends = list(agent.unrecorded(job.tree(), _settled(job, admission.seq)))
     for spend in spends:
         job.spend(**spend)
-    metered = bool(own or spends or used_gateway or job.free)
+    metered = bool(own or spends or gateway_saw_all or job.free)
     metered = metered or any(_reports_cost(event) for _, event in job.events(admission.seq))
     if metered:
         job.release(admission.hold)

@@ -23,6 +23,9 @@ _BYPASSES = {
     "gemini": ("GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE"),
 }
 _GEMINI_KEY_AUTH = "gemini-api-key"
+_PROVIDER_OF = {"claude": "anthropic", "codex": "openai", "gemini": "gemini"}
+_NO_PROXY = "no_proxy", "NO_PROXY"  # clients differ in which they read first
+LOOPBACK = "127.0.0.1"
 
 
 class Door(NamedTuple):
@@ -39,13 +42,19 @@ class Pointer:
     def __init__(self, agent: AgentCommand, providers: Providers) -> None:
         self.agent, self.providers = agent, providers
         for word in agent.wrapper_words:
-            if (name := word.partition("=")[0]) in providers.variables:
+            if (name := word.partition("=")[0]) in (*providers.variables, *_NO_PROXY):
                 raise InvalidInput(f"with --gateway, set {name} before `runtab exec`, not inside the command")
         self._require_no_bypass(agent.environment, "the environment")
         self._inspect()
 
     def pointed(self, door: Door, environment: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
-        return self._argv(door), self.providers.without_keys(environment) | self._variables(door)
+        return self._argv(door), self.providers.without_keys(environment) | self._variables(door) | _direct(environment)
+
+    @property
+    def keeps_its_key(self) -> bool:
+        """Whether the gateway has a key that the command would otherwise have used."""
+        own = _PROVIDER_OF.get(self.agent.program)
+        return any(provider.key for name, provider in self.providers.items() if own in (name, None))
 
     def _inspect(self) -> None:
         """Look at the agent's own settings."""
@@ -83,6 +92,7 @@ class _Claude(Pointer):
             with suppress(InvalidInput):  # Claude Code skips such a file too
                 env |= _section(claude_settings.read_settings(path), "env")
         env |= _section(self._settings, "env")
+        self._env = env
         self._require_no_bypass(env, "Claude Code's settings")
         if env.get("ANTHROPIC_BASE_URL") and not self.providers["anthropic"].is_chosen:
             # Its key or sign-in is meant for that address, and must not go to the default one.
@@ -90,6 +100,7 @@ class _Claude(Pointer):
 
     def _argv(self, door: Door) -> list[str]:
         ours = {name: value for name, value in self._variables(door).items() if name.startswith("ANTHROPIC_")}
+        ours |= _direct(self.agent.environment | self._env)
         path = door.folder / "claude-settings.json"
         path.write_text(json.dumps(self._settings | {"env": _section(self._settings, "env") | ours}))
         return [*self.agent.launcher, "--settings", str(path), *self._args.words]
@@ -153,6 +164,12 @@ def pointer_for(agent: AgentCommand, providers: Providers) -> Pointer:
     if os.environ.get(SECRET_VARIABLE):
         raise InvalidInput("this is already behind a gateway, and a second would count each call again; drop --gateway")
     return {"claude": _Claude, "codex": _Codex, "gemini": _Gemini}.get(agent.program, Pointer)(agent, providers)
+
+
+def _direct(variables: Mapping[str, object]) -> dict[str, str]:
+    """Keeps a proxy from getting the prompts and the secret. Always set, as a command may load a proxy later."""
+    entries = [entry for name in _NO_PROXY for entry in str(variables.get(name) or "").replace(",", " ").split()]
+    return dict.fromkeys(_NO_PROXY, "*" if set(entries) == {"*"} else ",".join(dict.fromkeys([*entries, LOOPBACK])))
 
 
 def _bypass(cause: str) -> InvalidInput:

@@ -29,11 +29,12 @@ class Process:
         output = subprocess.PIPE if listen else None
         self._child = subprocess.Popen(argv, env=env, stdout=output, process_group=0, preexec_fn=announce)
         self._status: int | None = None
-        self.signalled = False  # a signal that ends a program was passed on
+        self.signalled = 0  # the first signal that was passed on, of those that end a program
         self._copier = threading.Thread(target=_copy, args=(self._child.stdout, listen), daemon=True)
 
     def __enter__(self) -> Self:
-        self._handlers = {n: signal.signal(n, self._pass_on) for n in _PASSED_ON}
+        nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        self._handlers = {n: signal.signal(n, self._pass_on) for n in _PASSED_ON if not (nohup and n == signal.SIGHUP)}
         self._handlers[signal.SIGTTOU] = signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # to take the terminal back
         self._copier.start()
         self._give_terminal()
@@ -81,7 +82,8 @@ class Process:
         self._signal(signal.SIGCONT)
 
     def _pass_on(self, number: int, _: object) -> None:
-        self.signalled |= number not in (signal.SIGUSR1, signal.SIGUSR2)
+        if number not in (signal.SIGUSR1, signal.SIGUSR2):
+            self.signalled = self.signalled or number
         self._signal(number)
 
     def _give_terminal(self) -> None:

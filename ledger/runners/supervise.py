@@ -86,6 +86,8 @@ class _Supervisor:
             metered, backstopped = metered and ending.metered, self.agent.hit_the_cap
             stop, ran_out = ending.stop, backstopped or ending.cut_short
             status = EXIT_STATUS["BLOCK"] if ran_out else ending.exit_status
+            if ending.signalled:  # Claude Code exits 0 on SIGTERM, though its work is not done
+                status = status or 128 + ending.signalled
             status = status or int(bool(ending.problems))  # a command that ignores a refusal has not succeeded
             outcome = Outcome(status, None, backstopped, metered, ending.cut_short, ending.problems)
             if backstopped and not stop and not (last := job.ask()).allowed:  # so that the ledger shows why it stopped

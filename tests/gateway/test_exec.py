@@ -134,10 +134,45 @@ def test_a_sign_in_passes_through_and_a_bearer_token_is_kept_like_a_key(provider
     assert_settled(providers)
 
 
-def test_a_caller_without_the_secret_is_turned_away_and_no_call_is_an_unknown_cost(providers):
+def test_a_caller_without_the_secret_is_turned_away(providers):
     ran = spawn(QUICK, *script("print(call(base=os.environ['ANTHROPIC_BASE_URL'].rsplit('/', 2)[0] + '/anthropic'))"))
-    assert (ran.out, providers.requests, status().cost.known) == ("401\n", [], False)
-    assert "made no call through the gateway" in ran.err
+    assert (ran.out, providers.requests) == ("401\n", [])
+
+
+def bare(**variables):
+    """An environment with none of this machine's keys."""
+    kept = {name: os.environ[name] for name in ("PATH", "HOME", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL")}
+    return kept | variables
+
+
+def test_a_command_that_made_no_call_and_had_no_key_cost_nothing(providers):
+    write("../home/.claude.json", '{"customApiKeyResponses": {"approved": ["runtab-gateway"]}}')
+    ran = spawn(QUICK, "--", "false", env=bare(COPY="real-ANTHROPIC", GITHUB_TOKEN="x"), status=1)
+    assert ran.err == "runtab: r has spent $0.00 of $15.00\n"
+    assert_settled(providers)
+
+
+@pytest.mark.parametrize(
+    ("variables", "files", "command"),
+    [
+        ({"ANTHROPIC_API_KEY": ""}, {}, "true"),
+        ({"CLAUDE_CODE_OAUTH_TOKEN": "dummy"}, {}, "true"),
+        ({"OPENROUTER_API_KEY": "dummy"}, {}, "true"),
+        ({"SPARE": "sk-ant-dummy-dummy"}, {}, "true"),
+        ({}, {}, "env MISTRAL_API_KEY=dummy true"),
+        ({}, {"../home/.claude/.credentials.json": "{}"}, "true"),
+        ({}, {"../home/.claude.json": '{"oauthAccount": {}}'}, "true"),
+        ({}, {".claude/settings.json": '{"apiKeyHelper": "./key"}'}, "true"),
+        ({}, {"../home/.codex/auth.json": "{}"}, "true"),
+        ({}, {".env": "GROQ_API_KEY=dummy"}, "true"),
+        ({}, {"codex": "#!/bin/sh"}, "./codex exec"),
+    ],
+)
+def test_no_call_is_an_unknown_cost_if_the_command_could_have_paid_another_way(variables, files, command):
+    for path, text in files.items():
+        write(path, text).chmod(0o700)
+    assert "made no call through the gateway" in spawn(f"{QUICK} -- {command}", env=bare(**variables)).err
+    assert not status().cost.known
 
 
 @pytest.mark.parametrize("ending", ["", "while True: call()"])
@@ -249,6 +284,7 @@ def test_with_the_service_it_settles_with_the_runners_token(providers, service, 
         ({}, {}, "./codex exec --oss", "Codex has --oss"),
         ({"OPENAI_BASE_URL": ""}, {}, "./codex -c model_provider=azure", "a provider of its own"),
         ({}, {}, "env OPENAI_API_KEY=real true", "set OPENAI_API_KEY before"),
+        ({}, {}, "env NO_PROXY=example.com true", "set NO_PROXY before"),
         ({"OPENAI_BASE_URL": "localhost"}, {}, "true", "OPENAI_BASE_URL should look like"),
         ({"RUNTAB_GATEWAY_SECRET": "outer"}, {}, "true", "already behind a gateway"),
     ],

@@ -2,6 +2,9 @@
 
 import json
 import os
+import sys
+from socketserver import StreamRequestHandler, ThreadingTCPServer
+from threading import Thread
 
 import pytest
 
@@ -18,6 +21,24 @@ def env(providers):
     env |= {"ANTHROPIC_BASE_URL": providers.url, "OPENAI_BASE_URL": f"{providers.url}/v1"}
     env |= {"GOOGLE_GEMINI_BASE_URL": providers.url, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
     return env | {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+
+
+class _Proxy(StreamRequestHandler):
+    def handle(self):
+        self.server.asked.append(self.rfile.readline().decode())
+        while self.rfile.readline().strip():
+            pass
+        self.wfile.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+
+
+@pytest.fixture
+def proxy():
+    """It forwards nothing. `asked` has the first line of each request."""
+    with ThreadingTCPServer(("127.0.0.1", 0), _Proxy) as server:
+        server.daemon_threads, server.asked, server.url = True, [], f"http://127.0.0.1:{server.server_address[1]}"
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 def assert_all_came_through(providers, header, value):
@@ -74,3 +95,42 @@ def test_codex_with_a_stored_sign_in(providers, env):
     write("../home/.codex/auth.json", json.dumps({"OPENAI_API_KEY": "stored"}))
     spawn("exec r --gateway --", program("codex"), "exec", "--skip-git-repo-check", "-m", "gpt-5", "go", env=env)
     assert_all_came_through(providers, "authorization", "Bearer stored")
+
+
+@pytest.mark.parametrize("names", ["HTTPS_PROXY", "HTTP_PROXY", "http_proxy https_proxy all_proxy ALL_PROXY"])
+@pytest.mark.parametrize(
+    "words",
+    ["claude -p go", "codex exec --skip-git-repo-check -m gpt-5 go", "gemini -p go -m gemini-2.5-flash"],
+    ids=lambda words: words.split()[0],
+)
+def test_an_agent_sends_a_proxy_nothing_that_is_for_the_gateway(providers, env, proxy, words, names):
+    write("../home/.gemini/settings.json", json.dumps({"privacy": {"usageStatisticsEnabled": False}}))
+    env |= dict.fromkeys(names.split(), proxy.url) | {"NO_PROXY": "inside.invalid"}
+    env |= dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"), "dummy")
+    name, *rest = words.split()
+    spawn("exec r --gateway --", program(name), *rest, env=env)
+    assert providers.calls and not [line for line in proxy.asked if "127.0.0.1" in line]
+
+
+def test_claude_with_a_proxy_in_its_settings(providers, env, proxy):
+    theirs = {"HTTPS_PROXY": proxy.url, "HTTP_PROXY": proxy.url, "NO_PROXY": "a.invalid", "no_proxy": "b.invalid"}
+    write(".claude/settings.json", json.dumps({"env": theirs}))
+    spawn("exec r --gateway --", program("claude"), "-p", "go", env=env | {"ANTHROPIC_API_KEY": "dummy"})
+    assert providers.calls and not [line for line in proxy.asked if "127.0.0.1" in line]
+
+
+SDK = """
+import anthropic, contextlib, os, urllib.request
+anthropic.Anthropic().messages.create(model="claude-sonnet-4-6", max_tokens=99, messages=[])
+with contextlib.suppress(OSError):
+    urllib.request.urlopen("http://elsewhere.invalid/")
+print(os.environ["no_proxy"], os.environ["NO_PROXY"])
+"""
+
+
+def test_other_traffic_still_uses_the_proxy_and_the_users_exceptions_stay(providers, env, proxy):
+    env |= {"HTTP_PROXY": proxy.url, "ALL_PROXY": proxy.url, "NO_PROXY": "a.invalid, b.invalid"}
+    ran = spawn("exec r --gateway --", sys.executable, "-c", SDK, env=env | {"ANTHROPIC_API_KEY": "dummy"})
+    assert (len(providers.calls), proxy.asked) == (1, ["GET http://elsewhere.invalid/ HTTP/1.1\r\n"])
+    assert ran.out.split() == ["a.invalid,b.invalid,127.0.0.1"] * 2
+    assert spawn("exec r --gateway -- printenv no_proxy", env=env | {"NO_PROXY": "*"}).out == "*\n"

@@ -78,6 +78,42 @@ def test_a_signal_reaches_the_command_and_the_run_is_still_put_in_order(number):
     assert (running.returncode, status().state, status().cost.known) == (128 + number, "paused", False)
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_an_exec_that_was_told_to_end_does_not_pass_on_a_0(number):
+    script = "trap 'exit 0' INT TERM HUP; echo; while :; do sleep 0.1; done"
+    with subprocess.Popen(["runtab", "exec", "r", "--", "sh", "-c", script], stdout=subprocess.PIPE) as running:
+        running.stdout.readline()
+        running.send_signal(number)
+    assert running.returncode == 128 + number
+
+
+def test_under_nohup_a_hangup_changes_nothing():
+    spawn("exec r --free -- sh -c", "kill -HUP $PPID; sleep 0.3", before=["nohup"])
+
+
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_command_ends_with_the_script_that_waits_for_exec(shell, number):
+    script = f"runtab {QUICK} --free -- sh -c \"trap '' TERM; echo; sleep 100; echo survived\"; echo next"
+    with subprocess.Popen([shell, "-c", script], stdout=subprocess.PIPE) as running:
+        running.stdout.readline()
+        running.send_signal(number)
+        assert running.communicate(timeout=60)[0] == b""
+    assert status().state == "paused"
+
+
+@pytest.mark.parametrize("script", ["{} & read _", "nohup {} & read _", "nohup {}; :", "setsid {}; :"])
+def test_an_exec_that_was_detached_outlives_its_shell(script):
+    command = f"runtab {QUICK} --free -- sh -c 'echo; until [ -e go ]; do sleep 0.1; done; sleep 1; echo survived'"
+    argv = ["bash", "-c", script.format(command)]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
+        running.stdout.readline()
+        running.kill()
+        running.wait()
+        Path("go").touch()
+        assert running.stdout.read() == b"survived\n"
+
+
 STUBBORN = "(trap '' TERM; echo ready; sleep 100) & wait"
 
 

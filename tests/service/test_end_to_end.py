@@ -142,7 +142,7 @@ def test_the_team_page_works_as_written(sqlite_store, webhook, tmp_path, monkeyp
 
         job = yaml.safe_load(block("docs/team.md", "runs-on"))["jobs"]["agent"]
         github = {"RUNTAB_RUN": job["env"]["RUNTAB_RUN"].replace("${{ github.run_id }}", "7")}
-        said = shell(job["steps"][-1]["run"], machine(service, runner, api) | github)
+        said = [shell(step["run"], machine(service, runner, api) | github) for step in job["steps"][2:]][-1]
         api.shutdown()
 
         assert "$0.20 of $20.00" in said
