@@ -1,10 +1,12 @@
 """What receivers get, what is said about them, and `notify test`."""
 
 import json
+import re
 from datetime import UTC, datetime
 from threading import Event
 
 import pytest
+from apprise.plugins.discord import NotifyDiscord
 from apprise.plugins.slack import NotifySlack
 
 from ledger.service.alerts.messages import Alert
@@ -42,6 +44,38 @@ def test_text_stays_text_in_slack(monkeypatch, options):
         Receiver(1, f"slack://T1JJ3T3L2/A1BRTD4JD/TIiajkdnlazkcOXrIdevi7FQ{options}").send(ALERT, SITE)
     sent = json.dumps(slack.messages)
     assert "&lt;" in sent and "<" not in sent and "github" not in sent
+
+
+PINGS = "@everyone a@here <@123> <@&456> <!channel> <users/all> @**all**"
+
+
+def to_discord(monkeypatch, alert, options=""):
+    with webhook() as discord:
+        monkeypatch.setattr(NotifyDiscord, "notify_url", f"http://127.0.0.1:{discord.port}")
+        Receiver(1, f"discord://{'1' * 24}/{'t' * 64}{options}").send(alert, SITE)
+    return discord.messages
+
+
+@pytest.mark.parametrize("options", ["", "?format=markdown"])
+def test_nobody_is_pinged_on_discord(monkeypatch, options):
+    sent = json.dumps(
+        to_discord(monkeypatch, ALERT._replace(headline=PINGS, lines=[PINGS]), options), ensure_ascii=False
+    )
+    assert sent.count("@\u200beveryone") == 2 and not re.search("[@<][^\u200b]", sent)
+
+
+@pytest.mark.parametrize("options", ["", "?format=markdown"])
+def test_nobody_is_pinged_on_mattermost(options):
+    with webhook() as chat:
+        url = f"mmost://127.0.0.1:{chat.port}/{'t' * 26}{options}"
+        Receiver(1, url).send(ALERT._replace(headline=PINGS, lines=[PINGS]), SITE)
+    assert "everyone" in chat.messages[0]["text"] and not re.search("@[^\u200b]", chat.messages[0]["text"])
+
+
+@pytest.mark.parametrize(("page", "link"), [("/caps", "/caps"), ("/run?name=" + "%F0%9F%98%80" * 200, "/")])
+def test_a_long_alert_is_cut_to_the_receivers_limit_and_keeps_its_link(monkeypatch, page, link):
+    (sent,) = to_discord(monkeypatch, ALERT._replace(headline="h" * 300, lines=["@x" * 200] * 12, page=page))
+    assert 1900 < len(sent["content"]) <= 2000 and sent["content"].endswith(f"…\n{SITE}{link}")
 
 
 @pytest.mark.parametrize("options", ["", "&format=html"])

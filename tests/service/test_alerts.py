@@ -208,6 +208,42 @@ def test_a_receiver_that_was_dead_for_days_gets_everything_in_order(ledger, star
     assert titles(hook) == ["one is blocked", "two is blocked"]
 
 
+def keep_trying(courier):
+    for _ in range(3 * courier_module.PATIENCE):
+        with suppress(Undelivered):
+            catch_up(courier)
+
+
+@pytest.mark.parametrize("status", [400, 403, 413, 500])
+def test_an_alert_that_is_rejected_holds_up_no_other(ledger, start, hook, caplog, status):
+    courier, hook.rejects = start(), lambda body: "poison" in str(body) and status
+    for name in "poison", "good":
+        blocked(ledger, name)
+    keep_trying(courier)
+    catch_up(start())
+    assert titles(hook) == ["an alert was rejected", "good is blocked"]
+    assert "'runtab: poison is blocked' was rejected" in caplog.text
+
+
+@pytest.mark.parametrize("status", [400, 401, 404, 429, 500, 503])
+def test_a_receiver_that_takes_nothing_loses_nothing(ledger, start, hook, status):
+    courier, hook.status = start(), status
+    for name in "one", "two":
+        blocked(ledger, name)
+    keep_trying(courier)
+    hook.status = 200
+    catch_up(courier)
+    assert titles(hook) == ["one is blocked", "two is blocked"]
+
+
+def test_an_outage_that_ends_just_as_the_stand_in_comes_loses_nothing(ledger, start, hook):
+    statuses = [404]
+    courier, hook.rejects = start(), lambda _: statuses and statuses.pop()
+    blocked(ledger, "night")
+    catch_up(courier)
+    assert titles(hook)[-1] == "night is blocked"
+
+
 def test_a_variable_that_is_corrected_keeps_its_place(ledger, start, hook, monkeypatch):
     monkeypatch.setenv("HOOK", hook.url + "-mistyped")
     start("${HOOK}")

@@ -14,6 +14,7 @@ SECRET = "s3cr3t-path"
 class _Webhook(BaseHTTPRequestHandler):
     def do_POST(self):
         body, status = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server.status
+        status = self.server.rejects(body) or status
         self.server.meanwhile()
         if status == 200:
             self.server.messages.append(body)
@@ -42,7 +43,7 @@ def _listening(handler, url):
     with ThreadingTCPServer(("127.0.0.1", 0), handler) as server:
         server.daemon_threads, server.port = True, server.server_address[1]
         server.url, server.messages, server.arrivals = url.format(server.port), [], Queue()
-        server.status, server.meanwhile = 200, lambda: None
+        server.status, server.meanwhile, server.rejects = 200, lambda: None, lambda body: None
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server
@@ -51,7 +52,7 @@ def _listening(handler, url):
 
 
 def webhook():
-    """It answers with `status`, after calling `meanwhile`."""
+    """It answers with `status`, after calling `meanwhile`. `rejects` may give another status for a body."""
     return _listening(_Webhook, "json://127.0.0.1:{}/" + SECRET)
 
 

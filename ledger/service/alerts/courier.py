@@ -8,17 +8,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from threading import Event
+from typing import Literal
 from uuid import uuid4
 
 from ledger.common.errors import RuntabError, StoreError
 from ledger.service.alerts.bookmark import Bookmark, Bookmarks, Lease
 from ledger.service.alerts.feed import Feed, Place, logger
-from ledger.service.alerts.messages import Alert
-from ledger.service.alerts.receivers import Receiver
+from ledger.service.alerts.messages import Alert, stand_in_for
+from ledger.service.alerts.receivers import Receiver, Undelivered
 from ledger.store.log import StoredLog
 
 POLL_SECONDS, LONGEST_PAUSE_SECONDS = 1, 300
 LEASE = timedelta(seconds=60)  # half of it is left when a message sets out
+PATIENCE = 5  # failures that could be an outage or a rejection, before finding out which
 SAVE_EVERY = 10_000  # rows with no alert, which a restart would read again
 
 
@@ -69,13 +71,40 @@ class Courier:
         self._bookmark, self._done = bookmark, bookmark.place
         self._feed: Feed = Feed(self._log, bookmark.place)
         self._unsent: deque[tuple[Alert, Place]] = deque()
+        self._failures = 0  # of the first unsent alert
+        self._next: Literal["alert", "stand-in", "last try"] = "alert"
 
     def _send_next(self) -> None:
         has_time = self._lease and self._lease.until - self._clock() > LEASE / 2
-        if has_time or self._save(self._new_lease()):
-            self._receiver.send(self._unsent[0][0], self._site)
+        if (has_time or self._save(self._new_lease())) and self._try(self._unsent[0][0]):
             _, self._done = self._unsent.popleft()
+            self._failures = 0
             self._save(self._new_lease() if self._unsent else None)
+
+    def _try(self, alert: Alert) -> bool:
+        """Whether the alert is done with. No status tells a bad message from a bad address, but a stand-in does.
+
+        An alert is given up only if it fails both before and after the receiver has taken its stand-in.
+        """
+        step, self._next = self._next, "alert"
+        if step == "stand-in":
+            self._receiver.send(stand_in_for(alert), self._site)
+            self._next = "last try"
+            return False
+        try:
+            self._receiver.send(alert, self._site)
+        except Undelivered as error:
+            if error.is_outage:
+                self._next = step
+                raise
+            if step == "alert":
+                self._failures += 1
+                if not error.is_refusal and self._failures < PATIENCE:
+                    raise
+                self._next = "stand-in"
+                return False
+            logger.error("the alert %r was rejected, and will not be sent again: %s", alert.title, error)
+        return True
 
     def _new_lease(self) -> Lease:
         return Lease(self._name, self._clock() + LEASE)

@@ -1,5 +1,6 @@
 """Which events deserve a message, and what it says. Pure."""
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from textwrap import wrap
@@ -21,10 +22,10 @@ from ledger.views.advice import situation
 from ledger.views.descriptions import amount_text
 from ledger.views.who import who_text
 
-# A message that a receiver always refused for its length would hold up all those after it.
 LONGEST_TITLE, LONGEST_LINE, MOST_LISTED = 140, 250, 4
 # Apprise escapes the body for each service, but not every service's title.
 _NO_MARKUP = str.maketrans("<>", "()")
+_MENTION = re.compile(r"[@<](?=\S)")
 
 
 class Alert(NamedTuple):
@@ -40,9 +41,18 @@ class Alert(NamedTuple):
     def title(self) -> str:
         return _shortened(f"runtab: {self.headline}", LONGEST_TITLE).translate(_NO_MARKUP)
 
-    def body(self, site: str) -> str:
+    def body(self, site: str, most: int) -> str:
+        """The link is the last thing to be cut."""
         lines = [_shortened(line, LONGEST_LINE) for line in self.lines]
-        return "\n".join([*lines, f"At {self.at.astimezone(UTC):%Y-%m-%d %H:%M} UTC", site.rstrip("/") + self.page])
+        text, link = "\n".join([*lines, f"At {self.at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"]), site.rstrip("/")
+        link += self.page if len(link + self.page) < most else "/"
+        room = most - len(link) - 1
+        return f"{_cut(text, room)}\n{link}" if room > 0 else link
+
+    def without_mentions(self) -> "Alert":
+        """A space of no width breaks `@everyone`, `<@&role>`, `<!channel>` and their like, and reads the same."""
+        headline, *lines = (_MENTION.sub("\\g<0>\u200b", plain(text)) for text in (self.headline, *self.lines))
+        return self._replace(headline=headline, lines=lines)
 
 
 def starts_a_wait(check: e.CheckDecided, earlier: Iterable[e.Event]) -> bool:
@@ -94,6 +104,11 @@ def cap_alert(event: e.Event, before: Accounts, after: Accounts, at: datetime) -
     others = f", and {len(passed) - 1} more passed a mark" if passed[1:] else ""
     headline = f"{balance.title} {'is used up' if mark == 100 else f'has reached {mark}%'}{others}"
     return Alert("failure" if mark == 100 else "warning", headline, _listed([line for *_, line in passed]), "/caps", at)
+
+
+def stand_in_for(alert: Alert) -> Alert:
+    """It has no text of any user's, so a receiver that works will take it."""
+    return Alert(alert.level, "an alert was rejected", ["A run or a cap may need your attention."], "/", alert.at)
 
 
 def trial_alert(at: datetime) -> Alert:
@@ -148,5 +163,8 @@ def _listed(lines: list[str]) -> list[str]:
 
 
 def _shortened(text: str, most: int) -> str:
-    text = plain(text)
+    return _cut(plain(text), most)
+
+
+def _cut(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
