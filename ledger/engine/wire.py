@@ -67,6 +67,8 @@ def submission_in(body: bytes) -> list[Submitted]:
         raise errors.TooLarge(f"a submission has at most {MOST_COMMANDS:,} commands")
     if sum(len(each.files.transcripts) for each in submitted) > MOST_TRANSCRIPTS:
         raise errors.TooLarge(f"a submission has at most {MOST_TRANSCRIPTS:,} transcripts")
+    if sum(each.files.policy is not None for each in submitted) > 1:  # each is slow to lint
+        raise errors.TooLarge("a submission has at most one policy")
     for each in submitted:
         require_sound(each.host, each.files)
     return submitted

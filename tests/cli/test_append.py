@@ -23,7 +23,8 @@ def test_each_line_is_answered_while_the_pipe_stays_open_and_only_once_it_is_dur
     [
         ("{", "not valid JSON"),
         (b"\xff", "not valid JSON in UTF-8"),
-        ("[" * 100_000, "not valid JSON"),
+        ("[" * 10_000, "not valid JSON"),
+        ("[" * 10_001, "10,000 lists and objects"),
         ("[]", "one JSON object"),
         ('{"op": "spnd"}', "did you mean 'spend'?"),
         ('{"op": "spend", "run": "r", "cots": 1}', "did you mean 'cost'?"),

@@ -90,6 +90,7 @@ def test_bodies_that_are_small_to_send_and_large_to_keep(team):
     for path, body, status in [
         ("/v1/submit", json.dumps([[]] * (wire.MOST_NESTED + 1)), 413),
         ("/v1/submit", '[{"command": ' + "[" * 100_000, 400),
+        ("/v1/submit", json.dumps([sent[0] | {"files": [None, RULE % "a"]}] * 2), 413),
         ("/v1/submit", gzip.compress(json.dumps(sent).encode()), 400),
         ("/v1/commands", json.dumps(check | {"unit": [[]] * 100_000}), 413),
         ("/v1/commands", json.dumps(check | dict.fromkeys(map(str, range(5000)), 0)), 413),
