@@ -20,9 +20,11 @@ class Allowance(NamedTuple):
     amount: Fraction
     at_least: Fraction
     held: Fraction
+    reserved: Fraction
     resets: int
     begins: int
     known: bool
+    at_most: Fraction | float
 
 
 class Cap:
@@ -58,9 +60,11 @@ class Cap:
         period = self.period(now)
         trees = [tree for tree in self.trees[value] if tree.now + HOLD_SECONDS >= period.start]
         held = sum((tree.held_at(now) for tree in trees if tree.now + HOLD_SECONDS > now), Fraction())
-        known = not any(at in period for tree in trees for at in tree.unknown_times(now))
-        amount = self.cost + self.extended[value, period]
-        return Allowance(self.name, value, amount, self.spent[value, period], held, period.stop, period.start, known)
+        unknowns = [unknown for tree in trees for unknown in tree.unknowns(now) if unknown.at in period]
+        amount, at_least = self.cost + self.extended[value, period], self.spent[value, period]
+        reserved, at_most = sum(each.reserved for each in unknowns), sum((each.margin for each in unknowns), at_least)
+        figures = amount, at_least, held, Fraction(reserved)
+        return Allowance(self.name, value, *figures, period.stop, period.start, not unknowns, at_most)
 
     def allowances(self, now: int) -> list[Allowance]:
         return [self.allowance(value, now) for value in dict.fromkeys([None, *self.trees])]

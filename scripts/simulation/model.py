@@ -33,6 +33,21 @@ class Call(NamedTuple):
     tokens: int  # at a dollar a million
 
 
+class Hold(NamedTuple):
+    amount: Fraction
+    made: int
+    until: int
+    is_bounded: bool
+    is_the_gateways: bool
+
+
+class Unknown(NamedTuple):
+    at: int
+    floor: Fraction = Fraction()
+    margin: Fraction | float = inf
+    reserved: Fraction = Fraction()
+
+
 @dataclass(eq=False)
 class Part:
     repo: str | None = None
@@ -54,9 +69,9 @@ class Model:
         self.part_of, self.owners, self.excused = {run: self.parts[0]}, {run}, set()
         self.spent: Amounts = dict.fromkeys(FLOORS, 0)
         self.unattested, self.required = set(require), set(require)
-        self.holds: dict[str, tuple[Fraction, int]] = {}
+        self.holds: dict[str, Hold] = {}
         self.released: set[str] = set()
-        self.unknown: dict[int, tuple[int, Fraction]] = {}  # by seq: when it was spent, and the least that it was
+        self.unknown: dict[int, Unknown] = {}  # by seq
         self.calls: list[Call] = []  # the transcript's file
         self.is_cut, self.is_attached, self.calls_read, self.seen, self.paid = False, False, 0, 0, 0
         self.gap_at: int | None = None  # a gap is dated by the last call of its session
@@ -82,7 +97,7 @@ class Model:
 
     @property
     def at_least(self) -> Fraction:
-        floors = sum(floor for _, floor in self.unknown.values())
+        floors = sum(unknown.floor for unknown in self.unknown.values())
         return Fraction(self.seen - self.paid, 10**6) + self.spent["cost"] + floors
 
     @property
@@ -91,14 +106,28 @@ class Model:
 
     @property
     def known(self) -> bool:
-        return not self.unknown_times(self.now)
+        return not self.unknowns(self.now)
+
+    @property
+    def at_most(self) -> Fraction | float:
+        return self.at_least + sum(unknown.margin for unknown in self.unknowns(self.now))
+
+    @property
+    def reserved(self) -> Fraction:
+        return sum((unknown.reserved for unknown in self.unknowns(self.now)), Fraction())
 
     def held_at(self, now: int) -> Fraction:
-        return sum((amount for amount, until in self.holds.values() if now < until), Fraction())
+        return sum((hold.amount for hold in self.holds.values() if now < hold.until), Fraction())
 
-    def unknown_times(self, now: int) -> list[int]:
-        expired = [until for _, until in self.holds.values() if until <= now]
-        return [at for at, _ in self.unknown.values()] + expired + ([self.gap_at] if self.gap_at else [])
+    def unknowns(self, now: int) -> list[Unknown]:
+        expired = [
+            Unknown(
+                made if is_the_gateways else until, Fraction(), amount if is_bounded else inf, amount * is_the_gateways
+            )
+            for amount, made, until, is_bounded, is_the_gateways in self.holds.values()
+            if until <= now
+        ]
+        return [*self.unknown.values(), *expired, *([Unknown(self.gap_at)] if self.gap_at else [])]
 
     def _find(self, run: str, repo: str | None, spec: str | None) -> Part:
         if not repo and not spec:
@@ -151,15 +180,21 @@ class Model:
     def _spend(self, run: str, hold: str | None = None, resolves: int | None = None, **amounts: Any) -> None:
         require(hold is None or hold in self.holds or hold in self.released)
         require(resolves is None or resolves in self.unknown)
-        self.holds.pop(hold, None)
+        held = self.holds.pop(hold, None)
         self.released.discard(hold)
-        at = min(self.now, int(datetime.fromisoformat(amounts.pop("at")).timestamp())) if "at" in amounts else self.now
+        at = held.made if held and held.is_the_gateways else self.now
+        at = min(self.now, int(datetime.fromisoformat(amounts.pop("at")).timestamp())) if "at" in amounts else at
         if resolves is not None:
-            at, floor = self.unknown.pop(resolves)
+            at, floor, *_ = self.unknown.pop(resolves)
             self.spent["cost"] += floor
         floor = Fraction(amounts.pop("at_least", 0))
         if amounts.pop("unknown_cost", False):
-            self.unknown[self.seq] = at, floor
+            most = Fraction(amounts.pop("at_most")) if "at_most" in amounts else inf
+            if held and held.is_bounded and held.amount >= floor:
+                most = min(most, held.amount)
+            keeps = held and held.is_the_gateways and held.amount > floor
+            reserved = (held.amount if most == inf else most) - floor if keeps else Fraction()
+            self.unknown[self.seq] = Unknown(at, floor, most - floor, reserved)
         self.caps.charge(self, at, floor + Fraction(amounts.get("cost", 0)))
         for name, amount in amounts.items():
             self.spent[name] += Fraction(amount)
@@ -195,6 +230,9 @@ class Model:
     def _close(self, run: str) -> None:
         require(run == self.root)
         self._stop("closed")
+        self.holds |= {
+            k: h._replace(until=min(h.until, self.now)) for k, h in self.holds.items() if not h.is_the_gateways
+        }
 
     def _stop(self, state: str) -> None:
         self.running = False
@@ -233,7 +271,9 @@ class Model:
         if count:
             self.spent[f"{count}s"] += 1
         if hold:
-            self.holds[f"h{self.seq}"] = estimate, self.now + HOLD_SECONDS
+            self.holds[f"h{self.seq}"] = Hold(
+                estimate, self.now, self.now + HOLD_SECONDS, asked["bounded"], asked["runner"] == "gateway"
+            )
         return "ALLOW", rules, grace
 
     def _cap_rules(self, estimate: Fraction) -> list[str]:
@@ -241,7 +281,7 @@ class Model:
             {
                 "CAP-001" if cap.at_least >= cap.amount else "CAP-002"
                 for cap in self.balances_seen
-                if cap.at_least >= cap.amount or estimate > max(0, cap.amount - cap.at_least - cap.held)
+                if cap.at_least >= cap.amount or estimate > max(0, cap.amount - cap.at_least - cap.held - cap.reserved)
             }
         )
 
@@ -261,7 +301,7 @@ class Model:
         return bool(self.ceilings)
 
     def _overruns(self, estimate: Fraction, bounds: Amounts) -> bool:
-        return estimate > max(0, bounds["cost"] - self.spent["cost"] - self.held)
+        return estimate > max(0, bounds["cost"] - self.spent["cost"] - self.held - self.reserved)
 
     def _used_up(self, used: Amounts, bounds: Amounts, underway: bool) -> bool:
         admitted = ("invocations", "reruns") if underway else ()

@@ -47,20 +47,23 @@ def _options(op: str, chance: Random, tree: Model) -> Options:
     match op:
         case "check":
             estimate = pick([None, _money(chance, tree)])
+            hold = bool(estimate) and chance.random() < 0.4
             return {
                 "stage": pick(["work", "verify", "verify", "land"]),
                 "underway": chance.random() < 0.3,
-                "runner": pick([None, "simulation"]),
+                "runner": pick([None, "simulation", "gateway"]),
                 "count": pick([None, "step", "step", "invocation", "invocation", "rerun"]),
                 "estimate_cost": estimate,
-                "hold": bool(estimate) and chance.random() < 0.4,
+                "hold": hold,
+                "bounded": hold and chance.random() < 0.8,
             }
         case "spend":
             cost: Options = {"cost": _money(chance, tree)}
-            if chance.random() < 0.05:
-                cost = {"unknown_cost": True, **pick([{}, {"at_least": cost["cost"]}])}
             count = {pick(["tokens", "steps", "invocations", "reruns"]): pick([0, 0, 1, 2])}
             settles = pick([{}, {}, {"hold": _hold(chance, tree)}, {"resolves": pick([1, *sorted(tree.unknown)])}])
+            if chance.random() < (0.3 if "hold" in settles else 0.05):
+                least, most = sorted([cost["cost"], _money(chance, tree)], key=Fraction)
+                cost = {"unknown_cost": True, **pick([{}, {"at_least": least}]), **pick([{}, {"at_most": most}])}
             late = {"at": _iso(_moment(chance, tree))} if "resolves" not in settles and chance.random() < 0.2 else {}
             return cost | count | settles | late
         case "raise":
@@ -127,9 +130,12 @@ def _money(chance: Random, tree: Model) -> str:
     nanos = chance.randrange(150) * 10**7
     remains = chance.choice([tree.limits, tree.ceilings or tree.limits])["cost"] - tree.spent["cost"]
     if chance.random() < 0.08 and remains != inf:
-        nanos = max(0, int(Fraction(remains - chance.choice([0, tree.held])) * 10**9) + chance.choice([-1, 0, 1]))
+        nanos = max(
+            0,
+            int(Fraction(remains - chance.choice([0, tree.held + tree.reserved])) * 10**9) + chance.choice([-1, 0, 1]),
+        )
     if chance.random() < 0.1 and (allowances := tree.caps.allowances(tree)):
-        room = min(cap.amount - cap.at_least - cap.held * chance.choice([0, 1]) for cap in allowances)
+        room = min(cap.amount - cap.at_least - (cap.held + cap.reserved) * chance.choice([0, 1]) for cap in allowances)
         nanos = max(0, int(room * 10**9) + chance.choice([-1, 0, 1])) if room < 15 else nanos
     return dollars(Fraction(nanos, 10**9))
 

@@ -101,7 +101,7 @@ class World:
         same("whether it was accepted", receipt is not None, True)
         if expected:
             if tree.state != "closed":
-                same("the balances", [_balance(cap) for cap in receipt.caps], [cap[:6] for cap in tree.balances_seen])
+                same("the balances", [_balance(cap) for cap in receipt.caps], [cap[:7] for cap in tree.balances_seen])
             same("the decision", (receipt.decision, receipt.rules, receipt.grace), expected)
             self.seen["allowed" if receipt.allowed else "blocked"] += 1
             self.seen.update(f"by {rule}" for rule in receipt.rules if rule.startswith("CAP"))
@@ -120,6 +120,9 @@ class World:
         same("the ceilings", status.grace and _capped(status.grace.ceilings), tree.ceilings)
         same("what is used", used, tree.used | {"minutes": round(tree.seconds / 60, 4)})
         same("the cost", (cost.known, cost.at_least, cost.held), (tree.known, tree.at_least, tree.held))
+        same("its range", (_most(cost.at_most), cost.reserved), (tree.at_most, tree.reserved))
+        self.seen["ranges"] += tree.at_least < tree.at_most < inf
+        self.seen["with money reserved"] += tree.reserved > 0
         parts = [(part.repo, part.spec, part.tasks, part.done) for part in tree.parts]
         same("the parts", [(part.repo, part.spec, part.tasks, part.done) for part in status.parts], parts)
         if tree.now >= self.now:  # after a refusal, that event may be long past
@@ -136,12 +139,12 @@ class World:
         self._compare_allowances("the list", listed, expected)
         for cap in self.caps.by_name.values():
             left_out = [row for row in cap.allowances(self.now) if row not in expected]
-            untouched = [row._replace(amount=cap.cost, at_least=ZERO, held=ZERO, known=True) for row in left_out]
+            untouched = [_sure(row._replace(amount=cap.cost, at_least=ZERO, held=ZERO)) for row in left_out]
             self._compare_allowances("what is not listed", untouched, left_out)
 
     def _compare_allowances(self, what: str, *sides: list[Allowance]) -> None:
         """A clock that goes back into a period that has ended must find its sums, but need not find its doubts."""
-        same(what, *([row._replace(known=row.known or row.resets <= self.latest) for row in rows] for rows in sides))
+        same(what, *([_sure(row) if row.resets <= self.latest else row for row in rows] for rows in sides))
 
     def _send(self, user: str, options: runner.Options, number: int) -> Any:
         self.last = options
@@ -153,12 +156,21 @@ class World:
 
 
 def _capped(limits: Any) -> dict[str, Any]:
-    return {name: inf if value is None else Fraction(value) for name, value in limits}
+    return {name: _most(value) for name, value in limits}
+
+
+def _most(amount: Any) -> Fraction | float:
+    return inf if amount is None else Fraction(amount)
+
+
+def _sure(row: Allowance) -> Allowance:
+    return row._replace(known=True, at_most=row.at_least, reserved=ZERO)
 
 
 def _balance(cap: Any) -> tuple[Any, ...]:
-    return cap.name, cap.value, *map(Fraction, (cap.amount, cap.at_least, cap.held)), int(cap.resets.timestamp())
+    figures = map(Fraction, (cap.amount, cap.at_least, cap.held, cap.reserved))
+    return cap.name, cap.value, *figures, int(cap.resets.timestamp())
 
 
 def _allowance(cap: Any) -> Allowance:
-    return Allowance._make((*_balance(cap), int(cap.from_.timestamp()), cap.known))
+    return Allowance._make((*_balance(cap), int(cap.from_.timestamp()), cap.known, _most(cap.at_most)))

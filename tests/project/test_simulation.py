@@ -10,6 +10,6 @@ def test_random_histories_agree_with_an_independent_model(store):
     done = subprocess.run(argv, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     seen = {kind: int(count.replace(",", "")) for count, kind in re.findall(r"([\d,]+) ([^,()]+)[,)]", done.stdout)}
-    for_trees = "allowed", "blocked", "crashes", "graces", "refusals"
+    for_trees = "allowed", "blocked", "crashes", "graces", "refusals", "ranges", "with money reserved"
     for_caps = "by CAP-001", "by CAP-002", "crashes of cap commands", "calls read again", "days not of 24 hours"
     assert [kind for kind in (*for_trees, *for_caps) if not seen.get(kind)] == []

@@ -73,7 +73,7 @@ def test_an_import_remembers_which_calls_are_counted(ledger):
 def test_replay_finds_a_cost_passed_off_as_another_trees(ledger):
     ledger.start("first").spend(1)
     runtab("start second")
-    runtab(f"spend second --call-id c --model {HAIKU} --input-tokens 1000000")
+    runtab(f"spend second --call-id msg_c --model {HAIKU} --input-tokens 1000000")
     runtab("export --all --output all.jsonl")
     lines = Path("all.jsonl").read_bytes().splitlines()
     second = parsed(lines[2:])
