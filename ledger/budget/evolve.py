@@ -157,7 +157,7 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
     unpriced = unpriced_calls(index, known, reading)
     gaps = unresolved(known, (gap for gap in reading.gaps if gap.text in event.gaps))
     prices = tuple(sorted(set(unpriced.values())))
-    pending = known.pending + event.cost
+    pending, is_bounded = known.pending + event.cost, event.at_most is not None
     transcript = replace(
         known,
         run=read.run,
@@ -171,7 +171,7 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
         extents=extents_after(known, reading) if event.gaps else {},
         unpriced=tuple(unpriced),
         missing_prices=prices,
-        pending=pending if event.gaps else ZERO,
+        pending=ZERO if is_bounded else pending,
     )
     for hold_id, hold in tree.holds.live.items() if reading.calls else ():
         if hold.reserves:
@@ -182,7 +182,7 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
         index = index.including(reading.calls, event.sessions or count(index, reading.calls, reading.totals).sessions)
     tree = tree.with_transcript(reading.source, transcript)
     tree = replace(tree, calls=index, pending=tree.pending - known.pending + transcript.pending)
-    return _spent(tree, ZERO if event.gaps else pending, event.tokens)
+    return _spent(tree, pending if is_bounded else ZERO, event.tokens)
 
 
 def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
