@@ -62,7 +62,8 @@ def _grounding(candidate: Json) -> Counter[str]:
     found = Counter({name: sum(map(bool, queries)) for name, queries in lists.items()})
     sources = parts(grounding, "grounding_chunks")
     found["maps_groundings"] = any(source.get("maps") for source in sources)
-    found["web_search_queries"] = found["web_search_queries"] or any(source.get("web") for source in sources)
+    if not found["web_search_queries"] and not candidate.get("url_context_metadata"):  # a page that was named is free
+        found["web_search_queries"] = any(source.get("web") for source in sources)
     return found
 
 
