@@ -32,7 +32,7 @@ def check_for(tab: Tab, call: ModelCall, prices: Prices, shorten: bool, hold_sec
             _refuse(tab, None, reason, reason)
         amounts[name] = min(amount, MOST)
     asked = {"run": tab.run, "stage": tab.stage, "unit": tab.unit, "runner": GATEWAY, "underway": True, "hold": True}
-    return parse(Check, asked | amounts | {"hold_seconds": hold_seconds})
+    return parse(Check, asked | amounts | {"hold_seconds": hold_seconds, "bounded": call.is_bounded(prices)})
 
 
 def admitted(tab: Tab, check: Check, answer: Receipt | RuntabError) -> Admitted:

@@ -20,6 +20,7 @@ from ledger.gateway.encodings import decoded
 from ledger.gateway.errors import ClientLeft, Failure, error_response
 from ledger.gateway.hold import Hold
 from ledger.gateway.relay import Relay, pass_unmetered
+from ledger.gateway.settlement import Settlement
 from ledger.gateway.tab import OpenTab, Tab, Timing, Upstream
 from ledger.gateway.tokens import Tokens
 from ledger.pricing.prices import Prices, current_prices
@@ -117,18 +118,18 @@ class Gateway:
             if client.gone.is_set:
                 raise ClientLeft
             cap = call.output_cap if lowered_to is None else call.output_that_fits(prices, lowered_to)
-            body, meter = call.body_with(cap), call.meter()
+            body, settlement = call.body_with(cap), Settlement(call, prices, cap)
         except Exception:
             await hold.free()
             raise
 
         def on_answer() -> None:
-            if cap < call.output_cap and _ran_into(cap, meter):
+            if cap < call.output_cap and _ran_into(cap, settlement.meter):
                 tab.on_shortened()
 
         request = request if body is plain else request.with_plain(body)
         request = request.for_plain_answer() if call.adds_usage_chunk else request
-        await Relay(books, client, hold, meter, call.adds_usage_chunk).run(self._session, request, on_answer)
+        await Relay(books, client, hold, settlement, call.adds_usage_chunk).run(self._session, request, on_answer)
 
     def _route(self, provider: str, method: str, path: str, headers: Headers) -> Api | Refusal | None:
         """`None` for one that costs nothing."""

@@ -8,6 +8,8 @@ import zstandard
 from ledger.gateway.errors import Failure
 
 LARGEST_BODY = 64 * 2**20
+MOST_EXPANSION = 100  # of a compressed request, once it is past a size that is cheap to read anyway
+_CHEAP = 4 * 2**20
 _SLICE = 1024  # which no encoding expands past 32 MiB
 
 Decode = Callable[[bytes], bytes]
@@ -46,6 +48,8 @@ def decoded(body: bytes, encoding: str | None) -> bytes:
         for start in range(0, len(body), _SLICE):
             plain += decode(body[start : start + _SLICE])
             require_within_limit(len(plain))
+            if len(plain) > max(_CHEAP, MOST_EXPANSION * len(body)):
+                raise Failure(413, f"a compressed request may expand at most {MOST_EXPANSION} times; send it plain")
     except Undecodable:
         raise Failure(400, "the request is not compressed as its content-encoding says") from None
     return bytes(plain)

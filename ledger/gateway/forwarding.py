@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 from urllib.parse import parse_qs, unquote_plus
 
 import aiohttp
@@ -14,6 +15,7 @@ from ledger.gateway.encodings import readable
 from ledger.gateway.errors import Failure
 from ledger.gateway.tab import Timing, Upstream
 from ledger.gateway.upstreams import address
+from ledger.system.network import proxy_for, tls_context
 
 TOKEN_HEADER = "x-runtab-token"  # for a client whose own sign-in takes the place of a key
 _CREDENTIALS = sorted(KEY_HEADERS.values(), reverse=True)  # authorization last, since a proxy may have set it
@@ -27,11 +29,24 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _PLAIN_PATH = re.compile(r"(/[\w:@~+=,-][\w:@~+=,.-]*)+", re.ASCII)
 
 
+class NeverSent(aiohttp.ClientError):
+    """No connection was made, to the upstream or through a proxy, so the call cost nothing. Its cause says why."""
+
+
+class _Connector(aiohttp.TCPConnector):
+    async def connect(self, *arguments: Any, **options: Any) -> aiohttp.connector.Connection:
+        try:
+            return await super().connect(*arguments, **options)
+        except Exception as error:
+            raise NeverSent from error
+
+
 class Outgoing(NamedTuple):
     method: str
     url: URL
     headers: list[tuple[str, str]]
     key: str | None
+    proxy: URL | None
     body: bytes = b""
 
     def with_plain(self, body: bytes) -> "Outgoing":
@@ -42,15 +57,16 @@ class Outgoing(NamedTuple):
         return self._replace(headers=[*others, ("accept-encoding", "identity")])
 
     async def send(self, session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
-        body = self.body or None
-        return await session.request(self.method, self.url, headers=self.headers, data=body, allow_redirects=False)
+        return await session.request(
+            self.method, self.url, headers=self.headers, data=self.body or None, allow_redirects=False, proxy=self.proxy
+        )
 
 
 def new_session(timing: Timing) -> aiohttp.ClientSession:
-    """It takes no proxy from the environment, keeps no cookie, and leaves bodies as they are."""
+    """It keeps no cookie, and leaves bodies as they are. With `trust_env`, it would send passwords from `.netrc`."""
     return aiohttp.ClientSession(
         # A call on a connection that the upstream is just closing would be an unknown cost. Many close after 5 s.
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+        connector=_Connector(limit=0, keepalive_timeout=4, ssl=tls_context()),
         timeout=aiohttp.ClientTimeout(connect=timing.connect, sock_read=timing.silence),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
@@ -88,7 +104,7 @@ def outgoing(provider: str, upstream: Upstream, method: str, path: str, query: s
         if unquote_plus(pair.partition("=")[0]) not in _KEY_PARAMETERS and not _has(token, unquote_plus(pair))
     ]
     url = address(provider, str(URL(upstream.url)), path) + (f"?{'&'.join(kept)}" if any(kept) else "")
-    return Outgoing(method, URL(url, encoded=True), sent, upstream.key)
+    return Outgoing(method, URL(url, encoded=True), sent, upstream.key, _proxy(upstream.url))
 
 
 def returned_headers(response: aiohttp.ClientResponse) -> list[tuple[bytes, bytes]]:
@@ -96,6 +112,15 @@ def returned_headers(response: aiohttp.ClientResponse) -> list[tuple[bytes, byte
     return [
         (name.lower(), value) for name, value in response.raw_headers if name.decode("latin-1").lower() not in dropped
     ]
+
+
+def _proxy(url: str) -> URL | None:
+    if (given := proxy_for(url)) is None:
+        return None
+    with suppress(ValueError):
+        if (proxy := URL(given)).scheme in ("http", "https") and proxy.host:
+            return proxy
+    raise Failure(502, "the gateway's HTTPS_PROXY or HTTP_PROXY must be an http:// or https:// URL")
 
 
 def _as_text(value: str) -> str:

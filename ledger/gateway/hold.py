@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from uuid import uuid4
 
@@ -15,7 +15,7 @@ from ledger.views.answers import Receipt
 
 LONGEST_PAUSE = 10
 
-Seen = Callable[[], list[Options]]
+_NOT_TAKEN = {"unknown_cost": True, "why": "the ledger did not take the usage that the answer gave"}
 
 logger = logging.getLogger("runtab.gateway")
 
@@ -26,8 +26,8 @@ class Hold:
         self._timer: asyncio.TimerHandle | None = None
         self._renewing: asyncio.Task[None] | None = None
 
-    def keep(self, seen: Seen) -> None:
-        self._renew_in(self._books.timing.first_report, seen, [])
+    def keep(self) -> None:
+        self._renew_in(self._books.timing.renewal)
 
     async def free(self) -> None:
         await self._end([Release(run=self._tab.run, hold=self._id, key=uuid4().hex)])
@@ -38,33 +38,33 @@ class Hold:
         commands = [*(self._spend(options, so_far=True) for options in first), self._spend(last)]
         refused = [isinstance(answer, RuntabError) for answer in await self._end(commands)]
         if any(refused):
-            unknown = self._spend({"unknown_cost": True})
+            unknown = self._spend(_NOT_TAKEN)
             retried = await self._end([unknown]) if refused[-1] else None
             if retried is None or any(isinstance(answer, RuntabError) for answer in retried):
-                await self._end([self._spend({"unknown_cost": True}, hold=None)])  # the hold is no longer there
+                await self._end([self._spend(_NOT_TAKEN, hold=None)])  # the hold is no longer there
 
     def _spend(self, options: Options, **own: object) -> Spend:
         own = {"run": self._tab.run, "unit": self._tab.unit, "hold": self._id, "key": uuid4().hex} | own
         try:
             return parse(Spend, options | own)
         except InvalidInput:
-            return parse(Spend, own | {"unknown_cost": True})
+            return parse(Spend, _NOT_TAKEN | own)
 
-    def _renew_in(self, seconds: float, seen: Seen, reported: list[Options]) -> None:
+    def _renew_in(self, seconds: float) -> None:
         def start() -> None:
-            self._renewing = asyncio.create_task(self._renew(seen, reported))
+            self._renewing = asyncio.create_task(self._renew())
 
         self._timer = asyncio.get_running_loop().call_later(seconds, start)
 
-    async def _renew(self, seen: Seen, reported: list[Options]) -> None:
-        certain, pause = seen(), self._books.timing.renewal
-        news = [options for options in certain if options not in reported] or [{"cost": 0}]
+    async def _renew(self) -> None:
+        """It records no counts, since a stream may yet correct them downward."""
+        pause = self._books.timing.renewal
         try:
-            await self._books.submit(self._tab, [self._spend(options, so_far=True) for options in news])
-            self._renew_in(pause, seen, certain)
+            await self._books.submit(self._tab, [self._spend({"cost": 0}, so_far=True)])
         except Exception as error:
             self._warn("was not renewed", error)
-            self._renew_in(min(pause, LONGEST_PAUSE), seen, reported)
+            pause = min(pause, LONGEST_PAUSE)
+        self._renew_in(pause)
 
     async def _end(self, commands: Sequence[Command]) -> Sequence[Receipt | RuntabError]:
         """Each command has a key, since a write that seemed to fail may have been committed."""

@@ -6,14 +6,14 @@ from contextlib import suppress
 
 import aiohttp
 
-from ledger.gateway.apis import Meter
 from ledger.gateway.apis.usage_chunk import WithoutUsageChunk
 from ledger.gateway.books import Books
 from ledger.gateway.downstream import Downstream
 from ledger.gateway.encodings import Decode, Undecodable, decoder
 from ledger.gateway.errors import Failure
-from ledger.gateway.forwarding import Outgoing, returned_headers
+from ledger.gateway.forwarding import NeverSent, Outgoing, returned_headers
 from ledger.gateway.hold import Hold
+from ledger.gateway.settlement import Settlement
 
 # The provider's own word that it did nothing. Any other error may be from a proxy that gave up on a call under way.
 COST_NOTHING = frozenset({*range(300, 500), 500, 501, 503, 529}) - {408, 499}
@@ -22,7 +22,7 @@ LONGEST_TAIL = 2**20
 OnAnswer = Callable[[], None]  # called before the client has the answer's end
 
 _CUT = aiohttp.ClientError, TimeoutError
-_NEVER_SENT = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL
+_NEVER_SENT = NeverSent, aiohttp.InvalidURL
 
 
 async def pass_unmetered(session: aiohttp.ClientSession, request: Outgoing, client: Downstream) -> None:
@@ -34,28 +34,32 @@ async def pass_unmetered(session: aiohttp.ClientSession, request: Outgoing, clie
 
 
 class Relay:
-    def __init__(self, books: Books, client: Downstream, hold: Hold, meter: Meter, hides_usage: bool) -> None:
-        self._books, self._client, self._hold, self._meter = books, client, hold, meter
-        self._hides_usage = hides_usage
+    def __init__(self, books: Books, client: Downstream, hold: Hold, settlement: Settlement, hides_usage: bool) -> None:
+        self._books, self._client, self._hold, self._settlement = books, client, hold, settlement
+        self._meter, self._hides_usage = settlement.meter, hides_usage
+        self._status: int | None = None
         self._ending: asyncio.Future[None] | None = None
         self._decode: Decode | None = None
 
     async def run(self, session: aiohttp.ClientSession, request: Outgoing, on_answer: OnAnswer) -> None:
         """However it ends, the hold does too. To return with the answer unfinished is to abort the client."""
-        self._hold.keep(self._meter.so_far)
+        self._hold.keep()
         try:
             async with self._books.closing.interrupts(), await request.send(session) as response:
+                self._status = response.status
                 if response.status < 300:
                     await self._pass_metered(response, on_answer)
                 else:
-                    await self._end(self._hold.free() if response.status in COST_NOTHING else self._settle())
+                    why = "an error left it open whether the model ran"
+                    await self._end(self._hold.free() if response.status in COST_NOTHING else self._settle(why))
                     await _pass_whole(request, response, self._client)
         except _CUT as error:
             if self._ending is None:
-                await self._end(self._hold.free() if isinstance(error, _NEVER_SENT) else self._settle())
+                is_free = isinstance(error, _NEVER_SENT)
+                await self._end(self._hold.free() if is_free else self._settle(self._why_cut(error)))
             raise _no_answer(error) from None
         finally:
-            await (self._ending or self._settle())
+            await (self._ending or self._settle("the gateway failed during the call"))
 
     async def _pass_metered(self, response: aiohttp.ClientResponse, on_answer: OnAnswer) -> None:
         client, body = self._client, response.content
@@ -70,7 +74,7 @@ class Relay:
         if not body.at_eof():
             tail += await self._what_follows(body)
         on_answer()
-        await self._end(self._settle())
+        await self._end(self._settle(None if self._decode else "the answer could not be decompressed"))
         tail = shown(tail) + shown(b"")
         # A client takes a stream that is closed too early for a whole one, unless its connection breaks.
         is_whole = self._meter.is_finished or not self._decode or response.content_type != "text/event-stream"
@@ -109,8 +113,15 @@ class Relay:
                 self._decode = None
         return chunk
 
-    async def _settle(self) -> None:
-        await self._hold.settle(self._meter.spends())
+    def _why_cut(self, error: Exception) -> str:
+        if self._books.closing.is_set:
+            return "the gateway was stopped during the call"
+        return "the upstream went silent" if isinstance(error, TimeoutError) else "the upstream broke the connection"
+
+    async def _settle(self, why: str | None) -> None:
+        """`why` is what went wrong around the answer. The meter knows what went wrong in it."""
+        status = f"status {self._status}" if self._status else "no status came"
+        await self._hold.settle(self._settlement.spends(f"{why or self._meter.fault} ({status})"))
 
     async def _end(self, ending: Awaitable[None]) -> None:
         """The answer is paid for, so a ledger that is down does not keep it from the client for good."""
@@ -134,8 +145,15 @@ async def _pass_whole(request: Outgoing, response: aiohttp.ClientResponse, clien
 
 def _no_answer(error: Exception) -> Failure:
     """In our own words, since the library's quote URLs and headers."""
-    if isinstance(error, aiohttp.ClientSSLError):
-        return Failure(502, "the upstream's TLS certificate or handshake was not accepted")
+    cause = error.__cause__
+    if isinstance(cause, aiohttp.ClientSSLError):
+        hint = "for a private CA, set NODE_EXTRA_CA_CERTS to its certificate"
+        return Failure(502, f"the upstream's TLS certificate or handshake was not accepted; {hint}")
+    if isinstance(cause, aiohttp.ClientHttpProxyError):
+        refusal = f"the proxy refused to connect to the upstream, with status {cause.status}"
+        return Failure(502, refusal, may_retry=cause.status >= 500)
+    if isinstance(cause, aiohttp.ClientProxyConnectionError):
+        return Failure(502, "the proxy could not be reached", may_retry=True)
     if isinstance(error, _NEVER_SENT):
         return Failure(502, "the upstream could not be reached", may_retry=True)
     if isinstance(error, TimeoutError):

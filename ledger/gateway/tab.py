@@ -37,8 +37,7 @@ class Timing(NamedTuple):
     """In seconds."""
 
     poll: float = 0.5  # between tries, while another process holds the money
-    first_report: float = 2  # a call that is quicker makes only two commits
-    renewal: float = 30
+    renewal: float = 30  # a call that is quicker makes only two commits
     hold: int = 120  # so long after a gateway dies, its calls become unknown costs
     connect: float = 30
     silence: float = 900  # from the upstream; the providers' own clients wait ten minutes

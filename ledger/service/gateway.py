@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from ledger.access.tokens import Token
 from ledger.budget.commands import Command
-from ledger.common.errors import Forbidden, InvalidInput, RuntabError, Unauthorized
+from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, Unauthorized
 from ledger.config.settings import load_settings
 from ledger.engine import boundary
 from ledger.gateway.app import Tab, Upstream, make_gateway
@@ -87,11 +87,19 @@ class MountedGateway:
         token, backend = self._agent(secret), self._service.backend
         run, who = token.run or "", _OnBehalf(token.name, "")
         backend.require(boundary.Caller(token.name, "", token), "gateway", run)
+        self._require_open(run)
 
         def submit(commands: Sequence[Command]) -> list[Receipt | RuntabError]:
             return backend.submit([boundary.Request(command, who) for command in commands])
 
         return Tab(run, token.stage or "work", None, submit)
+
+    def _require_open(self, run: str) -> None:
+        """So that a closed run's requests are not even parsed. While the run is open, this costs no query."""
+        trees = self._service.backend.trees
+        last_seen = trees.recent(trees.root_of(run) or run).tree
+        if last_seen and last_seen.phase == "closed" and trees.tree_of(run).phase == "closed":
+            raise Refused(f"the run is closed (run {run!r})")
 
 
 def _key_in(variable: str) -> str:

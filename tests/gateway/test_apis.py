@@ -359,3 +359,49 @@ def test_errors_have_each_providers_shape():
 )
 def test_an_upstreams_version_is_in_its_address_once(provider, base, sent_to):
     assert address(provider, f"http://127.0.0.1{base}", "/v1/models") == f"http://127.0.0.1{sent_to}/models"
+
+
+def with_source(kind, **source):
+    return CLAUDE | {"messages": [{"content": [{"type": kind, "source": source}]}]}
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "bounded"),
+    [
+        (MESSAGES, CLAUDE | {"tools": [{"name": "mine"}, {"type": "bash_20250124"}]}, True),
+        (MESSAGES, CLAUDE | {"fallbacks": [{"model": "claude-haiku-4-5"}]}, True),
+        (MESSAGES, with_source("image", type="url", url="u"), True),
+        (MESSAGES, with_source("document", type="text", data="words"), True),
+        (MESSAGES, with_source("document", type="base64", media_type="application/pdf", data="AAAA"), False),
+        (MESSAGES, with_source("document", type="file", file_id="f"), False),
+        (MESSAGES, CLAUDE | {"tools": [{"type": "web_search_20250305", "max_uses": 1}]}, False),
+        (MESSAGES, CLAUDE | {"mcp_servers": [{}]}, False),
+        (MESSAGES, CLAUDE | {"container": "c"}, False),
+        (MESSAGES, CLAUDE | {"context_management": {"edits": [{"type": "compact_20260112"}]}}, False),
+        (MESSAGES, CLAUDE | {"fallbacks": "default"}, False),
+        (MESSAGES, CLAUDE | {"inference_geo": "eu"}, False),
+        (CHAT, GPT | {"n": 3}, True),
+        (CHAT, GPT | {"web_search_options": {}}, False),
+        (CHAT, GPT | {"plugins": [{"id": "web"}]}, False),
+        (CHAT, {"model": "model-router"}, False),
+        (RESPONSES, GPT, True),
+        (RESPONSES, GPT | {"previous_response_id": "r"}, False),
+        (("openai", "/v1/responses/compact"), GPT, False),
+        (GEMINI, {}, True),
+        (GEMINI, {"tools": [{"urlContext": {}}]}, False),
+        (GEMINI, {"contents": [{"parts": [{"inlineData": {"mimeType": "video/mp4", "data": "AAAA"}}]}]}, False),
+    ],
+)
+def test_a_hold_is_a_bound_only_if_it_has_no_guess_in_it(prices, route, body, bounded):
+    assert call(route, body).is_bounded(prices) is bounded
+
+
+@pytest.mark.parametrize("value", [b"[]", b'""', b'{"a":"\\\\"}'])
+def test_a_request_with_too_many_values_is_refused(value):
+    body = b'{"model":"gpt-5","input":["id",%b]}' % b",".join([value] * 600_000)
+    with pytest.raises(InvalidInput, match="500,000 JSON values"):
+        call(RESPONSES, body)
+
+
+def test_json_inside_a_prompt_is_only_text():
+    assert call(RESPONSES, GPT | {"input": '["\\",{},' * 600_000}).model == "gpt-5"

@@ -2,23 +2,18 @@
 
 import json
 import socket
-import subprocess
-import sys
 import threading
 import time
 from contextlib import ExitStack
-from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from http.client import IncompleteRead
-from pathlib import Path
 
 import pytest
 
 from ledger import Ledger
 from ledger.budget.commands import Spend
 from ledger.common.errors import Refused, StoreError
-from ledger.engine.client import Client
-from tests.support.bare_gateway import ask, bare_gateway
+from tests.support.bare_gateway import bare_gateway
 from tests.support.commands import write
 from tests.support.gateway import KEYS, chat, embeddings, gemini, messages, responses
 from tests.support.providers import RATES
@@ -192,10 +187,11 @@ def test_a_client_that_does_not_read_is_dropped_and_its_call_settled(start, prov
     assert len(cut.value.partial) < 15_000_000  # what the sockets took: the rest was not kept for it
 
 
-def test_a_long_call_reports_what_it_has_seen_and_keeps_its_hold(start, providers):
-    gateway, twist = start(first_report=0.05, renewal=0.05), providers.next_call(stall_after=2)
+def test_a_long_call_keeps_its_hold_and_records_no_early_count(start, providers):
+    gateway, twist = start(renewal=0.05), providers.next_call(stall_after=2)
     connection = gateway.ask(STREAM)
-    until(lambda: standing(gateway)[0] >= INPUT)
+    until(lambda: twist.stalled.is_set() and len(gateway.commits) > 2)
+    assert standing(gateway) == (0, True, 1)
     (earlier,) = gateway.client.tree("r").holds.values()
     until(lambda: gateway.client.tree("r").holds[f"h{earlier.seq}"].expires > earlier.expires)
     twist.resume.set()
@@ -213,22 +209,6 @@ def test_closing_the_gateway_records_the_calls_in_flight_as_unknown(start, provi
     assert at_least >= INPUT and (known, holds) == (False, 0)
     with pytest.raises(IncompleteRead):
         response.read()
-
-
-def test_a_killed_gateway_leaves_an_unknown_cost_of_at_least_what_it_saw(start, providers, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
-    providers.next_call(stall_after=2)
-    argv, client = [sys.executable, "-m", "tests.support.bare_gateway", providers.url], Client()
-    with subprocess.Popen(argv, stdout=subprocess.PIPE) as process:
-        try:
-            response = ask(int(process.stdout.readline()), STREAM).getresponse()
-            until(lambda: client.tree("r").at_least >= INPUT)
-        finally:
-            process.kill()
-    with pytest.raises(IncompleteRead):
-        response.read()
-    tree, later = client.tree("r"), datetime.now(UTC) + timedelta(minutes=3)
-    assert (tree.held(later), tree.cost_is_known(later)) == (0, False)
 
 
 def test_no_call_is_made_if_the_ledger_cannot_be_written(start, providers):

@@ -8,6 +8,7 @@ import pytest
 from ledger.budget.commands import Spend, parse
 from ledger.gateway.apis import meter as meters
 from ledger.gateway.apis import route_for
+from ledger.responses import spends_of
 
 MESSAGES = "anthropic", "/v1/messages"
 CHAT = "openai", "/v1/chat/completions"
@@ -85,11 +86,22 @@ def test_an_answer_that_is_cut_at_any_byte_is_an_unknown_cost(name):
         assert parse(Spend, spend | {"run": "r"}).unknown_cost
 
 
-def test_what_was_seen_is_reported_meanwhile_and_is_the_floor_of_a_cut():
+def test_what_was_seen_is_the_floor_of_a_cut():
     meter, seen = fed(MESSAGES, sse(START)), SPEND | {"output_tokens": 1}
-    assert meter.so_far() == [seen]
     assert meter.spends() == [seen | {"unknown_cost": True, "at_least": 0}]
-    assert fed(CHAT, sse(WORD)).so_far() == []
+
+
+@pytest.mark.parametrize("text", [TEXT, ',"type":"x"}\n\nevent: a\n', "}]", " "])
+def test_the_bytes_of_output_are_never_undercounted_and_leave_out_most_of_the_wrapping(text):
+    pieces = {
+        MESSAGES: {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}},
+        CHAT: NAMED | {"created": 1, "choices": [{"index": 0, "delta": {"content": text}, "finish_reason": None}]},
+        RESPONSES: {"type": "response.output_text.delta", "item_id": "m", "output_index": 0, "delta": text},
+    }
+    for route, piece in pieces.items():
+        answer = sse(*[piece] * 100)
+        assert all(fed(route, answer, size).output_bytes >= 100 * len(text.encode()) for size in (1, 7, 64, 10**9))
+        assert fed(route, answer).output_bytes < 100 * (len(json.dumps(text)) + 3)
 
 
 @pytest.mark.parametrize(
@@ -119,9 +131,9 @@ def test_an_answer_that_ends_without_its_final_counts_is_an_unknown_cost(route, 
 def test_an_answer_with_no_id_or_model_settles_under_one_id_of_its_own():
     nameless = {"responseId": None, "modelVersion": None}
     meter = fed(GEMINI, sse(PIECE | nameless))
-    call_id = meter.so_far()[0]["call_id"]
     meter.feed(sse(LAST_PIECE | nameless))
-    assert meter.spends() == [SPEND | {"call_id": call_id, "model": "asked"}]
+    (spend,) = meter.spends()
+    assert spend == SPEND | {"call_id": (call_id := spend["call_id"]), "model": "asked"}
     (chat,) = fed(CHAT, plain(CHAT_USAGE | {"choices": [{"message": {}}]})).spends()
     assert chat["call_id"] != call_id
     assert chat == SPEND | {"call_id": chat["call_id"], "model": "asked"}
@@ -213,6 +225,18 @@ def test_server_tools_in_a_stream_are_counted():
     assert fed(MESSAGES, sse(START, code, DELTA, STOP)).spends() == [SPEND | {"detail": {"container_sessions": 1}}]
     grounded = PIECE | {"candidates": [{"groundingMetadata": {"webSearchQueries": ["a", "b"]}}]}
     assert fed(GEMINI, sse(PIECE, grounded, PIECE, LAST_PIECE)).spends() == [SPEND | {"web_searches": 2}]
+
+
+@pytest.mark.parametrize(("tool", "searched"), [("urlContext", {}), ("googleSearch", {"web_searches": 1})])
+def test_a_source_on_the_web_is_a_search_only_if_a_tool_could_search(tool, searched):
+    grounded = PIECE | {"candidates": [{"groundingMetadata": {"groundingChunks": [{"web": {"uri": "u"}}]}}]}
+    assert fed(GEMINI, sse(grounded, LAST_PIECE), tools=[{tool: {}}]).spends() == [SPEND | searched]
+
+
+def test_an_sdks_response_shows_by_its_url_context_that_a_source_was_no_search():
+    candidate = {"finishReason": "STOP", "groundingMetadata": {"groundingChunks": [{"web": {"uri": "u"}}]}}
+    for more, searches in ({}, 1), ({"urlContextMetadata": {"urlMetadata": [{}]}}, None):
+        assert spends_of(LAST_PIECE | {"candidates": [candidate | more]})[0].get("web_searches") == searches
 
 
 def test_a_gemini_stream_ends_with_its_last_candidate_or_a_blocked_prompt():

@@ -72,6 +72,18 @@ def test_a_review_goes_past_the_limit_but_not_past_the_graces_ceiling(providers,
     assert_equals_the_bill(providers)
 
 
+def test_claude_finishes_its_work_through_ten_streams_that_end_overloaded(providers, under_exec):
+    providers.turns, providers.text = 40, "word " * 400
+    for _ in range(10):
+        providers.next_call()
+        providers.next_call(fail_after=3)
+        providers.next_call()  # it asks again, with no stream
+    assert not under_exec("--cost 15", *CLAUDE, "go", status=0).json["is_error"]
+    cost = runtab("status job --json").json["cost"]
+    assert [("overloaded_error" in json.dumps(flag)) for flag in cost["unknown"]] == [True] * 10
+    assert 5 < Decimal(cost["at_least"]) <= providers.bill <= Decimal(cost["at_most"]) < providers.bill + 1
+
+
 def test_claudes_compaction_and_fork_are_counted_once(providers, under_exec):
     providers.turns = 3
     session = under_exec("", *CLAUDE, "go", status=0).json["session_id"]

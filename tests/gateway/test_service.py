@@ -1,5 +1,6 @@
 """The gateway in a real `runtab serve`, where the API key is an agent's token."""
 
+import gzip
 import json
 import os
 import time
@@ -103,6 +104,19 @@ def test_a_provider_with_no_key_on_the_server_is_refused_and_never_gets_the_toke
         ours, usual = (each.request("/openai/v1/models", team.runner.secret) for each in (keyless, service))
         assert (ours.status, ours.body, ours.headers["x-should-retry"]) == (401, usual.body, "false")
     assert providers.requests == [] and len(team.admin.events(team.run)) == 1
+
+
+def test_a_small_body_that_unpacks_to_a_huge_one_is_refused_and_a_closed_runs_is_not_read(team, providers):
+    def packed(arrays):
+        body = gzip.compress(b'{"model":"%b","messages":["source"%b]}' % (SONNET.encode(), b",[]" * arrays))
+        answer = call(team.agent, MESSAGE._replace(body=body), **{"content-encoding": "gzip"})
+        return f"{answer.status} {answer.json['error']['message']}"
+
+    assert packed(20_000_000).startswith("413 runtab: a compressed request may expand at most 100 times")
+    assert packed(1_000_000).startswith("400 runtab: the request has more than 500,000 JSON values")
+    team.runner.do("close", run=team.run)
+    assert packed(20_000_000).startswith("402 runtab: the run is closed")
+    assert providers.requests == []
 
 
 def test_a_key_that_no_header_could_carry_stops_the_start(service):

@@ -25,7 +25,7 @@ class BareGateway:
         self.client, self.commits, self.tab = Client(), [], {}
         self.submit = self.client.submit
         upstreams = {name: Upstream(url, keys.get(name)) for name in KEYS}
-        timing = Timing(**{"first_report": 600} | timing)
+        timing = Timing(**{"renewal": 600} | timing)
         self.app = make_gateway(upstreams, shorten, self.client.project, self._open_tab, timing)
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port, self.loop = self.listener.getsockname()[1], asyncio.new_event_loop()
@@ -76,6 +76,6 @@ def bare_gateway(url, **options):
 
 
 if __name__ == "__main__":
-    alone = BareGateway(sys.argv[1], first_report=0.05)
+    alone = BareGateway(sys.argv[1], renewal=0.05)
     print(alone.port, flush=True)
     alone.serve()

@@ -90,5 +90,13 @@ def gemini(a, request):
     return whole, [(None, head | first), (None, whole)]
 
 
+ERRORS = {
+    messages: ("error", {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}),
+    chat: (None, {"error": {"type": "server_error", "code": None, "message": "Sorry"}}),
+    responses: ("error", {"type": "error", "code": "server_error", "message": "Sorry"}),
+    gemini: (None, {"error": {"code": 503, "status": "UNAVAILABLE", "message": "Sorry"}}),
+}
+
+
 def _named(events):
     return [(kind, {"type": kind, **data}) for kind, data in events.items()]

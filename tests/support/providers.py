@@ -52,11 +52,15 @@ class Twist:
     """How one call goes. `after` counts a stream's events; a plain answer has two halves."""
 
     status: int = 200  # any other is an error, and is not billed
+    proxy_status: int | None = None  # an error in place of an answer that is billed in full
     headers: dict = field(default_factory=dict)
     encoding: str | None = None
     stall_after: int | None = None  # until `resume` is set; 0 is before the headers
     cut_after: int | None = None  # billed in full; 0 is before the headers
     cleanly: bool = False  # the cut looks like the end of the body
+    fail_after: int | None = None  # a stream then ends with the API's error, and bills only the output that it sent
+    named: str | None = None  # what the answer calls its model
+    has_usage: bool = True
     number: int | None = None  # for an id that was used before
     stalled: threading.Event = field(default_factory=threading.Event)
     resume: threading.Event = field(default_factory=threading.Event)
@@ -129,6 +133,8 @@ class Providers(ThreadingHTTPServer):
             if twist.status != 200:
                 return twist, {"type": "error", "error": {"type": "api_error", "message": "scripted"}}, []
             output = 0 if api is answers.embeddings else min(self.output_tokens, cap or self.output_tokens)
+            if twist.fail_after is not None:
+                output = min(output, len(self.text))
             fresh, cached = self.input_tokens or len(exchange.body) // 4, self.cached_tokens if output else 0
             rates = (RATES | LONG_RATES if fresh + cached > 200_000 else RATES)[re.sub(r"-\d{8}$", "", model)]
             exchange.cost = sum(n * Decimal(r) for n, r in zip((fresh, cached, output), rates, strict=True)) / 10**6
@@ -136,8 +142,13 @@ class Providers(ThreadingHTTPServer):
             is_capped = 0 < output < self.output_tokens
             tool = self._tool(api, exchange) if request.get("tools") and api in SHELLS and not is_capped else None
             number = twist.number or next(self._numbers)
-        answer = answers.Answer(number, model, fresh, cached, output, is_capped, self.text, tool)
+        answer = answers.Answer(number, twist.named or model, fresh, cached, output, is_capped, self.text, tool)
+        if twist.proxy_status:
+            twist.status = twist.proxy_status
+            return twist, {"error": "the proxy gave up"}, []
         whole, events = api(answer, request)
+        if twist.fail_after is not None:
+            events = [*events[: twist.fail_after], answers.ERRORS[api]]
         return twist, whole, events if request.get("stream") or ":stream" in exchange.path else []
 
     def _tool(self, api, exchange):
@@ -168,6 +179,8 @@ class _Handler(BaseHTTPRequestHandler):
             twist, whole, events = self.server.answer(api, exchange)
             self.server.on_call(exchange)
         parts = [_event(*event) for event in events] or _halves(json.dumps(whole, indent=1).encode())
+        if not twist.has_usage:
+            parts = [part.replace(b'"usage', b'"other') for part in parts]
         headers = {"content-type": "text/event-stream" if events else "application/json", **twist.headers}
         if twist.encoding:
             parts, headers["content-encoding"] = _halves(COMPRESS[twist.encoding](b"".join(parts))), twist.encoding

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ledger.gateway.apis.asked import Asked
 from ledger.gateway.apis.call import ModelCall, Turn, checked_name, model_in, with_thinking_under
-from ledger.gateway.apis.estimates import BUILT_IN_TOOL, SEARCHES, UNCAPPED_OUTPUT, beyond_its_bytes, blocks, usual_cap
+from ledger.gateway.apis.estimates import BUILT_IN_TOOL, SEARCHES, UNCAPPED_OUTPUT, blocks, usual_cap
 from ledger.gateway.apis.fields import Fields
 from ledger.gateway.apis.meter import Tally
 from ledger.responses.usage import Json, Unreadable, part, parts, tier_of
@@ -44,8 +44,10 @@ class MessageTally(Tally):
                     if step.get("type") == "fallback_message" and step.get("model"):
                         self.response["model"] = step["model"]
                         self._usage["speed"] = usage.get("speed")
-            case "message_stop" | "error":
+            case "message_stop":
                 self.is_finished = True
+            case "error":
+                self.fail(event.get("error"))
             case "message" | None:
                 self.is_whole = self.is_finished = True
                 self._take_message(event)
@@ -94,6 +96,7 @@ class Messages(ModelCall):
         self.tier = tier_of(fields.get("speed", str))
         self.region = fields.get("inference_geo", str)
         self.us_only = self.region != "global"  # a workspace can make it the default
+        self.has_guess |= self.region not in (None, "global", "us")  # no other has a price
         self.one_hour_cache = fields.mentions(None, b'"1h"')
         if fields.has("thread") or fields.has("container"):
             self.allow_for_unseen_input()
@@ -102,7 +105,8 @@ class Messages(ModelCall):
         if fields.mentions("context_management", b'"compact'):
             self.further_turns.append(Turn(self.model, self.tier, UNCAPPED_OUTPUT, can_shorten=False))
         if fields.mentions("messages", b'"source"'):
-            self.input_tokens += sum(map(_attachment, blocks(fields.get("messages", Any), "content", "source")))
+            for block in blocks(fields.get("messages", Any), "content", "source"):
+                self._read_block(block)
 
     def changes(self, output_tokens: int) -> dict[str, object]:
         changes = _lowered(self.fields, self._cap, output_tokens)
@@ -115,6 +119,11 @@ class Messages(ModelCall):
 
     def first_turn(self) -> Turn:
         return Turn(self.model, self.tier, self._cap)
+
+    def _read_block(self, block: Json) -> None:
+        if isinstance(source := block.get("source"), dict) and source.get("type") not in ("text", "content"):
+            media_type = "image" if block.get("type") == "image" else source.get("media_type")
+            self.allow_for_attachment(media_type, source.get("data"))
 
     def _read_tools(self) -> None:
         tools = [tool for tool in self.fields.get("tools", list[_Tool], []) if tool.type not in (None, "custom")]
@@ -130,8 +139,10 @@ class Messages(ModelCall):
         self._fallbacks: list[Fields] = []
         if isinstance(self.fields.get("fallbacks", Any), str):  # the provider chooses the model
             self.further_turns.append(Turn(self.model, self.tier))
+            self.has_guess = self.may_fall_back = True
             return
         self._fallbacks = self.fields.parts("fallbacks")
+        self.may_fall_back = bool(self._fallbacks)
         for each in self._fallbacks:
             tier = tier_of(each.get("speed", str, self.tier))
             self.further_turns.append(Turn(model_in(each), tier, each.number("max_tokens") or self._cap))
@@ -146,10 +157,3 @@ def _has_unsplit_writes(usage: Json) -> bool:
 
 def _lowered(fields: Fields, own_cap: int, cap: int) -> dict[str, object]:
     return {"max_tokens": cap, **with_thinking_under(cap, fields)} if cap < own_cap else {}
-
-
-def _attachment(block: Json) -> int:
-    source = block.get("source")
-    if not isinstance(source, dict) or source.get("type") in ("text", "content"):
-        return 0
-    return beyond_its_bytes("image" if block.get("type") == "image" else source.get("media_type"), source.get("data"))

@@ -13,6 +13,7 @@ class Asked(NamedTuple):
     tiers: list[tuple[str, str]]  # each model with its tier, the request's own first
     region: str | None
     one_hour_cache: bool
+    may_search: bool
 
     @property
     def model(self) -> str:

@@ -1,5 +1,6 @@
 """One request to a model: the most that it can cost, and the same request with a lower output cap."""
 
+import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Mapping
@@ -10,8 +11,16 @@ from ledger.budget.calls import ObservedCall, Price, Tokens, price_name
 from ledger.common.errors import InvalidInput
 from ledger.common.money import ZERO
 from ledger.gateway.apis.asked import Asked
-from ledger.gateway.apis.estimates import FRAMING, SEARCHES, TOOL_RESULTS, UNSEEN_INPUT
-from ledger.gateway.apis.fields import Fields
+from ledger.gateway.apis.estimates import (
+    FRAMING,
+    IMAGE,
+    SEARCHES,
+    TOOL_RESULTS,
+    UNSEEN_INPUT,
+    beyond_its_bytes,
+    is_measurable,
+)
+from ledger.gateway.apis.fields import Fields, require_few_values
 from ledger.gateway.apis.meter import Meter, Tally
 from ledger.pricing.prices import Prices
 from ledger.responses.usage import name_of
@@ -20,6 +29,7 @@ MOST_TURNS = 20
 MOST_ANSWERS = 1000
 _SESSION_HEADERS = "x-claude-code-session-id", "session-id", "session_id"
 _MILLION = 1_000_000
+_ROUTER = re.compile(r"(?i)^openrouter/|(\b|_)(auto|router)(\b|_)")  # a name that stands for whichever model suits
 
 
 class Turn(NamedTuple):
@@ -49,15 +59,20 @@ class ModelCall(ABC):
     one_hour_cache = False
     region: str | None = None
     us_only = False  # it may be, whatever the request says
+    has_guess = False  # the request does not show all that the model will read or do
+    may_search = False
+    may_fall_back = False  # on another model
 
     def __init__(self, path: str, query: str, headers: Mapping[str, str], body: bytes) -> None:
         self.path, self.query = path, query
+        require_few_values(body)
         self.fields = Fields(body, camel=self.camel_case)
         self.session = next(filter(None, (name_of(headers.get(name)) for name in _SESSION_HEADERS)), None)
         self.input_tokens = len(body) + FRAMING
         self.further_turns: list[Turn] = []
         self.dear_kinds: set[str] = set()  # such as output_audio_tokens
         self.read()
+        self.has_guess |= bool(_ROUTER.search(self.model))
         self.changes(1)  # if a field that shortening sets is malformed, say so before money is held
         if len(self.further_turns) > MOST_TURNS:
             raise InvalidInput(f"the request names more than {MOST_TURNS} other models")
@@ -69,6 +84,10 @@ class ModelCall(ABC):
         """The fields to set, so that the answer has at most that many tokens and reports its usage."""
         return {}
 
+    @property
+    def lets_provider_choose(self) -> bool:
+        return self.may_fall_back or bool(_ROUTER.search(self.model))
+
     def first_turn(self) -> Turn:
         return Turn(self.model, self.tier)
 
@@ -77,7 +96,8 @@ class ModelCall(ABC):
         return bytes(self.fields.changed(changes)) if changes else self.fields.text
 
     def meter(self) -> Meter:
-        asked = Asked([(turn.model, turn.tier) for turn in self._turns()], self.region, self.one_hour_cache)
+        tiers = [(turn.model, turn.tier) for turn in self._turns()]
+        asked = Asked(tiers, self.region, self.one_hour_cache, self.may_search)
         return self.meter_kind(self.tally(self.answers), asked, self.session)
 
     def hold_for(self, prices: Prices, output_tokens: int) -> Decimal | None:
@@ -91,6 +111,19 @@ class ModelCall(ABC):
             total += price.of(Tokens(prompt, output * self.answers, web_searches=self.searches))
             prompt += output
         return total
+
+    def is_bounded(self, prices: Prices) -> bool:
+        """Whether its hold is the most that it can cost, with no guess in it and no rate missing."""
+        turns = self._turns()
+        rates = (_of_kind(prices, turn, kind) for turn in turns for kind in self.dear_kinds)
+        return not self.has_guess and all(turn.can_shorten for turn in turns) and None not in rates
+
+    def most_for(self, prices: Prices, answered: Turn, counted: Tokens, output_tokens: int) -> Decimal | None:
+        """The most that one turn can have cost with that output. With no prompt counted, the request's size stands."""
+        prompt = counted.prompt or self.input_tokens
+        found = [self._dearest(prices, turn, prompt) for turn in (self.first_turn(), answered)]
+        used = Tokens(prompt - counted.cache_read, output_tokens, counted.cache_read, web_searches=counted.web_searches)
+        return max(price.of(used) for price in found if price) if all(found) else None
 
     def output_that_fits(self, prices: Prices, amount: Decimal) -> int:
         """The highest cap, up to its own, whose hold is within the amount. Zero if there is none."""
@@ -110,10 +143,16 @@ class ModelCall(ABC):
 
     def allow_for_unseen_input(self) -> None:
         self.input_tokens += UNSEEN_INPUT
+        self.has_guess = True
+
+    def allow_for_attachment(self, media_type: object, data: object, image: int = IMAGE) -> None:
+        self.input_tokens += beyond_its_bytes(media_type, data, image)
+        self.has_guess |= not is_measurable(media_type, data)
 
     def allow_for_server_tools(self, searches: int = SEARCHES) -> None:
         self.input_tokens += TOOL_RESULTS
         self.searches += searches
+        self.has_guess = True
 
     def _turns(self) -> list[Turn]:
         return [self.first_turn(), *self.further_turns]
@@ -133,12 +172,13 @@ class ModelCall(ABC):
 
     def _extra(self, prices: Prices, turn: Turn, side: str) -> Decimal:
         """What audio or pictures add to the rate for a million tokens. Without a rate, they settle as unknown."""
-        extra = ZERO
-        for kind in self.dear_kinds:
-            if kind.startswith(side):
-                call = ObservedCall(turn.model, "", Tokens(**{side: _MILLION}), turn.tier, details={kind: _MILLION})
-                extra = max(extra, (prices.of(call) or Price()).extra)
-        return extra
+        found = (_of_kind(prices, turn, kind) for kind in self.dear_kinds if kind.startswith(side))
+        return max((price.extra for price in found if price), default=ZERO)
+
+
+def _of_kind(prices: Prices, turn: Turn, kind: str) -> Price | None:
+    tokens = Tokens(**{kind.partition("_")[0]: _MILLION})
+    return prices.of(ObservedCall(turn.model, "", tokens, turn.tier, details={kind: _MILLION}))
 
 
 def model_in(fields: Fields) -> str:

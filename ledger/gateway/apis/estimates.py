@@ -14,6 +14,7 @@ FRAMING = 1_000  # tokens that a provider adds around the messages and tools
 BUILT_IN_TOOL = 5_000  # the definition of a tool that the request only names
 IMAGE = 5_000  # Anthropic and Google scale a picture down to less than this
 CONTEXT_WINDOW = 1_050_000
+HIDDEN_THINKING = 500  # tokens a second that a model may have written without sending them
 
 # Guesses. A call can cost more than these allow for.
 UNSEEN_INPUT = 100_000  # a file or a stored conversation
@@ -50,6 +51,12 @@ def beyond_its_bytes(media_type: object, data: object, image: int = IMAGE) -> in
     if media_type == "application/pdf":
         return min(_pages(data) * PDF_PAGE or UNSEEN_INPUT, CONTEXT_WINDOW) - len(data)
     return min(0, CONTEXT_WINDOW - len(data))
+
+
+def is_measurable(media_type: object, data: object) -> bool:
+    """Whether `beyond_its_bytes` is the most that an attachment adds. A document or a video can unpack to any size."""
+    kind = str(media_type)
+    return kind.startswith("image") or (isinstance(data, str) and kind.startswith(("text", "audio")))
 
 
 def blocks(value: object, *inner: str) -> Iterator[dict[str, Any]]:

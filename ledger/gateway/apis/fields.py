@@ -14,9 +14,11 @@ import msgspec
 from ledger.common.errors import InvalidInput
 
 MOST_FIELDS = 1000
+MOST_VALUES = 500_000  # decoded, even an empty array takes 64 bytes
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _KEY = re.compile(rb'\s*+[{,]\s*+"(?:[^"\\]++|\\.)*+"\s*+:\s*+')
 _END = re.compile(rb"\s*+\{?\s*+\}\s*+")
+_STRING = re.compile(rb'"[^"]*+"')
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 _ESCAPED_LETTER = re.compile(rb"\\u00(?:3[0-9]|[46][1-9a-fA-F]|[57][0-9aA]|5[fF])")
 
@@ -73,7 +75,9 @@ class Fields:
         return Fields(self.text[member.start : member.end] if member else b"{}", name, camel=self._camel)
 
     def parts(self, name: str) -> list["Fields"]:
-        return [Fields(bytes(each), name, camel=self._camel) for each in self.get(name, list[msgspec.Raw], [])]
+        if len(values := self.get(name, list[msgspec.Raw], [])) > MOST_FIELDS:
+            raise InvalidInput(f"{name} in the request has more than {MOST_FIELDS} items")
+        return [Fields(bytes(each), name, camel=self._camel) for each in values]
 
     def mentions(self, name: str | None, *words: bytes) -> bool:
         """Whether that field, or else any, may have one of these in it. Much quicker than decoding it."""
@@ -120,6 +124,20 @@ class Fields:
 
     def _folded(self, name: str) -> str:
         return name.casefold().replace("_", "") if self._camel else name.casefold()
+
+
+def require_few_values(text: bytes) -> None:
+    """It decodes none. Each value follows a comma, a bracket or a brace that is outside a string."""
+    if len(text) <= MOST_VALUES or _value_marks(text) <= MOST_VALUES:
+        return
+    plain = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    has_too_many_strings = plain.count(b'"') > 4 * MOST_VALUES  # a key and its value have four quotes
+    if has_too_many_strings or _value_marks(_STRING.sub(b"", plain)) > MOST_VALUES:
+        raise InvalidInput(f"the request has more than {MOST_VALUES:,} JSON values")
+
+
+def _value_marks(text: bytes) -> int:
+    return sum(map(text.count, b",[{"))
 
 
 def _members_of(text: bytes) -> tuple[bytes, dict[str, msgspec.Raw]]:

@@ -9,11 +9,12 @@ from msgspec import Raw
 from ledger.common.errors import InvalidInput
 from ledger.gateway.apis.asked import Asked
 from ledger.gateway.apis.call import MOST_ANSWERS, ModelCall, checked_name
-from ledger.gateway.apis.estimates import BUILT_IN_TOOL, beyond_its_bytes, blocks, usual_cap
+from ledger.gateway.apis.estimates import BUILT_IN_TOOL, SEARCHES, blocks, usual_cap
 from ledger.gateway.apis.meter import Tally
 from ledger.responses.gemini import snake_case
 from ledger.responses.usage import Json, count, part, parts, tier_of
 
+_NEVER_SEARCH = {"url_context", "code_execution", "computer_use"}
 _PARAMETERS = {"alt", "key", "prettyPrint"}  # others can set fields of the request, or take the usage out of the answer
 
 
@@ -42,13 +43,22 @@ class ContentTally(Tally):
         ended = len(self._ended) >= self.answers or bool(part(event, "promptFeedback").get("blockReason"))
         # Counts from before the last candidate ended are not the final ones.
         self.is_whole |= ended and "promptTokenCount" in usage
-        self.is_finished |= ended or bool(event.get("error"))
+        self.is_finished |= ended
+        if error := event.get("error"):
+            self.fail(error)
 
     def assuming(self, asked: Asked) -> Json:
         usage = self.response.get("usageMetadata", {})
         tier = {"serviceTier": asked.tier(usage.get("serviceTier"), usage.get("trafficType")), "trafficType": None}
-        candidates = [{"finishReason": "STOP", "groundingMetadata": each} for each in self._grounding.values()]
+        # With no tool that searches, a source on the web is a page that the prompt named.
+        grounding = [each if asked.may_search else _without_web(each) for each in self._grounding.values()]
+        candidates = [{"finishReason": "STOP", "groundingMetadata": each} for each in grounding]
         return self.response | {"usageMetadata": usage | tier, "candidates": candidates}
+
+
+def _without_web(grounding: Json) -> Json:
+    sources = [each for each in grounding.get("groundingChunks", []) if not (isinstance(each, dict) and "web" in each)]
+    return {**grounding, "groundingChunks": sources}
 
 
 class GenerateContent(ModelCall):
@@ -91,12 +101,13 @@ class GenerateContent(ModelCall):
         tools = self.fields.get("tools", list[dict[str, Raw]] | dict[str, Raw], [])
         kinds = {kind for tool in blocks(tools) for kind in snake_case(tool)} - {"function_declarations"}
         self.input_tokens += BUILT_IN_TOOL * len(kinds)
+        self.may_search = bool(kinds - _NEVER_SEARCH) or self.fields.has("cached_content")
         if kinds - {"computer_use"}:
-            self.allow_for_server_tools()
+            self.allow_for_server_tools(SEARCHES if self.may_search else 0)
 
     def _read_part(self, piece: Json) -> None:
         if isinstance(media := piece.get("inline_data") or piece.get("file_data"), dict):
             media_type = snake_case(media).get("mime_type")
-            self.input_tokens += beyond_its_bytes(media_type, media.get("data"))
+            self.allow_for_attachment(media_type, media.get("data"))
             if not str(media_type).startswith(("image", "text", "application")):
                 self.dear_kinds.add("input_audio_tokens")

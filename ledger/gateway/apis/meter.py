@@ -16,6 +16,15 @@ from ledger.responses.usage import Json, Options, Unreadable, name_of
 
 LARGEST_EVENT = 64 * 2**20  # also of an answer that is not streamed
 
+# What the APIs wrap around each piece of output. A quote in the output itself is escaped, and so is a line break.
+_WRAPPING = re.compile(
+    rb'[{,] ?"(?:type|id|item_id|object|model|service_tier|system_fingerprint|obfuscation)": ?"[^"\\]*+"'
+    rb'|[{,] ?"(?:\w*index|sequence_number|created|logprobs|finish_reason|usage)": ?(?:\d++|null|\[\])'
+    rb'|[{,] ?"(?:choices|delta|text|thinking|partial_json|content)": ?[\["]?'
+    rb'|event: [\w.]++\r?\n|data: (?=\{")|"?[]}]++ *+\r?\n\r?\n'
+)
+_ERROR_NAME = re.compile(r"[A-Za-z_]{1,40}|\d{3}")
+
 
 class Tally(ABC):
     """Gathers an API's events into the one response that `spends_of` reads."""
@@ -29,6 +38,12 @@ class Tally(ABC):
         self.response: dict[str, Any] = {}
         self.is_whole = False  # its counts are the final ones
         self.is_finished = False
+        self.error: str | None = None  # with which the provider ended it
+
+    def fail(self, error: object) -> None:
+        """Only the error's name is kept, since its message could quote a prompt."""
+        names = [str(error.get(key) or "") for key in ("code", "type")] if isinstance(error, dict) else []
+        self.is_finished, self.error = True, next(filter(_ERROR_NAME.fullmatch, names), "unnamed")
 
     @abstractmethod
     def take(self, event: Json) -> None:
@@ -47,13 +62,31 @@ class Meter:
     def __init__(self, tally: Tally, asked: Asked, session: str | None) -> None:
         self._tally, self._asked, self._session = tally, asked, session
         self._framing: Events | Objects | None = None
-        self._call_id: str | None = None
+        self.output_bytes = 0  # at least those that the model wrote and sent
         self._overflowed = self._missed = False
 
     @property
     def is_finished(self) -> bool:
         """The answer has ended as its API ends one, which may be with an error."""
         return self._tally.is_finished
+
+    @property
+    def has_failed(self) -> bool:
+        """The provider ended it with an error, so the model has stopped."""
+        return self._tally.error is not None
+
+    @property
+    def has_final_counts(self) -> bool:
+        return self._tally.is_whole and self.is_finished and not self._missed and "unknown_cost" not in self._read()[0]
+
+    @property
+    def fault(self) -> str:
+        """Why its cost is unknown, if it is."""
+        if self.has_final_counts:
+            return "the answer does not say how many of its cache writes were for an hour"
+        if self.has_failed:
+            return f"the provider ended the answer with an error, {self._tally.error}"
+        return "the answer has no usage that can be read" if self.is_finished else "the answer stopped before its end"
 
     def feed(self, chunk: bytes) -> None:
         if self._overflowed:
@@ -64,6 +97,7 @@ class Meter:
                 return
             tally = self._tally
             self._framing = Objects() if chunk[0] in b"{[" else Events(tally.marks, tally.running_count)
+        self.output_bytes += len(_WRAPPING.sub(b"", chunk) if isinstance(self._framing, Events) else chunk)
         for document in self._framing.split(chunk):
             self._take(document.strip())
         if len(self._framing.pending) > LARGEST_EVENT:
@@ -75,11 +109,6 @@ class Meter:
         if self._missed or self._tally.may_be_dearer(self._asked) or not (self._tally.is_whole and self.is_finished):
             first |= {"unknown_cost": True} | ({"at_least": 0} if "input_tokens" in first else {})
         return [first, *others]
-
-    def so_far(self) -> list[Options]:
-        """The counts that have been seen while the answer goes on. Perhaps none."""
-        counted = (spend for spend in self._read() if spend.get("input_tokens") is not None)
-        return [{name: spend[name] for name in spend.keys() - {"unknown_cost", "at_least"}} for spend in counted]
 
     def _take(self, document: bytes) -> None:
         try:
@@ -93,12 +122,10 @@ class Meter:
     def _read(self) -> list[Options]:
         tally = self._tally
         response = dict(tally.assuming(self._asked))
-        call_id = self._call_id or name_of(response.get(tally.id_key)) or f"gateway-{uuid4().hex}"
+        call_id = name_of(response.get(tally.id_key)) or f"gateway-{uuid4().hex}"
         model = name_of(response.get(tally.model_key)) or self._asked.model
         response |= {tally.id_key: call_id, tally.model_key: model}
         spends = spends_of(response)
-        if "input_tokens" in spends[0]:  # counts may be recorded under this id, so later ones must merge with them
-            self._call_id = call_id
         for spend in spends:
             spend.pop("at", None)  # the upstream's clock must not choose a cap's period
             if self._session:

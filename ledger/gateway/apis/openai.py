@@ -1,7 +1,6 @@
 """What OpenAI's Chat Completions and Responses have in common."""
 
 from ledger.gateway.apis.call import ModelCall, model_in
-from ledger.gateway.apis.estimates import beyond_its_bytes
 from ledger.responses.usage import tier_of
 
 IMAGE = 12_000
@@ -16,12 +15,12 @@ class OpenAiCall(ModelCall):
 
     def allow_for_image(self, url: object, detail: object) -> None:
         tokens = LARGE_IMAGE if detail == "original" or "4o-mini" in self.model else IMAGE
-        self.input_tokens += beyond_its_bytes("image", _inline(url)[1], tokens)
+        self.allow_for_attachment("image", _inline(url)[1], tokens)
 
     def allow_for_file(self, data: object) -> None:
         media_type, inline = _inline(data)
         if media_type == "application/pdf":
-            self.input_tokens += beyond_its_bytes(media_type, inline)
+            self.allow_for_attachment(media_type, inline)
         else:  # it is stored elsewhere, or may be compressed
             self.allow_for_unseen_input()
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ledger.gateway.apis.asked import Asked
 from ledger.gateway.apis.call import MOST_ANSWERS, Turn, checked_name, with_thinking_under
-from ledger.gateway.apis.estimates import beyond_its_bytes, blocks, usual_cap
+from ledger.gateway.apis.estimates import blocks, usual_cap
 from ledger.gateway.apis.meter import Tally
 from ledger.gateway.apis.openai import OpenAiCall
 from ledger.pricing.providers import family_of
@@ -27,7 +27,9 @@ class ChatTally(Tally):
         self._has_ended |= is_all or is_last or ends_a_choice
         if usage or ends_a_choice:  # some give a running count, which is final only once the text has ended
             self.is_whole = bool(usage) and self._has_ended
-        self.is_finished |= is_all or is_last or bool(event.get("error"))
+        self.is_finished |= is_all or is_last
+        if error := event.get("error"):
+            self.fail(error)
 
     def assuming(self, asked: Asked) -> Json:
         return self.response | {"service_tier": asked.tier(self.response.get("service_tier"))}
@@ -44,6 +46,8 @@ class ChatCompletion(OpenAiCall):
         self.output_cap = max(self._caps.values(), default=0) or usual_cap(self.model)
         self.answers = max(fields.number(name, most=MOST_ANSWERS) or 1 for name in ("n", "best_of"))
         self.further_turns += (Turn(checked_name(model), self.tier) for model in fields.get("models", list, []))
+        self.may_fall_back = bool(self.further_turns)
+        self.has_guess |= bool(fields.get("plugins", Any)) or ":online" in self.model  # OpenRouter's own tools
         if fields.has("web_search_options") or "-search-" in self.model:
             self.allow_for_server_tools()
         if "audio" in fields.get("modalities", list, []):
@@ -74,6 +78,6 @@ class ChatCompletion(OpenAiCall):
                 self.allow_for_file(file.get("file_data"))
             case {"type": "input_audio", "input_audio": dict(audio)} | {"audio": dict(audio)}:
                 self.dear_kinds.add("input_audio_tokens")
-                self.input_tokens += beyond_its_bytes("audio", audio.get("data"))
+                self.allow_for_attachment("audio", audio.get("data"))
             case {"type": str(kind)} if kind.endswith("_url"):  # video or documents, on other upstreams
                 self.allow_for_unseen_input()

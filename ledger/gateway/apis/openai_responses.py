@@ -40,8 +40,10 @@ class ResponseTally(Tally):
                 self.is_whole = self.is_finished = True
                 self.response.pop("status", None)
                 self._take_response(part(event, "response"))
+                if event["type"] == "response.failed":
+                    self.fail(part(event, "response").get("error"))
             case "error":
-                self.is_finished = True
+                self.fail(event.get("error") or event)
             case None:
                 self.is_whole = self.is_finished = True
                 self._take_response(event)
