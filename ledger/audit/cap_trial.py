@@ -149,7 +149,7 @@ def _tried(name: str, cap: Cap, value: str, steps: Iterable[_Step]) -> dict[date
 def _times_of(step: _Step) -> Iterator[datetime]:
     """When the tree was at work. If any of its cost is unknown, that could belong to any of these times."""
     yield from (at for at, _ in step.posting.spent)
-    yield from (hold.expires for hold in step.posting.holds.values() if hold and hold.expires <= step.at)
+    yield from (hold.made for hold in step.posting.holds.values() if hold and hold.made)
     if step.posting.unknown_at:
         yield step.posting.unknown_at
     if step.was_allowed:

@@ -148,10 +148,7 @@ def _digest(posting: Posting, under: dict[str, str], at: datetime) -> int:
     # By way of text, because numbers that differ can be chosen to have the same hash.
     spent = [(time.timestamp(), amount.normalize()) for time, amount in posting.spent]
     holds = [
-        (
-            name,
-            h and (h.amount.normalize(), h.expires.timestamp(), h.made and h.made.timestamp(), h.bounded, h.reserves),
-        )
+        (name, h and (h.amount.normalize(), *(t and t.timestamp() for t in (h.expires, h.made)), h.bounded, h.reserves))
         for name, h in posting.holds.items()
     ]
     unknown_at = posting.unknown_at and posting.unknown_at.timestamp()

@@ -20,13 +20,19 @@ SHARED = ""  # the key of the allowance whose value is null
 
 
 class Held(NamedTuple):
-    """Once it has expired, it is an unknown cost of the period in which it was `made`, or else in which it expired."""
+    """Once it has expired it is an unknown cost, dated by `made` if it has that. With no `expires` it always was."""
 
     amount: Dollars
-    expires: AwareDatetime
+    expires: AwareDatetime | None
     made: AwareDatetime | None = None
     bounded: bool = False
     reserves: bool = False
+
+    def is_live(self, now: datetime) -> bool:
+        return self.expires is not None and now < self.expires
+
+    def lasted_until(self, moment: datetime) -> bool:
+        return moment <= (self.expires or self.made or moment)
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,7 @@ class Account:
     def balance(self, name: str, value: str, now: datetime) -> Balance:
         period = self.cap.period_of(now)
         at_least, extended, _ = self.allowance(period, value)
-        held = sum([hold.amount for hold in self.holds.get(value, {}).values() if now < hold.expires], ZERO)
+        held = sum([hold.amount for hold in self.holds.get(value, {}).values() if hold.is_live(now)], ZERO)
         reserved = sum([hold.amount for hold in self._expired(value, period, now) if hold.reserves], ZERO)
         resets = self.cap.bounds(period)[1]
         return Balance(name, self.cap.cost + extended, at_least, resets, held, value or None, reserved)
@@ -83,8 +89,9 @@ class Account:
         return None if unbounded else at_most_of(at_least, margins)
 
     def _expired(self, value: str, period: date, now: datetime) -> list[Held]:
-        begun = self.cap.bounds(period)[0]
-        return [h for h in self.holds.get(value, {}).values() if h.expires <= now and begun <= (h.made or h.expires)]
+        begun, ends = self.cap.bounds(period)
+        expired = (hold for hold in self.holds.get(value, {}).values() if not hold.is_live(now))
+        return [hold for hold in expired if begun <= (hold.made or hold.expires or now) < ends]
 
     def values(self, now: datetime) -> list[str]:
         """Those whose allowance is in use, or else just the shared one."""
@@ -131,7 +138,7 @@ class Account:
     def tidied(self, now: datetime) -> "Account":
         """Without the holds that expired in an earlier period."""
         begun = self.cap.bounds(self.cap.period_of(now - SKEW))[0]
-        holds = {value: {k: h for k, h in each.items() if h.expires >= begun} for value, each in self.holds.items()}
+        holds = {value: {k: h for k, h in each.items() if h.lasted_until(begun)} for value, each in self.holds.items()}
         return replace(self, holds={value: each for value, each in holds.items() if each})
 
     def _periods_at(self, now: datetime) -> dict[date, dict[str, Allowance]]:

@@ -75,12 +75,12 @@ def _held(tree: Tree, hold_id: str) -> Held | None:
 
 
 def _ranges(tree: Tree) -> dict[str, Held]:
-    """The unknown costs that are bounded or reserved, each as a hold that expired when it was spent."""
+    """The unknown costs that are bounded or reserved, each as a hold that has expired."""
     flags = {f"u{flag.seq}": flag for flag in tree.unknown_spends}
     for transcript in map(tree.transcripts.__getitem__, tree.incomplete):
         flags |= {f"t{transcript.attached_at}.{n}": flag for n, flag in enumerate(transcript.flags())}
     return {
-        key: Held(flag.reserved or flag.margin or ZERO, _time_of(flag, tree), None, bounded, bool(flag.reserved))
+        key: Held(flag.reserved or flag.margin or ZERO, None, _time_of(flag, tree), bounded, bool(flag.reserved))
         for key, flag in flags.items()
         if (bounded := flag.margin is not None) or flag.reserved
     }
