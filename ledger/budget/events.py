@@ -104,6 +104,7 @@ class Reading(Model):
     """What one look at a transcript found that the tree did not know. Any gap makes it incomplete."""
 
     host: str
+    machine: str | None = Field(default=None, description="An id that outlasts the host's name.")
     path: str
     calls: tuple[Annotated[Call, KEYED], ...] = ()
     totals: dict[str, Dollars] = Field(default_factory=dict, description="What a session's own total proves it cost.")

@@ -24,6 +24,7 @@ from ledger.budget.readings import (
     unpriced_calls,
     unresolved,
     with_gaps_resolved,
+    with_resolutions_renewed,
 )
 from ledger.budget.state import Change, Flag, Grace, Hold, Member, Phase, Tree, spend_source
 from ledger.budget.under_way import shown_to
@@ -155,14 +156,15 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
     read, reading = event.command, event.inputs
     known, index = attached(tree, reading), tree.calls
     unpriced = unpriced_calls(index, known, reading)
-    gaps = unresolved(known, (gap for gap in reading.gaps if gap.text in event.gaps))
+    gaps = tuple(gap for gap in unresolved(known, reading) if gap.text in event.gaps)
     prices = tuple(sorted(set(unpriced.values())))
     pending, is_bounded = known.pending + event.cost, event.at_most is not None
     transcript = replace(
-        known,
+        with_resolutions_renewed(known, reading),
         run=read.run,
         unit=read.unit,
         user=known.user or reading.user,
+        machine=reading.machine or known.machine,
         attached_at=known.attached_at or tree.seq,
         read_at=tree.seq,
         flagged_at=known.flagged_at if are_the_same(gaps, known.gaps) and prices == known.missing_prices else tree.seq,

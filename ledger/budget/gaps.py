@@ -6,6 +6,10 @@ from pydantic import BeforeValidator
 
 from ledger.common.models import KEYED, Dollars
 
+# The kinds that a rule names. Readers have more.
+MISSING, UNREADABLE, UNREAD = "missing-file", "unreadable-file", "unread"
+SERVER_TOOL = "server-tool"
+
 
 class Gap(NamedTuple):
     """It is known by its `kind` and `subject`, so its words are free to change.

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ledger.budget.calls import CallIndex, Extent, Price, price_name
 from ledger.budget.commands import Read
 from ledger.budget.events import Reading
-from ledger.budget.gaps import Gap
+from ledger.budget.gaps import SERVER_TOOL, UNREAD, UNREADABLE, Gap
 from ledger.budget.state import Transcript, Tree
 from ledger.common.money import ZERO
 
@@ -20,14 +20,37 @@ def standing_gaps(tree: Tree, reading: Reading) -> tuple[Gap, ...]:
     """Agents delete old transcripts. One that was read whole after its session had ended loses nothing by that."""
     known = attached(tree, reading)
     is_over = known.finished or (tree.phase == "closed" and known.read_at > 0)
-    if reading.deleted and is_over and not (known.gaps or reading.calls):
-        return ()
-    return unresolved(known, reading.gaps)
+    gaps = unresolved(known, reading)
+    if reading.deleted and is_over and not reading.calls and all(gap.margin is not None for gap in known.gaps):
+        return tuple(gap for gap in gaps if gap.margin is not None)
+    return gaps
 
 
-def unresolved(known: Transcript, gaps: Iterable[Gap]) -> tuple[Gap, ...]:
-    """A gap that format 2 recorded has no kind, and was resolved by its words."""
-    return tuple(gap for gap in gaps if not {gap.key, ("", gap.text)}.intersection(known.resolved_gaps))
+def unresolved(known: Transcript, reading: Reading) -> tuple[Gap, ...]:
+    resolved = with_resolutions_renewed(known, reading).resolved_gaps
+    return tuple(gap for gap in reading.gaps if gap.key not in resolved)
+
+
+def with_resolutions_renewed(known: Transcript, reading: Reading) -> Transcript:
+    """A resolved gap that has gone is forgotten, and one that was resolved by its words gets its kind and subject."""
+    if not known.resolved_gaps:
+        return known
+    is_partial = reading.deleted or any(gap.kind in (UNREAD, UNREADABLE) for gap in reading.gaps)
+    shown = {gap.key for gap in reading.gaps}
+    keys = [key for key in known.resolved_gaps if is_partial or key in shown or not key[0]]
+    words = {}
+    for text, had_grown in known.resolved_words.items():
+        has_grown = had_grown or bool(reading.calls)
+        if same := [gap.key for gap in reading.gaps if gap.kind and _had_the_words(gap, text, has_grown)]:
+            keys += same
+        elif is_partial or ("", text) in shown:
+            words[text] = has_grown
+    return replace(known, resolved_gaps=tuple(keys), resolved_words=words)
+
+
+def _had_the_words(gap: Gap, text: str, has_grown: bool) -> bool:
+    """Formats 1 and 2 did not say how often a server tool was used, so later calls may have used it again."""
+    return gap.text == text or (gap.kind == SERVER_TOOL and gap.text.startswith(text) and not has_grown)
 
 
 def are_the_same(gaps: Iterable[Gap], others: Iterable[Gap]) -> bool:
@@ -62,7 +85,9 @@ def changes_anything(tree: Tree, reading: Reading) -> bool:
     if reading.calls or reading.totals or (reading.finished and not known.finished):
         return True
     priced_elsewhere = len(unpriced_calls(tree.calls, known, reading)) < len(known.unpriced)
-    return priced_elsewhere or not are_the_same(standing_gaps(tree, reading), known.gaps)
+    if priced_elsewhere or with_resolutions_renewed(known, reading).resolved_gaps != known.resolved_gaps:
+        return True
+    return not are_the_same(standing_gaps(tree, reading), known.gaps)
 
 
 def flagged_by(tree: Tree, seq: int) -> str | None:
@@ -78,5 +103,7 @@ def with_gaps_resolved(tree: Tree, source: str) -> Tree:
     transcript = tree.transcripts[source]
     paid = [tree.calls.call(call_id)._replace(price=Price()) for call_id in transcript.unpriced]
     resolved = (*transcript.resolved_gaps, *(gap.key for gap in transcript.gaps))
-    whole = replace(transcript, gaps=(), resolved_gaps=resolved, unpriced=(), missing_prices=(), pending=ZERO)
+    words = transcript.resolved_words | {gap.text: False for gap in transcript.gaps if not gap.kind}
+    whole = replace(transcript, gaps=(), unpriced=(), missing_prices=(), pending=ZERO)
+    whole = replace(whole, resolved_gaps=resolved, resolved_words=words)
     return replace(tree.with_transcript(source, whole), calls=tree.calls.including(paid, {}))

@@ -157,6 +157,7 @@ class Transcript(Struct, frozen=True):
     run: str
     unit: str | None = None
     user: str | None = None
+    machine: str | None = None
     attached_at: int = 0
     read_at: int = 0
     flagged_at: int = 0
@@ -164,6 +165,7 @@ class Transcript(Struct, frozen=True):
     gaps: tuple[Gap, ...] = ()
     extents: dict[str, Extent] = {}  # by the text of a gap, or the name of a missing price
     resolved_gaps: tuple[tuple[str, str], ...] = ()  # their keys
+    resolved_words: dict[str, bool] = {}  # of those that had no kind, and whether calls have followed
     unpriced: tuple[str, ...] = ()  # ids of calls
     missing_prices: tuple[str, ...] = ()
     pending: Decimal = ZERO  # the cost of calls that only incomplete readings have shown

@@ -1,7 +1,9 @@
 """`runtab cost`."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ import click
 from ledger.cli.common import command, reply
 from ledger.common.calendar import PERIODS, moment, zone_named
 from ledger.common.errors import InvalidInput
-from ledger.common.money import ZERO, format_money, in_cents
+from ledger.common.money import ZERO, at_most_of, format_money, in_cents
 from ledger.common.text import columns
 from ledger.system.environment import project_folder
 from ledger.transcripts.cost_rows import GROUPINGS, Sum, between, rows, total_of
@@ -48,7 +50,7 @@ def cost(paths: tuple[Path, ...], by: str | None, since: str | None, until: str 
     everything = cost_of_transcripts(paths or folders_in_use(), project_folder(Path.cwd()))
     costing = between(everything, start, end)
     sums = rows(costing, grouping, zone)
-    total = total_of(sums.values(), known=not costing.unknown)
+    total = total_of(sums.values(), costing.unknown)
     if sums or costing.unknown:
         lines = [*_table(grouping, sums, total), *_reasons(costing)]
         if not (paths or by):
@@ -73,15 +75,20 @@ def nothing_found(paths: tuple[Path, ...]) -> list[str]:
 
 
 def _models(costing: Costing) -> dict[str | None, Sum]:
-    """The calls that were seen, so a model's cost here is unknown only if it lacks a price."""
-    return rows(costing._replace(unknown=[gap for gap in costing.unknown if gap.unpriced]), "model", None)
+    """The calls that were seen, so a model's cost here is unknown only if it lacks a price or is a range."""
+    return rows(costing._replace(unknown=[gap for gap in costing.unknown if gap.unpriced or gap.margin]), "model", None)
 
 
 def _details(costing: Costing, models: dict[str | None, Sum]) -> dict[str, Any]:
-    reasons = dict.fromkeys((gap.source, gap.reason) for gap in costing.unknown)
+    margins = defaultdict(list)
+    for gap in costing.unknown:
+        margins[gap.source, gap.reason].append(gap.margin)
     return {
         "unattributed": format_money(models[None].at_least if None in models else ZERO),
-        "unknown": [{"source": source, "reason": reason} for source, reason in reasons],
+        "unknown": [
+            {"source": source, "reason": reason, "margin": _money(at_most_of(ZERO, each))}
+            for (source, reason), each in margins.items()
+        ],
         "models": {
             name: _counts(models[name]) | {"cost": _amount(models[name])["cost"]}
             for name in sorted(filter(None, models))
@@ -91,7 +98,16 @@ def _details(costing: Costing, models: dict[str | None, Sum]) -> dict[str, Any]:
 
 def _amount(row: Sum) -> dict[str, Any]:
     at_least = format_money(row.at_least)
-    return {"known": row.known, "cost": at_least if row.known else None, "at_least": at_least}
+    return {
+        "known": row.known,
+        "cost": at_least if row.known else None,
+        "at_least": at_least,
+        "at_most": _money(row.at_most),
+    }
+
+
+def _money(amount: Decimal | None) -> str | None:
+    return None if amount is None else format_money(amount)
 
 
 def _counts(row: Sum) -> dict[str, Any]:
@@ -108,22 +124,20 @@ def _counts(row: Sum) -> dict[str, Any]:
 def _table(by: str, sums: dict[str | None, Sum], total: Sum) -> list[str]:
     def cells(name: str, row: Sum) -> list[str]:
         counts = [f"{count:,}" if row.calls else "" for count in _counts(row).values()]
-        return [name, *counts, in_cents(row.at_least, row.at_least if row.known else None)]
+        return [name, *counts, in_cents(row.at_least, row.at_most)]
 
     header = ["week of" if by == "week" else by, "calls", "input", "output", "cache read", "cache write", "cost"]
     body = [cells(_short(key) if key else _UNPLACED.get(by, "not recorded"), row) for key, row in sums.items()]
     first, *lines, last = columns([header, *body, cells("Total", total)], right=range(1, len(header)))
     rule = "─" * len(first)
-    return (
-        [first, rule, *lines, rule, last]
-        if lines
-        else [f"Total: {in_cents(total.at_least, total.at_least if total.known else None)}"]
-    )
+    return [first, rule, *lines, rule, last] if lines else [f"Total: {in_cents(total.at_least, total.at_most)}"]
 
 
 def _reasons(costing: Costing) -> Iterator[str]:
-    if reasons := list(dict.fromkeys(gap.reason for gap in costing.unknown)):
-        yield from ["", "The true cost may be higher:", *(f"  {reason}" for reason in reasons[:MOST_REASONS])]
+    unbounded = [gap for gap in costing.unknown if gap.margin is None]
+    if reasons := list(dict.fromkeys(gap.reason for gap in [*unbounded, *costing.unknown])):
+        heading = "The true cost may be higher:" if unbounded else "Why it is a range:"
+        yield from ["", heading, *(f"  {reason}" for reason in reasons[:MOST_REASONS])]
     if len(reasons) > MOST_REASONS:
         yield f"  and {len(reasons) - MOST_REASONS} more, which --json lists"
 

@@ -13,11 +13,14 @@ from ledger.common.errors import Forbidden, NoLedger, Refused
 from ledger.common.models import LONGEST_NAME
 from ledger.common.text import path_from_text, plain
 from ledger.engine.client import Client
-from ledger.engine.files import transcript_path
+from ledger.engine.files import attached_here, transcript_path
 from ledger.pricing.prices import current_prices
 from ledger.system.environment import host_name
+from ledger.system.machine import machine_id
 from ledger.transcripts.forks import Branch, branches
+from ledger.transcripts.gaps import shortened
 from ledger.transcripts.parser import Session
+from ledger.transcripts.ranges import ranges_in
 from ledger.transcripts.scan import Scan, scan
 from ledger.transcripts.unrecorded import unrecorded
 
@@ -35,7 +38,7 @@ class Backfill:
         self._client, self._found, self._labels = client, found, labels
         self._elsewhere: set[str] = set()  # the sessions of runs that are no backfill
         self._their_calls: set[str] = set()
-        self._recorded_gaps: set[str] = set()
+        self._recorded_gaps: set[tuple[str, str]] = set()
         for tree in _other_trees(client):
             self._note_gaps(tree)
             self._elsewhere.update(tree.calls.sessions)
@@ -63,19 +66,17 @@ class Backfill:
             with suppress(Refused):  # another backfill has just closed it
                 self._client.execute(c.Close(run=run, outcome="backfilled"))
         self._note_gaps(after := self._client.tree(run))
-        unknown = [flag.reason for flag in after.flags(self._client.now())]
+        unknown = [flag.reason for flag in after.flags(self._client.now()) if flag.margin is None]
         return Outcome(run, "updated" if before and before.phase == "closed" else "added", unknown)
 
     def left_out(self) -> list[str]:
         """Once all is recorded: the gaps that belong to no session, so that no run can show them."""
-        return [gap for gap in self._found.gaps if gap not in self._found.extents and gap not in self._recorded_gaps]
+        unplaced = (gap for gap in self._found.gaps if gap.text not in self._found.extents)
+        return [gap.text for gap in unplaced if self._recorded_gaps.isdisjoint([gap.key, ("", gap.text)])]
 
     def _note_gaps(self, tree: Tree) -> None:
-        self._recorded_gaps.update(
-            key[1]
-            for each in tree.transcripts.values()
-            for key in (*(gap.key for gap in each.gaps), *each.resolved_gaps)
-        )
+        for each in tree.transcripts.values():
+            self._recorded_gaps.update([gap.key for gap in each.gaps], each.resolved_gaps)
 
     def _is_elsewhere(self, branch: Branch) -> bool:
         is_fork = branch.name != branch.session.id
@@ -85,13 +86,16 @@ class Backfill:
 
     def _has_news(self, tree: Tree, session: Session) -> bool:
         is_whole = not self._found.gaps and all(known.is_whole for known in tree.transcripts.values())
-        price = current_prices(self._client.project).of
-        if is_whole and not any(unrecorded(tree.calls, [session], price)):
+        prices = current_prices(self._client.project)
+        if is_whole and not (session.may_be_filled or any(unrecorded(tree.calls, [session], prices.of))):
             return False
         # Alone, as a `read` would see it: the gaps are then its own, and no other session has used its calls' ids.
         alone = scan([Path(path_from_text(session.path))])
-        reading = Reading(host=host_name(), path=transcript_path(session.path), gaps=alone.gaps, deleted=alone.deleted)
-        return any(unrecorded(tree.calls, alone.sessions, price)) or changes_anything(tree, reading)
+        path = transcript_path(session.path)
+        known = attached_here(tree, path, host_name(), machine_id())
+        gaps = *shortened(alone.gaps), *(gap for gap, _ in ranges_in(Path(path).name, alone.sessions, lambda: prices))
+        reading = Reading(host=known.host if known else host_name(), path=path, gaps=gaps, deleted=alone.deleted)
+        return any(unrecorded(tree.calls, alone.sessions, prices.of)) or changes_anything(tree, reading)
 
     def _start(self, run: str, session: Session) -> None:
         # A Windows path reads both kinds of slash, and a transcript may come from either system.

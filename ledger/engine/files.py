@@ -5,16 +5,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from ledger.budget import commands as c
-from ledger.budget.events import Reading, source_of
-from ledger.budget.state import Tree
+from ledger.budget.events import Reading
+from ledger.budget.gaps import UNREAD, Gap
+from ledger.budget.state import Transcript, Tree
 from ledger.common.errors import InvalidInput
 from ledger.common.text import path_as_text, path_from_text
 from ledger.engine.boundary import Caller, Files, Observation
 from ledger.system.environment import host_name
 from ledger.system.files import LARGEST_YAML, read_text
+from ledger.system.machine import machine_id
 
 LONG_READ_BYTES = 4_000_000
-NOT_YET_READ = "its first reading has not finished; the next check goes on with it"
+NOT_YET_READ = Gap(UNREAD, "", "its first reading has not finished; the next check goes on with it")
 
 
 def named_files(command: c.Command) -> Files:
@@ -42,7 +44,18 @@ def with_own_labels(start: c.Start, project: Path) -> c.Start:
 
 
 def is_attached(tree: Tree, transcript: str) -> bool:
-    return source_of(host_name(), transcript_path(transcript)) in tree.transcripts
+    return attached_here(tree, transcript_path(transcript), host_name(), machine_id()) is not None
+
+
+def attached_here(tree: Tree, path: str, host: str, machine: str | None) -> Transcript | None:
+    return next(
+        (known for known in tree.transcripts.values() if known.path == path and is_here(known, host, machine)), None
+    )
+
+
+def is_here(known: Transcript, host: str, machine: str | None) -> bool:
+    """Either will do: a machine's name may change, and another home folder on it has another id."""
+    return known.host == host or (machine is not None and known.machine == machine)
 
 
 def transcript_path(given: str) -> str:
@@ -51,10 +64,10 @@ def transcript_path(given: str) -> str:
 
 def placeholder(read: c.Read, tree: Tree, who: Caller) -> Observation | None:
     """What to record before a long first reading, so that the cost is unknown if the process does not outlast it."""
-    path = transcript_path(read.transcript)
-    if source_of(who.host, path) in tree.transcripts or _size(Path(path_from_text(path))) < LONG_READ_BYTES:
+    path, machine = transcript_path(read.transcript), machine_id()
+    if attached_here(tree, path, who.host, machine) or _size(Path(path_from_text(path))) < LONG_READ_BYTES:
         return None
-    return Observation(Reading(host=who.host, path=path, gaps=(NOT_YET_READ,), user=who.user), [])
+    return Observation(Reading(host=who.host, machine=machine, path=path, gaps=(NOT_YET_READ,), user=who.user), [])
 
 
 def _size(transcript: Path) -> int:

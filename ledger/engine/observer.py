@@ -1,19 +1,24 @@
 """A client's reading of its trees' transcripts. It passes over those that have not changed since it last looked."""
 
+import os
 import threading
 import time
 from pathlib import Path
 
 from ledger.budget import commands as c
 from ledger.budget.events import Reading, source_of
-from ledger.budget.readings import changes_anything
+from ledger.budget.readings import attached, changes_anything, unresolved
 from ledger.budget.state import Transcript, Tree
 from ledger.common.text import path_from_text
 from ledger.engine.boundary import Caller, Observation
-from ledger.engine.files import transcript_path
+from ledger.engine.files import attached_here, is_here, transcript_path
 from ledger.system.environment import seconds_from
+from ledger.system.machine import machine_id
+from ledger.transcripts.compressed import stored
 from ledger.transcripts.covered import beyond_the_gateway
 from ledger.transcripts.following import Follower
+from ledger.transcripts.gaps import shortened
+from ledger.transcripts.ranges import ranges_in
 from ledger.transcripts.unrecorded import trimmed, unrecorded
 from ledger.transcripts.watch import Listings
 
@@ -41,8 +46,8 @@ class Observer:
 
 class _Followed:
     def __init__(self, tree: Tree, who: Caller) -> None:
-        self.tree, self._who = tree, who
-        self._followers: dict[str, Follower] = {}
+        self.tree, self._who, self._machine = tree, who, machine_id()
+        self._followers: dict[str, Follower] = {}  # by source
         self._quiet: dict[str, Transcript] = {}  # as the tree had each, when a look at it showed nothing new
 
     def leads_to(self, tree: Tree) -> bool:
@@ -54,46 +59,72 @@ class _Followed:
         deadline = time.monotonic() + seconds_from("RUNTAB_READ_SECONDS", READ_SECONDS)
         listings, now, who = Listings(), time.time(), self._who
         if isinstance(command, c.Read):
-            return [self._observe(transcript_path(command.transcript), deadline, listings)]
-        looks = [
-            (known, self._observe(known.path, deadline, listings))
-            for known in self.tree.transcripts.values()
-            if known.host == who.host
-            if not (
-                self._quiet.get(known.path) is known and self._followers[known.path].watch.is_unchanged(listings, now)
-            )
-        ]
-        # Another user's private transcript is left to that user's checks.
-        return [seen for known, seen in looks if seen.reading.user or known.user == who.user]
+            path = transcript_path(command.transcript)
+            known = attached_here(self.tree, path, who.host, self._machine)
+            return [self._observe(known.host if known else who.host, path, deadline, listings, command.finished)]
+        found = []
+        for source, known in self.tree.transcripts.items():
+            is_ours = is_here(known, who.host, self._machine)
+            if self._quiet.get(source) is known and self._followers[source].watch.is_unchanged(listings, now):
+                continue
+            if is_ours or self._may_be_ours(known):
+                seen = self._observe(known.host, known.path, deadline, listings)
+                # Another user's private transcript is left to that user's checks.
+                if (seen.reading.user or known.user == who.user) and (is_ours or _goes_on(self.tree, seen)):
+                    found.append(seen)
+        return found
 
-    def _observe(self, path: str, deadline: float, listings: Listings) -> Observation:
-        tree, who = self.tree, self._who
-        follower = self._followers.setdefault(path, Follower(Path(path_from_text(path))))
-        scanned = follower.scan(tree.calls, deadline, listings)
+    def _may_be_ours(self, known: Transcript) -> bool:
+        """The name may have changed where there was no id, or both may have. RUNTAB_HOST leaves no such doubt."""
+        is_named = self._machine == self._who.host or known.machine == known.host
+        if is_named or not os.path.exists(stored(Path(path_from_text(known.path)))):
+            return False
+        return attached_here(self.tree, known.path, self._who.host, self._machine) is None
+
+    def _observe(self, host: str, path: str, deadline: float, listings: Listings, is_over: bool = False) -> Observation:
+        tree, source = self.tree, source_of(host, path)
+        known = tree.transcripts.get(source)
+        follower = self._followers.setdefault(source, Follower(Path(path_from_text(path))))
+        scanned = follower.scan(tree.calls, deadline, listings, is_over=is_over or bool(known and known.finished))
         found = beyond_the_gateway(scanned, tree)
+        gaps = shortened(found.gaps)
         reading = Reading(
-            host=who.host,
+            host=host,
+            machine=self._machine,
             path=path,
-            gaps=found.gaps,
-            extents=found.extents,
+            gaps=gaps,
+            extents={gap.text: found.extents[gap.text] for gap in gaps if gap.text in found.extents},
             deleted=found.deleted,
             finished=found.finished,
-            user=None if found.denied else who.user,
+            user=None if found.denied else self._who.user,
         )
         seen = Observation(reading, [trimmed(tree.calls, session) for session in found.sessions])
         follower.note_needed(scanned, seen.sessions)
-        self._quiet.pop(path, None)
-        known = tree.transcripts.get(source_of(who.host, path))
-        gateway_may_fill = tree.calls.has_stated and any(session.lacks for session in found.sessions)
+        self._quiet.pop(source, None)
+        gateway_may_fill = tree.calls.has_stated and any(session.may_be_filled for session in found.sessions)
         if known and not (known.unpriced or gateway_may_fill or _shows_anything(tree, seen)):
-            self._quiet[path] = known
+            self._quiet[source] = known
             if known.finished:
                 follower.put_away()
         return seen
+
+
+def _goes_on(tree: Tree, seen: Observation) -> bool:
+    """Whether it is a session of the tree with more in it, and neither an old copy nor another file of that name."""
+    if not any(session.id in tree.calls.sessions for session in seen.sessions):
+        return False
+    known = attached(tree, seen.reading)
+    has_new_gaps = {gap.key for gap in unresolved(known, seen.reading)} - {gap.key for gap in known.gaps}
+    return bool(has_new_gaps) or any(unrecorded(tree.calls, seen.sessions, lambda call: None))
 
 
 def _shows_anything(tree: Tree, seen: Observation) -> bool:
     entries = (tree.calls.entries.get(call_id) for session in seen.sessions for call_id in session.calls)
     if any(entry is None or entry.price is None for entry in entries):
         return True
-    return any(unrecorded(tree.calls, seen.sessions, lambda call: None)) or changes_anything(tree, seen.reading)
+    # Only the ledger has the prices, so a range is news unless it has a margin already.
+    bounded = {gap.key: gap for gap in attached(tree, seen.reading).gaps if gap.margin}
+    ranges = [bounded.get(gap.key) for gap, _ in ranges_in(os.path.basename(seen.reading.path), seen.sessions, None)]
+    if None in ranges or any(unrecorded(tree.calls, seen.sessions, lambda call: None)):
+        return True
+    return changes_anything(tree, seen.reading.model_copy(update={"gaps": (*seen.reading.gaps, *ranges)}))

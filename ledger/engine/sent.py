@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from decimal import Decimal
 
-from ledger.budget.calls import Extent
+from ledger.budget.calls import Extent, ObservedCall
 from ledger.budget.events import Reading
 from ledger.common.errors import InvalidInput, TooLarge
 from ledger.common.models import LONGEST_NAME, LONGEST_TEXT, MOST_COUNT
@@ -24,14 +24,16 @@ def require_sound(host: str, files: Files) -> None:
         _require_sound_reading(reading)
         for session in sessions:
             _require_sound_session(session)
-        if len({(call.model, call.mode) for session in sessions for call in session.calls.values()}) > MOST_MODELS:
+        if len({(call.model, call.mode) for session in sessions for call in _calls_in(session)}) > MOST_MODELS:
             raise TooLarge(f"a transcript names at most {MOST_MODELS:,} models")
 
 
 def _require_sound_reading(reading: Reading) -> None:
-    _require_short("the name of a host or user", [reading.host, reading.user or ""], LONGEST_NAME)
+    _require_short(
+        "the name of a host or user", [reading.host, reading.machine or "", reading.user or ""], LONGEST_NAME
+    )
     _require_short("a transcript's path", [reading.path], LONGEST_TEXT)
-    if not reading.path.strip() or "\0" in reading.host + reading.path + (reading.user or ""):
+    if not reading.path.strip() or "\0" in reading.host + reading.path + (reading.user or "") + (reading.machine or ""):
         raise InvalidInput("a transcript needs a path, and its path, host and user have no NUL")
     if max(len(reading.gaps), len(reading.extents)) > MOST_GAPS:
         raise TooLarge(f"a transcript has at most {MOST_GAPS:,} gaps")
@@ -51,7 +53,7 @@ def _require_sound_extent(extent: Extent) -> None:
 
 
 def _require_sound_session(session: Session) -> None:
-    calls, what = session.calls.values(), "an id, model or tier in a transcript"
+    calls, what = _calls_in(session), "an id, model or tier in a transcript"
     _require_short(what, [session.id, session.own_id or "", *session.calls, *session.after_total], LONGEST_ID)
     _require_short(what, (name for call in calls for name in (call.model, call.mode)), LONGEST_ID)
     _require_counts(count for call in calls for count in call.tokens)
@@ -61,6 +63,10 @@ def _require_sound_session(session: Session) -> None:
             raise TooLarge(f"a call has at most {MOST_DETAILS} kinds of token")
         _require_short("a kind of token", details, LONGEST_NAME)
         _require_counts(details.values())
+
+
+def _calls_in(session: Session) -> list[ObservedCall]:
+    return [*session.calls.values(), *session.unanswered.values(), *session.unsplit.values()]
 
 
 def _require_short(what: str, texts: Iterable[str], most: int) -> None:

@@ -15,6 +15,7 @@ from ledger.budget.state import Tree
 from ledger.engine.files import transcript_path
 from ledger.runners.agent_command import AgentCommand, Spend
 from ledger.runners.excess import excess, spend_of
+from ledger.transcripts.gemini import WEB_TOOLS
 from ledger.transcripts.parser import Count, Id
 from ledger.transcripts.scan import scan
 from ledger.transcripts.settled import Pairs
@@ -128,7 +129,7 @@ class GeminiCommand(AgentCommand):
                 chat.path in paths
                 and chat.gaps
                 and not chat.unpriced
-                and all("web search" in gap.text for gap in chat.gaps)
+                and all(gap.kind == WEB_TOOLS for gap in chat.gaps)
             ):
                 yield {"cost": 0, "total_of": self._session, "resolves": chat.flagged_at}
 

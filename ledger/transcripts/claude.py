@@ -10,10 +10,11 @@ from weakref import WeakKeyDictionary
 from msgspec.structs import replace
 
 from ledger.budget.calls import Tokens
+from ledger.budget.gaps import MISSING, SERVER_TOOL
 from ledger.common.text import path_as_text
 from ledger.transcripts.claude_ids import renamed
 from ledger.transcripts.claude_lines import ClaudeParser
-from ledger.transcripts.claude_unlogged import disproved, is_streaming, unlogged_compactions
+from ledger.transcripts.claude_unlogged import disproved, in_flight, is_streaming, unlogged_compactions
 from ledger.transcripts.parser import Calls, Lack, Lacks, Session, add_call
 from ledger.transcripts.reader import TranscriptReader, first_line
 
@@ -47,22 +48,38 @@ def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Sessio
         reader.watch.give_up()  # time alone ends that
     lacks: Lacks = {}
     if floors := disproved(calls, fewest):
-        gap = reader.gap(entry, f"the text of {len(floors)} of its answers is too long for the output tokens logged")
-        lacks[gap] = Lack(counts_of=tuple(floors))
+        problem = f"the text of {len(floors)} of its answers is too long for the output tokens logged"
+        lacks[reader.gap(entry, "low-counts", problem, floors.items())] = Lack(counts_of=tuple(floors))
     for key, output in floors.items():
         calls[key] = replace(calls[key], tokens=calls[key].tokens._replace(output=output))
     if compactions := unlogged_compactions(family, paid):
-        lacks[reader.gap(entry, f"no call is logged for {compactions} of its compactions")] = Lack(compactions)
-    for tool in sorted({tool for parsed in family.values() for tool in parsed.unpriced_tools}):
-        reader.gap(entry, f"runtab has no price for the server tool {tool!r}")
+        problem = f"no call is logged for {len(compactions)} of its compactions"
+        lacks[reader.gap(entry, "compactions", problem, compactions)] = Lack(len(compactions))
+    _note_unpriced_tools(reader, entry, family)
     if main.lacks_result:
-        reader.gap(entry, "this printed output ends without a result that can be trusted")
+        problem = "this printed output ends without a result that can be trusted"
+        reader.gap(entry, "no-result", problem, [len(main.calls)])
 
     session_id, total = main.origin or main.session or entry.stem, main.totals.amount
     later = frozenset(() if total is None else calls.keys() - covered)
-    return Session(
-        session_id, calls, total, later, "claude-code", main.project, path_as_text(str(entry)), entry.stem, lacks
-    )
+    path, unanswered = path_as_text(str(entry)), _unanswered(reader, family, main)
+    return Session(session_id, calls, total, later, "claude-code", main.project, path, entry.stem, lacks, unanswered)
+
+
+def _note_unpriced_tools(reader: TranscriptReader, entry: Path, family: dict[Path, ClaudeParser]) -> None:
+    for tool in sorted({tool for parsed in family.values() for tool in parsed.unpriced_tools}):
+        uses = {use for parsed in family.values() for use in parsed.unpriced_tools.get(tool, {}).items()}
+        often = f", which was used {count} times" if (count := sum(count for _, count in uses)) > 1 else ""
+        reader.gap(entry, SERVER_TOOL, f"runtab has no price for the server tool {tool!r}{often}", [tool, *uses])
+
+
+def _unanswered(reader: TranscriptReader, family: dict[Path, ClaudeParser], main: ClaudeParser) -> Calls:
+    """The client's own total leaves these out too."""
+    if awaited := set() if reader.is_over else in_flight(family, main):
+        reader.watch.give_up()  # time alone ends that
+    return {
+        key: call for each in family.values() for key, call in each.requests.unanswered.items() if key not in awaited
+    }
 
 
 def _family(
@@ -79,7 +96,7 @@ def _family(
             name = f"agent-{agent}.jsonl"
             child_path = listed.get(name) or _elsewhere(reader, entry, path, name)
             if child_path is None:
-                reader.gap(entry, f"the file of subagent {agent} is missing", absent=True)
+                reader.gap(entry, MISSING, f"the file of subagent {agent} is missing", [agent, *reported])
             elif child := reader.parse_as(ClaudeParser, child_path):
                 if child_path not in family:
                     family[child_path] = child
@@ -88,7 +105,8 @@ def _family(
                     reports.setdefault(child_path, {}).update(_repaired(child.calls, tokens))
         for run in parsed.workflows:
             if not any(child.parent.name == run for child in listed.values()):
-                reader.gap(entry, f"the files of workflow {run} are missing", absent=True)
+                launches = [run] * parsed.workflows.count(run)
+                reader.gap(entry, MISSING, f"the files of workflow {run} are missing", launches)
     return family, reports
 
 
@@ -130,7 +148,8 @@ def _in_session_folder(reader: TranscriptReader, entry: Path) -> Iterator[Path]:
         if path.name.endswith(".meta.json"):  # it proves an agent, even one that no tool result names
             agent = path.with_name(path.name.removesuffix(".meta.json") + ".jsonl")
             if not agent.exists():
-                reader.gap(entry, f"the file of subagent {agent.stem.removeprefix('agent-')} is missing", absent=True)
+                name = agent.stem.removeprefix("agent-")
+                reader.gap(entry, MISSING, f"the file of subagent {name} is missing", [name])
         elif path.suffix == ".jsonl" and path.name != "journal.jsonl":
             yield path
 

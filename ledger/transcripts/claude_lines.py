@@ -12,6 +12,7 @@ from ledger.budget.calls import ObservedCall, Tokens
 from ledger.common.money import EXACT, NANO
 from ledger.transcripts.claude_content import CHARACTERS_PER_TOKEN, blocks, fewest_tokens
 from ledger.transcripts.claude_ids import CallIds
+from ledger.transcripts.claude_requests import Requests
 from ledger.transcripts.claude_totals import Total, Totals
 from ledger.transcripts.claude_usage import Usage
 from ledger.transcripts.parser import Calls, Count, Id, Parser, add_call
@@ -48,6 +49,7 @@ class Line(Struct, rename="camel", gc=False):
     timestamp: Any = None
     cwd: Any = None
     request_id: Any = None
+    request_ref: Any = None
     is_compact_summary: Any = None
     uuid: Id | None = None
     session_id: Id | None = None
@@ -114,7 +116,8 @@ class ClaudeParser(Parser):
     written: dict[str, set[int]] = {}  # the fewest tokens in each block of a call whose count may be too low
     compactions: dict[str, str] = {}  # the time of each, by the id of its line
     is_compacted: bool = False  # the last compaction is accounted for, and no call has followed it
-    unpriced_tools: set[str] = set()
+    unpriced_tools: dict[str, dict[str, int]] = {}  # how often each call used each
+    requests: Requests = field(default_factory=Requests)
     agents: dict[str, list[Tokens]] = {}  # each subagent named, and its last call each time that it reported back
     workflows: list[str] = []
     spawns: list[str] = []  # Agent tool calls that have no result yet
@@ -136,6 +139,10 @@ class ClaudeParser(Parser):
             self._take_compaction(entry)
         if entry.type == "assistant":
             self._take_call(entry)
+            if isinstance(entry.message, Message) and entry.message.model == "<synthetic>":
+                self.requests.note_failure(line)
+            else:
+                self.requests.note_answer(entry.request_ref)
             self.origin = self.origin or entry.request_session_id or entry.session_id
             self.lacks_result = entry.session_id is None and b'"session_id"' in line
         elif entry.type == "user":
@@ -143,7 +150,12 @@ class ClaudeParser(Parser):
             self._take_tool_result(entry)
         elif entry.type == "progress" and b"agent_progress" in line:
             self._take_progress(_PROGRESS.decode(entry.data))
+        elif entry.type == "api-request":
+            self.requests.take(line)
+        elif entry.subtype == "api_error":
+            self.requests.note_failure(line)
         elif entry.type == "cost-state":
+            self.requests.latest = None
             state = _COST_STATE.decode(line)
             if not state.has_unknown_model_cost:
                 self.totals.take(state.after(len(self.calls)))
@@ -169,7 +181,9 @@ class ClaudeParser(Parser):
         for number, step in usage.other_calls(call):
             self._add(f"{call_id}/{number}", step)
         self.is_compacted = any(step.type == "compaction" for step in usage.iterations or ())
-        self.unpriced_tools.update(usage.unpriced_tools())
+        for tool, uses in usage.unpriced_tools().items():
+            by_call = self.unpriced_tools.setdefault(tool, {})
+            by_call[call_id] = max(uses, by_call.get(call_id, 0))
         content = bytes(message.content)
         self._weigh(call_id, content, finished=finished)
         if b'"Agent"' in content or b'"Task"' in content:

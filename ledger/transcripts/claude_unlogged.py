@@ -25,14 +25,23 @@ def disproved(calls: Calls, fewest: dict[str, int]) -> dict[str, int]:
 
 def is_streaming(parsed: ClaudeParser, call_id: str) -> bool:
     """A subagent's lines are written as its answer arrives, and only the last of them has the count."""
-    if parsed.ids.unfinished is None or parsed.ids.unfinished[0] != call_id:
-        return False
+    return bool(parsed.ids.unfinished and parsed.ids.unfinished[0] == call_id and _is_recent(parsed.calls[call_id].at))
+
+
+def in_flight(family: dict[Path, ClaudeParser], main: ClaudeParser) -> set[str]:
+    """The requests whose answers may yet come: each file's latest, if it is recent and the client has not exited."""
+    exited = main.totals.each and main.totals.each[-1].resumed_at is None
+    latest = (each.requests for each in family.values() if each.requests.latest in each.requests.unanswered)
+    return set() if exited else {key for each in latest if (key := each.latest) and _is_recent(each.unanswered[key].at)}
+
+
+def _is_recent(at: str) -> bool:
     now = datetime.now(UTC)
-    return f"{now - LONGEST_ANSWER:%FT%T}" < parsed.calls[call_id].at < f"{now + LONGEST_ANSWER:%FT%T}"
+    return f"{now - LONGEST_ANSWER:%FT%T}" < at < f"{now + LONGEST_ANSWER:%FT%T}"
 
 
-def unlogged_compactions(family: dict[Path, ClaudeParser], paid: list[Span]) -> int:
-    """How many compactions have their call in no file, and in none of the client's totals."""
+def unlogged_compactions(family: dict[Path, ClaudeParser], paid: list[Span]) -> list[str]:
+    """The times of the compactions whose call is in no file, and in none of the client's totals."""
     left = sorted({line: at for parsed in family.values() for line, at in parsed.compactions.items()}.values())
     logged = [
         max(call.at for call in parsed.calls.values())
@@ -42,4 +51,4 @@ def unlogged_compactions(family: dict[Path, ClaudeParser], paid: list[Span]) -> 
     for called_at in logged:
         if left:
             left.remove(next((at for at in left if at >= called_at), left[-1]))
-    return sum(not any(span.has_line(at) for span in paid) for at in left)
+    return [at for at in left if not any(span.has_line(at) for span in paid)]

@@ -64,8 +64,9 @@ class Usage(Struct, gc=False):
                     mode = f"{mode} {step.type}".strip()
                 yield number, ObservedCall(model, call.at, tokens, mode, call.us_only or step.inference_geo == "us")
 
-    def unpriced_tools(self) -> list[str]:
-        return [name for name, uses in (self.server_tool_use or {}).items() if uses and name not in _PRICED_TOOLS]
+    def unpriced_tools(self) -> dict[str, int]:
+        used = {name: uses for name, uses in (self.server_tool_use or {}).items() if uses and name not in _PRICED_TOOLS}
+        return {name: uses if isinstance(uses, int) else 1 for name, uses in used.items()}
 
     def _is_part_of_a_call_to(self, model: str) -> bool:
         return self.type in _OWN_STEPS and self.model in (None, model)

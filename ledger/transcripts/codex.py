@@ -6,6 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from ledger.budget.calls import ObservedCall
+from ledger.budget.gaps import MISSING, SERVER_TOOL
 from ledger.common.text import path_as_text
 from ledger.transcripts.codex_format import SEARCH
 from ledger.transcripts.codex_lines import CodexParser, meta_in
@@ -35,21 +36,26 @@ def home_of(entry: Path) -> Path:
 
 def session(reader: TranscriptReader, entry: Path, main: CodexParser, rollouts: Rollouts) -> Session:
     calls: Calls = {}
+    unsplit: Calls = {}
     lacks: Lacks = {}
     family = {entry}
     for path, parsed in (queue := [(entry, main)]):
         thread = parsed.meta.id if parsed.meta else path.stem
         parent = _parsed_parent(parsed, rollouts)
-        calls |= _own_calls(reader, path, thread, parsed, parent, lacks)
+        copied = _copied(reader, path, parsed, parent)
+        calls |= _own_calls(reader, path, thread, parsed, parent, copied, lacks)
+        unsplit |= _unsplit(thread, parsed, copied)
         named = [child for child in parsed.children if not (parent and child in parent.children)]
         for child in dict.fromkeys(named + rollouts.spawned_by.get(thread, [])):
             if (child_path := rollouts.by_thread.get(child)) is None:
-                reader.gap(path, f"the file of subagent {child} is missing", absent=True)
+                reader.gap(path, MISSING, f"the file of subagent {child} is missing", [child])
             elif child_path not in family and (child_parsed := reader.parse_as(CodexParser, child_path)):
                 family.add(child_path)
                 queue.append((child_path, child_parsed))
     name, project = (main.meta.id, main.meta.cwd) if main.meta else (entry.stem, None)
-    return Session(name, calls, agent="codex", project=project, path=path_as_text(str(entry)), lacks=lacks)
+    return Session(
+        name, calls, agent="codex", project=project, path=path_as_text(str(entry)), lacks=lacks, unsplit=unsplit
+    )
 
 
 def _parsed_parent(parsed: CodexParser, rollouts: Rollouts) -> CodexParser | None:
@@ -64,23 +70,38 @@ def _parsed_parent(parsed: CodexParser, rollouts: Rollouts) -> CodexParser | Non
 
 
 def _own_calls(
-    reader: TranscriptReader, path: Path, thread: str, parsed: CodexParser, parent: CodexParser | None, lacks: Lacks
+    reader: TranscriptReader,
+    path: Path,
+    thread: str,
+    parsed: CodexParser,
+    parent: CodexParser | None,
+    copied: int,
+    lacks: Lacks,
 ) -> Calls:
-    copied = _copied(reader, path, parsed, parent)
     counted = _by_id(thread, (event.call for event in parsed.counted[copied:]))
     recorded = _by_id(thread, parsed.recorded.values())
     compactions = sum(not copied or after > copied for after in parsed.compactions)
     if (unrecorded := compactions - len(recorded.keys() - counted.keys())) > 0:
-        lacks[reader.gap(path, f"the cost of {unrecorded} compaction(s) was not recorded")] = Lack(unrecorded)
+        problem = f"the cost of {unrecorded} compaction(s) was not recorded"
+        lacks[reader.gap(path, "compactions", problem, [f"{unrecorded} of {compactions}"])] = Lack(unrecorded)
     if parsed.skips and not recorded:
-        gap = reader.gap(path, f"its running total shows {parsed.skips} call(s) that it has no line for")
-        lacks[gap] = Lack(parsed.skips)
+        problem = f"its running total shows {parsed.skips} call(s) that it has no line for"
+        lacks[reader.gap(path, "skipped-calls", problem, [parsed.skips])] = Lack(parsed.skips)
     is_copy = bool(parent or parsed.embeds_parent)
     if silent := sum(not is_copy or after > copied for after in parsed.silent_turns):
-        reader.gap(path, f"{silent} turn(s) have an answer but no token counts")
+        reader.gap(path, "no-counts", f"{silent} turn(s) have an answer but no token counts", [silent])
     if parsed.meta is None:
-        reader.gap(path, "its beginning is missing")
+        reader.gap(path, "no-beginning", "its beginning is missing")
     return counted | recorded | _searches(reader, path, thread, parsed, parent, copied)
+
+
+def _unsplit(thread: str, parsed: CodexParser, copied: int) -> Calls:
+    """Older versions count what was written to the cache as plain input."""
+    if parsed.meta and parsed.meta.logs_cache_writes:
+        return {}
+    own = parsed.counted[copied:]
+    calls = zip(_by_id(thread, (event.call for event in own)).items(), own, strict=True)
+    return {key: call for (key, call), event in calls if call.tokens.input and not event.has_cache_writes}
 
 
 def _searches(
@@ -91,7 +112,7 @@ def _searches(
     # Between the last copied call and the first new one, only its id tells whose a tool is.
     own = [tool for tool in parsed.tools if tool.after > copied or (tool.after == copied and tool.id not in theirs)]
     for kind, uses in Counter(tool.kind for tool in own if tool.kind != SEARCH).items():
-        reader.gap(path, f"the cost of {uses} {kind}(s) was not recorded")
+        reader.gap(path, SERVER_TOOL, f"the cost of {uses} {kind}(s) was not recorded", [f"{uses} {kind}"])
     searches = (tool.call for tool in own if tool.kind == SEARCH)
     return {f"{thread}/search/{number}": call for number, call in enumerate(searches, 1)}
 
@@ -104,7 +125,9 @@ def _copied(reader: TranscriptReader, path: Path, parsed: CodexParser, parent: C
         theirs = {(event.total, event.call.tokens) for event in parent.counted}
         return len(list(takewhile(lambda event: (event.total, event.call.tokens) in theirs, parsed.counted)))
     if parsed.meta.forked_from_id or parsed.embeds_parent:
-        reader.gap(path, "its parent's file is missing, so copied calls cannot be told from its own", absent=True)
+        reader.gap(
+            path, MISSING, "its parent's file is missing, so copied calls cannot be told from its own", ["parent"]
+        )
         # The copy is written at once. Leaving out the file's first second keeps the sum a floor.
         return len(list(takewhile(lambda event: event.call.at[:19] <= parsed.started_at[:19], parsed.counted)))
     return 0

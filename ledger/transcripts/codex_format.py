@@ -1,5 +1,6 @@
 """Codex CLI: the parts of a rollout's lines that bear on cost."""
 
+import re
 from typing import Annotated, Any
 
 import msgspec
@@ -10,6 +11,7 @@ from ledger.transcripts.parser import Count, Id
 
 SEARCH = "web_search_call"
 _LOCAL_TOOLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
+_LOGS_CACHE_WRITES = 0, 147  # a version that is known to
 _MODES = {None: "", "auto": "", "default": "", "standard": "", "fast": "priority"}
 
 
@@ -17,13 +19,14 @@ class Usage(Struct):
     input_tokens: Count
     output_tokens: Count
     cached_input_tokens: Count = 0
-    cache_write_input_tokens: Count = 0
+    cache_write_input_tokens: Count | None = None
 
     def tokens(self) -> Tokens:
-        uncached = self.input_tokens - self.cached_input_tokens - self.cache_write_input_tokens
+        written = self.cache_write_input_tokens or 0
+        uncached = self.input_tokens - self.cached_input_tokens - written
         if uncached < 0:
             raise ValueError("more cached tokens than input tokens")
-        return Tokens(uncached, self.output_tokens, self.cached_input_tokens, self.cache_write_input_tokens)
+        return Tokens(uncached, self.output_tokens, self.cached_input_tokens, written)
 
 
 class Info(Struct):
@@ -80,6 +83,12 @@ class Meta(Struct):
     parent_thread_id: Id | None = None
     source: Any = None
     subagent_history_start_ordinal: int | None = None
+    cli_version: Any = None
+
+    @property
+    def logs_cache_writes(self) -> bool:
+        version = re.match(r"(\d{1,9})\.(\d{1,9})", str(self.cli_version))
+        return version is not None and tuple(map(int, version.groups())) >= _LOGS_CACHE_WRITES
 
     @property
     def spawned_by(self) -> str | None:

@@ -20,6 +20,7 @@ class Counted(Struct, array_like=True):
 
     total: Tokens
     call: ObservedCall
+    has_cache_writes: bool  # it has that count, even if it is zero
 
 
 class HostedTool(Struct, array_like=True):
@@ -93,7 +94,7 @@ class CodexParser(Parser):
             if (latest := next(reversed(self.recorded.values()), None)) and self._rise_to(total) == latest.tokens:
                 call = self._observed(latest.tokens, at)  # after an answer that hit its cap, the last usage is stale
             if total != self.total and call.tokens.total and not inherited:
-                self.counted.append(Counted(total, call))
+                self.counted.append(Counted(total, call, info.last_token_usage.cache_write_input_tokens is not None))
                 self.turn_has_count = True
                 self.skips += self.total is not None and total.total - self.total.total > call.tokens.total
             self.total = total

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ledger.budget.calls import Tokens
 from ledger.common.calendar import PERIODS, period_name
-from ledger.common.money import ZERO
+from ledger.common.money import ZERO, at_most_of
 from ledger.pricing.providers import family_of
 from ledger.transcripts.costing import Costing, Item, Unknown
 
@@ -20,17 +20,21 @@ class Sum(NamedTuple):
     calls: int
     tokens: Tokens
     at_least: Decimal
-    known: bool
+    at_most: Decimal | None
+
+    @property
+    def known(self) -> bool:
+        return self.at_least == self.at_most
 
 
-def add_up(items: list[Item], *, known: bool = True) -> Sum:
-    used = [item.tokens for item in items if item.model is not None]
-    return Sum(len(used), _together(used), sum([item.cost for item in items], ZERO), known)
+def _add_up(items: list[Item], margins: Iterable[Decimal | None]) -> Sum:
+    used, at_least = [item.tokens for item in items if item.model is not None], sum([item.cost for item in items], ZERO)
+    return Sum(len(used), _together(used), at_least, at_most_of(at_least, margins))
 
 
-def total_of(sums: Collection[Sum], *, known: bool) -> Sum:
-    tokens = _together([row.tokens for row in sums])
-    return Sum(sum(row.calls for row in sums), tokens, sum((row.at_least for row in sums), ZERO), known)
+def total_of(sums: Collection[Sum], unknown: list[Unknown]) -> Sum:
+    tokens, at_least = _together([row.tokens for row in sums]), sum((row.at_least for row in sums), ZERO)
+    return Sum(sum(row.calls for row in sums), tokens, at_least, at_most_of(at_least, [gap.margin for gap in unknown]))
 
 
 def _together(used: list[Tokens]) -> Tokens:
@@ -64,8 +68,15 @@ def rows(costing: Costing, by: str, zone: tzinfo | None) -> dict[str | None, Sum
     for gap in costing.unknown:  # a session of which nothing could be read still has its row
         for origin in gap.origins if by in ("session", "project", "agent") else ():
             groups.setdefault(getattr(origin, by), [])
-    doubted = {key for gap in costing.unknown for key in _could_be_in(gap, groups, by, zone)}
-    sums = {key: add_up(items, known=key not in doubted) for key, items in groups.items()}
+        if gap.margin and by == "model":  # and so has a request with no answer
+            groups.setdefault(gap.models[0] if gap.models else None, [])
+        elif gap.margin and by in PERIODS:
+            groups.setdefault(period_name(gap.first, by, zone) if gap.first else None, [])
+    margins = defaultdict(list)
+    for gap in costing.unknown:
+        for key in set(_could_be_in(gap, groups, by, zone)):
+            margins[key].append(gap.margin)
+    sums = {key: _add_up(items, margins[key]) for key, items in groups.items()}
     order = sorted(sums, key=lambda key: (key is None, ZERO if by in PERIODS else -sums[key].at_least, key))
     return {key: sums[key] for key in order}
 
@@ -84,7 +95,7 @@ def _could_be_in(gap: Unknown, keys: Iterable[str | None], by: str, zone: tzinfo
         return [key for key in keys if key and first <= key <= last]
     if by != "model":
         return [getattr(origin, by) for origin in gap.origins] or keys
-    if gap.unpriced:
+    if gap.unpriced or (gap.margin and gap.models):
         return gap.models
     # What is missing from a session may have run on any model of the same maker.
     families = set(map(family_of, gap.models))

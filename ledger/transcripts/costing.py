@@ -12,17 +12,17 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ledger.budget.calls import Call, CallIndex, Tokens, no_price, price_name
+from ledger.budget.calls import Call, CallIndex, Extent, Tokens, no_price, price_name
 from ledger.budget.counting import count
-from ledger.pricing.prices import current_prices
+from ledger.pricing.prices import Prices, current_prices
 from ledger.system import cache
 from ledger.system.environment import cache_folder
-from ledger.transcripts.extents import extent_of
 from ledger.transcripts.forks import Branch, branches
 from ledger.transcripts.parallel import read_ahead
+from ledger.transcripts.ranges import ranges_in
 from ledger.transcripts.reader import TranscriptReader
 from ledger.transcripts.scan import Scan, scan_with
-from ledger.transcripts.unrecorded import unrecorded
+from ledger.transcripts.unrecorded import time_of, unrecorded
 from ledger.transcripts.watch import Listings, Watch
 
 
@@ -52,6 +52,7 @@ class Unknown(NamedTuple):
     first: datetime | None = None
     last: datetime | None = None
     unpriced: bool = False
+    margin: Decimal | None = None  # how much higher, if anything bounds it
 
 
 class Costing(NamedTuple):
@@ -87,8 +88,8 @@ def _import_prices() -> None:
 
 
 def _priced(found: Scan, project: Path) -> Costing:
-    ordered = branches(found.sessions)
-    priced, totals = unrecorded(CallIndex(), [branch.session for branch in ordered], current_prices(project).of)
+    ordered, prices = branches(found.sessions), current_prices(project)
+    priced, totals = unrecorded(CallIndex(), [branch.session for branch in ordered], prices.of)
     calls = {call.id: call for call in priced}
     origins = {call_id: _origin(branch) for branch in ordered for call_id in branch.own}
     families: dict[str, list[Branch]] = defaultdict(list)
@@ -100,7 +101,7 @@ def _priced(found: Scan, project: Path) -> Costing:
         origin = _origin(max(families[session], key=lambda branch: branch.session.total or 0))
         charges = count(CallIndex(), own, {session: total}).charges
         items += [Item(origin, None, charge.at, charge.cost) for charge in charges if charge.model is None]
-    return Costing(items, [*_gaps(found, ordered), *_unpriced(priced, origins)])
+    return Costing(items, [*_gaps(found, ordered), *_unpriced(priced, origins), *_ranges(ordered, prices)])
 
 
 def _origin(branch: Branch) -> Origin:
@@ -108,12 +109,27 @@ def _origin(branch: Branch) -> Origin:
 
 
 def _gaps(found: Scan, ordered: list[Branch]) -> Iterator[Unknown]:
-    owners = defaultdict(list)
-    for branch in ordered if found.extents else ():
-        owners[extent_of(branch.session)].append(_origin(branch))
-    for gap in found.gaps:
-        source, extent = gap.partition(": ")[0], found.extents.get(gap)
-        yield Unknown(source, gap, tuple(owners[extent]), *extent) if extent else Unknown(source, gap)
+    origins = {branch.session.path: _origin(branch) for branch in ordered}
+    for text in dict.fromkeys(gap.text for gap in found.gaps):
+        owners = tuple(origins[path] for path in found.owners.get(text, ()))
+        yield Unknown(text.partition(": ")[0], text, owners, *found.extents.get(text, Extent()))
+
+
+def _ranges(ordered: list[Branch], prices: Prices) -> Iterator[Unknown]:
+    """One for each call, so that its margin goes to its own rows. A copy of a call adds none."""
+    taken: set[str] = set()
+    for branch in (branch for branch in ordered if branch.session.may_be_filled):
+        session, origins = branch.session, (_origin(branch),)
+        unanswered, unsplit = (
+            {key: call for key, call in calls.items() if key not in taken}
+            for calls in (session.unanswered, session.unsplit)
+        )
+        taken.update(unanswered, unsplit)
+        own = session._replace(unanswered=unanswered, unsplit=unsplit)
+        for gap, parts in ranges_in(name := Path(session.path).name, [own], lambda: prices):
+            for call, margin in parts:
+                models, at = () if call.model == "unknown" else (call.model,), time_of(call)
+                yield Unknown(name, gap.text, origins, models, at, at, margin=margin)
 
 
 def _unpriced(calls: list[Call], origins: dict[str, Origin]) -> Iterator[Unknown]:

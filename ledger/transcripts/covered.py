@@ -11,7 +11,7 @@ def beyond_the_gateway(found: Scan, tree: Tree) -> Scan:
     """The scan without those gaps, and without what the gateway is about to settle."""
     holds = (hold for hold in tree.holds.live.values() if hold.runner == GATEWAY and not hold.has_expired(tree.at))
     in_flight = any(holds) and any(session.agent == "codex" for session in found.sessions)
-    if not (in_flight or any(session.lacks for session in found.sessions)):
+    if not (in_flight or (tree.calls.has_stated and any(session.may_be_filled for session in found.sessions))):
         return found
     pairs, covered, standing, sessions = Pairs(tree.calls), set[str](), set[str](), []
     for session in found.sessions:
@@ -24,11 +24,13 @@ def beyond_the_gateway(found: Scan, tree: Tree) -> Scan:
         spare = len(pairs.unlogged(session)) if is_through and session.calls else 0
         for gap, lack in session.lacks.items():
             (covered if _is_filled(lack, session, pairs, spare) else standing).add(gap)
-        sessions.append(session)
-    gaps = tuple(gap for gap in found.gaps if gap not in covered - standing)
-    return found._replace(
-        sessions=sessions, gaps=gaps, extents={gap: found.extents[gap] for gap in gaps if gap in found.extents}
-    )
+        if is_through and session.calls:  # the gateway has accounted for each request, however it ended
+            session = session._replace(unanswered={})
+        sessions.append(
+            session._replace(unsplit={key: call for key, call in session.unsplit.items() if key in unsettled})
+        )
+    filled = covered - standing
+    return found._replace(sessions=sessions, gaps=tuple(gap for gap in found.gaps if gap.text not in filled))
 
 
 def _is_filled(lack: Lack, session: Session, pairs: Pairs, spare: int) -> bool:

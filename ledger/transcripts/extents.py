@@ -1,13 +1,18 @@
 """Which models and days a session's gaps could belong to, so that they leave the other rows of a report known."""
 
-from ledger.budget.calls import Extent
+from collections.abc import Collection
+
+from ledger.budget.calls import Extent, ObservedCall
 from ledger.transcripts.parser import Session
 from ledger.transcripts.unrecorded import time_of
 
 
 def extent_of(session: Session) -> Extent:
+    return extent_of_calls(session.calls.values())
+
+
+def extent_of_calls(calls: Collection[ObservedCall]) -> Extent:
     """What the calls do not show is left open."""
-    calls = session.calls.values()
     models = {call.model for call in calls}
     named = () if "unknown" in models else tuple(sorted(models))
     times = [at for call in calls if (at := time_of(call))]

@@ -26,14 +26,15 @@ class Follower:
         self._is_unsaved = False
         self._last: Scan | None = None  # only while the parsers know which calls the tree may lack
 
-    def scan(self, index: CallIndex, deadline: float, listings: Listings) -> Scan:
+    def scan(self, index: CallIndex, deadline: float, listings: Listings, *, is_over: bool = False) -> Scan:
         """Calls that the index is known to have may be left out. Give `note_needed` those that it still needs."""
         last, self._last = self._last, None
         is_first = self._bookmarks is None
         bookmarks = load_bookmarks(self._path) if self._bookmarks is None else self._bookmarks
         reader = _KeptReader(deadline, listings, bookmarks, only_new=last is not None)
+        reader.is_over = is_over
         found = scan_with(reader, [self._path])
-        if last and found.gaps:
+        if last and (found.gaps or any(session.unanswered for session in found.sessions)):
             if _has_the_same_gaps(found, last, index):
                 extents = {gap: joined(was, found.extents.get(gap, was)) for gap, was in last.extents.items()}
                 found = found._replace(extents=extents)
@@ -75,6 +76,7 @@ def _has_the_same_gaps(found: Scan, last: Scan, index: CallIndex) -> bool:
     """Low counts, and what the gateway has filled, can be judged only from all of a session's calls."""
     lacks = [lack for session in found.sessions for lack in session.lacks.values()]
     needs_all = any(lack.counts_of or index.has_stated for lack in lacks)
+    needs_all |= index.has_stated and any(session.unanswered for session in found.sessions)
     return found.gaps == last.gaps and len(found.sessions) <= 1 and not needs_all
 
 
@@ -88,6 +90,7 @@ class _KeptReader(TranscriptReader):
     def again_with_every_call(self) -> "_KeptReader":
         reader = _KeptReader(self._deadline, self.listings, self._new, only_new=False)
         reader._has_read, reader._moved = self._has_read, self._moved
+        reader.is_over = self.is_over
         return reader
 
     @contextmanager

@@ -3,10 +3,13 @@
 import os
 from pathlib import Path
 
+from ledger.budget.gaps import MISSING
 from ledger.common.text import path_as_text
 from ledger.transcripts.gemini_lines import GeminiParser
 from ledger.transcripts.parser import Calls, Lack, Lacks, Session, add_call
 from ledger.transcripts.reader import TranscriptReader, first_line
+
+WEB_TOOLS = "web-tools"
 
 
 def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Session:
@@ -17,13 +20,13 @@ def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Sessio
         for call_id, call in parsed.calls.items():
             add_call(calls, call_id, call)
         if parsed.uncounted:
-            reader.gap(path, f"{len(parsed.uncounted)} answer(s) have no token counts")
+            reader.gap(path, "no-counts", f"{len(parsed.uncounted)} answer(s) have no token counts", parsed.uncounted)
         if parsed.web_calls:
-            gap = reader.gap(path, f"the cost of {len(parsed.web_calls)} web search(es) or fetch(es) was not recorded")
-            lacks[gap] = Lack(len(parsed.web_calls))
+            problem = f"the cost of {len(parsed.web_calls)} web search(es) or fetch(es) was not recorded"
+            lacks[reader.gap(path, WEB_TOOLS, problem, parsed.web_calls)] = Lack(len(parsed.web_calls))
         children = _children(reader, path, parsed)
         for agent in sorted(parsed.agents - {child.stem for child in children}):
-            reader.gap(path, f"the file of subagent {agent} is missing", absent=True)
+            reader.gap(path, MISSING, f"the file of subagent {agent} is missing", [agent])
         for child in children:
             if child not in family and (child_parsed := reader.parse_as(GeminiParser, child)):
                 family.add(child)

@@ -59,6 +59,13 @@ class Session(NamedTuple):
     path: str = ""
     own_id: str | None = None  # a fork's `id` is that of the session that it copied
     lacks: Lacks = {}
+    unanswered: Calls = {}  # requests, each with the most output that it allowed
+    unsplit: Calls = {}  # those of its calls whose input may have cache writes in it
+
+    @property
+    def may_be_filled(self) -> bool:
+        """Whether it leaves out anything that the gateway could have seen."""
+        return bool(self.lacks or self.unanswered or self.unsplit)
 
     @property
     def has_ended(self) -> bool:

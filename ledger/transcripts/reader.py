@@ -4,7 +4,7 @@ import os
 import stat
 import time
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -12,14 +12,16 @@ from zlib import crc32
 
 import msgspec
 
+from ledger.budget.gaps import MISSING, UNREAD, UNREADABLE, Gap
 from ledger.system import cache
 from ledger.system.environment import cache_folder
 from ledger.transcripts.claude_lines import ClaudeParser
 from ledger.transcripts.codex_lines import CodexParser
 from ledger.transcripts.compressed import is_compressed, opened, plain_name, stored
+from ledger.transcripts.gaps import gap_in
 from ledger.transcripts.gemini_lines import GeminiParser
 from ledger.transcripts.parser import Parser
-from ledger.transcripts.watch import Listings, Watch
+from ledger.transcripts.watch import Listings, Watch, stamp
 
 LONGEST_LINE = 64 * 1024 * 1024
 _STRIDE = 1024 * 1024  # how much is read between looks at the clock
@@ -35,9 +37,10 @@ class Bookmark(msgspec.Struct):
     offset: int = 0  # the end of the last line that was taken
     edges: int = 0  # a checksum of the bytes at the start and before `offset`, which shows a rewritten file
     lines: int = 0
-    unreadable: list[int] = []
+    unreadable: list[tuple[int, int]] = []  # the number and the checksum of each of the first such lines
     unreadable_count: int = 0
-    cut: bool = False
+    damage: int = 0  # a checksum of them all
+    cut: int | None = None  # a checksum of the last line, if that is cut short
 
     def take(self, line: bytes) -> bool:
         try:
@@ -89,14 +92,15 @@ class TranscriptReader:
     """The files of one reading, and the gaps found in them."""
 
     def __init__(self, deadline: float | None) -> None:
-        self.gaps: dict[str, bool] = {}  # and whether it is only that a file is not there
-        self.noted: list[str] = []  # every gap in the order found, with repeats
+        self.gaps: dict[Gap, None] = {}
+        self.noted: list[Gap] = []  # every gap in the order found, with repeats
         self.unfinished = 0  # files that were not read to their end
         self.denied = False
         self.last_written = 0.0
         self.taken: dict[Path, Parser | None] = {}
         self.listings, self.watch = Listings(), Watch()
         self.only_new = False  # a session may leave out the calls that its parsers do not have as new
+        self.is_over = False  # the session is known to have ended, so no answer is on its way
         self._deadline, self._has_read = deadline, False
         self._old: Bookmarks = {}
         self._new: Bookmarks = {}
@@ -129,17 +133,23 @@ class TranscriptReader:
         self._old |= bookmarks
         self._moved = True
 
-    def gap(self, path: Path, problem: str, *, absent: bool = False) -> str:
-        text = f"{path.name}: {problem}".encode(errors="replace").decode()
-        self.gaps[text] = absent
-        self.noted.append(text)
-        return text
+    def gap(self, path: Path, kind: str, problem: str, of: Iterable[object] = ()) -> str:
+        """Notes a gap, and returns its text."""
+        gap = gap_in(path.name, kind, problem, of)
+        self.gaps[gap] = None
+        self.noted.append(gap)
+        return gap.text
+
+    def unreadable(self, path: Path, problem: str) -> None:
+        """All that is written to such a file is lost too."""
+        self.gap(path, UNREADABLE, problem, (stamp(str(stored(path))) or ())[1:2])
 
     def failed(self, path: Path, error: OSError) -> None:
-        absent = isinstance(error, FileNotFoundError)
         self.denied |= isinstance(error, PermissionError)
-        self.gap(path, "the file is missing" if absent else str(error.strerror), absent=absent)
-        if not absent:
+        if isinstance(error, FileNotFoundError):
+            self.gap(path, MISSING, "the file is missing")
+        else:
+            self.unreadable(path, str(error.strerror))
             self.watch.give_up()  # it may pass
 
     def parse(self, path: Path) -> Parser | None:
@@ -157,7 +167,7 @@ class TranscriptReader:
     def parse_as(self, kind: type[N], path: Path) -> N | None:
         parsed = self.parse(path)
         if parsed is not None and not isinstance(parsed, kind):
-            self.gap(path, "it is not in the format of its session")
+            self.unreadable(path, "it is not in the format of its session")
         return parsed if isinstance(parsed, kind) else None
 
     def files_under(self, folder: Path) -> Iterator[Path]:
@@ -191,7 +201,7 @@ class TranscriptReader:
                 try:
                     mark.version = version if self._advance(file, mark) else (0, 0, 0)
                 except EOFError:
-                    mark.version, mark.cut = version, True
+                    mark.version, mark.cut = version, info.st_size
                 mark.edges = _edges(file, end or mark.offset)
             self._moved = True
         self._new[key] = mark
@@ -201,7 +211,7 @@ class TranscriptReader:
     def _advance(self, file: BinaryIO, mark: Bookmark) -> bool:
         """False if time ran out first."""
         file.seek(mark.offset)
-        mark.cut, look_at = False, mark.offset + _STRIDE
+        mark.cut, look_at = None, mark.offset + _STRIDE
         while line := file.readline(LONGEST_LINE):
             if not mark.offset and line.removeprefix(BOM_UTF8).strip() == b"{":
                 line += file.read(LONGEST_LINE)  # one JSON document, laid out over many lines
@@ -210,10 +220,12 @@ class TranscriptReader:
             else:
                 while len(line) >= LONGEST_LINE and not line.endswith(b"\n"):
                     line = file.readline(LONGEST_LINE)
+                checksum = crc32(line.rstrip())
                 if not line.endswith(b"\n"):
-                    mark.cut = True  # its writer may yet finish it
+                    mark.cut = checksum  # its writer may yet finish it
                     break
-                mark.unreadable = [*mark.unreadable, mark.lines + 1][:_LINES_NAMED]
+                mark.unreadable = [*mark.unreadable, (mark.lines + 1, checksum)][:_LINES_NAMED]
+                mark.damage = crc32(line, mark.damage)
                 mark.unreadable_count += 1
                 mark.offset = file.tell()
             mark.lines += line.endswith(b"\n")
@@ -229,16 +241,18 @@ class TranscriptReader:
         return self._has_read and self._deadline is not None and time.monotonic() > self._deadline
 
     def _report(self, path: Path, mark: Bookmark, *, finished: bool) -> None:
-        for number in [*mark.unreadable, *([mark.lines + 1] if mark.cut else [])]:
-            self.gap(path, f"line {number} is cut or unreadable")
-        if mark.unreadable_count > _LINES_NAMED:
-            self.gap(path, f"{mark.unreadable_count - _LINES_NAMED} more lines are unreadable")
+        for number, checksum in [*mark.unreadable, *([] if mark.cut is None else [(mark.lines + 1, mark.cut)])]:
+            self.gap(path, "unreadable-line", f"line {number} is cut or unreadable", [f"{number} {checksum}"])
+        if (more := mark.unreadable_count - _LINES_NAMED) > 0:
+            self.gap(path, "unreadable-lines", f"{more} more lines are unreadable", [f"{more} {mark.damage}"])
         if not finished:
             self.unfinished += 1
             self.watch.give_up()
-            self.gap(path, f"the read reached its time limit at byte {mark.offset:,}; the next one goes on from there")
+            problem = f"the read reached its time limit at byte {mark.offset:,}; the next one goes on from there"
+            self.gap(path, UNREAD, problem, [f"{mark.offset} {stamp(str(stored(path)))}"])
         elif mark.parsed is None:
-            self.gap(path, "it is not a Claude Code, Codex or Gemini CLI transcript" if mark.offset else "it is empty")
+            problem = "it is not a Claude Code, Codex or Gemini CLI transcript" if mark.offset else "it is empty"
+            self.unreadable(path, problem)
 
 
 def _edges(file: BinaryIO, offset: int) -> int:

@@ -2,23 +2,23 @@
 
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import NamedTuple
 
 from ledger.budget.calls import Extent
+from ledger.budget.gaps import MISSING, Gap
 from ledger.transcripts import claude, codex, gemini
 from ledger.transcripts.claude_lines import ClaudeParser
 from ledger.transcripts.codex_lines import CodexParser
 from ledger.transcripts.compressed import plain_name, stored
-from ledger.transcripts.extents import extent_of
+from ledger.transcripts.extents import extent_of, joined
 from ledger.transcripts.gemini_lines import GeminiParser
 from ledger.transcripts.parser import Session
 from ledger.transcripts.reader import TranscriptReader
 
-MOST_GAPS = 50
 IDLE_SECONDS = 24 * 3600
 _NOT_TRANSCRIPTS = ("journal.jsonl", "history.jsonl", "session_index.jsonl")
 _OTHER_ARCHIVES = (".jsonl.gz", ".jsonl.bz2", ".jsonl.xz")
@@ -28,11 +28,12 @@ Ahead = Callable[[TranscriptReader, list[Path]], None]
 
 class Scan(NamedTuple):
     sessions: list[Session]
-    gaps: tuple[str, ...]
+    gaps: tuple[Gap, ...]
     deleted: bool = False  # every gap is a file that is not there
     denied: bool = False  # this user may not read some file
     finished: bool = False
-    extents: dict[str, Extent] = {}  # of the gaps that belong to one session
+    extents: dict[str, Extent] = {}  # of the gaps that belong to certain sessions, by their text
+    owners: dict[str, list[str]] = {}  # the paths of those sessions, even if they leave the extent open
 
 
 def scan(paths: Iterable[Path], deadline: float | None = None) -> Scan:
@@ -44,8 +45,8 @@ def scan_with(reader: TranscriptReader, paths: Iterable[Path], ahead: Ahead | No
     """`ahead` may move the bookmarks of a path's files before they are read."""
     rollouts = cache(codex.Rollouts)
     sessions = []
-    extents: dict[str, Extent] = {}
-    owned: Counter[str] = Counter()  # the most times that one session has noted each gap
+    noted_by: dict[str, dict[str, Extent]] = defaultdict(dict)
+    owned: Counter[Gap] = Counter()
     for path in paths:
         with reader.keeping(path):
             entries = _entries(reader, path)
@@ -60,20 +61,21 @@ def scan_with(reader: TranscriptReader, paths: Iterable[Path], ahead: Ahead | No
                     continue
                 sessions += [session] if session else []
                 # The unread rest of a file could have any model, on any day.
-                if session and session.calls and reader.unfinished == unfinished and (own := reader.noted[noted:]):
-                    extents |= dict.fromkeys(own, extent_of(session))
-                    owned |= Counter(own)
+                if session and reader.unfinished == unfinished and (own := reader.noted[noted:]):
+                    extent = extent_of(session)
+                    for gap in own:
+                        noted_by[gap.text][session.path] = extent
+                    owned.update(own)
     if any(session.agent != "claude-code" for session in sessions):
         reader.watch.give_up()  # their relatives are found in other ways
-    gaps = list(reader.gaps)
-    if len(gaps) > MOST_GAPS:
-        gaps[MOST_GAPS:] = [f"and {len(gaps) - MOST_GAPS} more gaps"]
-    deleted = bool(gaps) and all(reader.gaps.values())
+    deleted = {gap.kind for gap in reader.gaps} == {MISSING}
     idle = time.time() - reader.last_written > IDLE_SECONDS
     finished = bool(sessions) and (idle or all(session.has_ended for session in sessions))
-    shared = Counter(reader.noted) - owned  # files in different folders may have one name
-    extents = {gap: extents[gap] for gap in gaps if gap in extents and gap not in shared}
-    return Scan(sessions, tuple(gaps), deleted, reader.denied, finished, extents)
+    for gap in Counter(reader.noted) - owned:  # files in different folders may have one name
+        noted_by.pop(gap.text, None)
+    extents = {text: span for text, each in noted_by.items() if any(span := reduce(joined, each.values()))}
+    owners = {text: list(each) for text, each in noted_by.items()}
+    return Scan(sessions, tuple(reader.gaps), deleted, reader.denied, finished, extents, owners)
 
 
 def _session(reader: TranscriptReader, entry: Path, rollouts: Callable[[Path], codex.Rollouts]) -> Session | None:
@@ -101,9 +103,9 @@ def _entries(reader: TranscriptReader, path: Path) -> list[Path]:
         if _is_transcript(file.name):
             found.append(file)
         elif _is_other_archive(file):
-            reader.gap(file, "it is compressed, and only zstd is read; unpack it")
+            reader.unreadable(file, "it is compressed, and only zstd is read; unpack it")
     if not found:
-        reader.gap(path, "the folder has no transcripts", absent=True)
+        reader.gap(path, MISSING, "the folder has no transcripts")
     # Sessions first, so that each takes its subagents with it.
     return sorted(found, key=lambda file: file.name.startswith("agent-"))
 

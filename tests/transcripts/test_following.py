@@ -125,7 +125,7 @@ def test_a_long_first_reading_that_is_cut_off_leaves_the_cost_unknown(client, mo
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(observer.Observer, "transcripts", lambda *arguments: 1 / 0)
         read(client, session(answer("a", dollars=1)))
-    assert [flag.reason for flag in client.status("r").cost.unknown] == [files.NOT_YET_READ]
+    assert [flag.reason for flag in client.status("r").cost.unknown] == [files.NOT_YET_READ.text]
     assert checked(client) == (1, [])
     runtab("replay")
 
