@@ -104,7 +104,7 @@ def exec_command(
     elif outcome.backstopped:
         warn("runtab: claude stopped at --max-budget-usd, which is what remained when it started")
     limit = f" of {amount_text(status.limits.cost)}" if status.limits.cost else ""
-    warn(f"runtab: {check.run} has spent {in_cents(status.cost.at_least, status.cost.known)}{limit}")
+    warn(f"runtab: {check.run} has spent {in_cents(status.cost.at_least, status.cost.at_most)}{limit}")
     if not outcome.metered and gateway:
         warn("runtab: the command made no call through the gateway, but may have had a key or a sign-in of its own")
         warn("runtab: if it cost nothing, use --free")

@@ -8,7 +8,7 @@ from pathlib import Path
 from ledger.budget.check import usage_of
 from ledger.budget.limits import MINUTE, Limit
 from ledger.budget.state import Tree
-from ledger.common.money import cost_text, to_the_cent
+from ledger.common.money import in_cents, to_the_cent
 from ledger.common.text import plain
 from ledger.views.advice import Step, situation
 from ledger.views.answers import Decision, Explanation
@@ -56,5 +56,5 @@ def _amounts(tree: Tree, hit: Explanation, now: datetime) -> str:
     if not shares:
         return ""
     name = max(shares, key=shares.__getitem__)
-    amount = cost_text(used[name], tree.at_most(now)) if name == "cost" else amount_text(used[name])
+    amount = in_cents(usage.at_least, tree.at_most(now)) if name == "cost" else amount_text(used[name])
     return f" {name.capitalize()}: {amount} of {amount_text(getattr(limits, name))}."

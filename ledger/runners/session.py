@@ -10,7 +10,7 @@ from ledger.budget import commands as c
 from ledger.budget.state import Tree
 from ledger.common.errors import InvalidInput, Refused, RuntabError, StoreError
 from ledger.common.models import validate
-from ledger.common.money import at_most_of, cost_text, dollars
+from ledger.common.money import dollars, in_cents
 from ledger.common.text import plain
 from ledger.engine.client import Client
 from ledger.engine.files import is_attached
@@ -185,18 +185,18 @@ class _Session:
         }
 
     def _warnings(self, decision: Decision, tree: Tree) -> list[str]:
-        flags, warnings = tree.flags(self.client.now()), [self.loss_warning] if self.loss_warning else []
-        spent = cost_text(tree.at_least, at_most_of(tree.at_least, (flag.margin for flag in flags))) + (
-            f" of {dollars(tree.limits.cost)}" if tree.limits.cost else ""
-        )
+        now, warnings = self.client.now(), [self.loss_warning] if self.loss_warning else []
+        limit = f" of {dollars(tree.limits.cost)}" if tree.limits.cost else ""
+        spent = in_cents(tree.at_least, tree.at_most(now)) + limit
         if NEARING_A_LIMIT in decision.rules and self._first_time(f"nearing {len(tree.changes)}"):
             message = next(hit.message for hit in decision.hits if hit.rule_id == NEARING_A_LIMIT)
             warnings.append(f"runtab: {message}. Spent so far: {spent}.")
         warnings += [f"runtab: {text}." for key, text in cap_warnings(decision).items() if self._first_time(key)]
         if self.client.warning and self._first_time("connection"):
             warnings.append(f"runtab: {self.client.warning}.")
-        if flags and self._first_time("unknown"):
-            warnings.append(f"runtab: the cost is {spent}: {flags[0].reason}. `runtab status {self.run}` has more.")
+        unbounded = next((flag for flag in tree.flags(now) if flag.margin is None), None)
+        if unbounded and self._first_time("unknown"):
+            warnings.append(f"runtab: the cost is {spent}: {unbounded.reason}. `runtab status {self.run}` has more.")
         return warnings
 
     def _first_time(self, warning: str) -> bool:

@@ -17,6 +17,7 @@ from typing import BinaryIO, NamedTuple
 from ledger.common.errors import RuntabError
 
 LONGEST_WAIT = 2.0  # from SIGTERM to SIGKILL: nothing checks the budget meanwhile
+WHY = "exec ended before it could record the cost"
 
 
 class Orders(NamedTuple):
@@ -69,7 +70,7 @@ def main(orders: Orders) -> None:
     client = Client()
     with suppress(RuntabError):  # the holds then expire, which also makes the cost unknown
         standing = client.tree(orders.run).holds
-        unknown = Spend(run=orders.run, unit=orders.unit, by=orders.by, unknown_cost=True)
+        unknown = Spend(run=orders.run, unit=orders.unit, by=orders.by, unknown_cost=True, why=WHY)
         if unsettled := [hold for hold in (*holds, orders.lease) if hold in standing]:
             client.submit([unknown.model_copy(update={"hold": hold}) for hold in unsettled])
     ending.join()  # a last check by the command would start the clock again

@@ -21,4 +21,6 @@ def _key(balance: Balance) -> str:
 def _text(balance: Balance) -> str:
     share = int(balance.at_least * 100 // balance.amount)
     spent = f"{dollars(to_the_cent(balance.at_least))} of {dollars(balance.amount)}"
+    if balance.reserved:
+        spent += f", with {dollars(to_the_cent(balance.reserved))} more reserved for calls of unknown cost"
     return f"{balance.title} is {share}% used: {spent}, and it resets at {balance.resets.isoformat(' ', 'minutes')}"

@@ -234,6 +234,14 @@ def test_after_kill_9_the_watchdog_settles_only_its_own_holds_as_unknown(provide
         os.kill(process.pid, signal.SIGKILL)
         process.communicate(timeout=60)  # the pipes close once the command and the watchdog are gone
     assert (list(Client().tree("r").holds), status().cost.known) == ([other], False)
+    assert status().cost.at_least < providers.bill <= status().cost.at_most
+
+
+def test_a_call_that_was_cut_leaves_a_range(providers):
+    providers.next_call(cut_after=1)
+    ran = spawn(QUICK, *script("try: call(stream=True)\nexcept Exception: pass"))
+    assert ran.err.startswith("runtab: r has spent between $")
+    assert status().cost.at_least < providers.bill <= status().cost.at_most
 
 
 def test_wait_goes_on_only_once_the_refused_call_would_fit(providers):

@@ -121,6 +121,16 @@ def test_it_warns_once_near_a_limit_and_once_of_an_unknown_cost():
     assert hook("PreToolUse") == {}
 
 
+def test_a_bounded_cost_raises_no_warning_and_reads_as_a_range():
+    runtab("start s")
+    runtab("spend s --unknown-cost --at-most 1.10")
+    assert hook("PreToolUse") == {}
+    session(answer("a", dollars=12))
+    assert hook("PreToolUse")["systemMessage"].endswith("Spent so far: between $12.00 and $13.10 of $15.00.")
+    grow(answer("b", model="mystery", input_tokens=1))
+    assert "unknown (at least $12.00) of $15.00: no price for model mystery" in hook("PreToolUse")["systemMessage"]
+
+
 def test_a_transcript_that_is_missing_after_a_call_is_an_unknown_cost():
     assert "the file is missing" in hook("PostToolBatch")["systemMessage"]
 

@@ -208,6 +208,16 @@ def test_a_receiver_that_was_dead_for_days_gets_everything_in_order(ledger, star
     assert titles(hook) == ["one is blocked", "two is blocked"]
 
 
+def test_a_bounded_cost_sends_nothing_and_reads_as_a_range(ledger, news, hook):
+    run = ledger.start("night", cost=5)
+    run.spend(unknown_cost=True, at_most="1.10")
+    assert run.check().allowed and news() == []
+    run.spend(6)
+    run.check()
+    assert news() == ["night is blocked"]
+    assert "Spent: between $6.00 and $7.10." in hook.messages[0]["message"]
+
+
 def keep_trying(courier):
     for _ in range(3 * courier_module.PATIENCE):
         with suppress(Undelivered):
