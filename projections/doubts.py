@@ -20,6 +20,10 @@ class Doubt(NamedTuple):
             return bool(self.families) or not self.models
         return not self.models or model in self.models or family_of(model) in self.families
 
+    def reaches_model(self, model: str | None) -> bool:
+        """Even where its own source has no call to that model."""
+        return bool(model and self.families) and self.has_model(model)
+
     def overlaps(self, first: datetime, last: datetime) -> bool:
         return self.span is None or (self.span[0] <= last and first <= self.span[1])
 

@@ -30,6 +30,7 @@ from ledger.views.plan_notes import outsized_note
 from ledger.views.who import Who, who_gave
 from projections import schema
 from projections.cap_rows import BOOKKEEPING, cap_row
+from projections.repeats import count_once
 from projections.rows import UNREADABLE, Row, current_rows, history_rows, storable
 
 BATCH = 5000
@@ -213,6 +214,7 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
         db.table(table).delete_where("tree IN (SELECT value FROM json_each(?))", [json.dumps(list(trees))])
     for table, values in rows.items():
         db.table(table).insert_all(values)
+    count_once(db, {row["call"] for row in rows["spends"]} - {None})
 
 
 def _save_position(db: Database, position: int, last: bytes) -> int:

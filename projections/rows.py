@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
+from itertools import pairwise
 
 from ledger.budget import events as e
 from ledger.budget.calls import Charge
@@ -34,12 +35,11 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
     event = record.data
     row: dict[str, object] = dict(tree=tree.name, seq=record.seq, at=time_text(record.when), run=record.run)
     known, was_known = tree.cost_is_known(record.at), before is None or before.cost_is_known(record.at)
-    if before and (expired := expiry_rows(before, record.at)):
+    if before:
+        expired = expiry_rows(before, record.at)
         yield from (("expiries", row | expiry) for expiry in expired)
-        if before.cost_is_known(before.at):
-            yield "certainty", dict(row, at=expired[0]["at"], known=False)
-    if known != was_known:
-        yield "certainty", dict(row, known=known)
+        if expired or known != was_known or not (known or _has_same_flags(before, tree)):
+            yield from _certainty(row, before, expired, tree)
     landmark = known != was_known or isinstance(event, _LANDMARKS)
     if type(event) is e.SpendRecorded:
         spend, source = event.command, spend_source(record.seq) if event.cost is None else None
@@ -74,11 +74,31 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
         yield "timeline", dict(row, type=event.type, who=who_text(*who), text=text, landmark=landmark)
 
 
+def _has_same_flags(before: Tree, tree: Tree) -> bool:
+    """Most events touch none, and a tree may have thousands."""
+    same = before.unknown_spends is tree.unknown_spends and before.transcripts is tree.transcripts
+    return same and before.holds.expired is tree.holds.expired
+
+
+def _certainty(row: dict[str, object], before: Tree, expired: list[dict[str, object]], tree: Tree) -> Rows:
+    def of(tree: Tree) -> tuple[bool, bool]:
+        return tree.cost_is_known(tree.at), tree.at_most(tree.at) is not None
+
+    steps = [(row["at"], of(before))]
+    for expiry in expired:
+        steps.append((expiry["at"], (False, steps[-1][1][1] and expiry["margin_nanos"] is not None)))
+    steps.append((row["at"], of(tree)))
+    for step, ((_, was), (at, now)) in enumerate(pairwise(steps)):
+        if now != was:
+            yield "certainty", dict(row, at=at, step=step, known=now[0], bounded=now[1])
+
+
 def expiry_rows(tree: Tree, now: datetime) -> list[dict[str, object]]:
     """The holds that have expired since the tree's last event, the earliest first. No event records an expiry."""
     expired = [(h.expires, id_, h) for id_, h in tree.holds.items() if h.has_expired(now) and h.expires > tree.at]
     return [
         dict(seq=tree.seq + 1, at=time_text(at - tree.skew), run=hold.run, hold=id_, why=hold.why_unknown)
+        | dict(margin_nanos=nanos(hold.flag(id_).margin))
         for at, id_, hold in sorted(expired)
     ]
 
@@ -89,7 +109,9 @@ def _spends(row: dict[str, object], charges: list[Charge]) -> Rows:
         whole = dict(at_least_nanos=nanos(charge.cost), tokens=charge.tokens)
         net = dict(net_nanos=nanos(charge.net), net_tokens=charge.net_tokens)
         family = family_of(charge.model) if charge.model else None
-        yield "spends", dict(row, line=line, model=charge.model, family=family, **times, **whole, **net)
+        call = dict(call=charge.call if charge.net else None, in_full=charge.in_full)
+        had = dict(earlier_nanos=nanos(charge.earlier), cited_nanos=nanos(charge.counted))
+        yield "spends", dict(row, line=line, model=charge.model, family=family, **times, **whole, **net, **call, **had)
 
 
 def storable(rows: Rows) -> list[Row]:
@@ -109,6 +131,7 @@ def current_rows(name: str, tree: Tree | None, unreadable: str | None) -> Rows:
         view = status(tree, name, tree.at)
         row.update(state=tree.phase, outcome=tree.outcome, seq=tree.seq, last_at=time_text(tree.at - tree.skew))
         row.update(cost_nanos=nanos(view.used.cost), at_least_nanos=nanos(view.cost.at_least))
+        row.update(at_most_nanos=nanos(view.cost.at_most), reserved_nanos=nanos(view.cost.reserved))
         row.update(held_nanos=nanos(view.cost.held), grace_seq=view.grace and view.grace.seq)
         row.update(stopped_by=tree.stopped_by and message_of(tree.stopped_by.hits))
         yield from ((table, dict(detail, tree=name)) for table, detail in _details(tree, view))
@@ -118,7 +141,7 @@ def current_rows(name: str, tree: Tree | None, unreadable: str | None) -> Rows:
         for run, member in tree.runs.items():
             yield "_settled", dict(tree=name, run=run, owner=owner, labels=json.dumps(member.labels))
     if unreadable:
-        row.update(state=UNREADABLE, cost_nanos=None, stopped_by=None, unreadable=unreadable)
+        row.update(state=UNREADABLE, cost_nanos=None, at_most_nanos=None, stopped_by=None, unreadable=unreadable)
     yield "trees", row
 
 
@@ -142,7 +165,12 @@ def _flag_row(flag: Flag) -> dict[str, object]:
     doubt = doubt_of(flag)
     first, last = map(time_text, doubt.span) if doubt.span else (None, None)
     reach = dict(models=json.dumps(doubt.models), families=json.dumps(doubt.families), first_at=first, last_at=last)
-    return dict(seq=flag.seq, run=flag.run, unit=flag.unit, source=flag.source, reason=flag.reason, **reach)
+    amounts = dict(margin_nanos=nanos(flag.margin), reserved_nanos=nanos(flag.reserved))
+    return dict(seq=flag.seq, run=flag.run, unit=flag.unit, source=flag.source, reason=flag.reason, **reach, **amounts)
+
+
+def from_nanos(count: int) -> Decimal:
+    return Decimal(count).scaleb(-9)
 
 
 def nanos(amount: Decimal | None) -> int | None:

@@ -19,10 +19,11 @@ _COSTS = {"cost_nanos": int, "at_least_nanos": int, "held_nanos": int}
 # A tree's rows in these tables are replaced whenever it changes.
 CURRENT = {
     "trees": Table(
-        "A tree. `cost_nanos` is null while its cost is unknown. `unreadable` says why it cannot be read past `seq`",
+        "A tree. `cost_nanos` is null while its cost is unknown, and `at_most_nanos` while nothing bounds it. "
+        "`unreadable` says why it cannot be read past `seq`",
         ("tree",),
         {"tree": str, "state": str, "outcome": str, "seq": int, "last_at": str, **_COSTS}
-        | {"grace_seq": int, "stopped_by": str, "unreadable": str},
+        | {"grace_seq": int, "stopped_by": str, "unreadable": str, "at_most_nanos": int, "reserved_nanos": int},
     ),
     "limits": Table(
         "A limit, what is used of it, and its ceiling under the grace, in dollars, minutes or counts",
@@ -41,20 +42,22 @@ CURRENT = {
         {"tree": str, "run": str, "name": str, "value": str},
     ),
     "flags": Table(
-        "An unknown cost that is not yet resolved, with the models and times that it could belong to",
+        "An unknown cost that is not yet resolved, with the models and times that it could belong to. "
+        "`margin_nanos` is the most that it can add, or null if nothing bounds it",
         ("tree", "number"),
         {"tree": str, "number": int, "seq": int, "run": str, "unit": str, "source": str, "reason": str}
-        | {"models": str, "families": str, "first_at": str, "last_at": str},
+        | {"models": str, "families": str, "first_at": str, "last_at": str, "margin_nanos": int, "reserved_nanos": int},
     ),
 }
-# Rows are only ever added to these.
+# Rows are only ever added to these, though an import may lower a spend's `net_nanos`.
 HISTORY = {
     "spends": Table(
         "What a spend or a call cost, dated by `at`. `net_nanos` leaves out what another tree had counted. "
-        "It may be too low while a flag has the same `source`",
+        "It may be too low while a flag has the same `source`. The columns from `call` on match a call across trees",
         ("tree", "seq", "line"),
         {**_EVENT, "line": int, "unit": str, "model": str, "at_least_nanos": int, "tokens": int, "source": str}
-        | {"net_nanos": int, "net_tokens": int, "family": str, "recorded_at": str},
+        | {"net_nanos": int, "net_tokens": int, "family": str, "recorded_at": str}
+        | {"call": str, "earlier_nanos": int, "cited_nanos": int, "in_full": int},
     ),
     "decisions": Table(
         "A check and its answer",
@@ -78,12 +81,14 @@ HISTORY = {
         {**_EVENT, "type": str, "what": str, "who": str, **_WHO},
     ),
     "certainty": Table(
-        "A moment when a cost became unknown, or known again", ("tree", "seq", "known"), {**_EVENT, "known": int}
+        "A moment when a cost became unknown, bounded or known. `step` orders those of one event",
+        ("tree", "seq", "step"),
+        {**_EVENT, "known": int, "bounded": int, "step": int},
     ),
     "expiries": Table(
         "A hold that expired unsettled, once a later event has been recorded. `seq` is that event's",
         ("tree", "seq", "hold"),
-        {**_EVENT, "hold": str, "why": str},
+        {**_EVENT, "hold": str, "why": str, "margin_nanos": int},
     ),
     "timeline": Table(
         "An event in words. Routine spends, readings, releases and allowed checks are left out. "
@@ -108,42 +113,50 @@ _COVERS = """
     AND (models = '[]' OR (spends.model IS NULL AND families != '[]')
         OR spends.model IN (SELECT value FROM json_each(models))
         OR spends.family IN (SELECT value FROM json_each(families)))"""
-# A flag that covers no spending is a row of its own, so that it always marks one.
+# Each flag has a row of no cost beside all that it covers. One that covers nothing still has one.
 _SPENT = f"""
-    SELECT tree, at, run, unit, model, family, net_nanos, net_tokens,
-        EXISTS (SELECT 1 FROM flags WHERE {_COVERS}) AS unknown
-    FROM spends
+    SELECT tree, at, run, unit, model, family, net_nanos, net_tokens, NULL AS flag, NULL AS margin FROM spends
+    UNION ALL SELECT spends.tree, at, spends.run, spends.unit, model, family, 0, 0, flags.rowid, margin_nanos
+    FROM flags JOIN spends ON {_COVERS}
     UNION ALL SELECT tree, coalesce(
         first_at,
         (SELECT at FROM decisions WHERE (tree, seq) = (flags.tree, flags.seq)),
         (SELECT at FROM timeline WHERE tree = flags.tree AND seq <= flags.seq ORDER BY seq DESC)
-    ), run, unit, json_extract(models, '$[0]'), NULL, 0, 0, 1
+    ), run, unit, json_extract(models, '$[0]'), NULL, 0, 0, rowid, margin_nanos
     FROM flags WHERE NOT EXISTS (SELECT 1 FROM spends WHERE {_COVERS})
-    UNION ALL SELECT tree, last_at, tree, NULL, NULL, NULL, 0, 0, 1 FROM trees WHERE unreadable IS NOT NULL"""
+    UNION ALL SELECT tree, last_at, tree, NULL, NULL, NULL, 0, 0, 0, NULL FROM trees WHERE unreadable IS NOT NULL"""
 
 
-def _cost_by(column: str, reaches: str = "0") -> str:
+def _cost_by(column: str, value: str = "", reaches: str = "0") -> str:
     """`reaches` says whether a flag could belong to a row that has none of its source's spending."""
     # What an unreadable tree spent could belong to any row, except that of another tree's run.
-    unread = "SELECT 1 FROM trees WHERE unreadable IS NOT NULL" + (" AND tree = spent.tree" if column == "run" else "")
-    unknown = f"max(unknown) OR EXISTS ({unread}) OR EXISTS (SELECT 1 FROM flags WHERE {reaches})"
+    unread = "0" if column == "run" else "EXISTS (SELECT 1 FROM trees WHERE unreadable IS NOT NULL)"
     return f"""
-        SELECT {column}, iif({unknown}, NULL, total(net_nanos) / 1e9) AS cost_usd,
-            total(net_nanos) / 1e9 AS at_least_usd, total(net_tokens) AS tokens
-        FROM ({_SPENT}) AS spent GROUP BY 1 ORDER BY at_least_usd DESC"""
+        WITH spent AS (SELECT {value or column} AS name, * FROM ({_SPENT})),
+        sums AS (
+            SELECT name, max(family) AS family, total(net_nanos) AS nanos, total(net_tokens) AS tokens
+            FROM spent GROUP BY name),
+        marks AS (
+            SELECT name, flag, margin FROM spent WHERE flag IS NOT NULL
+            UNION SELECT name, flags.rowid, margin_nanos FROM sums JOIN flags ON {reaches}
+            UNION SELECT name, 0, NULL FROM sums WHERE {unread})
+        SELECT sums.name AS {column}, iif(count(flag), NULL, nanos / 1e9) AS cost_usd, nanos / 1e9 AS at_least_usd,
+            tokens, iif(count(flag) = count(margin), (nanos + total(margin)) / 1e9, NULL) AS at_most_usd
+        FROM sums LEFT JOIN marks ON marks.name IS sums.name GROUP BY 1 ORDER BY at_least_usd DESC"""
 
 
 VIEWS = {
     "tree_costs": """
         SELECT trees.tree, state, cost_nanos / 1e9 AS cost_usd, at_least_nanos / 1e9 AS at_least_usd,
-            value AS limit_usd, last_at, stopped_by,
-            (SELECT total(net_nanos) / 1e9 FROM spends WHERE tree = trees.tree) AS net_at_least_usd
-        FROM trees LEFT JOIN limits ON limits.tree = trees.tree AND name = 'cost' ORDER BY at_least_nanos DESC""",
+            value AS limit_usd, last_at, stopped_by, net / 1e9 AS net_at_least_usd, at_most_nanos / 1e9 AS at_most_usd,
+            (net + at_most_nanos - at_least_nanos) / 1e9 AS net_at_most_usd
+        FROM (SELECT *, (SELECT total(net_nanos) FROM spends WHERE tree = trees.tree) AS net FROM trees) AS trees
+        LEFT JOIN limits ON limits.tree = trees.tree AND name = 'cost' ORDER BY at_least_nanos DESC""",
     "cost_by_run": _cost_by("run"),
     "cost_by_unit": _cost_by("unit"),
-    "cost_by_model": _cost_by("model", "spent.family IN (SELECT value FROM json_each(families))"),
+    "cost_by_model": _cost_by("model", reaches="sums.family IN (SELECT value FROM json_each(families))"),
     "cost_by_day": _cost_by(
-        "substr(at, 1, 10) AS day", "substr(at, 1, 10) BETWEEN substr(first_at, 1, 10) AND substr(last_at, 1, 10)"
+        "day", "substr(at, 1, 10)", "name BETWEEN substr(first_at, 1, 10) AND substr(last_at, 1, 10)"
     ),
 }
 
@@ -155,6 +168,7 @@ def create(db: Database) -> None:
         db.table(name).create_index([column])
     for column in ("stopped_by", "unreadable"):
         db.execute(f"CREATE INDEX trees_with_{column} ON trees (tree) WHERE {column} IS NOT NULL")
+    db.execute("CREATE INDEX spends_of_call ON spends (call, tree) WHERE call IS NOT NULL")
     db.table("_settled").create({"tree": str, "run": str, "owner": str, "labels": str}, pk=("tree", "run"))
     db.table("_folds").create({"tree": str, "state": bytes}, pk="tree")
     db.table("_position").create({"id": int, "stamp": int, "position": int, "checksum": int}, pk="id")

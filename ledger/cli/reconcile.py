@@ -10,7 +10,7 @@ import click
 
 from ledger.cli.common import EXISTING_FILE, command, open_client, reply
 from ledger.common.errors import InvalidInput
-from ledger.common.money import CENT, ZERO, cost_text, dollars, format_money, round_up, to_the_cent
+from ledger.common.money import CENT, ZERO, dollars, format_money, in_cents, round_up
 from ledger.common.text import columns
 from projections.invoices.bill import DAY
 from projections.invoices.comparison import Comparison, Row, compare, largest_first
@@ -30,7 +30,7 @@ def reconcile(files: tuple[Path, ...], tolerance: str) -> None:
     """Compare a provider's bill with the ledger, by UTC day and model.
 
     It reads the Claude Console's cost CSV, Anthropic's cost report as JSON, and OpenAI's costs as JSON or CSV.
-    The exit status is 1 if they differ by more than the tolerance, or if a cost in the ledger is unknown.
+    The exit status is 1 if they differ by more than the tolerance, or if nothing bounds a cost in the ledger.
 
     \b
       runtab reconcile claude_api_cost_2026_02_01_to_2026_02_28.csv
@@ -56,7 +56,7 @@ def _answer(compared: Sequence[Comparison]) -> dict[str, object]:
         "mismatch": _money(sum((one.mismatch for one in compared), ZERO)),
         "rows": [
             {"provider": provider, "day": str(row.day), "model": row.item if row.is_model else None, "item": row.item}
-            | _amounts(row.billed, Total(row.recorded, row.known))
+            | _amounts(row.billed, row.cost)
             | {"unrecorded": row.unrecorded}
             for provider, row in sorted(rows, key=lambda pair: largest_first(pair[1]))
         ],
@@ -71,6 +71,7 @@ def _amounts(billed: Decimal, recorded: Total) -> dict[str, object]:
         "difference": _money(billed - recorded.at_least) if recorded.known else None,
         "known": recorded.known,
         "at_least": _money(recorded.at_least),
+        "at_most": None if recorded.at_most is None else _money(recorded.at_most),
     }
 
 
@@ -81,9 +82,7 @@ def _money(amount: Decimal) -> str:
 def _text(one: Comparison) -> Iterator[str]:
     yield f"{_PROVIDERS[one.bill.provider]}'s bill for {_periods(one.bill.days)} (UTC)"
     yield ""
-    table = [
-        [row.day, _item(row), *_cells(row.billed, Total(row.recorded, row.known))] for row in one.rows[:MOST_SHOWN]
-    ]
+    table = [[row.day, _item(row), *_cells(row.billed, row.cost)] for row in one.rows[:MOST_SHOWN]]
     if len(one.rows) > MOST_SHOWN:
         table.append(["…", f"{len(one.rows) - MOST_SHOWN:,} more, in --json", "", "", ""])
     heading = "Day", "Model", "Billed", "Recorded", "Difference"
@@ -100,7 +99,7 @@ def _text(one: Comparison) -> Iterator[str]:
 
 
 def _verdict(one: Comparison) -> str:
-    if not one.recorded.known:
+    if one.recorded.at_most is None:
         return "Not reconciled: a cost on these days is unknown. `runtab report` lists the unknown costs."
     return (
         f"{'Reconciled' if one.reconciles else 'Not reconciled'}: the rows differ by {_cents(one.mismatch)} beyond "
@@ -113,8 +112,10 @@ def _item(row: Row) -> str:
 
 
 def _cells(billed: Decimal, recorded: Total) -> list[str]:
-    if not recorded.known:
-        return [_cents(billed), cost_text(to_the_cent(recorded.at_least), None), "unknown"]
+    if (at_most := recorded.at_most) != recorded.at_least:
+        least = "" if at_most is None else _cents(billed - at_most)
+        difference = f"{least} to {_cents(billed - recorded.at_least)}" if least else "unknown"
+        return [_cents(billed), in_cents(recorded.at_least, at_most), difference]
     return [_cents(billed), _cents(recorded.at_least), _cents(billed - recorded.at_least)]
 
 

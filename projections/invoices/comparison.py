@@ -11,7 +11,7 @@ from ledger.pricing.providers import provider_of
 from projections.invoices.bill import ALL_MODELS, Bill, Line
 from projections.invoices.names import common_name
 from projections.invoices.recorded import Spent
-from projections.reports.document import Total
+from projections.reports.document import Total, Unknown, summed
 
 NO_MODEL = "no model"
 
@@ -24,8 +24,12 @@ class Row:
     billed: Decimal = ZERO
     rounding: Decimal = ZERO
     recorded: Decimal = ZERO
-    """A floor, unless it is `known`."""
-    known: bool = True
+    """A floor, if there are `unknowns`."""
+    unknowns: frozenset[Unknown] = frozenset()
+
+    @property
+    def cost(self) -> Total:
+        return Total(self.recorded, self.unknowns)
 
     @property
     def difference(self) -> Decimal:
@@ -33,7 +37,7 @@ class Row:
 
     @property
     def unrecorded(self) -> bool:
-        return self.billed > 0 and self.known and not self.recorded
+        return self.billed > 0 and not (self.unknowns or self.recorded)
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,24 @@ class Comparison:
 
     @property
     def recorded(self) -> Total:
-        return sum((Total(row.recorded, row.known) for row in self.rows), Total())
+        return summed([row.cost for row in self.rows])
 
     @property
     def mismatch(self) -> Decimal:
-        """The differences past the bill's rounding. They count without their signs, so that none hides another."""
-        return _sum(max(abs(row.difference) - row.rounding, ZERO) for row in self.rows)
+        """The differences past the bill's rounding. They count without their signs, so that none hides another.
+
+        A bounded cost explains what the ledger lacks, once: in its own rows or, with no model, in any of its day's.
+        """
+        margins = {unknown: unknown.margin or ZERO for unknown in self.recorded.unknowns}
+        of_day = {row.day: row.unknowns for row in self.rows if row.item == NO_MODEL}
+        mismatch = ZERO
+        for row in self.rows:
+            past = max(abs(row.difference) - row.rounding, ZERO)
+            for unknown in [*sorted(row.unknowns), *sorted(of_day.get(row.day, ()))] if row.difference > 0 else ():
+                explained = min(past, margins[unknown])
+                past, margins[unknown] = past - explained, margins[unknown] - explained
+            mismatch += past
+        return mismatch
 
     @property
     def allowed(self) -> Decimal:
@@ -62,7 +78,7 @@ class Comparison:
 
     @property
     def reconciles(self) -> bool:
-        return self.recorded.known and self.mismatch <= self.allowed
+        return self.recorded.at_most is not None and self.mismatch <= self.allowed
 
 
 def compare(bill: Bill, spending: Iterable[Spent], tolerance: Decimal) -> Comparison:
@@ -94,7 +110,7 @@ def compare(bill: Bill, spending: Iterable[Spent], tolerance: Decimal) -> Compar
             max(today, key=lambda row: row.rounding).recorded += rest
         else:
             left_out += amount
-        rows += [*today, Row(day, NO_MODEL, is_model=False, known=unnamed[day].known)]
+        rows += [*today, Row(day, NO_MODEL, is_model=False, unknowns=unnamed[day].unknowns)]
 
     notes = list(bill.notes)
     if used:
@@ -102,9 +118,8 @@ def compare(bill: Bill, spending: Iterable[Spent], tolerance: Decimal) -> Compar
     if left_out:
         notes.append(f"Left out: {in_cents(left_out)} recorded with no model, which is more than its day lacks.")
     for model, cost in sorted(strangers.items()):
-        amount = cost_text(cost.at_least, cost.at_least if cost.known else None)
-        notes.append(f"Left out: {amount} for {model}, whose provider is not known.")
-    shown = [row for row in rows if row.billed or row.recorded or not row.known]
+        notes.append(f"Left out: {cost_text(cost.at_least, cost.at_most)} for {model}, whose provider is not known.")
+    shown = [row for row in rows if row.billed or row.recorded or row.unknowns]
     return Comparison(bill, sorted(shown, key=largest_first), tolerance, notes)
 
 
@@ -127,7 +142,7 @@ def _rows(day: date, lines: Sequence[Line], recorded: dict[str, Total]) -> list[
         row.rounding += line.rounding
     for model, cost in recorded.items():
         row = row_for(model, True)
-        row.recorded, row.known = row.recorded + cost.at_least, cost.known and row.known
+        row.recorded, row.unknowns = row.recorded + cost.at_least, row.unknowns | cost.unknowns
     return list(rows.values())
 
 

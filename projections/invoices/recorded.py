@@ -8,7 +8,7 @@ from sqlite_utils import Database
 from projections.invoices.bill import DAY, Bill
 from projections.projector import load_trees, unreadable_trees
 from projections.reports.costs import Scope, slices
-from projections.reports.document import Total
+from projections.reports.document import Total, unknown_if
 
 
 class Spent(NamedTuple):
@@ -23,5 +23,5 @@ def spending(db: Database, bill: Bill, now: datetime) -> list[Spent]:
     pieces = slices(db, trees, Scope(now, since, until, zone=UTC))
     found = [Spent(piece.at.astimezone(UTC).date(), piece.model, piece.cost) for piece in pieces]
     if unreadable_trees(db):  # what they spent could belong to any day
-        found += [Spent(day, None, Total(known=False)) for day in bill.days]
+        found += [Spent(day, None, unknown_if(True)) for day in bill.days]
     return [spent for spent in found if spent.day in bill.days]

@@ -9,7 +9,7 @@ from projections.projector import load_trees, unreadable_trees
 from projections.reports.breakdown import breakdown
 from projections.reports.chart import round_steps
 from projections.reports.costs import Scope, slices, total
-from projections.reports.document import Box, Total
+from projections.reports.document import Box, Total, unknown_if
 from projections.reports.fleet import active_trees
 
 COLOURS = 6  # the groups past these share one more
@@ -54,7 +54,7 @@ def spending(db: Database, now: datetime, days: int, by: str) -> Spending:
     for (day, name), cost in costs("day", by).items():
         stack = stacks.setdefault(day, {})
         stack[colours[name]] = stack.get(colours[name], Total()) + cost
-    daily, nothing = costs("day"), Total(known=not unreadable)
+    daily, nothing = costs("day"), unknown_if(unreadable)
     ticks = round_steps(max((float(cost.at_least) for cost in daily.values()), default=0))
 
     columns, width = [], 100 / days

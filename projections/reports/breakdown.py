@@ -7,7 +7,7 @@ from ledger.common.calendar import PERIODS, period_name
 from ledger.common.errors import InvalidInput, did_you_mean
 from projections.doubts import Doubt
 from projections.reports.costs import Scope, Slice, grouped, total
-from projections.reports.document import Cell, Table, Total
+from projections.reports.document import Cell, Table, Total, Unknown, unknown_if
 
 GROUPINGS = (*PERIODS, "run", "user", "project", "repo", "spec", "unit", "model")
 LABEL = "label:"
@@ -32,7 +32,7 @@ def breakdown(pieces: list[Slice], by: Sequence[str], scope: Scope, unreadable: 
     rows = []
     for key, group in groups.items():
         unread = key[by.index("run")] in unreadable if "run" in by else bool(unreadable)
-        cost = total(group) + Total(known=not unread and key not in doubted)
+        cost = total(group) + Total(unknowns=frozenset(doubted.get(key, ()))) + unknown_if(unread)
         rows.append(([name or "(none)" for name in key], cost, sum(piece.tokens for piece in group)))
     rows.sort(key=lambda row: (row[0][:-1], 0 if by[-1] in PERIODS else -row[1].at_least, row[0]))
     title = f"Cost by {' and '.join(by).replace(':', ' ')}"
@@ -52,7 +52,7 @@ def _group_of(piece: Slice, by: str, zone: tzinfo | None) -> str | None:
     return name
 
 
-def _doubted(groups: dict[Key, list[Slice]], by: Sequence[str], zone: tzinfo | None) -> set[Key]:
+def _doubted(groups: dict[Key, list[Slice]], by: Sequence[str], zone: tzinfo | None) -> dict[Key, set[Unknown]]:
     """A missing call could belong to any day of its session and any model of its maker, whoever else spent there."""
 
     def fixed(key: Key) -> Key:
@@ -60,7 +60,7 @@ def _doubted(groups: dict[Key, list[Slice]], by: Sequence[str], zone: tzinfo | N
 
     def allows(doubt: Doubt, name: str, value: str | None) -> bool:
         if name == "model":
-            return bool(value and doubt.families) and doubt.has_model(value)
+            return doubt.reaches_model(value)
         if name in PERIODS and doubt.span and value:
             return period_name(doubt.span[0], name, zone) <= value <= period_name(doubt.span[1], name, zone)
         return False
@@ -68,10 +68,11 @@ def _doubted(groups: dict[Key, list[Slice]], by: Sequence[str], zone: tzinfo | N
     alike: dict[Key, list[Key]] = {}
     for key in groups:
         alike.setdefault(fixed(key), []).append(key)
-    return {
-        other
-        for key, group in groups.items()
-        for doubt in {doubt for piece in group for doubt in piece.doubts if doubt.families or doubt.span}
-        for other in alike[fixed(key)]
-        if all(ours == theirs or allows(doubt, name, theirs) for name, ours, theirs in zip(by, key, other, strict=True))
-    }
+    doubted: dict[Key, set[Unknown]] = {}
+    for key, group in groups.items():
+        for doubt, unknown in {each for piece in group for each in piece.doubts}:
+            for other in alike[fixed(key)] if doubt.families or doubt.span else ():
+                pairs = zip(by, key, other, strict=True)
+                if all(ours == theirs or allows(doubt, name, theirs) for name, ours, theirs in pairs):
+                    doubted.setdefault(other, set()).add(unknown)
+    return doubted

@@ -10,7 +10,7 @@ from ledger.common.errors import Damaged, Forbidden, TooNew
 from ledger.views.advice import Situation, extension, situation
 from ledger.views.caps import CapList, CapView
 from ledger.views.status import Status
-from projections.reports.document import Cell, Commands, Table, Total, share
+from projections.reports.document import Cell, Commands, Table, Total, Unknown, share
 
 
 class CapSource(Protocol):
@@ -69,14 +69,19 @@ class CapsNow:
         return found, WayOn(Commands([step.command for step in found.steps]), resets)
 
 
+def spent_under(cap: CapView) -> Total:
+    margin = None if cap.at_most is None else cap.at_most - cap.at_least
+    return Total(cap.at_least, frozenset([] if cap.known else [Unknown(f"cap {cap.name} {cap.value}", 0, margin)]))
+
+
 def caps_table(caps: Sequence[CapView]) -> Table:
     rows: list[list[Cell]] = []
     for cap in caps:
-        cost = Total(cap.at_least, cap.known)
-        figures: list[Cell] = [cost, cap.amount, share(cost, cap.amount), cap.held or None]
+        cost = spent_under(cap)
+        figures: list[Cell] = [cost, cap.amount, share(cost, cap.amount), cap.held or None, cap.reserved or None]
         extend = Commands([extension(cap.balance)]) if nearly_used(cap.balance) else None
         rows.append([cap.name, cap.value, cap.per, *figures, cap.resets, extend])
-    columns = "cap", "value", "per", "cost", "amount", "used", "held", "resets", "to_extend"
+    columns = "cap", "value", "per", "cost", "amount", "used", "held", "reserved", "resets", "to_extend"
     return Table("caps", "Caps now", columns, rows)
 
 

@@ -62,8 +62,9 @@ def chart(db: Database, tree: Tree, scope: Scope) -> Chart | None:
     limit: Series = [(started, float(first) if first else None), *series("new", "changes", "name = 'cost'")]
     ceiling = float(tree.grace.ceilings.cost or 0) if tree.grace else 0
 
-    expired = {datetime.fromisoformat(row["at"]): row["seq"] for row in expiries(db, tree, scope.now)}
-    certainty = series("known", "certainty", order="seq, known")
+    unbounded = [row for row in expiries(db, tree, scope.now) if row["margin_nanos"] is None]
+    expired = {datetime.fromisoformat(row["at"]): row["seq"] for row in unbounded}
+    certainty = series("bounded", "certainty", order="seq, step")
     certainty += [(at, 0) for at, seq in expired.items() if seq > tree.seq][:1]
 
     last = max([tree.at, *expired])

@@ -8,11 +8,12 @@ from typing import NamedTuple, TypeVar
 
 from sqlite_utils import Database
 
-from ledger.budget.state import Flag, Tree, spend_source
+from ledger.budget.state import Flag, Hold, Tree, spend_source
 from ledger.common.money import ZERO
 from projections.doubts import Doubt, doubt_of
 from projections.projector import unreadable_trees
-from projections.reports.document import Total
+from projections.reports.document import Total, Unknown, summed, unknown_if
+from projections.rows import from_nanos
 from projections.times import time_text
 
 K = TypeVar("K")
@@ -52,14 +53,13 @@ class Slice(NamedTuple):
     tokens: int = 0
     repeated: Decimal = ZERO  # another tree had counted it
     repeated_tokens: int = 0
-    doubts: frozenset[Doubt] = frozenset()
+    doubts: frozenset[tuple[Doubt, Unknown]] = frozenset()
 
     def whole(self) -> "Slice":
         """As its own tree counts it."""
         return self._replace(cost=self.cost + Total(self.repeated), tokens=self.tokens + self.repeated_tokens)
 
 
-_UNKNOWN = Total(known=False)
 # Every time zone's day begins on a quarter hour. Dollars and their fractions are summed apart, so neither overflows.
 _SLICES = """
     SELECT tree, run, unit, model, source, min(at) AS first_at, max(at) AS last_at,
@@ -73,34 +73,37 @@ _RAISED_AT = "SELECT at FROM timeline WHERE tree = ? AND seq <= ? ORDER BY seq D
 
 def slices(db: Database, trees: Mapping[str, Tree], scope: Scope) -> list[Slice]:
     """Net spending, dated when it was spent. An unknown that covers none of it is a slice of its own, with no cost."""
-    flagged: dict[tuple[str, str], dict[Doubt, Flag]] = {}
+    flagged: dict[tuple[str, str], dict[tuple[Doubt, Unknown], Flag]] = {}
+    alone: list[Slice] = []
     for name, tree in trees.items():
-        for flag in tree.flags(scope.now):
-            if not flag.hold:
-                flagged.setdefault((name, flag.source), {})[doubt_of(flag)] = flag
+        for number, flag in enumerate(tree.flags(scope.now)):
+            unknown = Unknown(name, number, flag.margin)
+            if flag.hold:
+                alone += _expired_hold(tree, tree.holds[flag.hold], unknown, scope)
+            else:
+                flagged.setdefault((name, flag.source), {})[doubt_of(flag), unknown] = flag
     unreadable, found = unreadable_trees(db), []
-    shown: set[tuple[tuple[str, str], Doubt]] = set()
+    shown: set[Unknown] = set()
     for row in db.query(_SLICES, [*scope.window, json.dumps(list(trees))]):
         name, model, source = row["tree"], row["model"], (row["tree"], row["source"])
         if not scope.has_run(trees[name], row["run"]):
             continue
         first, last = datetime.fromisoformat(row["first_at"]), datetime.fromisoformat(row["last_at"])
-        doubts = frozenset(d for d in flagged.get(source, ()) if d.overlaps(first, last) and d.has_model(model))
-        shown.update((source, doubt) for doubt in doubts)
-        net = row["net_dollars"] + Decimal(row["net_nanos"]).scaleb(-9)
-        repeated = row["dollars"] + Decimal(row["nanos"]).scaleb(-9) - net
-        cost = Total(net, known=not doubts and name not in unreadable)
+        doubts = frozenset((d, u) for d, u in flagged.get(source, ()) if d.overlaps(first, last) and d.has_model(model))
+        shown |= (unknowns := frozenset(unknown for _, unknown in doubts))
+        net = row["net_dollars"] + from_nanos(row["net_nanos"])
+        repeated = row["dollars"] + from_nanos(row["nanos"]) - net
+        cost = Total(net, unknowns) + unknown_if(name in unreadable)
         piece = Slice(trees[name], row["run"], row["unit"], model, first, cost, row["tokens"])
         found.append(piece._replace(repeated=repeated, repeated_tokens=row["repeated_tokens"], doubts=doubts))
-    alone = [*_expired_holds(trees, scope)]
-    for source, flags in flagged.items():
-        for doubt, flag in flags.items():
-            if (source, doubt) not in shown:
-                alone += _gap_alone(db, trees[source[0]], flag, scope)
+    for (name, _), flags in flagged.items():
+        for (_, unknown), flag in flags.items():
+            if unknown not in shown:
+                alone += _gap_alone(db, trees[name], flag, unknown, scope)
     return found + [piece for piece in alone if scope.has_run(piece.tree, piece.run)]
 
 
-def _gap_alone(db: Database, tree: Tree, flag: Flag, scope: Scope) -> Iterator[Slice]:
+def _gap_alone(db: Database, tree: Tree, flag: Flag, unknown: Unknown, scope: Scope) -> Iterator[Slice]:
     if flag.source == spend_source(flag.seq):  # it has a row, on a date outside the window
         return
     doubt, (since, until) = doubt_of(flag), scope.window
@@ -111,7 +114,15 @@ def _gap_alone(db: Database, tree: Tree, flag: Flag, scope: Scope) -> Iterator[S
     )
     if time_text(last) >= since and time_text(first) < until:
         at, model = max(first, scope.since or first), next(iter(doubt.models), None)
-        yield Slice(tree, flag.run, flag.unit, model, at, _UNKNOWN, doubts=frozenset([doubt]))
+        yield Slice(
+            tree,
+            flag.run,
+            flag.unit,
+            model,
+            at,
+            Total(unknowns=frozenset([unknown])),
+            doubts=frozenset([(doubt, unknown)]),
+        )
 
 
 def _has_calls(db: Database, tree: Tree, source: str, models: Iterable[str]) -> bool:
@@ -119,20 +130,20 @@ def _has_calls(db: Database, tree: Tree, source: str, models: Iterable[str]) -> 
     return any(db.table("spends").count_where(where, [tree.name, source, model]) for model in models)
 
 
-def _expired_holds(trees: Mapping[str, Tree], scope: Scope) -> Iterator[Slice]:
+def _expired_hold(tree: Tree, hold: Hold, unknown: Unknown, scope: Scope) -> Iterator[Slice]:
     since, until = scope.window
-    for tree in trees.values():
-        for hold in tree.holds.values():
-            if hold.has_expired(scope.now) and time_text(hold.expires) >= since and time_text(hold.made) < until:
-                yield Slice(tree, hold.run, hold.unit, None, hold.made, _UNKNOWN)
+    last = hold.made if hold.reserves else hold.expires  # a gateway's call is dated by its hold
+    if time_text(last) >= since and time_text(hold.made) < until:
+        yield Slice(tree, hold.run, hold.unit, None, hold.made, Total(unknowns=frozenset([unknown])))
 
 
 def spent(tree: Tree, now: datetime) -> Total:
-    return Total(tree.at_least, tree.cost_is_known(now))
+    flags = enumerate(tree.flags(now))
+    return Total(tree.at_least, frozenset(Unknown(tree.name, number, flag.margin) for number, flag in flags))
 
 
 def total(pieces: list[Slice]) -> Total:
-    return sum((piece.cost for piece in pieces), Total())
+    return summed([piece.cost for piece in pieces])
 
 
 def counted_elsewhere(pieces: list[Slice]) -> Decimal | None:

@@ -1,31 +1,62 @@
 """What a report is made of, whatever its format."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 from decimal import Decimal
+from math import ceil
 from typing import NamedTuple
 
-from ledger.common.money import ZERO, cost_text, dollars, to_the_cent
+from ledger.common.money import ZERO, at_most_of, dollars, in_cents, to_the_cent
+
+
+class Unknown(NamedTuple):
+    """One unknown cost, told from others by the first two fields. `margin` is the most that it can add."""
+
+    of: str
+    number: int
+    margin: Decimal | None
 
 
 @dataclass(frozen=True)
 class Total:
-    """A cost that may include an unknown. It is a type of its own so that no format can show it as a plain number."""
+    """A cost that may include unknowns. It is a type of its own so that no format can show it as a plain number.
+
+    An unknown may be in several rows, and counts once in their sum.
+    """
 
     at_least: Decimal = ZERO
-    known: bool = True
+    unknowns: frozenset[Unknown] = frozenset()
+
+    @property
+    def known(self) -> bool:
+        return not self.unknowns
+
+    @property
+    def at_most(self) -> Decimal | None:
+        return at_most_of(self.at_least, (unknown.margin for unknown in self.unknowns))
 
     def __add__(self, other: "Total") -> "Total":
-        return Total(self.at_least + other.at_least, self.known and other.known)
+        return Total(self.at_least + other.at_least, self.unknowns | other.unknowns)
+
+
+def summed(costs: Collection[Total]) -> Total:
+    unknowns = frozenset(unknown for cost in costs for unknown in cost.unknowns)
+    return Total(sum((cost.at_least for cost in costs), ZERO), unknowns)
+
+
+def unknown_if(unread: object) -> Total:
+    """What a history that cannot be read adds. Nothing bounds it."""
+    return Total(unknowns=frozenset([Unknown("", 0, None)] if unread else []))
 
 
 @dataclass(frozen=True)
 class Share:
-    """How much of a limit is used."""
+    """How much of a limit is used: from `percent` to `at_most`."""
 
     percent: int
-    known: bool = True
+    known: bool
+    at_most: int | None
 
 
 @dataclass(frozen=True)
@@ -95,7 +126,12 @@ class Report:
 
 
 def share(used: Total, limit: Decimal | int | None) -> Share | None:
-    return Share(int(used.at_least * 100 / limit), used.known) if limit else None
+    if not limit:
+        return None
+    percent, most = int(used.at_least * 100 / limit), used.at_most
+    if most is None:
+        return Share(percent, False, None)
+    return Share(percent, used.known, percent if most == used.at_least else ceil(most * 100 / limit))
 
 
 def heading(key: str) -> str:
@@ -111,12 +147,14 @@ def cell_text(cell: Cell, zone: tzinfo | None) -> str:
     match cell:
         case None:
             return ""
-        case Total(at_least, known):
-            return cost_text(to_the_cent(at_least), to_the_cent(at_least) if known else None)
+        case Total(at_least):
+            return cell_text(at_least, zone) if (at_most := cell.at_most) == at_least else in_cents(at_least, at_most)
         case Decimal():
             return dollars(to_the_cent(cell))
-        case Share(percent, known):
-            return f"{percent}%" if known else f"at least {percent}%"
+        case Share(percent, _, None):
+            return f"at least {percent}%"
+        case Share(percent, _, most):
+            return f"{percent}%" if most == percent else f"{percent}% to {most}%"
         case Commands(lines):
             return " && ".join(lines)
         case Nested(name, depth):

@@ -1,19 +1,19 @@
 """The morning report: what happened to a fleet, with what needs a person first."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from sqlite_utils import Database
 
-from ledger.budget.state import Tree
+from ledger.budget.state import Flag, Tree
 from ledger.views.advice import explained, situation
 from ledger.views.plan_notes import outsized_note
 from projections.projector import load_trees, unreadable_cap_change, unreadable_trees
 from projections.reports.breakdown import breakdown
 from projections.reports.caps import CapsNow, caps_table, unreadable_caps
 from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, spent, total
-from projections.reports.document import Cell, Report, Table, Total, share
+from projections.reports.document import Cell, Report, Table, Total, Unknown, share, unknown_if
 from projections.reports.interventions import fleet_interventions
 from projections.reports.labels import labelled, labels_of
 from projections.reports.waiting import stopped_tables, with_freed
@@ -41,7 +41,7 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
     unknown = replace(unknown, rows=[*unread, *unknown.rows])
     costs = breakdown(pieces, by or ["day"], scope, unreadable)
     facts: dict[str, Cell] = {
-        "cost": total(pieces) + Total(known=not unreadable),
+        "cost": total(pieces) + unknown_if(unreadable),
         "run_trees": len(trees) + len(unreadable),
         "stopped": len(stopped.rows),
         "waiting": len(waiting.rows),
@@ -55,7 +55,7 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
     standing = caps_table(caps.shown_with(trees.values())), unreadable_caps(why_unreadable)
     changed = fleet_interventions(db, chosen, scope)
     budgets = _outsized(trees), graces, top, _plans(trees, now)
-    tables = [waiting, *standing, *changed, stopped, silent, unknown, *budgets]
+    tables = [waiting, *standing, *changed, stopped, silent, unknown, bounded_costs(trees.values(), now), *budgets]
     return Report(
         "Morning report", scope.describe(), scope.zone, facts, [costs, *tables] if by else [*tables, costs], costs
     )
@@ -67,8 +67,21 @@ def active_trees(db: Database, scope: Scope) -> list[str]:
 
 
 def unknown_costs(trees: list[Tree], now: datetime) -> Table:
-    rows = [(flag.run, flag.seq, explained(flag)) for tree in trees for flag in tree.flags(now)]
+    rows = [(flag.run, flag.seq, explained(flag)) for tree in trees for flag in tree.flags(now) if flag.margin is None]
     return Table("unknown_costs", "Unknown costs", ("run", "seq", "reason"), rows)
+
+
+def bounded_costs(trees: Iterable[Tree], now: datetime) -> Table:
+    """What makes a total a range. They need no person."""
+    flags = [flag for tree in trees for flag in tree.flags(now) if flag.margin is not None]
+    flags.sort(key=lambda flag: -(flag.margin or 0))
+    rows = [(flag.run, flag.seq, explained(flag), _up_to(flag), flag.reserved or None) for flag in flags]
+    columns = "run", "seq", "reason", "may_add", "reserved"
+    return Table("bounded_costs", "Costs known within a range", columns, rows, most_shown=MOST_SHOWN)
+
+
+def _up_to(flag: Flag) -> Total:
+    return Total(unknowns=frozenset([Unknown(flag.run, flag.seq, flag.margin)]))
 
 
 def _silent(trees: Mapping[str, Tree], now: datetime) -> Table:

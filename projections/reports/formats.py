@@ -89,6 +89,8 @@ def _markdown_cell(cell: Cell, report: Report) -> str:
     if text and (isinstance(cell, Commands) or re.search(r"@|#\d|://|www\.", text)):
         fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
         return f"{fence} {text} {fence}".replace("|", "\\|")
+    if isinstance(cell, Total) and text.count("$") > 1:  # GitHub would set what is between them as a formula
+        return text.replace("$", r"\$")
     return re.sub(r"[\\`*_\[\]<>|~&#$]", r"\\\g<0>", text) if isinstance(cell, str | Nested | Labels) else text
 
 
@@ -119,16 +121,16 @@ def as_csv(report: Report) -> str:
     writer = csv.writer(output)
     table = report.breakdown
     has_costs = "cost" in table.columns
-    writer.writerow(map(_csv_cell, [*table.columns, *(["known", "at_least"] if has_costs else [])]))
+    writer.writerow(map(_csv_cell, [*table.columns, *(["known", "at_least", "at_most"] if has_costs else [])]))
     for row in table.rows:
         cost = next((cell for cell in row if isinstance(cell, Total)), None)
-        writer.writerow(map(_csv_cell, [*row, cost.known, cost.at_least] if cost else row))
+        writer.writerow(map(_csv_cell, [*row, cost.known, cost.at_least, cost.at_most] if cost else row))
     return output.getvalue()
 
 
 def _csv_cell(cell: Cell) -> object:
     if isinstance(cell, Total):
-        return format_money(cell.at_least) if cell.known else cost_text(cell.at_least, None)
+        return format_money(cell.at_least) if cell.at_most == cell.at_least else cost_text(cell.at_least, cell.at_most)
     if isinstance(cell, Decimal):
         return format_money(cell)
     if isinstance(cell, bool):
@@ -147,10 +149,10 @@ def as_json(report: Report) -> str:
 
 def json_value(cell: Cell) -> object:
     match cell:
-        case Total(at_least, known):
-            return {"known": known, "cost": at_least if known else None, "at_least": at_least}
-        case Share(percent, known):
-            return {"known": known, "percent": percent if known else None, "at_least": percent}
+        case Total(at_least, known=known, at_most=at_most):
+            return {"known": known, "cost": at_least if known else None, "at_least": at_least, "at_most": at_most}
+        case Share(percent, known, most):
+            return {"known": known, "percent": percent if known else None, "at_least": percent, "at_most": most}
         case Decimal():
             return format_money(cell)
         case datetime():

@@ -7,7 +7,7 @@ from sqlite_utils import Database
 
 from projections.projector import load_trees
 from projections.reports.costs import Scope, counted_elsewhere, grouped, slices, spent, total
-from projections.reports.document import Cell, Nested, Total
+from projections.reports.document import Cell, Nested, unknown_if
 from projections.reports.run import lineage
 
 
@@ -30,7 +30,7 @@ def list_runs(db: Database, now: datetime) -> Iterator[dict[str, Cell]]:
                 "tree": row["tree"],
                 "parent": tree.runs[run].parent if tree else None,
                 "state": row["state"],
-                "cost": cost + Total(known=not unreadable),
+                "cost": cost + unknown_if(unreadable),
                 "counted_elsewhere": counted_elsewhere(own),
                 "limit": root.limits.cost if root else None,
                 "last_event": root.at if root else None,

@@ -17,7 +17,7 @@ from projections.reports.caps import CapsNow, WayOn, caps_table, unreadable_caps
 from projections.reports.chart import chart
 from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, spent, total
 from projections.reports.document import Cell, Nested, Report, Table, Total, share
-from projections.reports.fleet import unknown_costs
+from projections.reports.fleet import bounded_costs, unknown_costs
 from projections.reports.interventions import approvals, raises
 from projections.reports.limited_calls import limited_calls
 from projections.reports.timeline import timeline
@@ -35,6 +35,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         **({"counted_elsewhere": elsewhere} if elsewhere else {}),
         **(_whole(tree, scope.now) if scope.since or scope.until or scope.labels else {}),
         "limit": tree.limits.cost or "uncapped",
+        **({"reserved": view.cost.reserved} if view.cost.reserved else {}),
         "state": tree.phase,
         **({"next": "resume the agent"} if tree.stopped_by and not found.waits else {}),
         **({"outcome": tree.outcome} if tree.outcome else {}),
@@ -47,6 +48,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         *_situation(tree, found, caps.way_on(tree, scope.now)),
         unknown_costs([tree], scope.now),
         _limits(tree, view),
+        bounded_costs([tree], scope.now),
         limited_calls(db, tree, scope),
         caps_table(caps.covering(tree)),
         unreadable_caps(caps.unreadable),

@@ -13,7 +13,7 @@ from projections.reports import settled
 from projections.reports.breakdown import LABEL, breakdown
 from projections.reports.cap_periods import CapPeriod, Change, cap_periods
 from projections.reports.costs import Scope, Slice, grouped, total
-from projections.reports.document import Cell, Table, Total, share
+from projections.reports.document import Cell, Table, Total, share, unknown_if
 from projections.reports.interventions import cap_changes
 from projections.reports.window import Window
 
@@ -95,7 +95,7 @@ def _split(pieces: list[Slice], by: list[str], periods: list[CapPeriod], scope: 
 
 
 def _doubt(periods: list[CapPeriod]) -> Total:
-    return Total(known=all(period.sure and not period.unreadable for period in periods))
+    return unknown_if(any(period.unreadable or not period.sure for period in periods))
 
 
 def _whole(key: str, title: str, columns: Sequence[str], rows: list[list[Cell]]) -> Table:

@@ -10,10 +10,11 @@ from sqlite_utils import Database
 
 from ledger.budget.events import GraceGranted
 from ledger.budget.state import Tree
+from ledger.common.money import ZERO, in_cents
 from ledger.views.descriptions import counted
 from projections.reports.costs import Scope
 from projections.reports.document import Table, cell_text
-from projections.rows import expiry_rows
+from projections.rows import expiry_rows, from_nanos
 
 HEAD, TAIL = 50, 100
 MOST_LANDMARKS = 1000  # a page's size does not grow with its events
@@ -59,11 +60,16 @@ def _rows(db: Database, tree: Tree, scope: Scope) -> Iterator[dict[str, Any]]:
     events = db.table("timeline").rows_where("tree = ? AND at >= ? AND at < ?", [tree.name, since, until], "seq")
     # An expiry is no event, so it goes under the seq of the event before it.
     expired = [
-        dict(row, seq=row["seq"] - 1, type=None, landmark=True, text=f"{row['hold']}: {row['why']}; cost unknown")
+        dict(row, seq=row["seq"] - 1, type=None, landmark=True, text=_expiry_text(row))
         for row in expiries(db, tree, scope.now)
         if since <= row["at"] < until
     ]
     return merge(events, expired, key=lambda row: row["seq"])
+
+
+def _expiry_text(row: dict[str, Any]) -> str:
+    margin = row["margin_nanos"]
+    return f"{row['hold']}: {row['why']}; cost {'unknown' if margin is None else in_cents(ZERO, from_nanos(margin))}"
 
 
 def _folded(rows: Iterator[dict[str, Any]], scope: Scope) -> Iterator[_Entry]:

@@ -127,3 +127,14 @@ def test_each_provider_must_reconcile_by_itself(form):
     costs = form([1, 2], (1, "gpt-5-mini-2025-08-07, cached input", 2), (2, "o3, output", 1))
     answer = reconcile(console((1, SONNET, "500.00")), costs, status=1)
     assert (answer["billed"], answer["recorded"], rows(answer)[0]) == ("503.00", "502.00", (2, "o3", "1.00", "0.00"))
+
+
+@pytest.mark.parametrize("model", [["--model", SONNET_ID], []])
+def test_a_bounded_cost_explains_a_difference_up_to_its_top(model):
+    spend((1, SONNET_ID, 5))
+    runtab("spend night --unknown-cost --at-most 2 --at 2026-03-01T12:00Z", *model)
+    for billed, status in ("4.00", 1), ("5.00", 0), ("7.00", 0), ("8.00", 1):
+        answer = reconcile(console((1, SONNET, billed)), status=status)
+        assert [answer[key] for key in ("known", "at_least", "at_most")] == [False, "5.00", "7.00"]
+    assert reconcile(console((1, SONNET, "7.00"), (1, "Claude Haiku 4.5", "2.00")), status=1)["mismatch"] == "1.99"
+    assert "between $5.00 and $7.00" in runtab("reconcile", console((1, SONNET, "6.00"))).out

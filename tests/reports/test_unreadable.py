@@ -29,7 +29,7 @@ SPOILERS = {
 
 
 def unknown(at_least):
-    return {"known": False, "cost": None, "at_least": at_least}
+    return {"known": False, "cost": None, "at_least": at_least, "at_most": None}
 
 
 def spoil(store, seq, spoiler):

@@ -16,7 +16,8 @@ from ledger.budget.balances import nearly_used
 from ledger.budget.limits import LIMITS
 from ledger.common.text import plain
 from ledger.views.caps import CapView
-from projections.reports.document import Total, cell_text, heading, share
+from projections.reports.caps import spent_under
+from projections.reports.document import cell_text, heading, share
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -64,7 +65,7 @@ templates.filters |= {
     "covered_url": _covered_url,
     "under_cap": lambda holds, cap: [each for each in holds if each.is_under(cap)],
 }
-templates.globals |= {"Total": Total, "share": share, "nearly_used": nearly_used, "LIMITS": LIMITS}
+templates.globals |= {"spent_under": spent_under, "share": share, "nearly_used": nearly_used, "LIMITS": LIMITS}
 
 
 def render(request: Request, name: str, /, *, status_code: int = 200, **context: Any) -> HTMLResponse:

@@ -114,4 +114,4 @@ def raises(visit: Visit) -> Context:
 
 
 def _fullest_first(caps: list[CapView]) -> list[CapView]:
-    return sorted(caps, key=lambda cap: -(cap.at_least + cap.held) / cap.amount)
+    return sorted(caps, key=lambda cap: -(cap.at_least + cap.held + cap.reserved) / cap.amount)
