@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
+from ledger.budget.commands import GATEWAY
 from ledger.budget.state import Hold
 from ledger.caps.accounts import SHARED, Accounts, covering
 from ledger.views.caps import CapView
@@ -17,6 +18,11 @@ class LiveHold(NamedTuple):
     hold: Hold
     until: datetime
     caps: dict[str, str]
+
+    @property
+    def is_gateways(self) -> bool:
+        """Its call may still be under way, so only the gateway settles it."""
+        return self.hold.runner == GATEWAY
 
     def is_under(self, cap: CapView) -> bool:
         return self.caps.get(cap.name) == (cap.value or SHARED)
