@@ -59,7 +59,7 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
     elif type(event) is e.TranscriptRead:
         yield from _spends(dict(row, unit=event.command.unit, source=event.inputs.path), e.charges_of(record))
         was = before.transcripts.get(event.inputs.source) if before else None
-        routine = was is not None and was.gaps == event.gaps
+        routine = was is not None and tuple(gap.text for gap in was.gaps) == event.gaps
         landmark |= bool(event.gaps) and not routine
     else:
         if type(event) is e.LimitRaised:

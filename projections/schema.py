@@ -130,16 +130,17 @@ _SPENT = f"""
 def _cost_by(column: str, value: str = "", reaches: str = "0") -> str:
     """`reaches` says whether a flag could belong to a row that has none of its source's spending."""
     # What an unreadable tree spent could belong to any row, except that of another tree's run.
-    unread = "0" if column == "run" else "EXISTS (SELECT 1 FROM trees WHERE unreadable IS NOT NULL)"
+    unread = "SELECT 1 FROM trees WHERE unreadable IS NOT NULL" + (" AND tree = sums.tree" if column == "run" else "")
     return f"""
         WITH spent AS (SELECT {value or column} AS name, * FROM ({_SPENT})),
         sums AS (
-            SELECT name, max(family) AS family, total(net_nanos) AS nanos, total(net_tokens) AS tokens
+            SELECT name, max(tree) AS tree, max(family) AS family, total(net_nanos) AS nanos,
+                total(net_tokens) AS tokens
             FROM spent GROUP BY name),
         marks AS (
             SELECT name, flag, margin FROM spent WHERE flag IS NOT NULL
             UNION SELECT name, flags.rowid, margin_nanos FROM sums JOIN flags ON {reaches}
-            UNION SELECT name, 0, NULL FROM sums WHERE {unread})
+            UNION SELECT name, 0, NULL FROM sums WHERE EXISTS ({unread}))
         SELECT sums.name AS {column}, iif(count(flag), NULL, nanos / 1e9) AS cost_usd, nanos / 1e9 AS at_least_usd,
             tokens, iif(count(flag) = count(margin), (nanos + total(margin)) / 1e9, NULL) AS at_most_usd
         FROM sums LEFT JOIN marks ON marks.name IS sums.name GROUP BY 1 ORDER BY at_least_usd DESC"""

@@ -54,7 +54,7 @@ def test_calls_read_in_december_are_in_their_own_periods(spring):
 def test_several_groupings(spring):
     runtab("spend r --cost 4 --model gpt-5 --at", APRIL)
     rows = table("--by month,model --by project")
-    assert list(rows[0]) == ["month", "model", "project", "cost", "tokens", "known", "at_least"]
+    assert list(rows[0]) == ["month", "model", "project", "cost", "tokens", "known", "at_least", "at_most"]
     assert [(row["month"], row["model"], row["project"], row["cost"]) for row in rows] == [
         ("2026-04", HAIKU, "shop", "1.00"),
         ("2026-04", "gpt-5", "shop", "4.00"),

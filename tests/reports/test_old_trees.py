@@ -48,4 +48,4 @@ def test_todays_spending(ask):
 
 
 def test_the_tally_still_sees_a_hold_expire(ask, ledger):
-    assert ask(lambda db, now: tally(db, CapsNow(ledger._client), now)) == (({"open": 14}, 0, 1), {"held"})
+    assert ask(lambda db, now: tally(db, CapsNow(ledger._client), now)[:3]) == (({"open": 14}, 0, 1), {"held"})

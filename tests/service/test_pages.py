@@ -318,3 +318,21 @@ def test_one_bad_tree_spoils_no_page(ledger, sqlite_store, visit, time):
     rewrite(sqlite_store, "bad", lambda line: re.sub(r'("first":|"tokens":\d+,"at":)"[^"]*"', rf'\1"{time}"', line))
     page = visit()
     assert {page.goto(path).status for path in [*PAGES, "/run?name=night"]} == {200}
+
+
+def test_a_bounded_cost_is_a_range_and_no_warning(ledger, visit):
+    runtab("cap set all --cost 2000 --per month --reason budget")
+    run = ledger.start("night", cost=1500)
+    run.spend("1412.004")
+    call = run.check(estimate_cost="1.091", hold=True, bounded=True, runner="gateway")
+    run.spend(unknown_cost=True, hold=call.hold, why="the provider answered 502")
+    run.check(estimate_cost=3, hold=True, runner="gateway")
+    run.check(estimate_cost=20, hold=True)
+    page = visit()
+    for path in "/", "/runs", "/spend", "/caps", "/run?name=night":
+        page.goto(path)
+        assert "between $1,412.00 and $1,413.10" in texts(page, ".range")
+        assert page.locator(".unknown, .unknown-stretch, .waits").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+    assert texts(page, ".cap > .note") == ["$23.00 is held. $1.09 stays reserved for calls of unknown cost."]
+    assert (page.locator(".holds li").count(), texts(page, ".holds summary")) == (2, ["Free this hold"])
