@@ -9,8 +9,9 @@ from ledger.audit.chain import Chain, Mark
 from ledger.audit.citations import Citations
 from ledger.budget.commands import Command
 from ledger.budget.decide import decide
-from ledger.budget.events import CommandEvent, Event, Record, RunStarted, StartInputs
+from ledger.budget.events import CheckDecided, CommandEvent, Event, Record, RunStarted, StartInputs
 from ledger.budget.evolve import evolve
+from ledger.budget.holds import era_in
 from ledger.budget.repeats import citing, claims_cited, named_charges
 from ledger.budget.state import Tree
 from ledger.budget.versions import VERSIONS, without_wording
@@ -75,8 +76,9 @@ class TreeReplay(Chain):
         stamp = record.run, record.at, record.clock, who, record.rules_version
         if isinstance(event, CommandEvent):
             self._stamp, rules = (event.command.run, *stamp[1:]), record.rules_version
+            era = era_in(event.hold or "") if isinstance(event, CheckDecided) else ""
             try:
-                self._due = [*decide(self._tree, event.command, record.at, event.inputs, VERSIONS[rules])]
+                self._due = [*decide(self._tree, event.command, record.at, event.inputs, VERSIONS[rules], era)]
             except Exception as error:
                 return self.find(record.seq, f"the rules refuse this command: {error}")
         if not self._due or not self._command:

@@ -30,10 +30,16 @@ MOST_LABELS, MOST_LABEL_TEXT = 64, 8192
 class Context(Struct, frozen=True):
     now: datetime
     rules: Rules
+    era: str
 
 
 def decide(
-    tree: Tree | None, command: c.Command, now: datetime, inputs: e.RecordedInputs = None, rules: Rules = CURRENT
+    tree: Tree | None,
+    command: c.Command,
+    now: datetime,
+    inputs: e.RecordedInputs = None,
+    rules: Rules = CURRENT,
+    era: str = "",
 ) -> Events:
     """The command's own event, then those that follow from it. `inputs` are what it needed from outside."""
     if tree is None:
@@ -44,7 +50,7 @@ def decide(
         raise Refused(f"{tree.name!r} is closed, and takes only spend, read, release and check; start a new run")
     if command.run not in tree.runs and not isinstance(command, c.Start):
         raise Refused(f"there is no run {command.run!r} in the tree of {tree.name!r}")
-    return _DECIDERS[command.op](tree, command, inputs, Context(now, rules))
+    return _DECIDERS[command.op](tree, command, inputs, Context(now, rules, era))
 
 
 def _start_tree(start: c.Start, inputs: e.StartInputs, rules: Rules) -> Events:
@@ -133,8 +139,8 @@ def _spend(tree: Tree, spend: c.Spend, price: Price | e.Unpriced | None, context
 def _require_flag(tree: Tree, seq: int, now: datetime) -> None:
     if any(flag.seq == seq for flag in tree.unknown_spends) or flagged_by(tree, seq):
         return
-    if hold_id(seq) in tree.holds:
-        raise Refused(f"seq {seq} is a hold; settle it with `spend --hold {hold_id(seq)}`, or `release` it")
+    if held := next((key for key, hold in tree.holds.items() if hold.seq == seq), None):
+        raise Refused(f"seq {seq} is a hold; settle it with `spend --hold {held}`, or `release` it")
     standing = ", ".join(dict.fromkeys(str(flag.seq) for flag in tree.flags(now)[:20])) or "none"
     raise Refused(f"no unknown cost stands at seq {seq}; those that do: {standing}")
 
@@ -160,7 +166,7 @@ def _check(tree: Tree, check: c.Check, balances: Balances | None, context: Conte
         raise Busy("other calls hold the money for now; ask again once they have settled")
     hits, under_grace, new_ceilings, held = judge(tree, check, context.now, tree.policy, balances or ())
     decision = decision_of(hits)
-    hold = hold_id(tree.seq + 1) if check.wants_hold and decision == "ALLOW" else None
+    hold = hold_id(tree.seq + 1, context.era) if check.wants_hold and decision == "ALLOW" else None
     decided = e.CheckDecided(
         command=check,
         inputs=balances,

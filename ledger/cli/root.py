@@ -25,7 +25,12 @@ SECTIONS = {
         "ledger.cli.append": "append",
     },
     "Look": {"ledger.cli.look": "status history", "ledger.cli.reports": "runs report rebuild"},
-    "Serve a team": {"ledger.cli.serve": "serve", "ledger.cli.tokens": "token", "ledger.cli.notify": "notify"},
+    "Serve a team": {
+        "ledger.cli.serve": "serve",
+        "ledger.cli.tokens": "token",
+        "ledger.cli.notify": "notify",
+        "ledger.cli.lost": "lost",
+    },
     "Audit": {"ledger.cli.audit": "replay export import keygen checkpoint", "ledger.cli.policy": "policy"},
 }
 MODULES = {name: module for part in SECTIONS.values() for module, names in part.items() for name in names.split()}

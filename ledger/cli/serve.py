@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ledger.cli.common import EXISTING_FILE, command, reply, warn
-from ledger.common.errors import InvalidInput
+from ledger.common.errors import Behind, InvalidInput
 from ledger.system.environment import project_folder
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def serve(host: str, port: int, tls_cert: Path | None, tls_key: Path | None, pro
             reply({"ok": True, "url": url, "store": name}, [f"Serving {name} at {url}"])
             _offer_first_token(service, public_url)
 
-        with closing(service.backend), alerts.running(service, public_url):
+        with closing(service.backend), service.log.watching(), alerts.running(service, public_url):
             server.run(make_app(service), listener, tls, [str(proxy) for proxy in proxies], announce)
 
 
@@ -64,7 +64,10 @@ def _offer_first_token(service: "Service", url: str) -> None:
     from ledger.service.pages.signin import one_time_link
     from ledger.store.tokens import all_tokens
 
-    if all_tokens(service.backend.log, service.backend.now()):
+    try:
+        if all_tokens(service.backend.log, service.backend.now()):
+            return
+    except Behind:  # the log has said what to do
         return
     if terminal := next((stream for stream in (sys.stderr, sys.stdout) if stream.isatty()), None):
         link = url + one_time_link(service)

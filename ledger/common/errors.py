@@ -49,6 +49,17 @@ class Damaged(StoreError):
     """Stored bytes are not an event, or not the event that belongs in their place."""
 
 
+class Behind(StoreError):
+    def __init__(self, store: str | None = None) -> None:
+        """Anyone may be told this, so only the server's own log names the store."""
+        option, where = (f" --store {store}", "") if store else ("", ", with the store that it serves")
+        super().__init__(
+            "the store lacks history that this server has seen, as after a restore from an older backup; "
+            f"to go on, an admin says what was lost, on the server's machine{where}: "
+            f"`runtab lost --cost USD --reason TEXT{option}`, or --unknown-cost in place of --cost"
+        )
+
+
 class TooNew(StoreError):
     def __init__(self, what: str) -> None:
         super().__init__(f"{what}, which this release does not know: upgrade runtab")

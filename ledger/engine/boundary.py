@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import BinaryIO, NamedTuple, Protocol
+from typing import Annotated, BinaryIO, NamedTuple, Protocol
+
+from msgspec import Meta, Struct
 
 from ledger.access.tokens import Token, TokenRequest
 from ledger.budget.commands import ApplyPolicy, Approve, Command, Raise, StatusQuery
@@ -57,10 +59,18 @@ class Caller(NamedTuple):
         return Stamp(run, at, self.writer, clock, self.role, inside)
 
 
+class Head(Struct):
+    """The last event that a client saw of its run's tree. Once the ledger has judged it, it moves it to the new one."""
+
+    seq: Annotated[int, Meta(ge=0, lt=2**53)] = 0
+    hash: Annotated[str, Meta(pattern=r"\A([0-9a-f]{64})?\Z")] = ""
+
+
 class Request(NamedTuple):
     command: Command
     who: Caller
     files: Files = Files()
+    head: Head | None = None
 
 
 class Overtaken(RuntabError):

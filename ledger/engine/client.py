@@ -20,8 +20,12 @@ from ledger.common.errors import Forbidden, InvalidInput, NoLedger, RuntabError
 from ledger.common.money import EXACT
 from ledger.engine.boundary import Backend, Caller, Files, Overtaken, Query, Request
 from ledger.engine.files import named_files, placeholder, with_own_labels
+from ledger.engine.heads import Heads
 from ledger.engine.local import LocalBackend
+from ledger.engine.losses import LossStated, StateLoss
 from ledger.policy.rules import decision_of
+from ledger.store.database import open_database
+from ledger.store.log import StoredLog
 from ledger.system.environment import host_name, inside_agent, project_folder, seconds_from, store_address
 from ledger.views.answers import Receipt, View
 from ledger.views.caps import CapList, CapReceipt
@@ -59,8 +63,9 @@ class Client:
             self._backend: Backend = remote
             self.warning = remote.warning
         else:
-            self._backend = LocalBackend(address, self.project, timeout, clock)
+            self._backend = LocalBackend(StoredLog(open_database(address, timeout)), self.project, clock)
         self.address, self.log = self._backend.address, self._backend.log
+        self._heads = Heads(self.log.name)
 
     @overload
     def execute(self, command: c.Command, just_read: Tree | None = None) -> Receipt: ...
@@ -76,7 +81,7 @@ class Client:
             command = with_own_labels(command, self.project)
         for attempts_left in reversed(range(READ_ATTEMPTS)):
             files = self._files(command, just_read, can_read_again=attempts_left > 0)
-            (result,) = self._backend.submit([Request(command, self._who, files)])
+            (result,) = self._submit([command], files)
             if not isinstance(result, Overtaken):
                 break
             just_read = None
@@ -89,7 +94,15 @@ class Client:
 
     def submit(self, commands: Sequence[c.Command]) -> list[Receipt | RuntabError]:
         """Commands that share one commit, and read no file. Each is answered or refused by itself."""
-        return self._backend.submit([Request(command, self._who) for command in commands])
+        return self._submit(commands, Files())
+
+    def state_loss(self, loss: StateLoss) -> LossStated:
+        if not isinstance(self._backend, LocalBackend):
+            raise Forbidden(
+                "no token may say what was lost, since a restore can bring back one that was revoked; "
+                "run this on the server's machine, and give --store the file or database that it serves"
+            )
+        return self._backend.state_loss(loss, self._who)
 
     def status(self, run: str, at: int | datetime | None = None) -> Status:
         return cast(Status, self.ask(c.StatusQuery.model_construct(run=run, at=at)))
@@ -130,6 +143,12 @@ class Client:
 
     def close(self) -> None:
         self._backend.close()
+
+    def _submit(self, commands: Sequence[c.Command], files: Files) -> list[Receipt | RuntabError]:
+        with self._heads.of([command.run for command in commands]) as heads:
+            return self._backend.submit(
+                [Request(command, self._who, files, head) for command, head in zip(commands, heads, strict=True)]
+            )
 
     def _files(self, command: c.Command, just_read: Tree | None, can_read_again: bool) -> Files:
         if not isinstance(command, c.Read | c.Check):

@@ -4,19 +4,21 @@ import json
 import re
 import ssl
 import time
+from base64 import b64encode
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
-from ipaddress import ip_address
 from select import POLLIN, poll
-from typing import BinaryIO
-from urllib.parse import SplitResult, urlencode, urlsplit
+from typing import BinaryIO, NamedTuple
+from urllib.parse import SplitResult, unquote, urlencode, urlsplit
 
 from ledger.common.errors import InvalidInput, StoreError, Unauthorized
 from ledger.engine.wire import TIME_HEADER, error_of
 from ledger.store.pool import Pool
+from ledger.system.network import is_loopback, proxy_for, tls_context
 
 UPLOAD_SECONDS = 3600  # the service checks a whole bundle before it answers
+_BLOCK = 256 * 1024
 _OUTAGES = 502, 503, 504
 _VISIBLE_ASCII = re.compile(r"[!-~]+")
 
@@ -29,6 +31,12 @@ class _Unsent(_Passing):
     """The request cannot have arrived."""
 
 
+class _Proxy(NamedTuple):
+    host: str
+    port: int
+    headers: dict[str, str]
+
+
 class Connection:
     """Threads and forks may share one. Every request must be safe to send twice."""
 
@@ -38,7 +46,10 @@ class Connection:
         self._pool: Pool[HTTPConnection] = Pool(timeout)
         self._ahead: timedelta | None = None
         self.name, host = self._url.geturl(), self._url.hostname or ""
-        is_exposed = token and self._url.scheme == "http" and not _is_loopback(host)
+        self._proxy, self._prefix = _proxy_for(self.name), self._url.path
+        if self._proxy and self._url.scheme == "http":  # with no tunnel, the proxy reads each request
+            self._prefix, self._headers = self.name, self._headers | self._proxy.headers
+        is_exposed = token and self._url.scheme == "http" and not is_loopback(host)
         self.warning = f"the token goes to {host} unencrypted; use an https:// URL" if is_exposed else None
 
     def now(self) -> datetime:
@@ -64,7 +75,7 @@ class Connection:
                 if writes and not isinstance(failure, _Unsent):
                     doubt = " (an attempt that got no answer may have been recorded)"
                 if time.monotonic() + pause > deadline:
-                    raise StoreError(f"cannot reach {self.name}: {failure}{doubt}") from None
+                    raise StoreError(f"cannot reach {self.name}{self._via}: {failure}{doubt}") from None
                 time.sleep(pause)
                 pause = min(2 * pause, 0.5)
                 continue
@@ -75,6 +86,10 @@ class Connection:
     def close(self) -> None:
         self._pool.close()
 
+    @property
+    def _via(self) -> str:
+        return f" through the proxy at {self._proxy.host}:{self._proxy.port}" if self._proxy else ""
+
     def _attempt(self, path: str, body: bytes | BinaryIO | None, seconds: float) -> tuple[int, bytes]:
         with self._pool.borrow(lambda: self._connect(seconds), _is_idle, write=False) as http:
             try:
@@ -82,7 +97,7 @@ class Connection:
                     body.seek(0)
                     seconds = UPLOAD_SECONDS
                 http.sock.settimeout(seconds)
-                http.request("GET" if body is None else "POST", self._url.path + path, body, self._headers)
+                http.request("GET" if body is None else "POST", self._prefix + path, body, self._headers)
                 return self._read(http.getresponse())
             except BaseException as error:
                 http.close()  # or the next request would get this one's answer
@@ -91,16 +106,22 @@ class Connection:
                 raise
 
     def _connect(self, seconds: float) -> HTTPConnection:
-        kind = HTTPSConnection if self._url.scheme == "https" else HTTPConnection
-        http = kind(self._url.netloc, timeout=seconds, blocksize=256 * 1024)
+        proxy, url = self._proxy, self._url
+        host, port = (proxy.host, proxy.port) if proxy else (url.netloc, None)
+        if url.scheme == "https":
+            http: HTTPConnection = HTTPSConnection(host, port, timeout=seconds, context=tls_context(), blocksize=_BLOCK)
+            if proxy:
+                http.set_tunnel(url.netloc, headers=proxy.headers)
+        else:
+            http = HTTPConnection(host, port, timeout=seconds, blocksize=_BLOCK)
         try:
             http.connect()
-        except OSError as error:
+        except (OSError, HTTPException) as error:
             http.close()
             if isinstance(error, ssl.SSLCertVerificationError):
                 raise StoreError(
                     f"cannot trust {self.name}: {error.verify_message.rstrip('.')}; "
-                    "for a private CA, set SSL_CERT_FILE to its certificate"
+                    "for a private CA, set SSL_CERT_FILE or NODE_EXTRA_CA_CERTS to its certificate"
                 ) from None
             if type(error) is ssl.SSLError:
                 raise StoreError(f"{self.name} does not answer in TLS; its URL may begin with http://") from None
@@ -115,7 +136,7 @@ class Connection:
             if response.status in _OUTAGES:  # from a proxy, with nothing behind it
                 raise _Passing(said) from None
             elsewhere = f" and points to {moved}" if (moved := response.getheader("Location")) else ""
-            raise StoreError(f"{self.name} is not a runtab service: it answers {said}{elsewhere}") from None
+            raise StoreError(f"{self.name} is not a runtab service: it answers {said}{elsewhere}{self._via}") from None
         answer = response.read()
         if response.status in _OUTAGES:
             raise _Passing(_error_in(answer))
@@ -130,6 +151,21 @@ def _parsed(url: str) -> SplitResult:
         if is_plain and (parts.hostname or "").encode("idna") and parts.port != 0:
             return parts
     raise InvalidInput("the service's URL looks like https://runtab.example.com, and the token goes in RUNTAB_TOKEN")
+
+
+def _proxy_for(url: str) -> _Proxy | None:
+    """No message repeats the proxy's URL, which may have a password."""
+    if (given := proxy_for(url)) is None:
+        return None
+    with suppress(ValueError):
+        proxy = urlsplit(given)
+        if proxy.scheme == "http" and _VISIBLE_ASCII.fullmatch(host := proxy.hostname or "") and host.encode("idna"):
+            secret = b64encode(unquote(f"{proxy.username}:{proxy.password or ''}").encode()).decode()
+            return _Proxy(host, proxy.port or 80, {"Proxy-Authorization": f"Basic {secret}"} if proxy.username else {})
+    raise InvalidInput(
+        f"{urlsplit(url).scheme.upper()}_PROXY must look like http://proxy.example.com:3128; "
+        "to reach the service without a proxy, add its host to NO_PROXY"
+    )
 
 
 def _is_idle(http: HTTPConnection) -> bool:
@@ -152,10 +188,3 @@ def _cause(error: OSError | HTTPException) -> str:
     if isinstance(error, OSError):
         return error.strerror or str(error)
     return "its answer was cut short, or is not HTTP"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -28,7 +28,7 @@ class Step(NamedTuple):
 def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime) -> list[Step]:
     """The command with its inputs, and before a check, each re-reading that changes anything."""
     # Each import waits until it is needed, because a hook process pays for every one.
-    command, who, files = request
+    command, who, files, _ = request
     if files.error:
         raise InvalidInput(files.error)
     if isinstance(command, c.Spend):

@@ -20,13 +20,14 @@ from ledger.caps.commands import CapCommand, ListCaps
 from ledger.caps.rules import require_cap
 from ledger.common.errors import Damaged, Forbidden, InvalidInput, Refused, RuntabError, TooNew
 from ledger.common.money import EXACT
-from ledger.engine.boundary import Caller, Overtaken, Query, Request
+from ledger.engine.boundary import Caller, Head, Overtaken, Query, Request
 from ledger.engine.inputs import Step, steps_for
+from ledger.engine.losses import Losses, LossStated, StateLoss, involves_holds, state_loss
 from ledger.store.batch import Batch, writing
-from ledger.store.database import open_database
 from ledger.store.lines import Line
 from ledger.store.locks import Collision
 from ledger.store.log import StoredLog, run_hint
+from ledger.store.losses import loss_streams
 from ledger.store.repository import Repository
 from ledger.store.tokens import require_unrevoked
 from ledger.views.answers import Receipt, View, answer
@@ -37,8 +38,8 @@ Gathered = list[Step] | InvalidInput | Forbidden
 
 
 class LocalBackend:
-    def __init__(self, address: str, project: Path, timeout: float, clock: Callable[[], datetime]) -> None:
-        self.log = StoredLog(open_database(address, timeout))
+    def __init__(self, log: StoredLog, project: Path, clock: Callable[[], datetime]) -> None:
+        self.log = log
         self.trees = Repository(self.log)
         self.address, self._project, self._clock = self.log.database.address, project, clock
 
@@ -54,24 +55,33 @@ class LocalBackend:
             roots = [self._root_for(request.command) for request in requests]
             now = self.now()
             gathered = [(each, self._gather(each, root, now)) for each, root in zip(requests, roots, strict=True)]
+            known = {root for root in roots if root}
+            losses = loss_streams(known) if involves_holds(each.command for each in requests) else set()
             try:
-                return self._commit(gathered, only={root for root in roots if root})
+                return self._commit(gathered, losses, only=known)
             except Collision:
-                return self._commit(gathered)
+                return self._commit(gathered, losses)
 
     def _commit(
-        self, gathered: Sequence[tuple[Request, Gathered]], only: Collection[str] = ()
+        self, gathered: Sequence[tuple[Request, Gathered]], loss_streams: set[str], only: Collection[str] = ()
     ) -> list[Receipt | RuntabError]:
         results: list[Receipt | RuntabError] = []
+        judged: list[tuple[Head, str]] = []
         creates = any(_starts_a_tree(request.command) for request, _ in gathered)
         with writing(self.log, self.trees, create=creates, only=only) as batch:
-            require_unrevoked(self.log, self.now(), *{t.hash: t for r, _ in gathered if (t := r.who.token)}.values())
+            tokens = {t.hash: t for r, _ in gathered if (t := r.who.token)}.values()
+            losses = Losses(self.log, batch, require_unrevoked(self.log, self.now(), *tokens, also=loss_streams))
             for request, steps in gathered:
                 try:
-                    results.append(self._apply(batch, request, steps))
+                    results.append(self._apply(batch, losses, request, steps, judged))
                 except (Refused, InvalidInput, Overtaken) as error:
                     results.append(error)
+        for head, root in judged:
+            head.seq, head.hash = batch.snapshots[root].seq, batch.snapshots[root].hash
         return results
+
+    def state_loss(self, loss: StateLoss, who: Caller) -> LossStated:
+        return state_loss(self.log, self.trees, loss, who, self._project, self.now())
 
     def ask(self, query: Query, who: Caller) -> View:
         require_unrevoked(self.log, self.now(), who.token)
@@ -160,12 +170,24 @@ class LocalBackend:
                 raise
             return error
 
-    def _apply(self, batch: Batch, request: Request, steps: Gathered) -> Receipt:
-        command, who, _ = request
+    def _apply(
+        self, batch: Batch, losses: Losses, request: Request, steps: Gathered, judged: list[tuple[Head, str]]
+    ) -> Receipt:
+        command, who, _, head = request
         root = command.run if command.run in batch.snapshots else self.trees.root_of(command.run)
         if who.token:
             joined = root or self.trees.root_of(_joins(command))
             authorise(who.token, command, batch.tree(joined).tree if joined else None)
+        if head and root and losses.judge(root, request, head, self.now()):
+            judged.append((head, root))
+        if type(command) is c.Release and root and losses.may_be_reissued(root, who):
+            raise Refused(
+                f"the store has lost history, so hold {command.hold!r} may now be another's; see `runtab status`"
+            )
+        if type(command) is c.Spend and (counted := losses.counted(command, root, who)) is not command:
+            root = root if counted.run == command.run else counted.run
+            command, request = counted, request._replace(command=counted)
+            steps = steps if isinstance(steps, RuntabError) else [steps[0]._replace(command=counted)]
         if root and command.key and (first := batch.first_under_key(root, command.run, command.key)):
             return self._repeat(batch, first, request, batch.tree(root).tree)
         if type(command) is c.Start:
@@ -186,12 +208,14 @@ class LocalBackend:
             if tree and type(step) is c.Check:
                 inputs = _balances(batch, tree, behind or at) or None
             seq = tree.seq + 1 if tree else 1
-            events = decide(tree, step, at, inputs)
+            events = decide(tree, step, at, inputs, era=losses.era(root))
             tree = batch.add(root, step, events, who.stamp(step.run, at, step, behind))
+        if head and type(command) is c.Start:  # what was seen of an earlier run of that name no longer matters
+            judged.append((head, root))
         return answer(events[0], seq, tree=tree)
 
     def _repeat(self, batch: Batch, first: Line, request: Request, tree: Tree | None) -> Receipt:
-        (command, who, _), event, seq = request, first.record.data, first.record.seq
+        (command, who, *_), event, seq = request, first.record.data, first.record.seq
         # A spend may be retried under a new token, but an ALLOW and its hold are for the one who asked.
         if who.token and isinstance(event, CheckDecided) and first.record.writer != who.writer:
             raise Forbidden(f"key {command.key!r} was used at seq {seq} with another token; use a new key")
@@ -222,7 +246,7 @@ def _joins(command: c.Command) -> str:
 
 def _not_overtaken(steps: list[Step], request: Request, tree: Tree) -> list[Step]:
     """A reading that was overtaken may still be the newer one, so reading again comes before dropping it."""
-    command, who, files = request
+    command, who, files, _ = request
     if tree.seq == files.seen:
         return steps
     newer = {source: known for source, known in tree.transcripts.items() if known.read_at > files.seen}

@@ -66,16 +66,21 @@ class RemoteBackend:
 
     def submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:
         submitted = [
-            wire.Submitted(msgspec.Raw(line_for(_keyed(command))), files, who.host) for command, who, files in requests
+            wire.Submitted(msgspec.Raw(line_for(_keyed(command))), files, who.host, head)
+            for command, who, files, head in requests
         ]
         if len(submission := wire.encode(submitted)) > wire.LARGEST_SUBMISSION:
             raise TooLarge(f"the service takes at most {wire.LARGEST_SUBMISSION // 1024**2} MiB of new calls at once")
         body = self._connection.send("/v1/submit", submission, writes=True)
+        answered = list(zip(requests, msgspec.json.decode(body, type=list[wire.Result]), strict=True))
+        for request, sent in answered:
+            if request.head and sent.head:
+                request.head.seq, request.head.hash = sent.head.seq, sent.head.hash
         results = [
             cast(Receipt, _answer(request.command, bytes(result.answer)))
             if result.status == 200
             else wire.error_of(result.status, json.loads(bytes(result.answer))["error"])
-            for request, result in zip(requests, msgspec.json.decode(body, type=list[wire.Result]), strict=True)
+            for request, result in answered
         ]
         for request, result in zip(requests, results, strict=True):
             if isinstance(result, Overtaken):  # the next try must know of the transcripts that this one missed

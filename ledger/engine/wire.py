@@ -8,7 +8,7 @@ from eventsourcing.persistence import Notification, StoredEvent
 
 from ledger.access.quotas import MOST_TRANSCRIPTS
 from ledger.common import errors
-from ledger.engine.boundary import Files, Overtaken
+from ledger.engine.boundary import Files, Head, Overtaken
 from ledger.engine.requests import require_few_values
 from ledger.engine.sent import require_sound
 from ledger.store.log import text_of
@@ -36,11 +36,13 @@ class Submitted(msgspec.Struct):
     command: msgspec.Raw
     files: Files
     host: str
+    head: Head | None = None
 
 
 class Result(msgspec.Struct):
     status: int
     answer: msgspec.Raw
+    head: Head | None = None
 
 
 def status_of(error: errors.RuntabError) -> int:

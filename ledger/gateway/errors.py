@@ -5,7 +5,7 @@ import traceback
 
 from starlette.responses import Response
 
-from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, Unauthorized
+from ledger.common.errors import Behind, Forbidden, InvalidInput, Refused, RuntabError, Unauthorized
 from ledger.gateway.apis import KEY_HEADERS, error_body
 
 logger = logging.getLogger("runtab.gateway")
@@ -33,7 +33,7 @@ def error_response(provider: str, error: Exception) -> Response:
 def _as_failure(error: Exception) -> Failure:
     if isinstance(error, Failure):
         return error
-    for kind, status in (Unauthorized, 401), (Forbidden, 403), (InvalidInput, 400), (Refused, 402):
+    for kind, status in (Unauthorized, 401), (Forbidden, 403), (InvalidInput, 400), (Refused, 402), (Behind, 503):
         if isinstance(error, kind):
             return Failure(status, str(error))
     if isinstance(error, RuntabError):  # where the store is, is the server's business

@@ -105,9 +105,15 @@ async def commands(request: Request, service: Service, who: Caller) -> Response:
 async def submit(request: Request, service: Service, who: Caller) -> Response:
     body = await body_of(request, wire.LARGEST_SUBMISSION)
     if len(body) <= LARGEST_SHARED:
-        return _answers(await service.submit(_requests_in(body, who)))
+        requests = _requests_in(body, who)
+        return _answers(requests, await service.submit(requests))
     async with _turns.setdefault(who.writer, asyncio.Semaphore(THREADS_FOR_A_TOKEN)):
-        return await run_in_threadpool(lambda: _answers(service.backend.submit(_requests_in(body, who))))
+        return await run_in_threadpool(_submit_alone, service, body, who)
+
+
+def _submit_alone(service: Service, body: bytes, who: Caller) -> Response:
+    requests = _requests_in(body, who)
+    return _answers(requests, service.backend.submit(requests))
 
 
 def _requests_in(body: bytes, who: Caller) -> list[boundary.Request]:
@@ -115,14 +121,14 @@ def _requests_in(body: bytes, who: Caller) -> list[boundary.Request]:
     for each in wire.submission_in(body):
         if not isinstance(command := parse_line(bytes(each.command)), Command):
             raise InvalidInput(f"{command.op} goes to /v1/commands")
-        requests.append(boundary.Request(command, who._replace(host=each.host), each.files))
+        requests.append(boundary.Request(command, who._replace(host=each.host), each.files, each.head))
     return requests
 
 
-def _answers(results: Results) -> Response:
+def _answers(requests: list[boundary.Request], results: Results) -> Response:
     answers = [
-        wire.Result(wire.status_of(r) if isinstance(r, RuntabError) else 200, msgspec.Raw(answer_line(r)))
-        for r in results
+        wire.Result(wire.status_of(r) if isinstance(r, RuntabError) else 200, msgspec.Raw(answer_line(r)), asked.head)
+        for asked, r in zip(requests, results, strict=True)
     ]
     return respond(wire.encode(answers))
 

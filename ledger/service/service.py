@@ -20,7 +20,9 @@ from ledger.service.together import Results, Together, commit_together
 from ledger.service.visible import VisibleLog
 from ledger.service.visits import Visit, visit
 from ledger.store.batch import writing
+from ledger.store.database import open_database
 from ledger.store.log import Log
+from ledger.store.watched import WatchedLog
 from ledger.system.environment import seconds_from, store_address
 from ledger.views.answers import View
 
@@ -31,7 +33,9 @@ class Service:
         address, timeout = store_address(store, project), seconds_from("RUNTAB_TIMEOUT", TIMEOUT)
         if address.lower().startswith(("http://", "https://")):
             raise InvalidInput("the store is itself a service; give --store the file or postgresql:// URL to serve")
-        self.backend = LocalBackend(address, project, timeout, lambda: datetime.now(UTC))
+        self.log = WatchedLog(open_database(address, timeout))
+        self.backend = LocalBackend(self.log, project, lambda: datetime.now(UTC))
+        self.log.on_restore = self.backend.trees.forget
         with writing(self.backend.log, self.backend.trees, create=True):  # makes the ledger, if it is new
             pass
         self._tokens = Together(self._find_tokens)

@@ -129,7 +129,7 @@ def writing(log: StoredLog, trees: Repository, *, create: bool = False, only: Co
 
     A writer that names the `only` trees that it needs may run beside others, and must expect a `Collision`.
     """
-    with log.database.write_lock(create=create, trees=only) as locks:
+    with log.write_lock(create=create, trees=only) as locks:
         batch = Batch(log, trees, locks)
         yield batch
         batch.flush()

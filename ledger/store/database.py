@@ -25,6 +25,7 @@ class Database(ABC):
     address: str  # for a child process to reach the same store
     name: str  # safe to show: it has no password
     timeout: float
+    position: str  # the column that has the order of commits
     _pool: Pool[Any]
 
     @property

@@ -6,11 +6,13 @@ Claims are only an index: an audit does not rely on them, and an import makes th
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from decimal import Decimal
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from eventsourcing.persistence import Notification, StoredEvent
 
@@ -20,11 +22,14 @@ from ledger.caps.events import CAPS, CapEvent
 from ledger.common.errors import Damaged, Refused, did_you_mean
 from ledger.store.database import TABLE, Database
 from ledger.store.lines import Line, stated_hash, unseal
+from ledger.store.locks import Locks
 
 PAGE = 1000
 MOST_VALUES = 999  # in one query, for any build of SQLite
 MOST_SUGGESTED = 3
 TREE, RUN = "tree:", "run:"
+CLAIM = "claim"
+_IS_LAST = f"originator_version = (SELECT max(originator_version) FROM {TABLE} WHERE originator_id = e.originator_id)"
 
 
 class Log(ABC):
@@ -133,10 +138,21 @@ class StoredLog(Log):
 
     def last_rows(self, streams: Iterable[str]) -> dict[str, StoredEvent]:
         """Of those streams that have any."""
-        last = (
-            f"originator_version = (SELECT max(originator_version) FROM {TABLE} WHERE originator_id = e.originator_id)"
-        )
-        return {str(row.originator_id): row for row in self._rows_of(streams, last)}
+        return {str(row.originator_id): row for row in self._rows_of(streams, _IS_LAST)}
+
+    def last_rows_and(
+        self, streams: Collection[str], stream: str, version: int
+    ) -> tuple[dict[str, StoredEvent], StoredEvent | None]:
+        """`last_rows`, and one other row for no further query."""
+        names = list(streams)
+        some, rest = names[: MOST_VALUES - 1], names[MOST_VALUES - 1 :]
+        sql = f"SELECT *, 1 AS other FROM {TABLE} WHERE originator_id = ? AND originator_version = {version:d}"
+        if some:
+            sql += f" UNION ALL SELECT *, 0 FROM {TABLE} AS e WHERE {_among(some)} AND {_IS_LAST}"
+        rows = self.database.query(sql, stream, *some)
+        last = [*(stored_event(row) for row in rows if not row["other"]), *self._rows_of(rest, _IS_LAST)]
+        other = next((stored_event(row) for row in rows if row["other"]), None)
+        return {str(row.originator_id): row for row in last}, other
 
     def call_claims(self, calls: Iterable[str]) -> dict[str, list[Claim]]:
         names = {call_stream(call): call for call in calls}
@@ -149,12 +165,22 @@ class StoredLog(Log):
     def _rows_of(self, streams: Iterable[str], condition: str = "TRUE") -> Iterator[StoredEvent]:
         names = iter(streams)
         while some := list(islice(names, MOST_VALUES)):
-            where = f"originator_id IN ({', '.join('?' * len(some))}) AND {condition}"
-            for row in self.database.query(f"SELECT * FROM {TABLE} AS e WHERE {where}", *some):
-                yield StoredEvent(row["originator_id"], row["originator_version"], row["topic"], row["state"])
+            sql = f"SELECT * FROM {TABLE} AS e WHERE {_among(some)} AND {condition}"
+            yield from map(stored_event, self.database.query(sql, *some))
+
+    def write_lock(self, *, create: bool, trees: Collection[str] = ()) -> AbstractContextManager[Locks]:
+        return self.database.write_lock(create=create, trees=trees)
 
     def insert(self, rows: Sequence[StoredEvent]) -> None:
         self.database.recorder.insert_events(rows)
+
+
+def _among(streams: Sequence[str]) -> str:
+    return f"originator_id IN ({', '.join('?' * len(streams))})"
+
+
+def stored_event(row: Any) -> StoredEvent:
+    return StoredEvent(row["originator_id"], row["originator_version"], row["topic"], row["state"])
 
 
 def key_stream(run: str, key: str) -> str:
@@ -166,7 +192,7 @@ def call_stream(call: str) -> str:
 
 
 def call_row(call: str, version: int, claim: Claim) -> StoredEvent:
-    return StoredEvent(call_stream(call), version, "claim", f"{claim.amount:f} {claim.tree}".encode())
+    return StoredEvent(call_stream(call), version, CLAIM, f"{claim.amount:f} {claim.tree}".encode())
 
 
 def rows_for(line: Line) -> list[StoredEvent]:
@@ -175,9 +201,9 @@ def rows_for(line: Line) -> list[StoredEvent]:
     rows = [StoredEvent(TREE + record.tree, record.seq, record.type, line.text)]
     if isinstance(event, CommandEvent | CapEvent):
         if event.command.key:
-            rows.append(StoredEvent(key_stream(record.run, event.command.key), 1, "claim", b"%d" % record.seq))
+            rows.append(StoredEvent(key_stream(record.run, event.command.key), 1, CLAIM, b"%d" % record.seq))
         if type(event) is RunStarted:
-            rows.append(StoredEvent(RUN + record.run, 1, "claim", record.tree.encode()))
+            rows.append(StoredEvent(RUN + record.run, 1, CLAIM, record.tree.encode()))
     return rows
 
 

@@ -109,6 +109,8 @@ class _Recorder(PostgresApplicationRecorder):
 class Postgres(Database):
     """The locks and the insert share one transaction, so a lost connection loses both."""
 
+    position = "notification_id"
+
     def __init__(self, url: str, timeout: float) -> None:
         self.address, self.name, self.timeout = url, _without_secrets(url), timeout
         self._pool: Pool[_Connection] = Pool(timeout)

@@ -102,6 +102,10 @@ class Repository:
             for oldest in list(self._kept)[: MOST_KEPT // 4]:
                 self._kept.pop(oldest, None)
 
+    def forget(self) -> None:
+        """For when the store is known to have lost trees."""
+        self._kept = {}
+
     def snapshot_if_due(self, root: str) -> None:
         snapshot = self._kept.get(root)
         if not (snapshot and snapshot.tree and snapshot.unsaved > SNAPSHOT_AFTER_BYTES):

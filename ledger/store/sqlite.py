@@ -68,6 +68,8 @@ class _Datastore(SQLiteDatastore):
 
 
 class Sqlite(Database):
+    position = "rowid"
+
     def __init__(self, path: Path, timeout: float) -> None:
         self._path, self.address, self.name, self.timeout = path, str(path), str(path), timeout
         self._pool: Pool[_Connection] = Pool(timeout)

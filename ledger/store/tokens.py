@@ -22,8 +22,8 @@ class Revocation(Model):
 class Tokens:
     """Those of these names that hold now. One query finds them, and the runners' tokens that made them."""
 
-    def __init__(self, log: StoredLog, names: Iterable[str], now: datetime) -> None:
-        self._rows = log.last_rows({TOKEN + each for name in names for each in (name, maker_of(name))})
+    def __init__(self, log: StoredLog, names: Iterable[str], now: datetime, also: Iterable[str] = ()) -> None:
+        self.rows = log.last_rows({*also, *(TOKEN + each for name in names for each in (name, maker_of(name)))})
         self._now = now
 
     def find(self, name: str) -> Token | None:
@@ -32,7 +32,7 @@ class Tokens:
 
     def unrevoked(self, name: str) -> Token | None:
         """It may have expired. One that a runner made ends with the runner's."""
-        row = self._rows.get(TOKEN + name)
+        row = self.rows.get(TOKEN + name)
         if row is None or row.topic != CREATED:
             return None
         token = Token.model_validate_json(text_of(row))
@@ -44,13 +44,19 @@ def find_token(log: StoredLog, name: str, now: datetime) -> Token | None:
     return Tokens(log, [name], now).find(name)
 
 
-def require_unrevoked(log: StoredLog, now: datetime, *tokens: Token | None) -> None:
-    """A request can be let in, and then wait for its body or the lock while its token ends."""
-    if given := [token for token in tokens if token]:
-        standing = Tokens(log, (token.name for token in given), now)
-        for token in given:
-            if not (found := standing.find(token.name)) or found.hash != token.hash:  # a renewal keeps the hash
-                raise Unauthorized(f"the token {token.name!r} has expired or was revoked")
+def require_unrevoked(
+    log: StoredLog, now: datetime, *tokens: Token | None, also: Iterable[str] = ()
+) -> dict[str, StoredEvent]:
+    """A request can be let in, and then wait for its body or the lock while its token ends.
+
+    The same query finds the last rows of the streams in `also`, which are among those returned.
+    """
+    given = [token for token in tokens if token]
+    standing = Tokens(log, (token.name for token in given), now, also)
+    for token in given:
+        if not (found := standing.find(token.name)) or found.hash != token.hash:  # a renewal keeps the hash
+            raise Unauthorized(f"the token {token.name!r} has expired or was revoked")
+    return standing.rows
 
 
 def all_tokens(log: StoredLog, now: datetime) -> list[Token]:

@@ -181,6 +181,6 @@ def test_a_token_over_plain_http_to_another_machine_gets_a_warning(monkeypatch):
 
 def test_the_hook_gives_that_warning_once(act_as, monkeypatch):
     act_as("runner")
-    monkeypatch.setattr("ledger.engine.connection._is_loopback", lambda host: False)
+    monkeypatch.setattr("ledger.engine.connection.is_loopback", lambda host: False)
     assert "unencrypted" in hook("UserPromptSubmit")["systemMessage"]
     assert hook("PreToolUse") == {}
