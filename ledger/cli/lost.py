@@ -6,7 +6,7 @@ import click
 
 from ledger.cli.common import command, open_client, reply
 from ledger.cli.options import build, options_from
-from ledger.engine.losses import StateLoss
+from ledger.engine.statement import StateLoss
 
 
 @command("lost", help=StateLoss.__doc__)

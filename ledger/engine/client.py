@@ -22,7 +22,6 @@ from ledger.engine.boundary import Backend, Caller, Files, Overtaken, Query, Req
 from ledger.engine.files import named_files, placeholder, with_own_labels
 from ledger.engine.heads import Heads
 from ledger.engine.local import LocalBackend
-from ledger.engine.losses import LossStated, StateLoss
 from ledger.policy.rules import decision_of
 from ledger.store.database import open_database
 from ledger.store.log import StoredLog
@@ -33,6 +32,7 @@ from ledger.views.status import Status
 
 if TYPE_CHECKING:
     from ledger.engine.observer import Observer
+    from ledger.engine.statement import LossStated, StateLoss
 
 TIMEOUT = 15.0
 READ_ATTEMPTS = 4
@@ -96,13 +96,15 @@ class Client:
         """Commands that share one commit, and read no file. Each is answered or refused by itself."""
         return self._submit(commands, Files())
 
-    def state_loss(self, loss: StateLoss) -> LossStated:
+    def state_loss(self, loss: "StateLoss") -> "LossStated":
+        from ledger.engine.statement import state_loss
+
         if not isinstance(self._backend, LocalBackend):
             raise Forbidden(
                 "no token may say what was lost, since a restore can bring back one that was revoked; "
                 "run this on the server's machine, and give --store the file or database that it serves"
             )
-        return self._backend.state_loss(loss, self._who)
+        return state_loss(self._backend.log, self._backend.trees, loss, self._who, self.project, self.now())
 
     def status(self, run: str, at: int | datetime | None = None) -> Status:
         return cast(Status, self.ask(c.StatusQuery.model_construct(run=run, at=at)))

@@ -22,7 +22,7 @@ from ledger.common.errors import Damaged, Forbidden, InvalidInput, Refused, Runt
 from ledger.common.money import EXACT
 from ledger.engine.boundary import Caller, Head, Overtaken, Query, Request
 from ledger.engine.inputs import Step, steps_for
-from ledger.engine.losses import Losses, LossStated, StateLoss, involves_holds, state_loss
+from ledger.engine.losses import Losses, involves_holds
 from ledger.store.batch import Batch, writing
 from ledger.store.lines import Line
 from ledger.store.locks import Collision
@@ -79,9 +79,6 @@ class LocalBackend:
         for head, root in judged:
             head.seq, head.hash = batch.snapshots[root].seq, batch.snapshots[root].hash
         return results
-
-    def state_loss(self, loss: StateLoss, who: Caller) -> LossStated:
-        return state_loss(self.log, self.trees, loss, who, self._project, self.now())
 
     def ask(self, query: Query, who: Caller) -> View:
         require_unrevoked(self.log, self.now(), who.token)
