@@ -34,11 +34,11 @@ def ending_with(token: Token, command: c.Command, tree: Tree, now: datetime) -> 
     return command
 
 
-def may_have_become(asked: c.Command, recorded: c.Command) -> bool:
-    """Whether `ending_with` could have made the one into the other, so that a retry is known as one."""
-    if isinstance(asked, c.Check) and isinstance(recorded, c.Check):
+def is_retry(token: Token | None, asked: c.Command, recorded: c.Command) -> bool:
+    """Whether they are the same, but for what `ending_with` may have changed."""
+    if token and isinstance(asked, c.Check) and isinstance(recorded, c.Check):
         asked = asked.model_copy(update={"hold_seconds": min(asked.hold_seconds, recorded.hold_seconds)})
-    elif isinstance(asked, c.Spend) and asked.so_far:
+    elif token and isinstance(asked, c.Spend) and isinstance(recorded, c.Spend) and asked.so_far > recorded.so_far:
         asked = asked.model_copy(update=_UNRENEWED)
     return asked.model_dump() == recorded.model_dump()
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ledger.access.guards import as_given_by, authorise
+from ledger.access.holds import ending_with, is_retry
+from ledger.access.quotas import require_room
 from ledger.access.roles import is_own, may, owns, require
 from ledger.access.tokens import Token
 from ledger.budget import commands as c
@@ -201,11 +203,14 @@ class LocalBackend:
             steps = _not_overtaken(steps, request, tree) if request.files.seen else steps
             at = tree.time_at(clock)
             behind = clock if tree.is_far_ahead_of(clock) else None
-        for step, inputs in steps:
+        for asked, inputs in steps:
+            step = ending_with(who.token, asked, tree, clock) if who.token and tree else asked
             if tree and type(step) is c.Check:
                 inputs = _balances(batch, tree, behind or at) or None
             seq = tree.seq + 1 if tree else 1
             events = decide(tree, step, at, inputs, era=losses.era(root))
+            if who.token and tree:
+                require_room(who.token, tree, events)
             tree = batch.add(root, step, events, who.stamp(step.run, at, step, behind))
         if head and type(command) is c.Start:  # what was seen of an earlier run of that name no longer matters
             judged.append((head, root))
@@ -216,7 +221,7 @@ class LocalBackend:
         # A spend may be retried under a new token, but an ALLOW and its hold are for the one who asked.
         if who.token and isinstance(event, CheckDecided) and first.record.writer != who.writer:
             raise Forbidden(f"key {command.key!r} was used at seq {seq} with another token; use a new key")
-        if not isinstance(event, CommandEvent) or event.command.model_dump() != command.model_dump():
+        if not isinstance(event, CommandEvent) or not is_retry(who.token, command, event.command):
             raise Refused(f"key {command.key!r} was used at seq {seq} with other arguments; use a new key")
         if tree and isinstance(event, CheckDecided) and event.decision == "ALLOW":
             require_still_allowed(tree, event, seq, tree.time_at(self.now()), _balances(batch, tree, self.now()))
