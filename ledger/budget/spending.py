@@ -32,13 +32,13 @@ def spent(tree: Tree, spend: Spend, price: Price | Unpriced | None, now: datetim
 
 
 def _margin(event: SpendRecorded, hold: Hold | None) -> Decimal | None:
-    """A bound that is below what was seen is no bound. Nor is a hold one for something that has no price."""
+    """A stated bound comes first. One below what was seen is no bound, nor is a hold for what has no price."""
     spend, margins = event.command, []
     if spend.at_most is not None:
         margins.append(spend.at_most - (event.call[1] if event.call else event.floor))
     if hold and hold.bounded and not (spend.needs_price and not isinstance(event.inputs, Price)):
         margins.append(hold.amount - event.floor)
-    return min((margin for margin in margins if margin >= 0), default=None)
+    return next((margin for margin in margins if margin >= 0), None)
 
 
 def _counted(tree: Tree, spend: Spend, price: Price | Unpriced | None, now: datetime, rules: Rules) -> SpendRecorded:

@@ -47,7 +47,7 @@ def unrecorded(
                 fresh[call_id] = Call(
                     call_id, session.id, seen.model, seen.tokens, price(seen), seen.mode, time_of(seen)
                 )
-            elif entry.price is None or entry.tokens != seen.tokens:
+            elif not entry.final and (entry.price is None or entry.tokens != seen.tokens):
                 known = index.call(call_id)
                 grown = known._replace(tokens=known.tokens.at_least(seen.tokens), price=known.price or price(seen))
                 if grown != known:

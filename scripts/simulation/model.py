@@ -190,8 +190,8 @@ class Model:
         floor = Fraction(amounts.pop("at_least", 0))
         if amounts.pop("unknown_cost", False):
             most = Fraction(amounts.pop("at_most")) if "at_most" in amounts else inf
-            if held and held.is_bounded and held.amount >= floor:
-                most = min(most, held.amount)
+            if most == inf and held and held.is_bounded and held.amount >= floor:
+                most = held.amount
             keeps = held and held.is_the_gateways and held.amount > floor
             reserved = (held.amount if most == inf else most) - floor if keeps else Fraction()
             self.unknown[self.seq] = Unknown(at, floor, most - floor, reserved)

@@ -37,7 +37,7 @@ def test_calls_of_unknown_cost_cannot_pass_a_limit_or_a_cap(ledger, caps, bound,
     [
         ({"at_least": "0.25"}, [0.25, 1, 0.75]),
         ({"at_least": "0.25", "at_most": "0.50"}, [0.25, 0.5, 0.25]),
-        ({"at_most": "7"}, [0, 1, 1]),
+        ({"at_most": "7"}, [0, 7, 7]),  # the answer showed that the hold was too low
         ({"at_least": "2"}, [2, None, 0]),  # so the hold was no bound
         ({"model": "unheard-of", "input_tokens": 5, "at_least": 0}, [0, None, 1]),
     ],
