@@ -104,18 +104,27 @@ def _price(spend: c.Spend, now: datetime, project: Path) -> Price | Unpriced | N
 
 def _priced(seen: Observation, tree: Tree, project: Path) -> Reading:
     from ledger.pricing.prices import current_prices
+    from ledger.transcripts.ranges import ranges_in
     from ledger.transcripts.unrecorded import unrecorded
 
     reading, prices = seen.reading, cache(lambda: current_prices(project))
-    retried = attached(tree, reading).unpriced
+    known, file, deleted = attached(tree, reading), reading.path.rpartition("/")[2], reading.deleted
+    gaps = [gap._replace(margin=None) for gap in reading.gaps]  # a margin is never the client's word
     try:
-        calls, totals = unrecorded(tree.calls, seen.sessions, lambda call: prices().of(call), retried)
+        calls, totals = unrecorded(tree.calls, seen.sessions, lambda call: prices().of(call), known.unpriced)
+        ranges = list(ranges_in(file, seen.sessions, prices))
     except InvalidInput as error:  # the calls are recorded all the same, and a later reading prices them
         calls, totals = unrecorded(tree.calls, seen.sessions, lambda call: None)
-        reading = reading.model_copy(
-            update={"gaps": (*reading.gaps, Gap("prices", "", _unpriced(error).cause)), "deleted": False}
-        )
-    return reading.model_copy(update={"calls": tuple(calls), "totals": totals})
+        ranges, deleted = list(ranges_in(file, seen.sessions, None)), False
+        gaps.append(Gap("prices", "", _unpriced(error).cause))
+    gaps += [each.gap for each in ranges]
+    extents = reading.extents | {each.gap.text: each.extent for each in ranges}
+    if deleted:  # a range outlasts its file
+        kept = [gap for gap in known.gaps if gap.margin and all(gap.kind != each.gap.kind for each in ranges)]
+        gaps += kept
+        extents |= {gap.text: known.extents[gap.text] for gap in kept if gap.text in known.extents}
+    found = {"calls": tuple(calls), "totals": totals, "gaps": tuple(gaps), "extents": extents, "deleted": deleted}
+    return reading.model_copy(update=found)
 
 
 def _unpriced(error: InvalidInput) -> Unpriced:
