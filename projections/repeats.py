@@ -24,8 +24,8 @@ def count_once(db: Database, calls: Iterable[object]) -> None:
     """A row that is added can only make others repeat more, so none is ever raised again."""
     for _, group in groupby(list(db.query(_SHARED, [json.dumps(list(calls))])), lambda row: row["call"]):
         rows = list(group)
-        charges = list(map(_charge, rows))
-        for row, charge, repeated in zip(rows, charges, uncited(charges), strict=True):
+        charges = [(row["tree"], _charge(row)) for row in rows]
+        for row, (_, charge), repeated in zip(rows, charges, uncited(charges), strict=True):
             if repeated:
                 db.execute(_LOWER, [nanos(charge.net - repeated), row["tree"], row["seq"], row["line"]])
 

@@ -3,6 +3,7 @@
 Each tree keeps its whole cost. The first to count a call claims it, and a later one notes how much was claimed.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import NamedTuple, TypeVar
@@ -53,19 +54,22 @@ def _citing(charge: Charge, claim: Claim | None) -> Charge:
     return charge._replace(counted_by=claim.tree, counted=claim.amount)
 
 
-def uncited(charges: Iterable[Charge]) -> Iterator[Decimal]:
-    """For one call's charges in all trees, in the order of their recording: how much of each one's `net` is a repeat.
+def uncited(charges: Iterable[tuple[str, Charge]]) -> Iterator[Decimal]:
+    """For one call's charges, each with its tree, in the order of their recording: how much of each `net` is a repeat.
 
     Trees that read a call in two ledgers cannot have cited each other. Each charge counts a stretch of the call's cost,
     so what is left adds up to the same in any order.
     """
     counted: list[tuple[Decimal, Decimal]] = []
-    for charge in charges:
+    totals: Counter[tuple[str, Decimal, Decimal]] = Counter()
+    for tree, charge in charges:
         low, high = charge.earlier + charge.repeated, charge.earlier + charge.cost
         if charge.in_full:
             yield ZERO
-        elif (charge.call or "").startswith(TOTAL):  # another total may have begun again from zero
-            yield high - low if (low, high) in counted else ZERO
+        elif (charge.call or "").startswith(TOTAL):  # a total can run ahead of its calls by the same stretch again
+            totals[tree, low, high] += 1
+            others = (times for (other, *stretch), times in totals.items() if other != tree and stretch == [low, high])
+            yield high - low if max(others, default=0) >= totals[tree, low, high] else ZERO
         else:
             yield _overlap(low, high, counted)
         counted.append((low, high))

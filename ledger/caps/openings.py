@@ -45,8 +45,9 @@ def _repeats(trees: list[Opening], since: datetime) -> Iterator[Opening]:
         for recorded, charge in tree.named:
             if charge.at and charge.at >= since:
                 calls[charge.call].append((recorded, charge, tree))
-    for charges in calls.values():
+    for charges in (each for each in calls.values() if len(each) > 1):
         charges.sort(key=lambda each: each[0])
-        for (_, charge, tree), repeat in zip(charges, uncited(charge for _, charge, _ in charges), strict=True):
+        repeats = uncited((tree.posting.tree, charge) for _, charge, tree in charges)
+        for (_, charge, tree), repeat in zip(charges, repeats, strict=True):
             if repeat and charge.at:
                 yield tree._replace(posting=replace(tree.posting, spent=((charge.at, -repeat),), holds={}))

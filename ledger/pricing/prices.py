@@ -6,6 +6,7 @@ from decimal import Decimal
 from functools import cache as memoised
 from functools import lru_cache
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from ledger.system.environment import cache_folder, settings_files
 from ledger.system.files import LARGEST_YAML, read_text
 
 US_ONLY = Decimal("1.1")
+MOST_KEPT, MOST_SAVES = 4096, 64  # a client can make up any number of models, and each save writes them all
 _STANDARD = "standard", "default"  # what providers call the absence of a mode
 
 
@@ -32,6 +34,7 @@ class Prices:
     def __init__(self, project: Path, saved: Path) -> None:
         self._project, self._saved = project, saved
         self._table = cache.load(saved, _Table) or _Table()
+        self._saves = count()
 
     @property
     def edition(self) -> str:
@@ -44,7 +47,7 @@ class Prices:
         if tier is None or not tier.covers(call.tokens):
             return None
         price = tier.price
-        if call.details and (details := {name: count for name, count in call.details.items() if count}):
+        if call.details and (details := {name: n for name, n in call.details.items() if n}):
             from ledger.pricing.library import extra_for
 
             if (extra := extra_for(details, call.tokens, tier.listed)) is None:
@@ -85,12 +88,14 @@ class Prices:
 
             tiers, steady = find_tiers(own_prices(self._project), model, "" if mode in _STANDARD else mode, _utc(at))
             if steady:
-                self._keep(self._table._replace(tiers=self._table.tiers | {key: tiers}))
+                kept = self._table.tiers if len(self._table.tiers) < MOST_KEPT else {}
+                self._keep(self._table._replace(tiers=kept | {key: tiers}))
         return tiers
 
     def _keep(self, table: _Table) -> None:
         self._table = table
-        cache.save(self._saved, table)
+        if next(self._saves) < MOST_SAVES:
+            cache.save(self._saved, table)
 
 
 def current_prices(project: Path) -> Prices:

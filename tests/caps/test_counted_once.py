@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.commands import runtab
-from tests.support.transcripts import answer, grow, session
+from tests.support.transcripts import answer, cost_state, grow, session
 
 
 def balance():
@@ -46,3 +46,13 @@ def test_a_call_that_two_ledgers_read_counts_once_after_an_import(order, cap_fir
     assert balance() == "8.00"
     runtab("check a")
     assert balance() == "8.00"
+
+
+def test_a_total_that_twice_runs_ahead_of_its_calls_counts_twice():
+    now = "2999-01-01T00:00:00Z"
+    runtab("start r")
+    runtab("read r --transcript", session(cost_state(1)))
+    runtab("read r --transcript", grow(answer("msg_1", dollars=1, at=now), cost_state(1)))
+    runtab("read r --transcript", grow(cost_state(2)))
+    runtab("cap set c --cost 100 --per month --reason test")
+    assert balance() == "2.00"
