@@ -126,6 +126,19 @@ def test_a_run_that_was_lost_can_be_started_again(service):
     assert do(service, "start", run="later")["seq"] == 1
 
 
+@pytest.mark.parametrize("store", ["postgres"], indirect=True)
+def test_one_statement_lets_the_servers_of_two_machines_go_on(service, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path("another-machine").absolute()))
+    with served(service.store) as second:
+        second.runner, restore = service.runner, back_up(service.store)
+        for each in service, second:
+            do(each, "spend", run="r", cost="0.47")
+        restore()
+        assert refuses(service) and refuses(second)
+        runtab("lost --cost 0.94 --reason restored")
+        assert [do(each, "check", run="r")["caps"][0]["at_least"] for each in (service, second)] == ["1.93"] * 2
+
+
 @pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 class TestOnOneBackEnd:
     def test_no_token_can_make_the_statement(self, service, monkeypatch):
