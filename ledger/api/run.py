@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar, cast
 from ledger.api.warning import warn_of_caps
 from ledger.budget import commands as c
 from ledger.common.errors import Blocked
+from ledger.common.money import ZERO, at_most_of
 from ledger.engine.client import Client
 from ledger.engine.waiting import Waiter, seconds_of
 from ledger.policy.fields import Stage
@@ -32,6 +33,7 @@ def _together(answers: Sequence[Spent]) -> Spent:
     sums = {
         "cost": None if any(answer.cost is None for answer in answers) else at_least,
         "at_least": at_least,
+        "at_most": at_most_of(ZERO, (answer.at_most for answer in answers)),
         "tokens": sum(answer.tokens for answer in answers),
         "unknown": list(dict.fromkeys(reason for answer in answers for reason in answer.unknown)),
     }
