@@ -59,7 +59,7 @@ def require_within(token: Token, start: c.Start, most: Limits) -> None:
 
 def _actions(command: c.Command) -> list[str]:
     if isinstance(command, c.Start) and command.parent:
-        adds = command.repo or command.spec or command.label or command.policy or command.limit_values()
+        adds = command.repo or command.spec or command.label or command.policy or command.plan or command.limit_values()
         return ["start" if adds else "start_child"]
     if isinstance(command, c.Spend) and command.resolves is not None:
         resolve = "resolve_by_total" if command.total_of else "resolve"

@@ -37,6 +37,8 @@ class Ledger:
         require: Sequence[str] | None = None,
         label: Mapping[str, str] | Sequence[str] | None = None,
         policy: AnyPath | None = None,
+        plan: AnyPath | None = None,
+        max_cost: AnyMoney | None = None,
         cost: AnyMoney | None = None,
         minutes: int | None = None,
         invocations: int | None = None,

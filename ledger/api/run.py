@@ -63,6 +63,7 @@ class Run:
         *,
         file: AnyPath | None = None,
         criteria_file: AnyPath | None = None,
+        follow: bool | None = None,
         spec: str | None = None,
         repo: str | None = None,
         by: str | None = None,
@@ -209,7 +210,7 @@ class Run:
         return self._send(c.Approve, Receipt, locals())
 
     def attest(
-        self, name: str, result: Literal["pass", "fail"], *, by: str | None = None, key: str | None = None
+        self, name: str, result: Literal["pass", "fail", "pending"], *, by: str | None = None, key: str | None = None
     ) -> Receipt:
         """Record the result of a mandatory check."""
         return self._send(c.Attest, Receipt, locals())
@@ -218,7 +219,7 @@ class Run:
         """Put a policy file in force; by default the project's."""
         return self._send(c.ApplyPolicy, Receipt, locals())
 
-    def pause(self, *, by: str | None = None, key: str | None = None) -> Receipt:
+    def pause(self, outcome: str | None = None, *, by: str | None = None, key: str | None = None) -> Receipt:
         """Stop the clock until the next allowed check."""
         return self._send(c.Pause, Receipt, locals())
 

@@ -21,6 +21,7 @@ Seconds = Annotated[Count, Field(ge=1, le=366 * 86_400)]
 MOST_REPEATS = 1000
 NO_TOKENS = Tokens()
 GATEWAY = "gateway"  # the runner of the gateway's checks
+AGENTS_OWN = "agent"  # in place of a plan's file
 
 
 def _listed(value: object) -> object:
@@ -93,6 +94,14 @@ class Start(LimitValues, PartCommand):
     policy: Text | None = Field(
         default=None, description="A policy file. Default: .runtab/policy.yaml, if there is one."
     )
+    plan: PathText | None = Field(
+        default=None, description="Follow this plan file or spec's folder, or with `agent` the agent's own task list."
+    )
+    max_cost: Money | None = Field(default=None, description="The most that plans may raise the cost limit to.")
+
+    def check_input(self) -> None:
+        if self.max_cost and self.cost is not None and not 0 < self.cost <= self.max_cost:
+            raise InvalidInput("cost fixes the limit, and is above max_cost; give only max_cost")
 
 
 class Ship(Command):
@@ -110,8 +119,11 @@ class Plan(PartCommand):
     criteria: Items | None = Field(default=None, description="Its active criteria. Default: the file's, or 0.")
     file: Text | None = Field(default=None, description="Count both from this plan file or spec's folder.")
     criteria_file: Text | None = Field(default=None, description="With file: count the criteria from this spec.")
+    follow: bool = Field(default=False, description="With file: every later check records what has changed in it.")
 
     def check_input(self) -> None:
+        if self.follow and (self.file is None or self.criteria_file or self.criteria is not None):
+            raise InvalidInput("follow needs file, and takes the criteria from it")
         if (self.tasks is None) == (self.file is None):
             raise InvalidInput("give either tasks and criteria, or file")
         if self.criteria_file and (self.file is None or self.criteria is not None):
@@ -318,7 +330,9 @@ class Attest(Command):
 
     op = "attest"
     name: Name = Field(description="The check, as named by start --require.")
-    result: Literal["pass", "fail"] = Field(description="Its result. The latest one counts.")
+    result: Literal["pass", "fail", "pending"] = Field(
+        description="Its result. The latest one counts. `pending` makes it mandatory, with no result yet."
+    )
 
 
 class ApplyPolicy(Command):
@@ -334,6 +348,7 @@ class Pause(Command):
     """Stop the tree's clock until the next allowed check."""
 
     op = "pause"
+    outcome: Text | None = Field(default=None, description="How the work so far ended, such as verified.")
 
 
 class Close(Command):

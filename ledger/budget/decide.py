@@ -12,6 +12,7 @@ from ledger.budget.balances import Balances
 from ledger.budget.calls import Price, no_price
 from ledger.budget.check import judge, must_wait
 from ledger.budget.counting import by_model, call_id_of, count
+from ledger.budget.following import followed_part, follower
 from ledger.budget.holds import hold_id, require_unsettled
 from ledger.budget.limits import is_higher
 from ledger.budget.parts import find_part, part_name, rises, with_part
@@ -65,7 +66,7 @@ def _start_child(tree: Tree, start: c.Start, inputs: None, context: Context) -> 
         raise Refused(f"run {start.run!r} already exists; choose another name")
     if start.parent is None or start.parent not in tree.runs:
         raise Refused(f"the parent of {start.run!r} is not in the tree of {tree.name!r}")
-    if start.limit_values() or start.policy:
+    if start.limit_values() or start.policy or start.max_cost is not None:
         raise Refused(f"a child takes no limits or policy; use `raise` or `policy apply` on {tree.name!r}")
     if start.label:
         _require_few(tree.runs[start.parent].labels | start.label, context.rules)
@@ -98,9 +99,14 @@ def _plan(tree: Tree, plan: c.Plan, counted: e.PlanCounts | None, context: Conte
     tasks, criteria = (counted.tasks, counted.criteria) if counted else (plan.tasks or 0, 0)
     criteria = criteria if plan.criteria is None else plan.criteria
     part = find_part(tree, plan.run, plan.repo, plan.spec)
-    limits = tree.settings.planned(part.limits, tasks, criteria)
-    part = part._replace(limits=limits, tasks=tasks, criteria=criteria, done=min(part.done, tasks))
-    reason = f"plan for {part_name(part.repo, part.spec)}: tasks {tasks}, criteria {criteria}"
+    if plan.follow:
+        if not (counted and counted.source and counted.done <= counted.tasks):
+            raise Refused("a followed plan comes with its source, and has no more tasks done than it has")
+        part = followed_part(tree, follower(tree, plan, counted) or part, counted)
+    else:
+        limits = tree.settings.planned(part.limits, tasks, criteria)
+        part = part._replace(limits=limits, tasks=tasks, criteria=criteria, done=min(part.done, tasks))
+    reason = f"plan for {part_name(part.repo, part.spec)}: tasks {part.tasks}, criteria {part.criteria}"
     return (
         e.PlanChecked(command=plan, inputs=counted, part=part),
         *rises(tree, with_part(tree.parts, part), reason),

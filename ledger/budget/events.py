@@ -12,7 +12,7 @@ from ledger.budget.calls import Call, Charge, Extent, Price, SessionCost, no_pri
 from ledger.budget.gaps import StoredGap
 from ledger.budget.limits import BudgetSettings, Limit, Limits
 from ledger.common.calendar import comparable
-from ledger.common.models import KEYED, Dollars, Model, Text, stored_as
+from ledger.common.models import KEYED, Dollars, Model, Name, Text, stored_as
 from ledger.common.money import ZERO, at_most_of
 from ledger.policy.rules import Hit, Policy, Verdict
 
@@ -91,13 +91,30 @@ class StartInputs(Model):
     owner: Annotated[Owner, KEYED] | None = None  # under the service
 
 
+MOST_FOLLOWED = 2000
+TaskIds = Annotated[tuple[Annotated[str, Field(max_length=16)], ...], Field(max_length=MOST_FOLLOWED)]
+
+
+class PlanSource(NamedTuple):
+    host: Name
+    path: Text
+    machine: Name | None = None
+    is_agents_own: bool = False
+
+
 class PlanCounts(Model):
-    """What a plan's files counted to, and what their reader had to say of them."""
+    """What a plan's files counted to, and what their reader had to say of them.
+
+    A followed plan also has its `source`, and a short hash for each task. It has no tasks while it cannot be counted.
+    """
 
     tasks: commands.Items
     criteria: commands.Items
     done: commands.Items
     notes: tuple[Text, ...] = Field(default=(), max_length=20)
+    source: Annotated[PlanSource, KEYED] | None = None
+    open: TaskIds = ()
+    others: TaskIds = ()  # done, or optional
 
 
 class Reading(Model):

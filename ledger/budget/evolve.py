@@ -12,6 +12,7 @@ from ledger.budget.balances import is_from_a_cap
 from ledger.budget.calls import Extent, SessionCost
 from ledger.budget.commands import GATEWAY
 from ledger.budget.counting import count
+from ledger.budget.following import after_reading, restated
 from ledger.budget.holds import released_after
 from ledger.budget.limits import Limit
 from ledger.budget.parts import with_part
@@ -80,6 +81,17 @@ def _ship_started(tree: Tree, event: e.ShipStarted) -> Tree:
 
 def _part_changed(tree: Tree, event: e.PartAdded | e.PlanChecked | e.ProgressRecorded) -> Tree:
     return replace(tree, parts=with_part(tree.parts, event.part))
+
+
+def _plan_checked(tree: Tree, event: e.PlanChecked) -> Tree:
+    number = event.part.number
+    if event.command.follow and event.inputs:
+        tree = replace(
+            tree, plans=tree.plans | {number: after_reading(tree, event.command.run, event.part, event.inputs)}
+        )
+    elif number in tree.plans:
+        tree = replace(tree, plans=tree.plans | {number: restated(tree.plans[number])})
+    return _part_changed(tree, event)
 
 
 def _limit_raised(tree: Tree, event: e.LimitRaised) -> Tree:
@@ -217,6 +229,7 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
         tree,
         phase="open",
         stopped_by=None,
+        outcome=None,
         running_since=tree.running_since or tree.at,
         steps=tree.steps + (check.count == "step"),
         invocations=tree.invocations + (check.count == "invocation"),
@@ -248,7 +261,11 @@ def _rule_approved(tree: Tree, event: e.RuleApproved) -> Tree:
 
 
 def _check_attested(tree: Tree, event: e.CheckAttested) -> Tree:
-    return replace(tree, passed=tree.passed | {event.command.name: event.command.result == "pass"})
+    name, result = event.command.name, event.command.result
+    if result != "pending":
+        return replace(tree, passed=tree.passed | {name: result == "pass"})
+    others = {other: passed for other, passed in tree.passed.items() if other != name}
+    return replace(tree, required=tuple(dict.fromkeys((*tree.required, name))), passed=others)
 
 
 def _run_closed(tree: Tree, event: e.RunClosed) -> Tree:
@@ -262,7 +279,7 @@ _HANDLERS: dict[str, Callable[[Tree, Any], Tree]] = {
     e.RunStarted.type: _run_started,
     e.ShipStarted.type: _ship_started,
     e.PartAdded.type: _part_changed,
-    e.PlanChecked.type: _part_changed,
+    e.PlanChecked.type: _plan_checked,
     e.ProgressRecorded.type: _part_changed,
     e.RaiseRequested.type: lambda tree, event: tree,
     e.LimitRaised.type: _limit_raised,
@@ -274,6 +291,8 @@ _HANDLERS: dict[str, Callable[[Tree, Any], Tree]] = {
     e.RuleApproved.type: _rule_approved,
     e.CheckAttested.type: _check_attested,
     e.PolicyApplied.type: lambda tree, event: replace(tree, policy=event.inputs),
-    e.RunPaused.type: lambda tree, event: _stopped(tree, "paused"),
+    e.RunPaused.type: lambda tree, event: replace(
+        _stopped(tree, "paused"), outcome=event.command.outcome or tree.outcome
+    ),
     e.RunClosed.type: _run_closed,
 }

@@ -57,6 +57,12 @@ class BudgetSettings(Model):
     floors: Annotated[Limits, KEYED]
     most: Annotated[Limits, KEYED]
     formula: dict[Limit, Annotated[Growth, KEYED]]
+    chosen: tuple[Limit, ...] = ()  # the limits whose `most` a person gave
+
+    def with_most_cost(self, cost: Decimal, *, within_own: bool) -> "BudgetSettings":
+        most = self.most.replacing({"cost": cost})
+        chosen = tuple(dict.fromkeys(("cost", *self.chosen)))
+        return self.model_copy(update={"most": lower(most, self.most) if within_own else most, "chosen": chosen})
 
     def planned(self, part: Limits, tasks: int, criteria: int) -> Limits:
         """A part's limits after a plan: raised to the formula, never lowered."""
@@ -80,6 +86,10 @@ def is_higher(new: Amount | None, old: Amount | None) -> bool:
 
 def higher(one: Limits, other: Limits) -> Limits:
     return Limits._make(a if is_higher(a, b) else b for a, b in zip(one, other, strict=True))
+
+
+def lower(one: Limits, other: Limits) -> Limits:
+    return Limits._make(b if is_higher(a, b) else a for a, b in zip(one, other, strict=True))
 
 
 def grace_ceilings(limits: Limits) -> Limits:

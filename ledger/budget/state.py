@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ledger.budget.calls import CallIndex, Extent, no_price
-from ledger.budget.events import CheckDecided, Owner, Part
+from ledger.budget.events import CheckDecided, Owner, Part, PlanCounts
 from ledger.budget.gaps import Gap
 from ledger.budget.limits import Amount, BudgetSettings, Limit, Limits
 from ledger.common.layered import Layered
@@ -41,6 +41,15 @@ class Change(NamedTuple):
 class Grace(NamedTuple):
     seq: int
     ceilings: Limits
+
+
+class FollowedPlan(NamedTuple):
+    run: str
+    seen: PlanCounts  # the latest reading
+    attached_at: int
+    first: Limits  # the part's, once it was attached
+    open: tuple[str, ...] = ()  # the tasks that are open, with those that were deleted while they were
+    met: frozenset[str] = frozenset()  # every task that it has had
 
 
 class Hold(Struct, frozen=True):
@@ -199,6 +208,7 @@ class Tree(Struct, frozen=True):
     phase: Phase = "open"
     runs: dict[str, Member] = {}
     parts: tuple[Part, ...] = ()
+    plans: dict[int, FollowedPlan] = {}  # by part
     changes: tuple[Change, ...] = ()
     grace: Grace | None = None
     required: tuple[str, ...] = ()

@@ -47,7 +47,7 @@ def _sample_of(lines: Iterable[Line], now: datetime) -> Sample:
         folded = folded.then(line)
         if before is None or before.phase == "closed":
             continue
-        reports_progress |= isinstance(event, e.ProgressRecorded)
+        reports_progress |= isinstance(event, e.ProgressRecorded) or bool(before.plans)
         all_done, cut_off = only_verification_is_left(before), before.stopped_by is not None
         if _is_verification(event):
             if all_done or not reports_progress:
@@ -62,7 +62,9 @@ def _sample_of(lines: Iterable[Line], now: datetime) -> Sample:
 
 
 def _is_verification(event: e.Event) -> bool:
-    return isinstance(event, e.CheckAttested) or (isinstance(event, e.CheckDecided) and event.command.stage != "work")
+    if isinstance(event, e.CheckAttested):
+        return event.command.result != "pending"
+    return isinstance(event, e.CheckDecided) and event.command.stage != "work"
 
 
 def _is_work(event: e.Event) -> bool:

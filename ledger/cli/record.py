@@ -19,6 +19,7 @@ from ledger.runners import markers
 from ledger.views.advice import how_to_price, remedies, situation
 from ledger.views.answers import Counted, Decision, Receipt, Spent
 from ledger.views.descriptions import amount_text, counted, describe
+from ledger.views.plan_notes import most_cost_note
 
 wait_option = click.option(
     "--wait",
@@ -75,14 +76,16 @@ def decision_lines(client: Client, decision: Decision, *, explain: bool = False)
 
 
 def _receipt_lines(client: Client, request: c.Command, receipt: Receipt) -> Iterator[str]:
-    tree = client.tree(receipt.run)
+    tree, follows = client.tree(receipt.run), isinstance(request, c.Start) and request.plan
     for record, _, _ in client.log.lines(tree.name, after=receipt.seq - 1):
         if record.seq == receipt.seq:
             yield f"{receipt.run}: {describe(record.data)} [seq {record.seq}]{_repeat(receipt)}"
-        elif isinstance(record.data, CommandEvent):
+        elif isinstance(record.data, CommandEvent) and not (follows and record.seq == receipt.seq + 1):
             break
         else:
             yield f"  {describe(record.data)}"
+    if follows or (isinstance(request, c.Start) and request.max_cost is not None):
+        yield f"  {most_cost_note(tree)}"
     if isinstance(receipt, Counted):
         yield from (f"  {note}" for note in receipt.notes)
     if isinstance(request, c.Raise | c.Approve) and tree.stopped_by:

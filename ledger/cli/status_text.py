@@ -87,7 +87,7 @@ def _part_row(part: PartView) -> Sequence[str]:
     if part.tasks is not None:
         criteria = counted(part.criteria or 0, "criterion", "criteria")
         plan = f"{part.done} of {counted(part.tasks, 'task')} done, {criteria}"
-    return part_name(part.repo, part.spec), plan
+    return part_name(part.repo, part.spec), ". ".join([plan, *part.notes])
 
 
 def _section(title: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -9,6 +9,7 @@ MOST_NAMED = 20
 
 class Task(NamedTuple):
     place: str  # its line, or its id
+    title: str
     done: bool
     optional: bool = False
 

@@ -14,6 +14,7 @@ from ledger.system.files import LARGEST_YAML, read_text
 
 class _Entry(Struct, rename="camel"):
     id: int | str | None = None
+    title: Any = None
     passes: bool | None = None
     status: str | None = None
     acceptance_criteria: list[Any] | str | None = None
@@ -56,7 +57,14 @@ def _add(found: Found, entries: list[_Entry], parent: str = "", in_cancelled: bo
         place, status = f"{parent}{entry.id or number}", (entry.status or "").lower()
         done = status in ("done", "completed") if entry.passes is None else entry.passes
         cancelled = in_cancelled or status == "cancelled"
-        found.tasks.append(Task(place if place.isprintable() else ascii(place), done, optional=cancelled))
+        found.tasks.append(
+            Task(
+                place if place.isprintable() else ascii(place),
+                f"{place} {entry.title or ''}".strip(),
+                done,
+                optional=cancelled,
+            )
+        )
         criteria = entry.acceptance_criteria or []
         found.criteria += sum(map(bool, criteria.splitlines() if isinstance(criteria, str) else criteria))
         _add(found, entry.subtasks or [], f"{place}.", cancelled)

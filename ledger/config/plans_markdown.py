@@ -116,7 +116,7 @@ class _Reader:
         optional = optional or bool(box and box.optional)
         of_criteria = holds in ("criteria", "detail")
         if box and (not of_criteria or forms.is_named_as_work(box.label)):
-            self._task(line, box.ticked, optional)
+            self._task(line, box.label, box.ticked, optional)
             self._ids.add(forms.task_id(box.label))
             self.blocks(item, None, optional)
             return
@@ -133,8 +133,8 @@ class _Reader:
             if holds == "tasks":
                 self.without_box.add(line)
 
-    def _task(self, line: int, done: bool, optional: bool = False) -> None:
-        self.found.tasks.append(Task(str(line), done, optional))
+    def _task(self, line: int, title: str, done: bool, optional: bool = False) -> None:
+        self.found.tasks.append(Task(str(line), title, done, optional))
         self.read.add(line)
         for section in self._within:
             section.has_tasks = True
@@ -150,7 +150,7 @@ class _Reader:
             if section.has_tasks or (name and name in self._ids):
                 continue
             done = forms.is_marked_done(section.title) or (bool(section.ticks) and all(section.ticks))
-            self.found.tasks.append(Task(str(section.line), done))
+            self.found.tasks.append(Task(str(section.line), box.label if box else section.title, done))
             if not (done or box or section.ticks):
                 unmarked.append(section.line)
         if unmarked:

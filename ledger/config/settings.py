@@ -115,6 +115,7 @@ class Settings(Model):
     prices: dict[Name, ModelPrice] = Field(default={})
     discounts: dict[Name, Percent] = Field(default={})
     labels: Labels = Field(default={})
+    plan: Text | None = None
     notify: tuple[Text, ...] = ()
     public_url: Text | None = None
     gateway: GatewaySettings = Field(default_factory=GatewaySettings.model_construct)
@@ -126,7 +127,9 @@ class Settings(Model):
             FLOORS.replacing(self.budget.limit_values()),
             Limits(most_cost).replacing(self.budget_max.limit_values()),
         )
-        return BudgetSettings(floors=floors, most=most, formula=self.formula.whole())
+        return BudgetSettings(
+            floors=floors, most=most, formula=self.formula.whole(), chosen=tuple(self.budget_max.limit_values())
+        )
 
 
 def load_settings(project: Path, *weaker: Path, only: str | None = None) -> Settings:

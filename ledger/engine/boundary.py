@@ -36,6 +36,7 @@ class Files(NamedTuple):
     seen: int = 0  # the tree's seq when the transcripts were read
     can_read_again: bool = False
     error: str | None = None  # raised only if the command is no retry: by then its file may well be gone
+    plans: Sequence[PlanCounts] = ()  # for a check: the followed plans that have changed
 
 
 class Caller(NamedTuple):

@@ -22,6 +22,7 @@ from ledger.engine.boundary import Backend, Caller, Files, Overtaken, Query, Req
 from ledger.engine.files import named_files, placeholder, with_own_labels
 from ledger.engine.heads import Heads
 from ledger.engine.local import LocalBackend
+from ledger.engine.plans import changed_plans
 from ledger.policy.rules import decision_of
 from ledger.store.database import open_database
 from ledger.store.log import StoredLog
@@ -157,7 +158,7 @@ class Client:
             return named_files(command)
         # Most trees have no transcripts, and a check of one needs no query before the lock.
         tree = just_read or self._backend.trees.recent(self.root_of(command.run)).tree
-        if tree and isinstance(command, c.Check) and not tree.transcripts:
+        if tree and isinstance(command, c.Check) and not (tree.transcripts or tree.plans):
             return Files(seen=tree.seq, can_read_again=can_read_again)
         tree = just_read or self.tree(command.run)
         if isinstance(command, c.Read) and (unread := placeholder(command, tree, self._who)):
@@ -168,7 +169,8 @@ class Client:
             )
             tree = self.tree(command.run)
         seen = self._observer.transcripts(command, tree)
-        return Files(transcripts=seen, seen=tree.seq, can_read_again=can_read_again)
+        plans = changed_plans(tree) if isinstance(command, c.Check) else ()
+        return Files(transcripts=seen, seen=tree.seq, can_read_again=can_read_again, plans=plans)
 
     @cached_property
     def _observer(self) -> "Observer":

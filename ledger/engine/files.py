@@ -11,6 +11,7 @@ from ledger.budget.state import Transcript, Tree
 from ledger.common.errors import InvalidInput
 from ledger.common.text import path_as_text, path_from_text
 from ledger.engine.boundary import Caller, Files, Observation
+from ledger.engine.plans import first_look
 from ledger.system.environment import host_name
 from ledger.system.files import LARGEST_YAML, read_text
 from ledger.system.machine import machine_id
@@ -21,6 +22,8 @@ NOT_YET_READ = Gap(UNREAD, "", "its first reading has not finished; the next che
 
 def named_files(command: c.Command) -> Files:
     try:
+        if isinstance(command, c.Plan) and command.follow and command.file:
+            return Files(plan=first_look(command.file))
         if isinstance(command, c.Plan | c.Progress) and command.file:
             from ledger.config.plans import count_plan  # a hook process pays for every import
 
@@ -28,8 +31,9 @@ def named_files(command: c.Command) -> Files:
             if isinstance(command, c.Progress) or command.criteria is not None:
                 return Files(plan=count_plan(path, with_spec=False))
             return Files(plan=count_plan(path, Path(spec).expanduser() if (spec := command.criteria_file) else None))
-        if isinstance(command, c.Start | c.ApplyPolicy) and command.policy:
-            return Files(policy=read_text(Path(command.policy).expanduser(), LARGEST_YAML))
+        if isinstance(command, c.Start | c.ApplyPolicy):
+            policy = read_text(Path(command.policy).expanduser(), LARGEST_YAML) if command.policy else None
+            return Files(first_look(command.plan) if isinstance(command, c.Start) and command.plan else None, policy)
     except InvalidInput as error:
         return Files(error=str(error))
     return Files()

@@ -8,10 +8,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ledger.access.guards import MOST_COST, owner_for, require_within
+from ledger.access.roles import may
 from ledger.access.tokens import Token
 from ledger.budget import commands as c
 from ledger.budget.calls import ObservedCall, Price
 from ledger.budget.events import Reading, RecordedInputs, StartInputs, Unpriced
+from ledger.budget.following import has_changed
 from ledger.budget.gaps import Gap
 from ledger.budget.readings import attached, changes_anything
 from ledger.budget.state import Tree
@@ -39,19 +41,35 @@ def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime)
         )
     if isinstance(command, c.Check) and tree:
         readings = [_priced(seen, tree, project) for seen in files.transcripts]
-        return [*(_rereading(tree, reading) for reading in readings if changes_anything(tree, reading)), Step(command)]
+        read = [_rereading(tree, reading) for reading in readings if changes_anything(tree, reading)]
+        return [*read, Step(command)]
     if isinstance(command, c.Read):
         if tree is None:
             raise InvalidInput(f"run {command.run!r} had not started when its transcript was sent; send it again")
         return [Step(command, _priced(files.transcripts[0], tree, project))]
     if isinstance(command, c.ApplyPolicy):
         return [Step(command, _policy(command.policy, files.policy, project))]
-    if isinstance(command, c.Start) and command.parent is None:
-        return [Step(command, _start_inputs(command, files.policy, who.token, project))]
+    if isinstance(command, c.Start):
+        start = Step(command, None if command.parent else _start_inputs(command, files.policy, who.token, project))
+        follow = c.Plan(run=command.run, by=command.by, file=command.plan, follow=True)
+        return [start, Step(follow, files.plan)] if command.plan else [start]
     return [Step(command, files.plan if isinstance(command, c.Plan | c.Progress) else None)]
 
 
+def plan_steps(request: Request, tree: Tree) -> list[Step]:
+    """What a check first records. An agent's check records nothing of the plan, which would let it raise its limits."""
+    return [
+        Step(c.Plan(run=known.run, file=seen.source.path, follow=True), seen)
+        for seen in {seen.source: seen for seen in request.files.plans}.values()
+        if seen.source and may(request.who.token, "plan", own=True) and has_changed(tree, seen)
+        for known in tree.plans.values()
+        if known.seen.source == seen.source
+    ]
+
+
 def _lacks_its_file(command: c.Command, files: Files) -> bool:
+    if isinstance(command, c.Start) and command.plan and files.plan is None:
+        return True
     if isinstance(command, c.Start | c.ApplyPolicy):
         return bool(command.policy) and files.policy is None
     if isinstance(command, c.Plan | c.Progress):
@@ -68,6 +86,8 @@ def _start_inputs(start: c.Start, policy_text: str | None, token: Token | None, 
         policy = _policy(start.policy, policy_text, project)
     settings = load_settings(project)
     budget = settings.budget_settings(MOST_COST if token else None)
+    if start.max_cost is not None:
+        budget = budget.with_most_cost(start.max_cost, within_own=bool(token))
     if token:
         require_within(token, start, budget.most)
     owner = owner_for(token, start, settings.labels) if token else None

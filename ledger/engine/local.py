@@ -23,7 +23,7 @@ from ledger.caps.rules import require_cap
 from ledger.common.errors import Damaged, Forbidden, InvalidInput, Refused, RuntabError, TooNew
 from ledger.common.money import EXACT
 from ledger.engine.boundary import Caller, Head, Overtaken, Query, Request
-from ledger.engine.inputs import Step, steps_for
+from ledger.engine.inputs import Step, plan_steps, steps_for
 from ledger.engine.losses import Losses, involves_holds
 from ledger.store.batch import Batch, writing
 from ledger.store.lines import Line
@@ -201,6 +201,7 @@ class LocalBackend:
         at, behind = clock, None
         if tree:
             steps = _not_overtaken(steps, request, tree) if request.files.seen else steps
+            steps = [*plan_steps(request, tree), *steps] if type(command) is c.Check and request.files.plans else steps
             at = tree.time_at(clock)
             behind = clock if tree.is_far_ahead_of(clock) else None
         for asked, inputs in steps:
@@ -212,9 +213,11 @@ class LocalBackend:
             if who.token and tree:
                 require_room(who.token, tree, events)
             tree = batch.add(root, step, events, who.stamp(step.run, at, step, behind))
+            if asked is command:
+                answered = events[0], seq
         if head and type(command) is c.Start:  # what was seen of an earlier run of that name no longer matters
             judged.append((head, root))
-        return answer(events[0], seq, tree=tree)
+        return answer(*answered, tree=tree)
 
     def _repeat(self, batch: Batch, first: Line, request: Request, tree: Tree | None) -> Receipt:
         (command, who, *_), event, seq = request, first.record.data, first.record.seq
@@ -254,6 +257,7 @@ def _not_overtaken(steps: list[Step], request: Request, tree: Tree) -> list[Step
     newer = {source: known for source, known in tree.transcripts.items() if known.read_at > files.seen}
     stale = [step for step in steps if isinstance(step.inputs, Reading) and step.inputs.source in newer]
     unseen = any(known.attached_at > files.seen and known.host == who.host for known in newer.values())
+    unseen |= any(known.attached_at > files.seen for known in tree.plans.values())
     if files.can_read_again and (stale or (unseen and isinstance(command, c.Check))):
         raise Overtaken
     return [step for step in steps if step.command is command or step not in stale]

@@ -41,6 +41,9 @@ def describe(event: e.Event, *, explain: bool = False) -> str:
             return f"ships {', '.join(ship.repo)}"
         case e.PartAdded(part=part):
             return f"added a placeholder for {part_name(part.repo, part.spec)}"
+        case e.PlanChecked(command=plan, inputs=seen, part=part) if plan.follow:
+            done = f"{part.done} of {counted(part.tasks or 0, 'task')} done"
+            return f"read the plan of {part_name(part.repo, part.spec)}: {done if seen and seen.tasks else 'no tasks'}"
         case e.PlanChecked(part=part):
             size = f"{counted(part.tasks or 0, 'task')} and {counted(part.criteria or 0, 'criterion', 'criteria')}"
             return f"planned {size} for {part_name(part.repo, part.spec)}"
@@ -64,12 +67,14 @@ def describe(event: e.Event, *, explain: bool = False) -> str:
             return f"released hold {release.hold}"
         case e.RuleApproved(command=approve):
             return _clauses([f"approved {approve.rule}", approve.reason], ": ")
+        case e.CheckAttested(command=attest) if attest.result == "pending":
+            return f"requires {attest.name}"
         case e.CheckAttested(command=attest):
             return f"attested {attest.name}: {attest.result}"
         case e.PolicyApplied(inputs=policy):
             return f"applied policy {policy.hash[:12]}, of {counted(len(policy.rules), 'rule')}"
-        case e.RunPaused():
-            return "paused"
+        case e.RunPaused(command=pause):
+            return f"ended as {pause.outcome}" if pause.outcome else "paused"
         case e.RunClosed(command=close):
             return _clauses(["closed", close.outcome], ": ")
     raise TypeError(f"no words for {event.type}")

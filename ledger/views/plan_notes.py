@@ -1,6 +1,12 @@
 """What a person should know of a plan, beside its counts."""
 
+from decimal import Decimal
+
+from msgspec.structs import replace
+
+from ledger.budget.check import utmost_bounds
 from ledger.budget.events import PlanChecked, ProgressRecorded
+from ledger.budget.following import most_cost
 from ledger.budget.parts import OUTSIZED, held_back, outsized
 from ledger.budget.state import Tree
 from ledger.views.descriptions import amount_text, counted
@@ -11,8 +17,28 @@ def plan_notes(event: PlanChecked | ProgressRecorded, tree: Tree | None) -> list
     if isinstance(event, ProgressRecorded):
         notes.append(_other_file_note(event))
     elif tree:
-        notes += [outsized_note(tree), _pinned_note(tree)]
+        notes += [outsized_note(tree), _pinned_note(tree), deleted_note(tree, event.part.number)]
     return [note for note in notes if note]
+
+
+def most_cost_note(tree: Tree) -> str:
+    if (most := most_with_grace(tree)) is None:
+        return "Nothing bounds what this run can cost."
+    return f"This run can cost at most {amount_text(most)}, grace included."
+
+
+def most_with_grace(tree: Tree) -> Decimal | None:
+    return utmost_bounds(replace(tree, limits=tree.limits._replace(cost=most_cost(tree)))).cost
+
+
+def deleted_note(tree: Tree, part: int) -> str | None:
+    known = tree.plans.get(part)
+    if not (known and known.seen.tasks and (deleted := len(known.open) - len(known.seen.open))):
+        return None
+    return (
+        f"The plan's file has lost {counted(deleted, 'open task')}, so it is not all done. "
+        "Put that back, or accept the shorter plan with `runtab plan --file`."
+    )
 
 
 def outsized_note(tree: Tree) -> str | None:

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from pydantic import Field, StrictInt
 
+from ledger.budget.events import Part
 from ledger.budget.limits import Limit, Limits
 from ledger.budget.state import Phase, Tree
 from ledger.caps.accounts import Accounts, covering
@@ -12,6 +13,7 @@ from ledger.common.money import at_most_of
 from ledger.views.advice import explained
 from ledger.views.answers import View
 from ledger.views.caps import CapView, cap_views
+from ledger.views.plan_notes import deleted_note, most_with_grace
 
 
 class LimitsView(View):
@@ -58,6 +60,8 @@ class PartView(View):
     criteria: int | None
     done: int
     limits: LimitsView
+    plan: str | None  # the file that it follows
+    notes: list[str]
 
 
 class ChangeView(View):
@@ -89,6 +93,7 @@ class Status(View):
     at: datetime
     outcome: str | None
     limits: LimitsView
+    most_cost: Dollars | None  # with the grace, and all that followed plans can add
     used: UsedView
     cost: CostView
     parts: list[PartView]
@@ -118,6 +123,7 @@ def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None
         at=now,
         outcome=tree.outcome,
         limits=_limits(tree.limits),
+        most_cost=most_with_grace(tree),
         used=UsedView(
             cost=None if flags else tree.counted,
             minutes=round(tree.running_time(now).total_seconds() / 60, 4),
@@ -135,12 +141,7 @@ def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None
             reserved=tree.reserved(now),
             unknown=flags,
         ),
-        parts=[
-            PartView(
-                repo=p.repo, spec=p.spec, tasks=p.tasks, criteria=p.criteria, done=p.done, limits=_limits(p.limits)
-            )
-            for p in tree.parts
-        ],
+        parts=[_part(tree, part) for part in tree.parts],
         changes=[ChangeView(seq=c.seq, limit=c.limit, from_=c.old, to=c.new, reason=c.reason) for c in tree.changes],
         grace=GraceView(seq=tree.grace.seq, ceilings=_limits(tree.grace.ceilings)) if tree.grace else None,
         holds=[HoldView(hold=id_, run=h.run, amount=h.amount, expires=h.expires) for id_, h in tree.holds.items()],
@@ -149,6 +150,13 @@ def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None
         policy=tree.policy.hash,
         caps=caps,
     )
+
+
+def _part(tree: Tree, part: Part) -> PartView:
+    seen = known.seen if (known := tree.plans.get(part.number)) else None
+    notes = [*(seen.notes if seen and not seen.tasks else ()), deleted_note(tree, part.number)]
+    followed = {"plan": seen and seen.source and seen.source.path, "notes": list(filter(None, notes))}
+    return PartView.model_validate(part._asdict() | followed | {"limits": _limits(part.limits)})
 
 
 def _limits(limits: Limits) -> LimitsView:
