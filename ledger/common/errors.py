@@ -56,7 +56,8 @@ class Behind(StoreError):
         super().__init__(
             "the store lacks history that this server has seen, as after a restore from an older backup; "
             f"to go on, an admin says what was lost, on the server's machine{where}: "
-            f"`runtab lost --cost USD --reason TEXT{option}`, or --unknown-cost in place of --cost"
+            f"`runtab lost --cost USD --reason TEXT{option}`, or --unknown-cost in place of --cost; "
+            "add --run RUN to say whose money it was"
         )
 
 

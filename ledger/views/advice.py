@@ -57,6 +57,7 @@ def situation(tree: Tree, now: datetime, balances: Balances | None = None) -> Si
         return Situation(" ".join([_freed(tree), *_reviews(tree)]))
     words = [said for hit in hits for said in _causes(tree, hit, check, now, judged.under_grace)]
     words += [_sentence(hit.message) for hit in cap_hits(full, check.known_estimate)]
+    words += _what_would_free_money(tree, hits, full, now)
     steps = [
         *_raise(tree, hits, check, now),
         *(extension_step(balance, check.known_estimate) for balance in full),
@@ -79,6 +80,7 @@ def extension_step(balance: Balance, estimate: Decimal | None = None) -> Step:
     lacking = max(Decimal(), balance.at_least + balance.held + balance.reserved + (estimate or 0) - balance.amount)
     value = {"value": balance.value} if balance.value else {}
     reason = f"{_money(balance.at_least)} of {_money(balance.amount)} was spent"
+    reason += f", and {_money(taken)} held or reserved" if (taken := balance.held + balance.reserved) else ""
     cost = str(ceil(lacking + balance.amount / 10))
     return Step("cap_extend", balance.name, {"cost": cost, **value, "reason": reason})
 
@@ -92,6 +94,14 @@ def how_to_price(name: str) -> str:
         "add to .runtab/settings.yaml, in dollars per million tokens: "
         f"prices: {{{json.dumps(name, ensure_ascii=False)}: {{input: N, output: N, cache_read: N, cache_write: N}}}}"
     )
+
+
+def _what_would_free_money(tree: Tree, hits: list[Hit], full: Balances, now: datetime) -> Iterator[str]:
+    reserved = tree.reserved(now) if any(map(_lacks_money, hits)) else 0
+    if reserved or any(balance.reserved for balance in full):
+        yield "Calls of unknown cost keep money reserved; `runtab spend RUN --resolves SEQ --cost USD` frees the rest."
+    if any(balance.held for balance in full):
+        yield "Runs under the cap hold money; `runtab status RUN` lists a run's holds, and `runtab release` frees one."
 
 
 def _is_about_the_cost_limit(path: str) -> bool:
