@@ -1,11 +1,11 @@
 """A command that `exec` runs, and its dealings with the ledger."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from threading import Event
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self, cast
 
 from ledger.budget import commands as c
 from ledger.budget import events as e
@@ -13,6 +13,7 @@ from ledger.budget.check import money_left
 from ledger.budget.state import Tree
 from ledger.common.errors import Refused
 from ledger.engine.client import Client
+from ledger.policy.fields import Stage
 from ledger.views.answers import Decision
 
 if TYPE_CHECKING:
@@ -37,6 +38,10 @@ class Job:
     kill_after: float
     gateway: "Loopback | None" = None
     abandoned: Event = field(default_factory=Event)  # the shell that waited for `exec` is gone
+    counts: Literal["invocation", "rerun"] | None = "invocation"  # what its admission uses; a rerun uses one of each
+    sink: Callable[[bytes], object] | None = None  # gets its standard output and error, in place of ours
+    overheard: bool = False  # the end of its output is wanted, as it is with a sink
+    keyless: bool = False  # it gets no provider's key and no runtab token
 
     @property
     def run(self) -> str:
@@ -46,6 +51,9 @@ class Job:
     def longest_silence(self) -> float:
         """The seconds that it takes to miss two checks, end the command and read its transcripts."""
         return 3 * self.interval + 3 * self.kill_after + 60
+
+    def in_stage(self, stage: Stage) -> Self:
+        return replace(self, check=self.check.model_copy(update={"stage": stage}))
 
     def tree(self) -> Tree:
         return self.client.tree(self.run)

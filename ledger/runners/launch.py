@@ -14,6 +14,8 @@ from ledger.runners.agent_command import AgentCommand
 from ledger.runners.agent_token import AgentToken
 from ledger.runners.gateway_calls import Calls
 from ledger.runners.job import Job, Stop
+from ledger.runners.keyless import without_secrets
+from ledger.runners.output import Output
 from ledger.runners.process import Process
 from ledger.views.answers import Decision, answer
 
@@ -27,6 +29,7 @@ class Ending(NamedTuple):
     transcripts: set[str]  # those that were read meanwhile
     cut_short: bool  # its last answer ran into a cap that the gateway had lowered
     problems: list[str]  # why the gateway refused calls, apart from the budget
+    output: Output
 
 
 class Launch:
@@ -40,15 +43,15 @@ class Launch:
         self._token, self._renewals = AgentToken(), agent_token.Renewals(job)
 
     def run(self, *, pauses: bool) -> Ending:
-        job = self.job
-        token = self._token = agent_token.make(job, self.admission)
+        job, output = self.job, Output(self.job, self.agent)
+        token = self._token = AgentToken() if job.keyless else agent_token.make(job, self.admission)
         with watchdog.watching(job.client.address, self._orders(pauses, token)) as guard:
             calls = Calls(job, guard.announce_hold, self._may_suspend)
             process = None
             try:
                 with self._prepared(token, calls) as (argv, environment):
-                    listen = self.agent.relay if self.agent.prints else None
-                    with (process := Process(argv, environment, listen, guard.announce_group)):
+                    listen, listen_to_errors = output.listeners()
+                    with (process := Process(argv, environment, listen, guard.announce_group, listen_to_errors)):
                         stop = self._watch(process, calls)
             finally:
                 if process:
@@ -69,7 +72,9 @@ class Launch:
         prompted = not halts or halts[0] is not asked[0]
         status = process.wait(0) or 0
         stop = calls.stop(status) or stop or next(iter(halts), None)
-        return Ending(status, stop, metered, process.signalled, prompted, read, calls.is_cut_short, [*calls.problems])
+        return Ending(
+            status, stop, metered, process.signalled, prompted, read, calls.is_cut_short, [*calls.problems], output
+        )
 
     def _orders(self, pauses: bool, token: AgentToken) -> watchdog.Orders:
         job, lease = self.job, self.admission.hold
@@ -79,6 +84,8 @@ class Launch:
     def _prepared(self, token: AgentToken, calls: Calls) -> Iterator[tuple[list[str], dict[str, str]]]:
         """The command and its environment. Its calls through the gateway are settled when the block ends."""
         job, environment = self.job, token.environment() | self._variables()
+        if job.keyless:
+            environment = without_secrets(environment, job.client.project)
         if not job.gateway:
             yield self.agent.argv, environment
             return

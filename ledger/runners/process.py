@@ -14,7 +14,7 @@ _POLL_SECONDS = 0.02
 
 
 class Process:
-    """`listen`, if given, gets all that the command writes to standard output.
+    """`listen`, if given, gets all that the command writes to standard output, and `listen_to_errors` the rest.
 
     `announce` runs in the new process before the command does, so there is no moment at which nobody knows of it.
     """
@@ -25,23 +25,30 @@ class Process:
         env: Mapping[str, str],
         listen: Callable[[bytes], None] | None,
         announce: Callable[[], object],
+        listen_to_errors: Callable[[bytes], None] | None = None,
     ) -> None:
-        output = subprocess.PIPE if listen else None
-        self._child = subprocess.Popen(argv, env=env, stdout=output, process_group=0, preexec_fn=announce)
+        output, errors = (subprocess.PIPE if each else None for each in (listen, listen_to_errors))
+        self._child = subprocess.Popen(
+            argv, env=env, stdout=output, stderr=errors, process_group=0, preexec_fn=announce
+        )
         self._status: int | None = None
         self.signalled = 0  # the first signal that was passed on, of those that end a program
-        self._copier = threading.Thread(target=_copy, args=(self._child.stdout, listen), daemon=True)
+        pipes = (self._child.stdout, listen), (self._child.stderr, listen_to_errors)
+        self._copiers = [threading.Thread(target=_copy, args=pipe, daemon=True) for pipe in pipes]
 
     def __enter__(self) -> Self:
         nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         self._handlers = {n: signal.signal(n, self._pass_on) for n in _PASSED_ON if not (nohup and n == signal.SIGHUP)}
         self._handlers[signal.SIGTTOU] = signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # to take the terminal back
-        self._copier.start()
+        for copier in self._copiers:
+            copier.start()
         self._give_terminal()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._copier.join(timeout=5)  # something that the command left running may keep the pipe open
+        deadline = time.monotonic() + 5  # something that the command left running may keep a pipe open
+        for copier in self._copiers:
+            copier.join(max(0, deadline - time.monotonic()))
         _hand_terminal(self._child.pid, os.getpgrp())
         for number, handler in self._handlers.items():
             signal.signal(number, handler)

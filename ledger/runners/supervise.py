@@ -29,6 +29,14 @@ class Outcome(NamedTuple):
     metered: bool = True
     cut_short: bool = False
     problems: Sequence[str] = ()
+    signalled: bool = False  # someone told `exec` to end
+    printed: str = ""  # the end of its last launch's standard output, if the job has a sink or is overheard
+    said: str = ""  # the same, shorter, and with its standard error
+
+    @property
+    def ran_out(self) -> bool:
+        """Whether the budget stopped it."""
+        return bool(self.stopped_by or self.backstopped or self.cut_short)
 
 
 class CommandNotFound(InvalidInput):
@@ -77,7 +85,9 @@ class _Supervisor:
 
     def run(self, *, pauses: bool) -> Outcome:
         job, argv, metered = self.job, self.job.argv, True
-        admission = self.waiter.check(job.question(count="invocation"))
+        admission = self.waiter.check(job.question(count=job.counts))
+        if admission.allowed and job.counts == "rerun":
+            job.spend(invocations=1)
         while admission.allowed:
             self.notice(admission)
             before = job.tree().at_least
@@ -89,7 +99,17 @@ class _Supervisor:
             if ending.signalled:  # Claude Code exits 0 on SIGTERM, though its work is not done
                 status = status or 128 + ending.signalled
             status = status or int(bool(ending.problems))  # a command that ignores a refusal has not succeeded
-            outcome = Outcome(status, None, backstopped, metered, ending.cut_short, ending.problems)
+            outcome = Outcome(
+                status,
+                None,
+                backstopped,
+                metered,
+                ending.cut_short,
+                ending.problems,
+                bool(ending.signalled),
+                ending.output.printed,
+                ending.output.said,
+            )
             if backstopped and not stop and not (last := job.ask()).allowed:  # so that the ledger shows why it stopped
                 stop = Stop(job.question(underway=True), last)
             again = self._next_command(argv, ending, job.tree().at_least - before) if stop or backstopped else None

@@ -1,0 +1,109 @@
+"""What `exec` and `loop` share: their options, the job and the run that those give, and the words for an ending."""
+
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import click
+
+from ledger.budget.commands import Check, Start
+from ledger.cli.common import open_client, warn
+from ledger.cli.options import F, build, options_from
+from ledger.cli.record import decision_lines, starting, wait_option, waiter
+from ledger.engine.waiting import Waiter
+from ledger.runners.job import Job
+from ledger.runners.project_label import with_project_label
+from ledger.runners.shell import ending_with_the_shell
+from ledger.runners.supervise import Outcome, kind_of, require_runnable, start_if_new
+from ledger.views.answers import Decision
+from ledger.views.cap_warnings import cap_warnings
+
+_START_OPTIONS = [name for name in Start.model_fields if name not in ("run", "by", "key")]
+_SECONDS = click.FloatRange(0.01, 86_400)
+
+
+class Setup(NamedTuple):
+    job: Job
+    waiter: Waiter
+    notice: Callable[[Decision], None]
+    started: bool  # the run is new
+
+
+def job_options(function: F, without: tuple[str, ...] = ()) -> F:
+    """`without` names those that the command has in a form of its own, such as `gateway` or `plan`."""
+    own = {
+        "transcript": {"metavar": "PATH", "multiple": True, "help": "A file or folder that the command will write."},
+        "free": {"is_flag": True, "help": "A command that reports no cost had none."},
+        "gateway": {"is_flag": True, "help": "Send its model calls through a gateway that checks before each."},
+        "interval": _seconds("Time between checks."),
+        "kill-after": _seconds("From SIGTERM to SIGKILL."),
+    }
+    function = wait_option(options_from(Start, [name for name in _START_OPTIONS if name not in without])(function))
+    for name in reversed([name for name in own if name not in without]):
+        function = click.option(f"--{name}", **own[name])(function)
+    return options_from(Check, ["unit", "by"])(function)
+
+
+def _seconds(text: str) -> dict[str, Any]:
+    return {"type": _SECONDS, "metavar": "SECONDS", "default": 10, "help": f"{text} Default: 10."}
+
+
+@contextmanager
+def set_up(argv: list[str], options: Mapping[str, Any], review: list[str] | None = None) -> Iterator[Setup]:
+    """Starts the run if it is new. `options` are those of `job_options`, with `run` and perhaps `stage`.
+
+    A command or a review that could not run is refused first, before anything is recorded.
+    """
+    start = build(Start, {name: options.get(name) for name in ("run", "by", *_START_OPTIONS)})
+    check = build(Check, {name: options.get(name) for name in ("run", "by", "stage", "unit")})
+    commands = [review, argv] if review else [argv]
+    for each in commands:
+        require_runnable(each, waits=bool(options["wait"]))
+    client, gateway = open_client(), None
+    for each in commands if options.get("gateway") else ():
+        from ledger.runners.loopback import Loopback
+
+        gateway = Loopback(client.project, kind_of(each)(each))
+    transcripts, free = options.get("transcript", ()), options.get("free", False)
+    try:
+        with ending_with_the_shell() as gone:
+            job = Job(client, argv, check, transcripts, free, options["interval"], options["kill_after"], gateway, gone)
+            with starting(client, start.run):
+                started = start_if_new(client, with_project_label(start, client.project))
+            if not started and start.model_fields_set - {"run", "by"}:
+                warn(
+                    f"runtab: {job.run} had already started, so it kept its own limits and options; see `runtab raise`"
+                )
+            yield Setup(job, waiter(client, options["wait"]), _warning_once(), started)
+    except KeyboardInterrupt:  # while no command was running
+        click.get_current_context().exit(128 + signal.SIGINT)
+
+
+def outcome_lines(job: Job, outcome: Outcome, what: str = "command") -> Iterator[str]:
+    if outcome.backstopped:
+        yield ""  # claude's own last line has no end
+    yield from (f"runtab: the gateway refused a call: {problem}" for problem in outcome.problems)
+    if outcome.cut_short:
+        yield "runtab: the last answer was cut short to fit the budget"
+    if outcome.stopped_by is not None:
+        yield from (f"runtab: {line}" for line in decision_lines(job.client, outcome.stopped_by))
+    elif outcome.backstopped:
+        yield "runtab: claude stopped at --max-budget-usd, which is what remained when it started"
+    if not outcome.metered and job.gateway:
+        yield f"runtab: the {what} made no call through the gateway, but may have had a key or a sign-in of its own"
+        yield "runtab: if it cost nothing, use --free"
+    elif not outcome.metered:
+        yield f"runtab: the {what} reported no cost; use --transcript, --gateway, `runtab spend` inside it, or --free"
+
+
+def _warning_once() -> Callable[[Decision], None]:
+    given: set[str] = set()
+
+    def notice(decision: Decision) -> None:
+        for key, warning in cap_warnings(decision).items():
+            if key not in given:
+                given.add(key)
+                warn(f"runtab: {warning}")
+
+    return notice
