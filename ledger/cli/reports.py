@@ -15,6 +15,7 @@ from ledger.common.errors import InvalidInput
 from ledger.common.text import columns
 from projections.projector import Projector, digest, load_trees
 from projections.reports.breakdown import GROUPINGS, LABEL, groupings
+from projections.reports.brief import BRIEF_FORMATS, brief
 from projections.reports.caps import CapsNow
 from projections.reports.costs import Scope
 from projections.reports.document import Report, cell_text, heading
@@ -52,6 +53,7 @@ def runs() -> None:
 
 @command("report")
 @click.argument("run", required=False)
+@click.option("--brief", "is_brief", is_flag=True, help="A few lines: tasks, review, cost and what waits.")
 @click.option("--format", "form", type=click.Choice(list(FORMATS)), help="Default: from the output's name, else text.")
 @click.option(
     "--output",
@@ -73,6 +75,7 @@ def runs() -> None:
 @click.option("--timezone", metavar="ZONE", help="Such as Europe/Paris. Default: this machine's.")
 def report(
     run: str | None,
+    is_brief: bool,
     form: str | None,
     target: str | None,
     by: tuple[str, ...],
@@ -90,7 +93,12 @@ def report(
       runtab report --month 2026-12
       runtab report --by month,user --format csv
       runtab report night --output night.html
+      runtab report night --brief --format markdown
     """
+    if is_brief:
+        if not run or by or since or until or month or labels:
+            raise InvalidInput("--brief covers one whole run: name it, and leave out --by, --label and the dates")
+        return _brief(run, form, target)
     by_cap, by_raise = by == ("cap",), by == ("raise",)
     groups = [] if by_cap or by_raise else groupings(by)
     if by_cap and run:
@@ -101,7 +109,7 @@ def report(
     if not all("=" in label for label in labels):
         raise InvalidInput("--label takes NAME=VALUE")
     output = Path(target) if target else None
-    folder = output if target and (target.endswith(("/", os.sep)) or Path(target).is_dir()) else None
+    folder = output if target and _is_folder(target) else None
     if folder and form not in (None, "html"):
         raise InvalidInput(f"a folder holds HTML pages; for --format {form}, give --output the name of a file")
     if folder and folder.is_file():
@@ -145,14 +153,35 @@ def report(
         _write_folder(folder, Projector(client.log).read(pages))
         return
     made = Projector(client.log).read(with_interventions)
-    form = form or (output and _SUFFIXES.get(output.suffix.lower())) or ("json" if wants_json() else "text")
-    text = FORMATS[form](made).encode()
+    _write(FORMATS[_format(form, output)](made), output)
+
+
+def _brief(run: str, form: str | None, target: str | None) -> None:
+    output = Path(target) if target else None
+    if target and _is_folder(target):
+        raise InvalidInput("--brief writes one file; give --output the name of a file")
+    if (form := _format(form, output)) not in BRIEF_FORMATS:
+        raise InvalidInput(f"--brief comes as text, markdown or json, not as {form}")
+    client = open_client()
+    tree = client.tree(run)
+    _write(BRIEF_FORMATS[form](brief(tree, CapsNow(client).balances(tree), client.now())), output)
+
+
+def _is_folder(target: str) -> bool:
+    return target.endswith(("/", os.sep)) or Path(target).is_dir()
+
+
+def _format(form: str | None, output: Path | None) -> str:
+    return form or (output and _SUFFIXES.get(output.suffix.lower())) or ("json" if wants_json() else "text")
+
+
+def _write(text: str, output: Path | None) -> None:
     if output:
         with output_file(output) as file:
-            file.write(text)
+            file.write(text.encode())
         reply({"ok": True, "output": str(output)}, [f"Wrote {output}"])
     else:
-        sys.stdout.buffer.write(text)
+        sys.stdout.buffer.write(text.encode())
 
 
 def _write_folder(folder: Path, pages: list[tuple[str, Report]]) -> None:

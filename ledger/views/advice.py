@@ -13,11 +13,13 @@ from ledger.budget.check import judge, usage_of, used_up
 from ledger.budget.commands import Check
 from ledger.budget.limits import MINUTE, Amount, Limit
 from ledger.budget.parts import only_verification_is_left
-from ledger.budget.state import Flag, Tree
+from ledger.budget.state import Flag, Phase, Tree
 from ledger.common.money import dollars, in_cents, to_the_cent
 from ledger.policy.rules import EXHAUSTED, NO_ROOM, UNATTESTED, Hit
 
 HEADROOM = Decimal("1.25")
+VERIFIED = "verified"
+RESULTS = {True: "passed", False: "failed", None: "no result yet"}
 
 
 class Step(NamedTuple):
@@ -44,7 +46,7 @@ class Situation(NamedTuple):
 
 def situation(tree: Tree, now: datetime, balances: Balances | None = None) -> Situation:
     """Without `balances`, those that the stopping check saw are taken to stand until they reset."""
-    if tree.stopped_by is None:
+    if tree.stopped_by is None or not is_stopped(tree):
         return Situation("" if tree.phase == "closed" else " ".join(_reviews(tree)))
     if balances is None:
         balances = tuple(balance for balance in tree.stopped_by.inputs or () if now < balance.resets)
@@ -63,7 +65,35 @@ def situation(tree: Tree, now: datetime, balances: Balances | None = None) -> Si
         *(extension_step(balance, check.known_estimate) for balance in full),
         *(step for hit in hits for step in _decisions(tree, hit)),
     ]
-    return Situation(" ".join([*words, *_reviews(tree)]), tuple(steps), waits=True)
+    words = [*_reviews(tree), *words] if only_landing_waits(tree) else [*words, *_reviews(tree)]
+    return Situation(" ".join(words), tuple(steps), waits=True)
+
+
+def is_stopped(tree: Tree) -> bool:
+    """Its latest check was refused. Once a run is verified, that matters only if the check was for landing."""
+    if tree.stopped_by is None:
+        return False
+    return tree.stopped_by.command.stage == "land" or not (tree.outcome == VERIFIED and _is_finished(tree))
+
+
+def only_landing_waits(tree: Tree) -> bool:
+    return is_stopped(tree) and _is_finished(tree)
+
+
+def state_text(phase: Phase | str, outcome: str | None) -> str:
+    """For people, how the work ended says more than that it is paused."""
+    return f"closed, {outcome}" if outcome and phase == "closed" else outcome or phase
+
+
+def results(tree: Tree) -> dict[str, bool | None]:
+    """`None` for a mandatory check that has no result yet."""
+    return dict.fromkeys(tree.required) | tree.passed
+
+
+def tasks_done(tree: Tree) -> tuple[int, int] | None:
+    """Done, and planned."""
+    planned = [part for part in tree.parts if part.tasks is not None]
+    return (sum(part.done for part in planned), sum(part.tasks or 0 for part in planned)) if planned else None
 
 
 def remedies(tree: Tree, now: datetime, balances: Balances | None = None) -> list[str]:
@@ -157,9 +187,14 @@ def _freed(tree: Tree) -> str:
 def _reviews(tree: Tree) -> list[str]:
     if failed := [name for name, passed in tree.passed.items() if not passed]:
         return [f'The check "{name}" failed: fix the work, then run that check again.' for name in failed]
-    if tree.passed and not tree.unattested and only_verification_is_left(tree):
-        return ["The work is finished and reviewed, and only its landing waits."] if tree.stopped_by else []
-    return []
+    how = "tested" if list(tree.passed) == ["tests"] else "reviewed"
+    return [f"The work is finished and {how}; only landing waits."] if only_landing_waits(tree) else []
+
+
+def _is_finished(tree: Tree) -> bool:
+    """Every task is done and every check has passed. With no plan, only the runner can say so."""
+    done = only_verification_is_left(tree) if tasks_done(tree) else tree.outcome == VERIFIED
+    return done and bool(tree.passed) and all(results(tree).values())
 
 
 def _without_result(tree: Tree) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from ledger.budget.balances import nearly_used, stops
+from ledger.budget.balances import Balances, nearly_used, stops
 from ledger.budget.state import Tree
 from ledger.common.errors import Damaged, Forbidden, TooNew
 from ledger.views.advice import Situation, extension, situation
@@ -48,6 +48,9 @@ class CapsNow:
         if (owner := repr(tree.owner)) not in self._by_owner:  # each costs a request
             self._by_owner[owner] = self._ledger.status(tree.name).caps
         return self._by_owner[owner]
+
+    def balances(self, tree: Tree) -> Balances | None:
+        return None if self.unreadable else tuple(cap.balance for cap in self.covering(tree))
 
     def shown_with(self, trees: Iterable[Tree]) -> list[CapView]:
         """All of them or, for a token that may not list them, those that cover these trees."""

@@ -69,13 +69,13 @@ def as_text(report: Report) -> str:
 
 def as_markdown(report: Report) -> str:
     def row_text(cells: Sequence[Cell]) -> str:
-        return "| " + " | ".join(_markdown_cell(cell, report) for cell in cells) + " |"
+        return "| " + " | ".join(markdown_cell(cell, report.zone) for cell in cells) + " |"
 
-    lines = [f"## {_markdown_cell(report.title, report)}", "", _markdown_cell(report.scope, report), ""]
+    lines = [f"## {markdown_cell(report.title)}", "", markdown_cell(report.scope), ""]
     lines += [row_text([heading(key) for key in report.facts]), "|" + " --- |" * len(report.facts)]
     lines.append(row_text(list(report.facts.values())))
     for table, headings, numeric, rows, note, _ in shown_tables(report):
-        lines += ["", f"### {_markdown_cell(table.title, report)}"]
+        lines += ["", f"### {markdown_cell(table.title)}"]
         if rows:
             rule = "|" + "".join(" ---: |" if is_number else " --- |" for is_number in numeric)
             lines += ["", row_text(headings), rule, *map(row_text, rows)]
@@ -83,12 +83,13 @@ def as_markdown(report: Report) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _markdown_cell(cell: Cell, report: Report) -> str:
-    text = plain(cell_text(cell, report.zone))
+def markdown_cell(cell: Cell, zone: tzinfo | None = None, *, in_table: bool = True) -> str:
+    text = plain(cell_text(cell, zone))
     # On GitHub, only a code span keeps a mention, an issue number or a bare address from becoming a link.
     if text and (isinstance(cell, Commands) or re.search(r"@|#\d|://|www\.", text)):
         fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-        return f"{fence} {text} {fence}".replace("|", "\\|")
+        span = f"{fence} {text} {fence}"
+        return span.replace("|", "\\|") if in_table else span
     if isinstance(cell, Total) and text.count("$") > 1:  # GitHub would set what is between them as a formula
         return text.replace("$", r"\$")
     return re.sub(r"[\\`*_\[\]<>|~&#$]", r"\\\g<0>", text) if isinstance(cell, str | Nested | Labels) else text

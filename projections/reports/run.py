@@ -28,8 +28,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
     view, pieces = status(tree, root, scope.now), [piece.whole() for piece in slices(db, {root: tree}, scope)]
     elsewhere = counted_elsewhere(pieces)
     decisions = db.table("decisions")
-    balances = None if caps.unreadable else tuple(cap.balance for cap in caps.covering(tree))
-    found = situation(tree, scope.now, balances)
+    found = situation(tree, scope.now, caps.balances(tree))
     facts: dict[str, Cell] = {
         "cost": total(pieces),
         **({"counted_elsewhere": elsewhere} if elsewhere else {}),

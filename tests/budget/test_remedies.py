@@ -75,9 +75,9 @@ def test_a_reviewed_run_waits_only_to_land_and_after_a_raise_to_be_resumed():
     run.attest(name="review", result="pass")
     run.spend(cost="4.5678")
     run.check(stage="land")
-    landing = "The work is finished and reviewed, and only its landing waits."
+    landing = "The work is finished and reviewed; only landing waits."
     step = Step("raise", "r", {"cost": "6", "reason": "stopped at $4.56 of $4.00"})
-    assert now(run) == (f"Budget exhausted: $4.56 of $4.00. {landing}", (step,), True)
+    assert now(run) == (f"{landing} Budget exhausted: $4.56 of $4.00.", (step,), True)
     run.raise_(**step.options)
     assert not now(run).waits and "The limit was raised" in now(run).words and "Resume the agent" in now(run).words
 

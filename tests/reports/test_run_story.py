@@ -75,7 +75,7 @@ def test_words_say_where_the_run_stands(ledger, command):
     run.spend(16)
     run.check("land")
     said = runtab(command).out
-    assert "$16.00 of $15.00" in said and "finished and reviewed, and only its landing waits" in said
+    assert "$16.00 of $15.00" in said and "finished and reviewed; only landing waits" in said
     assert "Resume the agent" in runtab("raise r --cost 20 --reason reviewed").out
     said = runtab(command).out
     assert "Resume the agent" in said and "runtab raise" not in said
