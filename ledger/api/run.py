@@ -170,6 +170,8 @@ class Run:
         least_while_busy: AnyMoney | None = None,
         lease_seconds: int | None = None,
         renew: str | None = None,
+        listener: str | None = None,
+        subagent: str | None = None,
         explain: bool | None = None,
         wait: str | float | None = None,
         by: str | None = None,

@@ -113,9 +113,14 @@ def utmost_bounds(tree: Tree) -> Limits:
     return higher(tree.limits, tree.grace.ceilings if tree.grace else grace_ceilings(tree.limits))
 
 
+def bounds_for(tree: Tree, stage: Stage) -> Limits:
+    """What a stage will be held to, with the grace if it would get one."""
+    return utmost_bounds(tree) if _is_eligible(tree, stage) else tree.limits
+
+
 def money_left(tree: Tree, stage: Stage, now: datetime, balances: Balances = ()) -> Decimal | None:
     """The most that a stage could still be allowed to spend, or `None` if nothing bounds it."""
-    bound = (utmost_bounds(tree) if _is_eligible(tree, stage) else tree.limits).cost
+    bound = bounds_for(tree, stage).cost
     own = [] if bound is None else [max(ZERO, bound - tree.at_least - tree.held(now) - tree.reserved(now))]
     return min([*own, *(balance.room for balance in balances)], default=None)
 

@@ -271,6 +271,8 @@ class Check(Command):
         default=None, description="If allowed, hold $0 for this long: work that never reports is then an unknown cost."
     )
     renew: Name | None = Field(default=None, description="Make this lease last for lease_seconds from now.")
+    listener: Name | None = Field(default=None, description="The agent session that gets a note, if one is due.")
+    subagent: Name | None = Field(default=None, description="With listener: the subagent of that session that asks.")
     explain: bool = Field(default=False, exclude=True, description="Show each rule that hit, with the values it read.")
 
     def check_input(self) -> None:
@@ -284,6 +286,8 @@ class Check(Command):
             raise InvalidInput("least_while_busy needs least_cost")
         if self.hold and self.lease_seconds:
             raise InvalidInput("give either hold or lease_seconds")
+        if self.subagent and not self.listener:
+            raise InvalidInput("subagent needs listener")
         if self.renew and not self.lease_seconds:
             raise InvalidInput("renew needs lease_seconds")
 

@@ -15,6 +15,7 @@ from ledger.budget.counting import by_model, call_id_of, count
 from ledger.budget.following import followed_part, follower
 from ledger.budget.holds import hold_id, require_unsettled
 from ledger.budget.limits import is_higher
+from ledger.budget.notes import note_for
 from ledger.budget.parts import find_part, part_name, rises, with_part
 from ledger.budget.readings import attached, flagged_by, standing_gaps, unpriced_calls
 from ledger.budget.spending import in_place_of, spent
@@ -183,6 +184,7 @@ def _check(tree: Tree, check: c.Check, balances: Balances | None, context: Conte
         held=held,
         hold=hold,
         reserves=bool(hold) and check.runner == c.GATEWAY and context.rules.ranges,
+        note=note_for(tree, check, context.now, balances or ()) if decision == "ALLOW" else None,
     )
     return (decided, e.GraceGranted(ceilings=new_ceilings)) if new_ceilings else (decided,)
 

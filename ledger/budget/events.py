@@ -266,6 +266,28 @@ class TranscriptRead(CommandEvent):
         return sum(charge.tokens for charge in self.charges)
 
 
+Urgency = Literal["room", "half", "most", "last"]
+
+
+class Mark(NamedTuple):
+    """Where a limit or a cap stood when a model was told of it. Minutes are counted in seconds."""
+
+    name: str
+    urgency: Urgency
+    bound: Decimal
+    used: Decimal
+    left: Decimal
+    resets: datetime | None = None
+
+
+class Note(NamedTuple):
+    """Words for a model. `marks` are all that it has been told, with this note."""
+
+    urgency: Urgency
+    text: str
+    marks: tuple[Annotated[Mark, KEYED], ...]
+
+
 class CheckDecided(CommandEvent):
     type = "check.decided"
     command: commands.Check
@@ -277,6 +299,7 @@ class CheckDecided(CommandEvent):
     hold: str | None = None
     held: Dollars | None = None  # of a check that holds as much as fits
     reserves: bool = False  # the hold stays held if its cost is never known
+    note: Annotated[Note, KEYED] | None = None
 
     @property
     def amount_held(self) -> Decimal | None:

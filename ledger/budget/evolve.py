@@ -229,6 +229,7 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
         tree,
         phase="open",
         stopped_by=None,
+        audience=tree.audience.after(event, tree.running_time(tree.at)),
         outcome=None,
         running_since=tree.running_since or tree.at,
         steps=tree.steps + (check.count == "step"),

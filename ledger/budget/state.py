@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from ledger.budget.audience import Audience
 from ledger.budget.calls import CallIndex, Extent, no_price
 from ledger.budget.events import CheckDecided, Owner, Part, PlanCounts
 from ledger.budget.gaps import Gap
@@ -216,6 +217,7 @@ class Tree(Struct, frozen=True):
     approved: tuple[str, ...] = ()
     stopped_by: CheckDecided | None = None  # the latest check, if it was not allowed
     outcome: str | None = None
+    audience: Audience = field(default_factory=Audience)
 
     elapsed: timedelta = timedelta()
     counted: Decimal = ZERO

@@ -46,7 +46,7 @@ def without_wording(event: e.Event, command: Command) -> e.Event:
         return event.model_copy(update={"reason": ""})
     if isinstance(event, e.CheckDecided):
         hits = [hit._replace(message="") if hit.values is None else hit for hit in event.hits]
-        return event.model_copy(update={"hits": tuple(hits)})
+        return event.model_copy(update={"hits": tuple(hits), "note": event.note and event.note._replace(text="")})
     if isinstance(event, e.TranscriptRead):
         given = {gap.text for gap in event.inputs.gaps}
         return event.model_copy(update={"gaps": tuple(gap if gap in given else "" for gap in event.gaps)})

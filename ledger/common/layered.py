@@ -1,6 +1,7 @@
 """A mapping that is never changed in place, and is cheap to add to however large it is."""
 
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
+from itertools import chain, islice
 from math import isqrt
 from typing import Generic, TypeVar
 
@@ -29,6 +30,11 @@ class Layered(Struct, Generic[V], frozen=True):
         rest = self.older | self.newer
         del rest[key]
         return Layered(rest)
+
+    def latest(self, count: int) -> list[str]:
+        """The keys that were added last, newest first."""
+        added = (key for key in reversed(self.newer) if key not in self.older)
+        return list(islice(chain(added, reversed(self.older)), count))
 
     def get(self, key: str) -> V | None:
         return self.newer[key] if key in self.newer else self.older.get(key)

@@ -86,6 +86,7 @@ class HookSettings(Model):
     on_error: Literal["block", "allow"] = "block"
     may_raise: bool = False
     resident: bool = True
+    notes: bool = True
 
 
 class UpstreamSettings(Model):

@@ -3,6 +3,7 @@
 from typing import Any
 
 GATES = ("PreToolUse", "PostToolBatch", "UserPromptSubmit")  # the events that can stop an agent
+BEFORE_A_CALL = ("PostToolBatch", "UserPromptSubmit")  # the model reads their notes next
 STOPS = ("Stop", "StopFailure")  # a turn has ended: well, or on an API error such as a rate limit
 WAITS = (*STOPS, "SessionEnd", "PermissionRequest")  # the agent now waits, or is gone
 TOOL_RAN = "PostToolUse"
@@ -16,6 +17,11 @@ def halt(event_name: str, reason: str) -> Answer:
     """
     answer = {"continue": False, "stopReason": reason}
     return answer | permission("deny", reason) if event_name == "PreToolUse" else answer
+
+
+def note(event_name: str, text: str | None) -> Answer:
+    """It is appended to the conversation, so the prompt cache stays whole."""
+    return {"hookSpecificOutput": {"hookEventName": event_name, "additionalContext": text}} if text else {}
 
 
 def permission(decision: str, reason: str) -> Answer:

@@ -16,7 +16,8 @@ from ledger.engine.client import Client
 from ledger.engine.files import is_attached
 from ledger.policy.rules import Verdict
 from ledger.runners import late_totals, markers, questions
-from ledger.runners.hook_protocol import GATES, STOPS, TOOL_RAN, WAITS, Answer, halt, permission
+from ledger.runners.hook_notes import wants_notes
+from ledger.runners.hook_protocol import BEFORE_A_CALL, GATES, STOPS, TOOL_RAN, WAITS, Answer, halt, note, permission
 from ledger.system.cache import file_name
 from ledger.views.answers import Decision
 from ledger.views.cap_warnings import cap_warnings
@@ -84,7 +85,7 @@ class _Session:
         # A trip to the service is dear, and the hook after this tool call can tell of a new unknown cost as well.
         can_wait = self.client.is_remote and self.name == "PreToolUse" and NEARING_A_LIMIT not in decision.rules
         warnings = self._warnings(decision, tree if is_all_that_happened or can_wait else self.client.tree(self.run))
-        return {"systemMessage": plain(" ".join(warnings))} if warnings else {}
+        return note(self.name, decision.note) | ({"systemMessage": plain(" ".join(warnings))} if warnings else {})
 
     def record(self) -> Answer:
         if self._should_have_a_file():
@@ -174,7 +175,10 @@ class _Session:
     def _question(self) -> dict[str, Any]:
         prompt = str(self.event.get("prompt", ""))
         invokes = self.name == "UserPromptSubmit" and self.has_own_run and not prompt.startswith("<task-notification>")
+        listens = self.name in BEFORE_A_CALL and wants_notes(self.client.project)
         return {
+            "listener": self.event["session_id"] if listens else None,
+            "subagent": self.event.get("agent_id") or None if listens else None,
             "stage": os.environ.get("RUNTAB_STAGE") or "work",
             "unit": self.unit,
             "tool": self.event.get("tool_name"),

@@ -80,6 +80,7 @@ class Decision(Receipt):
     held: Dollars | None
     hits: list[Explanation]
     caps: list[BalanceView]
+    note: str | None = None  # for the model of the check's listener
 
     @property
     def allowed(self) -> bool:
@@ -115,6 +116,7 @@ def answer(event: e.CommandEvent, seq: int, repeat: bool = False, tree: Tree | N
             held=event.amount_held,
             hits=[Explanation(**hit._replace(values=hit.values or {})._asdict()) for hit in event.hits],
             caps=[BalanceView(**balance._asdict()) for balance in event.inputs or ()],
+            note=event.note.text if event.note else None,
         )
     if isinstance(event, e.TranscriptRead):
         cost = None if event.gaps else event.cost

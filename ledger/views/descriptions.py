@@ -118,6 +118,7 @@ def _check(event: e.CheckDecided, explain: bool) -> str:
         event.hold and check.hold and f"holding {_cost(event.amount_held or ZERO, explain)} as {event.hold}",
         outcome == "shortened" and f"(the gateway shortened a call that could cost {estimate})",
         outcome == "refused" and "(the gateway refused the call)",
+        event.note and f'and told the {"subagent" if check.subagent else "agent"} "{event.note.text}"',
         explain and shadow and f"(shadow: {', '.join(shadow)})",
     )
 
