@@ -15,6 +15,17 @@ _CRITERIA_TITLE = re.compile(
     r"|functional|non-functional|technical|performance|overall|final|active|and|&|/) )*"
     r"(?:criteria|criterion|acceptance scenarios)(?: checklist| for .*)?"
 )
+_WORK_TITLE = re.compile(
+    r"(?:[\d.]+ )?(?:(?:proposed|planned|required|detailed|key|code|file|implementation|execution) )*"
+    r"(?:changes|steps|tasks|phases|milestones|implementation|approach|plan|plan of work|files to (?:change|modify))"
+    r"(?: required| needed| to make| details)?"
+)
+_NUMBERED = re.compile(r"(?:\d{1,3}[a-z]?[.):]|(?:phase|milestone|part|change) \d+\b\S*)(?: |$)")
+_CHECKS_TITLE = re.compile(
+    r"(?:[\d.]+ )?(?:(?:end-to-end|manual|final|testing|and|&|/) )*"
+    r"(?:verification|validation|acceptance|how to verify|test plan|definition of done)"
+    r"(?: (?:and|&|/) (?:acceptance|testing|verification|validation)| plan| steps)?"
+)
 _CRITERION_ID = re.compile(r"(?:ac|sc)[ #-]{0,2}\d")
 _MARKED_DONE = re.compile(rf"\[[{_TICKS}]\]|[✓✔✅☑]|[(\[](?i:done|completed?)[)\]]|[-–—:] (?:DONE|COMPLETED?)$")
 _LOOKS_LIKE_A_TASK = re.compile(
@@ -50,6 +61,30 @@ def is_tasks_title(text: str) -> bool:
     return bool(_TASKS_TITLE.match(_words(text)))
 
 
+def is_work_title(text: str) -> bool:
+    """Such as "Changes", under which an agent numbers what it will do."""
+    return bool(_WORK_TITLE.fullmatch(_first_part(text)))
+
+
+def is_step(title: str, *, under_work: bool) -> bool:
+    """Any document may number its headings, so a number alone makes no step."""
+    words = _words(title).removeprefix("(done) ")
+    return bool(_STEP.match(words) or (under_work and _NUMBERED.match(words)))
+
+
+def is_checks_title(text: str) -> bool:
+    """Such as "Verification", which agents write in place of "Acceptance criteria"."""
+    return bool(_CHECKS_TITLE.fullmatch(_first_part(text)))
+
+
+def is_progress_title(text: str) -> bool:
+    return _first_part(text) in ("progress", "checklist", "status") or is_tasks_title(text)
+
+
+def names_a_plan(title: str) -> bool:
+    return "plan" in re.findall(r"\w+", _words(title))
+
+
 def is_criteria_title(text: str) -> bool:
     """A title that only has the word, as in "Filter by search criteria", is not one."""
     return any(_CRITERIA_TITLE.fullmatch(part.strip(" .")) for part in re.split(r"[:(),—]| - ", _words(text)))
@@ -78,6 +113,10 @@ def is_marked_done(heading: str) -> bool:
 
 def looks_like_a_task(line: str) -> bool:
     return bool(_LOOKS_LIKE_A_TASK.search(" ".join(line[:500].split())))
+
+
+def _first_part(title: str) -> str:
+    return re.split(r"[:(—]| - ", _words(title))[0].strip(" .")
 
 
 def _words(text: str) -> str:

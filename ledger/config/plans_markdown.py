@@ -1,7 +1,8 @@
-"""Plans in Markdown, as spec-kit, Kiro, BMAD, superpowers and people write them."""
+"""Plans in Markdown, as spec-kit, Kiro, BMAD, superpowers, agents and people write them."""
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from markdown_it import MarkdownIt
@@ -10,6 +11,7 @@ from markdown_it.tree import SyntaxTreeNode as Node
 from ledger.common.text import with_plain_spaces
 from ledger.config import plans_forms as forms
 from ledger.config.plans_found import Found, Task, naming
+from ledger.config.plans_tags import take_tagged
 
 _FRONT_MATTER = re.compile(r"\A---\n\w[\w-]*:.*?\n---\n", re.DOTALL)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")  # in a plan saved from a terminal
@@ -17,6 +19,8 @@ _FENCE = re.compile(r"\s*(`{3,}|~{3,})([^`]*)")
 
 # What a list holds. Under "detail" it spells out a criterion that is already counted.
 Holds = Literal["tasks", "criteria", "detail", None]
+# What a heading is in an agent's plan: "Changes", "1. Add the route" or "Verification".
+Kind = Literal["work", "step", "checks", None]
 
 
 @dataclass
@@ -27,14 +31,26 @@ class _Section:
     holds: Holds
     has_tasks: bool = False
     ticks: list[bool] = field(default_factory=list)  # of its criteria
+    kind: Kind = None
+    has_steps: bool = False
+    boxes: int = 0  # the tasks in its own lists
+    items: list[Task] = field(default_factory=list)  # those without a box: numbered steps, or checks
 
 
 def read_markdown(text: str) -> Found:
     lines = with_plain_spaces(_COLOUR.sub("", text)).replace("\r", "\n").split("\n")
     body = _FRONT_MATTER.sub(lambda matter: "\n" * matter[0].count("\n"), "\n".join(_without_inner_fences(lines)))
+    parser = MarkdownIt("commonmark", {"maxNesting": 60}).disable("inline")
     reader = _Reader()
-    reader.blocks(Node(MarkdownIt("commonmark", {"maxNesting": 60}).disable("inline").parse(body)), None)
+    if "<tasks>" in body:
+        kept = body.split("\n")
+        fences = (token.map for token in parser.parse(body) if token.type == "fence" and token.map)
+        reader.found = take_tagged(kept, {number for span in fences for number in range(*span)})
+        reader.read = {number for number, line in enumerate(kept, 1) if not line and lines[number - 1]}
+        body = "\n".join(kept)
+    reader.blocks(Node(parser.parse(body)), None)
     reader.count_headings()
+    reader.count_checks()
     alike = {number for number, line in enumerate(lines, 1) if forms.looks_like_a_task(line)}
     if left_out := sorted((alike | reader.without_box) - reader.read):
         reader.found.notes.append(
@@ -105,9 +121,22 @@ class _Reader:
             holds = "tasks"
         elif holds == "tasks" or forms.is_named_as_work(title):
             holds = None
-        self._within.append(section := _Section(level, _line(node), title, holds))
+        section = _Section(level, _line(node), title, holds, kind=self._kind(level, title, holds))
+        for outer in self._within:
+            outer.has_steps |= section.kind == "step"
+        self._within.append(section)
         self._sections.append(section)
         return holds
+
+    def _kind(self, level: int, title: str, holds: Holds) -> Kind:
+        above = self._within[-1].kind if self._within else None
+        if holds in ("criteria", "detail") or any(forms.task_id(section.title) for section in self._within):
+            return None
+        if above == "checks" or forms.is_checks_title(title):
+            return "checks"
+        if forms.is_step(title, under_work=above == "work"):
+            return "step"
+        return "work" if level > 1 and forms.is_work_title(title) else None
 
     def _item(self, item: Node, holds: Holds, optional: bool) -> None:
         first = item.children[0] if item.children else item
@@ -132,19 +161,26 @@ class _Reader:
             self.found.criteria += holds == "criteria" and not forms.is_struck(text)
             if holds == "tasks":
                 self.without_box.add(line)
+            section = self._within[-1] if self._within and item.level == 1 else None
+            if section and (section.kind == "checks" or (section.kind == "work" and item.markup in ".)")):
+                section.items.append(Task(str(line), text, forms.is_marked_done(text.partition("\n")[0])))
 
     def _task(self, line: int, title: str, done: bool, optional: bool = False) -> None:
         self.found.tasks.append(Task(str(line), title, done, optional))
         self.read.add(line)
         for section in self._within:
             section.has_tasks = True
+        if self._within:
+            self._within[-1].boxes += 1
 
     def count_headings(self) -> None:
         """A heading such as "Task 2" is a task itself, unless checkboxes stand for it."""
-        unmarked = []
+        unmarked, with_steps = [], self._steps_are_the_tasks()
         for section in self._sections:
             name, box = forms.task_id(section.title), forms.box_of(section.title)
-            if not (name or box):
+            if with_steps and section.kind == "work":
+                self._count_numbered(section)
+            if not (name or box or (with_steps and section.kind == "step" and not section.has_steps)):
                 continue
             self.read.add(section.line)
             if section.has_tasks or (name and name in self._ids):
@@ -156,6 +192,38 @@ class _Reader:
         if unmarked:
             places = naming("line", unmarked)
             self.found.notes.append(f"A task that is only a heading is open until `[x]` is put in it: {places}.")
+
+    def _steps_are_the_tasks(self) -> bool:
+        """Beside a plan's own tasks, or a checklist that tracks them, steps only say how."""
+        sections = self._sections
+        if any(forms.task_id(each.title) for each in sections):
+            return False
+        if any(each.has_tasks and not each.kind and forms.is_progress_title(each.title) for each in sections):
+            return False
+        steps = sum(each.kind == "step" or (each.kind == "work" and len(each.items)) for each in sections)
+        return len(self.found.tasks) - sum(each.boxes for each in sections if each.kind) < steps
+
+    def _count_numbered(self, section: _Section) -> None:
+        """Instructions have numbered lists too, so the document must look like a plan."""
+        if section.has_steps or not section.items or not self._is_a_plan:
+            return
+        self.found.tasks += section.items
+        self.read.update(int(item.place) for item in section.items)
+        if left := [item.place for item in section.items if not item.done]:
+            self.found.notes.append(f"A numbered step is open until `[x]` follows its number: {naming('line', left)}.")
+
+    @cached_property
+    def _is_a_plan(self) -> bool:
+        return forms.names_a_plan(self._sections[0].title) or any(each.kind == "checks" for each in self._sections)
+
+    def count_checks(self) -> None:
+        """They stand for the criteria of a plan that has none."""
+        sections = [section for section in self._sections if section.kind == "checks"]
+        if self.found.criteria or not sections or not self.found.tasks:
+            return
+        self.found.criteria = sum(not forms.is_struck(item.title) for each in sections for item in each.items)
+        if not (self.found.criteria or any(section.has_tasks for section in sections)):
+            self.found.notes.append(f"No criteria were counted under line {sections[0].line}: write them as a list.")
 
 
 def _text(node: Node) -> str:
