@@ -18,7 +18,11 @@ SECTIONS = {
         "ledger.cli.backfill": "backfill",
         "ledger.cli.reconcile": "reconcile",
     },
-    "Put an agent under a budget": {"ledger.cli.agents": "exec hook", "ledger.cli.calibrate": "calibrate"},
+    "Put an agent under a budget": {
+        "ledger.cli.loop": "loop",
+        "ledger.cli.agents": "exec hook",
+        "ledger.cli.calibrate": "calibrate",
+    },
     "Bound what many runs spend": {"ledger.cli.caps": "cap"},
     "Record, and ask": {
         "ledger.cli.record": "start ship plan progress spend read check release raise approve attest pause close",

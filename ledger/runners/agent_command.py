@@ -29,6 +29,7 @@ class AgentCommand:
     resumes = False  # once halted, it can go on in a new process; any other command is suspended instead
     cannot_wait: str | None = None  # an option with which it can be neither resumed nor suspended
     streams = True  # otherwise it prints one answer, which that of a resumed session replaces
+    to_allow_more = ""  # an example of a command that may do more than edit files
 
     def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:
         start = (self.place_in(argv) or 0) + 1
@@ -42,6 +43,11 @@ class AgentCommand:
         """Where the agent's name is, if that is the program which this command runs."""
         names = [Path(word).name for word in (argv if Path(argv[0]).name in _WRAPPERS else argv[:1])]
         return names.index(cls.program) if cls.program in names else None
+
+    @classmethod
+    def prompted(cls, argv: list[str], prompt: str, *, edits: bool) -> list[str]:
+        """The command that answers a prompt with nobody there. It gains no permission but, if asked, to edit files."""
+        return [*argv, prompt]
 
     @property
     def wrapper_words(self) -> list[str]:

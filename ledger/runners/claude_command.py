@@ -27,6 +27,7 @@ _CHOOSE_A_SESSION = ("--session-id", "--resume", "--continue", "--from-pr", "--f
 
 class ClaudeCommand(AgentCommand):
     program = "claude"
+    to_allow_more = "claude --allowedTools 'Bash(make *)' 'Bash(git *)'"
 
     def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:
         super().__init__(argv, money_left, named)
@@ -42,6 +43,16 @@ class ClaudeCommand(AgentCommand):
         self.capped = False
         added = [*self._session_option(), *self._settings_option(), *self._budget_option(money_left)]
         self.argv = [*self.launcher, *added, *self._args.words]
+
+    @classmethod
+    def prompted(cls, argv: list[str], prompt: str, *, edits: bool) -> list[str]:
+        argv = argv[:-1] if argv[-1] == "--" else argv
+        given = Arguments(argv[(cls.place_in(argv) or 0) + 1 :])
+        added = [] if given.has("--print") else ["-p"]
+        added += [] if given.has("--output-format") else ["--output-format", "json"]  # which has its total cost
+        if not given.has("--permission-mode", "--dangerously-skip-permissions"):
+            added += ["--permission-mode", "acceptEdits" if edits else "dontAsk"]
+        return [*argv, *added, "--", prompt]  # a list of tools would take the prompt for one more
 
     def _why_not_resumable(self) -> str | None:
         if self._args.value("--input-format") == "stream-json":

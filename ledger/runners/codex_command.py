@@ -18,15 +18,27 @@ from ledger.transcripts.codex_lines import CodexParser
 from ledger.transcripts.parser import Id
 from ledger.transcripts.reader import TranscriptReader
 
+_CHOOSE_A_SANDBOX = {"--full-auto", "--approve-for-me", "--yolo", "--dangerously-bypass-approvals-and-sandbox"}
+
 
 class CodexCommand(AgentCommand):
     program = "codex"
+    to_allow_more = "codex --sandbox danger-full-access"
 
     def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:
         super().__init__(argv, money_left, named)
         self.prints = "--json" in self.words or "--experimental-json" in self.words
         self._thread: str | None = None
         self._usage: Any = None
+
+    @classmethod
+    def prompted(cls, argv: list[str], prompt: str, *, edits: bool) -> list[str]:
+        given = cls(argv[:-1] if argv[-1] == "--" else argv)
+        words = given.words if {"exec", "e"} & {*given.words} else ["exec", *given.words]
+        added = [flag for flag in ("--json", "--skip-git-repo-check") if flag not in words]
+        if not (given._option("-s", "--sandbox") or _CHOOSE_A_SANDBOX & {*words}):
+            added += ["--sandbox", "workspace-write" if edits else "read-only"]
+        return [*given.launcher, *words, *added, "--", prompt]
 
     def take(self, event: dict[str, Any]) -> None:
         match event:

@@ -61,6 +61,7 @@ class _StreamedModel(Struct):
 
 class GeminiCommand(AgentCommand):
     program = "gemini"
+    to_allow_more = "gemini --allowed-tools 'run_shell_command(make)'"
 
     def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:
         super().__init__(argv, money_left, named)
@@ -70,6 +71,14 @@ class GeminiCommand(AgentCommand):
         self._session: str | None = None
         self._stats: Any = None
         self._searches = 0
+
+    @classmethod
+    def prompted(cls, argv: list[str], prompt: str, *, edits: bool) -> list[str]:
+        given = cls(argv[:-1] if argv[-1] in ("-p", "--prompt") else argv)
+        added = [] if given._format else ["--output-format", "json"]
+        if not (given._option("--approval-mode", "--approval-mode") or {"-y", "--yolo"} & {*given.words}):
+            added += ["--approval-mode", "auto_edit" if edits else "default"]
+        return [*given.argv, *added, "-p", prompt]
 
     def take(self, event: dict[str, Any]) -> None:
         self._session = convert(event.get("session_id", self._session), Id | None)

@@ -1,0 +1,116 @@
+"""`loop`."""
+
+import re
+import shlex
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ledger.cli.common import command, open_client, wants_json, warn
+from ledger.cli.loop_display import Display
+from ledger.cli.supervised import job_options, set_up
+from ledger.common.errors import InvalidInput
+from ledger.common.models import LONGEST_NAME
+from ledger.config.plans import look_at_plan, read_plan
+from ledger.engine.client import Client
+from ledger.runners import loop_prompts as prompts
+from ledger.runners.job import Job
+from ledger.runners.loop import Loop, Orders, follows, prompted
+from ledger.runners.loop_files import desk_of
+from ledger.runners.supervise import kind_of
+from ledger.views.plan_notes import most_cost_note
+from projections.reports.brief import brief
+
+
+@command("loop")
+@click.argument("plan", type=click.Path(path_type=Path))
+@click.option(
+    "--agent",
+    metavar="COMMAND",
+    default="claude",
+    help="claude (the default), codex, gemini, or any command that takes the prompt as its last argument.",
+)
+@click.option("--test", metavar="COMMAND", help="A shell command that must succeed once every task is done.")
+@click.option("--review", metavar="COMMAND", help="The reviewer, whose last line must be PASS. Default: the agent.")
+@click.option("--no-review", is_flag=True, help="Leave out the review.")
+@click.option("--land", metavar="COMMAND", help="A shell command to run last, if landing is allowed.")
+@click.option("--run", metavar="NAME", envvar="RUNTAB_RUN", help="The run. Default: a name from the plan's path.")
+@click.option("--gateway/--no-gateway", default=True, help="Check before each model call. Default: on.")
+@partial(job_options, without=("gateway", "plan"))
+def loop(plan: Path, **options: Any) -> None:
+    """Give each open task of a plan to a fresh agent, then test, review and land the work, under one budget.
+
+    Run it again, and it picks up where it stopped. Exits 0 once the work is verified, and landed if that was asked,
+    3 if the budget stopped it, and otherwise 1.
+
+    \b
+      runtab loop specs/001-search --test "make test" --max-cost 60
+      runtab loop plan.md --agent codex --land "gh pr merge --squash"
+    """
+    orders, client = _orders(plan.expanduser(), options), open_client()
+    run = options["run"] or _name_for(orders.plan, client)
+    options |= {"run": run, "plan": None if client.find_tree(run) else str(orders.plan.absolute())}
+    first = prompted(orders.agent, "", edits=True)
+    with desk_of(client.address, run) as desk, set_up(first, options, orders.review) as (job, waiter, notice, _):
+        job = replace(job, sink=desk.log.write)
+        _introduce(job, orders, desk.log.name)
+        with (display := Display(job, notice)).live():
+            ending = Loop(job, waiter, orders, desk, display).run()
+    if ending.why:
+        warn(f"runtab: {ending.why}")
+    if ending.exit_status and (handoff := prompts.handoff_of(orders.plan)).exists():
+        warn(f"runtab: the agent's handoff is in {handoff}")
+    summary = brief(client.tree(run), client.balances(run), client.now())
+    click.echo(summary.json() if wants_json() else summary.text(), nl=False)
+    click.get_current_context().exit(ending.exit_status)
+
+
+def _orders(plan: Path, options: dict[str, Any]) -> Orders:
+    read_plan(plan)  # a wrong path is refused before anything is recorded
+    if not (seen := look_at_plan(plan)).tasks:
+        raise InvalidInput(" ".join(seen.notes))
+    for name in ("agent", "test", "review", "land"):
+        if options[name] is not None and not options[name].strip():  # as from a variable that was not set
+            raise InvalidInput(f"--{name} needs a command")
+    if options["review"] and options["no_review"]:
+        raise InvalidInput("give either --review or --no-review")
+    agent = _words("--agent", options["agent"])
+    review = _words("--review", options["review"]) if options["review"] else None
+    if not (review or options["no_review"]):
+        review = prompted(agent, prompts.for_review(plan), edits=False)
+    return Orders(plan, agent, options["test"], review, options["land"])
+
+
+def _words(option: str, text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise InvalidInput(f"{option}: {str(error).lower()}") from None
+
+
+def _name_for(plan: Path, client: Client) -> str:
+    """Such as `specs-001-search`. In a ledger that projects share, the project's name comes first."""
+    path, project = plan.resolve(), client.project.resolve().parent
+    path = path if path.is_dir() else path.with_suffix("")
+    parts = path.relative_to(project).parts if path.is_relative_to(project) else path.parts[-2:]
+    if not parts or client.is_remote or not Path(client.address).resolve().is_relative_to(project):
+        parts = project.name, *parts
+    name = re.sub(r"\W+", "-", "-".join(parts))[-LONGEST_NAME:].strip("-") or "loop"
+    if (tree := client.find_tree(name)) and not follows(tree, plan):
+        raise InvalidInput(f"the run {name} follows another plan, or none; name a run with --run")
+    return name
+
+
+def _introduce(job: Job, orders: Orders, log: str) -> None:
+    if (tree := job.tree()).phase == "closed":
+        return
+    warn(f"{job.run}: {most_cost_note(tree)}")
+    if len(orders.agent) == 1 and (example := kind_of(orders.agent).to_allow_more):
+        warn(f'The agent may edit files. To allow more, give it options, as in --agent "{example}".')
+    warn(f"Its output goes to {log}")
+
+
+COMMANDS = [loop]
