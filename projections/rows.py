@@ -14,6 +14,7 @@ from ledger.budget.state import Flag, Tree, spend_source
 from ledger.common.money import in_cents
 from ledger.policy.rules import decision_of, message_of
 from ledger.pricing.providers import family_of
+from ledger.views.advice import is_stopped, tasks_done
 from ledger.views.descriptions import describe, gateway_outcome
 from ledger.views.interventions import intervention
 from ledger.views.status import Status, status
@@ -25,7 +26,7 @@ Row = tuple[str, dict[str, object]]
 Rows = Iterator[Row]
 UNREADABLE = "unreadable"
 _LARGEST_INTEGER = 2**63 - 1
-_LANDMARKS = e.GraceGranted, e.RaiseRequested, e.LimitRaised, e.RuleApproved, e.PolicyApplied, e.CheckAttested
+_LANDMARKS = e.GraceGranted, e.RaiseRequested, e.RuleApproved, e.PolicyApplied, e.CheckAttested
 
 
 def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | None, tree: Tree) -> Rows:
@@ -61,11 +62,16 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
         was = before.transcripts.get(event.inputs.source) if before else None
         routine = was is not None and tuple(gap.text for gap in was.gaps) == event.gaps
         landmark |= bool(event.gaps) and not routine
+    elif type(event) is e.PlanChecked and event.command.follow:
+        routine = before is not None and event.part.number in before.plans and tasks_done(before) == tasks_done(tree)
+    elif type(event) is e.LimitRaised:
+        rise = dict(name=event.limit, old=event.from_, new=event.to, reason=event.reason, command=op)
+        yield "changes", row | rise | who.named()
+        # A followed plan may lift three limits with each task that it gains. The table of raises has them all.
+        routine = op == "plan" and bool(tree.plans)
+        landmark = known != was_known or not routine
     else:
-        if type(event) is e.LimitRaised:
-            rise = dict(name=event.limit, old=event.from_, new=event.to, reason=event.reason, command=op)
-            yield "changes", row | rise | who.named()
-        elif made := intervention(record):
+        if made := intervention(record):
             yield "interventions", dict(row, type=made.type, what=made.what) | who.named()
         routine = type(event) is e.HoldReleased
     if landmark or not routine:
@@ -133,7 +139,7 @@ def current_rows(name: str, tree: Tree | None, unreadable: str | None) -> Rows:
         row.update(cost_nanos=nanos(view.used.cost), at_least_nanos=nanos(view.cost.at_least))
         row.update(at_most_nanos=nanos(view.cost.at_most), reserved_nanos=nanos(view.cost.reserved))
         row.update(held_nanos=nanos(view.cost.held), grace_seq=view.grace and view.grace.seq)
-        row.update(stopped_by=tree.stopped_by and message_of(tree.stopped_by.hits))
+        row.update(stopped_by=message_of(tree.stopped_by.hits) if tree.stopped_by and is_stopped(tree) else None)
         yield from ((table, dict(detail, tree=name)) for table, detail in _details(tree, view))
     if tree and not (unreadable or tree.holds or tree.flags(tree.at)):
         # Time alone cannot make its cost unknown, so its spends can be added up without loading it.

@@ -9,7 +9,7 @@ from ledger.cli.bars import bar
 from ledger.cli.cap_text import cap_lines, extension_lines, tightest
 from ledger.common.money import dollars, in_cents
 from ledger.common.text import columns
-from ledger.views.advice import Situation
+from ledger.views.advice import RESULTS, Situation, state_text
 from ledger.views.descriptions import amount_text, counted
 from ledger.views.status import FlagView, PartView, Status
 
@@ -18,7 +18,7 @@ MOST_ROWS = 20
 
 def status_lines(status: Status, situation: Situation) -> Iterator[str]:
     member = f" (in the tree of {status.tree})" if status.run != status.tree else ""
-    yield f"{status.run}{member}: {status.state}{f', {status.outcome}' if status.outcome else ''}, at seq {status.seq}"
+    yield f"{status.run}{member}: {state_text(status.state, status.outcome)}, at seq {status.seq}"
     if situation.words:
         yield situation.words
     yield ""
@@ -34,9 +34,8 @@ def status_lines(status: Status, situation: Situation) -> Iterator[str]:
         "Holds",
         [(h.hold, in_cents(h.amount), f"until {h.expires.astimezone():%Y-%m-%d %H:%M:%S}") for h in status.holds],
     )
-    yield from _section(
-        "Mandatory checks", [(name, "passed" if passed else "not passed") for name, passed in status.required.items()]
-    )
+    results = status.required | dict.fromkeys(status.pending)
+    yield from _section("Mandatory checks", [(name, RESULTS[result]) for name, result in results.items()])
     yield from _section("Approved rules", [(rule,) for rule in status.approved])
     yield from _section(
         "Unknown costs", [(f"seq {flag.seq}", flag.run, _flag_text(flag)) for flag in status.cost.unknown]
@@ -55,7 +54,7 @@ def one_line(status: Status) -> str:
         f"{cost} of {amount_text(limits.cost)}" if limits.cost else cost,
         f"{int(status.used.minutes)}{f'/{limits.minutes}' if limits.minutes else ''} min",
         *(["grace"] if status.grace else []),
-        *([status.state] if status.state != "open" else []),
+        *([state_text(status.state, status.outcome)] if status.state != "open" else []),
         *tightest(status.caps),
     ]
     return "runtab " + " · ".join(facts)

@@ -42,7 +42,8 @@ def deleted_note(tree: Tree, part: int) -> str | None:
 
 
 def outsized_note(tree: Tree) -> str | None:
-    if not (names := outsized(tree)):
+    # Whoever gave a followed plan its bound has already done what the note would ask.
+    if not (names := [name for name in outsized(tree) if not (tree.plans and name in tree.settings.chosen)]):
         return None
     which = f"{names[0]} limit past {OUTSIZED} times its floor"
     if len(names) > 1:

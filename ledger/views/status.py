@@ -101,6 +101,7 @@ class Status(View):
     grace: GraceView | None
     holds: list[HoldView]
     required: dict[str, bool]
+    pending: list[str]  # the mandatory checks that have no result yet
     approved: list[str]
     policy: str
     caps: list[CapView]
@@ -146,6 +147,7 @@ def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None
         grace=GraceView(seq=tree.grace.seq, ceilings=_limits(tree.grace.ceilings)) if tree.grace else None,
         holds=[HoldView(hold=id_, run=h.run, amount=h.amount, expires=h.expires) for id_, h in tree.holds.items()],
         required={name: tree.passed.get(name, False) for name in tree.required},
+        pending=[name for name in tree.required if name not in tree.passed],
         approved=list(tree.approved),
         policy=tree.policy.hash,
         caps=caps,

@@ -8,11 +8,12 @@ from sqlite_utils import Database
 from ledger.budget.limits import Amount
 from ledger.budget.state import Tree
 from ledger.caps.accounts import Accounts, balances_of, covering
-from ledger.views.advice import Situation, situation
+from ledger.views.advice import Situation, is_stopped, results, situation, tasks_done
 from ledger.views.status import status
 from projections.projector import load_trees
 from projections.reports.costs import spent
-from projections.reports.document import Share, Total, share
+from projections.reports.document import Share, State, Total, share
+from projections.reports.waiting import RESUMABLE, state_of
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,11 @@ class Standing:
     @property
     def is_freed(self) -> bool:
         """It stopped, and now only needs to be resumed."""
-        return bool(self.tree.stopped_by) and not self.situation.waits
+        return is_stopped(self.tree) and not self.situation.waits
+
+    @property
+    def state(self) -> State:
+        return State(RESUMABLE, RESUMABLE) if self.is_freed else state_of(self.tree)
 
     @property
     def spent(self) -> Total:
@@ -42,14 +47,11 @@ class Standing:
 
     @property
     def tasks(self) -> tuple[int, int] | None:
-        """Done, and planned."""
-        planned = [part for part in self.tree.parts if part.tasks is not None]
-        return (sum(part.done for part in planned), sum(part.tasks or 0 for part in planned)) if planned else None
+        return tasks_done(self.tree)
 
     @property
     def reviews(self) -> dict[str, bool | None]:
-        """`None` for a mandatory check that has no result yet."""
-        return dict.fromkeys(self.tree.required) | self.tree.passed
+        return results(self.tree)
 
 
 def standing(tree: Tree, now: datetime, accounts: Accounts) -> Standing:

@@ -77,7 +77,15 @@ class Labels:
     values: Mapping[str, str]
 
 
-Cell = str | int | float | Decimal | datetime | Total | Share | Commands | Nested | Labels | None
+@dataclass(frozen=True)
+class State:
+    """A tree's state: `name` for programs, and `words` for people."""
+
+    name: str
+    words: str
+
+
+Cell = str | int | float | Decimal | datetime | Total | Share | Commands | Nested | Labels | State | None
 
 
 @dataclass(frozen=True)
@@ -123,6 +131,7 @@ class Report:
     chart: Chart | None = None
     links: Mapping[str, str] = field(default_factory=dict)  # from a run's name to its page
     home: str | None = None  # the page that links to this one
+    json_facts: Mapping[str, Cell] = field(default_factory=dict)  # what the other facts say in words
 
 
 def share(used: Total, limit: Decimal | int | None) -> Share | None:
@@ -161,6 +170,8 @@ def cell_text(cell: Cell, zone: tzinfo | None) -> str:
             return "· " * min(depth, 10) + name
         case Labels(values):
             return ", ".join(f"{name}={value}" for name, value in values.items())
+        case State(_, words):
+            return words
         case datetime():
             return f"{cell.astimezone(zone):%Y-%m-%d %H:%M:%S}"
         case int():

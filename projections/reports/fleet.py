@@ -16,7 +16,7 @@ from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, 
 from projections.reports.document import Cell, Report, Table, Total, Unknown, share, unknown_if
 from projections.reports.interventions import fleet_interventions
 from projections.reports.labels import labelled, labels_of
-from projections.reports.waiting import stopped_tables, with_freed
+from projections.reports.waiting import state_of, stopped_tables, with_freed
 from projections.rows import UNREADABLE
 
 SILENT_AFTER = timedelta(minutes=30)
@@ -109,26 +109,27 @@ def _outsized(trees: Mapping[str, Tree]) -> Table:
 
 def _graces(trees: Mapping[str, Tree], now: datetime) -> Table:
     rows = [
-        (name, tree.outcome or tree.phase, spent(tree, now), tree.limits.cost, tree.grace.ceilings.cost)
+        (name, state_of(tree), spent(tree, now), tree.limits.cost, tree.grace.ceilings.cost, tree.outcome)
         for name, tree in trees.items()
         if tree.grace
     ]
-    return Table("graces", "Needed the grace", ("run", "state", "cost", "limit", "ceiling"), rows)
+    columns = "run", "state", "cost", "limit", "ceiling", "outcome"
+    return Table("graces", "Needed the grace", columns, rows, json_only=["outcome"])
 
 
 def _top_spenders(pieces: list[Slice], unreadable: Collection[str], now: datetime) -> Table:
     rows = []
     for group in grouped(pieces, lambda piece: piece.tree.name).values():
         tree, cost = group[0].tree, total(group)
-        state, limit = (UNREADABLE, None) if tree.name in unreadable else (tree.phase, tree.limits.cost)
+        state, limit = (UNREADABLE, None) if tree.name in unreadable else (state_of(tree), tree.limits.cost)
         # The limit is the whole tree's, whatever part of its cost the report covers.
         whole = spent(tree, now)
         is_part = whole.at_least != total([piece.whole() for piece in group]).at_least
         figures = counted_elsewhere(group), whole if is_part and limit else None, limit, share(whole, limit)
-        rows.append((tree.name, state, cost, *figures, labels_of(tree)))
+        rows.append((tree.name, state, cost, *figures, labels_of(tree), tree.outcome))
     rows.sort(key=lambda row: -row[2].at_least)
-    columns = "run", "state", "cost", "counted_elsewhere", "whole_cost", "limit", "used", "labels"
-    return Table("top_spenders", "Top spenders", columns, rows, most_shown=MOST_SHOWN)
+    columns = "run", "state", "cost", "counted_elsewhere", "whole_cost", "limit", "used", "labels", "outcome"
+    return Table("top_spenders", "Top spenders", columns, rows, most_shown=MOST_SHOWN, json_only=["outcome"])
 
 
 def _plans(trees: Mapping[str, Tree], now: datetime) -> Table:

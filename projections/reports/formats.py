@@ -19,6 +19,7 @@ from projections.reports.document import (
     Nested,
     Report,
     Share,
+    State,
     Table,
     Total,
     cell_text,
@@ -92,7 +93,7 @@ def markdown_cell(cell: Cell, zone: tzinfo | None = None, *, in_table: bool = Tr
         return span.replace("|", "\\|") if in_table else span
     if isinstance(cell, Total) and text.count("$") > 1:  # GitHub would set what is between them as a formula
         return text.replace("$", r"\$")
-    return re.sub(r"[\\`*_\[\]<>|~&#$]", r"\\\g<0>", text) if isinstance(cell, str | Nested | Labels) else text
+    return re.sub(r"[\\`*_\[\]<>|~&#$]", r"\\\g<0>", text) if isinstance(cell, str | Nested | Labels | State) else text
 
 
 def as_html(report: Report) -> str:
@@ -145,7 +146,8 @@ def _csv_cell(cell: Cell) -> object:
 
 def as_json(report: Report) -> str:
     tables = {table.key: [dict(zip(table.columns, row, strict=True)) for row in table.rows] for table in report.tables}
-    return json.dumps({"ok": True, "title": report.title, "summary": report.facts, **tables}, default=json_value) + "\n"
+    summary = {**report.facts, **report.json_facts}
+    return json.dumps({"ok": True, "title": report.title, "summary": summary, **tables}, default=json_value) + "\n"
 
 
 def json_value(cell: Cell) -> object:
@@ -162,7 +164,7 @@ def json_value(cell: Cell) -> object:
             return lines
         case Labels(values):
             return dict(values)
-        case Nested(name):
+        case Nested(name) | State(name):
             return name
     raise TypeError(f"{cell!r} has no JSON form")
 

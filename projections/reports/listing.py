@@ -9,6 +9,7 @@ from projections.projector import load_trees
 from projections.reports.costs import Scope, counted_elsewhere, grouped, slices, spent, total
 from projections.reports.document import Cell, Nested, unknown_if
 from projections.reports.run import lineage
+from projections.reports.waiting import state_of
 
 
 def list_runs(db: Database, now: datetime) -> Iterator[dict[str, Cell]]:
@@ -29,7 +30,8 @@ def list_runs(db: Database, now: datetime) -> Iterator[dict[str, Cell]]:
                 "run": Nested(run, depth),
                 "tree": row["tree"],
                 "parent": tree.runs[run].parent if tree else None,
-                "state": row["state"],
+                "state": state_of(tree) if tree and not unreadable else row["state"],
+                "outcome": row["outcome"],
                 "cost": cost + unknown_if(unreadable),
                 "counted_elsewhere": counted_elsewhere(own),
                 "limit": root.limits.cost if root else None,

@@ -9,7 +9,7 @@ from sqlite_utils import Database
 from ledger.budget.limits import LIMITS
 from ledger.budget.state import Tree
 from ledger.policy.rules import message_of
-from ledger.views.advice import Situation, situation
+from ledger.views.advice import Situation, is_stopped, situation
 from ledger.views.status import Status, status
 from projections.projector import load_tree
 from projections.reports.breakdown import breakdown
@@ -21,6 +21,7 @@ from projections.reports.fleet import bounded_costs, unknown_costs
 from projections.reports.interventions import approvals, raises
 from projections.reports.limited_calls import limited_calls
 from projections.reports.timeline import timeline
+from projections.reports.waiting import state_of
 
 
 def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: CapsNow) -> Report:
@@ -35,9 +36,8 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         **(_whole(tree, scope.now) if scope.since or scope.until or scope.labels else {}),
         "limit": tree.limits.cost or "uncapped",
         **({"reserved": view.cost.reserved} if view.cost.reserved else {}),
-        "state": tree.phase,
-        **({"next": "resume the agent"} if tree.stopped_by and not found.waits else {}),
-        **({"outcome": tree.outcome} if tree.outcome else {}),
+        "state": state_of(tree),
+        **({"next": "resume the agent"} if is_stopped(tree) and not found.waits else {}),
         "minutes": view.used.minutes,
         "checks": decisions.count_where("tree = ?", [root]),
         "stops": decisions.count_where("tree = ? AND decision != 'ALLOW'", [root]),
@@ -58,7 +58,8 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         timeline(db, tree, scope),
     ]
     main = costs[0] if by else breakdown(pieces, ["run"], scope)
-    return Report(root, scope.describe(), scope.zone, facts, tables, main, chart(db, tree, scope))
+    drawn, outcome = chart(db, tree, scope), {"outcome": tree.outcome}
+    return Report(root, scope.describe(), scope.zone, facts, tables, main, drawn, json_facts=outcome)
 
 
 def _whole(tree: Tree, now: datetime) -> dict[str, Cell]:
@@ -68,7 +69,7 @@ def _whole(tree: Tree, now: datetime) -> dict[str, Cell]:
 
 
 def _situation(tree: Tree, found: Situation, way_on: WayOn) -> list[Table]:
-    stopped = [(message_of(tree.stopped_by.hits), found.words, *way_on)] if tree.stopped_by else []
+    stopped = [(message_of(tree.stopped_by.hits), found.words, *way_on)] if tree.stopped_by and is_stopped(tree) else []
     title, columns = "Stopped" if found.waits else "Where it stands", ("why", "situation", "to_go_on", "cap_resets")
     running = [[found.words]] if found.words and not stopped else []
     return [

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlite_utils import Database
 
-from ledger.budget.events import GraceGranted
+from ledger.budget.events import GraceGranted, PlanChecked
 from ledger.budget.state import Tree
 from ledger.common.money import ZERO, in_cents
 from ledger.views.descriptions import counted
@@ -73,15 +73,23 @@ def _expiry_text(row: dict[str, Any]) -> str:
 
 
 def _folded(rows: Iterator[dict[str, Any]], scope: Scope) -> Iterator[_Entry]:
-    for (run, text), group in groupby(rows, lambda row: (row["run"], row["text"])):
+    for (run, _), group in groupby(rows, lambda row: (row["run"], _subject(row))):
         same = list(group)
         first, last = same[0], same[-1]
+        text = last["text"]
         if len(same) > 1:
             until = cell_text(datetime.fromisoformat(last["at"]), scope.zone)
-            text += f" ({len(same):,} times, the last at {until})"
+            what = "times" if first["text"] == text else "readings"
+            text += f" ({len(same):,} {what}, the last at {until})"
         at, events = datetime.fromisoformat(first["at"]), len(same) if first["type"] else 0
         landmark, is_grace = any(row["landmark"] for row in same), first["type"] == GraceGranted.type
         yield _Entry(first["seq"], at, run, text, events, last["seq"], landmark, is_grace)
+
+
+def _subject(row: dict[str, Any]) -> str:
+    """The readings of a plan differ only after the colon, and the last of them stands for the rest."""
+    text: str = row["text"]
+    return (row["type"] == PlanChecked.type and text.rpartition(": ")[0]) or text
 
 
 def _left_out(stretch: list[_Entry]) -> _Entry:

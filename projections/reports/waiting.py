@@ -8,16 +8,22 @@ from sqlite_utils import Database
 
 from ledger.budget.state import Tree
 from ledger.policy.rules import message_of
+from ledger.views.advice import only_landing_waits, state_text
 from ledger.views.descriptions import counted
 from projections.projector import each_tree
 from projections.reports.caps import CapsNow
 from projections.reports.costs import Scope, spent
-from projections.reports.document import Cell, Table
+from projections.reports.document import Cell, State, Table
 from projections.reports.labels import labelled, labels_of
 
 RESUMABLE = "resumable"
-_STOPPED = "run", "state", "why", "labels", "cost", "limit", "last_event", "situation"
+_STOPPED = "run", "state", "why", "labels", "cost", "limit", "last_event", "situation", "outcome"
 _WAITING = "run", "why", "labels", "situation", "to_go_on", "cap_resets"
+
+
+def state_of(tree: Tree) -> State:
+    held = ", landing waits" if tree.outcome and only_landing_waits(tree) else ""
+    return State(tree.phase, state_text(tree.phase, tree.outcome) + held)
 
 
 def stopped_tables(db: Database, active: Mapping[str, Tree], scope: Scope, caps: CapsNow) -> tuple[Table, Table]:
@@ -31,7 +37,7 @@ def stopped_tables(db: Database, active: Mapping[str, Tree], scope: Scope, caps:
         assert tree.stopped_by
         now, way = caps.standing(tree, scope.now)
         said: list[Cell] = [message_of(tree.stopped_by.hits), labels_of(tree)]
-        row = [name, tree.phase, *said, spent(tree, scope.now), tree.limits.cost, tree.at, now.words]
+        row = [name, tree.phase, *said, spent(tree, scope.now), tree.limits.cost, tree.at, now.words, tree.outcome]
         if name in active:
             stopped.append(row)
         if now.waits:
@@ -48,7 +54,7 @@ def stopped_tables(db: Database, active: Mapping[str, Tree], scope: Scope, caps:
             stopped,
             empty=note,
             note=note,
-            json_only=["state", "why"],
+            json_only=["state", "why", "outcome"],
             for_people=freed,
         ),
         Table("waiting", "Waiting for a person", _WAITING, waiting, "Nothing waits for a person.", json_only=["why"]),

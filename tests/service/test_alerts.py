@@ -316,3 +316,35 @@ def test_a_restart_counts_a_cap_from_its_last_carry(ledger, start, hook, log):
     catch_up(start())
     assert titles(hook) == ["cap team has reached 80%", "cap team is used up"]
     assert "$800.00 of" in hook.messages[0]["message"]
+
+
+def out_of_money_with_a_plan(ledger):
+    write("tasks.md", "- [ ] one\n")
+    run = ledger.start("night", plan="tasks.md", require=["review"])
+    write("tasks.md", "- [x] one\n")
+    run.spend(16)
+    assert not run.check()
+    return run
+
+
+def test_a_run_that_goes_on_to_be_verified_sends_nothing_until_its_landing_is_held(ledger, news, hook, clock):
+    run = out_of_money_with_a_plan(ledger)
+    assert news() == []
+    clock.wait(seconds=5)
+    assert run.check("verify")
+    run.attest("review", "pass")
+    run.pause("verified")
+    clock.wait(hours=1)
+    assert news() == []
+    assert not run.check("land")
+    assert news() == ["night is finished, and waits to land"]
+    assert hook.messages[0]["message"].startswith("The work is finished and reviewed; only landing waits.")
+
+
+def test_a_run_that_nobody_verifies_gets_its_message_after_a_minute_and_no_other_is_lost(ledger, news, clock):
+    blocked(ledger, "before")
+    out_of_money_with_a_plan(ledger)
+    blocked(ledger, "after")
+    assert news() == ["before is blocked"]
+    clock.wait(seconds=60)
+    assert news() == ["night is blocked", "after is blocked"]

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import localcontext
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from ledger.caps.events import CAPS, CARRY_EVERY, CapExtended, CapPosted, CapRem
 from ledger.caps.rules import evolve_caps
 from ledger.common.errors import Damaged
 from ledger.common.money import EXACT
-from ledger.service.alerts.messages import Alert, cap_alert, raise_alert, starts_a_wait, wait_alert
+from ledger.service.alerts.messages import Alert, cap_alert, may_yet_be_verified, raise_alert, starts_a_wait, wait_alert
 from ledger.store.log import PAGE, TREE, StoredLog, line_of, text_of
 from ledger.store.repository import Repository, Snapshot
 
@@ -25,6 +25,11 @@ _KINDS = CheckDecided, RaiseRequested, CapPosted, CapSet, CapExtended, CapRemove
 _TOPICS = [kind.type for kind in _KINDS]
 _STOPPED = b'"decision":"BLOCK"', b'"decision":"REQUIRE_APPROVAL"'
 _PAGE_BACK = 16
+TIME_TO_VERIFY = timedelta(seconds=60)  # for a runner to halt its agent and begin
+
+
+class _TooSoon(Exception):
+    """The log does not yet show whether a stopped run needs a person."""
 
 
 class Place(NamedTuple):
@@ -50,15 +55,18 @@ class Feed:
             with localcontext(EXACT):
                 for row in self._log.database.recorder.select_notifications(position + 1, PAGE, stop, _TOPICS):
                     try:
-                        if alert := self._alert_for(row, since - SKEW):
+                        if alert := self._alert_for(row, since - SKEW, now):
                             found.append((alert, Place(row.id, since)))
+                    except _TooSoon:
+                        self.is_behind, self.place = False, Place(row.id - 1, since)
+                        return found
                     except Damaged as error:  # no retry mends it, and the other trees still need their alerts
                         logger.error("an alert may be missing: %s", error)
         self.is_behind = stop < last
         self.place = Place(stop, since if self.is_behind else now)
         return found
 
-    def _alert_for(self, row: Notification, oldest: datetime) -> Alert | None:
+    def _alert_for(self, row: Notification, oldest: datetime, now: datetime) -> Alert | None:
         if row.topic == CheckDecided.type and not any(stopped in text_of(row) for stopped in _STOPPED):
             return None
         record = line_of(row).record
@@ -66,14 +74,27 @@ class Feed:
         if record.at < oldest:
             return None
         if isinstance(event, CheckDecided):
-            is_news = starts_a_wait(event, self._before(record))
-            return wait_alert(record, event, self._tree_at(record)) if is_news else None
+            if not starts_a_wait(event, self._before(record)):
+                return None
+            tree = self._tree_at(record)
+            went_on = may_yet_be_verified(event, tree) and self._went_on_to_verify(record, now)
+            return None if went_on else wait_alert(record, event, tree)
         if isinstance(event, RaiseRequested):
             return raise_alert(record, event, self._tree_at(record))
         before = self._accounts_at(record.seq - 1)
         after = evolve_caps(before, event, record.at)
         self._caps = record.seq, after
         return cap_alert(event, before, after, record.at)
+
+    def _went_on_to_verify(self, record: Record[Event], now: datetime) -> bool:
+        for line in self._log.lines(record.tree, after=record.seq):
+            if line.record.at - record.at > TIME_TO_VERIFY:
+                return False
+            if isinstance(event := line.record.data, CheckDecided) and event.decision == "ALLOW":
+                return event.command.stage == "verify"
+        if abs(now - record.when) < TIME_TO_VERIFY:
+            raise _TooSoon
+        return False
 
     def _before(self, record: Record[Event]) -> Iterator[Event]:
         """The tree's earlier events, the latest first."""

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from ledger.budget import events as e
 from ledger.budget.balances import NEARLY, Balance, nearly_used
 from ledger.budget.check import usage_of, used_up
+from ledger.budget.parts import only_verification_is_left
 from ledger.budget.state import Tree
 from ledger.caps.accounts import Account, Accounts
 from ledger.caps.events import CapPosted, Counted
 from ledger.common.money import dollars, in_cents
 from ledger.common.text import plain
 from ledger.policy.rules import CLOSED, deciding
-from ledger.views.advice import situation
+from ledger.views.advice import only_landing_waits, situation
 from ledger.views.descriptions import amount_text
 from ledger.views.who import who_text
 
@@ -69,8 +70,16 @@ def starts_a_wait(check: e.CheckDecided, earlier: Iterable[e.Event]) -> bool:
     return bool(new)
 
 
+def may_yet_be_verified(check: e.CheckDecided, tree: Tree) -> bool:
+    """Its runner may be about to verify it on the grace. A followed plan may have ticks that are not on record yet."""
+    is_work = check.command.stage not in ("verify", "land") and check.decision == "BLOCK"
+    return is_work and bool(tree.unattested) and (bool(tree.plans) or only_verification_is_left(tree))
+
+
 def wait_alert(record: e.Record[e.Event], check: e.CheckDecided, tree: Tree) -> Alert:
     what = "waits for approval" if check.decision == "REQUIRE_APPROVAL" else "is blocked"
+    if check.decision == "BLOCK" and check.command.stage == "land" and only_landing_waits(tree):
+        what = "is finished, and waits to land"
     return Alert("warning", f"{tree.name} {what}", _standing(tree), _page_of(tree), record.when)
 
 
