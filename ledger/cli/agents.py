@@ -1,5 +1,7 @@
 """`exec` and `hook`."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +10,14 @@ import click
 from ledger.budget.commands import Check
 from ledger.cli.common import command, emit, reply, wants_json, warn
 from ledger.cli.options import options_from
-from ledger.cli.supervised import job_options, outcome_lines, set_up
+from ledger.cli.supervised import Setup, job_options, outcome_lines, set_up
 from ledger.common.errors import InvalidInput
 from ledger.common.money import in_cents
-from ledger.runners import claude_settings
+from ledger.runners import claude_settings, verify
 from ledger.runners import hook as claude_hook
 from ledger.runners.claude_denials import has_denials
-from ledger.runners.supervise import supervise
+from ledger.runners.review_command import review_argv
+from ledger.runners.supervise import Outcome, pause, starts_the_clock, supervise
 from ledger.views.descriptions import amount_text
 
 
@@ -35,27 +38,83 @@ class _Exec(click.Command):
 @command("exec", cls=_Exec)
 @click.argument("run", envvar="RUNTAB_RUN")
 @options_from(Check, ["stage"])
+@click.option("--test", metavar="COMMAND", help="Then run this shell command, with no keys, as the check `tests`.")
+@click.option("--review", metavar="COMMAND", help="Then run this as the check `review`. Its answer must end in PASS.")
 @job_options
-def exec_command(**options: Any) -> None:
+def exec_command(test: str | None, review: str | None, **options: Any) -> None:
     """Run a command under a budget, and end it if the budget runs out.
 
     Starts the run if it is new, with the options of start. Exits 3 if the budget stopped the command, 4 if it needs
-    approval, and otherwise as the command did.
+    approval, and otherwise as the command did. With --test or --review, it exits 0 only if they pass.
 
     \b
       runtab exec night --cost 20 -- claude -p "fix the build"
       runtab exec night --cost 20 --gateway -- python my_agent.py
+      runtab exec night --plan prd.json --test "make test" -- ./ralph.sh
     """
     context = click.get_current_context()
-    with set_up(context.meta["argv"], options) as (job, waiter, notice, started):
-        outcome = supervise(job, waiter, notice, started=started)
-    warn(*outcome_lines(job, outcome))
+    if test is not None and not test.strip():
+        raise InvalidInput("--test needs a command")
+    reviewer = None if review is None else review_argv(review, gateway=options["gateway"])
+    with set_up(context.meta["argv"], options, reviewer) as setup:
+        job, waiter, notice, started = setup
+        if test or reviewer:
+            exit_status = _run_and_verify(setup, test, reviewer)
+        else:
+            outcome = supervise(job, waiter, notice, started=started, in_a_word=lambda ended: _word(ended, "succeeded"))
+            warn(*outcome_lines(job, outcome))
+            exit_status = outcome.exit_status
     status = job.client.status(job.run)
     limit = f" of {amount_text(status.limits.cost)}" if status.limits.cost else ""
     warn(f"runtab: {job.run} has spent {in_cents(status.cost.at_least, status.cost.at_most)}{limit}")
     if wants_json():
         emit(status)
-    context.exit(outcome.exit_status)
+    context.exit(exit_status)
+
+
+def _run_and_verify(setup: Setup, test: str | None, review: list[str] | None) -> int:
+    job, waiter, notice, started = setup
+    checks: dict[str, Callable[[], verify.Verdict]] = {}
+    if test:
+        checks[verify.TESTS] = lambda: verify.run_tests(job, waiter, notice, test)
+    if review:
+        checks[verify.REVIEW] = lambda: verify.run_review(job, waiter, notice, review)
+    pauses = starts_the_clock(job, started=started)
+    verify.require(job, checks)
+    work = ending = supervise(replace(job, is_verified=True), waiter, notice, started=started)
+    if not verify.is_due(job, work):
+        warn(*outcome_lines(job, work), "runtab: the work did not finish, so it was not verified")
+    else:
+        if work.ran_out:
+            warn(*[""] * work.backstopped, "runtab: the budget stopped the command, but every task is done")
+        warn(*outcome_lines(job, Outcome(0, metered=work.metered, problems=work.problems)))
+        for name, run in checks.items():
+            passed, ending, _ = run()
+            warn(*outcome_lines(job, ending, name), f"runtab: {name}: {_result(passed, ending)}")
+            if not passed:
+                if not (ending.ran_out or ending.signalled):
+                    ending = work if work.ran_out else Outcome(1)
+                break
+    if pauses:
+        pause(job, _word(ending, "verified"))
+    return ending.exit_status
+
+
+def _result(passed: bool, outcome: Outcome) -> str:
+    if passed:
+        return "passed"
+    if outcome.ran_out or outcome.signalled:
+        return "did not finish"
+    return (
+        f"failed, with exit status {outcome.exit_status}"
+        if outcome.exit_status
+        else "failed, as its last line is not PASS"
+    )
+
+
+def _word(outcome: Outcome, success: str) -> str | None:
+    """A run that was stopped has no outcome."""
+    return None if outcome.ran_out or outcome.signalled else "failed" if outcome.exit_status else success
 
 
 @click.group("hook", invoke_without_command=True)

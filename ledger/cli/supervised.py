@@ -7,10 +7,14 @@ from typing import Any, NamedTuple
 
 import click
 
-from ledger.budget.commands import Check, Start
+from ledger.budget.commands import AGENTS_OWN, Check, Plan, Start
+from ledger.budget.events import RunStarted
+from ledger.budget.state import Tree
 from ledger.cli.common import open_client, warn
 from ledger.cli.options import F, build, options_from
 from ledger.cli.record import decision_lines, starting, wait_option, waiter
+from ledger.engine.client import Client
+from ledger.engine.plans import first_look, followed_here
 from ledger.engine.waiting import Waiter
 from ledger.runners.job import Job
 from ledger.runners.project_label import with_project_label
@@ -18,6 +22,7 @@ from ledger.runners.shell import ending_with_the_shell
 from ledger.runners.supervise import Outcome, kind_of, require_runnable, start_if_new
 from ledger.views.answers import Decision
 from ledger.views.cap_warnings import cap_warnings
+from ledger.views.plan_notes import most_cost_note
 
 _START_OPTIONS = [name for name in Start.model_fields if name not in ("run", "by", "key")]
 _SECONDS = click.FloatRange(0.01, 86_400)
@@ -71,13 +76,35 @@ def set_up(argv: list[str], options: Mapping[str, Any], review: list[str] | None
             job = Job(client, argv, check, transcripts, free, options["interval"], options["kill_after"], gateway, gone)
             with starting(client, start.run):
                 started = start_if_new(client, with_project_label(start, client.project))
-            if not started and start.model_fields_set - {"run", "by"}:
-                warn(
-                    f"runtab: {job.run} had already started, so it kept its own limits and options; see `runtab raise`"
-                )
+            if not started:
+                _join(client, start)
+            if (tree := job.tree()).plans or start.max_cost is not None:
+                warn(f"runtab: {most_cost_note(tree)}")
             yield Setup(job, waiter(client, options["wait"]), _warning_once(), started)
     except KeyboardInterrupt:  # while no command was running
         click.get_current_context().exit(128 + signal.SIGINT)
+
+
+def _join(client: Client, start: Start) -> None:
+    """A run that has started takes the plan, and none of the other options."""
+    tree = client.tree(start.run)
+    if start.plan and not _follows(tree, start.run, start.plan):
+        client.execute(Plan(run=start.run, by=start.by, file=start.plan, follow=True))
+    if given := start.model_fields_set - {"run", "by", "plan"}:
+        events = (line.record.data for line in client.log.lines(tree.name))
+        first = next(
+            event.command for event in events if isinstance(event, RunStarted) and event.command.run == start.run
+        )
+        same_labels = start.label.items() <= first.label.items()
+        if not same_labels or any(getattr(start, name) != getattr(first, name) for name in given - {"label"}):
+            warn(f"runtab: {start.run} had already started, so it kept its own limits and options; see `runtab raise`")
+
+
+def _follows(tree: Tree, run: str, plan: str) -> bool:
+    sources = [known.seen.source for known in tree.plans.values() if known.run == run and known.seen.source]
+    if plan == AGENTS_OWN:
+        return any(source.is_agents_own and source in followed_here(tree) for source in sources)
+    return first_look(plan).source in sources
 
 
 def outcome_lines(job: Job, outcome: Outcome, what: str = "command") -> Iterator[str]:

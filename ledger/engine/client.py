@@ -97,6 +97,15 @@ class Client:
         """Commands that share one commit, and read no file. Each is answered or refused by itself."""
         return self._submit(commands, Files())
 
+    def record_plans(self, run: str) -> bool:
+        """What a check first does, without the check. True if it recorded a change, which an agent's token may not."""
+        tree, results = self.tree(run), []
+        for seen in changed_plans(tree):
+            for known in tree.plans.values():
+                if seen.source and known.seen.source == seen.source:
+                    results += self._submit([c.Plan(run=known.run, file=seen.source.path, follow=True)], Files(seen))
+        return any(not isinstance(result, Exception) for result in results)
+
     def state_loss(self, loss: "StateLoss") -> "LossStated":
         from ledger.engine.statement import state_loss
 

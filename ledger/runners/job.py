@@ -9,17 +9,22 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Self, cast
 
 from ledger.budget import commands as c
 from ledger.budget import events as e
+from ledger.budget.balances import is_from_a_cap
 from ledger.budget.check import money_left
+from ledger.budget.parts import only_verification_is_left
 from ledger.budget.state import Tree
 from ledger.common.errors import Refused
 from ledger.engine.client import Client
+from ledger.engine.waiting import Waiter
 from ledger.policy.fields import Stage
+from ledger.policy.rules import EXHAUSTED, NO_ROOM
 from ledger.views.answers import Decision
 
 if TYPE_CHECKING:
     from ledger.runners.loopback import Loopback
 
 RUNNER = "exec"
+_OUT_OF_BUDGET = EXHAUSTED, NO_ROOM, "AG-BUD-003", "AG-BUD-005", "AG-BUD-006"
 
 
 class Stop(NamedTuple):
@@ -42,6 +47,8 @@ class Job:
     sink: Callable[[bytes], object] | None = None  # gets its standard output and error, in place of ours
     overheard: bool = False  # the end of its output is wanted, as it is with a sink
     keyless: bool = False  # it gets no provider's key and no runtab token
+    unattended: bool = False  # nobody is there, so it gets no input
+    is_verified: bool = False  # checks follow it, so it waits for no more budget once every task is done
 
     @property
     def run(self) -> str:
@@ -60,6 +67,18 @@ class Job:
 
     def money_left(self) -> Decimal | None:
         return money_left(self.tree(), self.check.stage, self.client.now(), self.client.balances(self.run))
+
+    def ran_out_when_done(self) -> bool:
+        """Whether the budget, and no other rule, refused the latest check, and every task is done."""
+        tree = self.tree()
+        refusal = tree.stopped_by
+        hits = [hit for hit in refusal.hits if hit.mode == "enforce" and hit.verdict == "BLOCK"] if refusal else []
+        ran_out = bool(hits) and all(hit.rule_id in _OUT_OF_BUDGET or is_from_a_cap(hit) for hit in hits)
+        return ran_out and only_verification_is_left(tree)
+
+    def may_wait(self, waiter: Waiter) -> bool:
+        """Of a refusal that has just been recorded."""
+        return bool(waiter.seconds_left) and not (self.is_verified and self.ran_out_when_done())
 
     def question(self, *, longer: float = 0, **options: object) -> c.Check:
         """A check with a lease."""

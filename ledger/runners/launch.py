@@ -1,6 +1,7 @@
 """One process under `exec`, from its start to the record of what it cost."""
 
 import os
+import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, cast
@@ -9,13 +10,16 @@ from ledger.budget import events as e
 from ledger.budget.commands import Check
 from ledger.common.errors import Forbidden, StoreError
 from ledger.engine.waiting import Waiter
+from ledger.policy.rules import EXHAUSTED
 from ledger.runners import agent_token, metering, session, watchdog
 from ledger.runners.agent_command import AgentCommand
 from ledger.runners.agent_token import AgentToken
 from ledger.runners.gateway_calls import Calls
+from ledger.runners.inner_verification import InnerVerification
 from ledger.runners.job import Job, Stop
 from ledger.runners.keyless import without_secrets
 from ledger.runners.output import Output
+from ledger.runners.plan_watch import PlanWatch
 from ledger.runners.process import Process
 from ledger.views.answers import Decision, answer
 
@@ -39,8 +43,9 @@ class Launch:
         self, job: Job, agent: AgentCommand, admission: Decision, waiter: Waiter, notice: Callable[[Decision], object]
     ) -> None:
         self.job, self.agent, self.admission, self.waiter, self.notice = job, agent, admission, waiter, notice
-        self.unattended = bool(os.environ.get("RUNTAB_UNATTENDED")) or not agent.can_ask
+        self.unattended = bool(os.environ.get("RUNTAB_UNATTENDED")) or job.unattended or not agent.can_ask
         self._token, self._renewals = AgentToken(), agent_token.Renewals(job)
+        self._inner = InnerVerification(job, agent, admission)
 
     def run(self, *, pauses: bool) -> Ending:
         job, output = self.job, Output(self.job, self.agent)
@@ -51,7 +56,9 @@ class Launch:
             try:
                 with self._prepared(token, calls) as (argv, environment):
                     listen, listen_to_errors = output.listeners()
-                    with (process := Process(argv, environment, listen, guard.announce_group, listen_to_errors)):
+                    stdin = subprocess.DEVNULL if job.unattended else None
+                    process = Process(argv, environment, listen, guard.announce_group, listen_to_errors, stdin)
+                    with process:
                         stop = self._watch(process, calls)
             finally:
                 if process:
@@ -60,6 +67,7 @@ class Launch:
                 else:
                     job.release(self.admission.hold)  # what never started cost nothing
             agent_token.end(job.client, token)  # after any failure, the watchdog does this
+        job.client.record_plans(job.run)
         events = list(job.events(self.admission.seq))
         asked = [
             Stop(event.command, cast(Decision, answer(event, seq)))
@@ -70,6 +78,8 @@ class Launch:
         halts = [each for each in asked if session.halts(each.decision.decision, unattended=self.unattended)]
         read = {event.command.transcript for _, event in events if isinstance(event, e.TranscriptRead)}
         prompted = not halts or halts[0] is not asked[0]
+        if not self.agent.program and job.tree().plans:
+            halts = _still_standing(halts, events)
         status = process.wait(0) or 0
         stop = calls.stop(status) or stop or next(iter(halts), None)
         return Ending(
@@ -95,20 +105,30 @@ class Launch:
             yield pointed
 
     def _may_suspend(self) -> bool:
-        return bool(self.waiter.seconds_left) and not self.agent.resumes
+        return not self.agent.resumes and self.job.may_wait(self.waiter)
 
     def _question(self, longer: float = 0) -> Check:
         return self.job.question(underway=True, renew=self.admission.hold, longer=longer)
 
     def _renew(self, longer: float = 0) -> Stop:
         self._renewals.keep(self._token)
-        check = self._question(longer)
+        job = self.job.in_stage("verify") if self._inner.is_under_way() else self.job
+        check = job.question(underway=True, renew=self.admission.hold, longer=longer)
         return Stop(check, cast(Decision, self.job.client.execute(check)))
 
+    def _judge(self, calls: Calls) -> Stop:
+        if calls.is_refused:
+            self.job.client.record_plans(self.job.run)
+        return (None if self._inner.is_under_way() else calls.standing_refusal()) or self._renew()
+
     def _watch(self, process: Process, calls: Calls) -> Stop | None:
-        job = self.job
+        job, plans = self.job, PlanWatch(self.job)
+
+        def is_due() -> object:
+            return calls.parked or job.abandoned.is_set() or plans.have_changed()
+
         try:
-            while process.wait(job.interval, or_until=lambda: calls.parked or job.abandoned.is_set()) is None:
+            while process.wait(job.interval, or_until=is_due) is None:
                 if job.abandoned.is_set():  # nobody is left to end a command that ignores SIGTERM
                     process.end(job.kill_after)
                     return None
@@ -119,7 +139,11 @@ class Launch:
                     calls.unpark(self._suspend(process, parked.refusal.check))
                     process.resume()  # also to hear that it was refused
                     continue
-                check, decision = calls.standing_refusal() or self._renew()
+                check, decision = self._judge(calls)
+                if not decision.allowed and self._inner.may_follow():
+                    if self._inner.wait_for_it(process) is not None:
+                        return None
+                    check, decision = self._judge(calls)
                 if not decision.allowed:
                     self._let_calls_end(process, calls)
                 if not decision.allowed and self._may_suspend() and not check.hold:
@@ -128,11 +152,14 @@ class Launch:
                 elif not decision.allowed and calls.came:
                     if process.wait(job.kill_after) is not None:  # it had its last answer, or heard the refusal
                         return None
-                    check, decision = calls.standing_refusal() or self._renew()
+                    check, decision = self._judge(calls)
                 if not decision.allowed:
                     # Its hook halts it between calls, which loses no record.
                     if self.agent.runs_hooks and process.wait(job.kill_after) is not None and self.agent.resumes:
                         return None  # the log tells whether it was halted, or had finished
+                    if process.wait(0) is None and job.client.record_plans(job.run):  # it has changed meanwhile
+                        check, decision = self._judge(calls)
+                if not decision.allowed:
                     process.end(job.kill_after)
                     return Stop(check, decision)
                 self.notice(decision)
@@ -176,3 +203,10 @@ class Launch:
             "UNATTENDED": "1" if self.unattended else "",
         }
         return {f"RUNTAB_{name}": value for name, value in ours.items()}
+
+
+def _still_standing(halts: list[Stop], events: list[tuple[int, e.Event]]) -> list[Stop]:
+    """A script has got past a used-up limit if its next agent was let work, or if it went on to verify on the grace."""
+    allowed = ((seq, event) for seq, event in events if isinstance(event, e.CheckDecided) and event.decision == "ALLOW")
+    went_on = max((seq for seq, event in allowed if event.grace or event.command.runner == session.RUNNER), default=0)
+    return [halt for halt in halts if halt.decision.seq > went_on or EXHAUSTED not in halt.decision.rules]

@@ -26,10 +26,11 @@ class Process:
         listen: Callable[[bytes], None] | None,
         announce: Callable[[], object],
         listen_to_errors: Callable[[bytes], None] | None = None,
+        stdin: int | None = None,
     ) -> None:
         output, errors = (subprocess.PIPE if each else None for each in (listen, listen_to_errors))
         self._child = subprocess.Popen(
-            argv, env=env, stdout=output, stderr=errors, process_group=0, preexec_fn=announce
+            argv, env=env, stdin=stdin, stdout=output, stderr=errors, process_group=0, preexec_fn=announce
         )
         self._status: int | None = None
         self.signalled = 0  # the first signal that was passed on, of those that end a program

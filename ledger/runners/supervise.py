@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ledger.budget import commands as c
 from ledger.common.errors import EXIT_STATUS, Forbidden, InvalidInput, Refused
@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
     @property
     def ran_out(self) -> bool:
         """Whether the budget stopped it."""
-        return bool(self.stopped_by or self.backstopped or self.cut_short)
+        return self.stopped_by is not None or self.backstopped or self.cut_short
 
 
 class CommandNotFound(InvalidInput):
@@ -59,18 +59,40 @@ def start_if_new(client: Client, start: c.Start) -> bool:
         raise
 
 
-def supervise(job: Job, waiter: Waiter, notice: Callable[[Decision], object], *, started: bool) -> Outcome:
-    """`started` says that the run was started for this job. `notice` is shown the decisions that let it go on."""
-    tree = job.tree()
-    starts_the_clock = tree.name == job.run and (started or tree.phase != "open")
-    supervisor = _Supervisor(job, waiter, notice)
+def supervise(
+    job: Job,
+    waiter: Waiter,
+    notice: Callable[[Decision], object],
+    *,
+    started: bool,
+    in_a_word: Callable[[Outcome], str | None] = lambda _: None,
+) -> Outcome:
+    """`started` says that the run was started for this job. `notice` is shown the decisions that let it go on.
+
+    `in_a_word` gives the outcome with which the run is paused.
+    """
+    pauses, supervisor, word = starts_the_clock(job, started=started), _Supervisor(job, waiter, notice), None
     try:
-        return supervisor.run(pauses=starts_the_clock)
+        outcome = supervisor.run(pauses=pauses)
+        word = in_a_word(outcome)
+        return outcome
     finally:
         supervisor.agent.flush()
-        if starts_the_clock and job.tree().phase == "open":
-            with suppress(Forbidden):  # under an agent's token, the clock is the outer `exec`'s to stop
-                job.client.execute(c.Pause(run=job.run, by=job.check.by))
+        if pauses:
+            pause(job, word)
+
+
+def starts_the_clock(job: Job, *, started: bool) -> bool:
+    """Otherwise the run is someone else's to pause."""
+    tree = job.tree()
+    return tree.name == job.run and (started or tree.phase != "open")
+
+
+def pause(job: Job, outcome: str | None) -> None:
+    phase = job.tree().phase
+    if phase == "open" or (outcome and phase != "closed"):
+        with suppress(Forbidden):  # under an agent's token, the clock is the outer `exec`'s to stop
+            job.client.execute(c.Pause(run=job.run, by=job.check.by, outcome=outcome))
 
 
 def kind_of(argv: list[str]) -> type[AgentCommand]:
@@ -85,12 +107,12 @@ class _Supervisor:
 
     def run(self, *, pauses: bool) -> Outcome:
         job, argv, metered = self.job, self.job.argv, True
-        admission = self.waiter.check(job.question(count=job.counts))
+        admission = self._check(job.question(count=job.counts))
         if admission.allowed and job.counts == "rerun":
             job.spend(invocations=1)
         while admission.allowed:
             self.notice(admission)
-            before = job.tree().at_least
+            before = job.tree()
             self._prepare(argv, admission)
             ending = Launch(job, self.agent, admission, self.waiter, self.notice).run(pauses=pauses)
             metered, backstopped = metered and ending.metered, self.agent.hit_the_cap
@@ -112,18 +134,30 @@ class _Supervisor:
             )
             if backstopped and not stop and not (last := job.ask()).allowed:  # so that the ledger shows why it stopped
                 stop = Stop(job.question(underway=True), last)
-            again = self._next_command(argv, ending, job.tree().at_least - before) if stop or backstopped else None
+            again = (
+                self._next_command(argv, ending, job.tree().at_least - before.at_least) if stop or backstopped else None
+            )
             if stop:
                 # The hook's question may name a tool, and only its answer says whether the agent can get any further.
                 question = stop.check.model_copy(update={"count": None, "lease_seconds": None, "renew": None})
-                decision = self.waiter.check(question) if again and self.waiter.seconds_left else stop.decision
+                is_lifted = bool(before.plans) and job.tree().limits != before.limits
+                decision = (
+                    self._check(question) if again and (is_lifted or job.may_wait(self.waiter)) else stop.decision
+                )
                 if not decision.allowed:
                     return outcome._replace(exit_status=EXIT_STATUS[decision.decision], stopped_by=decision)
                 job.release(decision.hold)  # the refused call would fit now, and will ask for itself
             if not again or (not stop and self._gained() == 0):
                 return outcome
-            argv, admission = again, self.waiter.check(job.question(underway=True))
+            argv, admission = again, self._check(job.question(underway=True))
         return Outcome(EXIT_STATUS[admission.decision], admission, metered=metered)
+
+    def _check(self, question: c.Check) -> Decision:
+        if self.job.is_verified and self.waiter.seconds_left:  # the refusal tells whether to wait
+            decision = cast(Decision, self.job.client.execute(question))
+            if decision.allowed or not self.job.may_wait(self.waiter):
+                return decision
+        return self.waiter.check(question)
 
     def _prepare(self, argv: list[str], admission: Decision) -> None:
         try:

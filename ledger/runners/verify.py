@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from ledger.budget.commands import Attest
+from ledger.budget.parts import only_verification_is_left
 from ledger.engine.waiting import Waiter
 from ledger.policy.fields import Stage
 from ledger.runners.answers import last_answer
@@ -31,22 +32,30 @@ def require(job: Job, names: Iterable[str]) -> None:
         _attest(job, name, "pending")
 
 
+def is_due(job: Job, work: Outcome) -> bool:
+    """After work that succeeded, or that the budget stopped with every task done."""
+    if work.signalled or not work.ran_out:
+        return work.exit_status == 0
+    return job.ran_out_when_done() if work.stopped_by is not None else only_verification_is_left(job.tree())
+
+
 def run_tests(job: Job, waiter: Waiter, notice: Notice, command: str) -> Verdict:
     return _attested(job, TESTS, run_free(job, waiter, notice, command, "verify"))
 
 
 def run_review(job: Job, waiter: Waiter, notice: Notice, argv: list[str]) -> Verdict:
     review = replace(for_command(job, argv).in_stage("verify"), counts="invocation", overheard=True)
+    review = replace(review, unattended=True, is_verified=False)
     outcome = supervise(review, waiter, notice, started=False)
     answer = last_answer(outcome.printed).strip()
-    passed = outcome.exit_status == 0 and answer.rpartition("\n")[2].strip() == PASS
+    passed = outcome.exit_status == 0 and not outcome.ran_out and answer.rpartition("\n")[2].strip() == PASS
     return _attested(job, REVIEW, Verdict(passed, outcome, answer[-_LONGEST_SAID:] or outcome.said))
 
 
 def run_free(job: Job, waiter: Waiter, notice: Notice, command: str, stage: Stage) -> Verdict:
     """A shell command that gets no provider's key and no runtab token, and costs nothing."""
     free = replace(job.in_stage(stage), argv=["/bin/sh", "-c", command], transcripts=(), gateway=None)
-    free = replace(free, free=True, keyless=True, counts=None, overheard=True)
+    free = replace(free, free=True, keyless=True, counts=None, overheard=True, unattended=True, is_verified=False)
     outcome = supervise(free, waiter, notice, started=False)
     return Verdict(outcome.exit_status == 0, outcome, outcome.said)
 
