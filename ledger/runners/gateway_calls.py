@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from ledger.budget.commands import Check, Command, Release, Spend
@@ -35,6 +36,8 @@ class Calls:
         self.problems: dict[str, None] = {}  # refusals that no budget would mend
         self._latest: Check | None = None
         self._parking = threading.Lock()
+        # A trip to the service is dear, and there the command cannot attach a plan.
+        self._may_follow_a_plan = not job.client.is_remote or bool(job.tree().plans)
 
     def tab(self) -> "Tab":
         from ledger.gateway.tab import Tab
@@ -75,6 +78,9 @@ class Calls:
     def _submit(self, commands: Sequence[Command]) -> list[Receipt | RuntabError]:
         by = {"by": self._job.check.by} if self._job.check.by else {}
         commands = [command.model_copy(update=by) for command in commands]
+        if self._may_follow_a_plan and any(isinstance(command, Check) for command in commands):
+            with suppress(RuntabError):  # the check itself tells what is wrong with the ledger
+                self._job.client.record_plans(self._job.run)
         answers = self._job.client.submit(commands)
         for at, (command, answer) in enumerate(zip(commands, answers, strict=True)):
             if isinstance(command, Check) and isinstance(answer, Decision):
