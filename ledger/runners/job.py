@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Self, cast
 
 from ledger.budget import commands as c
 from ledger.budget import events as e
-from ledger.budget.balances import is_from_a_cap
 from ledger.budget.check import money_left
 from ledger.budget.parts import only_verification_is_left
 from ledger.budget.state import Tree
@@ -17,14 +16,14 @@ from ledger.common.errors import Refused
 from ledger.engine.client import Client
 from ledger.engine.waiting import Waiter
 from ledger.policy.fields import Stage
-from ledger.policy.rules import EXHAUSTED, NO_ROOM
+from ledger.policy.rules import CAP_OVERRUN, CAP_USED_UP, EXHAUSTED, NO_ROOM
 from ledger.views.answers import Decision
 
 if TYPE_CHECKING:
     from ledger.runners.loopback import Loopback
 
 RUNNER = "exec"
-_OUT_OF_BUDGET = EXHAUSTED, NO_ROOM, "AG-BUD-003", "AG-BUD-005", "AG-BUD-006"
+_OUT_OF_BUDGET = {EXHAUSTED, NO_ROOM, CAP_USED_UP, CAP_OVERRUN, "AG-BUD-003", "AG-BUD-005", "AG-BUD-006"}
 
 
 class Stop(NamedTuple):
@@ -68,13 +67,12 @@ class Job:
     def money_left(self) -> Decimal | None:
         return money_left(self.tree(), self.check.stage, self.client.now(), self.client.balances(self.run))
 
-    def ran_out_when_done(self) -> bool:
-        """Whether the budget, and no other rule, refused the latest check, and every task is done."""
+    def ran_out_when_done(self, refusal: Decision | None = None) -> bool:
+        """Whether every task is done, and the budget alone gave that refusal, or else the latest check's."""
         tree = self.tree()
-        refusal = tree.stopped_by
-        hits = [hit for hit in refusal.hits if hit.mode == "enforce" and hit.verdict == "BLOCK"] if refusal else []
-        ran_out = bool(hits) and all(hit.rule_id in _OUT_OF_BUDGET or is_from_a_cap(hit) for hit in hits)
-        return ran_out and only_verification_is_left(tree)
+        hits = refusal.hits if refusal is not None else tree.stopped_by.hits if tree.stopped_by else ()
+        rules = {hit.rule_id for hit in hits if hit.mode == "enforce" and hit.verdict == "BLOCK"}
+        return bool(rules) and rules <= _OUT_OF_BUDGET and only_verification_is_left(tree)
 
     def may_wait(self, waiter: Waiter) -> bool:
         """Of a refusal that has just been recorded."""

@@ -36,7 +36,7 @@ def is_due(job: Job, work: Outcome) -> bool:
     """After work that succeeded, or that the budget stopped with every task done."""
     if work.signalled or not work.ran_out:
         return work.exit_status == 0
-    return job.ran_out_when_done() if work.stopped_by is not None else only_verification_is_left(job.tree())
+    return only_verification_is_left(job.tree()) if work.stopped_by is None else job.ran_out_when_done(work.stopped_by)
 
 
 def run_tests(job: Job, waiter: Waiter, notice: Notice, command: str) -> Verdict:
