@@ -208,7 +208,8 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
         return tree
     if event.decision != "ALLOW":
         exhausted = any(hit.rule_id == EXHAUSTED for hit in event.hits)
-        tree = replace(_stopped(tree, "escalated" if exhausted else "paused"), stopped_by=event)
+        outcome = tree.outcome if check.stage == "land" else None  # any other check is for new work
+        tree = replace(_stopped(tree, "escalated" if exhausted else "paused"), stopped_by=event, outcome=outcome)
         return replace(tree, phase="paused") if any(map(is_from_a_cap, event.hits)) else tree
     if event.hold:
         amount = event.amount_held or ZERO

@@ -19,7 +19,7 @@ from ledger.runners import markers
 from ledger.views.advice import how_to_price, remedies, situation
 from ledger.views.answers import Counted, Decision, Receipt, Spent
 from ledger.views.descriptions import amount_text, counted, describe
-from ledger.views.plan_notes import most_cost_note
+from ledger.views.plan_notes import limit_notes, most_cost_note
 
 wait_option = click.option(
     "--wait",
@@ -85,7 +85,7 @@ def _receipt_lines(client: Client, request: c.Command, receipt: Receipt) -> Iter
         else:
             yield f"  {describe(record.data)}"
     if follows or (isinstance(request, c.Start) and request.max_cost is not None):
-        yield f"  {most_cost_note(tree)}"
+        yield from (f"  {note}" for note in (*limit_notes(tree), most_cost_note(tree)))
     if isinstance(receipt, Counted):
         yield from (f"  {note}" for note in receipt.notes)
     if isinstance(request, c.Raise | c.Approve) and tree.stopped_by:

@@ -17,8 +17,12 @@ def plan_notes(event: PlanChecked | ProgressRecorded, tree: Tree | None) -> list
     if isinstance(event, ProgressRecorded):
         notes.append(_other_file_note(event))
     elif tree:
-        notes += [outsized_note(tree), _pinned_note(tree), deleted_note(tree, event.part.number)]
+        notes += [*limit_notes(tree), deleted_note(tree, event.part.number)]
     return [note for note in notes if note]
+
+
+def limit_notes(tree: Tree) -> list[str]:
+    return [note for note in (outsized_note(tree), _pinned_note(tree)) if note]
 
 
 def most_cost_note(tree: Tree) -> str:
@@ -53,7 +57,9 @@ def outsized_note(tree: Tree) -> str | None:
 
 def _pinned_note(tree: Tree) -> str | None:
     kept = ", ".join(f"{name} stays at {amount_text(tree.limits.named()[name])}" for name in held_back(tree))
-    return f"A plan does not move a limit that `start` set: {kept}." if kept else None
+    instead = " In a new run, --max-cost in place of --cost lets it follow the plan."
+    advice = instead if tree.plans and "cost" in held_back(tree) else ""
+    return f"A plan does not move a limit that `start` set: {kept}.{advice}" if kept else None
 
 
 def _other_file_note(event: ProgressRecorded) -> str | None:

@@ -66,3 +66,18 @@ def test_a_very_large_plan_is_no_news_to_whoever_bounded_it(ledger, options, not
     write("tasks.md", "".join(f"- [ ] task {n}\n" for n in range(100)))
     ledger.start("night", plan="tasks.md", **options)
     assert bool(runtab("report --json").json["outsized_plans"]) == noted
+
+
+def test_start_says_that_a_cost_keeps_its_plan_from_raising_the_limit():
+    write("tasks.md", "".join(f"- [ ] task {n}\n" for n in range(20)))
+    assert "cost stays at $20.00. In a new run, --max-cost" in runtab("start a --plan tasks.md --cost 20").out
+    assert "stays" not in runtab("start b --plan tasks.md --max-cost 20").out
+
+
+def test_an_earlier_success_does_not_hide_that_new_work_was_refused(ledger):
+    run = verified_on_the_grace(ledger)
+    run.pause("verified")
+    assert not run.check()
+    run.pause()
+    assert runtab("status night").out.startswith("night: escalated")
+    assert runtab("report night --brief --json").json["waits"]
