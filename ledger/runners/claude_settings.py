@@ -9,10 +9,14 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from ledger.budget.commands import AGENTS_OWN
 from ledger.common.errors import InvalidInput
+from ledger.runners import claude_tasks
 from ledger.runners.claude_denials import Settings, denied, has_denials, may_raise, with_denials, without_denials
 from ledger.runners.hook_protocol import GATES, TOOL_RAN, WAITS
+from ledger.runners.own_plan import plan_in_settings
 from ledger.runners.resident_client import DEADLINE
+from ledger.system.environment import project_folder
 from ledger.system.files import read_text, replacing
 
 SCOPES = ("local", "project", "user")
@@ -37,13 +41,20 @@ def install(path: Path, scope: str) -> bool:
         new = _without_our_denials(old)
     else:
         new = old if _has_hook(old) and has_denials(old) else with_denials(_without_our_denials(old))
+    if _follows_own_list():
+        new = claude_tasks.with_task_tools(new)
     # The project's file is shared, so it cannot name a path on this machine.
     return _write(path, old, with_hook(new, "runtab" if scope == "project" else own_program()))
 
 
 def uninstall(path: Path) -> bool:
     old = read_settings(path)
-    return _write(path, old, _without_hook(_without_our_denials(old)))
+    new = claude_tasks.without_task_tools(old) if _has_hook(old) and _follows_own_list() else old
+    return _write(path, old, _without_hook(_without_our_denials(new)))
+
+
+def _follows_own_list() -> bool:
+    return plan_in_settings(project_folder(Path.cwd())) == AGENTS_OWN
 
 
 def installed_in(folder: Path) -> list[Path]:

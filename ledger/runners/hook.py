@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from ledger.common.errors import RuntabError, TooLarge
 from ledger.runners import questions
-from ledger.runners.hook_protocol import GATES, TOOL_RAN, Answer, halt
+from ledger.runners.hook_protocol import GATES, TASK_TOOLS, TOOL_RAN, Answer, halt
 from ledger.runners.resident_client import DEADLINE, LARGEST_EVENT, Call
 from ledger.system.environment import enter_project, project_folder, seconds_from
 
@@ -55,7 +55,11 @@ def deadline() -> float:
 
 def enter(event: dict[str, Any]) -> bool:
     """Goes to the event's project, unless there is nothing to do."""
-    if event["hook_event_name"] == TOOL_RAN and not questions.answered(event):
+    if (
+        event["hook_event_name"] == TOOL_RAN
+        and event.get("tool_name") not in TASK_TOOLS
+        and not questions.answered(event)
+    ):
         return False
     enter_project(event.get("cwd"))
     return True

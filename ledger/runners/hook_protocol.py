@@ -7,6 +7,7 @@ BEFORE_A_CALL = ("PostToolBatch", "UserPromptSubmit")  # the model reads their n
 STOPS = ("Stop", "StopFailure")  # a turn has ended: well, or on an API error such as a rate limit
 WAITS = (*STOPS, "SessionEnd", "PermissionRequest")  # the agent now waits, or is gone
 TOOL_RAN = "PostToolUse"
+TASK_TOOLS = ("TaskCreate", "TaskUpdate", "TodoWrite", "ExitPlanMode")
 Answer = dict[str, Any]
 
 

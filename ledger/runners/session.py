@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, cast
 
 from ledger.budget import commands as c
@@ -14,10 +15,21 @@ from ledger.common.money import dollars, in_cents
 from ledger.common.text import plain
 from ledger.engine.client import Client
 from ledger.engine.files import is_attached
-from ledger.policy.rules import Verdict
+from ledger.policy.rules import EXHAUSTED, Verdict
 from ledger.runners import late_totals, markers, questions
 from ledger.runners.hook_notes import wants_notes
-from ledger.runners.hook_protocol import BEFORE_A_CALL, GATES, STOPS, TOOL_RAN, WAITS, Answer, halt, note, permission
+from ledger.runners.hook_protocol import (
+    BEFORE_A_CALL,
+    GATES,
+    STOPS,
+    TASK_TOOLS,
+    TOOL_RAN,
+    WAITS,
+    Answer,
+    halt,
+    note,
+    permission,
+)
 from ledger.system.cache import file_name
 from ledger.views.answers import Decision
 from ledger.views.cap_warnings import cap_warnings
@@ -44,7 +56,7 @@ def handle(
     client = client_for(_run_of(event)) if client_for else new_client(store, seconds)
     late_totals.collect(client)
     session = _Session(client, event)
-    answer = session.gate(key) if name in GATES else session.approve() if name == TOOL_RAN else session.record()
+    answer = session.gate(key) if name in GATES else session.tool_ran() if name == TOOL_RAN else session.record()
     client.close()
     return answer
 
@@ -69,7 +81,7 @@ class _Session:
         self.run = _run_of(event)
         self.unit = os.environ.get("RUNTAB_UNIT") or None
         self.transcript = event["transcript_path"]
-        self.loss_warning: str | None = None
+        self.start_warnings: list[str | None] = []
 
     def gate(self, key: str | None) -> Answer:
         tree = self._tree()
@@ -78,7 +90,7 @@ class _Session:
             tree = self.client.tree(self.run)
         decision = self._check(key, tree)
         if halts(decision.decision, unattended=bool(os.environ.get("RUNTAB_UNATTENDED"))):
-            return self._halt(decision)
+            return self._halt(decision, lets_it_run=self._is_a_free_tick(decision, tree))
         if decision.decision == "REQUIRE_APPROVAL":
             return self._ask(decision) if self.name == "PreToolUse" else {}  # only a tool call can ask
         is_all_that_happened = decision.seq == tree.seq + 1
@@ -100,7 +112,12 @@ class _Session:
             self._send(c.Pause)
         return {}
 
-    def approve(self) -> Answer:
+    def tool_ran(self) -> Answer:
+        if self.event.get("tool_name") in TASK_TOOLS and (file := self._list_file(self.client.find_tree(self.run))):
+            from ledger.runners import claude_tasks
+
+            claude_tasks.take(self.event, file)
+            self.client.record_plans(self.run)  # no check may follow
         for rule in questions.answered(self.event):
             if rule not in self.client.tree(self.run).approved:
                 self._send(c.Approve, rule=rule, reason="answered Yes in Claude Code")
@@ -115,11 +132,30 @@ class _Session:
                 question["count"] = None
         return cast(Decision, self._send(c.Check, tree, **question))
 
-    def _halt(self, decision: Decision) -> Answer:
+    def _list_file(self, tree: Tree | None) -> Path | None:
+        """A reviewer's own tasks are not the run's."""
+        if not (tree and tree.plans) or (os.environ.get("RUNTAB_STAGE") or "work") != "work":
+            return None
+        from ledger.runners.task_list import list_file
+
+        return list_file(tree, self.run)
+
+    def _is_a_free_tick(self, decision: Decision, tree: Tree) -> bool:
+        """The call that asks for it is paid for, and without the last tick there is no grace for the review."""
+        refusals = {hit.rule_id for hit in decision.hits if hit.mode == "enforce"}
+        if self.name != "PreToolUse" or refusals != {EXHAUSTED} or not self._list_file(tree):
+            return False
+        from ledger.runners import claude_tasks
+
+        return claude_tasks.only_ticks(self.event)
+
+    def _halt(self, decision: Decision, *, lets_it_run: bool) -> Answer:
         from ledger.runners.hook_text import halt_text
 
         # The reason has no word of `raise`, which the model could run itself.
         answer = halt(self.name, plain(f"runtab: {decision.message} (run {self.run})"))
+        if lets_it_run:
+            del answer["hookSpecificOutput"]
         with suppress(RuntabError):  # the halt stands without its explanation
             tree = self.client.tree(self.run)
             answer["systemMessage"] = halt_text(tree, decision, self.client.now(), self.client.project)
@@ -151,16 +187,21 @@ class _Session:
             )
         tree = self.client.find_tree(self.run)
         if not tree and self.has_own_run:
-            self.loss_warning = markers.loss_warning(self.client, self.run)
+            self.start_warnings.append(markers.loss_warning(self.client, self.run))
             self._start()
         tree = tree or self.client.tree(self.run)
         markers.remember(self.client, self.run)
         return tree
 
     def _start(self) -> None:
-        from ledger.runners.project_label import with_project_label  # only a first event pays for the settings
+        from ledger.runners import claude_tasks  # only a first event pays for these, and for the settings
+        from ledger.runners.own_plan import with_settings_plan
+        from ledger.runners.project_label import with_project_label
 
         start = validate(c.Start, {"run": self.run, "key": "session"})  # the key lets parallel hooks all start it
+        start = with_settings_plan(start, self.client.project)
+        if start.plan == c.AGENTS_OWN and not os.environ.get(claude_tasks.SWITCH):
+            self.start_warnings.append(claude_tasks.SWITCHED_OFF)
         try:
             self.client.execute(with_project_label(start, self.client.project))
         except Refused:
@@ -189,7 +230,7 @@ class _Session:
         }
 
     def _warnings(self, decision: Decision, tree: Tree) -> list[str]:
-        now, warnings = self.client.now(), [self.loss_warning] if self.loss_warning else []
+        now, warnings = self.client.now(), [text for text in self.start_warnings if text]
         limit = f" of {dollars(tree.limits.cost)}" if tree.limits.cost else ""
         spent = in_cents(tree.at_least, tree.at_most(now)) + limit
         if NEARING_A_LIMIT in decision.rules and self._first_time(f"nearing {len(tree.changes)}"):

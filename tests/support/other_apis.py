@@ -27,6 +27,7 @@ class OtherApis(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.calls, self.empty_answers = 0, 0
         self.commands = []  # shell commands to run, one a turn, before it answers
+        self.steps = []  # after those: a Responses item, or a function call of Gemini's
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -40,6 +41,8 @@ class _Handler(BaseHTTPRequestHandler):
             if self.server.commands:
                 arguments = json.dumps({"cmd": self.server.commands.pop(0), "login": False})
                 item = {"type": "function_call", "call_id": "call_1", "name": "exec_command", "arguments": arguments}
+            elif self.server.steps:
+                item = self.server.steps.pop(0)
             response = {"id": f"resp_{self.server.calls}", "usage": _OPENAI}
             self._stream(
                 {"type": "response.output_item.done", "item": item},
@@ -48,6 +51,8 @@ class _Handler(BaseHTTPRequestHandler):
         elif ":streamGenerateContent" in self.path and self.server.commands:
             call = {"name": "run_shell_command", "args": {"command": self.server.commands.pop(0)}}
             self._stream(_gemini_answer(None, {"functionCall": call}))
+        elif ":streamGenerateContent" in self.path and self.server.steps:
+            self._stream(_gemini_answer(None, {"functionCall": self.server.steps.pop(0)}))
         elif ":streamGenerateContent" in self.path:
             self.server.empty_answers -= 1
             self._stream(_gemini_answer("" if self.server.empty_answers >= 0 else "finished"))
