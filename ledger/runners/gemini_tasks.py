@@ -93,7 +93,7 @@ class _ChatReader:
                     if TOOL.encode() in line:
                         self._take(
                             TaskList(self._file, Path(chat).stem[-8:]), line
-                        )  # the name ends in the session's id
+                        )  # its session's id
 
     def _take(self, tasks: TaskList, line: bytes) -> None:
         with suppress(msgspec.MsgspecError, RecursionError):
