@@ -17,6 +17,7 @@ from ledger.engine.client import Client
 from ledger.engine.plans import first_look, followed_here
 from ledger.engine.waiting import Waiter
 from ledger.runners.job import Job
+from ledger.runners.own_plan import with_settings_plan
 from ledger.runners.project_label import with_project_label
 from ledger.runners.shell import ending_with_the_shell
 from ledger.runners.supervise import Outcome, kind_of, require_runnable, start_if_new
@@ -75,7 +76,8 @@ def set_up(argv: list[str], options: Mapping[str, Any], review: list[str] | None
         with ending_with_the_shell() as gone:
             job = Job(client, argv, check, transcripts, free, options["interval"], options["kill_after"], gateway, gone)
             with starting(client, start.run):
-                started = start_if_new(client, with_project_label(start, client.project))
+                new = with_settings_plan(start, client.project) if kind_of(argv).program else start
+                started = start_if_new(client, with_project_label(new, client.project))
             if not started:
                 _join(client, start)
             if (tree := job.tree()).plans or start.max_cost is not None:

@@ -91,9 +91,7 @@ class _ChatReader:
                 while (line := lines.readline()).endswith(b"\n"):
                     self._read[chat] += len(line)
                     if TOOL.encode() in line:
-                        self._take(
-                            TaskList(self._file, Path(chat).stem[-8:]), line
-                        )  # its session's id
+                        self._take(TaskList(self._file, Path(chat).stem[-8:]), line)  # its session's id
 
     def _take(self, tasks: TaskList, line: bytes) -> None:
         with suppress(msgspec.MsgspecError, RecursionError):

@@ -17,6 +17,7 @@ from ledger.runners.codex_command import CodexCommand
 from ledger.runners.gemini_command import GeminiCommand
 from ledger.runners.job import Job, Stop
 from ledger.runners.launch import Ending, Launch
+from ledger.runners.own_list import command_for
 from ledger.views.answers import Decision
 
 _AGENTS = ClaudeCommand, CodexCommand, GeminiCommand
@@ -166,7 +167,7 @@ class _Supervisor:
             if left and gained and self.agent.hit_the_cap and not tree.cost_is_known(self.job.client.now()):
                 left = min(left, gained)  # by its own count the agent has spent the rest, though the ledger cannot tell
             # The gateway stops it before a call. Its own cap would stop it after one, and by its own prices.
-            self.agent = kind_of(argv)(argv, None if self.job.gateway else left, self.job.transcripts)
+            self.agent = command_for(self.job, kind_of(argv), argv, None if self.job.gateway else left)
         except Exception:
             self.job.release(admission.hold)  # what never started cost nothing
             raise
