@@ -17,6 +17,7 @@ class MessagesApi(ThreadingHTTPServer):
         self.calls, self.turns, self.subagent = Counter(), 40, None
         self.commands = []  # shell commands to run, one a turn, before it goes on as usual
         self.steps = []  # after those: a tool and its input, or None to end the turn
+        self.answer = "finished"  # with which a turn ends
         self.on_call, self.last_request, self.received = lambda number: None, None, []
         self.url, self._lock = f"http://127.0.0.1:{self.server_port}", threading.Lock()
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -42,7 +43,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.received.append(json.dumps(request))
         model = request["model"]
         number, tool = self.server.next_step(self.headers.get("x-claude-code-agent-id", "main"))
-        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "finished"}
+        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": self.server.answer}
         if tool:
             block = {"type": "tool_use", "id": f"toolu_{number}", "name": tool[0], "input": {}}
             delta = {"type": "input_json_delta", "partial_json": json.dumps(tool[1])}
