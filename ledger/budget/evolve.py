@@ -267,7 +267,8 @@ def _check_attested(tree: Tree, event: e.CheckAttested) -> Tree:
     if result != "pending":
         return replace(tree, passed=tree.passed | {name: result == "pass"})
     others = {other: passed for other, passed in tree.passed.items() if other != name}
-    return replace(tree, required=tuple(dict.fromkeys((*tree.required, name))), passed=others)
+    # With a result withdrawn, the work is no longer as it ended.
+    return replace(tree, required=tuple(dict.fromkeys((*tree.required, name))), passed=others, outcome=None)
 
 
 def _run_closed(tree: Tree, event: e.RunClosed) -> Tree:

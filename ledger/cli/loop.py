@@ -9,19 +9,20 @@ from typing import Any
 
 import click
 
+from ledger.budget.state import Tree
 from ledger.cli.common import command, open_client, wants_json, warn
 from ledger.cli.loop_display import Display
 from ledger.cli.supervised import job_options, set_up
 from ledger.common.errors import InvalidInput
 from ledger.common.models import LONGEST_NAME
+from ledger.common.text import path_as_text, path_from_text
 from ledger.config.plans import look_at_plan, read_plan
 from ledger.engine.client import Client
 from ledger.runners import loop_prompts as prompts
-from ledger.runners.job import Job
-from ledger.runners.loop import Loop, Orders, follows, prompted
+from ledger.runners.loop import Loop, Orders, prompted
 from ledger.runners.loop_files import desk_of
+from ledger.runners.review_command import review_argv
 from ledger.runners.supervise import kind_of
-from ledger.views.plan_notes import most_cost_note
 from projections.reports.brief import brief
 
 
@@ -52,11 +53,13 @@ def loop(plan: Path, **options: Any) -> None:
     """
     orders, client = _orders(plan.expanduser(), options), open_client()
     run = options["run"] or _name_for(orders.plan, client)
-    options |= {"run": run, "plan": None if client.find_tree(run) else str(orders.plan.absolute())}
+    is_closed = (known := client.find_tree(run)) and known.phase == "closed"
+    options |= {"run": run, "plan": None if is_closed else path_as_text(str(orders.plan.absolute()))}
     first = prompted(orders.agent, "", edits=True)
     with desk_of(client.address, run) as desk, set_up(first, options, orders.review) as (job, waiter, notice, _):
-        job = replace(job, sink=desk.log.write)
-        _introduce(job, orders, desk.log.name)
+        job = replace(job, sink=desk.log.write, unattended=True)
+        if not is_closed:
+            _introduce(orders.agent, desk.log.name)
         with (display := Display(job, notice)).live():
             ending = Loop(job, waiter, orders, desk, display).run()
     if ending.why:
@@ -77,18 +80,14 @@ def _orders(plan: Path, options: dict[str, Any]) -> Orders:
             raise InvalidInput(f"--{name} needs a command")
     if options["review"] and options["no_review"]:
         raise InvalidInput("give either --review or --no-review")
-    agent = _words("--agent", options["agent"])
-    review = _words("--review", options["review"]) if options["review"] else None
+    try:
+        agent = shlex.split(options["agent"])
+    except ValueError as error:
+        raise InvalidInput(f"--agent: {str(error).lower()}") from None
+    review = review_argv(options["review"], gateway=options["gateway"]) if options["review"] else None
     if not (review or options["no_review"]):
         review = prompted(agent, prompts.for_review(plan), edits=False)
     return Orders(plan, agent, options["test"], review, options["land"])
-
-
-def _words(option: str, text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError as error:
-        raise InvalidInput(f"{option}: {str(error).lower()}") from None
 
 
 def _name_for(plan: Path, client: Client) -> str:
@@ -99,18 +98,21 @@ def _name_for(plan: Path, client: Client) -> str:
     if not parts or client.is_remote or not Path(client.address).resolve().is_relative_to(project):
         parts = project.name, *parts
     name = re.sub(r"\W+", "-", "-".join(parts))[-LONGEST_NAME:].strip("-") or "loop"
-    if (tree := client.find_tree(name)) and not follows(tree, plan):
+    if (tree := client.find_tree(name)) and not _follows(tree, plan):
         raise InvalidInput(f"the run {name} follows another plan, or none; name a run with --run")
     return name
 
 
-def _introduce(job: Job, orders: Orders, log: str) -> None:
-    if (tree := job.tree()).phase == "closed":
-        return
-    warn(f"{job.run}: {most_cost_note(tree)}")
-    if len(orders.agent) == 1 and (example := kind_of(orders.agent).to_allow_more):
-        warn(f'The agent may edit files. To allow more, give it options, as in --agent "{example}".')
-    warn(f"Its output goes to {log}")
+def _follows(tree: Tree, plan: Path) -> bool:
+    """On any machine, since a CI job that is run again gets another."""
+    sources = [known.seen.source for known in tree.plans.values() if known.seen.source]
+    return any(Path(path_from_text(source.path)).resolve() == plan.resolve() for source in sources)
+
+
+def _introduce(agent: list[str], log: str) -> None:
+    if len(agent) == 1 and (example := kind_of(agent).to_allow_more):
+        warn(f'runtab: The agent may edit files. To allow more, give it options: --agent "{example}"')
+    warn(f"runtab: The agent's output goes to {log}")
 
 
 COMMANDS = [loop]

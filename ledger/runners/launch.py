@@ -56,8 +56,8 @@ class Launch:
             try:
                 with self._prepared(token, calls) as (argv, environment):
                     listen, listen_to_errors = output.listeners()
-                    stdin = subprocess.DEVNULL if job.unattended else None
-                    process = Process(argv, environment, listen, guard.announce_group, listen_to_errors, stdin)
+                    stdin, quiet = subprocess.DEVNULL if job.unattended else None, bool(job.sink)
+                    process = Process(argv, environment, listen, guard.announce_group, listen_to_errors, stdin, quiet)
                     with process:
                         stop = self._watch(process, calls)
             finally:

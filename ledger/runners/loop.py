@@ -11,13 +11,10 @@ from typing import Literal, NamedTuple, Protocol
 
 from ledger.budget import commands as c
 from ledger.budget.events import RunPaused
-from ledger.budget.state import Tree
 from ledger.common.errors import EXIT_STATUS, InvalidInput
 from ledger.common.money import CENT
-from ledger.common.text import path_as_text, path_from_text
 from ledger.config.plans import open_tasks, read_plan
 from ledger.config.plans_found import Found
-from ledger.engine.plans import changed_plans, followed_here
 from ledger.engine.waiting import Waiter
 from ledger.runners import loop_prompts as prompts
 from ledger.runners.job import RUNNER, Job
@@ -83,10 +80,8 @@ class Loop:
         return ending
 
     def _prepare(self) -> None:
-        tree, plan = self.job.tree(), self.orders.plan
-        if not (follows(tree, plan) and followed_here(tree)):
-            self._record_plan()
-        require(self.job, [name for name in self.orders.checks if name not in tree.required])
+        required = self.job.tree().required
+        require(self.job, [name for name in self.orders.checks if name not in required])
         self._record(None)  # each command starts the clock for itself
         self.ever_done = self._done_tasks()
 
@@ -180,12 +175,13 @@ class Loop:
         verified = "verified" if self.orders.checks else "succeeded"
         if not self.orders.land:
             return Ending(0, verified)
+        self._record(verified)  # which a wait, or a refusal, leaves standing
         self.onlooker.begin("land")
         verdict = run_free(self.job, self.waiter, self.onlooker.notice, self.orders.land, "land")
         self.onlooker.end("done" if verdict.passed else "failed", verdict.outcome)
-        if ending := _cut_off(verdict.outcome):
-            return ending._replace(outcome=verified)
-        return Ending(0, LANDED) if verdict.passed else Ending(1, "failed", "the command of --land failed")
+        if verdict.passed:
+            return Ending(0, LANDED)
+        return _cut_off(verdict.outcome) or Ending(1, "failed", "the command of --land failed")
 
     def _closed(self) -> Ending:
         if self.job.tree().outcome == LANDED and not open_tasks(self._read_plan()):
@@ -194,7 +190,8 @@ class Loop:
 
     def _turn(self, step: str, prompt: str, counts: Literal["invocation", "rerun"]) -> Outcome:
         self.onlooker.begin(step)
-        job = replace(self.job, argv=prompted(self.orders.agent, prompt, edits=True), counts=counts)
+        argv = prompted(self.orders.agent, prompt, edits=True)
+        job = replace(self.job, argv=argv, counts=counts, is_verified=counts != "rerun")  # mending gets no grace
         return supervise(job, self.waiter, self.onlooker.notice, started=False)
 
     def _count_turn(self, progressed: bool, outcome: Outcome) -> Ending | None:
@@ -229,15 +226,10 @@ class Loop:
 
     def _is_all_done(self) -> bool:
         """By the ledger too, for which a task that was deleted while open stays open."""
-        if changed_plans(self.job.tree()):
-            self._record_plan()
+        self.job.client.record_plans(self.job.run)
         tree, found = self.job.tree(), self._read_plan()
         part = tree.parts[tree.runs[self.job.run].part]
         return bool(found.tasks) and not open_tasks(found) and part.done >= (part.tasks or 0)
-
-    def _record_plan(self) -> None:
-        file = path_as_text(str(self.orders.plan.absolute()))
-        self.job.client.execute(c.Plan(run=self.job.run, file=file, follow=True, by=self.job.check.by))
 
     def _digest(self) -> str:
         return fingerprint([digest_of_work(self.job.client.address, self.orders.plan), self.orders.test])
@@ -263,12 +255,6 @@ class Loop:
 
 def prompted(agent: list[str], prompt: str, *, edits: bool) -> list[str]:
     return kind_of(agent).prompted(agent, prompt, edits=edits)
-
-
-def follows(tree: Tree, plan: Path) -> bool:
-    """On any machine, since a CI job that is run again gets another."""
-    sources = [known.seen.source for known in tree.plans.values() if known.seen.source]
-    return any(Path(path_from_text(source.path)).resolve() == plan.resolve() for source in sources)
 
 
 def _cut_off(outcome: Outcome) -> Ending | None:

@@ -17,6 +17,7 @@ class Process:
     """`listen`, if given, gets all that the command writes to standard output, and `listen_to_errors` the rest.
 
     `announce` runs in the new process before the command does, so there is no moment at which nobody knows of it.
+    A `detached` command has no terminal, so Ctrl-C comes to us first.
     """
 
     def __init__(
@@ -27,11 +28,20 @@ class Process:
         announce: Callable[[], object],
         listen_to_errors: Callable[[bytes], None] | None = None,
         stdin: int | None = None,
+        detached: bool = False,
     ) -> None:
         output, errors = (subprocess.PIPE if each else None for each in (listen, listen_to_errors))
         self._child = subprocess.Popen(
-            argv, env=env, stdin=stdin, stdout=output, stderr=errors, process_group=0, preexec_fn=announce
+            argv,
+            env=env,
+            stdin=stdin,
+            stdout=output,
+            stderr=errors,
+            process_group=None if detached else 0,
+            start_new_session=detached,
+            preexec_fn=announce,
         )
+        self._detached, self._is_suspended = detached, False
         self._status: int | None = None
         self.signalled = 0  # the first signal that was passed on, of those that end a program
         pipes = (self._child.stdout, listen), (self._child.stderr, listen_to_errors)
@@ -41,6 +51,8 @@ class Process:
         nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         self._handlers = {n: signal.signal(n, self._pass_on) for n in _PASSED_ON if not (nohup and n == signal.SIGHUP)}
         self._handlers[signal.SIGTTOU] = signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # to take the terminal back
+        if self._detached:
+            self._handlers[signal.SIGTSTP] = signal.signal(signal.SIGTSTP, self._stop_with_it)
         for copier in self._copiers:
             copier.start()
         self._give_terminal()
@@ -82,10 +94,12 @@ class Process:
         self.wait(kill_after)
 
     def suspend(self) -> None:
+        self._is_suspended = True
         self._signal(signal.SIGSTOP)
         _hand_terminal(self._child.pid, os.getpgrp())  # a stopped command would not hear Ctrl-C
 
     def resume(self) -> None:
+        self._is_suspended = False
         self._give_terminal()
         self._signal(signal.SIGCONT)
 
@@ -94,8 +108,15 @@ class Process:
             self.signalled = self.signalled or number
         self._signal(number)
 
+    def _stop_with_it(self, *_: object) -> None:
+        """Ctrl-Z must not leave the command at work with nobody checking."""
+        self._signal(signal.SIGSTOP)
+        os.kill(os.getpid(), signal.SIGSTOP)
+        if not self._is_suspended:
+            self._signal(signal.SIGCONT)
+
     def _give_terminal(self) -> None:
-        if _hand_terminal(os.getpgrp(), self._child.pid):
+        if not self._detached and _hand_terminal(os.getpgrp(), self._child.pid):
             self._signal(signal.SIGCONT)  # it stops if it reads the terminal before it has been given it
 
     def _signal(self, number: int) -> bool:

@@ -1,52 +1,60 @@
-"""The script in docs/loop.md, with a stand-in for the agent."""
+"""The command in docs/loop.md, at a terminal, with stand-ins for the programs that it names."""
 
 import os
-import subprocess
 from pathlib import Path
 
+import pexpect
 import pytest
 
-from ledger import Ledger
 from tests.support.commands import runtab, write
 from tests.support.docs import block
+from tests.support.keyboard import COLUMNS, ROWS, Keyboard
 
-AGENT = """#!/usr/bin/env python
-import os, pathlib, re, subprocess, sys
-unit, file = os.environ["RUNTAB_UNIT"], pathlib.Path(re.findall(r"\\S+\\.md", sys.argv[1])[-1])
-if unit == "plan":
-    file.write_text("- [ ] one\\n- [ ] two\\n\\n## Criteria\\n- [ ] works\\n")
-elif unit == "work":
-    file.write_text(file.read_text().replace("[ ]", "[x]", 1))
-elif os.environ["VERDICT"]:
-    file.write_text(os.environ["VERDICT"])
-subprocess.run(["runtab", "spend", "--cost", os.environ["A_TASK"] if unit == "work" else "1"], check=True)
+TASKS = "specs/001-search/tasks.md"
+CLAUDE = f"""#!/bin/sh
+trap 'exit 0' INT  # as Claude Code does
+runtab spend --cost 2 > /dev/null
+case "$*" in *"Review the work"*) echo PASS; exit ;; esac
+echo $$ > ../pid
+until [ -f ../go ]; do sleep 0.1; done
+echo '- [x] Add the endpoint' > {TASKS}
 """
 
 
-def loop(spec, verdict="PASS\n", a_task=1):
-    write("agent", AGENT).chmod(0o755)
-    env = os.environ | {"AGENT": "./agent", "MERGE": f"touch merged-{spec}", "VERDICT": verdict, "A_TASK": str(a_task)}
-    done = subprocess.run(["sh", write("loop.sh", block("docs/loop.md", "runtab start")), spec], env=env, timeout=240)
-    assert Path(f"merged-{spec}").exists() == (done.returncode == 0)
-    return done.returncode, Ledger().run(f"spec-{spec}").status()
+@pytest.fixture
+def keyboard(monkeypatch):
+    for name, text in {"claude": CLAUDE, "make": "#!/bin/sh\n", "gh": "#!/bin/sh\ntouch ../merged\n"}.items():
+        write(f"../bin/{name}", text).chmod(0o755)
+    write(TASKS, "- [ ] Add the endpoint\n")
+    monkeypatch.setenv("PATH", str(Path("../bin").resolve()), prepend=os.pathsep)
+    env = os.environ | {"TERM": "xterm", "PS1": "$ "}
+    with pexpect.spawn("bash", ["--norc"], env=env, dimensions=(ROWS, COLUMNS)) as shell:
+        keyboard = Keyboard(shell)
+        shell.sendline(block("docs/loop.md", "--max-cost 60").strip() + " --interval 0.2")
+        keyboard.sees("0/1 tasks $2.00 of $15.00")
+        keyboard.until(Path("../pid").exists)
+        yield keyboard
+    runtab("replay")
 
 
-def test_the_loop_in_the_docs_lands_under_the_grace():
-    code, status = loop("128", a_task=7)
-    assert status.grace and (code, status.state, status.required) == (3, "escalated", {"review": True})
-    runtab("raise spec-128 --cost 17 --reason reviewed")
-    code, status = loop("128")
-    assert (code, status.outcome, status.used.cost) == (0, "landed", 16)
+def test_it_shows_its_progress_and_lands(keyboard):
+    assert "at most $72.00" in keyboard.screen and "To allow more" in keyboard.screen
+    write("../go", "")
+    keyboard.sees("Waits nothing")
+    assert "✓ Add the endpoint: done" in keyboard.screen and "specs-001-search: closed, landed" in keyboard.screen
+    assert "░" not in keyboard.screen and Path("../merged").exists()
 
 
-def test_a_second_spec_is_planned_and_worked_on_like_the_first():
-    assert [(code, status.used.invocations) for code, status in (loop("1"), loop("2"))] == [(0, 4), (0, 4)]
+def test_ctrl_z_stops_the_agent_too_and_ctrl_c_ends_the_loop(keyboard):
+    def is_stopped():
+        return os.popen(f"ps -o stat= -p {Path('../pid').read_text()}").read().startswith("T")
 
-
-@pytest.mark.parametrize("verdict", ["FAIL\nThe second criterion does not\nPASS\n", ""])
-def test_only_a_review_that_has_just_passed_lets_the_change_land(verdict):
-    write("plan-1.md", "- [x] one\n")
-    write("review-1.md", "PASS\n")
-    code, status = loop("1", verdict)
-    assert (code, status.required) == (3, {"review": False})
-    assert loop("1")[0] == 0
+    keyboard.process.sendcontrol("z")
+    keyboard.until(is_stopped)
+    keyboard.sees("Stopped")
+    keyboard.process.sendline("fg; echo status $?")
+    keyboard.until(lambda: not is_stopped())
+    keyboard.process.sendcontrol("c")
+    keyboard.sees("status 130")
+    assert "Add the endpoint: interrupted" in keyboard.screen
+    assert runtab("status specs-001-search --json").json["used"]["invocations"] == 1

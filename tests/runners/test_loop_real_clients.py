@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from decimal import Decimal
 from pathlib import Path
 
@@ -58,7 +59,8 @@ def loop(providers, monkeypatch):
         env |= {"OPENAI_BASE_URL": f"{providers.url}/v1", "GEMINI_CLI_TRUST_WORKSPACE": "true"}
         env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"} | more
         line = f"loop plan.md --run night --test true --land 'touch landed' {options} --agent"
-        ran = spawn(line, program(agent), env=env, status=status)
+        name, *words = agent.split()
+        ran = spawn(line, shlex.join([str(program(name)), *words]), env=env, status=status)
         store = ["--store", "served.db"] if more else []
         state = runtab("status night --json", *store).json
         assert (state["cost"]["unknown"], Decimal(state["cost"]["at_least"])) == ([], providers.bill)
@@ -79,7 +81,7 @@ def ticking(then):
     return work
 
 
-@pytest.mark.parametrize("agent", ["claude", "codex", "gemini"])
+@pytest.mark.parametrize("agent", ["claude", "codex -m gpt-5", "gemini"])
 def test_each_agent_completes_a_loop(loop, agent):
     state, _ = loop(agent, "", ticking(then=None), 0)
     assert (state["outcome"], state["used"]["invocations"]) == ("landed", 2)

@@ -100,6 +100,14 @@ def test_a_pass_lasts_until_the_work_or_the_test_changes(in_git):
     assert turns() == [] and status()["required"] == {"tests": True, "review": False}
 
 
+def test_work_that_changes_is_no_longer_verified_even_if_there_is_no_money_to_check_it():
+    agent(task="tick; costs 3", review="costs 3; echo PASS")
+    loop("--cost 5")
+    write("work", "changed")
+    loop(status=3)
+    assert (status()["outcome"], status()["required"]) == (None, {"review": False})
+
+
 def test_with_tasks_left_it_stops_and_goes_on_after_a_raise():
     agent(task="tick; costs 6")
     loop("--cost 5", status=3)

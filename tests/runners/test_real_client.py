@@ -13,7 +13,6 @@ import pytest
 from ledger.engine.client import Client
 from ledger.runners.claude_command import GO_ON
 from tests.support.commands import json_lines, runtab, spawn, write
-from tests.support.docs import block
 from tests.support.keyboard import claude_at_the_keyboard
 from tests.support.messages_api import MessagesApi
 from tests.support.needs import program
@@ -291,11 +290,3 @@ def test_a_question_that_nobody_answers_approves_nothing_and_does_not_tell_the_m
     result = client(*CLAUDE, status=0)
     assert len(refused(result)) == 2 and not Client().tree(result["session_id"]).approved
     assert was_told(api, "rule EARLY") and not was_told(api, "runtab approve")
-
-
-def test_the_default_agent_of_the_loop_in_the_docs_may_write_its_files(api, client):
-    files = {"plan-7.md": "- [x] one\n", "review-7.md": "PASS\n"}
-    for name, text in files.items():
-        api.steps += [("Write", {"file_path": os.path.abspath(name), "content": text}), None]
-    client("env", "MERGE=touch merged", "sh", write("loop.sh", block("docs/loop.md", "runtab start")), "7", status=0)
-    assert Path("merged").exists()
