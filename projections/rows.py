@@ -64,6 +64,8 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
         landmark |= bool(event.gaps) and not routine
     elif type(event) is e.PlanChecked and event.command.follow:
         routine = before is not None and event.part.number in before.plans and tasks_done(before) == tasks_done(tree)
+    elif type(event) is e.RunPaused:
+        routine = bool(tree.plans) and not event.command.outcome  # a loop stops the clock after every command
     elif type(event) is e.LimitRaised:
         rise = dict(name=event.limit, old=event.from_, new=event.to, reason=event.reason, command=op)
         yield "changes", row | rise | who.named()

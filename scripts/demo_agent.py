@@ -1,37 +1,36 @@
-"""The demo's stand-in for an agent: adds made-up calls to a transcript in Claude Code's layout.
+"""The demo's stand-in for an agent. It calls no model: its work is written out here, and its token counts are made up.
 
-usage: demo_agent.py CALLS [SUBAGENT]
+usage: demo_agent.py PROMPT
 """
 
-import json
-import random
+import subprocess
 import sys
-from datetime import UTC, datetime
 from pathlib import Path
-from uuid import uuid4
+
+PLAN = Path("specs/001-search/tasks.md")
+# By task: the code that does it, and the tokens that a model might write on the way.
+WORK = {
+    "T001": ("def words(text):\n    return set(text.lower().split())", 95_000),
+    "T002": ("def score(query, name):\n    return len(words(query) & words(name))", 120_000),
+    "T003": ("def matching(query, names):\n    return [name for name in names if score(query, name)]", 85_000),
+    "T004": (
+        "def search(query, names):\n    return sorted(matching(query, names), key=lambda n: -score(query, n))",
+        155_000,
+    ),
+}
 
 
-def append(path: Path, line: dict[str, object]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
-        print(json.dumps({"sessionId": "session", "timestamp": f"{datetime.now(UTC):%FT%TZ}", **line}), file=file)
+def spend(tokens: int) -> None:
+    counts = ["--input-tokens", str(3 * tokens), "--output-tokens", str(tokens)]
+    subprocess.run(["runtab", "spend", "--model", "claude-opus-4-5", *counts], check=True, stdout=subprocess.DEVNULL)
 
 
-def call(path: Path, model: str, chance: random.Random) -> None:
-    usage = {
-        "input_tokens": chance.randrange(5, 50),
-        "output_tokens": chance.randrange(400, 2400),
-        "cache_read_input_tokens": chance.randrange(60_000, 160_000),
-        "cache_creation_input_tokens": chance.randrange(1000, 6000),
-    }
-    append(path, {"type": "assistant", "message": {"id": f"msg_{uuid4().hex}", "model": model, "usage": usage}})
-
-
-calls, *subagents = sys.argv[1:]
-session, chance = Path("transcripts/session.jsonl"), random.Random(" ".join(sys.argv[1:]))
-for _ in range(int(calls)):
-    call(session, "claude-opus-5-6", chance)
-for name in subagents:
-    for _ in range(int(calls)):
-        call(Path(f"transcripts/session/subagents/agent-{name}.jsonl"), "claude-haiku-4-5", chance)
-    append(session, {"type": "user", "toolUseResult": {"agentId": name, "status": "completed"}})
+if task := next((task for task in WORK if task in sys.argv[-1]), None):
+    code, tokens = WORK[task]
+    with Path("search.py").open("a") as file:
+        print(code, end="\n\n\n", file=file)
+    PLAN.write_text(PLAN.read_text().replace(f"[ ] {task}", f"[x] {task}"))
+    spend(tokens)
+else:
+    spend(35_000)
+    print("Every criterion is met.\nPASS")

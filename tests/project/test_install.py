@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.docs import block
 from tests.support.needs import ROOT, program
 from tests.support.transcripts import answer, session, subagent, tool_result
 
@@ -62,6 +63,7 @@ def test_installed_outside_the_checkout_it_does_the_main_job(package, clone, tmp
 
 def test_the_demo_installs_itself_lands_a_run_and_writes_its_page(clone):
     told = run(clone / "scripts/demo", env=PIP_SETTINGS)
-    moments = "unknown (at least", "BLOCK: budget exhausted", "under the grace", "closed: landed", "every hash holds"
+    moments = "review: passed", "land: stopped by the budget", "closed, landed", "every hash holds"
+    assert block("README.md", "To go on") in told
     assert [told.index(moment) for moment in moments] == sorted(map(told.index, moments))
-    assert "reviewed; let it land" in (clone / "demo/night.html").read_text()
+    assert "reviewed; let it land" in (clone / "demo/search.html").read_text()

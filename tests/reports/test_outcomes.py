@@ -55,6 +55,7 @@ def test_a_plan_that_changes_at_every_check_takes_one_line_of_the_timeline(ledge
     for tasks, done in [*((n, 0) for n in range(1, 31)), *((30, n) for n in range(1, 31))]:
         write("tasks.md", "".join(f"- [{'x' if n < done else ' '}] task {n}\n" for n in range(tasks)))
         assert run.check()
+        run.pause()
     report = runtab("report night --json").json
     _, reading = (row["event"] for row in report["timeline"])
     assert reading.startswith("read the plan of the run: 30 of 30 tasks done (61 readings")
