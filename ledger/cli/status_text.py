@@ -9,7 +9,7 @@ from ledger.cli.bars import bar
 from ledger.cli.cap_text import cap_lines, extension_lines, tightest
 from ledger.common.money import dollars, in_cents
 from ledger.common.text import columns
-from ledger.views.advice import RESULTS, Situation, state_text
+from ledger.views.advice import RESULTS, Situation, state_and_outcome, state_text
 from ledger.views.descriptions import amount_text, counted
 from ledger.views.status import FlagView, PartView, Status
 
@@ -18,7 +18,7 @@ MOST_ROWS = 20
 
 def status_lines(status: Status, situation: Situation) -> Iterator[str]:
     member = f" (in the tree of {status.tree})" if status.run != status.tree else ""
-    yield f"{status.run}{member}: {state_text(status.state, status.outcome)}, at seq {status.seq}"
+    yield f"{status.run}{member}: {state_and_outcome(status.state, status.outcome)}, at seq {status.seq}"
     if situation.words:
         yield situation.words
     yield ""

@@ -23,7 +23,7 @@ from ledger.runners.shell import ending_with_the_shell
 from ledger.runners.supervise import Outcome, kind_of, require_runnable, start_if_new
 from ledger.views.answers import Decision
 from ledger.views.cap_warnings import cap_warnings
-from ledger.views.plan_notes import most_cost_note
+from ledger.views.plan_notes import limit_notes, most_cost_note
 
 _START_OPTIONS = [name for name in Start.model_fields if name not in ("run", "by", "key")]
 _SECONDS = click.FloatRange(0.01, 86_400)
@@ -81,7 +81,8 @@ def set_up(argv: list[str], options: Mapping[str, Any], review: list[str] | None
             if not started:
                 _join(client, start)
             if (tree := job.tree()).plans or start.max_cost is not None:
-                warn(f"runtab: {most_cost_note(tree)}")
+                notes = limit_notes(tree) if started else []
+                warn(*(f"runtab: {note}" for note in (*notes, most_cost_note(tree))))
             yield Setup(job, waiter(client, options["wait"]), _warning_once(), started)
     except KeyboardInterrupt:  # while no command was running
         click.get_current_context().exit(128 + signal.SIGINT)

@@ -80,9 +80,14 @@ def only_landing_waits(tree: Tree) -> bool:
     return is_stopped(tree) and _is_finished(tree)
 
 
-def state_text(phase: Phase | str, outcome: str | None) -> str:
+def state_text(phase: Phase, outcome: str | None) -> str:
     """For people, how the work ended says more than that it is paused."""
-    return f"closed, {outcome}" if outcome and phase == "closed" else outcome or phase
+    return outcome if outcome and phase != "closed" else phase
+
+
+def state_and_outcome(phase: Phase, outcome: str | None) -> str:
+    """For a heading, which has room for why a run was closed."""
+    return f"closed, {outcome}" if outcome and phase == "closed" else state_text(phase, outcome)
 
 
 def results(tree: Tree) -> dict[str, bool | None]:

@@ -8,7 +8,7 @@ from datetime import datetime
 from ledger.budget.balances import Balances
 from ledger.budget.state import Tree
 from ledger.common.text import columns, plain
-from ledger.views.advice import RESULTS, Situation, results, situation, state_text, tasks_done
+from ledger.views.advice import RESULTS, Situation, results, situation, state_and_outcome, tasks_done
 from ledger.views.descriptions import amount_text, counted
 from ledger.views.plan_notes import deleted_note
 from projections.reports.costs import spent
@@ -57,7 +57,7 @@ class Brief:
 
     @property
     def _title(self) -> str:
-        return f"{self.tree.name}: {state_text(self.tree.phase, self.tree.outcome)}"
+        return f"{self.tree.name}: {state_and_outcome(self.tree.phase, self.tree.outcome)}"
 
     @property
     def _steps(self) -> Commands:

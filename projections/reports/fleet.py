@@ -109,12 +109,16 @@ def _outsized(trees: Mapping[str, Tree]) -> Table:
 
 def _graces(trees: Mapping[str, Tree], now: datetime) -> Table:
     rows = [
-        (name, state_of(tree), spent(tree, now), tree.limits.cost, tree.grace.ceilings.cost, tree.outcome)
+        (name, _ending(tree), spent(tree, now), tree.limits.cost, tree.grace.ceilings.cost, tree.outcome)
         for name, tree in trees.items()
         if tree.grace
     ]
     columns = "run", "state", "cost", "limit", "ceiling", "outcome"
     return Table("graces", "Needed the grace", columns, rows, json_only=["outcome"])
+
+
+def _ending(tree: Tree) -> Cell:
+    return tree.outcome if tree.outcome and tree.phase == "closed" else state_of(tree)
 
 
 def _top_spenders(pieces: list[Slice], unreadable: Collection[str], now: datetime) -> Table:

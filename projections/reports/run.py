@@ -38,6 +38,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         **({"reserved": view.cost.reserved} if view.cost.reserved else {}),
         "state": state_of(tree),
         **({"next": "resume the agent"} if is_stopped(tree) and not found.waits else {}),
+        **({"outcome": tree.outcome} if tree.outcome and tree.phase == "closed" else {}),
         "minutes": view.used.minutes,
         "checks": decisions.count_where("tree = ?", [root]),
         "stops": decisions.count_where("tree = ? AND decision != 'ALLOW'", [root]),

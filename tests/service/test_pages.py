@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from ledger import Ledger
 from ledger.engine.client import Client
+from tests.reports.test_brief import verified_on_the_grace
 from tests.support.commands import runtab, write
 from tests.support.forgery import rewrite
 from tests.support.histories import POLICY, every_event_type, fleet
@@ -78,13 +79,27 @@ def test_an_approver_sees_what_is_needed_and_raises(ledger, visit):
     run.progress(5)
     run.attest("tests", "fail")
     page = visit()
-    assert texts(page, ".figures dd") == ["$12.00", "$10.00", "5 of 8", "review pendingtests failed"]
+    assert texts(page, ".figures dd") == ["$12.00", "$10.00", "5 of 8", "review: no result yettests failed"]
     page.locator(".raise").get_by_label("Reason").fill("nearly done")
     page.get_by_role("button", name="Raise").click()
     expect(page.locator("h1")).to_have_text("Nothing waits for a person")
     expect(page.locator("[data-id=freed]")).to_contain_text("night")
     assert [(change.to, change.reason) for change in run.status().changes] == [(15, "nearly done")]
     assert run.check()
+
+
+def test_a_verified_run_shows_its_outcome_and_waits_only_if_its_landing_is_held(ledger, visit):
+    verified_on_the_grace(ledger, "done").pause("verified")
+    held = verified_on_the_grace(ledger, "held")
+    held.check("land")
+    held.pause("verified")
+    ledger.start("odd").pause('"><b>open')
+    page = visit()
+    assert texts(page, "article h2") == ["held"]
+    assert texts(page, ".cause")[0].startswith("The work is finished and reviewed; only landing waits.")
+    page.goto("/runs")
+    assert sorted(texts(page, ".state")) == ['"><b>open', "verified", "verified, landing waits"]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
 def test_an_approver_approves_and_closes(ledger, visit):
