@@ -101,8 +101,13 @@ class Launch:
             return
         if token.secret and not token.name:
             raise Forbidden("--gateway needs a runner's token, since an agent's cannot settle the gateway's calls")
-        with job.gateway.serving(self.agent, environment, calls, self._renew) as pointed:
+        with job.gateway.serving(self.agent, environment, calls, self._renew, self._note_for) as pointed:
             yield pointed
+
+    def _note_for(self, listener: str, subagent: str | None) -> str | None:
+        check = self.job.question(underway=True, lease_seconds=None, listener=listener, subagent=subagent)
+        (decision,) = self.job.client.submit([check])
+        return decision.note if isinstance(decision, Decision) else None
 
     def _may_suspend(self) -> bool:
         return not self.agent.resumes and self.job.may_wait(self.waiter)

@@ -21,6 +21,8 @@ from ledger.gateway.app import Tab, Upstream, make_gateway
 from ledger.gateway.forwarding import TOKEN_HEADER
 from ledger.runners.agent_command import AgentCommand
 from ledger.runners.gateway_calls import Calls
+from ledger.runners.gateway_notes import FORMATS, Ask, GatewayNotes
+from ledger.runners.hook_notes import wants_notes
 from ledger.runners.other_ways_to_pay import has_another_way_to_pay
 from ledger.runners.pointing import LOOPBACK, Door, pointer_for
 from ledger.runners.providers import BEARER_VARIABLE, Providers
@@ -37,7 +39,7 @@ class Loopback:
 
     @contextmanager
     def serving(
-        self, agent: AgentCommand, environment: Mapping[str, str], calls: Calls, renew: Callable[[], object]
+        self, agent: AgentCommand, environment: Mapping[str, str], calls: Calls, renew: Callable[[], object], ask: Ask
     ) -> Iterator[tuple[list[str], dict[str, str]]]:
         """Gives the command and its environment. If the block ends well, its last calls are read to their end."""
         with TemporaryDirectory(prefix="runtab-") as folder, socket.create_server((LOOPBACK, 0)) as listener:
@@ -46,7 +48,10 @@ class Loopback:
             pointed = pointer.pointed(door, environment)
             given = pointed[1] | dict(word.split("=", 1) for word in agent.wrapper_words if "=" in word)
             self.was_the_only_way = pointer.keeps_its_key and not has_another_way_to_pay(given)
-            server = _Server(self, door.secret, calls.tab())
+            is_told = agent.program in FORMATS and wants_notes(self.project)
+            # While a refused call waits, an allowed check would start the run's clock again.
+            notes = GatewayNotes(agent.program, lambda *who: None if calls.parked else ask(*who)) if is_told else None
+            server = _Server(self, door.secret, calls.tab(), notes)
             Thread(target=server.run, args=(listener,), daemon=True).start()
             try:
                 yield pointed
@@ -62,7 +67,8 @@ class Loopback:
 
 
 class _Server:
-    def __init__(self, loopback: Loopback, secret: str, tab: Tab) -> None:
+    def __init__(self, loopback: Loopback, secret: str, tab: Tab, notes: GatewayNotes | None) -> None:
+        self._notes = notes
         self._secret, self._tab, anthropic = secret, tab, loopback.providers["anthropic"]
         self._bearer = anthropic.key if anthropic.key_variable == BEARER_VARIABLE else None
         upstreams = {name: Upstream(each.url, each.key) for name, each in loopback.providers.items()}
@@ -116,6 +122,8 @@ class _Server:
         if self._bearer and scope["path"].startswith("/anthropic/") and TOKEN_HEADER in headers:
             del headers["x-api-key"]
             headers["authorization"] = f"Bearer {self._bearer}"
+        if self._notes and self._is_secret(headers.get(TOKEN_HEADER, "")):
+            receive = await self._notes.added(scope, receive)
         await self._gateway(scope, receive, send)
 
     def _open_tab(self, token: str, _: Mapping[str, str]) -> Tab:
