@@ -10,11 +10,14 @@ from typing import NamedTuple
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
+from ledger.access.tokens import hash_of
 from ledger.budget.commands import Check
 from ledger.gateway import forwarding
 from ledger.gateway.admission import admitted, check_for
 from ledger.gateway.apis import Api, Meter, ModelCall, Refusal, route_for
+from ledger.gateway.apis.prompt import Prompt
 from ledger.gateway.books import Books
+from ledger.gateway.counts import WORTH_COUNTING, Counts, ask_provider, is_worth_counting
 from ledger.gateway.downstream import Downstream
 from ledger.gateway.encodings import decoded
 from ledger.gateway.errors import ClientLeft, Failure, error_response
@@ -24,6 +27,7 @@ from ledger.gateway.settlement import Settlement
 from ledger.gateway.tab import OpenTab, Tab, Timing, Upstream
 from ledger.gateway.tokens import Tokens
 from ledger.pricing.prices import Prices, current_prices
+from ledger.views.answers import Decision
 
 __all__ = ["Gateway", "Tab", "Timing", "Upstream", "make_gateway"]
 
@@ -32,7 +36,7 @@ class _Read(NamedTuple):
     plain: bytes
     call: ModelCall
     prices: Prices
-    check: Check
+    prompt: Prompt | None
 
 
 class Gateway:
@@ -41,6 +45,7 @@ class Gateway:
     ) -> None:
         self._upstreams, self._shorten, self._project = upstreams, shorten, project
         self._books, self._tokens = Books(timing), Tokens(open_tab)
+        self._counts = Counts()
         self._calls: dict[asyncio.Task[None], Downstream] = {}
 
     async def start(self) -> None:
@@ -100,19 +105,38 @@ class Gateway:
         if route is None:
             return await pass_unmetered(self._session, request, client)
 
+        owner = hash_of(token)
+
         @cache
         def read() -> _Read:
             plain = decoded(request.body, headers.get("content-encoding"))
-            call, prices = route.call(path, query, headers, plain), current_prices(self._project)
-            return _Read(plain, call, prices, check_for(tab, call, prices, self._shorten, books.timing.hold))
+            call = route.call(path, query, headers, plain)
+            prompt = call.prompt(owner) if is_worth_counting(call) else None
+            return _Read(plain, call, current_prices(self._project), prompt)
+
+        @cache
+        def check_when(is_narrowed: bool) -> Check:
+            _, call, prices, _ = read()
+            check = check_for(tab, call, prices, self._shorten, books.timing.hold)
+            return check.model_copy(update={"whole_only": not is_narrowed and is_worth_counting(call)})
 
         def before_each_try() -> Check:
             self._tokens.check(token, headers)  # it may have ended while the call waited
-            return read().check
+            return check_when(is_narrowed)
 
-        answer = await books.admit(tab, before_each_try, client.gone)
-        plain, call, prices, check = read()
-        hold_id, lowered_to = admitted(tab, check, answer)
+        async def narrow() -> bool:
+            nonlocal is_narrowed
+            if not check_when(is_narrowed).whole_only:
+                return False
+            await self._narrow(provider, headers, read())
+            return (is_narrowed := True)
+
+        is_narrowed = False
+        answer = await books.admit(tab, before_each_try, narrow, client.gone)
+        plain, call, prices, prompt = read()
+        if isinstance(answer, Decision) and answer.remaining is not None:
+            client.told[forwarding.REMAINING_HEADER] = f"{answer.remaining.normalize():f}"
+        hold_id, lowered_to = admitted(tab, check_when(is_narrowed), answer)
         hold = Hold(books, tab, hold_id)
         try:
             if client.gone.is_set:
@@ -123,13 +147,31 @@ class Gateway:
             await hold.free()
             raise
 
+        if cap < call.output_cap:
+            client.told[forwarding.SHORTENED_HEADER] = str(cap)
+
         def on_answer() -> None:
+            if prompt:
+                self._counts.note(prompt.digests[-1], call, settlement.meter)
             if cap < call.output_cap and _ran_into(cap, settlement.meter):
                 tab.on_shortened()
 
         request = request if body is plain else request.with_plain(body)
         request = request.for_plain_answer() if call.adds_usage_chunk else request
         await Relay(books, client, hold, settlement, call.adds_usage_chunk).run(self._session, request, on_answer)
+
+    async def _narrow(self, provider: str, headers: Headers, read: _Read) -> None:
+        """Bound the input by an earlier call's count, and ask the provider if that leaves much open."""
+        books, call = self._books, read.call
+        if read.prompt and (recalled := await books.in_thread(self._counts.recall, read.prompt, call)):
+            call.bound_input(recalled.counted + recalled.uncounted)
+            if recalled.uncounted <= WORTH_COUNTING:
+                return
+        if counting := await books.in_thread(call.counting):
+            upstream = self._upstreams[provider]
+            request = forwarding.outgoing(provider, upstream, "POST", counting.path, counting.query, headers)
+            if tokens := await ask_provider(self._session, request.with_plain(counting.body), call, books.timing.count):
+                call.bound_input(tokens + counting.left_out)
 
     def _route(self, provider: str, method: str, path: str, headers: Headers) -> Api | Refusal | None:
         """`None` for one that costs nothing."""

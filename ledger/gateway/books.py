@@ -1,7 +1,7 @@
 """The way to the ledger, which blocks, and the queue in which each run's calls wait for money."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
@@ -36,10 +36,13 @@ class Books:
         async with self._turn_to_write(tab):
             return await self.in_thread(tab.submit, commands)
 
-    async def admit(self, tab: Tab, check: Callable[[], Check], gone: Flag) -> Receipt | RuntabError:
+    async def admit(
+        self, tab: Tab, check: Callable[[], Check], narrow: Callable[[], Awaitable[bool]], gone: Flag
+    ) -> Receipt | RuntabError:
         """First come, first served: only the head of a run's queue asks, and `asyncio.Lock` is fair.
 
         `check` may block. It is called for each try, on the same trip to a thread as the write.
+        `narrow` is called when money is short, and says whether there is a new check to try.
         """
 
         def ask(is_last_try: bool) -> Receipt | RuntabError:
@@ -60,6 +63,8 @@ class Books:
                 settled, is_last_try = self._next_settle, now() >= deadline  # taken first, so that no settle is missed
                 async with self._turn_to_write(tab):
                     answer = await self.in_thread(ask, is_last_try)
+                if isinstance(answer, Busy) and await narrow():
+                    continue
                 if is_last_try or not isinstance(answer, Busy):
                     return answer
                 with suppress(TimeoutError):

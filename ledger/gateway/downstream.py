@@ -19,6 +19,7 @@ class Downstream:
     def __init__(self, scope: Scope, receive: Receive, send: Send, patience: float) -> None:
         self.headers, self.gone, self.has_begun = Headers(scope=scope), Flag(), False
         self._receive, self._send, self._patience = receive, send, patience
+        self.told: dict[str, str] = {}  # the gateway's own headers, for whichever answer comes
         self._has_asked = asyncio.Event()
         self._waiting_since: float | None = None
 
@@ -53,8 +54,9 @@ class Downstream:
 
     async def begin(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
         self.has_begun = True
+        own = [(name.encode(), value.encode()) for name, value in self.told.items()]
         async with self.writing():
-            await self._pass({"type": "http.response.start", "status": status, "headers": list(headers)})
+            await self._pass({"type": "http.response.start", "status": status, "headers": [*headers, *own]})
 
     async def write(self, data: bytes, *, is_last: bool = False) -> None:
         async with self.writing() as write:

@@ -18,6 +18,7 @@ from ledger.gateway.upstreams import address
 from ledger.system.network import proxy_for, tls_context
 
 TOKEN_HEADER = "x-runtab-token"  # for a client whose own sign-in takes the place of a key
+REMAINING_HEADER, SHORTENED_HEADER = "x-runtab-remaining", "x-runtab-shortened"
 _CREDENTIALS = sorted(KEY_HEADERS.values(), reverse=True)  # authorization last, since a proxy may have set it
 _KEY_PARAMETERS = "key", "access_token"
 _ONE_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
@@ -109,6 +110,7 @@ def outgoing(provider: str, upstream: Upstream, method: str, path: str, query: s
 
 def returned_headers(response: aiohttp.ClientResponse) -> list[tuple[bytes, bytes]]:
     dropped = _NOT_RETURNED | _named_in(response.headers.getall("connection", ()))
+    dropped |= {REMAINING_HEADER, SHORTENED_HEADER}
     return [
         (name.lower(), value) for name, value in response.raw_headers if name.decode("latin-1").lower() not in dropped
     ]

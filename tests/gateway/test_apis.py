@@ -188,7 +188,7 @@ def test_every_cap_in_a_request_is_lowered():
     assert sent(MESSAGES, CLAUDE | {"fallbacks": fallbacks}) == CLAUDE | {"fallbacks": fallbacks}
     assert sent(MESSAGES, CLAUDE | {"fallbacks": fallbacks}, 2000)["fallbacks"] == [
         {"model": "a", "max_tokens": 2000},
-        {"model": "b", "max_tokens": 2000, "thinking": {"budget_tokens": 1999}},
+        {"model": "b", "max_tokens": 2000, "thinking": {"budget_tokens": 1024}},
     ]
     both = GPT | {"max_tokens": 9000, "max_completion_tokens": 1500}
     assert sent(CHAT, both, 2000) == both | {"max_tokens": 2000}

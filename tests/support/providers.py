@@ -135,7 +135,8 @@ class Providers(ThreadingHTTPServer):
             output = 0 if api is answers.embeddings else min(self.output_tokens, cap or self.output_tokens)
             if twist.fail_after is not None:
                 output = min(output, len(self.text))
-            fresh, cached = self.input_tokens or len(exchange.body) // 4, self.cached_tokens if output else 0
+            fresh, cached = self.prompt(exchange)
+            cached = cached if output else 0
             rates = (RATES | LONG_RATES if fresh + cached > 200_000 else RATES)[re.sub(r"-\d{8}$", "", model)]
             exchange.cost = sum(n * Decimal(r) for n, r in zip((fresh, cached, output), rates, strict=True)) / 10**6
             self.calls.append(exchange)
@@ -150,6 +151,14 @@ class Providers(ThreadingHTTPServer):
         if twist.fail_after is not None:
             events = [*events[: twist.fail_after], answers.ERRORS[api]]
         return twist, whole, events if request.get("stream") or ":stream" in exchange.path else []
+
+    def prompt(self, exchange):
+        """Its tokens that are not read from the cache, and those that are."""
+        return self.input_tokens or len(exchange.body) // 4, self.cached_tokens
+
+    def count(self, exchange):
+        """The status and the body, for a route that counts or lists."""
+        return 200, {"input_tokens": sum(self.prompt(exchange)), "data": []}
 
     def _tool(self, api, exchange):
         agent = exchange.headers.get("x-claude-code-agent-id", "main")
@@ -174,10 +183,12 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         self.server.requests.append(exchange := Exchange(self.command, self.path, self.headers, body))
         api = next((api for end, api in ROUTES.items() if self.path.partition("?")[0].endswith(end)), None)
-        twist, whole, events = Twist(), {"input_tokens": len(body) // 4, "data": []}, []  # counting, or listing
         if api and self.command == "POST":
             twist, whole, events = self.server.answer(api, exchange)
             self.server.on_call(exchange)
+        else:
+            status, whole = self.server.count(exchange)
+            twist, events = Twist(status), []
         parts = [_event(*event) for event in events] or _halves(json.dumps(whole, indent=1).encode())
         if not twist.has_usage:
             parts = [part.replace(b'"usage', b'"other') for part in parts]

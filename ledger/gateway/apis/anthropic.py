@@ -7,7 +7,16 @@ from typing import Any
 from msgspec import Struct
 
 from ledger.gateway.apis.asked import Asked
-from ledger.gateway.apis.call import ModelCall, Turn, checked_name, model_in, with_thinking_under
+from ledger.gateway.apis.call import (
+    NOT_PROMPT,
+    Counting,
+    ModelCall,
+    Turn,
+    checked_name,
+    model_in,
+    object_of,
+    with_thinking_under,
+)
 from ledger.gateway.apis.estimates import BUILT_IN_TOOL, SEARCHES, UNCAPPED_OUTPUT, blocks, usual_cap
 from ledger.gateway.apis.fields import Fields
 from ledger.gateway.apis.meter import Tally
@@ -87,6 +96,7 @@ class MessageTally(Tally):
 
 class Messages(ModelCall):
     tally = MessageTally
+    conversation = "messages"
 
     def read(self) -> None:
         fields = self.fields
@@ -104,6 +114,10 @@ class Messages(ModelCall):
         self._read_fallbacks()
         if fields.mentions("context_management", b'"compact'):
             self.further_turns.append(Turn(self.model, self.tier, UNCAPPED_OUTPUT, can_shorten=False))
+        edits = blocks(fields.get("context_management", Any), "edits")
+        self.may_be_trimmed = any(
+            not str(edit["type"]).startswith("clear_thinking") for edit in edits if "type" in edit
+        )
         if fields.mentions("messages", b'"source"'):
             for block in blocks(fields.get("messages", Any), "content", "source"):
                 self._read_block(block)
@@ -116,6 +130,9 @@ class Messages(ModelCall):
         if any(lowered):
             changes["fallbacks"] = [each.changed(new) for each, new in zip(self._fallbacks, lowered, strict=True)]
         return changes
+
+    def counting(self) -> Counting:
+        return Counting(f"{self.path}/count_tokens", self.query, object_of(self.fields.without(*NOT_PROMPT)))
 
     def first_turn(self) -> Turn:
         return Turn(self.model, self.tier, self._cap)

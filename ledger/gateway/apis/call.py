@@ -22,12 +22,22 @@ from ledger.gateway.apis.estimates import (
 )
 from ledger.gateway.apis.fields import Fields, require_few_values
 from ledger.gateway.apis.meter import Meter, Tally
+from ledger.gateway.apis.prompt import Prompt
 from ledger.pricing.prices import Prices
 from ledger.responses.usage import name_of
 
 MOST_TURNS = 20
+MOST_MESSAGES = 20_000  # that are worth a digest each
 MOST_ANSWERS = 1000
 _SESSION_HEADERS = "x-claude-code-session-id", "session-id", "session_id"
+_VERSION_HEADERS = "anthropic-beta", "anthropic-version", "openai-beta"
+_THINKING_STEPS = 8_192, 1_024  # few, since each change of the budget empties the prompt cache
+# The fields that have no bearing on the prompt's count. Any other may have.
+NOT_PROMPT = (
+    *("max_tokens", "max_completion_tokens", "max_output_tokens", "stream", "stream_options", "stop_sequences"),
+    *("temperature", "top_p", "top_k", "service_tier", "inference_geo", "store", "include", "background"),
+    *("metadata", "client_metadata", "user", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"),
+)
 _MILLION = 1_000_000
 _ROUTER = re.compile(r"(?i)^openrouter/|(\b|_)(auto|router)(\b|_)")  # a name that stands for whichever model suits
 
@@ -41,12 +51,22 @@ class Turn(NamedTuple):
     can_shorten: bool = True
 
 
+class Counting(NamedTuple):
+    """A request to the provider's free counting route."""
+
+    path: str
+    query: str
+    body: bytes
+    left_out: int = 0  # the most tokens that the call may be billed for beyond that count
+
+
 class ModelCall(ABC):
     """Each API reads its request into these attributes, and says which fields carry the cap."""
 
     tally: ClassVar[type[Tally]]
     meter_kind: ClassVar[type[Meter]] = Meter
     camel_case: ClassVar[bool] = False
+    conversation: ClassVar[str] = ""  # the field that grows from call to call
 
     model: str
     output_cap: int  # the request's own, else the one that it will be given; zero if the route takes none
@@ -62,6 +82,8 @@ class ModelCall(ABC):
     has_guess = False  # the request does not show all that the model will read or do
     may_search = False
     may_fall_back = False  # on another model
+    may_be_trimmed = False  # by the provider, so that one call's count does not bound the next
+    unseen_tokens = 0  # of `input_tokens`, for what the request only points to, and so may change
 
     def __init__(self, path: str, query: str, headers: Mapping[str, str], body: bytes) -> None:
         self.path, self.query = path, query
@@ -72,6 +94,9 @@ class ModelCall(ABC):
         self.further_turns: list[Turn] = []
         self.dear_kinds: set[str] = set()  # such as output_audio_tokens
         self.read()
+        self.beyond_bytes = self.input_tokens - len(body)
+        self.shown_tokens = self.input_tokens - self.unseen_tokens - FRAMING
+        self._versions = [headers.get(name) for name in _VERSION_HEADERS]
         self.has_guess |= bool(_ROUTER.search(self.model))
         self.changes(1)  # if a field that shortening sets is malformed, say so before money is held
         if len(self.further_turns) > MOST_TURNS:
@@ -83,6 +108,21 @@ class ModelCall(ABC):
     def changes(self, output_tokens: int) -> dict[str, object]:
         """The fields to set, so that the answer has at most that many tokens and reports its usage."""
         return {}
+
+    def prompt(self, owner: str) -> Prompt | None:
+        """Prompts of two owners never match. `None` if no other call's count can bound it."""
+        if self.may_be_trimmed or len(messages := self.fields.items(self.conversation)) > MOST_MESSAGES:
+            return None
+        where = repr((owner, self.path, self.query, self._versions)).encode()
+        return Prompt([where, *self.fields.without(self.conversation, *NOT_PROMPT)], messages)
+
+    def counting(self) -> Counting | None:
+        """`None` if the API has no such route."""
+        return None
+
+    def bound_input(self, tokens: int) -> None:
+        """What the request shows is known to be at most that many tokens."""
+        self.input_tokens = min(self.input_tokens, tokens + self.unseen_tokens + FRAMING)
 
     @property
     def lets_provider_choose(self) -> bool:
@@ -143,14 +183,17 @@ class ModelCall(ABC):
 
     def allow_for_unseen_input(self) -> None:
         self.input_tokens += UNSEEN_INPUT
+        self.unseen_tokens += UNSEEN_INPUT
         self.has_guess = True
 
     def allow_for_attachment(self, media_type: object, data: object, image: int = IMAGE) -> None:
-        self.input_tokens += beyond_its_bytes(media_type, data, image)
+        self.input_tokens += (tokens := beyond_its_bytes(media_type, data, image))
+        self.unseen_tokens += 0 if isinstance(data, str) else tokens
         self.has_guess |= not is_measurable(media_type, data)
 
     def allow_for_server_tools(self, searches: int = SEARCHES) -> None:
         self.input_tokens += TOOL_RESULTS
+        self.unseen_tokens += TOOL_RESULTS
         self.searches += searches
         self.has_guess = True
 
@@ -181,6 +224,10 @@ def _of_kind(prices: Prices, turn: Turn, kind: str) -> Price | None:
     return prices.of(ObservedCall(turn.model, "", tokens, turn.tier, details={kind: _MILLION}))
 
 
+def object_of(members: list[bytes]) -> bytes:
+    return b"{%b}" % b",".join(members)
+
+
 def model_in(fields: Fields) -> str:
     return checked_name(fields.get("model", str))
 
@@ -196,4 +243,5 @@ def with_thinking_under(cap: int, fields: Fields) -> dict[str, object]:
     thinking = fields.part("thinking")
     if (thinking.number("budget_tokens", least=0) or 0) < cap:
         return {}
-    return {"thinking": thinking.changed({"budget_tokens": cap - 1})}
+    budget = next((step for step in _THINKING_STEPS if step < cap), cap - 1)
+    return {"thinking": thinking.changed({"budget_tokens": budget})}

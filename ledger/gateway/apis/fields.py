@@ -79,6 +79,24 @@ class Fields:
             raise InvalidInput(f"{name} in the request has more than {MOST_FIELDS} items")
         return [Fields(bytes(each), name, camel=self._camel) for each in values]
 
+    def items(self, name: str) -> list[bytes]:
+        """The text of each. A value that is no array is one item."""
+        if (member := self._given(name)) is None:
+            return []
+        if not self.text.startswith(b"[", member.start):
+            return [self.text[member.start : member.end]]
+        items, end = [], member.start
+        for each in self.get(name, list[msgspec.Raw]):  # these may differ from the text, in half characters
+            start = self._readable.index(memoryview(each)[:1], end + 1)
+            items.append(self.text[start : (end := start + len(each))])
+        return items
+
+    def without(self, *names: str) -> list[bytes]:
+        """The text of each other field, with its name."""
+        left_out = set(map(self._folded, names))
+        kept = (member for name, member in self._members.items() if name not in left_out)
+        return [msgspec.json.encode(spelling) + b":" + self.text[start:end] for spelling, start, end in kept]
+
     def mentions(self, name: str | None, *words: bytes) -> bool:
         """Whether that field, or else any, may have one of these in it. Much quicker than decoding it."""
         if (member := self._given(name) if name else _Member("", 0, len(self.text))) is None:
@@ -124,6 +142,10 @@ class Fields:
 
     def _folded(self, name: str) -> str:
         return name.casefold().replace("_", "") if self._camel else name.casefold()
+
+
+def may_mention(text: bytes, *words: bytes) -> bool:
+    return any(text.rfind(word) >= 0 for word in words) or _ESCAPED_LETTER.search(text) is not None
 
 
 def require_few_values(text: bytes) -> None:

@@ -8,9 +8,10 @@ from msgspec import Raw
 
 from ledger.common.errors import InvalidInput
 from ledger.gateway.apis.asked import Asked
-from ledger.gateway.apis.call import MOST_ANSWERS, ModelCall, checked_name
+from ledger.gateway.apis.call import MOST_ANSWERS, NOT_PROMPT, Counting, ModelCall, checked_name, object_of
 from ledger.gateway.apis.estimates import BUILT_IN_TOOL, SEARCHES, blocks, usual_cap
 from ledger.gateway.apis.meter import Tally
+from ledger.gateway.apis.prompt import sometimes_read
 from ledger.responses.gemini import snake_case
 from ledger.responses.usage import Json, count, part, parts, tier_of
 
@@ -64,6 +65,7 @@ def _without_web(grounding: Json) -> Json:
 class GenerateContent(ModelCall):
     tally = ContentTally
     camel_case = True
+    conversation = "contents"
 
     def read(self) -> None:
         fields = self.fields
@@ -96,6 +98,13 @@ class GenerateContent(ModelCall):
         if (thinking.number("thinking_budget", least=-1) or 0) >= output_tokens:
             changes["thinking_config"] = thinking.changed({"thinking_budget": output_tokens - 1})
         return {"generation_config": self._config.changed(changes)}
+
+    def counting(self) -> Counting:
+        """Google does not promise that this counts an answer's schema, or earlier thoughts."""
+        request = object_of([b'"model":"models/%b"' % self.model.encode(), *self.fields.without("model", *NOT_PROMPT)])
+        left_out = len(self._config.text) + sometimes_read(self.fields.items("contents"))
+        path = f"{self.path.rpartition(':')[0]}:countTokens"
+        return Counting(path, "", b'{"generateContentRequest":%b}' % request, left_out)
 
     def _read_tools(self) -> None:
         tools = self.fields.get("tools", list[dict[str, Raw]] | dict[str, Raw], [])

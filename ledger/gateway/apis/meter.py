@@ -9,6 +9,7 @@ from uuid import uuid4
 
 import msgspec
 
+from ledger.budget.calls import Tokens
 from ledger.gateway.apis.asked import Asked
 from ledger.gateway.apis.framing import Events, Objects
 from ledger.responses import spends_of
@@ -109,6 +110,13 @@ class Meter:
         if self._missed or self._tally.may_be_dearer(self._asked) or not (self._tally.is_whole and self.is_finished):
             first |= {"unknown_cost": True} | ({"at_least": 0} if "input_tokens" in first else {})
         return [first, *others]
+
+    def prompt_tokens(self) -> int | None:
+        """Cached or not, if the answer was whole and counted them as one call's."""
+        own, *others = self._read()
+        if others or self.has_failed or not self.has_final_counts:
+            return None
+        return Tokens._make(own.get(f"{kind}_tokens", 0) for kind in Tokens._fields).prompt
 
     def _take(self, document: bytes) -> None:
         try:

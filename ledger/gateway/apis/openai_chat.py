@@ -37,6 +37,7 @@ class ChatTally(Tally):
 
 class ChatCompletion(OpenAiCall):
     tally = ChatTally
+    conversation = "messages"
 
     def read(self) -> None:
         super().read()
@@ -48,6 +49,7 @@ class ChatCompletion(OpenAiCall):
         self.further_turns += (Turn(checked_name(model), self.tier) for model in fields.get("models", list, []))
         self.may_fall_back = bool(self.further_turns)
         self.has_guess |= bool(fields.get("plugins", Any)) or ":online" in self.model  # OpenRouter's own tools
+        self.may_be_trimmed = any(map(fields.has, ("transforms", "plugins", "context_management")))
         if fields.has("web_search_options") or "-search-" in self.model:
             self.allow_for_server_tools()
         if "audio" in fields.get("modalities", list, []):

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ledger.common.errors import InvalidInput
 from ledger.gateway.apis.asked import Asked
-from ledger.gateway.apis.call import Turn
+from ledger.gateway.apis.call import NOT_PROMPT, Counting, Turn, object_of
 from ledger.gateway.apis.estimates import BUILT_IN_TOOL, UNCAPPED_OUTPUT, blocks, usual_cap
 from ledger.gateway.apis.meter import Tally
 from ledger.gateway.apis.openai import OpenAiCall
@@ -73,6 +73,7 @@ def _type_of(value: object) -> object:
 
 class Response(OpenAiCall):
     tally = ResponseTally
+    conversation = "input"
 
     def read(self) -> None:
         super().read()
@@ -87,6 +88,7 @@ class Response(OpenAiCall):
             self.allow_for_server_tools()
         if fields.mentions("context_management", b'"compaction"'):
             self.further_turns.append(Turn(self.model, self.tier, UNCAPPED_OUTPUT, can_shorten=False))
+        self.may_be_trimmed = fields.mentions("truncation", b"auto") or fields.has("context_management")
         is_stored = any(map(fields.has, ("previous_response_id", "conversation", "prompt")))
         if fields.mentions("input", b'"image_url"', b'"file_', b'"id"'):
             for block in blocks(fields.get("input", Any), "content", "output"):
@@ -97,6 +99,10 @@ class Response(OpenAiCall):
 
     def changes(self, output_tokens: int) -> dict[str, object]:
         return {} if output_tokens == self._cap else {"max_output_tokens": output_tokens}
+
+    def counting(self) -> Counting:
+        whole = self.fields.without(*NOT_PROMPT, "truncation", "context_management")
+        return Counting("/v1/responses/input_tokens", self.query, object_of(whole))
 
     def _read_block(self, block: Json) -> None:
         if block.get("type") in ("input_image", "computer_screenshot"):

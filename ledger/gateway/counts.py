@@ -1,0 +1,92 @@
+"""A closer bound on a call's input than its bytes, from what the provider has counted. No text is kept."""
+
+import asyncio
+from collections import OrderedDict
+from contextlib import suppress
+from threading import Lock
+from typing import NamedTuple
+
+import aiohttp
+import msgspec
+
+from ledger.gateway.apis import Meter, ModelCall
+from ledger.gateway.apis.prompt import Prompt, sometimes_read
+from ledger.gateway.forwarding import Outgoing
+
+MOST_KEPT = 20_000
+WORTH_COUNTING = 4_000  # tokens; fewer hold too little money to matter
+MOST_BYTES_A_TOKEN = 20  # a count below this leaves something out, such as the cached tokens
+LONGEST_COUNT = 2**16  # bytes of the counting route's answer
+
+
+class _Counted(NamedTuple):
+    tokens: int
+    beyond_bytes: int
+
+
+class Recalled(NamedTuple):
+    counted: int
+    uncounted: int  # at most
+
+
+class Counts:
+    """What earlier calls were billed for, by the digest of their prompt and of whose they were."""
+
+    def __init__(self) -> None:
+        self._counted: OrderedDict[bytes, _Counted] = OrderedDict()
+        self._lock = Lock()
+
+    def note(self, digest: bytes, call: ModelCall, meter: Meter) -> None:
+        if (tokens := meter.prompt_tokens()) and _is_credible(tokens, call):
+            with self._lock:
+                earlier = self._counted.pop(digest, _Counted(0, 0))
+                self._counted[digest] = _Counted(max(tokens, earlier.tokens), call.beyond_bytes)
+                if len(self._counted) > MOST_KEPT:
+                    self._counted.popitem(last=False)
+
+    def recall(self, prompt: Prompt, call: ModelCall) -> Recalled | None:
+        """From the longest earlier prompt with which this one begins."""
+        for length, digest in reversed(list(enumerate(prompt.digests))):
+            if earlier := self._counted.get(digest):
+                seen, new = prompt.messages[:length], prompt.messages[length:]
+                added = sum(map(len, new)) + call.beyond_bytes - earlier.beyond_bytes + prompt.mark_bytes
+                return Recalled(earlier.tokens, max(0, added) + sometimes_read([*seen, *call.fields.items("tools")]))
+        return None
+
+
+def is_worth_counting(call: ModelCall) -> bool:
+    """Another model may count the same text otherwise."""
+    is_one_model = not call.lets_provider_choose and all(turn.model == call.model for turn in call.further_turns)
+    return bool(call.conversation) and is_one_model and call.shown_tokens > WORTH_COUNTING
+
+
+async def ask_provider(
+    session: aiohttp.ClientSession, request: Outgoing, call: ModelCall, seconds: float
+) -> int | None:
+    """By its free counting route. `None` if it gives no count in time."""
+    with suppress(aiohttp.ClientError, TimeoutError, ValueError, RecursionError):
+        async with asyncio.timeout(seconds), await request.for_plain_answer().send(session) as response:
+            answer = b""
+            while len(answer) < LONGEST_COUNT and (chunk := await response.content.readany()):
+                answer += chunk
+        if response.status == 200 and _is_credible(tokens := msgspec.json.decode(answer, type=_Count).most, call):
+            return tokens + tokens // 100  # providers call it an estimate
+    return None
+
+
+class _Edits(msgspec.Struct):
+    original_input_tokens: int = 0
+
+
+class _Count(msgspec.Struct):
+    input_tokens: int = 0
+    total_tokens: int = msgspec.field(default=0, name="totalTokens")
+    context_management: _Edits | None = None
+
+    @property
+    def most(self) -> int:
+        return max(self.input_tokens, self.total_tokens, (self.context_management or _Edits()).original_input_tokens)
+
+
+def _is_credible(tokens: int, call: ModelCall) -> bool:
+    return tokens * MOST_BYTES_A_TOKEN >= max(1, call.shown_tokens)
