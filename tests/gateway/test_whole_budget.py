@@ -20,7 +20,7 @@ THINKING = {"type": "enabled", "budget_tokens": 31_999}
 
 
 @pytest.fixture
-def providers():
+def providers(sqlite_store):
     with CountingProviders() as running:
         running.output_tokens = 500
         yield running
