@@ -168,6 +168,7 @@ class Run:
         hold_seconds: int | None = None,
         least_cost: AnyMoney | None = None,
         least_while_busy: AnyMoney | None = None,
+        whole_only: bool | None = None,
         lease_seconds: int | None = None,
         renew: str | None = None,
         listener: str | None = None,

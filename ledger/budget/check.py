@@ -49,17 +49,28 @@ def judge(tree: Tree, check: Check, now: datetime, policy: Policy, balances: Bal
     return judged._replace(held=amount if decision_of(judged.hits) == "ALLOW" else None)
 
 
+def lacks_only_money(tree: Tree, check: Check, now: datetime, balances: Balances) -> bool:
+    """Whether the estimate does not fit, for a check that a smaller one would get allowed."""
+    room = money_left(tree, check.stage, now, balances)
+    if room is None or room >= (check.estimate_cost or ZERO):
+        return False
+    free = check.model_copy(update={"estimate_cost": ZERO, "least_cost": None})
+    alone, freed = _without_holds(tree, now, balances)
+    return decision_of(judge(alone, free, now, tree.policy, freed).hits) == "ALLOW"
+
+
 def must_wait(tree: Tree, check: Check, now: datetime, balances: Balances) -> bool:
     """Whether other holds leave too little for now, for a check that would be allowed without them."""
     room = money_left(tree, check.stage, now, balances) if check.least_while_busy is not None else None
     if room is None or room >= min(check.least_while_busy or ZERO, check.estimate_cost or ZERO):
         return False
-    alone, freed = (
-        replace(tree, holds=replace(tree.holds.at(now), live={})),
-        tuple(b._replace(held=ZERO) for b in balances),
-    )
+    alone, freed = _without_holds(tree, now, balances)
     has_more = (money_left(alone, check.stage, now, freed) or ZERO) > room
     return has_more and decision_of(judge(alone, check, now, tree.policy, freed).hits) == "ALLOW"
+
+
+def _without_holds(tree: Tree, now: datetime, balances: Balances) -> tuple[Tree, Balances]:
+    return replace(tree, holds=replace(tree.holds.at(now), live={})), tuple(b._replace(held=ZERO) for b in balances)
 
 
 def _judge(tree: Tree, check: Check, now: datetime, policy: Policy, balances: Balances = ()) -> Judgement:

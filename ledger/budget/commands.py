@@ -267,6 +267,9 @@ class Check(Command):
     least_while_busy: Money | None = Field(
         default=None, description="If other holds leave less than this, record nothing and refuse for now."
     )
+    whole_only: bool = Field(
+        default=False, description="If only money keeps the whole estimate out, record nothing and refuse for now."
+    )
     lease_seconds: Seconds | None = Field(
         default=None, description="If allowed, hold $0 for this long: work that never reports is then an unknown cost."
     )
@@ -284,6 +287,8 @@ class Check(Command):
             raise InvalidInput("bounded needs hold")
         if self.least_while_busy is not None and self.least_cost is None:
             raise InvalidInput("least_while_busy needs least_cost")
+        if self.whole_only and self.least_cost is None:
+            raise InvalidInput("whole_only needs least_cost")
         if self.hold and self.lease_seconds:
             raise InvalidInput("give either hold or lease_seconds")
         if self.subagent and not self.listener:

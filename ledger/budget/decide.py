@@ -10,7 +10,7 @@ from ledger.budget import commands as c
 from ledger.budget import events as e
 from ledger.budget.balances import Balances
 from ledger.budget.calls import Price, no_price
-from ledger.budget.check import judge, must_wait
+from ledger.budget.check import judge, lacks_only_money, must_wait
 from ledger.budget.counting import by_model, call_id_of, count
 from ledger.budget.following import followed_part, follower
 from ledger.budget.holds import hold_id, require_unsettled
@@ -169,6 +169,8 @@ def _read(tree: Tree, read: c.Read, reading: e.Reading, context: Context) -> Eve
 
 
 def _check(tree: Tree, check: c.Check, balances: Balances | None, context: Context) -> Events:
+    if check.whole_only and lacks_only_money(tree, check, context.now, balances or ()):
+        raise Busy("the estimate does not fit whole; ask again with a smaller one, or without whole_only")
     if must_wait(tree, check, context.now, balances or ()):
         raise Busy("other calls hold the money for now; ask again once they have settled")
     hits, under_grace, new_ceilings, held = judge(tree, check, context.now, tree.policy, balances or ())

@@ -13,7 +13,7 @@ from ledger.access.roles import is_own, may, owns, require
 from ledger.access.tokens import Token
 from ledger.budget import commands as c
 from ledger.budget.balances import Balances
-from ledger.budget.check import require_still_allowed
+from ledger.budget.check import money_left, require_still_allowed
 from ledger.budget.decide import decide
 from ledger.budget.events import CheckDecided, CommandEvent, Reading
 from ledger.budget.state import Tree
@@ -198,7 +198,7 @@ class LocalBackend:
         if isinstance(steps, RuntabError):
             raise steps
         tree, clock = batch.tree(root).tree, self.now()
-        at, behind = clock, None
+        at, behind, remaining = clock, None, None
         if tree:
             steps = _not_overtaken(steps, request, tree) if request.files.seen else steps
             steps = [*plan_steps(request, tree), *steps] if type(command) is c.Check and request.files.plans else steps
@@ -208,6 +208,7 @@ class LocalBackend:
             step = ending_with(who.token, asked, tree, clock) if who.token and tree else asked
             if tree and type(step) is c.Check:
                 inputs = _balances(batch, tree, behind or at) or None
+                remaining = None if step.least_cost is None else money_left(tree, step.stage, at, inputs or ())
             seq = tree.seq + 1 if tree else 1
             events = decide(tree, step, at, inputs, era=losses.era(root))
             if who.token and tree:
@@ -217,7 +218,8 @@ class LocalBackend:
                 answered = events[0], seq
         if head and type(command) is c.Start:  # what was seen of an earlier run of that name no longer matters
             judged.append((head, root))
-        return answer(*answered, tree=tree)
+        receipt = answer(*answered, tree=tree)
+        return receipt if remaining is None else receipt.model_copy(update={"remaining": remaining})
 
     def _repeat(self, batch: Batch, first: Line, request: Request, tree: Tree | None) -> Receipt:
         (command, who, *_), event, seq = request, first.record.data, first.record.seq

@@ -80,6 +80,7 @@ class Decision(Receipt):
     held: Dollars | None
     hits: list[Explanation]
     caps: list[BalanceView]
+    remaining: Dollars | None = None  # before its own hold, for the first answer to a check that holds what fits
     note: str | None = None  # for the model of the check's listener
 
     @property

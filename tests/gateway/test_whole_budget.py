@@ -113,7 +113,7 @@ def test_a_first_call_that_its_bytes_would_refuse_is_counted_and_leaves_no_refus
     runtab(f"start r --cost {limit}")
     assert send(bare, APIS[api](texts(150_000, 0))).status == 200
     assert (len(providers.countings), len(providers.calls)) == (1, 1)
-    assert "BLOCK" not in runtab("history r").stdout
+    assert "BLOCK" not in runtab("history r").out
 
 
 def test_nothing_is_counted_while_money_is_plentiful_or_the_run_is_stopped(bare, providers):
