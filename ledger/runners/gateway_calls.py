@@ -84,7 +84,8 @@ class Calls:
         answers = self._job.client.submit(commands)
         for at, (command, answer) in enumerate(zip(commands, answers, strict=True)):
             if isinstance(command, Check) and isinstance(answer, Decision):
-                answers[at] = self._decided(command.model_copy(update={"least_while_busy": None}), answer)
+                final = command.model_copy(update={"least_while_busy": None, "whole_only": False})
+                answers[at] = self._decided(final, answer)
             elif isinstance(command, Release) or (isinstance(command, Spend) and not command.so_far):
                 self.in_flight.discard(command.hold or "")
         return answers

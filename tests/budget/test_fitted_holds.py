@@ -83,3 +83,12 @@ def test_a_runner_cannot_resolve_what_anothers_gateway_left_unknown():
     runner = Token(name="ci", role="runner", hash="", created=run.clock.now, created_by="admin")
     with pytest.raises(Forbidden, match="is the gateway's"):
         authorise(runner, Spend(run="r", cost=0, total_of="s", resolves=tree.seq), tree)
+
+
+def test_whole_only_records_nothing_where_a_smaller_estimate_would_do():
+    run = Story(cost=10)
+    with pytest.raises(Busy):
+        admit(run, 12, least=11, whole_only=True)
+    assert admit(run, 10, whole_only=True).held == 10
+    run.spend(cost=10)
+    assert admit(run, 12, whole_only=True).decision == "BLOCK"
