@@ -49,7 +49,9 @@ def install(path: Path, scope: str) -> bool:
 
 def uninstall(path: Path) -> bool:
     old = read_settings(path)
-    new = claude_tasks.without_task_tools(old) if _has_hook(old) and _follows_own_list() else old
+    new = old
+    with suppress(InvalidInput):  # a mistake in runtab's settings must not keep the hook in
+        new = claude_tasks.without_task_tools(old) if _has_hook(old) and _follows_own_list() else old
     return _write(path, old, _without_hook(_without_our_denials(new)))
 
 

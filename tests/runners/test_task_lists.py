@@ -133,6 +133,13 @@ def test_install_turns_the_tools_on_and_a_session_without_them_is_told():
     assert json.loads(path.read_text()) == {"env": {"A": "b"}}
 
 
+def test_broken_settings_do_not_keep_the_hook_in():
+    runtab("hook install")
+    write(".runtab/settings.yaml", "plan: [")
+    runtab("hook uninstall")
+    assert json.loads(Path(".claude/settings.local.json").read_text()) == {}
+
+
 @pytest.mark.parametrize("where", ["locally", "through the service"])
 def test_the_settings_plan_is_found_from_the_root_and_gives_work_no_grace(where, request, monkeypatch):
     if where != "locally":
