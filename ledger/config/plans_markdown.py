@@ -161,9 +161,9 @@ class _Reader:
             self.found.criteria += holds == "criteria" and not forms.is_struck(text)
             if holds == "tasks":
                 self.without_box.add(line)
-            section = self._within[-1] if self._within and item.level == 1 else None
-            if section and (section.kind == "checks" or (section.kind == "work" and item.markup in ".)")):
-                section.items.append(Task(str(line), text, forms.is_marked_done(text.partition("\n")[0])))
+            under = self._within[-1] if self._within and item.level == 1 else None
+            if under and (under.kind == "checks" or (under.kind == "work" and item.markup in ".)")):
+                under.items.append(Task(str(line), text, forms.is_marked_done(text.partition("\n")[0])))
 
     def _task(self, line: int, title: str, done: bool, optional: bool = False) -> None:
         self.found.tasks.append(Task(str(line), title, done, optional))

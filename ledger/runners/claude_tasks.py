@@ -42,11 +42,11 @@ def take(event: dict[str, Any], file: Path) -> None:
     match event["tool_name"], event.get("tool_response"):
         case "TaskCreate", {"task": {"id": key, "subject": str(title)}}:
             tasks.add(str(key), title)
-        case "TaskUpdate", {"success": True, "taskId": key} as response:
-            status = (response.get("statusChange") or {}).get("to")
+        case "TaskUpdate", {"success": True, "taskId": key, **more}:
+            status = (more.get("statusChange") or {}).get("to")
             tasks.update(
                 str(key),
-                title=given.get("subject") if "subject" in (response.get("updatedFields") or ()) else None,
+                title=given.get("subject") if "subject" in (more.get("updatedFields") or ()) else None,
                 done=None if status in (None, "deleted") else status == "completed",
                 deleted=status == "deleted",
             )
