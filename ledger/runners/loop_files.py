@@ -56,7 +56,8 @@ def _work() -> Iterator[Path]:
 def _in_git(folder: Path) -> Iterator[Path]:
     names = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--exclude", f"{FOLDER}/")
     for path in (folder / name for name in (names or "").split("\0") if name):
-        yield from _in_git(path) if os.path.exists(path / ".git") and not path.is_symlink() else [path]
+        is_a_submodule = path != folder and not path.is_symlink() and os.path.exists(path / ".git")
+        yield from _in_git(path) if is_a_submodule else [path]
 
 
 def _under(folder: Path) -> Iterator[Path]:

@@ -101,3 +101,16 @@ def test_claude_runs_out_on_its_last_task_is_reviewed_on_the_grace_and_is_held(
     assert state["grace"] and 1 < providers.bill <= 4
     assert (state["outcome"], state["required"]) == ("verified", {"tests": True, "review": True})
     assert "runtab raise night" in ran.out
+
+
+@pytest.mark.parametrize("gateway", ["--gateway", "--no-gateway"])
+def test_with_a_task_left_claude_is_told_in_time_and_leaves_its_handoff(loop, providers, gateway):
+    def work(api, request):
+        if "This is the last note" not in request:
+            return "Bash", {"command": "echo working"}
+        assert "plan.handoff.md" in request
+        return None if Path("plan.handoff.md").exists() else edit(api, "plan.handoff.md", "", "Two is half done.")[0]
+
+    state, ran = loop("claude", f"--cost 1.5 {gateway}", work, 3)
+    assert providers.bill <= 1.5 and (state["used"]["invocations"], state["grace"]) == (1, None)
+    assert "handoff is in plan.handoff.md" in ran.err and "runtab raise night" in ran.out
