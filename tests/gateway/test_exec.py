@@ -315,3 +315,17 @@ def test_an_openai_address_need_not_end_in_v1(providers, monkeypatch):
     chat = "post(os.environ['OPENAI_BASE_URL'] + '/chat/completions', {'model': 'gpt-5', 'messages': []}, {})"
     spawn(QUICK, *script(chat))
     assert [call.path for call in providers.calls] == ["/api/v4/chat/completions"]
+
+
+def test_a_review_whose_answer_was_cut_short_is_no_pass(providers):
+    providers.output_tokens = 32_000
+    _, *review = script("call(); print('PASS')")
+    ran = spawn(QUICK, "--cost", "0.1", "--review", " ".join(review), "--", "true", status=3)
+    assert "cut short" in ran.err and Client().tree("r").unattested == ["review"]
+
+
+def test_a_call_is_held_to_the_limit_that_the_plan_has_just_lifted(providers):
+    write(".runtab/settings.yaml", "budget: {cost: 0.01}")
+    plans = "open('plan.md', 'w').write('- [ ] Build'); print(call())"
+    assert spawn("exec r --gateway --interval 1000 --plan plan.md --max-cost 5", *script(plans)).out == "200\n"
+    assert providers.calls[0].cap == 32_000
