@@ -2,12 +2,13 @@
 
 import os
 import shlex
+import subprocess
 from decimal import Decimal
 
 import pytest
 
 from ledger.engine.client import Client
-from tests.support.commands import runtab, spawn, write
+from tests.support.commands import runtab, write
 from tests.support.messages_api import BASH, MessagesApi
 from tests.support.needs import program
 
@@ -52,7 +53,9 @@ def night(request, way):
 
     def run(*options):
         gateway = ["--gateway"] * ("gateway" in way)
-        spawn("exec night --plan plan.md", *gateway, *options, "--", *WORK, env=os.environ | env)
+        argv = ["runtab", "exec", "night", "--plan", "plan.md", *gateway, *options, "--", *WORK]
+        done = subprocess.run(argv, env=os.environ | env, input="", capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done
         at = ["--store", store] if store else []
         runtab("replay", *at)
         return Client(store).tree("night"), at
