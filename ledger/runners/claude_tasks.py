@@ -42,7 +42,8 @@ def take(event: dict[str, Any], file: Path) -> None:
     match event["tool_name"], event.get("tool_response"):
         case "TaskCreate", {"task": {"id": key, "subject": str(title)}}:
             tasks.add(str(key), title)
-        case "TaskUpdate", {"success": True, "taskId": key, **more}:
+        case "TaskUpdate", {"success": True, "taskId": key}:
+            more = event["tool_response"]
             status = (more.get("statusChange") or {}).get("to")
             tasks.update(
                 str(key),
