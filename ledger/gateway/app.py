@@ -105,7 +105,7 @@ class Gateway:
         if route is None:
             return await pass_unmetered(self._session, request, client)
 
-        owner = hash_of(token)
+        owner, is_narrowed = hash_of(token), False
 
         @cache
         def read() -> _Read:
@@ -131,7 +131,6 @@ class Gateway:
             await self._narrow(provider, headers, read())
             return (is_narrowed := True)
 
-        is_narrowed = False
         answer = await books.admit(tab, before_each_try, narrow, client.gone)
         plain, call, prices, prompt = read()
         if isinstance(answer, Decision) and answer.remaining is not None:
@@ -170,7 +169,8 @@ class Gateway:
         if counting := await books.in_thread(call.counting):
             upstream = self._upstreams[provider]
             request = forwarding.outgoing(provider, upstream, "POST", counting.path, counting.query, headers)
-            if tokens := await ask_provider(self._session, request.with_plain(counting.body), call, books.timing.count):
+            request = request.with_plain(counting.body)
+            if tokens := await ask_provider(self._session, request, call, books.timing.counting):
                 call.bound_input(tokens + counting.left_out)
 
     def _route(self, provider: str, method: str, path: str, headers: Headers) -> Api | Refusal | None:

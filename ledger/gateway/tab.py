@@ -40,7 +40,7 @@ class Timing(NamedTuple):
     renewal: float = 30  # a call that is quicker makes only two commits
     hold: int = 120  # so long after a gateway dies, its calls become unknown costs
     connect: float = 30
-    count: float = 3  # for the provider to count a prompt
+    counting: float = 3  # for the provider to count a prompt
     silence: float = 900  # from the upstream; the providers' own clients wait ten minutes
     linger: float = 2  # for whatever follows an answer's last event
     reader: float = 120  # in all, for a client to take one answer

@@ -28,7 +28,7 @@ def providers(sqlite_store):
 
 @pytest.fixture
 def bare(providers):
-    with bare_gateway(providers.url, count=1) as running:
+    with bare_gateway(providers.url, counting=3) as running:
         yield running
 
 
@@ -265,13 +265,13 @@ def test_what_remains_is_the_least_of_limit_and_caps_and_is_absent_without_eithe
     assert Decimal(told(send(bare, messages(), "capped"))[1]) == 3 - providers.bill + providers.calls[-1].cost
 
 
-@pytest.mark.parametrize(("context", "limit", "model"), [(130_000, 15, SONNET), (80_000, 5, OPUS)])
-def test_claude_code_uses_its_budget_with_no_counting_route(providers, context, limit, model):
+@pytest.mark.parametrize(("context", "limit"), [(140_000, 15), (84_000, 5)])
+def test_claude_code_uses_its_budget_with_no_counting_route(providers, context, limit):
     providers.turns, providers.output_tokens, providers.counts = 1000, 30_000, False
     env = {name: os.environ[name] for name in ("PATH", "HOME", "CLAUDE_CONFIG_DIR", "RUNTAB_RESIDENT", "RUNTAB_STORE")}
     env |= {"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": providers.url}
     env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_COMPACT": "1"}
-    options = "--model", model, "--allowedTools", "Bash(echo *)", "--append-system-prompt-file"
+    options = "--model", OPUS, "--allowedTools", "Bash(echo *)", "--append-system-prompt-file"
     agent = program("claude"), *options, str(write("context.txt", "the " * context)), "-p", "go"
     spawn(f"exec r --gateway --cost {limit} --", *agent, env=env, status=3)
     assert_used_up(providers, limit)

@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 
 from tests.support import provider_answers as answers
 from tests.support.providers import LONG_RATES, RATES, Providers
@@ -16,7 +17,12 @@ def tokens_in(value):
         return sum(tokens_in(each) for name, each in value.items() if name not in ("cache_control", "type"))
     if isinstance(value, list):
         return sum(map(tokens_in, value))
-    return len(re.findall(r"[A-Za-z]{1,12}|\S", str(value)))
+    return _tokens_of(str(value))
+
+
+@lru_cache(256)
+def _tokens_of(text):
+    return len(re.findall(r"[A-Za-z]{1,12}|\S", text))
 
 
 def prompt_of(request):
