@@ -39,7 +39,14 @@ class MessagesApi(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        request = self.server.last_request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        body = self.rfile.read(int(self.headers["content-length"]))
+        if "count_tokens" in self.path:  # it is free, and no turn
+            self.send_response(200)
+            self.send_header("content-type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps({"input_tokens": USAGE["input_tokens"]}).encode())
+            return
+        request = self.server.last_request = json.loads(body)
         self.server.received.append(json.dumps(request))
         model = request["model"]
         number, tool = self.server.next_step(self.headers.get("x-claude-code-agent-id", "main"))
