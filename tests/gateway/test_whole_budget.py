@@ -267,7 +267,7 @@ def test_what_remains_is_the_least_of_limit_and_caps_and_is_absent_without_eithe
 
 @pytest.mark.parametrize(("context", "limit"), [(140_000, 15), (84_000, 5)])
 def test_claude_code_uses_its_budget_with_no_counting_route(providers, context, limit):
-    providers.turns, providers.output_tokens, providers.counts = 1000, 30_000, False
+    providers.turns, providers.output_tokens, providers.counts = 1000, 100_000, False
     env = {name: os.environ[name] for name in ("PATH", "HOME", "CLAUDE_CONFIG_DIR", "RUNTAB_RESIDENT", "RUNTAB_STORE")}
     env |= {"ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": providers.url}
     env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_COMPACT": "1"}
