@@ -4,8 +4,8 @@ import json
 
 from eventsourcing.persistence import StoredEvent
 
-from ledger.caps import events as e
 from ledger.common.errors import Damaged, TooNew
+from ledger.rules.caps import events as e
 from ledger.store.log import damaged, line_of
 from ledger.views.who import who_gave
 from projections.rows import UNREADABLE, nanos

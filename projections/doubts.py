@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from ledger.budget.state import Flag, spend_source
 from ledger.pricing.providers import family_of
+from ledger.rules.budget.state import Flag, spend_source
 from projections.times import is_sound
 
 

@@ -15,12 +15,12 @@ from eventsourcing.persistence import Notification, StoredEvent
 from msgspec.structs import replace
 from sqlite_utils import Database
 
-from ledger.budget.events import CommandEvent
-from ledger.budget.state import Tree
-from ledger.caps.events import CAPS
 from ledger.common.errors import Damaged, StoreError, TooNew
 from ledger.common.money import EXACT
-from ledger.policy.rules import Policy
+from ledger.rules.budget.events import CommandEvent
+from ledger.rules.budget.state import Tree
+from ledger.rules.caps.events import CAPS
+from ledger.rules.policy.rules import Policy
 from ledger.store.filelock import FileLock
 from ledger.store.log import TREE, Log, damaged, line_of, text_of
 from ledger.store.repository import Snapshot
@@ -223,7 +223,7 @@ def _save_position(db: Database, position: int, last: bytes) -> int:
 
 
 def _stamp() -> int:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return crc32(b"".join(path.read_bytes() for path in sources), cache.code_stamp())
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlite_utils import Database
 
-from ledger.budget.calls import Charge
-from ledger.budget.repeats import uncited
+from ledger.rules.budget.calls import Charge
+from ledger.rules.budget.repeats import uncited
 from projections.rows import from_nanos, nanos
 
 # In the order of their recording, which an import keeps, and not in that of the log.

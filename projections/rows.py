@@ -6,14 +6,14 @@ from datetime import datetime
 from decimal import Decimal
 from itertools import pairwise
 
-from ledger.budget import events as e
-from ledger.budget.calls import Charge
-from ledger.budget.limits import LIMITS
-from ledger.budget.parts import find_part
-from ledger.budget.state import Flag, Tree, spend_source
 from ledger.common.money import in_cents
-from ledger.policy.rules import decision_of, message_of
 from ledger.pricing.providers import family_of
+from ledger.rules.budget import events as e
+from ledger.rules.budget.calls import Charge
+from ledger.rules.budget.limits import LIMITS
+from ledger.rules.budget.parts import find_part
+from ledger.rules.budget.state import Flag, Tree, spend_source
+from ledger.rules.policy.rules import decision_of, message_of
 from ledger.views.advice import is_stopped, tasks_done
 from ledger.views.descriptions import describe, gateway_outcome
 from ledger.views.interventions import intervention

@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from ledger import Ledger
-from ledger.access.tokens import CreateToken
+from ledger.client.client import Client
 from ledger.engine.boundary import Caller
-from ledger.engine.client import Client
 from ledger.engine.tokens import token_for, tokens_for
+from ledger.rules.access.tokens import CreateToken
 
 PEOPLE = {"ada": "payments", "shop-ci": "payments", "ben": "search", "chen": "search", "eva": "mobile"}
 REPOS = {"payments": "shop", "search": "index", "mobile": "app"}

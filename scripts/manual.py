@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
-from ledger.access.roles import ACTIONS, ROLES
-from ledger.budget.events import EVENTS
 from ledger.cli.root import SECTIONS, runtab
-from ledger.policy.paths import all_paths
+from ledger.rules.access.roles import ACTIONS, ROLES
+from ledger.rules.budget.events import EVENTS
+from ledger.rules.policy.paths import all_paths
 from projections.schema import TABLES
 
 COMMON_OPTIONS = ("--store", "--json", "--help", "--by NAME", "--key")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ledger import Ledger
-from ledger.engine.client import Client
+from ledger.client.client import Client
 from tests.support.clock import Clock
 from tests.support.postgres import Server
 from tests.support.service import served

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Self
 
 from ledger.api.run import AnyMoney, AnyPath, Run, options_of
-from ledger.budget.commands import Start, parse
-from ledger.caps.commands import ExtendCap, ListCaps, RemoveCap, SetCap
+from ledger.client.client import Client
 from ledger.common.calendar import Period
 from ledger.common.errors import InvalidInput
-from ledger.engine.client import Client
+from ledger.rules.budget.commands import Start, parse
+from ledger.rules.caps.commands import ExtendCap, ListCaps, RemoveCap, SetCap
 from ledger.views.caps import CapList, CapReceipt
 
 

@@ -8,13 +8,13 @@ from decimal import Decimal
 from typing import Any, Literal, TypeVar, cast
 
 from ledger.api.warning import warn_of_caps
-from ledger.budget import commands as c
+from ledger.client.client import Client
+from ledger.client.waiting import Waiter, seconds_of
 from ledger.common.errors import Blocked
 from ledger.common.money import ZERO, at_most_of
-from ledger.engine.client import Client
-from ledger.engine.waiting import Waiter, seconds_of
-from ledger.policy.fields import Stage
-from ledger.responses import spends_of
+from ledger.providers.reader import spends_of
+from ledger.rules.budget import commands as c
+from ledger.rules.policy.fields import Stage
 from ledger.views.answers import Counted, Decision, Receipt, Spent
 from ledger.views.status import Status
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal, localcontext
 
-from ledger.budget.check import judge
-from ledger.budget.events import CheckDecided
-from ledger.budget.state import Tree
 from ledger.common.models import Dollars
 from ledger.common.money import EXACT
-from ledger.policy.rules import Hit, Mode, Policy, Verdict, deciding, decision_of
+from ledger.rules.budget.check import judge
+from ledger.rules.budget.events import CheckDecided
+from ledger.rules.budget.state import Tree
+from ledger.rules.policy.rules import Hit, Mode, Policy, Verdict, deciding, decision_of
 from ledger.store.log import Log
 from ledger.store.repository import Snapshot
 from ledger.views.answers import View

@@ -11,12 +11,12 @@ import msgspec
 
 from ledger.audit.chain import Mark, Stored
 from ledger.audit.replay import Histories, replay
-from ledger.budget.events import RunStarted
-from ledger.budget.repeats import Claim, claims_cited
-from ledger.caps.accounts import covering
-from ledger.caps.events import CAPS, CapsRecounted
-from ledger.caps.rules import before_counting
 from ledger.common.errors import InvalidInput, Refused, TooLarge
+from ledger.rules.budget.events import RunStarted
+from ledger.rules.budget.repeats import Claim, claims_cited
+from ledger.rules.caps.accounts import covering
+from ledger.rules.caps.events import CAPS, CapsRecounted
+from ledger.rules.caps.rules import before_counting
 from ledger.store.batch import Batch, writing
 from ledger.store.census import Census
 from ledger.store.lines import Stamp, stated_hash, unseal

@@ -15,15 +15,15 @@ from typing import NamedTuple
 from pydantic import Field
 
 from ledger.audit.backtest import Stop
-from ledger.budget.balances import cap_hits
-from ledger.budget.events import CheckDecided
-from ledger.budget.state import Tree
-from ledger.caps.accounts import SHARED, Account, Posting
-from ledger.caps.cap import Cap
-from ledger.caps.postings import is_posted, posting_for
 from ledger.common.models import Dollars
 from ledger.common.money import EXACT, ZERO, at_most_of
-from ledger.policy.rules import Hit, decision_of
+from ledger.rules.budget.balances import cap_hits
+from ledger.rules.budget.events import CheckDecided
+from ledger.rules.budget.state import Tree
+from ledger.rules.caps.accounts import SHARED, Account, Posting
+from ledger.rules.caps.cap import Cap
+from ledger.rules.caps.postings import is_posted, posting_for
+from ledger.rules.policy.rules import Hit, decision_of
 from ledger.store.log import Log
 from ledger.store.repository import Snapshot
 from ledger.views.answers import View

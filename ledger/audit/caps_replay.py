@@ -9,15 +9,15 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from ledger.audit.chain import Chain, Mark
-from ledger.budget.balances import Balances
-from ledger.budget.events import CheckDecided, Event, Record
-from ledger.budget.state import Tree
-from ledger.budget.versions import VERSIONS
-from ledger.caps import events as e
-from ledger.caps.accounts import Accounts, Posting, balances_of, covering
-from ledger.caps.openings import LOOKS_BACK, Opening, opened, opening_of
-from ledger.caps.postings import Spending, is_posted, posting_for
-from ledger.caps.rules import admit, before_counting, evolve_caps, tidied
+from ledger.rules.budget.balances import Balances
+from ledger.rules.budget.events import CheckDecided, Event, Record
+from ledger.rules.budget.state import Tree
+from ledger.rules.budget.versions import VERSIONS
+from ledger.rules.caps import events as e
+from ledger.rules.caps.accounts import Accounts, Posting, balances_of, covering
+from ledger.rules.caps.openings import LOOKS_BACK, Opening, opened, opening_of
+from ledger.rules.caps.postings import Spending, is_posted, posting_for
+from ledger.rules.caps.rules import admit, before_counting, evolve_caps, tidied
 
 
 class _Count:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ledger.budget.events import Event, Record
 from ledger.common.errors import Damaged, TooNew
+from ledger.rules.budget.events import Event, Record
 from ledger.store.lines import NO_HASH, stated_hash, unseal
 from ledger.views.interventions import Intervention, intervention
 

@@ -3,8 +3,8 @@
 from array import array
 from collections.abc import Collection, Iterator
 
-from ledger.budget.events import Event, Record
-from ledger.budget.repeats import Claim, claims_cited, claims_made
+from ledger.rules.budget.events import Event, Record
+from ledger.rules.budget.repeats import Claim, claims_cited, claims_made
 
 
 class Citations:

@@ -11,7 +11,7 @@ from multiprocessing.connection import wait
 
 from ledger.audit.chain import Mark
 from ledger.audit.replay import Audit, Replay, Replayed, Tick, replay, stored_histories, stored_history
-from ledger.caps.events import CAPS
+from ledger.rules.caps.events import CAPS
 from ledger.store.log import Log, StoredLog
 
 SHARE = 2000  # events that a worker takes at a time: enough to be worth sending, and few enough to end together

@@ -8,9 +8,9 @@ from ledger.audit.caps_replay import CapsReplay, TreePostings
 from ledger.audit.chain import Chain, Finding, Mark, Stored
 from ledger.audit.citations import Citations
 from ledger.audit.tree_replay import TreeReplay
-from ledger.caps.events import CAPS
-from ledger.caps.openings import Opening
 from ledger.common.money import EXACT
+from ledger.rules.caps.events import CAPS
+from ledger.rules.caps.openings import Opening
 from ledger.store.log import Log, text_of
 from ledger.views.interventions import Intervention
 

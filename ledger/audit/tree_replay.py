@@ -7,16 +7,16 @@ from typing import Any
 from ledger.audit.caps_replay import TreePostings
 from ledger.audit.chain import Chain, Mark
 from ledger.audit.citations import Citations
-from ledger.budget.commands import Command
-from ledger.budget.decide import decide
-from ledger.budget.events import CheckDecided, CommandEvent, Event, Record, RunStarted, StartInputs
-from ledger.budget.evolve import evolve
-from ledger.budget.holds import era_in
-from ledger.budget.repeats import citing, claims_cited, named_charges
-from ledger.budget.state import Tree
-from ledger.budget.versions import VERSIONS, without_wording
-from ledger.policy.lint import is_faithful
-from ledger.policy.rules import Policy
+from ledger.rules.budget.commands import Command
+from ledger.rules.budget.decide import decide
+from ledger.rules.budget.events import CheckDecided, CommandEvent, Event, Record, RunStarted, StartInputs
+from ledger.rules.budget.evolve import evolve
+from ledger.rules.budget.holds import era_in
+from ledger.rules.budget.repeats import citing, claims_cited, named_charges
+from ledger.rules.budget.state import Tree
+from ledger.rules.budget.versions import VERSIONS, without_wording
+from ledger.rules.policy.lint import is_faithful
+from ledger.rules.policy.rules import Policy
 
 
 class TreeReplay(Chain):

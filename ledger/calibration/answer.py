@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Annotated
 
-from ledger.budget.limits import Growth, Limit
 from ledger.common.models import KEYED
 from ledger.common.money import dollars
 from ledger.common.text import columns
+from ledger.rules.budget.limits import Growth, Limit
 from ledger.views.answers import View
 from ledger.views.descriptions import counted
 

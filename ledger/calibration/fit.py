@@ -7,11 +7,11 @@ from statistics import median
 
 import numpy as np
 
-from ledger.budget.limits import Amount, BudgetSettings, Growth, Limit, Limits, is_higher
 from ledger.calibration.answer import Calibration, Trial
 from ledger.calibration.regression import Floats, Regression
 from ledger.calibration.samples import Sample, limits_for
 from ledger.common.money import CENT
+from ledger.rules.budget.limits import Amount, BudgetSettings, Growth, Limit, Limits, is_higher
 
 FOLDS = 5
 _HALVINGS = 7

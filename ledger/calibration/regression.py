@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy.optimize import linprog, minimize, nnls
 from scipy.special import log_ndtr, ndtri_exp
 
-from ledger.budget.limits import Limit
 from ledger.calibration.samples import Sample
+from ledger.rules.budget.limits import Limit
 
 Floats = NDArray[np.float64]
 DRAWS = 10

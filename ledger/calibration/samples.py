@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from ledger.budget import events as e
-from ledger.budget.limits import MINUTE, Amount, BudgetSettings, Limit
-from ledger.budget.parts import only_verification_is_left
-from ledger.budget.state import Tree
+from ledger.rules.budget import events as e
+from ledger.rules.budget.limits import MINUTE, Amount, BudgetSettings, Limit
+from ledger.rules.budget.parts import only_verification_is_left
+from ledger.rules.budget.state import Tree
 from ledger.store.lines import Line
 from ledger.store.log import Log
 from ledger.store.repository import Snapshot

@@ -7,7 +7,7 @@ import sys
 def main() -> None:
     gc.set_threshold(100_000)  # events and calls make no cycles, and looking for some took a fifth of the time
     if sys.argv[1:] == ["hook"]:  # runs before every tool call of an agent, so it does not even load click
-        from ledger.runners import resident_client
+        from ledger.runners.hook.resident import client as resident_client
 
         resident_client.main()
     from ledger.cli import root

@@ -7,17 +7,18 @@ from typing import Any
 
 import click
 
-from ledger.budget.commands import Check
+from ledger.agents.claude import settings as claude_settings
+from ledger.agents.claude.denials import has_denials
 from ledger.cli.common import command, emit, reply, wants_json, warn
 from ledger.cli.options import options_from
 from ledger.cli.supervised import Setup, job_options, outcome_lines, set_up
 from ledger.common.errors import InvalidInput
 from ledger.common.money import in_cents
-from ledger.runners import claude_settings, verify
-from ledger.runners import hook as claude_hook
-from ledger.runners.claude_denials import has_denials
-from ledger.runners.review_command import review_argv
-from ledger.runners.supervise import Outcome, pause, starts_the_clock, supervise
+from ledger.rules.budget.commands import Check
+from ledger.runners.exec import verify
+from ledger.runners.exec.review_command import review_argv
+from ledger.runners.exec.supervise import Outcome, pause, starts_the_clock, supervise
+from ledger.runners.hook import main as claude_hook
 from ledger.views.descriptions import amount_text
 
 

@@ -10,11 +10,11 @@ from typing import cast
 
 import click
 
-from ledger.budget import commands as c
 from ledger.cli.common import command, open_client
+from ledger.client.client import Client
 from ledger.common.errors import InvalidInput, RuntabError, TooLarge
-from ledger.engine.client import Client
 from ledger.engine.requests import LONGEST_LINE, AnyRequest, answer_line, parse_line
+from ledger.rules.budget import commands as c
 from ledger.views.answers import View
 
 _CHUNK = 32 * 1024  # the spends in one chunk share a commit, so this also bounds how long the lock is held

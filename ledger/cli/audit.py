@@ -12,7 +12,6 @@ from ledger.audit.bundle import bundled_histories, export, trees_with_run
 from ledger.audit.chain import Mark
 from ledger.audit.parallel import replay_log
 from ledger.audit.replay import Audit, replay
-from ledger.caps.events import CAPS
 from ledger.cli.common import (
     EXISTING_FILE,
     FILE,
@@ -24,8 +23,9 @@ from ledger.cli.common import (
     reply,
     wants_json,
 )
+from ledger.client.client import Client
 from ledger.common.errors import InvalidInput, NoLedger, Refused
-from ledger.engine.client import Client
+from ledger.rules.caps.events import CAPS
 from ledger.system.files import read_text
 from ledger.views.descriptions import counted
 from ledger.views.interventions import Intervention

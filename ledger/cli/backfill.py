@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from ledger.budget.commands import Start, parse
 from ledger.cli.common import command, open_client, reply
 from ledger.cli.cost import nothing_found, paths_argument
-from ledger.engine.backfill import Backfill, Outcome
+from ledger.client.backfill import Backfill, Outcome
+from ledger.rules.budget.commands import Start, parse
 from ledger.transcripts.folders import folders_in_use
 from ledger.transcripts.scan import scan
 from ledger.views.descriptions import counted

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
-from ledger.budget.balances import nearly_used, stops
 from ledger.cli.bars import bar
 from ledger.common.money import dollars, in_cents
 from ledger.common.text import columns
+from ledger.rules.budget.balances import nearly_used, stops
 from ledger.views.advice import extension
 from ledger.views.caps import CapView
 from ledger.views.pace import used_up_at

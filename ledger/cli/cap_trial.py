@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from zoneinfo import ZoneInfo
 
 from ledger.audit.cap_trial import CapTrial, TrialPeriod, cap_trial
-from ledger.caps.cap import EACH_LABEL, Cap
-from ledger.caps.commands import SetCap
 from ledger.cli.common import reply
+from ledger.client.client import Client
 from ledger.common.money import dollars, in_cents
 from ledger.common.text import columns
-from ledger.engine.client import Client
+from ledger.rules.caps.cap import EACH_LABEL, Cap
+from ledger.rules.caps.commands import SetCap
 from ledger.views.descriptions import counted
 
 

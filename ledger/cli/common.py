@@ -14,7 +14,7 @@ from ledger.common.text import plain
 from ledger.system.files import replacing
 
 if TYPE_CHECKING:
-    from ledger.engine.client import Client
+    from ledger.client.client import Client
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -45,7 +45,7 @@ def command(name: str, **settings: Any) -> Callable[[Callable[..., None]], click
 
 
 def open_client() -> "Client":
-    from ledger.engine.client import Client
+    from ledger.client.client import Client
 
     context = click.get_current_context()
     client = Client(context.meta.get("--store"))

@@ -9,13 +9,13 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from ledger.budget.commands import StatusQuery
-from ledger.budget.events import CommandEvent
 from ledger.cli.common import command, open_client, reply, run_argument, wants_json
 from ledger.cli.options import build, options_from
 from ledger.cli.status_text import one_line, status_lines
+from ledger.client.client import Client
 from ledger.common.errors import InvalidInput, Refused, RuntabError
-from ledger.engine.client import Client
+from ledger.rules.budget.commands import StatusQuery
+from ledger.rules.budget.events import CommandEvent
 from ledger.store.lines import Line
 from ledger.system.environment import enter_project
 from ledger.views.advice import Situation, situation

@@ -9,20 +9,20 @@ from typing import Any
 
 import click
 
-from ledger.budget.state import Tree
 from ledger.cli.common import command, open_client, wants_json, warn
 from ledger.cli.loop_display import Display
 from ledger.cli.supervised import job_options, set_up
+from ledger.client.client import Client
 from ledger.common.errors import InvalidInput
 from ledger.common.models import LONGEST_NAME
 from ledger.common.text import path_as_text, path_from_text
-from ledger.config.plans import look_at_plan, read_plan
-from ledger.engine.client import Client
-from ledger.runners import loop_prompts as prompts
-from ledger.runners.loop import Loop, Orders, prompted
-from ledger.runners.loop_files import desk_of
-from ledger.runners.review_command import review_argv
-from ledger.runners.supervise import kind_of
+from ledger.config.plans.counting import look_at_plan, read_plan
+from ledger.rules.budget.state import Tree
+from ledger.runners.exec.review_command import review_argv
+from ledger.runners.exec.supervise import kind_of
+from ledger.runners.loop import prompts
+from ledger.runners.loop.files import desk_of
+from ledger.runners.loop.loop import Loop, Orders, prompted
 from projections.reports.brief import brief
 
 

@@ -14,9 +14,9 @@ from ledger.cli.common import warn
 from ledger.cli.supervised import outcome_lines
 from ledger.common.money import in_cents
 from ledger.common.text import plain
-from ledger.runners.answers import last_answer
-from ledger.runners.job import Job
-from ledger.runners.supervise import Outcome
+from ledger.runners.exec.answers import last_answer
+from ledger.runners.exec.job import Job
+from ledger.runners.exec.supervise import Outcome
 from ledger.views.advice import tasks_done
 from ledger.views.answers import Decision
 from ledger.views.descriptions import amount_text

@@ -7,8 +7,8 @@ import click
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from ledger.budget.commands import StatusQuery
 from ledger.common.models import Model, validate
+from ledger.rules.budget.commands import StatusQuery
 
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=Model)

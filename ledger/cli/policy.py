@@ -7,14 +7,14 @@ from typing import Any
 import click
 
 from ledger.audit.backtest import Backtest, backtest
-from ledger.budget.commands import ApplyPolicy
 from ledger.cli.common import EXISTING_FILE, chosen_trees, command, open_client, reply, run_argument
 from ledger.cli.options import build, options_from
 from ledger.cli.record import execute
 from ledger.common.money import in_cents
 from ledger.common.text import columns
 from ledger.config.settings import lint_policy, load_policy, located, read_policy_file
-from ledger.policy.paths import all_paths
+from ledger.rules.budget.commands import ApplyPolicy
+from ledger.rules.policy.paths import all_paths
 from ledger.views.descriptions import counted
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import click
 
-from ledger.budget import commands as c
-from ledger.budget.events import CommandEvent
 from ledger.cli.common import command, open_client, reply, run_argument, warn
 from ledger.cli.options import build, options_from
+from ledger.client.client import Client
+from ledger.client.waiting import Waiter, seconds_of
 from ledger.common.errors import EXIT_STATUS
 from ledger.common.money import in_cents
-from ledger.engine.client import Client
-from ledger.engine.waiting import Waiter, seconds_of
+from ledger.rules.budget import commands as c
+from ledger.rules.budget.events import CommandEvent
 from ledger.runners import markers
 from ledger.views.advice import how_to_price, remedies, situation
 from ledger.views.answers import Counted, Decision, Receipt, Spent

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-from ledger.budget.limits import LIMITS, Limit
-from ledger.budget.parts import part_name
 from ledger.cli.bars import bar
 from ledger.cli.cap_text import cap_lines, extension_lines, tightest
 from ledger.common.money import dollars, in_cents
 from ledger.common.text import columns
+from ledger.rules.budget.limits import LIMITS, Limit
+from ledger.rules.budget.parts import part_name
 from ledger.views.advice import RESULTS, Situation, state_and_outcome, state_text
 from ledger.views.descriptions import amount_text, counted
 from ledger.views.status import FlagView, PartView, Status

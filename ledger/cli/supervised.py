@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 
 import click
 
-from ledger.budget.commands import AGENTS_OWN, Check, Plan, Start
-from ledger.budget.events import RunStarted
-from ledger.budget.state import Tree
 from ledger.cli.common import open_client, warn
 from ledger.cli.options import F, build, options_from
 from ledger.cli.record import decision_lines, starting, wait_option, waiter
-from ledger.engine.client import Client
-from ledger.engine.plans import first_look, followed_here
-from ledger.engine.waiting import Waiter
-from ledger.runners.job import Job
+from ledger.client.client import Client
+from ledger.client.plans import first_look, followed_here
+from ledger.client.waiting import Waiter
+from ledger.rules.budget.commands import AGENTS_OWN, Check, Plan, Start
+from ledger.rules.budget.events import RunStarted
+from ledger.rules.budget.state import Tree
+from ledger.runners.exec.job import Job
+from ledger.runners.exec.shell import ending_with_the_shell
+from ledger.runners.exec.supervise import Outcome, kind_of, require_runnable, start_if_new
 from ledger.runners.own_plan import with_settings_plan
 from ledger.runners.project_label import with_project_label
-from ledger.runners.shell import ending_with_the_shell
-from ledger.runners.supervise import Outcome, kind_of, require_runnable, start_if_new
 from ledger.views.answers import Decision
 from ledger.views.cap_warnings import cap_warnings
 from ledger.views.plan_notes import limit_notes, most_cost_note
@@ -68,7 +68,7 @@ def set_up(argv: list[str], options: Mapping[str, Any], review: list[str] | None
         require_runnable(each, waits=bool(options["wait"]))
     client, gateway = open_client(), None
     for each in commands if options.get("gateway") else ():
-        from ledger.runners.loopback import Loopback
+        from ledger.runners.exec.loopback import Loopback
 
         gateway = Loopback(client.project, kind_of(each)(each))
     transcripts, free = options.get("transcript", ()), options.get("free", False)

@@ -6,10 +6,10 @@ from typing import Any, cast
 
 import click
 
-from ledger.access.tokens import CreateToken, ListTokens, RevokeToken
 from ledger.cli.common import command, open_client, reply, wants_json, warn
 from ledger.cli.options import build, options_from
 from ledger.common.text import columns
+from ledger.rules.access.tokens import CreateToken, ListTokens, RevokeToken
 from ledger.views.tokens import NewToken, TokenList, TokenView
 
 name_argument = click.argument("name")

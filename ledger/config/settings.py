@@ -7,18 +7,18 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, model_validator
 
-from ledger.budget.commands import Labels, LimitValues
-from ledger.budget.limits import FLOORS, FORMULA, BudgetSettings, Growth, Limit, Limits
 from ledger.common.errors import Forbidden, InvalidInput, TooLarge
 from ledger.common.models import Model, Money, Name, Text, problems
 from ledger.common.money import MOST, parse_money
 from ledger.common.yaml_document import Problem, parse
-from ledger.policy.lint import lint
-from ledger.policy.rules import Policy
+from ledger.rules.budget.commands import Labels, LimitValues
+from ledger.rules.budget.limits import FLOORS, FORMULA, BudgetSettings, Growth, Limit, Limits
+from ledger.rules.policy.lint import lint
+from ledger.rules.policy.rules import Policy
 from ledger.system.environment import settings_files
 from ledger.system.files import LARGEST_YAML, read_text
 
-BASELINE = Path(__file__).parents[1] / "policy" / "baseline.yaml"
+BASELINE = Path(__file__).parents[1] / "rules" / "policy" / "baseline.yaml"
 LARGEST_EXPANDED = 4 * LARGEST_YAML
 Rate = Annotated[Money, Field(le=Decimal(100_000))]
 

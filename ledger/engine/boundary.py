@@ -6,11 +6,11 @@ from typing import Annotated, BinaryIO, NamedTuple, Protocol
 
 from msgspec import Meta, Struct
 
-from ledger.access.tokens import Token, TokenRequest
-from ledger.budget.commands import ApplyPolicy, Approve, Command, Raise, StatusQuery
-from ledger.budget.events import PlanCounts, Reading
-from ledger.caps.commands import CapCommand, ListCaps
 from ledger.common.errors import RuntabError
+from ledger.rules.access.tokens import Token, TokenRequest
+from ledger.rules.budget.commands import ApplyPolicy, Approve, Command, Raise, StatusQuery
+from ledger.rules.budget.events import PlanCounts, Reading
+from ledger.rules.caps.commands import CapCommand, ListCaps
 from ledger.store.lines import Stamp
 from ledger.store.log import Log
 from ledger.store.repository import Repository

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 
-from ledger.caps import commands as c
-from ledger.caps import events as e
-from ledger.caps.rules import admit, before_counting
 from ledger.common.errors import NoLedger, Refused
 from ledger.engine.boundary import Caller
+from ledger.rules.caps import commands as c
+from ledger.rules.caps import events as e
+from ledger.rules.caps.rules import admit, before_counting
 from ledger.store.batch import Batch, writing
 from ledger.store.census import Census
 from ledger.store.lines import Line

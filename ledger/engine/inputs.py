@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ledger.access.guards import MOST_COST, owner_for, require_within
-from ledger.access.roles import may
-from ledger.access.tokens import Token
-from ledger.budget import commands as c
-from ledger.budget.calls import ObservedCall, Price
-from ledger.budget.events import Reading, RecordedInputs, StartInputs, Unpriced
-from ledger.budget.following import has_changed
-from ledger.budget.gaps import Gap
-from ledger.budget.readings import attached, changes_anything
-from ledger.budget.state import Tree
 from ledger.common.errors import InvalidInput
 from ledger.engine.boundary import Files, Observation, Request
-from ledger.policy.rules import Policy
+from ledger.rules.access.guards import MOST_COST, owner_for, require_within
+from ledger.rules.access.roles import may
+from ledger.rules.access.tokens import Token
+from ledger.rules.budget import commands as c
+from ledger.rules.budget.calls import ObservedCall, Price
+from ledger.rules.budget.events import Reading, RecordedInputs, StartInputs, Unpriced
+from ledger.rules.budget.following import has_changed
+from ledger.rules.budget.gaps import Gap
+from ledger.rules.budget.readings import attached, changes_anything
+from ledger.rules.budget.state import Tree
+from ledger.rules.policy.rules import Policy
 
 
 class Step(NamedTuple):

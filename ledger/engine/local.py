@@ -6,25 +6,25 @@ from decimal import localcontext
 from pathlib import Path
 from typing import BinaryIO
 
-from ledger.access.guards import as_given_by, authorise
-from ledger.access.holds import ending_with, is_retry
-from ledger.access.quotas import require_room
-from ledger.access.roles import is_own, may, owns, require
-from ledger.access.tokens import Token
-from ledger.budget import commands as c
-from ledger.budget.balances import Balances
-from ledger.budget.check import money_left, require_still_allowed
-from ledger.budget.decide import decide
-from ledger.budget.events import CheckDecided, CommandEvent, Reading
-from ledger.budget.state import Tree
-from ledger.caps.accounts import balances_of, covering
-from ledger.caps.commands import CapCommand, ListCaps
-from ledger.caps.rules import require_cap
 from ledger.common.errors import Damaged, Forbidden, InvalidInput, Refused, RuntabError, TooNew
 from ledger.common.money import EXACT
 from ledger.engine.boundary import Caller, Head, Overtaken, Query, Request
 from ledger.engine.inputs import Step, plan_steps, steps_for
 from ledger.engine.losses import Losses, involves_holds
+from ledger.rules.access.guards import as_given_by, authorise
+from ledger.rules.access.holds import ending_with, is_retry
+from ledger.rules.access.quotas import require_room
+from ledger.rules.access.roles import is_own, may, owns, require
+from ledger.rules.access.tokens import Token
+from ledger.rules.budget import commands as c
+from ledger.rules.budget.balances import Balances
+from ledger.rules.budget.check import money_left, require_still_allowed
+from ledger.rules.budget.decide import decide
+from ledger.rules.budget.events import CheckDecided, CommandEvent, Reading
+from ledger.rules.budget.state import Tree
+from ledger.rules.caps.accounts import balances_of, covering
+from ledger.rules.caps.commands import CapCommand, ListCaps
+from ledger.rules.caps.rules import require_cap
 from ledger.store.batch import Batch, writing
 from ledger.store.lines import Line
 from ledger.store.locks import Collision

@@ -5,13 +5,13 @@ from datetime import datetime
 
 from eventsourcing.persistence import StoredEvent
 
-from ledger.access.roles import may
-from ledger.budget import commands as c
-from ledger.budget.decide import decide
-from ledger.budget.events import CheckDecided, RecordedInputs
-from ledger.budget.holds import seq_of
-from ledger.budget.state import Tree
 from ledger.engine.boundary import Caller, Head, Request
+from ledger.rules.access.roles import may
+from ledger.rules.budget import commands as c
+from ledger.rules.budget.decide import decide
+from ledger.rules.budget.events import CheckDecided, RecordedInputs
+from ledger.rules.budget.holds import seq_of
+from ledger.rules.budget.state import Tree
 from ledger.store.batch import Batch
 from ledger.store.log import StoredLog, line_of
 from ledger.store.losses import LOSS, era_of, loss_row, stated_in

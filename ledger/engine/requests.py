@@ -5,11 +5,11 @@ from codecs import BOM_UTF8
 from decimal import Decimal
 from typing import Any
 
-from ledger.access.tokens import CreateToken, ListTokens, RenewToken, RevokeToken
-from ledger.budget import commands as c
-from ledger.caps.commands import CAP_COMMANDS, ListCaps
 from ledger.common.errors import InvalidInput, RuntabError, TooLarge, did_you_mean
 from ledger.engine.boundary import Backend, Caller, Query, Request
+from ledger.rules.access.tokens import CreateToken, ListTokens, RenewToken, RevokeToken
+from ledger.rules.budget import commands as c
+from ledger.rules.caps.commands import CAP_COMMANDS, ListCaps
 from ledger.views.answers import Counted, Decision, Receipt, Spent, View
 from ledger.views.caps import CapList, CapReceipt
 from ledger.views.status import Status

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from decimal import Decimal
 
-from ledger.budget.calls import Extent, ObservedCall
-from ledger.budget.events import Reading
 from ledger.common.errors import InvalidInput, TooLarge
 from ledger.common.models import LONGEST_NAME, LONGEST_TEXT, MOST_COUNT
 from ledger.common.money import MOST
 from ledger.engine.boundary import Files
+from ledger.rules.budget.calls import Extent, ObservedCall
+from ledger.rules.budget.events import Reading
 from ledger.transcripts.parser import Session
 
 MOST_GAPS = 1000

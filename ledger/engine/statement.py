@@ -6,15 +6,15 @@ from pathlib import Path
 
 from pydantic import Field
 
-from ledger.budget import commands as c
-from ledger.budget.events import Owner, StartInputs
-from ledger.caps.accounts import Accounts, covering
 from ledger.common.errors import InvalidInput, Refused
 from ledger.common.models import Model, Money, Name, Text
 from ledger.common.money import EXACT
 from ledger.engine.boundary import Caller, Request
 from ledger.engine.inputs import steps_for
 from ledger.engine.losses import record
+from ledger.rules.budget import commands as c
+from ledger.rules.budget.events import Owner, StartInputs
+from ledger.rules.caps.accounts import Accounts, covering
 from ledger.store.batch import writing
 from ledger.store.log import StoredLog
 from ledger.store.losses import LOSS, loss_row

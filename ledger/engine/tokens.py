@@ -6,14 +6,23 @@ from contextlib import suppress
 from datetime import datetime
 from typing import cast
 
-from ledger.access.holds import ended_by_revoking
-from ledger.access.issuing import authorise_request, issue, renew
-from ledger.access.roles import may
-from ledger.access.tokens import CreateToken, ListTokens, RenewToken, RevokeToken, Token, TokenRequest, hash_of, name_in
-from ledger.budget.decide import decide
-from ledger.budget.state import Tree
 from ledger.common.errors import Damaged, Refused, TooNew, Unauthorized
 from ledger.engine.boundary import Caller
+from ledger.rules.access.holds import ended_by_revoking
+from ledger.rules.access.issuing import authorise_request, issue, renew
+from ledger.rules.access.roles import may
+from ledger.rules.access.tokens import (
+    CreateToken,
+    ListTokens,
+    RenewToken,
+    RevokeToken,
+    Token,
+    TokenRequest,
+    hash_of,
+    name_in,
+)
+from ledger.rules.budget.decide import decide
+from ledger.rules.budget.state import Tree
 from ledger.store.batch import Batch, writing
 from ledger.store.log import StoredLog
 from ledger.store.repository import Repository

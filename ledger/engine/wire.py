@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 from eventsourcing.persistence import Notification, StoredEvent
 
-from ledger.access.quotas import MOST_TRANSCRIPTS
 from ledger.common import errors
 from ledger.engine.boundary import Files, Head, Overtaken
 from ledger.engine.requests import require_few_values
 from ledger.engine.sent import require_sound
+from ledger.rules.access.quotas import MOST_TRANSCRIPTS
 from ledger.store.log import text_of
 
 LARGEST_SUBMISSION = 32 * 1024 * 1024

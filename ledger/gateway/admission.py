@@ -3,13 +3,13 @@
 from decimal import Decimal
 from typing import NamedTuple, NoReturn
 
-from ledger.budget.commands import GATEWAY, Check, parse
 from ledger.common.errors import RuntabError
 from ledger.common.money import MOST, ZERO, dollars
-from ledger.gateway.apis import ModelCall
 from ledger.gateway.errors import Failure
 from ledger.gateway.tab import Tab
 from ledger.pricing.prices import Prices
+from ledger.providers.call import ModelCall
+from ledger.rules.budget.commands import GATEWAY, Check, parse
 from ledger.views.answers import Decision, Receipt
 
 SMALLEST_CAP = 1025  # a thinking budget is at least 1,024, and under the cap

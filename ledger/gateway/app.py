@@ -10,12 +10,8 @@ from typing import NamedTuple
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
-from ledger.access.tokens import hash_of
-from ledger.budget.commands import Check
 from ledger.gateway import forwarding
 from ledger.gateway.admission import admitted, check_for
-from ledger.gateway.apis import Api, Meter, ModelCall, Refusal, route_for
-from ledger.gateway.apis.prompt import Prompt
 from ledger.gateway.books import Books
 from ledger.gateway.counts import WORTH_COUNTING, Counts, ask_provider, is_worth_counting
 from ledger.gateway.downstream import Downstream
@@ -27,6 +23,12 @@ from ledger.gateway.settlement import Settlement
 from ledger.gateway.tab import OpenTab, Tab, Timing, Upstream
 from ledger.gateway.tokens import Tokens
 from ledger.pricing.prices import Prices, current_prices
+from ledger.providers.call import ModelCall
+from ledger.providers.meter import Meter
+from ledger.providers.prompt import Prompt
+from ledger.providers.routes import Api, Refusal, route_for
+from ledger.rules.access.tokens import hash_of
+from ledger.rules.budget.commands import Check
 from ledger.views.answers import Decision
 
 __all__ = ["Gateway", "Tab", "Timing", "Upstream", "make_gateway"]

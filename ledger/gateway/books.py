@@ -8,11 +8,11 @@ from contextvars import copy_context
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from ledger.budget.commands import Check, Command
 from ledger.common.errors import Busy, RuntabError
 from ledger.gateway.errors import ClientLeft
 from ledger.gateway.flag import Flag
 from ledger.gateway.tab import Tab, Timing
+from ledger.rules.budget.commands import Check, Command
 from ledger.views.answers import Receipt
 
 THREADS = 256

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import aiohttp
 import msgspec
 
-from ledger.gateway.apis import Meter, ModelCall
-from ledger.gateway.apis.prompt import Prompt, sometimes_read
 from ledger.gateway.forwarding import Outgoing
+from ledger.providers.call import ModelCall
+from ledger.providers.meter import Meter
+from ledger.providers.prompt import Prompt, sometimes_read
 
 MOST_KEPT = 20_000
 WORTH_COUNTING = 4_000  # tokens; fewer hold too little money to matter

@@ -6,7 +6,7 @@ import traceback
 from starlette.responses import Response
 
 from ledger.common.errors import Behind, Forbidden, InvalidInput, Refused, RuntabError, Unauthorized
-from ledger.gateway.apis import KEY_HEADERS, error_body
+from ledger.providers.conventions import KEY_HEADERS, error_body
 
 logger = logging.getLogger("runtab.gateway")
 

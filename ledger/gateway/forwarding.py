@@ -10,11 +10,11 @@ import aiohttp
 from starlette.datastructures import Headers
 from yarl import URL
 
-from ledger.gateway.apis import KEY_HEADERS, key_header
 from ledger.gateway.encodings import readable
 from ledger.gateway.errors import Failure
 from ledger.gateway.tab import Timing, Upstream
 from ledger.gateway.upstreams import address
+from ledger.providers.conventions import KEY_HEADERS, key_header
 from ledger.system.network import proxy_for, tls_context
 
 TOKEN_HEADER = "x-runtab-token"  # for a client whose own sign-in takes the place of a key

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from uuid import uuid4
 
-from ledger.budget.commands import Command, Release, Spend, parse
 from ledger.common.errors import InvalidInput, RuntabError, Unauthorized
 from ledger.gateway.books import Books
 from ledger.gateway.tab import Tab
-from ledger.responses.usage import Options
+from ledger.providers.usage import Options
+from ledger.rules.budget.commands import Command, Release, Spend, parse
 from ledger.views.answers import Receipt
 
 LONGEST_PAUSE = 10

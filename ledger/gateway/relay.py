@@ -6,7 +6,6 @@ from contextlib import suppress
 
 import aiohttp
 
-from ledger.gateway.apis.usage_chunk import WithoutUsageChunk
 from ledger.gateway.books import Books
 from ledger.gateway.downstream import Downstream
 from ledger.gateway.encodings import Decode, Undecodable, decoder
@@ -14,6 +13,7 @@ from ledger.gateway.errors import Failure
 from ledger.gateway.forwarding import NeverSent, Outgoing, returned_headers
 from ledger.gateway.hold import Hold
 from ledger.gateway.settlement import Settlement
+from ledger.providers.openai.usage_chunk import WithoutUsageChunk
 
 # The provider's own word that it did nothing. Any other error may be from a proxy that gave up on a call under way.
 COST_NOTHING = frozenset({*range(300, 500), 500, 501, 503, 529}) - {408, 499}

@@ -4,11 +4,11 @@ from decimal import Decimal
 from math import ceil
 from time import monotonic
 
-from ledger.budget.calls import ObservedCall, Tokens
-from ledger.gateway.apis.call import ModelCall, Turn
-from ledger.gateway.apis.estimates import HIDDEN_THINKING
 from ledger.pricing.prices import Prices
-from ledger.responses.usage import Options
+from ledger.providers.call import ModelCall, Turn
+from ledger.providers.estimates import HIDDEN_THINKING
+from ledger.providers.usage import Options
+from ledger.rules.budget.calls import ObservedCall, Tokens
 
 _COUNTS = *(f"{kind}_tokens" for kind in Tokens._fields[:-1]), "web_searches"
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ledger.budget.commands import Check, Command
 from ledger.common.errors import RuntabError
-from ledger.policy.fields import Stage
+from ledger.rules.budget.commands import Check, Command
+from ledger.rules.policy.fields import Stage
 from ledger.views.answers import Decision, Receipt
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from ledger.access.tokens import hash_of
 from ledger.gateway.tab import OpenTab, Tab
+from ledger.rules.access.tokens import hash_of
 
 MOST_KEPT = 10_000
 

@@ -9,10 +9,10 @@ from genai_prices.data_units import unit_data
 from genai_prices.types import ModelPrice, TieredPrices, TimeOfDateConstraint
 from genai_prices.units import UnitDef, UnitRegistry
 
-from ledger.budget.calls import Tokens
 from ledger.common.money import ZERO, round_up
 from ledger.pricing.providers import cloud_of, family_of
 from ledger.pricing.tiers import SEARCH_RATES, TOKEN_RATES, Tier, filled, with_long_context
+from ledger.rules.budget.calls import Tokens
 
 _UNITS = UnitRegistry(unit_data).units
 _KEYS = {kind: f"{kind}_mtok" for kind in TOKEN_RATES} | {k: f"{k}_kcount" for k in ("web_searches", "requests")}

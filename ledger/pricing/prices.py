@@ -10,10 +10,10 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from ledger.budget.calls import ObservedCall, Price
 from ledger.common.money import ZERO
 from ledger.pricing.providers import provider_of, spellings
 from ledger.pricing.tiers import TOKEN_RATES, Tier
+from ledger.rules.budget.calls import ObservedCall, Price
 from ledger.system import cache
 from ledger.system.environment import cache_folder, settings_files
 from ledger.system.files import LARGEST_YAML, read_text

@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 
-from ledger.budget.calls import price_name
 from ledger.common.errors import InvalidInput
 from ledger.config.settings import ModelPrice, load_settings, read_settings
 from ledger.pricing.providers import PROVIDERS, cloud_of, family_of, makers_name, spellings, unmarked
 from ledger.pricing.tiers import Tier, filled, with_long_context
+from ledger.rules.budget.calls import price_name
 
 SUPPLEMENT = Path(__file__).with_name("supplement.yaml")
 

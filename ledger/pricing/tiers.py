@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
-from ledger.budget.calls import Price, Tokens
 from ledger.common.money import ZERO
+from ledger.rules.budget.calls import Price, Tokens
 
 TOKEN_RATES = "input", "output", "cache_read", "cache_write", "cache_write_1h"
 SEARCH_RATES = {"anthropic": Decimal(10), "openai": Decimal(10), "google": Decimal(35)}  # each maker's dearest

@@ -14,7 +14,7 @@ from ledger.system.cache import file_name
 from ledger.system.environment import state_folder
 
 if TYPE_CHECKING:
-    from ledger.engine.client import Client
+    from ledger.client.client import Client
 
 MOST_MARKERS = 1000
 _LATEST = ""  # in place of a run's name: the marker that names the ledger's newest run

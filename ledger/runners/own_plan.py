@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from ledger.budget.commands import AGENTS_OWN, Start
 from ledger.common.models import validate
 from ledger.config.settings import load_settings
+from ledger.rules.budget.commands import AGENTS_OWN, Start
 
 
 def plan_in_settings(project: Path) -> str | None:

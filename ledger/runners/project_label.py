@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from ledger.budget.commands import Start
 from ledger.common.models import LONGEST_NAME, validate
 from ledger.common.text import plain
 from ledger.config.settings import load_settings
+from ledger.rules.budget.commands import Start
 
 PROJECT = "project"
 

@@ -16,13 +16,13 @@ from pydantic_ai.usage import RequestUsage
 
 from ledger.api import Run
 from ledger.api.warning import warn_of_caps
-from ledger.budget.calls import ObservedCall, RecordedCall, Tokens
 from ledger.common.errors import Blocked, InvalidInput
 from ledger.common.layered import Layered
 from ledger.common.money import round_up
-from ledger.policy.fields import Stage
 from ledger.pricing.prices import current_prices
-from ledger.responses.usage import Options, spend, tier_of
+from ledger.providers.usage import Options, spend, tier_of
+from ledger.rules.budget.calls import ObservedCall, RecordedCall, Tokens
+from ledger.rules.policy.fields import Stage
 
 RUNNER = "pydantic-ai"
 Recorded = Layered[RecordedCall]

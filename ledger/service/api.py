@@ -15,14 +15,14 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ledger.access.roles import require
 from ledger.audit.bundle import LARGEST_SENT
-from ledger.budget.commands import Command
 from ledger.common.errors import InvalidInput, RuntabError, StoreError, TooLarge
 from ledger.common.text import plain
 from ledger.engine import boundary, wire
 from ledger.engine.boundary import Caller
 from ledger.engine.requests import LONGEST_LINE, answer_line, parse_line
+from ledger.rules.access.roles import require
+from ledger.rules.budget.commands import Command
 from ledger.service.service import Service
 from ledger.service.together import Results
 from ledger.store.log import PAGE

@@ -12,8 +12,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ledger.access.tokens import Token
-from ledger.budget.commands import Command
 from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, Unauthorized
 from ledger.config.settings import load_settings
 from ledger.engine import boundary
@@ -21,6 +19,8 @@ from ledger.gateway.app import Tab, Upstream, make_gateway
 from ledger.gateway.errors import error_response
 from ledger.gateway.forwarding import token_in
 from ledger.gateway.upstreams import configured
+from ledger.rules.access.tokens import Token
+from ledger.rules.budget.commands import Command
 from ledger.service.service import Service
 from ledger.views.answers import Receipt
 

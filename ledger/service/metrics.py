@@ -15,11 +15,11 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ledger.access.roles import require
-from ledger.budget.commands import StatusQuery
-from ledger.budget.state import Phase
-from ledger.caps.commands import ListCaps
 from ledger.engine.boundary import Caller
+from ledger.rules.access.roles import require
+from ledger.rules.budget.commands import StatusQuery
+from ledger.rules.budget.state import Phase
+from ledger.rules.caps.commands import ListCaps
 from ledger.service.api import respond, route
 from ledger.service.service import Service
 from ledger.views.caps import CapList, CapView

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from starlette.concurrency import run_in_threadpool
 
-from ledger.access.tokens import Token
-from ledger.budget.commands import Start
+from ledger.client.client import TIMEOUT
 from ledger.common.errors import InvalidInput, Unauthorized
 from ledger.engine.boundary import Caller, Request
-from ledger.engine.client import TIMEOUT
 from ledger.engine.local import LocalBackend
 from ledger.engine.requests import AnyRequest, answer_request
 from ledger.engine.tokens import token_for, tokens_for
+from ledger.rules.access.tokens import Token
+from ledger.rules.budget.commands import Start
 from ledger.service.together import Results, Together, commit_together
 from ledger.service.visible import VisibleLog
 from ledger.service.visits import Visit, visit

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 
 from eventsourcing.persistence import StoredEvent
 
-from ledger.budget.commands import Command
-from ledger.budget.events import Event
-from ledger.budget.repeats import Claim, citing, claims_made, named_charges
-from ledger.budget.state import Tree
-from ledger.caps.accounts import covering
-from ledger.caps.events import CAPS, CARRY_EVERY, CapPosted, CapsCarried
-from ledger.caps.postings import is_posted, posting_for
-from ledger.caps.rules import tidied
+from ledger.rules.budget.commands import Command
+from ledger.rules.budget.events import Event
+from ledger.rules.budget.repeats import Claim, citing, claims_made, named_charges
+from ledger.rules.budget.state import Tree
+from ledger.rules.caps.accounts import covering
+from ledger.rules.caps.events import CAPS, CARRY_EVERY, CapPosted, CapsCarried
+from ledger.rules.caps.postings import is_posted, posting_for
+from ledger.rules.caps.rules import tidied
 from ledger.store.caps import CapsSnapshot
 from ledger.store.lines import Line, Stamp, seal
 from ledger.store.locks import Locks

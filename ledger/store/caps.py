@@ -3,10 +3,10 @@
 from decimal import localcontext
 from typing import NamedTuple
 
-from ledger.caps.accounts import Accounts
-from ledger.caps.events import CAPS, CARRY_EVERY
-from ledger.caps.rules import evolve_caps
 from ledger.common.money import EXACT
+from ledger.rules.caps.accounts import Accounts
+from ledger.rules.caps.events import CAPS, CARRY_EVERY
+from ledger.rules.caps.rules import evolve_caps
 from ledger.store.lines import NO_HASH, Line, stated_hash
 from ledger.store.log import TREE, Log, damaged, line_of, text_of
 

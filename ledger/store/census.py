@@ -4,12 +4,12 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from ledger.budget.events import Owner
-from ledger.budget.versions import CURRENT
-from ledger.caps.accounts import Accounts
-from ledger.caps.events import CAPS
-from ledger.caps.openings import LOOKS_BACK, Opening, opened, opening_of
-from ledger.caps.postings import Spending
+from ledger.rules.budget.events import Owner
+from ledger.rules.budget.versions import CURRENT
+from ledger.rules.caps.accounts import Accounts
+from ledger.rules.caps.events import CAPS
+from ledger.rules.caps.openings import LOOKS_BACK, Opening, opened, opening_of
+from ledger.rules.caps.postings import Spending
 from ledger.store.log import Log, line_of
 from ledger.store.repository import Snapshot
 

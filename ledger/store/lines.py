@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from ledger.budget.events import EVENTS, SCHEMA_VERSION, Event, Record
-from ledger.budget.versions import CURRENT
-from ledger.caps import events as _  # noqa: F401  (for its part of EVENTS)
 from ledger.common.errors import Damaged, TooNew
 from ledger.common.models import problems
+from ledger.rules.budget.events import EVENTS, SCHEMA_VERSION, Event, Record
+from ledger.rules.budget.versions import CURRENT
+from ledger.rules.caps import events as _  # noqa: F401  (for its part of EVENTS)
 
 NO_HASH = "0" * 64
 _HASH_MEMBER = b',"hash":"%b"}'

@@ -16,10 +16,10 @@ from typing import Any
 
 from eventsourcing.persistence import Notification, StoredEvent
 
-from ledger.budget.events import CommandEvent, RunStarted
-from ledger.budget.repeats import Claim
-from ledger.caps.events import CAPS, CapEvent
 from ledger.common.errors import Damaged, Refused, did_you_mean
+from ledger.rules.budget.events import CommandEvent, RunStarted
+from ledger.rules.budget.repeats import Claim
+from ledger.rules.caps.events import CAPS, CapEvent
 from ledger.store.database import TABLE, Database
 from ledger.store.lines import Line, stated_hash, unseal
 from ledger.store.locks import Locks

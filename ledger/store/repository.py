@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ledger.budget.events import Event, Record
-from ledger.budget.evolve import evolve
-from ledger.budget.state import Tree
 from ledger.common.money import EXACT
+from ledger.rules.budget.events import Event, Record
+from ledger.rules.budget.evolve import evolve
+from ledger.rules.budget.state import Tree
 from ledger.store.caps import CapsRepository
 from ledger.store.lines import NO_HASH, Line, stated_hash
 from ledger.store.log import RUN, Log, damaged, line_of, text_of

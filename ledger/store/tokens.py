@@ -5,9 +5,9 @@ from datetime import datetime
 
 from eventsourcing.persistence import StoredEvent
 
-from ledger.access.tokens import Token, maker_of
 from ledger.common.errors import Unauthorized
 from ledger.common.models import Model
+from ledger.rules.access.tokens import Token, maker_of
 from ledger.store.log import Log, StoredLog, text_of
 
 TOKEN = "token:"

@@ -20,8 +20,8 @@ from typing import NamedTuple
 import msgspec
 from eventsourcing.persistence import StoredEvent
 
-from ledger.access.tokens import Token
 from ledger.common.errors import Behind, RuntabError, StoreError
+from ledger.rules.access.tokens import Token
 from ledger.store.database import TABLE, Database
 from ledger.store.locks import Locks
 from ledger.store.log import CLAIM, StoredLog, stored_event, text_of

@@ -12,7 +12,7 @@ import msgspec
 from ledger.system.files import replacing
 
 T = TypeVar("T")
-_CACHED_CODE = "budget", "caps", "common", "config", "policy", "pricing", "store", "system", "transcripts", "views"
+_DOORS = "api", "cli", "gateway", "runners", "service"  # they cache nothing of their own making
 
 
 def file_name(key: str) -> str:
@@ -62,6 +62,6 @@ def _checksum(body: bytes | memoryview) -> bytes:
 @cache
 def code_stamp() -> int:
     """Changes with the code whose results are cached, so nobody has to remember to bump a version."""
-    folders = (Path(__file__).parents[1] / name for name in _CACHED_CODE)
-    sources = [path for folder in folders for path in folder.glob("*.*")]
+    folders = (folder for folder in Path(__file__).parents[1].iterdir() if folder.name not in _DOORS)
+    sources = [path for folder in folders for path in folder.rglob("*.*") if path.suffix in (".py", ".yaml")]
     return crc32(b"".join(path.read_bytes() for path in sorted(sources)))

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ledger.budget.calls import Call, CallIndex, Extent, Tokens, no_price, price_name
-from ledger.budget.counting import count
 from ledger.pricing.prices import Prices, current_prices
+from ledger.rules.budget.calls import Call, CallIndex, Extent, Tokens, no_price, price_name
+from ledger.rules.budget.counting import count
 from ledger.system import cache
 from ledger.system.environment import cache_folder
 from ledger.transcripts.forks import Branch, branches

@@ -1,7 +1,7 @@
 """The gaps of a scan that the gateway has filled."""
 
-from ledger.budget.commands import GATEWAY
-from ledger.budget.state import Tree
+from ledger.rules.budget.commands import GATEWAY
+from ledger.rules.budget.state import Tree
 from ledger.transcripts.parser import Lack, Session
 from ledger.transcripts.scan import Scan
 from ledger.transcripts.settled import Pairs

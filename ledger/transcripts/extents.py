@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ledger.budget.calls import Extent, ObservedCall
+from ledger.rules.budget.calls import Extent, ObservedCall
 from ledger.transcripts.parser import Session
 from ledger.transcripts.unrecorded import time_of
 

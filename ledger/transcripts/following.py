@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ledger.budget.calls import CallIndex
-from ledger.transcripts.claude_lines import ClaudeParser
+from ledger.agents.claude.lines import ClaudeParser
+from ledger.rules.budget.calls import CallIndex
 from ledger.transcripts.extents import joined
 from ledger.transcripts.parser import Session
 from ledger.transcripts.reader import Bookmarks, TranscriptReader, load_bookmarks, save_bookmarks

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
 
-from ledger.budget.gaps import Gap
+from ledger.rules.budget.gaps import Gap
 
 MOST_GAPS = 50
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
 
-from ledger.budget.calls import ObservedCall
+from ledger.rules.budget.calls import ObservedCall
 
 # A line that breaks these bounds is unreadable.
 Count = Annotated[int, Meta(ge=0, le=10**12)]

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import TYPE_CHECKING, NamedTuple
 
-from ledger.budget.calls import Extent, ObservedCall, Tokens
-from ledger.budget.gaps import Gap
 from ledger.common.money import MOST, ZERO, at_most_of
+from ledger.rules.budget.calls import Extent, ObservedCall, Tokens
+from ledger.rules.budget.gaps import Gap
 from ledger.transcripts.extents import extent_of_calls
 from ledger.transcripts.gaps import gap_in
 from ledger.transcripts.parser import Calls, Session

@@ -12,14 +12,14 @@ from zlib import crc32
 
 import msgspec
 
-from ledger.budget.gaps import MISSING, UNREAD, UNREADABLE, Gap
+from ledger.agents.claude.lines import ClaudeParser
+from ledger.agents.codex.lines import CodexParser
+from ledger.agents.gemini.lines import GeminiParser
+from ledger.rules.budget.gaps import MISSING, UNREAD, UNREADABLE, Gap
 from ledger.system import cache
 from ledger.system.environment import cache_folder
-from ledger.transcripts.claude_lines import ClaudeParser
-from ledger.transcripts.codex_lines import CodexParser
 from ledger.transcripts.compressed import is_compressed, opened, plain_name, stored
 from ledger.transcripts.gaps import gap_in
-from ledger.transcripts.gemini_lines import GeminiParser
 from ledger.transcripts.parser import Parser
 from ledger.transcripts.watch import Listings, Watch, stamp
 

@@ -8,14 +8,16 @@ from functools import cache, reduce
 from pathlib import Path
 from typing import NamedTuple
 
-from ledger.budget.calls import Extent
-from ledger.budget.gaps import MISSING, Gap
-from ledger.transcripts import claude, codex, gemini
-from ledger.transcripts.claude_lines import ClaudeParser
-from ledger.transcripts.codex_lines import CodexParser
+from ledger.agents.claude import transcript as claude
+from ledger.agents.claude.lines import ClaudeParser
+from ledger.agents.codex import transcript as codex
+from ledger.agents.codex.lines import CodexParser
+from ledger.agents.gemini import transcript as gemini
+from ledger.agents.gemini.lines import GeminiParser
+from ledger.rules.budget.calls import Extent
+from ledger.rules.budget.gaps import MISSING, Gap
 from ledger.transcripts.compressed import plain_name, stored
 from ledger.transcripts.extents import extent_of, joined
-from ledger.transcripts.gemini_lines import GeminiParser
 from ledger.transcripts.parser import Session
 from ledger.transcripts.reader import TranscriptReader
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterator
 from functools import cached_property
 
-from ledger.budget.calls import Call, CallIndex, ObservedCall, Price, RecordedCall, Tokens
+from ledger.rules.budget.calls import Call, CallIndex, ObservedCall, Price, RecordedCall, Tokens
 from ledger.transcripts.parser import Session
 
 _IS = " = "

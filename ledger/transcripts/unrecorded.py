@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from ledger.budget.calls import Call, CallIndex, ObservedCall, Price
-from ledger.budget.counting import after_discounts
+from ledger.agents.claude.ids import told_apart
 from ledger.common.money import ZERO
-from ledger.transcripts.claude_ids import told_apart
+from ledger.rules.budget.calls import Call, CallIndex, ObservedCall, Price
+from ledger.rules.budget.counting import after_discounts
 from ledger.transcripts.parser import Session
 from ledger.transcripts.settled import Pairs, without_pairs
 

@@ -8,14 +8,14 @@ from decimal import Decimal
 from math import ceil
 from typing import NamedTuple
 
-from ledger.budget.balances import Balance, Balances, cap_hits, stops
-from ledger.budget.check import judge, usage_of, used_up
-from ledger.budget.commands import Check
-from ledger.budget.limits import MINUTE, Amount, Limit
-from ledger.budget.parts import only_verification_is_left
-from ledger.budget.state import Flag, Phase, Tree
 from ledger.common.money import dollars, in_cents, to_the_cent
-from ledger.policy.rules import EXHAUSTED, NO_ROOM, UNATTESTED, Hit
+from ledger.rules.budget.balances import Balance, Balances, cap_hits, stops
+from ledger.rules.budget.check import judge, usage_of, used_up
+from ledger.rules.budget.commands import Check
+from ledger.rules.budget.limits import MINUTE, Amount, Limit
+from ledger.rules.budget.parts import only_verification_is_left
+from ledger.rules.budget.state import Flag, Phase, Tree
+from ledger.rules.policy.rules import EXHAUSTED, NO_ROOM, UNATTESTED, Hit
 
 HEADROOM = Decimal("1.25")
 VERIFIED = "verified"

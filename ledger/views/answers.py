@@ -5,11 +5,11 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from ledger.budget import events as e
-from ledger.budget.balances import Balance
-from ledger.budget.state import Tree
 from ledger.common.models import Dollars, Model
-from ledger.policy.rules import Mode, Verdict, decision_of, message_of
+from ledger.rules.budget import events as e
+from ledger.rules.budget.balances import Balance
+from ledger.rules.budget.state import Tree
+from ledger.rules.policy.rules import Mode, Verdict, decision_of, message_of
 from ledger.views.plan_notes import plan_notes
 
 

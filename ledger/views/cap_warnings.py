@@ -2,8 +2,8 @@
 
 from decimal import localcontext
 
-from ledger.budget.balances import Balance, nearly_used
 from ledger.common.money import EXACT, dollars, to_the_cent
+from ledger.rules.budget.balances import Balance, nearly_used
 from ledger.views.answers import Decision
 
 

@@ -5,9 +5,9 @@ from datetime import datetime
 
 from pydantic import Field
 
-from ledger.caps.accounts import Accounts
 from ledger.common.calendar import Period
 from ledger.common.models import Dollars
+from ledger.rules.caps.accounts import Accounts
 from ledger.views.answers import BalanceView, View
 
 

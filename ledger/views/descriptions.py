@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from decimal import Decimal
 
-from ledger.budget import events as e
-from ledger.budget.commands import GATEWAY
-from ledger.budget.limits import Amount, Limits
-from ledger.budget.parts import part_name
 from ledger.common.money import ZERO, cost_text, dollars, in_cents, to_the_cent
-from ledger.policy.rules import deciding, message_of
+from ledger.rules.budget import events as e
+from ledger.rules.budget.commands import GATEWAY
+from ledger.rules.budget.limits import Amount, Limits
+from ledger.rules.budget.parts import part_name
+from ledger.rules.policy.rules import deciding, message_of
 
 
 def amount_text(amount: Amount | None) -> str:

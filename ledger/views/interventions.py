@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from ledger.budget import events as e
-from ledger.caps import events as caps
 from ledger.common.money import dollars
+from ledger.rules.budget import events as e
+from ledger.rules.caps import events as caps
 from ledger.views.descriptions import amount_text, describe
 from ledger.views.who import Who, who_gave
 

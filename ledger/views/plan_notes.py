@@ -4,11 +4,11 @@ from decimal import Decimal
 
 from msgspec.structs import replace
 
-from ledger.budget.check import utmost_bounds
-from ledger.budget.events import PlanChecked, ProgressRecorded
-from ledger.budget.following import most_cost
-from ledger.budget.parts import OUTSIZED, held_back, outsized
-from ledger.budget.state import Tree
+from ledger.rules.budget.check import utmost_bounds
+from ledger.rules.budget.events import PlanChecked, ProgressRecorded
+from ledger.rules.budget.following import most_cost
+from ledger.rules.budget.parts import OUTSIZED, held_back, outsized
+from ledger.rules.budget.state import Tree
 from ledger.views.descriptions import amount_text, counted
 
 

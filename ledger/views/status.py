@@ -4,12 +4,12 @@ from datetime import datetime
 
 from pydantic import Field, StrictInt
 
-from ledger.budget.events import Part
-from ledger.budget.limits import Limit, Limits
-from ledger.budget.state import Phase, Tree
-from ledger.caps.accounts import Accounts, covering
 from ledger.common.models import Dollars
 from ledger.common.money import at_most_of
+from ledger.rules.budget.events import Part
+from ledger.rules.budget.limits import Limit, Limits
+from ledger.rules.budget.state import Phase, Tree
+from ledger.rules.caps.accounts import Accounts, covering
 from ledger.views.advice import explained
 from ledger.views.answers import View
 from ledger.views.caps import CapView, cap_views

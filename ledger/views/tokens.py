@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
-from ledger.access.tokens import Role
-from ledger.policy.fields import Stage
+from ledger.rules.access.tokens import Role
+from ledger.rules.policy.fields import Stage
 from ledger.views.answers import View
 
 

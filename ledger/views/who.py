@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ledger.budget.commands import Asked
-from ledger.budget.events import Event, Record
+from ledger.rules.budget.commands import Asked
+from ledger.rules.budget.events import Event, Record
 
 INSIDE_AGENT = "from inside an agent's session"
 

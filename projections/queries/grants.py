@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
-from ledger.budget import events as e
-from ledger.budget.limits import LIMITS
-from ledger.caps.events import CAPS, CapExtended
+from ledger.rules.budget import events as e
+from ledger.rules.budget.limits import LIMITS
+from ledger.rules.caps.events import CAPS, CapExtended
 from ledger.store.log import Log, damaged, line_of
 from projections.queries.paging import Paging, paged
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
-from ledger.budget.commands import GATEWAY
-from ledger.budget.state import Hold
-from ledger.caps.accounts import SHARED, Accounts, covering
+from ledger.rules.budget.commands import GATEWAY
+from ledger.rules.budget.state import Hold
+from ledger.rules.caps.accounts import SHARED, Accounts, covering
 from ledger.views.caps import CapView
 from projections.projector import each_tree
 

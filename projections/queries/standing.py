@@ -5,9 +5,9 @@ from datetime import datetime
 
 from sqlite_utils import Database
 
-from ledger.budget.limits import Amount
-from ledger.budget.state import Tree
-from ledger.caps.accounts import Accounts, balances_of, covering
+from ledger.rules.budget.limits import Amount
+from ledger.rules.budget.state import Tree
+from ledger.rules.caps.accounts import Accounts, balances_of, covering
 from ledger.views.advice import Situation, is_stopped, results, situation, tasks_done
 from ledger.views.status import status
 from projections.projector import load_trees

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from ledger.budget.balances import Balances
-from ledger.budget.state import Tree
 from ledger.common.text import columns, plain
+from ledger.rules.budget.balances import Balances
+from ledger.rules.budget.state import Tree
 from ledger.views.advice import RESULTS, Situation, results, situation, state_and_outcome, tasks_done
 from ledger.views.descriptions import amount_text, counted
 from ledger.views.plan_notes import deleted_note

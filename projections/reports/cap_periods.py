@@ -11,9 +11,9 @@ from zoneinfo import ZoneInfo
 
 from sqlite_utils import Database
 
-from ledger.budget.state import Tree
-from ledger.caps.cap import Cap
 from ledger.common.money import ZERO
+from ledger.rules.budget.state import Tree
+from ledger.rules.caps.cap import Cap
 from projections.projector import load_trees, unreadable_cap_change, unreadable_trees
 from projections.reports.costs import Scope, Slice, slices
 from projections.reports.fleet import active_trees

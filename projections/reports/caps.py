@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
-from ledger.budget.balances import Balances, nearly_used, stops
-from ledger.budget.state import Tree
 from ledger.common.errors import Damaged, Forbidden, TooNew
+from ledger.rules.budget.balances import Balances, nearly_used, stops
+from ledger.rules.budget.state import Tree
 from ledger.views.advice import Situation, extension, situation
 from ledger.views.caps import CapList, CapView
 from ledger.views.status import Status

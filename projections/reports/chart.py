@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
-from ledger.budget.state import Tree
+from ledger.rules.budget.state import Tree
 from projections.reports.costs import Scope
 from projections.reports.document import Box, Chart
 from projections.reports.timeline import expiries

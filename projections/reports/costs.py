@@ -8,8 +8,8 @@ from typing import NamedTuple, TypeVar
 
 from sqlite_utils import Database
 
-from ledger.budget.state import Flag, Hold, Tree, spend_source
 from ledger.common.money import ZERO
+from ledger.rules.budget.state import Flag, Hold, Tree, spend_source
 from projections.doubts import Doubt, doubt_of
 from projections.projector import unreadable_trees
 from projections.reports.document import Total, Unknown, summed, unknown_if

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from sqlite_utils import Database
 
-from ledger.budget.state import Flag, Tree
+from ledger.rules.budget.state import Flag, Tree
 from ledger.views.advice import explained, situation
 from ledger.views.plan_notes import outsized_note
 from projections.projector import load_trees, unreadable_cap_change, unreadable_trees

@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlite_utils import Database
 
-from ledger.budget.events import RaiseRequested
-from ledger.budget.state import Tree
+from ledger.rules.budget.events import RaiseRequested
+from ledger.rules.budget.state import Tree
 from ledger.views.who import Who
 from projections.reports.costs import Scope
 from projections.reports.document import Cell, Table

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from sqlite_utils import Database
 
-from ledger.budget.state import Tree
+from ledger.rules.budget.state import Tree
 from projections.reports.costs import Scope
 from projections.reports.document import Cell, Table
 

@@ -6,9 +6,9 @@ from decimal import Decimal
 
 from sqlite_utils import Database
 
-from ledger.budget.limits import LIMITS
-from ledger.budget.state import Tree
-from ledger.policy.rules import message_of
+from ledger.rules.budget.limits import LIMITS
+from ledger.rules.budget.state import Tree
+from ledger.rules.policy.rules import message_of
 from ledger.views.advice import Situation, is_stopped, situation
 from ledger.views.status import Status, status
 from projections.projector import load_tree

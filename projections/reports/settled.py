@@ -7,9 +7,9 @@ from decimal import Decimal
 
 from sqlite_utils import Database
 
-from ledger.budget.events import Owner
-from ledger.budget.state import Tree
-from ledger.caps.cap import Cap
+from ledger.rules.budget.events import Owner
+from ledger.rules.budget.state import Tree
+from ledger.rules.caps.cap import Cap
 from projections.reports.costs import Scope, Slice
 from projections.reports.document import Total
 

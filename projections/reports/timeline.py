@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from sqlite_utils import Database
 
-from ledger.budget.events import GraceGranted, PlanChecked
-from ledger.budget.state import Tree
 from ledger.common.money import ZERO, in_cents
+from ledger.rules.budget.events import GraceGranted, PlanChecked
+from ledger.rules.budget.state import Tree
 from ledger.views.descriptions import counted
 from projections.reports.costs import Scope
 from projections.reports.document import Table, cell_text

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from sqlite_utils import Database
 
-from ledger.budget.state import Tree
-from ledger.policy.rules import message_of
+from ledger.rules.budget.state import Tree
+from ledger.rules.policy.rules import message_of
 from ledger.views.advice import only_landing_waits, state_text
 from ledger.views.descriptions import counted
 from projections.projector import each_tree

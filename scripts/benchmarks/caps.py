@@ -3,10 +3,10 @@
 import time
 
 from ledger import Run
-from ledger.budget.commands import Spend
-from ledger.caps.commands import SetCap
+from ledger.client.client import Client
 from ledger.common.money import CENT
-from ledger.engine.client import Client
+from ledger.rules.budget.commands import Spend
+from ledger.rules.caps.commands import SetCap
 from scripts.benchmarks.ledgers import ROOMY, grown, pair
 from scripts.benchmarks.measure import Row, Rows, at_most, interleaved
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
-from ledger.budget import commands as c
-from ledger.engine.client import Client
+from ledger.client.client import Client
+from ledger.rules.budget import commands as c
 from scripts.benchmarks.measure import Command, Row, Rows, at_most, interleaved
 from tests.support.transcripts import answer, cost_state, grow
 

@@ -12,13 +12,13 @@ from itertools import islice
 
 from ledger import Ledger
 from ledger.audit.replay import replay, stored_histories
-from ledger.budget import commands as c
-from ledger.budget.calls import Call, Price, Tokens
-from ledger.budget.decide import decide
-from ledger.budget.events import Reading, RecordedInputs, RunStarted
-from ledger.budget.holds import hold_id
+from ledger.client.client import Client
 from ledger.common.money import CENT
-from ledger.engine.client import Client
+from ledger.rules.budget import commands as c
+from ledger.rules.budget.calls import Call, Price, Tokens
+from ledger.rules.budget.decide import decide
+from ledger.rules.budget.events import Reading, RecordedInputs, RunStarted
+from ledger.rules.budget.holds import hold_id
 from ledger.store.batch import writing
 from ledger.store.lines import Stamp
 from ledger.store.repository import Repository

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from ledger import Ledger, Run
-from ledger.budget import commands as c
-from ledger.budget.decide import decide
-from ledger.budget.holds import hold_id
+from ledger.client.client import Client
 from ledger.common.money import CENT
-from ledger.engine.client import Client
+from ledger.rules.budget import commands as c
+from ledger.rules.budget.decide import decide
+from ledger.rules.budget.holds import hold_id
 from ledger.store.batch import writing
 from ledger.store.lines import Stamp
 from ledger.store.repository import Repository

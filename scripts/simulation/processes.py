@@ -9,10 +9,10 @@ from typing import Any
 from unittest.mock import patch
 
 from ledger import Refused
-from ledger.budget.commands import COMMANDS
-from ledger.caps.commands import CAP_COMMANDS
+from ledger.client.client import Client
 from ledger.common.models import validate
-from ledger.engine.client import Client
+from ledger.rules.budget.commands import COMMANDS
+from ledger.rules.caps.commands import CAP_COMMANDS
 
 USERS = ["ada", "bo", "cy"]
 
@@ -27,7 +27,7 @@ class Processes:
         self.clients = {user: self.start(user) for user in USERS}
 
     def start(self, user: str) -> Client:
-        with patch("ledger.engine.client._user_name", return_value=user):
+        with patch("ledger.client.client._user_name", return_value=user):
             return Client(self.store, clock=lambda: datetime.fromtimestamp(self.now, UTC))
 
     def any(self) -> Client:

@@ -3,9 +3,9 @@ import random
 import pytest
 
 from ledger.audit.cap_trial import cap_trial
-from ledger.budget.commands import Check, Spend, Start
-from ledger.caps.commands import SetCap
-from ledger.engine.client import Client
+from ledger.client.client import Client
+from ledger.rules.budget.commands import Check, Spend, Start
+from ledger.rules.caps.commands import SetCap
 from tests.support.commands import runtab
 from tests.support.transcripts import answer, session
 

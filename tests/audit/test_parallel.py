@@ -8,7 +8,7 @@ import pytest
 from ledger.audit import parallel
 from ledger.audit.chain import Mark
 from ledger.audit.replay import replay, stored_histories
-from ledger.caps.events import CAPS
+from ledger.rules.caps.events import CAPS
 from tests.support.forgery import parsed, rehashed
 from tests.support.histories import every_event_type
 from tests.support.raw import drop_the_guards, sql

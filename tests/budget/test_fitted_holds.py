@@ -5,11 +5,11 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from ledger.access.guards import authorise
-from ledger.access.tokens import Token
-from ledger.budget.commands import Spend
-from ledger.budget.events import Owner
 from ledger.common.errors import Busy, Forbidden
+from ledger.rules.access.guards import authorise
+from ledger.rules.access.tokens import Token
+from ledger.rules.budget.commands import Spend
+from ledger.rules.budget.events import Owner
 from tests.support.story import A_DOLLAR_A_TOKEN, Story, call
 
 NO_OVERRUN_RULE = "rules: [{rule_id: AG-BUD-003, mode: shadow}]"

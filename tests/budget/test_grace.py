@@ -2,9 +2,9 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.budget.check import money_left
-from ledger.budget.events import GraceGranted
-from ledger.budget.limits import Limits, grace_ceilings
+from ledger.rules.budget.check import money_left
+from ledger.rules.budget.events import GraceGranted
+from ledger.rules.budget.limits import Limits, grace_ceilings
 from tests.support.story import Story, call
 
 

@@ -3,8 +3,8 @@ from decimal import Decimal
 import pytest
 
 from ledger import Refused
-from ledger.budget.events import LimitRaised
-from ledger.budget.limits import Limits
+from ledger.rules.budget.events import LimitRaised
+from ledger.rules.budget.limits import Limits
 from tests.support.story import Story
 
 

@@ -6,8 +6,8 @@ from itertools import count
 
 import pytest
 
-from ledger.budget import note_text
 from ledger.common.errors import InvalidInput
+from ledger.rules.budget import note_text
 from tests.support.commands import runtab, write
 
 LAST = "This is the last note"

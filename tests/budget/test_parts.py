@@ -1,7 +1,7 @@
 import pytest
 
 from ledger import Refused
-from ledger.budget.events import PlanCounts
+from ledger.rules.budget.events import PlanCounts
 from ledger.views.answers import answer
 from tests.support.story import Story, policy_of
 

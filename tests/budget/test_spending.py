@@ -3,10 +3,10 @@ from decimal import Decimal
 import pytest
 
 from ledger import Refused
-from ledger.budget.calls import Charge, Price, Tokens
-from ledger.budget.counting import by_model
-from ledger.budget.events import Reading
-from ledger.budget.readings import changes_anything
+from ledger.rules.budget.calls import Charge, Price, Tokens
+from ledger.rules.budget.counting import by_model
+from ledger.rules.budget.events import Reading
+from ledger.rules.budget.readings import changes_anything
 from ledger.views.answers import answer
 from tests.support.story import Story, call
 

@@ -3,10 +3,10 @@ from random import Random
 
 import pytest
 
-from ledger.budget.limits import FORMULA, Limits
 from ledger.calibration.answer import lines
 from ledger.calibration.fit import calibrate
 from ledger.calibration.samples import Sample
+from ledger.rules.budget.limits import FORMULA, Limits
 from tests.support.laws import TODAY, as_recorded, percent_covered, whole_run
 
 

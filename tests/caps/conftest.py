@@ -1,8 +1,8 @@
 import pytest
 
 from ledger.audit.replay import replay, stored_histories
-from ledger.budget.commands import parse
-from ledger.caps.commands import ExtendCap, RemoveCap, SetCap
+from ledger.rules.budget.commands import parse
+from ledger.rules.caps.commands import ExtendCap, RemoveCap, SetCap
 
 
 class Caps:

@@ -4,9 +4,9 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.caps.events import CARRY_EVERY
+from ledger.client.client import Client
 from ledger.engine.boundary import Caller
-from ledger.engine.client import Client
+from ledger.rules.caps.events import CARRY_EVERY
 from tests.support.commands import write
 from tests.support.transcripts import answer, cost_state, grow, session
 

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ledger.budget.commands import Check, Plan, Spend, Start
-from ledger.caps.commands import SetCap
-from ledger.engine.client import Client
+from ledger.client.client import Client
+from ledger.rules.budget.commands import Check, Plan, Spend, Start
+from ledger.rules.caps.commands import SetCap
 
 BEFORE_MIDNIGHT, AFTER_MIDNIGHT = datetime(2026, 12, 1, 23, 59, tzinfo=UTC), datetime(2026, 12, 2, 0, 1, tzinfo=UTC)
 

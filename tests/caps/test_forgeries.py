@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ledger.caps.events import CAPS, CARRY_EVERY
+from ledger.rules.caps.events import CAPS, CARRY_EVERY
 from tests.support.commands import runtab, write
 from tests.support.forgery import parsed, rehashed
 from tests.support.raw import drop_the_guards, sql

@@ -3,7 +3,7 @@
 import pytest
 
 from ledger import Refused
-from ledger.engine.client import Client
+from ledger.client.client import Client
 from tests.store.test_postgres import SECRET
 from tests.support.commands import runtab
 from tests.support.docs import block

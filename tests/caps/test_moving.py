@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from ledger import Ledger
-from ledger.caps.events import CAPS
-from ledger.engine.client import Client
+from ledger.client.client import Client
+from ledger.rules.caps.events import CAPS
 from tests.support.commands import runtab, write
 from tests.support.docs import block
 from tests.support.raw import drop_the_guards, sql

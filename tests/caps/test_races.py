@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.engine.client import Client
+from ledger.client.client import Client
 from tests.support.crowd import crowd
 
 pytestmark = pytest.mark.usefixtures("store", "proven")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ledger.config.plans import look_at_plan
+from ledger.config.plans.counting import look_at_plan
 from tests.support.commands import write
 from tests.support.needs import shared
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from ledger import Blocked, InvalidInput, Ledger, Refused, Run
-from ledger.budget.commands import COMMANDS
+from ledger.rules.budget.commands import COMMANDS
 from tests.support.commands import json_lines, runtab
 
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from ledger import Ledger
-from ledger.budget.events import charges_of
+from ledger.rules.budget.events import charges_of
 from tests.support.commands import runtab, write
 from tests.support.transcripts import HAIKU, answer, cost_state, session
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ledger import Ledger, StoreError
-from ledger.engine.client import Client
+from ledger.client.client import Client
 from tests.runners.test_hook import hook
 from tests.support.commands import json_lines, runtab, spawn
 from tests.support.proxy import proxy
@@ -169,7 +169,7 @@ def test_tls_with_a_private_ca_behind_a_path(service, act_as, monkeypatch):
 
 
 def test_a_token_over_plain_http_to_another_machine_gets_a_warning(monkeypatch):
-    monkeypatch.setattr("ledger.engine.connection.Connection._connect", lambda *_: pytest.fail("it connected"))
+    monkeypatch.setattr("ledger.client.connection.Connection._connect", lambda *_: pytest.fail("it connected"))
     monkeypatch.setenv("RUNTAB_TOKEN", "t")
     warning = "runtab: the token goes to runtab.invalid unencrypted; use an https:// URL"
     assert runtab("append --store http://runtab.invalid", stdin="").err == f"{warning}\n"
@@ -181,6 +181,6 @@ def test_a_token_over_plain_http_to_another_machine_gets_a_warning(monkeypatch):
 
 def test_the_hook_gives_that_warning_once(act_as, monkeypatch):
     act_as("runner")
-    monkeypatch.setattr("ledger.engine.connection.is_loopback", lambda host: False)
+    monkeypatch.setattr("ledger.client.connection.is_loopback", lambda host: False)
     assert "unencrypted" in hook("UserPromptSubmit")["systemMessage"]
     assert hook("PreToolUse") == {}

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from ledger import Ledger, StoreError
-from ledger.access.tokens import ListTokens, RevokeToken
-from ledger.engine.client import Client
+from ledger.client.client import Client
+from ledger.rules.access.tokens import ListTokens, RevokeToken
 from tests.runners.test_codex_and_gemini import PRO, cost, pretend, stats
 from tests.runners.test_hook import event, hook, hook_process
 from tests.support.commands import runtab, spawn, write

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ledger.client.client import Client
 from ledger.config.settings import BASELINE
-from ledger.engine.client import Client
-from ledger.policy.lint import is_faithful
+from ledger.rules.policy.lint import is_faithful
 from tests.support.commands import json_lines, runtab, write
 from tests.support.histories import every_event_type
 from tests.support.other_agents import HEADER, count, line, message

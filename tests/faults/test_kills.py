@@ -8,7 +8,7 @@ from collections import Counter
 from itertools import count
 
 from ledger import Ledger
-from ledger.engine.client import Client
+from ledger.client.client import Client
 from projections.projector import Projector, digest
 from tests.support.commands import runtab
 from tests.support.crowd import FORK

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from ledger import Ledger, StoreError
-from ledger.engine.client import Client
+from ledger.client.client import Client
 from tests.support.commands import runtab
 from tests.support.crowd import FORK
 from tests.support.postgres import sql

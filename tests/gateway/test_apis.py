@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ledger.budget.calls import ObservedCall, Tokens
 from ledger.common.errors import InvalidInput
-from ledger.gateway.apis import FREE, Refusal, error_body, route_for
-from ledger.gateway.apis.fields import Fields
 from ledger.gateway.upstreams import address
 from ledger.pricing.prices import current_prices
+from ledger.providers.conventions import error_body
+from ledger.providers.fields import Fields
+from ledger.providers.routes import FREE, Refusal, route_for
+from ledger.rules.budget.calls import ObservedCall, Tokens
 
 MESSAGES = "anthropic", "/v1/messages"
 CHAT = "openai", "/v1/chat/completions"

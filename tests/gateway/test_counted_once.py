@@ -9,7 +9,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.usage import RequestUsage
 
 from ledger import Ledger
-from ledger.budget.commands import GATEWAY
+from ledger.rules.budget.commands import GATEWAY
 from ledger.runners.pydantic_ai import Budget
 from tests.runners.test_codex_and_gemini import PRO, codex_output, cost, stats
 from tests.support.commands import runtab, spawn, write

@@ -11,8 +11,8 @@ from http.client import IncompleteRead
 import pytest
 
 from ledger import Ledger
-from ledger.budget.commands import Spend
 from ledger.common.errors import Refused, StoreError
+from ledger.rules.budget.commands import Spend
 from tests.support.bare_gateway import bare_gateway
 from tests.support.commands import write
 from tests.support.gateway import KEYS, chat, embeddings, gemini, messages, responses

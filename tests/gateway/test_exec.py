@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from ledger import Ledger
-from ledger.engine.client import Client
+from ledger.client.client import Client
 from tests.support.commands import runtab, spawn, write
 from tests.support.waiting import waiting
 

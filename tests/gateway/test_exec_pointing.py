@@ -8,8 +8,8 @@ from threading import Thread
 
 import pytest
 
-from ledger.engine.client import Client
-from ledger.runners.claude_command import GO_ON
+from ledger.agents.claude.command import GO_ON
+from ledger.client.client import Client
 from tests.support.commands import runtab, spawn, write
 from tests.support.needs import program
 from tests.support.waiting import waiting

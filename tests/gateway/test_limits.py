@@ -10,7 +10,7 @@ import openai
 import pytest
 
 from ledger import Ledger
-from ledger.budget.events import CheckDecided
+from ledger.rules.budget.events import CheckDecided
 from tests.support.commands import runtab
 from tests.support.gateway import chat, gateway_before, gemini, messages, responses
 from tests.support.providers import Providers

@@ -5,10 +5,10 @@ import tracemalloc
 
 import pytest
 
-from ledger.budget.commands import Spend, parse
-from ledger.gateway.apis import meter as meters
-from ledger.gateway.apis import route_for
-from ledger.responses import spends_of
+from ledger.providers import meter as meters
+from ledger.providers.reader import spends_of
+from ledger.providers.routes import route_for
+from ledger.rules.budget.commands import Spend, parse
 
 MESSAGES = "anthropic", "/v1/messages"
 CHAT = "openai", "/v1/chat/completions"

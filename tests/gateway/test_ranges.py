@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from ledger import Ledger
-from ledger.engine.client import Client
+from ledger.client.client import Client
 from tests.support.bare_gateway import ask, bare_gateway
 from tests.support.commands import runtab, write
 from tests.support.gateway import chat, gemini, messages, responses

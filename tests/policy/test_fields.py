@@ -5,9 +5,9 @@ from typing import Annotated
 import msgspec
 import pytest
 
-from ledger.budget.limits import Limits
-from ledger.policy import fields
-from ledger.policy.fields import Usage, compute_derived
+from ledger.rules.budget.limits import Limits
+from ledger.rules.policy import fields
+from ledger.rules.policy.fields import Usage, compute_derived
 from tests.support.commands import runtab, write
 
 BOUNDS = Limits(Decimal(10), 50, 1000, 1000, 1000, 1000)

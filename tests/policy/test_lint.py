@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ledger.budget.check import judge
-from ledger.budget.commands import Check
 from ledger.config.settings import BASELINE
-from ledger.policy.dead import can_fire
-from ledger.policy.lint import is_faithful, lint
-from ledger.policy.paths import all_paths
-from ledger.policy.rules import Policy, Rule
+from ledger.rules.budget.check import judge
+from ledger.rules.budget.commands import Check
+from ledger.rules.policy.dead import can_fire
+from ledger.rules.policy.lint import is_faithful, lint
+from ledger.rules.policy.paths import all_paths
+from ledger.rules.policy.rules import Policy, Rule
 from tests.support.story import Story, call, policy_of
 
 B = "derived.budget."

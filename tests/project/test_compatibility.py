@@ -9,8 +9,8 @@ import click
 import pytest
 
 import ledger
-from ledger.budget.events import EVENTS
 from ledger.cli.root import runtab as root
+from ledger.rules.budget.events import EVENTS
 from ledger.runners.pydantic_ai import Budget
 from ledger.views import answers, status
 from tests.support.commands import json_lines, runtab

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ledger.caps.commands import CAP_COMMANDS
 from ledger.cli import reports
-from ledger.engine.client import Client
+from ledger.client.client import Client
+from ledger.rules.caps.commands import CAP_COMMANDS
 from projections import cap_rows
 from tests.support.commands import runtab
 from tests.support.raw import drop_the_guards, sql

@@ -1,6 +1,6 @@
 import pytest
 
-from ledger.caps.commands import SetCap
+from ledger.rules.caps.commands import SetCap
 from projections import projector
 from projections.schema import TABLES, VIEWS
 from tests.support.commands import runtab

@@ -12,7 +12,7 @@ from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 
 from ledger import InvalidInput
-from ledger.responses import spends_of
+from ledger.providers.reader import spends_of
 from tests.support.commands import write
 from tests.support.transcripts import HAIKU
 

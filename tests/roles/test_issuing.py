@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from ledger.access.issuing import authorise_request, issue
-from ledger.access.tokens import CreateToken, ListTokens, RevokeToken
 from ledger.common.errors import Forbidden
+from ledger.rules.access.issuing import authorise_request, issue
+from ledger.rules.access.tokens import CreateToken, ListTokens, RevokeToken
 
 NOW = datetime(2026, 12, 1, tzinfo=UTC)
 

@@ -3,13 +3,13 @@
 import json
 from collections import Counter
 
-from ledger.access import quotas
-from ledger.access.tokens import CreateToken
-from ledger.budget import commands as c
-from ledger.budget.events import Reading
 from ledger.common.errors import Refused
 from ledger.engine.boundary import Caller, Files, Observation, Request
 from ledger.engine.wire import MOST_COMMANDS
+from ledger.rules.access import quotas
+from ledger.rules.access.tokens import CreateToken
+from ledger.rules.budget import commands as c
+from ledger.rules.budget.events import Reading
 from ledger.service.service import Service
 from tests.support.team import fresh
 

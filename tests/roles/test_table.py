@@ -2,8 +2,8 @@
 
 import pytest
 
-from ledger.budget.commands import COMMANDS
 from ledger.engine.requests import OPS
+from ledger.rules.budget.commands import COMMANDS
 from ledger.service.app import make_app
 from ledger.service.service import Service
 from tests.support.team import Bearer, Team, fresh

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from ledger.access.tokens import CreateToken, RenewToken
-from ledger.budget.commands import Check
+from ledger.client.client import Client
 from ledger.common.errors import Unauthorized
-from ledger.engine.client import Client
+from ledger.rules.access.tokens import CreateToken, RenewToken
+from ledger.rules.budget.commands import Check
 from ledger.service.service import Service
 from tests.support.commands import runtab
 from tests.support.team import Bearer, fresh

@@ -9,8 +9,8 @@ from threading import Event
 import pytest
 import yaml
 
-from ledger.access.tokens import ListTokens
-from ledger.engine.client import Client
+from ledger.client.client import Client
+from ledger.rules.access.tokens import ListTokens
 from tests.service.test_end_to_end import machine
 from tests.support.commands import runtab, spawn, write
 from tests.support.docs import block

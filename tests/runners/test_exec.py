@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from ledger import Ledger
-from ledger.engine.client import Client
-from ledger.runners.claude_command import ClaudeCommand
+from ledger.agents.claude.command import ClaudeCommand
+from ledger.client.client import Client
 from tests.support.commands import runtab, spawn, write
 from tests.support.transcripts import answer, session
 
@@ -201,7 +201,7 @@ def test_claude_gets_the_lower_cap_and_only_in_print_mode(words, caps):
     ],
 )
 def test_claudes_flags_are_read_as_it_reads_them_and_passed_on_as_typed(words, prints, session, monkeypatch):
-    monkeypatch.setattr("ledger.runners.claude_command.uuid4", lambda: "new")
+    monkeypatch.setattr("ledger.agents.claude.command.uuid4", lambda: "new")
     claude = ClaudeCommand(["claude", *words.split()], None)
     assert (claude.prints, claude.session, "--session-id" in claude.argv) == (prints, session, session == "new")
     assert " ".join(claude.argv).endswith(words)

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from ledger.runners.gateway_notes import GatewayNotes
+from ledger.runners.exec.gateway_notes import GatewayNotes
 
 GEMINI = "/gemini/v1beta/models/gemini-2.5-pro:streamGenerateContent"
 

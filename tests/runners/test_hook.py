@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from ledger import Ledger
-from ledger.engine.client import Client
-from ledger.runners.session import handle
+from ledger.client.client import Client
+from ledger.runners.hook.session import handle
 from tests.support.commands import runtab, spawn, write
 from tests.support.transcripts import answer, cost_state, grow, session, subagent
 
@@ -172,7 +172,7 @@ def test_its_usual_path_loads_no_heavy_library():
     session(answer("a", dollars=1))
     hook("PreToolUse")
     grow(answer("b", dollars=1))
-    script = "import json, sys; from ledger.runners.session import handle; handle(json.load(sys.stdin), None, 20)"
+    script = "import json, sys; from ledger.runners.hook.session import handle; handle(json.load(sys.stdin), None, 20)"
     loaded = subprocess.check_output(
         [sys.executable, "-c", f"{script}; print(*sys.modules)"], input=json.dumps(event("PreToolUse")), text=True
     )

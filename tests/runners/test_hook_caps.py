@@ -3,11 +3,11 @@ from functools import partial
 
 import pytest
 
-from ledger.budget.commands import Start
-from ledger.caps.commands import ExtendCap, SetCap
-from ledger.engine.client import Client
+from ledger.client.client import Client
+from ledger.rules.budget.commands import Start
+from ledger.rules.caps.commands import ExtendCap, SetCap
 from ledger.runners import markers
-from ledger.runners import session as hook_session
+from ledger.runners.hook import session as hook_session
 from tests.runners.test_hook import event, hook, hook_process
 from tests.support.commands import write
 from tests.support.transcripts import answer, grow, session

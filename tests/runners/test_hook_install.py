@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from ledger.runners.claude_command import ClaudeCommand
-from ledger.runners.claude_denials import RULES
+from ledger.agents.claude.command import ClaudeCommand
+from ledger.agents.claude.denials import RULES
 from tests.support.commands import runtab, write
 
 THEIRS = {

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from ledger.budget.commands import Start
+from ledger.rules.budget.commands import Start
 from ledger.runners.project_label import with_project_label
 from tests.support.commands import write
 

@@ -17,7 +17,7 @@ from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.usage import RequestUsage
 
 from ledger import Blocked
-from ledger.caps.commands import SetCap
+from ledger.rules.caps.commands import SetCap
 from ledger.runners.pydantic_ai import Budget
 from tests.support.commands import write
 from tests.support.transcripts import HAIKU

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from ledger.engine.client import Client
-from ledger.runners.claude_command import GO_ON
+from ledger.agents.claude.command import GO_ON
+from ledger.client.client import Client
 from tests.support.commands import json_lines, runtab, spawn, write
 from tests.support.keyboard import claude_at_the_keyboard
 from tests.support.messages_api import MessagesApi

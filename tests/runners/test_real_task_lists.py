@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from ledger.engine.client import Client
+from ledger.client.client import Client
 from tests.support.commands import runtab, write
 from tests.support.messages_api import MessagesApi
 from tests.support.needs import program

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.engine.client import Client
+from ledger.client.client import Client
 from tests.support.commands import runtab, write
 from tests.support.messages_api import BASH, MessagesApi
 from tests.support.needs import program

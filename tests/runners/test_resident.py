@@ -17,9 +17,9 @@ import pytest
 
 import ledger
 from ledger import Ledger
-from ledger.engine.client import Client
-from ledger.runners import resident_address as address
-from ledger.runners.session import handle
+from ledger.client.client import Client
+from ledger.runners.hook.resident import address
+from ledger.runners.hook.session import handle
 from tests.runners.test_hook import event, hook, hook_process, status
 from tests.runners.test_real_client import CLAUDE, api, assert_counted_as_the_client_does, client, env  # noqa: F401
 from tests.support.commands import runtab, spawn, write
@@ -73,7 +73,7 @@ def traced(stdin, **variables):
 
 def served(stdin, **variables):
     said, loaded = traced(stdin, **variables)
-    assert "ledger.runners.hook" not in loaded
+    assert "ledger.runners.hook.main" not in loaded
     return said
 
 
@@ -130,12 +130,12 @@ def test_the_thin_path_imports_next_to_nothing_and_the_socket_is_private(residen
     monkeypatch.setenv("HOME", str(tmp_path / ("long" * 50)))
     residents.start()
     _, loaded = traced(event("PreToolUse"))
-    assert "ledger.runners.resident_client" in loaded
-    assert not loaded & {"json", "socket", "ledger.common.errors", "ledger.runners.hook", "pydantic", "msgspec"}
+    assert "ledger.runners.hook.resident.client" in loaded
+    assert not loaded & {"json", "socket", "ledger.common.errors", "ledger.runners.hook.main", "pydantic", "msgspec"}
     folder = Path(address.folder())
     assert [path.stat().st_mode & 0o777 for path in (folder, folder / address.name())] == [0o700, 0o600]
     folder.chmod(0o755)
-    assert "ledger.runners.hook" in traced(event("PreToolUse"))[1] and status().used.steps == 2
+    assert "ledger.runners.hook.main" in traced(event("PreToolUse"))[1] and status().used.steps == 2
 
 
 def test_each_call_brings_its_own_folder_and_environment(residents, tmp_path):
@@ -172,9 +172,9 @@ def test_a_setting_or_a_variable_turns_it_off(residents):
     assert hook_process(event("PreToolUse")) == {} and not residents.pids()
     settings.unlink()
     residents.start()
-    assert "ledger.runners.hook" in traced(event("PreToolUse"), RUNTAB_RESIDENT="0")[1]
+    assert "ledger.runners.hook.main" in traced(event("PreToolUse"), RUNTAB_RESIDENT="0")[1]
     write(settings, "hook: {resident: false}")
-    assert "ledger.runners.hook" in traced(event("PreToolUse"))[1] and status().used.steps == 4
+    assert "ledger.runners.hook.main" in traced(event("PreToolUse"))[1] and status().used.steps == 4
 
 
 @pytest.mark.parametrize("cause", ["idle", "socket", "folder"])
@@ -227,7 +227,7 @@ def test_a_stuck_worker_is_ended(residents):
 
 LOSES_THE_ANSWER = """
 import json, marshal, socket, sys
-from ledger.runners.session import handle
+from ledger.runners.hook.session import handle
 connection, _ = socket.socket(fileno=int(sys.argv[1])).accept()
 text, key, *_ = marshal.load(connection.makefile("rb"))
 handle(json.loads(text), None, 20, key=key)

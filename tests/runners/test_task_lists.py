@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from ledger.config.plans import look_at_plan
-from ledger.engine.client import Client
-from ledger.runners.claude_tasks import SWITCH
-from ledger.runners.task_list import TaskList, list_file
+from ledger.agents.claude.tasks import SWITCH
+from ledger.agents.task_list import TaskList, list_file
+from ledger.client.client import Client
+from ledger.config.plans.counting import look_at_plan
 from tests.runners.test_hook import hook, status
 from tests.support.commands import runtab, spawn, write
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from ledger.engine.client import Client
-from ledger.runners.answers import last_answer
-from ledger.runners.review_command import review_argv
+from ledger.client.client import Client
+from ledger.runners.exec.answers import last_answer
+from ledger.runners.exec.review_command import review_argv
 from tests.support.commands import runtab, spawn, write
 
 EXEC = "exec r --plan plan.md --interval 0.05 --kill-after 0.5"
@@ -176,7 +176,7 @@ def test_a_pass_that_is_quoted_or_unfinished_is_not_the_answer(printed):
     ],
 )
 def test_each_agent_in_a_line_for_the_shell_gets_its_own_exec(line, metered, monkeypatch):
-    monkeypatch.setattr("ledger.runners.claude_settings.own_program", lambda: "runtab")
+    monkeypatch.setattr("ledger.agents.claude.settings.own_program", lambda: "runtab")
     assert review_argv(line, gateway=False) == ["/bin/sh", "-c", metered.replace("@", "runtab exec --stage verify -- ")]
 
 

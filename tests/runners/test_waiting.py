@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from ledger import Ledger
-from ledger.budget.commands import Check
+from ledger.agents.claude.command import GO_ON, ClaudeCommand
+from ledger.client.client import Client
+from ledger.client.waiting import Waiter, seconds_of
 from ledger.common.errors import StoreError
-from ledger.engine.client import Client
-from ledger.engine.waiting import Waiter, seconds_of
-from ledger.runners.claude_command import GO_ON, ClaudeCommand
+from ledger.rules.budget.commands import Check
 from tests.support.commands import runtab, spawn
 from tests.support.waiting import waiting
 
@@ -66,7 +66,7 @@ def test_a_wait_for_the_next_period_uses_no_minutes_and_outlasts_an_outage(monke
     Ledger().start("r").spend(1)
     now, outages = [datetime.now(UTC)], [StoreError("down")]
     client = Client(clock=lambda: now[0])
-    monkeypatch.setattr("ledger.engine.waiting.time.sleep", lambda _: now.__setitem__(0, now[0] + timedelta(hours=1)))
+    monkeypatch.setattr("ledger.client.waiting.time.sleep", lambda _: now.__setitem__(0, now[0] + timedelta(hours=1)))
     execute = client.execute
 
     def loses_an_answer(command):

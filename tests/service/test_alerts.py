@@ -5,7 +5,7 @@ from contextlib import suppress
 import pytest
 
 from ledger import Ledger
-from ledger.engine.client import Client
+from ledger.client.client import Client
 from ledger.service.alerts import courier as courier_module
 from ledger.service.alerts.courier import Courier
 from ledger.service.alerts.receivers import Receiver, Undelivered

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from ledger import Ledger
-from ledger.engine.client import Client
+from ledger.client.client import Client
 from tests.reports.test_brief import verified_on_the_grace
 from tests.support.commands import runtab, write
 from tests.support.forgery import rewrite

@@ -161,7 +161,7 @@ import sys
 from ledger.cli.root import runtab
 for line in "--help", "start r", "check r", "token create t --role admin", "report", "replay", "exec r -- true":
     assert not runtab(line.split(), standalone_mode=False), line
-import ledger.engine.remote, ledger.runners.hook
+import ledger.client.remote, ledger.runners.hook.main
 print(*sys.modules, file=sys.stderr)
 """
 

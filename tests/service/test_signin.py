@@ -14,9 +14,9 @@ from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
-from ledger.access.tokens import CreateToken, RevokeToken
+from ledger.client.client import Client
 from ledger.common.errors import Forbidden, TooLarge
-from ledger.engine.client import Client
+from ledger.rules.access.tokens import CreateToken, RevokeToken
 from ledger.service.pages import signin
 from ledger.service.service import Service
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from eventsourcing.persistence import StoredEvent
 
-from ledger.access.tokens import CreateToken, RevokeToken
-from ledger.budget.commands import Check, Read, Spend, Start
+from ledger.client.client import Client
 from ledger.common.errors import Damaged, Refused, StoreError, Unauthorized
 from ledger.engine.boundary import Caller, Request
-from ledger.engine.client import Client
+from ledger.rules.access.tokens import CreateToken, RevokeToken
+from ledger.rules.budget.commands import Check, Read, Spend, Start
 from ledger.service.service import Service
 from tests.support.transcripts import answer, grow, session
 

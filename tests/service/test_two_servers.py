@@ -9,8 +9,8 @@ from itertools import count
 
 import psycopg
 
-from ledger.budget.commands import Check, Spend
-from ledger.engine.client import Client
+from ledger.client.client import Client
+from ledger.rules.budget.commands import Check, Spend
 from tests.support.commands import runtab
 from tests.support.postgres import sql
 from tests.support.service import served

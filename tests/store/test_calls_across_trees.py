@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ledger.budget.events import charges_of
+from ledger.rules.budget.events import charges_of
 from tests.support.commands import runtab, write
 from tests.support.crowd import crowd
 from tests.support.forgery import parsed, rehashed

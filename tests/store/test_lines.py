@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 import pytest
 from pydantic import ValidationError
 
-from ledger.budget.commands import Pause
-from ledger.budget.events import RunPaused
+from ledger.rules.budget.commands import Pause
+from ledger.rules.budget.events import RunPaused
 from ledger.store.lines import NO_HASH, Stamp, seal
 
 

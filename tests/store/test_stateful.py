@@ -11,8 +11,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from ledger import Ledger, Refused
 from ledger.audit.replay import replay, stored_histories
-from ledger.budget.limits import LIMITS, is_higher
-from ledger.engine.client import Client
+from ledger.client.client import Client
+from ledger.rules.budget.limits import LIMITS, is_higher
 from ledger.store import repository
 from projections.projector import Projector, digest, load_tree
 from tests.support.clock import Clock

@@ -9,8 +9,8 @@ import psycopg
 import pytest
 
 from ledger import Ledger, Refused, StoreError
-from ledger.budget.commands import Spend
-from ledger.engine.client import Client
+from ledger.client.client import Client
+from ledger.rules.budget.commands import Spend
 from ledger.store.postgres_locks import MOST_TREES
 from tests.support.commands import runtab
 from tests.support.crowd import FORK, crowd

@@ -10,8 +10,8 @@ from http.client import HTTPConnection
 
 import uvicorn
 
+from ledger.client.client import Client
 from ledger.common.errors import Unauthorized
-from ledger.engine.client import Client
 from ledger.gateway.app import Tab, Timing, Upstream, make_gateway
 from tests.support.gateway import KEYS
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
-from ledger.access.tokens import CreateToken
+from ledger.client.client import Client
 from ledger.common.models import validate
-from ledger.engine.client import Client
+from ledger.rules.access.tokens import CreateToken
 
 
 class Answered(NamedTuple):

@@ -2,14 +2,14 @@
 
 from decimal import Decimal
 
-from ledger.budget.calls import Call, Price, Tokens
-from ledger.budget.commands import COMMANDS
-from ledger.budget.decide import decide
-from ledger.budget.events import Reading, StartInputs
-from ledger.budget.evolve import evolve
 from ledger.common.models import validate
 from ledger.config.settings import BASELINE, Settings
-from ledger.policy.lint import lint
+from ledger.rules.budget.calls import Call, Price, Tokens
+from ledger.rules.budget.commands import COMMANDS
+from ledger.rules.budget.decide import decide
+from ledger.rules.budget.events import Reading, StartInputs
+from ledger.rules.budget.evolve import evolve
+from ledger.rules.policy.lint import lint
 from ledger.views.answers import answer
 from ledger.views.status import status
 from tests.support.clock import Clock

@@ -3,7 +3,7 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.engine.client import Client
+from ledger.client.client import Client
 from tests.support.commands import runtab, write
 from tests.support.transcripts import answer, grow, subagent, tool_result
 from tests.transcripts.test_cost import call, claude

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from ledger.budget import commands as c
-from ledger.engine import files, inputs, observer
-from ledger.engine.client import Client
+from ledger.client import files, observer
+from ledger.client.client import Client
+from ledger.engine import inputs
+from ledger.rules.budget import commands as c
 from ledger.system.environment import cache_folder
 from ledger.transcripts import following, watch
 from tests.support.commands import runtab

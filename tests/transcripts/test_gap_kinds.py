@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from ledger.budget.gaps import Gap
+from ledger.rules.budget.gaps import Gap
 from ledger.transcripts import gaps, reader
 from tests.support.commands import runtab
 from tests.support.transcripts import answer, cost_state, grow, session, subagent, tool_result

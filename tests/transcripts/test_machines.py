@@ -5,8 +5,8 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.engine import observer
-from ledger.engine.client import Client
+from ledger.client import observer
+from ledger.client.client import Client
 from ledger.system import machine
 from tests.support.commands import runtab, write
 from tests.support.transcripts import answer, grow, session

@@ -6,11 +6,11 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.budget import commands as c
-from ledger.budget.events import TranscriptRead
-from ledger.budget.gaps import Gap
-from ledger.engine import observer
-from ledger.engine.client import Client
+from ledger.client import observer
+from ledger.client.client import Client
+from ledger.rules.budget import commands as c
+from ledger.rules.budget.events import TranscriptRead
+from ledger.rules.budget.gaps import Gap
 from tests.support.commands import runtab
 from tests.support.needs import shared
 from tests.support.other_agents import line, rollout

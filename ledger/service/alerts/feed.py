@@ -8,13 +8,22 @@ from typing import NamedTuple
 
 from eventsourcing.persistence import Notification
 
-from ledger.budget.events import CheckDecided, Event, RaiseRequested, Record
-from ledger.budget.state import Tree
-from ledger.caps.accounts import SKEW, Accounts
-from ledger.caps.events import CAPS, CARRY_EVERY, CapExtended, CapPosted, CapRemoved, CapsCarried, CapSet, CapsRecounted
-from ledger.caps.rules import evolve_caps
 from ledger.common.errors import Damaged
 from ledger.common.money import EXACT
+from ledger.rules.budget.events import CheckDecided, Event, RaiseRequested, Record
+from ledger.rules.budget.state import Tree
+from ledger.rules.caps.accounts import SKEW, Accounts
+from ledger.rules.caps.events import (
+    CAPS,
+    CARRY_EVERY,
+    CapExtended,
+    CapPosted,
+    CapRemoved,
+    CapsCarried,
+    CapSet,
+    CapsRecounted,
+)
+from ledger.rules.caps.rules import evolve_caps
 from ledger.service.alerts.messages import Alert, cap_alert, may_yet_be_verified, raise_alert, starts_a_wait, wait_alert
 from ledger.store.log import PAGE, TREE, StoredLog, line_of, text_of
 from ledger.store.repository import Repository, Snapshot

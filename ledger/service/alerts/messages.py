@@ -9,16 +9,16 @@ from urllib.parse import urlencode
 
 from msgspec.structs import replace
 
-from ledger.budget import events as e
-from ledger.budget.balances import NEARLY, Balance, nearly_used
-from ledger.budget.check import usage_of, used_up
-from ledger.budget.parts import only_verification_is_left
-from ledger.budget.state import Tree
-from ledger.caps.accounts import Account, Accounts
-from ledger.caps.events import CapPosted, Counted
 from ledger.common.money import dollars, in_cents
 from ledger.common.text import plain
-from ledger.policy.rules import CLOSED, deciding
+from ledger.rules.budget import events as e
+from ledger.rules.budget.balances import NEARLY, Balance, nearly_used
+from ledger.rules.budget.check import usage_of, used_up
+from ledger.rules.budget.parts import only_verification_is_left
+from ledger.rules.budget.state import Tree
+from ledger.rules.caps.accounts import Account, Accounts
+from ledger.rules.caps.events import CapPosted, Counted
+from ledger.rules.policy.rules import CLOSED, deciding
 from ledger.views.advice import only_landing_waits, situation
 from ledger.views.descriptions import amount_text
 from ledger.views.who import who_text

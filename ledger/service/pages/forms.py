@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ledger.budget.balances import Balance
-from ledger.budget.commands import Approve, Close, Raise, Release, parse
-from ledger.budget.limits import LIMITS
-from ledger.caps.commands import ExtendCap
 from ledger.common.errors import InvalidInput, RuntabError, StoreError
+from ledger.rules.budget.balances import Balance
+from ledger.rules.budget.commands import Approve, Close, Raise, Release, parse
+from ledger.rules.budget.limits import LIMITS
+from ledger.rules.caps.commands import ExtendCap
 from ledger.views.advice import Step, extension_step
 
 Decision = Raise | Approve | ExtendCap | Close | Release

@@ -12,9 +12,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from ledger.budget.balances import nearly_used
-from ledger.budget.limits import LIMITS
 from ledger.common.text import plain
+from ledger.rules.budget.balances import nearly_used
+from ledger.rules.budget.limits import LIMITS
 from ledger.views.caps import CapView
 from projections.reports.caps import spent_under
 from projections.reports.document import cell_text, heading, share

@@ -18,10 +18,10 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from ledger.access.tokens import CreateToken
 from ledger.common.errors import Forbidden, Refused, TooLarge, Unauthorized
 from ledger.engine.boundary import Caller
 from ledger.engine.wire import status_of
+from ledger.rules.access.tokens import CreateToken
 from ledger.service.pages.rendering import render
 from ledger.service.service import Service
 from ledger.store.tokens import all_tokens

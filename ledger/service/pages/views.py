@@ -4,9 +4,9 @@ from typing import Any
 
 from sqlite_utils import Database
 
-from ledger.budget.commands import StatusQuery
-from ledger.caps.commands import ListCaps
 from ledger.common.errors import InvalidInput
+from ledger.rules.budget.commands import StatusQuery
+from ledger.rules.caps.commands import ListCaps
 from ledger.service.pages.visit import NotFound, Visit
 from ledger.views.caps import CapList, CapView
 from ledger.views.status import Status

@@ -14,10 +14,10 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from ledger.access import roles
-from ledger.caps.accounts import Accounts
 from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, TooLarge
 from ledger.common.money import EXACT
+from ledger.rules.access import roles
+from ledger.rules.caps.accounts import Accounts
 from ledger.service.pages.forms import Failure, Forms, Values, command_of
 from ledger.service.pages.rendering import HEADERS, render
 from ledger.service.pages.signin import checked_form, csrf_token, signed_in

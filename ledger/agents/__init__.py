@@ -1,0 +1,1 @@
+"""What runtab knows of each coding agent: its transcripts, its command line and its task list."""

@@ -1,0 +1,237 @@
+"""Claude Code: the lines of one file."""
+
+import re
+from datetime import UTC, datetime
+from decimal import ROUND_HALF_EVEN, Decimal
+from typing import Annotated, Any
+
+from msgspec import Meta, Raw, Struct, convert, field
+from msgspec.json import Decoder
+
+from ledger.agents.claude.content import CHARACTERS_PER_TOKEN, blocks, fewest_tokens
+from ledger.agents.claude.ids import CallIds
+from ledger.agents.claude.requests import Requests
+from ledger.agents.claude.totals import Total, Totals
+from ledger.agents.claude.usage import Usage
+from ledger.common.money import EXACT, NANO
+from ledger.rules.budget.calls import ObservedCall, Tokens
+from ledger.transcripts.parser import Calls, Count, Id, Parser, add_call
+
+Usd = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class Message(Struct, gc=False):
+    id: Id | None = None
+    model: Id | None = None
+    usage: Usage | None = None
+    stop_reason: Any = None
+    content: Raw = Raw()
+
+
+class ToolResult(Struct, rename="camel", gc=False):
+    """Any tool may use these names for something else."""
+
+    status: Any = None
+    agent_id: Any = None
+    run_id: Any = None
+    usage: Any = None
+
+
+class Progress(Struct, rename="camel"):
+    type: Any = None
+    agent_id: Any = None
+    message: Raw = Raw()
+
+
+class Line(Struct, rename="camel", gc=False):
+    type: str = ""
+    subtype: Any = None
+    timestamp: Any = None
+    cwd: Any = None
+    request_id: Any = None
+    request_ref: Any = None
+    is_compact_summary: Any = None
+    uuid: Id | None = None
+    session_id: Id | None = None
+    request_session_id: Id | None = None
+    message: Message | list[Raw] | str | None = None
+    tool_use_result: ToolResult | list[Raw] | str | float | bool | None = None
+    data: Raw = Raw()
+
+
+class ModelUsage(Struct, rename="camel"):
+    cost_basis: str | None = None
+    input_tokens: Count | None = 0
+    cache_read_input_tokens: Count | None = 0
+    cache_creation_input_tokens: Count | None = 0
+
+    @property
+    def prompt(self) -> int:
+        return sum(filter(None, (self.input_tokens, self.cache_read_input_tokens, self.cache_creation_input_tokens)))
+
+
+class CostState(Struct, rename="camel"):
+    """The line that the client appends to its transcript as it exits."""
+
+    total: Usd = field(name="totalCostUSD")
+    has_unknown_model_cost: bool = False
+    start_time: Annotated[float, Meta(ge=0, le=1e14)] | None = None  # in milliseconds; a resume or a fork keeps it
+    model_usage: dict[str, ModelUsage] | None = None
+
+    def after(self, calls: int) -> Total:
+        began = datetime.fromtimestamp((self.start_time or 0) / 1000, UTC)
+        since = began.isoformat(timespec="milliseconds").replace("+00:00", "Z") if self.start_time else ""
+        prompt = sum(usage.prompt for usage in (self.model_usage or {}).values())
+        return Total(_without_noise(self.total), self.start_time, calls, since, prompt)
+
+
+class Result(Struct, rename={"models": "modelUsage"}):
+    """The last line of `claude -p --output-format json` or `stream-json`."""
+
+    session_id: Id
+    total_cost_usd: Usd
+    subtype: str = ""
+    is_error: bool = False
+    models: dict[str, ModelUsage] = {}
+
+    @property
+    def total(self) -> Decimal | None:
+        """`None` for a guess at an unknown model's price, and for the zeros that a crash leaves."""
+        guessed = any(usage.cost_basis == "unknown" for usage in self.models.values())
+        return None if guessed or (self.is_error and not self.total_cost_usd) else _without_noise(self.total_cost_usd)
+
+
+_LINE, _PROGRESS, _COST_STATE, RESULT = Decoder(Line), Decoder(Progress), Decoder(CostState), Decoder(Result)
+_AGENT_ID = re.compile(rb"agentId: ([\w-]{1,100})")
+_OPENERS = ("user", "assistant", "system", "result", "summary", "progress", "cost-state", "file-history-snapshot")
+
+
+class ClaudeParser(Parser):
+    session: str | None = None
+    origin: str | None = None  # the session that made the first call, which differs in a fork
+    project: str | None = None
+    calls: Calls = {}
+    new: dict[str, None] | None = None  # the ids of the calls that a follower's tree may lack; `None` is all
+    ids: CallIds = field(default_factory=CallIds)
+    written: dict[str, set[int]] = {}  # the fewest tokens in each block of a call whose count may be too low
+    compactions: dict[str, str] = {}  # the time of each, by the id of its line
+    is_compacted: bool = False  # the last compaction is accounted for, and no call has followed it
+    unpriced_tools: dict[str, dict[str, int]] = {}  # how often each call used each
+    requests: Requests = field(default_factory=Requests)
+    agents: dict[str, list[Tokens]] = {}  # each subagent named, and its last call each time that it reported back
+    workflows: list[str] = []
+    spawns: list[str] = []  # Agent tool calls that have no result yet
+    totals: Totals = field(default_factory=Totals)
+    lacks_result: bool = False  # printed output has placeholder counts, so only its result makes it complete
+
+    @staticmethod
+    def recognises(line: dict[str, Any]) -> bool:
+        return "type" in line and (line["type"] in _OPENERS or "sessionId" in line)
+
+    def take(self, line: bytes) -> None:
+        entry = _LINE.decode(line)
+        self.session = self.session or entry.session_id
+        if self.project is None and isinstance(entry.cwd, str):
+            self.project = entry.cwd
+        if isinstance(entry.timestamp, str):
+            self.totals.note_time(entry.timestamp)
+        if entry.subtype == "compact_boundary" or entry.is_compact_summary:
+            self._take_compaction(entry)
+        if entry.type == "assistant":
+            self._take_call(entry)
+            if isinstance(entry.message, Message) and entry.message.model == "<synthetic>":
+                self.requests.note_failure(line)
+            else:
+                self.requests.note_answer(entry.request_ref)
+            self.origin = self.origin or entry.request_session_id or entry.session_id
+            self.lacks_result = entry.session_id is None and b'"session_id"' in line
+        elif entry.type == "user":
+            self.ids.note_user_turn()
+            self._take_tool_result(entry)
+        elif entry.type == "progress" and b"agent_progress" in line:
+            self._take_progress(_PROGRESS.decode(entry.data))
+        elif entry.type == "api-request":
+            self.requests.take(line)
+        elif entry.subtype == "api_error":
+            self.requests.note_failure(line)
+        elif entry.type == "cost-state":
+            self.requests.latest = None
+            state = _COST_STATE.decode(line)
+            if not state.has_unknown_model_cost:
+                self.totals.take(state.after(len(self.calls)))
+        elif entry.type == "result":
+            result = RESULT.decode(line)
+            self.session, self.lacks_result = result.session_id, result.total is None
+            if result.total is not None:
+                self.totals.take(Total(result.total, result.session_id, len(self.calls)))
+        elif isinstance(entry.message, Message) and entry.message.usage:
+            self._take_call(entry)
+
+    def _take_call(self, entry: Line) -> None:
+        message = entry.message
+        if isinstance(message, Message) and message.model == "<synthetic>":
+            return
+        if not (isinstance(message, Message) and message.model and message.usage and (message.id or entry.uuid)):
+            raise ValueError("an answer without its model or usage")
+        usage, finished = message.usage, bool(message.stop_reason)
+        call = usage.observed(message.model, entry.timestamp if isinstance(entry.timestamp, str) else "")
+        request = entry.request_id if isinstance(entry.request_id, str) else None
+        call_id = self.ids.of(self.calls, message.id or entry.uuid or "", request, call, finished=finished)
+        self._add(call_id, call)
+        for number, step in usage.other_calls(call):
+            self._add(f"{call_id}/{number}", step)
+        self.is_compacted = any(step.type == "compaction" for step in usage.iterations or ())
+        for tool, uses in usage.unpriced_tools().items():
+            by_call = self.unpriced_tools.setdefault(tool, {})
+            by_call[call_id] = max(uses, by_call.get(call_id, 0))
+        content = bytes(message.content)
+        self._weigh(call_id, content, finished=finished)
+        if b'"Agent"' in content or b'"Task"' in content:
+            spawned = [block.id for block in blocks(content) if block.id and block.name in ("Agent", "Task")]
+            self.spawns = list(dict.fromkeys(self.spawns + spawned))
+
+    def _add(self, call_id: str, call: ObservedCall) -> None:
+        add_call(self.calls, call_id, call)
+        if self.new is not None:
+            self.new[call_id] = None
+
+    def _weigh(self, call_id: str, content: bytes, *, finished: bool) -> None:
+        output = self.calls[call_id].tokens.output
+        if len(content) > output * CHARACTERS_PER_TOKEN and (sizes := fewest_tokens(content)):
+            self.written.setdefault(call_id, set()).update(sizes)
+        if finished and output >= sum(self.written.get(call_id, ())):
+            self.written.pop(call_id, None)
+
+    def _take_compaction(self, entry: Line) -> None:
+        """A boundary and the summary after it are one compaction. Older versions write only the summary."""
+        if not self.is_compacted:
+            self.compactions[entry.uuid or self.totals.now] = self.totals.now
+        self.is_compacted = not entry.is_compact_summary
+
+    def _take_tool_result(self, entry: Line) -> None:
+        result = entry.tool_use_result
+        named = isinstance(result, ToolResult) and isinstance(result.agent_id, str)
+        if isinstance(result, ToolResult):
+            if named:
+                last_call = [convert(result.usage, Usage).tokens()] if result.usage else []
+                self.agents.setdefault(result.agent_id, []).extend(last_call)
+            elif result.status == "async_launched" and isinstance(result.run_id, str):
+                self.workflows.append(result.run_id)
+        if self.spawns and isinstance(entry.message, Message):
+            for block in blocks(bytes(entry.message.content)):
+                if block.tool_use_id in self.spawns:
+                    self.spawns.remove(block.tool_use_id)
+                    # A subagent's own file may name its child only at the end of the result's text.
+                    for agent in [] if named else _AGENT_ID.findall(block.content)[-1:]:
+                        self.agents.setdefault(agent.decode(), [])
+
+    def _take_progress(self, progress: Progress) -> None:
+        if progress.type == "agent_progress":
+            if isinstance(progress.agent_id, str):
+                self.agents.setdefault(progress.agent_id, [])
+            if progress.message and (inner := _LINE.decode(progress.message)).type == "assistant":
+                self._take_call(inner)
+
+
+def _without_noise(total: float) -> Decimal:
+    return Decimal(total).quantize(NANO, ROUND_HALF_EVEN, EXACT)

@@ -1,0 +1,188 @@
+"""Claude Code: a session's file together with those of all its subagents."""
+
+import glob
+import os
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
+
+from ledger.agents.claude.ids import renamed
+from ledger.agents.claude.lines import ClaudeParser
+from ledger.agents.claude.unlogged import disproved, in_flight, is_streaming, unlogged_compactions
+from ledger.common.text import path_as_text
+from ledger.rules.budget.calls import Tokens
+from ledger.rules.budget.gaps import MISSING, SERVER_TOOL
+from ledger.transcripts.parser import Calls, Lack, Lacks, Session, add_call
+from ledger.transcripts.reader import TranscriptReader, first_line
+
+# The calls of the files that each reading has been through, which a later file's ids must not clash with.
+_READ: WeakKeyDictionary[TranscriptReader, Calls] = WeakKeyDictionary()
+
+
+def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Session:
+    family, reports = _family(reader, entry, main)
+    if reader.only_new and not main.totals.each:  # what a total pays for depends on every call
+        family = _with_only_new_calls(family, reports)
+    calls, new_ids = _merged(family, reports, _READ.setdefault(reader, {}))
+
+    # A call that was cut off is in no total, and so says nothing of where one begins.
+    cut = {last[0] for parsed in family.values() if parsed is not main and (last := parsed.ids.unfinished)}
+    paid = main.totals.spans(call for key, call in calls.items() if key not in cut)
+    places = {new_ids[entry].get(key, key): place for place, key in enumerate(main.calls)} if paid else {}
+    covered = {key for span in paid for key, call in calls.items() if span.has_call(call.at, places.get(key))}
+
+    fewest = {
+        call_id: sum(sizes)
+        for path, parsed in family.items()
+        for key, sizes in parsed.written.items()
+        if (call_id := new_ids[path].get(key, key)) not in covered and not is_streaming(parsed, key)
+    }
+    if any(
+        is_streaming(parsed, last[0])
+        for parsed in family.values()
+        if (last := parsed.ids.unfinished) and last[0] in parsed.written
+    ):
+        reader.watch.give_up()  # time alone ends that
+    lacks: Lacks = {}
+    if floors := disproved(calls, fewest):
+        problem = f"the text of {len(floors)} of its answers is too long for the output tokens logged"
+        lacks[reader.gap(entry, "low-counts", problem, floors.items())] = Lack(counts_of=tuple(floors))
+    for key, output in floors.items():
+        calls[key] = replace(calls[key], tokens=calls[key].tokens._replace(output=output))
+    if compactions := unlogged_compactions(family, paid):
+        problem = f"no call is logged for {len(compactions)} of its compactions"
+        lacks[reader.gap(entry, "compactions", problem, compactions)] = Lack(len(compactions))
+    _note_unpriced_tools(reader, entry, family)
+    if main.lacks_result:
+        problem = "this printed output ends without a result that can be trusted"
+        reader.gap(entry, "no-result", problem, [len(main.calls)])
+
+    session_id, total = main.origin or main.session or entry.stem, main.totals.amount
+    later = frozenset(() if total is None else calls.keys() - covered)
+    path, unanswered = path_as_text(str(entry)), _unanswered(reader, family, main)
+    return Session(session_id, calls, total, later, "claude-code", main.project, path, entry.stem, lacks, unanswered)
+
+
+def _note_unpriced_tools(reader: TranscriptReader, entry: Path, family: dict[Path, ClaudeParser]) -> None:
+    for tool in sorted({tool for parsed in family.values() for tool in parsed.unpriced_tools}):
+        uses = {use for parsed in family.values() for use in parsed.unpriced_tools.get(tool, {}).items()}
+        often = f", which was used {count} times" if (count := sum(count for _, count in uses)) > 1 else ""
+        reader.gap(entry, SERVER_TOOL, f"runtab has no price for the server tool {tool!r}{often}", [tool, *uses])
+
+
+def _unanswered(reader: TranscriptReader, family: dict[Path, ClaudeParser], main: ClaudeParser) -> Calls:
+    """The client's own total leaves these out too."""
+    if awaited := set() if reader.is_over else in_flight(family, main):
+        reader.watch.give_up()  # time alone ends that
+    return {
+        key: call for each in family.values() for key, call in each.requests.unanswered.items() if key not in awaited
+    }
+
+
+def _family(
+    reader: TranscriptReader, entry: Path, main: ClaudeParser
+) -> tuple[dict[Path, ClaudeParser], dict[Path, Calls]]:
+    """The session's files, and each subagent's last call as its parent reports it."""
+    listed = {path.name: path for path in [*_beside(reader, entry, main), *_in_session_folder(reader, entry)]}
+    family = {entry: main} | {
+        path: parsed for path in listed.values() if (parsed := reader.parse_as(ClaudeParser, path))
+    }
+    reports: dict[Path, Calls] = {}
+    for path, parsed in (queue := list(family.items())):
+        for agent, reported in parsed.agents.items():
+            name = f"agent-{agent}.jsonl"
+            child_path = listed.get(name) or _elsewhere(reader, entry, path, name)
+            if child_path is None:
+                reader.gap(entry, MISSING, f"the file of subagent {agent} is missing", [agent, *reported])
+            elif child := reader.parse_as(ClaudeParser, child_path):
+                if child_path not in family:
+                    family[child_path] = child
+                    queue.append((child_path, child))
+                for tokens in reported:
+                    reports.setdefault(child_path, {}).update(_repaired(child.calls, tokens))
+        for run in parsed.workflows:
+            if not any(child.parent.name == run for child in listed.values()):
+                launches = [run] * parsed.workflows.count(run)
+                reader.gap(entry, MISSING, f"the files of workflow {run} are missing", launches)
+    return family, reports
+
+
+def _with_only_new_calls(family: dict[Path, ClaudeParser], reports: dict[Path, Calls]) -> dict[Path, ClaudeParser]:
+    """An id that is kept stays in every file that has it, so its calls are merged or told apart as ever."""
+    kept = chain(
+        *(parsed.calls if parsed.new is None else parsed.new for parsed in family.values()),
+        *(parsed.written for parsed in family.values()),
+        *reports.values(),
+    )
+    places = {key: place for place, key in enumerate(dict.fromkeys(kept))}
+    return {
+        path: replace(
+            parsed,
+            calls={
+                key: parsed.calls[key] for key in sorted(places.keys() & parsed.calls.keys(), key=places.__getitem__)
+            },
+        )
+        for path, parsed in family.items()
+    }
+
+
+def _merged(
+    family: dict[Path, ClaudeParser], reports: dict[Path, Calls], earlier: Calls
+) -> tuple[Calls, dict[Path, dict[str, str]]]:
+    """The calls of all the files, and for each file the ids that had to change."""
+    calls: Calls = {}
+    new_ids = {}
+    for path, parsed in family.items():
+        changed = new_ids[path] = renamed(parsed.calls, parsed.ids.reused, earlier)
+        for own_id, call in chain(parsed.calls.items(), reports.get(path, {}).items()):
+            add_call(calls, call_id := changed.get(own_id, own_id), call)
+            earlier.setdefault(call_id, call)
+    return calls, new_ids
+
+
+def _in_session_folder(reader: TranscriptReader, entry: Path) -> Iterator[Path]:
+    for path in reader.files_under(entry.with_suffix("") / "subagents"):
+        if path.name.endswith(".meta.json"):  # it proves an agent, even one that no tool result names
+            agent = path.with_name(path.name.removesuffix(".meta.json") + ".jsonl")
+            if not agent.exists():
+                name = agent.stem.removeprefix("agent-")
+                reader.gap(entry, MISSING, f"the file of subagent {name} is missing", [name])
+        elif path.suffix == ".jsonl" and path.name != "journal.jsonl":
+            yield path
+
+
+def _beside(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> list[Path]:
+    """In the old layout, the agents of all sessions share the project's folder."""
+    if main.session is None or entry.name.startswith("agent-"):
+        return []
+    folder, own = str(entry.parent), []
+    reader.watch.agents[folder] = reader.listings.agents_in(folder)
+    for path in map(entry.parent.joinpath, reader.watch.agents[folder]):
+        if f'"{main.session}"'.encode() in (line := first_line(path)):
+            own.append(path)
+        elif not line.endswith(b"\n"):
+            reader.watch.give_up()  # it may yet turn out to be this session's
+    return own
+
+
+def _elsewhere(reader: TranscriptReader, entry: Path, parent: Path, name: str) -> Path | None:
+    """A fork names the subagents of the session that it copied, whose files stay there."""
+    if "/" in name or "\0" in name:
+        return None
+    if os.path.exists(parent.with_name(name)):
+        return parent.with_name(name)
+    reader.watch.give_up()  # it could turn up in any session's folder
+    found = sorted(glob.glob(f"*/subagents/**/{glob.escape(name)}", root_dir=entry.parent, recursive=True))
+    return entry.parent / found[0] if found else None
+
+
+def _repaired(calls: Calls, reported: Tokens) -> Calls:
+    """A subagent's file may have only an early output count for its last call. Its parent has the final one."""
+    for call_id, call in reversed(calls.items()):
+        tokens = call.tokens
+        if (tokens.input, tokens.cache_read, tokens.prompt) == (reported.input, reported.cache_read, reported.prompt):
+            return {call_id: replace(call, tokens=tokens._replace(output=reported.output))}
+    return {}

@@ -1,0 +1,122 @@
+"""Codex CLI: the parts of a rollout's lines that bear on cost."""
+
+import re
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from ledger.rules.budget.calls import Tokens
+from ledger.transcripts.parser import Count, Id
+
+SEARCH = "web_search_call"
+_LOCAL_TOOLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
+_LOGS_CACHE_WRITES = 0, 147  # a version that is known to
+_MODES = {None: "", "auto": "", "default": "", "standard": "", "fast": "priority"}
+
+
+class Usage(Struct):
+    input_tokens: Count
+    output_tokens: Count
+    cached_input_tokens: Count = 0
+    cache_write_input_tokens: Count | None = None
+
+    def tokens(self) -> Tokens:
+        written = self.cache_write_input_tokens or 0
+        uncached = self.input_tokens - self.cached_input_tokens - written
+        if uncached < 0:
+            raise ValueError("more cached tokens than input tokens")
+        return Tokens(uncached, self.output_tokens, self.cached_input_tokens, written)
+
+
+class Info(Struct):
+    total_token_usage: Usage
+    last_token_usage: Usage
+
+
+class Settings(Struct):
+    service_tier: Id | None = None
+
+    @property
+    def mode(self) -> str:
+        """A tier of any other name is passed on, and has a price only if one is listed for it."""
+        return _MODES.get(self.service_tier, self.service_tier or "")
+
+
+class Action(Struct):
+    type: str = ""
+
+
+class Item(Struct):
+    """A part of the conversation."""
+
+    type: Id = ""
+    id: Id | None = None
+    role: str | None = None
+    status: str | None = None
+    action: Action | None = None
+
+    @property
+    def is_answer(self) -> bool:
+        return self.role == "assistant" or self.type == "reasoning" or self.type.endswith("_call")
+
+    @property
+    def has_fee(self) -> bool:
+        """Whether the provider ran a tool that it bills apart. Reading a page that a search found is not one."""
+        browses = self.action is not None and self.action.type in ("open_page", "find_in_page")
+        return self.type.endswith("_call") and self.type not in _LOCAL_TOOLS and self.status != "failed" and not browses
+
+
+class Event(Struct):
+    type: str = ""
+    info: Raw = Raw()
+    new_thread_id: Id | None = None
+    agent_thread_id: Id | None = None
+    item: Any = None
+    thread_settings: Settings | None = None
+
+
+class Meta(Struct):
+    id: Annotated[str, msgspec.Meta(min_length=1, max_length=300)]
+    cwd: str | None = None
+    forked_from_id: Id | None = None
+    parent_thread_id: Id | None = None
+    source: Any = None
+    subagent_history_start_ordinal: int | None = None
+    cli_version: Any = None
+
+    @property
+    def logs_cache_writes(self) -> bool:
+        version = re.match(r"(\d{1,9})\.(\d{1,9})", str(self.cli_version))
+        return version is not None and tuple(map(int, version.groups())) >= _LOGS_CACHE_WRITES
+
+    @property
+    def spawned_by(self) -> str | None:
+        match self.source:
+            case {"subagent": {"thread_spawn": {"parent_thread_id": str(parent)}}}:
+                return parent
+            case {"subagent": _}:
+                return self.parent_thread_id or self.forked_from_id
+        return self.parent_thread_id
+
+
+class Turn(Struct):
+    model: Id
+
+
+class UsageRecord(Struct):
+    response_id: Id
+    usage: Usage
+    thread_id: Id | None = None
+    model: Id | None = None
+
+
+class Compaction(Struct):
+    compaction_response_id: Id | None = None
+
+
+class Line(Struct):
+    type: str = ""
+    timestamp: str = ""
+    ordinal: int | None = None
+    payload: Raw = Raw()

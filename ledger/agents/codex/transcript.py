@@ -1,0 +1,144 @@
+"""Codex CLI: a thread with its subagents, less the history that a fork or a subagent copied from its parent."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import takewhile
+from pathlib import Path
+
+from ledger.agents.codex.format import SEARCH
+from ledger.agents.codex.lines import CodexParser, meta_in
+from ledger.common.text import path_as_text
+from ledger.rules.budget.calls import ObservedCall
+from ledger.rules.budget.gaps import MISSING, SERVER_TOOL
+from ledger.transcripts.compressed import plain_name
+from ledger.transcripts.parser import Calls, Lack, Lacks, Session
+from ledger.transcripts.reader import TranscriptReader, first_line
+
+
+class Rollouts:
+    """Every rollout under one Codex home. A relative's may be in another day's folder, or archived."""
+
+    def __init__(self, home: Path) -> None:
+        folders = [folder for name in ("sessions", "archived_sessions") if (folder := home / name).is_dir()]
+        files = [path for folder in folders for path in folder.rglob("*.jsonl*")] or home.glob("*.jsonl*")
+        paths = {path.with_name(name) for path in files if (name := plain_name(path.name)).endswith(".jsonl")}
+        self.by_thread: dict[str, Path] = {}
+        self.spawned_by: dict[str, list[str]] = {}
+        for path in sorted(paths):
+            if meta := meta_in(first_line(path)):
+                self.by_thread[meta.id] = path
+                self.spawned_by.setdefault(meta.spawned_by or "", []).append(meta.id)
+
+
+def home_of(entry: Path) -> Path:
+    return next((up.parent for up in entry.parents[:4] if up.name in ("sessions", "archived_sessions")), entry.parent)
+
+
+def session(reader: TranscriptReader, entry: Path, main: CodexParser, rollouts: Rollouts) -> Session:
+    calls: Calls = {}
+    unsplit: Calls = {}
+    lacks: Lacks = {}
+    family = {entry}
+    for path, parsed in (queue := [(entry, main)]):
+        thread = parsed.meta.id if parsed.meta else path.stem
+        parent = _parsed_parent(parsed, rollouts)
+        copied = _copied(reader, path, parsed, parent)
+        calls |= _own_calls(reader, path, thread, parsed, parent, copied, lacks)
+        unsplit |= _unsplit(thread, parsed, copied)
+        named = [child for child in parsed.children if not (parent and child in parent.children)]
+        for child in dict.fromkeys(named + rollouts.spawned_by.get(thread, [])):
+            if (child_path := rollouts.by_thread.get(child)) is None:
+                reader.gap(path, MISSING, f"the file of subagent {child} is missing", [child])
+            elif child_path not in family and (child_parsed := reader.parse_as(CodexParser, child_path)):
+                family.add(child_path)
+                queue.append((child_path, child_parsed))
+    name, project = (main.meta.id, main.meta.cwd) if main.meta else (entry.stem, None)
+    return Session(
+        name, calls, agent="codex", project=project, path=path_as_text(str(entry)), lacks=lacks, unsplit=unsplit
+    )
+
+
+def _parsed_parent(parsed: CodexParser, rollouts: Rollouts) -> CodexParser | None:
+    parent = parsed.meta and (parsed.meta.forked_from_id or parsed.meta.spawned_by)
+    path = rollouts.by_thread.get(parent or "")
+    if path is None or (parsed.meta and parent == parsed.meta.id):
+        return None
+    # On a reader of its own: the parent is only compared with, so its calls and gaps are not this reading's.
+    # Its bookmarks are kept apart from those of a scan of the parent itself.
+    with TranscriptReader(None).keeping(path / "alone") as reader:
+        return reader.parse_as(CodexParser, path)
+
+
+def _own_calls(
+    reader: TranscriptReader,
+    path: Path,
+    thread: str,
+    parsed: CodexParser,
+    parent: CodexParser | None,
+    copied: int,
+    lacks: Lacks,
+) -> Calls:
+    counted = _by_id(thread, (event.call for event in parsed.counted[copied:]))
+    recorded = _by_id(thread, parsed.recorded.values())
+    compactions = sum(not copied or after > copied for after in parsed.compactions)
+    if (unrecorded := compactions - len(recorded.keys() - counted.keys())) > 0:
+        problem = f"the cost of {unrecorded} compaction(s) was not recorded"
+        lacks[reader.gap(path, "compactions", problem, [f"{unrecorded} of {compactions}"])] = Lack(unrecorded)
+    if parsed.skips and not recorded:
+        problem = f"its running total shows {parsed.skips} call(s) that it has no line for"
+        lacks[reader.gap(path, "skipped-calls", problem, [parsed.skips])] = Lack(parsed.skips)
+    is_copy = bool(parent or parsed.embeds_parent)
+    if silent := sum(not is_copy or after > copied for after in parsed.silent_turns):
+        reader.gap(path, "no-counts", f"{silent} turn(s) have an answer but no token counts", [silent])
+    if parsed.meta is None:
+        reader.gap(path, "no-beginning", "its beginning is missing")
+    return counted | recorded | _searches(reader, path, thread, parsed, parent, copied)
+
+
+def _unsplit(thread: str, parsed: CodexParser, copied: int) -> Calls:
+    """Older versions count what was written to the cache as plain input."""
+    if parsed.meta and parsed.meta.logs_cache_writes:
+        return {}
+    own = parsed.counted[copied:]
+    calls = zip(_by_id(thread, (event.call for event in own)).items(), own, strict=True)
+    return {key: call for (key, call), event in calls if call.tokens.input and not event.has_cache_writes}
+
+
+def _searches(
+    reader: TranscriptReader, path: Path, thread: str, parsed: CodexParser, parent: CodexParser | None, copied: int
+) -> Calls:
+    """Each search is a call of its own, so it counts even if its answer never ends. Other hosted tools are gaps."""
+    theirs = {tool.id for tool in parent.tools if tool.id} if parent else set()
+    # Between the last copied call and the first new one, only its id tells whose a tool is.
+    own = [tool for tool in parsed.tools if tool.after > copied or (tool.after == copied and tool.id not in theirs)]
+    for kind, uses in Counter(tool.kind for tool in own if tool.kind != SEARCH).items():
+        reader.gap(path, SERVER_TOOL, f"the cost of {uses} {kind}(s) was not recorded", [f"{uses} {kind}"])
+    searches = (tool.call for tool in own if tool.kind == SEARCH)
+    return {f"{thread}/search/{number}": call for number, call in enumerate(searches, 1)}
+
+
+def _copied(reader: TranscriptReader, path: Path, parsed: CodexParser, parent: CodexParser | None) -> int:
+    """How many of the first counted calls are the parent's."""
+    if parsed.meta is None or parsed.meta.subagent_history_start_ordinal is not None:
+        return 0
+    if parent:
+        theirs = {(event.total, event.call.tokens) for event in parent.counted}
+        return len(list(takewhile(lambda event: (event.total, event.call.tokens) in theirs, parsed.counted)))
+    if parsed.meta.forked_from_id or parsed.embeds_parent:
+        reader.gap(
+            path, MISSING, "its parent's file is missing, so copied calls cannot be told from its own", ["parent"]
+        )
+        # The copy is written at once. Leaving out the file's first second keeps the sum a floor.
+        return len(list(takewhile(lambda event: event.call.at[:19] <= parsed.started_at[:19], parsed.counted)))
+    return 0
+
+
+def _by_id(thread: str, calls: Iterable[ObservedCall]) -> Calls:
+    """Ids from the counts, so that a `token_count` and a `token_usage_record` of one call are one, in either order."""
+    seen: Counter[str] = Counter()
+    by_id = {}
+    for call in calls:
+        counts = f"{call.tokens.prompt}-{call.tokens.cache_read}-{call.tokens.output}"
+        seen[counts] += 1
+        by_id[f"{thread}/{counts}/{seen[counts]}"] = call
+    return by_id

@@ -1,0 +1,152 @@
+"""What `exec` knows about the `gemini` command. Its stats have the retries and side calls that its chats leave out."""
+
+import glob
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, ValidationError, convert
+
+from ledger.agents.command import AgentCommand, Spend
+from ledger.agents.excess import excess, spend_of
+from ledger.agents.gemini.transcript import WEB_TOOLS
+from ledger.client.files import transcript_path
+from ledger.rules.budget.calls import Call, ObservedCall, Tokens
+from ledger.rules.budget.state import Tree
+from ledger.transcripts.parser import Count, Id
+from ledger.transcripts.scan import scan
+from ledger.transcripts.settled import Pairs
+
+_SEARCH = "google_web_search"
+
+
+class _Counts(Struct):
+    prompt: Count
+    cached: Count
+    candidates: Count
+    thoughts: Count
+    tool: Count
+
+
+class _Requests(Struct, rename="camel"):
+    total_requests: Count
+
+
+class _Model(Struct):
+    """As `-o json` gives it."""
+
+    tokens: _Counts
+    api: _Requests
+
+    def used(self) -> Tokens:
+        n = self.tokens
+        return Tokens(n.prompt - n.cached + n.tool, n.candidates + n.thoughts, n.cached)
+
+
+class _StreamedModel(Struct):
+    """As `-o stream-json` gives it. Only the total has the thoughts."""
+
+    input_tokens: Count
+    cached: Count
+    output_tokens: Count
+    total_tokens: Count
+
+    def used(self) -> Tokens:
+        output = max(self.total_tokens - self.input_tokens, self.output_tokens)
+        return Tokens(self.input_tokens - self.cached, output, self.cached)
+
+
+class GeminiCommand(AgentCommand):
+    program = "gemini"
+    to_allow_more = "gemini --allowed-tools 'run_shell_command(make)'"
+
+    def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:
+        super().__init__(argv, money_left, named)
+        self._format = self._option("-o", "--output-format")
+        self.prints = self._format in ("json", "stream-json")
+        self._started = f"{datetime.now(UTC):%FT%T.%f}"[:-3]  # as the chats write it
+        self._session: str | None = None
+        self._stats: Any = None
+        self._searches = 0
+
+    @classmethod
+    def prompted(cls, argv: list[str], prompt: str, *, edits: bool) -> list[str]:
+        given = cls(argv[:-1] if argv[-1] in ("-p", "--prompt") else argv)
+        added = [] if given._format else ["--output-format", "json"]
+        if not (given._option("--approval-mode", "--approval-mode") or {"-y", "--yolo"} & {*given.words}):
+            added += ["--approval-mode", "auto_edit" if edits else "default"]
+        return [*given.argv, *added, "-p", prompt]
+
+    def take(self, event: dict[str, Any]) -> None:
+        self._session = convert(event.get("session_id", self._session), Id | None)
+        self._stats = event.get("stats", self._stats)
+        match event:
+            case {"type": "tool_use", "tool_name": name} if name == _SEARCH:
+                self._searches += 1
+            case {"stats": {"tools": {"byName": dict(tools)}}} if _SEARCH in tools:
+                self._searches = convert(convert(tools[_SEARCH], dict[str, Any]).get("success"), Count)
+
+    def transcripts(self) -> list[str]:
+        if not self._session:
+            return []
+        home = Path(self.environment.get("GEMINI_CLI_HOME") or self.environment.get("HOME") or Path.home())
+        return self._find(home, ".gemini/tmp/*/chats", f"session-*-{glob.escape(self._session[:8])}.json*")
+
+    def unrecorded(self, tree: Tree, settled: list[Call]) -> Iterator[Spend]:
+        if self._stats is None:
+            return
+        try:
+            models = self._models()
+        except ValidationError:
+            yield {"unknown_cost": True}
+            return
+        sessions = scan(map(Path, self.transcripts())).sessions
+        calls = {call_id: call for session in sessions for call_id, call in session.calls.items()}
+        # The stats of a resumed session start from zero.
+        new = {call_id: call for call_id, call in calls.items() if call.at >= self._started}
+        # If the gateway has all that the chat has, then it also has the side calls. Otherwise its calls are another's.
+        ours = [call for call in settled if call.session in ("", self._session) and call.model.startswith("gem")]
+        is_through = bool(ours) and all(map(Pairs(tree.calls).has, new))
+        recorded = _by_model(ours if is_through else new.values(), list(models))
+        unseen = {name: excess(model.used(), *recorded[name]) for name, model in models.items()}
+        searches = self._searches - sum(call.tokens.web_searches for call in ours if is_through)
+        if searches > 0 and unseen and (not is_through or any(map(any, unseen.values()))):
+            # The stats do not say which model searched. A search is a call that the chat leaves out.
+            searcher = max(unseen, key=lambda name: unseen[name].total)
+            unseen[searcher] = unseen[searcher]._replace(web_searches=searches)
+        for name, model in models.items():
+            if any(unseen[name]):
+                is_one_call = isinstance(model, _Model) and model.api.total_requests - len(recorded[name]) == 1
+                yield spend_of(ObservedCall(name, "", unseen[name]), is_one_call=is_one_call)
+        if len(new) == len(calls) and any(map(any, unseen.values())):
+            yield from self._web_gaps_paid(tree)
+
+    def _models(self) -> dict[str, _Model | _StreamedModel]:
+        models = convert(convert(self._stats, dict[str, Any]).get("models"), dict[Id, Any])
+        if self._format == "json":
+            return {name: convert(model, _Model) for name, model in models.items()}
+        return {name: convert(model, _StreamedModel) for name, model in models.items()}
+
+    def _web_gaps_paid(self, tree: Tree) -> Iterator[Spend]:
+        """A chat shows that it leaves out the calls of its web tools. If it has no other gap, it is now complete."""
+        paths = set(map(transcript_path, self.transcripts()))
+        for chat in tree.transcripts.values():
+            if (
+                chat.path in paths
+                and chat.gaps
+                and not chat.unpriced
+                and all(gap.kind == WEB_TOOLS for gap in chat.gaps)
+            ):
+                yield {"cost": 0, "total_of": self._session, "resolves": chat.flagged_at}
+
+
+def _by_model(calls: Iterable[ObservedCall | Call], models: list[str]) -> dict[str, list[Tokens]]:
+    """A chat names the model that was asked for, and the stats the version that answered."""
+    grouped: dict[str, list[Tokens]] = {name: [] for name in models}
+    for call in calls if models else ():
+        versions = [name for name in models if name.startswith(call.model)]
+        grouped[get_close_matches(call.model, versions or models, n=1, cutoff=0)[0]].append(call.tokens)
+    return grouped

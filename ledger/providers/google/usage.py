@@ -1,0 +1,78 @@
+"""Google's generateContent, in the API's camelCase or the SDK's snake_case."""
+
+import re
+from collections import Counter
+from functools import lru_cache
+
+from ledger.providers.usage import UNEXPLAINED, Json, Options, count, part, parts, spend, tier_of, unread
+from ledger.rules.budget.calls import Tokens
+
+_KNOWN = {
+    "prompt_token_count",
+    "cached_content_token_count",
+    "tool_use_prompt_token_count",
+    "candidates_token_count",
+    "thoughts_token_count",
+    "total_token_count",
+}
+_BREAKDOWNS = {
+    "prompt_tokens_details": "input_{}_tokens",
+    "tool_use_prompt_tokens_details": "input_{}_tokens",
+    "cache_tokens_details": "cache_{}_read_tokens",
+    "candidates_tokens_details": "output_{}_tokens",
+}
+
+
+def snake_case(holder: Json) -> Json:
+    return {_snake(name): value for name, value in holder.items()}
+
+
+def calls(response: Json) -> dict[str, Options]:
+    """`response` has its own keys in snake_case already."""
+    usage, model = snake_case(part(response, "usage_metadata")), response.get("model_version")
+    prompt = count(usage, "prompt_token_count", required=True) + count(usage, "tool_use_prompt_token_count")
+    output = count(usage, "candidates_token_count") + count(usage, "thoughts_token_count")
+    read = count(usage, "cached_content_token_count")
+    candidates = [snake_case(candidate) for candidate in parts(response, "candidates")]
+    grounding = sum((_grounding(candidate) for candidate in candidates), Counter[str]())
+    searches = grounding.pop("web_search_queries", 0)
+    if re.search(r"gemini-[12]\b", str(model)):  # these bill a grounded prompt, and later models each query
+        searches = min(searches, 1)
+    detail = unread(usage, _KNOWN) | _modalities(usage) | grounding
+    detail[UNEXPLAINED] = max(0, count(usage, "total_token_count") - prompt - output)
+    whole = all(candidate.get("finish_reason") for candidate in candidates) and not _asked_again(response)
+    tier = tier_of(usage.get("service_tier"), usage.get("traffic_type"))
+    return {"": spend(model, Tokens(prompt - read, output, read, 0, 0, searches), detail, tier, whole=whole)}
+
+
+def _modalities(usage: Json) -> Counter[str]:
+    found = Counter[str]()
+    for breakdown, name in _BREAKDOWNS.items():
+        for share in map(snake_case, parts(usage, breakdown)):
+            modality = share.get("modality") or "text"
+            kind = str(getattr(modality, "value", modality)).lower().replace("document", "image")
+            if kind not in ("text", "modality_unspecified"):
+                found[name.format(kind)] += count(share, "token_count")
+    return found
+
+
+def _grounding(candidate: Json) -> Counter[str]:
+    grounding = snake_case(part(candidate, "grounding_metadata"))
+    lists = {name: value for name, value in grounding.items() if name.endswith("_queries") and isinstance(value, list)}
+    found = Counter({name: sum(map(bool, queries)) for name, queries in lists.items()})
+    sources = parts(grounding, "grounding_chunks")
+    found["maps_groundings"] = any(source.get("maps") for source in sources)
+    if not found["web_search_queries"] and not candidate.get("url_context_metadata"):  # a page that was named is free
+        found["web_search_queries"] = any(source.get("web") for source in sources)
+    return found
+
+
+def _asked_again(response: Json) -> bool:
+    """The SDK can run functions and ask again by itself. It then returns the usage of only the last request."""
+    history = parts(response, "automatic_function_calling_history")
+    return any(snake_case(piece).get("function_response") for turn in history for piece in parts(turn, "parts"))
+
+
+@lru_cache(maxsize=256)
+def _snake(name: str) -> str:
+    return re.sub(r"(?=[A-Z])", "_", name).lower()

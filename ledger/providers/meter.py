@@ -1,0 +1,148 @@
+"""Read an answer's usage as it passes. An answer that cannot be read is an unknown cost, and never an error."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
+from typing import Any, ClassVar
+from uuid import uuid4
+
+import msgspec
+
+from ledger.providers.asked import Asked
+from ledger.providers.framing import Events, Objects
+from ledger.providers.reader import spends_of
+from ledger.providers.usage import Json, Options, Unreadable, name_of
+from ledger.rules.budget.calls import Tokens
+
+LARGEST_EVENT = 64 * 2**20  # also of an answer that is not streamed
+
+# What the APIs wrap around each piece of output. A quote in the output itself is escaped, and so is a line break.
+_WRAPPING = re.compile(
+    rb'[{,] ?"(?:type|id|item_id|object|model|service_tier|system_fingerprint|obfuscation)": ?"[^"\\]*+"'
+    rb'|[{,] ?"(?:\w*index|sequence_number|created|logprobs|finish_reason|usage)": ?(?:\d++|null|\[\])'
+    rb'|[{,] ?"(?:choices|delta|text|thinking|partial_json|content)": ?[\["]?'
+    rb'|event: [\w.]++\r?\n|data: (?=\{")|"?[]}]++ *+\r?\n\r?\n'
+)
+_ERROR_NAME = re.compile(r"[A-Za-z_]{1,40}|\d{3}")
+
+
+class Tally(ABC):
+    """Gathers an API's events into the one response that `spends_of` reads."""
+
+    marks: ClassVar[tuple[re.Pattern[bytes], ...]] = ()  # an event with none of these is not decoded
+    running_count: ClassVar[bytes] = b""  # of the events with this, only the latest matters
+    id_key, model_key = "id", "model"
+
+    def __init__(self, answers: int) -> None:
+        self.answers = answers
+        self.response: dict[str, Any] = {}
+        self.is_whole = False  # its counts are the final ones
+        self.is_finished = False
+        self.error: str | None = None  # with which the provider ended it
+
+    def fail(self, error: object) -> None:
+        """Only the error's name is kept, since its message could quote a prompt."""
+        names = [str(error.get(key) or "") for key in ("code", "type")] if isinstance(error, dict) else []
+        self.is_finished, self.error = True, next(filter(_ERROR_NAME.fullmatch, names), "unnamed")
+
+    @abstractmethod
+    def take(self, event: Json) -> None:
+        """An event of a stream, or an answer that is not streamed."""
+
+    @abstractmethod
+    def assuming(self, asked: Asked) -> Json:
+        """The response, with what was asked for wherever it is silent."""
+
+    def may_be_dearer(self, asked: Asked) -> bool:
+        """Whether its counts leave open how many tokens met a rate that was asked for."""
+        return False
+
+
+class Meter:
+    def __init__(self, tally: Tally, asked: Asked, session: str | None) -> None:
+        self._tally, self._asked, self._session = tally, asked, session
+        self._framing: Events | Objects | None = None
+        self.output_bytes = 0  # at least those that the model wrote and sent
+        self._overflowed = self._missed = False
+
+    @property
+    def is_finished(self) -> bool:
+        """The answer has ended as its API ends one, which may be with an error."""
+        return self._tally.is_finished
+
+    @property
+    def has_failed(self) -> bool:
+        """The provider ended it with an error, so the model has stopped."""
+        return self._tally.error is not None
+
+    @property
+    def has_final_counts(self) -> bool:
+        return self._tally.is_whole and self.is_finished and not self._missed and "unknown_cost" not in self._read()[0]
+
+    @property
+    def fault(self) -> str:
+        """Why its cost is unknown, if it is."""
+        if self.has_final_counts:
+            return "the answer does not say how many of its cache writes were for an hour"
+        if self.has_failed:
+            return f"the provider ended the answer with an error, {self._tally.error}"
+        return "the answer has no usage that can be read" if self.is_finished else "the answer stopped before its end"
+
+    def feed(self, chunk: bytes) -> None:
+        if self._overflowed:
+            return
+        if self._framing is None:
+            # The answer tells its own form: an upstream may ignore what was asked for.
+            if not (chunk := chunk.lstrip(BOM_UTF8 + b" \t\r\n")):
+                return
+            tally = self._tally
+            self._framing = Objects() if chunk[0] in b"{[" else Events(tally.marks, tally.running_count)
+        self.output_bytes += len(_WRAPPING.sub(b"", chunk) if isinstance(self._framing, Events) else chunk)
+        for document in self._framing.split(chunk):
+            self._take(document.strip())
+        if len(self._framing.pending) > LARGEST_EVENT:
+            self._framing, self._overflowed, self._missed = None, True, True
+
+    def spends(self) -> list[Options]:
+        """What to record if the answer ends here. There is always a spend: unknown, unless the counts are final."""
+        first, *others = self._read()
+        if self._missed or self._tally.may_be_dearer(self._asked) or not (self._tally.is_whole and self.is_finished):
+            first |= {"unknown_cost": True} | ({"at_least": 0} if "input_tokens" in first else {})
+        return [first, *others]
+
+    def prompt_tokens(self) -> int | None:
+        """Cached or not, if the answer was whole and counted them as one call's."""
+        own, *others = self._read()
+        if others or self.has_failed or not self.has_final_counts:
+            return None
+        return Tokens._make(own.get(f"{kind}_tokens", 0) for kind in Tokens._fields).prompt
+
+    def _take(self, document: bytes) -> None:
+        try:
+            if document == b"[DONE]":
+                self._tally.is_finished = True
+            elif document and isinstance(event := _decoded(document), dict):
+                self._tally.take(event)
+        except (ValueError, RecursionError, Unreadable):
+            self._missed = True
+
+    def _read(self) -> list[Options]:
+        tally = self._tally
+        response = dict(tally.assuming(self._asked))
+        call_id = name_of(response.get(tally.id_key)) or f"gateway-{uuid4().hex}"
+        model = name_of(response.get(tally.model_key)) or self._asked.model
+        response |= {tally.id_key: call_id, tally.model_key: model}
+        spends = spends_of(response)
+        for spend in spends:
+            spend.pop("at", None)  # the upstream's clock must not choose a cap's period
+            if self._session:
+                spend["session"] = self._session
+        return spends
+
+
+def _decoded(document: bytes) -> object:
+    try:
+        return msgspec.json.decode(document)
+    except ValueError:  # a model's text can end in half a character, which only the slower decoder takes
+        return json.loads(document.decode(errors="replace"))

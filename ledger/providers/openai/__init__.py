@@ -1,0 +1,1 @@
+"""OpenAI, and the many hosts that speak its APIs."""

@@ -1,0 +1,33 @@
+"""What OpenAI's Chat Completions and Responses have in common."""
+
+from ledger.providers.call import ModelCall, model_in
+from ledger.providers.usage import tier_of
+
+IMAGE = 12_000
+LARGE_IMAGE = 50_000  # at its original size, or as gpt-4o-mini counts one
+
+
+class OpenAiCall(ModelCall):
+    def read(self) -> None:
+        self.model, self.streams = model_in(self.fields), self.fields.get("stream", bool, False)
+        asked = self.fields.get("service_tier", str, "auto")
+        self.tier, self.default_tier = tier_of(asked), "priority" if asked == "auto" else ""
+
+    def allow_for_image(self, url: object, detail: object) -> None:
+        tokens = LARGE_IMAGE if detail == "original" or "4o-mini" in self.model else IMAGE
+        self.allow_for_attachment("image", _inline(url)[1], tokens)
+
+    def allow_for_file(self, data: object) -> None:
+        media_type, inline = _inline(data)
+        if media_type == "application/pdf":
+            self.allow_for_attachment(media_type, inline)
+        else:  # it is stored elsewhere, or may be compressed
+            self.allow_for_unseen_input()
+
+
+def _inline(url: object) -> tuple[str, str | None]:
+    """The media type and the base64 of a data URL."""
+    if not isinstance(url, str) or not url.startswith("data:"):
+        return "", None
+    head, _, data = url.partition(",")
+    return head.removeprefix("data:").partition(";")[0], data

@@ -1,0 +1,85 @@
+"""OpenAI's Chat Completions, which many other upstreams speak too."""
+
+import re
+from typing import Any
+
+from ledger.pricing.providers import family_of
+from ledger.providers.asked import Asked
+from ledger.providers.call import MOST_ANSWERS, Turn, checked_name, with_thinking_under
+from ledger.providers.estimates import blocks, usual_cap
+from ledger.providers.meter import Tally
+from ledger.providers.openai.call import OpenAiCall
+from ledger.providers.usage import Json, part, parts
+
+_CAPS = "max_completion_tokens", "max_tokens"
+
+
+class ChatTally(Tally):
+    marks = tuple(map(re.compile, (rb'"usage"\s*:\s*\{', rb'"finish_reason"\s*:\s*"', rb"\[DONE\]", rb'"error"')))
+    _has_ended = False
+
+    def take(self, event: Json) -> None:
+        self.response |= {name: event[name] for name in ("id", "model", "service_tier", "usage") if event.get(name)}
+        choices, usage = parts(event, "choices"), part(event, "usage")
+        is_all = any("message" in choice and "delta" not in choice for choice in choices)
+        is_last = not choices and bool(usage.get("completion_tokens"))  # some upstreams send no [DONE] after it
+        ends_a_choice = any(choice.get("finish_reason") for choice in choices)
+        self._has_ended |= is_all or is_last or ends_a_choice
+        if usage or ends_a_choice:  # some give a running count, which is final only once the text has ended
+            self.is_whole = bool(usage) and self._has_ended
+        self.is_finished |= is_all or is_last
+        if error := event.get("error"):
+            self.fail(error)
+
+    def assuming(self, asked: Asked) -> Json:
+        return self.response | {"service_tier": asked.tier(self.response.get("service_tier"))}
+
+
+class ChatCompletion(OpenAiCall):
+    tally = ChatTally
+    conversation = "messages"
+
+    def read(self) -> None:
+        super().read()
+        fields = self.fields
+        self.adds_usage_chunk = self.streams and not fields.part("stream_options").get("include_usage", bool)
+        self._caps = {name: cap for name in _CAPS if (cap := fields.number(name))}
+        self.output_cap = max(self._caps.values(), default=0) or usual_cap(self.model)
+        self.answers = max(fields.number(name, most=MOST_ANSWERS) or 1 for name in ("n", "best_of"))
+        self.further_turns += (Turn(checked_name(model), self.tier) for model in fields.get("models", list, []))
+        self.may_fall_back = bool(self.further_turns)
+        self.has_guess |= bool(fields.get("plugins", Any)) or ":online" in self.model  # OpenRouter's own tools
+        self.may_be_trimmed = any(map(fields.has, ("transforms", "plugins", "context_management")))
+        if fields.has("web_search_options") or "-search-" in self.model:
+            self.allow_for_server_tools()
+        if "audio" in fields.get("modalities", list, []):
+            self.dear_kinds |= {"input_audio_tokens", "output_audio_tokens"}
+        if fields.mentions("messages", b'_url"', b'audio"', b'"file"'):
+            for block in blocks(fields.get("messages", Any), "content"):
+                self._read_block(block)
+
+    def changes(self, output_tokens: int) -> dict[str, object]:
+        changes: dict[str, object] = {name: output_tokens for name, cap in self._caps.items() if cap > output_tokens}
+        if not self._caps:
+            # OpenAI's reasoning models reject the older name, and many other upstreams ignore the newer.
+            is_openais = family_of(self.model) == "openai" and "gpt-oss" not in self.model
+            changes["max_completion_tokens" if is_openais else "max_tokens"] = output_tokens
+        if changes:
+            changes |= with_thinking_under(output_tokens, self.fields)
+        if self.adds_usage_chunk:
+            changes["stream_options"] = self.fields.part("stream_options").changed({"include_usage": True})
+        return changes
+
+    def _read_block(self, block: Json) -> None:
+        match block:
+            case {"type": "image_url", "image_url": dict(image)}:
+                self.allow_for_image(image.get("url"), image.get("detail"))
+            case {"type": "image_url", "image_url": url}:
+                self.allow_for_image(url, None)
+            case {"type": "file", "file": dict(file)}:
+                self.allow_for_file(file.get("file_data"))
+            case {"type": "input_audio", "input_audio": dict(audio)} | {"audio": dict(audio)}:
+                self.dear_kinds.add("input_audio_tokens")
+                self.allow_for_attachment("audio", audio.get("data"))
+            case {"type": str(kind)} if kind.endswith("_url"):  # video or documents, on other upstreams
+                self.allow_for_unseen_input()

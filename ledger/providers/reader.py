@@ -1,0 +1,66 @@
+"""Tell which API a response came from, and give its spends an id and a time."""
+
+from codecs import BOM_UTF8
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+import msgspec
+
+from ledger.common.errors import InvalidInput
+from ledger.providers.anthropic import usage as anthropic
+from ledger.providers.google import usage as gemini
+from ledger.providers.openai import chat_usage as openai_chat
+from ledger.providers.openai import responses_usage as openai_responses
+from ledger.providers.usage import Json, Options, Unreadable, name_of, part
+
+_NOT_A_RESPONSE = "give a response of the Anthropic, OpenAI or Google SDK, or its JSON"
+
+
+def spends_of(response: object) -> list[Options]:
+    """The options of a spend for each call that the response was billed for, its own first. There is always one."""
+    body = gemini.snake_case(_json_of(response))
+    try:
+        calls = _calls(body)
+    except Unreadable:
+        calls = {"": {"unknown_cost": True, "model": name_of(body.get("model") or body.get("model_version"))}}
+    call_id, at = name_of(body.get("id") or body.get("response_id")), _time(body)
+    spends = [options | {"call_id": call_id and call_id + suffix, "at": at} for suffix, options in calls.items()]
+    return [{name: value for name, value in options.items() if value is not None} for options in spends]
+
+
+def _json_of(response: object) -> Json:
+    if isinstance(response, str | bytes | bytearray):
+        text = response.encode(errors="replace") if isinstance(response, str) else response
+        try:
+            response = msgspec.json.decode(text.removeprefix(BOM_UTF8))
+        except (ValueError, RecursionError) as error:
+            raise InvalidInput(f"{_NOT_A_RESPONSE}: {error}") from None
+    elif dump := getattr(response, "model_dump", None):
+        response = dump(exclude_unset=True, warnings=False)
+    if not isinstance(response, Mapping) or not all(isinstance(name, str) for name in response):
+        raise InvalidInput(f"{_NOT_A_RESPONSE}, not a {type(response).__name__}")
+    # The events of a Responses stream, and Anthropic's first, have the response inside them.
+    inner = response.get("response") or response.get("message")
+    return inner if isinstance(inner, Mapping) and "usage" not in response else response
+
+
+def _calls(body: Json) -> dict[str, Options]:
+    if "usage_metadata" in body:
+        return gemini.calls(body)
+    if body.get("type") == "message":
+        return anthropic.calls(body)
+    if body.get("object") in ("response", "response.compaction"):
+        return openai_responses.calls(body)
+    if "prompt_tokens" in part(body, "usage"):
+        return openai_chat.calls(body)
+    raise Unreadable("usage")
+
+
+def _time(body: Json) -> datetime | None:
+    """With no likely time, a call is dated when it is recorded."""
+    at = body.get("created") or body.get("created_at") or body.get("create_time") or ""
+    try:
+        moment = datetime.fromtimestamp(at, UTC) if isinstance(at, int | float) else datetime.fromisoformat(str(at))
+    except (ValueError, OverflowError, OSError):
+        return None
+    return moment if moment.tzinfo and 2000 <= moment.year <= datetime.now(UTC).year else None

@@ -1,0 +1,83 @@
+"""A call that several trees have read, as after a resume or a fork, counts once in any total across trees.
+
+Each tree keeps its whole cost. The first to count a call claims it, and a later one notes how much was claimed.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
+from typing import NamedTuple, TypeVar
+
+from ledger.common.money import ZERO
+from ledger.rules.budget.calls import Charge
+from ledger.rules.budget.counting import TOTAL
+from ledger.rules.budget.events import Event, SpendRecorded, TranscriptRead
+
+E = TypeVar("E", bound=Event)
+
+
+class Claim(NamedTuple):
+    """A tree has counted this much of a call."""
+
+    tree: str
+    amount: Decimal
+
+
+def named_charges(event: Event) -> tuple[Charge, ...]:
+    return event.charges if type(event) is SpendRecorded or type(event) is TranscriptRead else ()
+
+
+def claims_made(tree: str, event: Event) -> Iterator[tuple[str, Claim]]:
+    for charge in named_charges(event):
+        if charge.call and (charge.net or not (charge.counted_by or charge.earlier)):
+            yield charge.call, Claim(tree, charge.earlier + charge.cost)
+
+
+def claims_cited(event: Event) -> dict[str, Claim]:
+    return {c.call: Claim(c.counted_by, c.counted) for c in named_charges(event) if c.call and c.counted_by}
+
+
+def citing(event: E, claims: Mapping[str, Claim]) -> E:
+    """The event, given the highest claims that other trees have on its calls."""
+    if not claims or (isinstance(event, SpendRecorded) and event.in_full):
+        return event
+    charges = [_citing(charge, claims.get(charge.call or "")) for charge in named_charges(event)]
+    return event.model_copy(update={"charges": tuple(charges)})
+
+
+def _citing(charge: Charge, claim: Claim | None) -> Charge:
+    if claim is None or charge.in_full:
+        return charge
+    # A total goes on from another tree's only if it is this tree's first, and no lower.
+    if (charge.call or "").startswith(TOTAL) and (charge.earlier or charge.cost < claim.amount):
+        return charge
+    return charge._replace(counted_by=claim.tree, counted=claim.amount)
+
+
+def uncited(charges: Iterable[tuple[str, Charge]]) -> Iterator[Decimal]:
+    """For one call's charges, each with its tree, in the order of their recording: how much of each `net` is a repeat.
+
+    Trees that read a call in two ledgers cannot have cited each other. Each charge counts a stretch of the call's cost,
+    so what is left adds up to the same in any order.
+    """
+    counted: list[tuple[Decimal, Decimal]] = []
+    totals: Counter[tuple[str, Decimal, Decimal]] = Counter()
+    for tree, charge in charges:
+        low, high = charge.earlier + charge.repeated, charge.earlier + charge.cost
+        if charge.in_full:
+            yield ZERO
+        elif (charge.call or "").startswith(TOTAL):  # a total can run ahead of its calls by the same stretch again
+            totals[tree, low, high] += 1
+            others = (times for (other, *stretch), times in totals.items() if other != tree and stretch == [low, high])
+            yield high - low if max(others, default=0) >= totals[tree, low, high] else ZERO
+        else:
+            yield _overlap(low, high, counted)
+        counted.append((low, high))
+
+
+def _overlap(low: Decimal, high: Decimal, stretches: list[tuple[Decimal, Decimal]]) -> Decimal:
+    shared = ZERO
+    for start, end in sorted(stretches):
+        if (start := max(start, low)) < (end := min(end, high)):
+            shared, low = shared + end - start, end
+    return shared

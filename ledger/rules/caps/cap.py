@@ -1,0 +1,57 @@
+"""A cap: which trees it covers, how it divides them, and its periods."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from ledger.common.calendar import Period
+from ledger.common.models import Dollars
+from ledger.rules.budget.events import Owner
+
+EACH_LABEL = "label:"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)  # a time in year 1 has no date in some zones
+
+
+@dataclass(frozen=True)
+class Cap:
+    cost: Dollars
+    per: Period
+    timezone: str = "UTC"
+    labels: dict[str, str] = field(default_factory=dict)
+    repo: str | None = None
+    each: str | None = None
+
+    def covers(self, owner: Owner) -> bool:
+        return self.repo in (None, owner.repo) and self.labels.items() <= owner.labels.items()
+
+    def value_for(self, owner: Owner) -> str | None:
+        """Whose allowance the tree spends from. `None` is the shared one."""
+        if self.each is None:
+            return None
+        if self.each.startswith(EACH_LABEL):
+            return owner.labels.get(self.each.removeprefix(EACH_LABEL))
+        return owner.user if self.each == "user" else owner.repo
+
+    def period_of(self, at: datetime) -> date:
+        """A period is known by its first day."""
+        day = max(at, _EPOCH).astimezone(ZoneInfo(self.timezone)).date()
+        if self.per == "day":
+            return day
+        return day - timedelta(days=day.weekday()) if self.per == "week" else day.replace(day=1)
+
+    def bounds(self, period: date) -> tuple[datetime, datetime]:
+        return _bounds(period, self.per, self.timezone)
+
+
+@lru_cache(maxsize=256)
+def _bounds(first: date, per: Period, zone: str) -> tuple[datetime, datetime]:
+    days = {"day": 1, "week": 7, "month": 31}[per]
+    after = first + timedelta(days=days)
+    return _dawn(first, zone), _dawn(after.replace(day=1) if per == "month" else after, zone)
+
+
+def _dawn(day: date, zone: str) -> datetime:
+    # By way of UTC, since some days have no midnight. A fixed offset makes it compare and subtract as an instant.
+    local = datetime.combine(day, time(), ZoneInfo(zone)).astimezone(UTC).astimezone(ZoneInfo(zone))
+    return local.astimezone(timezone(local.utcoffset() or timedelta()))

@@ -1,0 +1,72 @@
+"""What can be asked of caps. Like a run's commands, these are stored without their defaults."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from ledger.common.calendar import Period, zone_named
+from ledger.common.errors import InvalidInput
+from ledger.common.models import Model, Money, Name, Text
+from ledger.rules.budget.commands import Asked, Labels
+from ledger.rules.caps.cap import EACH_LABEL, Cap
+
+
+class CapCommand(Asked):
+    name: Name
+    reason: Text = Field(description="Why, for the record.")
+
+
+class SetCap(CapCommand):
+    """Set an amount that runs share in each day, week or month. Setting it again replaces it."""
+
+    op = "cap_set"
+    cost: Money = Field(description="US dollars for each period.")
+    per: Period = Field(description="The period. A week begins on Monday.")
+    timezone: Name = Field(
+        default="UTC", description="Whose midnight begins a period, such as Europe/Paris. Default: UTC."
+    )
+    label: Labels = Field(default={}, description="Cover only trees whose root has this NAME=VALUE.")
+    repo: Name | None = Field(default=None, description="Cover only trees whose root is in this repo.")
+    each: Name | None = Field(default=None, description="An allowance for each user, repo or label:NAME.")
+
+    @property
+    def cap(self) -> Cap:
+        return Cap(self.cost, self.per, self.timezone, self.label, self.repo, self.each)
+
+    def check_input(self) -> None:
+        if not self.cost:
+            raise InvalidInput("a cap's cost must be more than 0; `runtab cap remove` lifts a cap")
+        if self.timezone in ("localtime", "posixrules", "Factory"):
+            raise InvalidInput("a cap's time zone must be the same on every machine, such as Europe/Paris or UTC")
+        zone_named(self.timezone)
+        each = self.each or "user"
+        if each not in ("user", "repo") and not (each.startswith(EACH_LABEL) and each != EACH_LABEL):
+            raise InvalidInput(f"each is user, repo or {EACH_LABEL}NAME; got {each!r}")
+
+
+class ExtendCap(CapCommand):
+    """Give a cap more, for the current period only."""
+
+    op = "cap_extend"
+    cost: Money = Field(description="How many US dollars more.")
+    value: Text | None = Field(default=None, description="Whose allowance, for a cap that was set with --each.")
+
+    def check_input(self) -> None:
+        if not self.cost:
+            raise InvalidInput("an extension's cost must be more than 0")
+
+
+class RemoveCap(CapCommand):
+    """Lift a cap."""
+
+    op = "cap_remove"
+
+
+class ListCaps(Model):
+    """Show each cap's amount and balance in its current period."""
+
+    op: ClassVar[str] = "cap_list"
+    name: Name | None = None
+
+
+CAP_COMMANDS: dict[str, type[CapCommand]] = {kind.op: kind for kind in (SetCap, ExtendCap, RemoveCap)}

@@ -1,0 +1,61 @@
+"""The caps' own history: one stream for all caps, in the same format as a tree's."""
+
+from pydantic import Field
+
+from ledger.rules.budget.events import Event
+from ledger.rules.caps import commands
+from ledger.rules.caps.accounts import Account, Posting
+
+CAPS = " caps"  # in place of a tree's name. No run's name begins with a space.
+CARRY_EVERY = 512
+
+
+class CapEvent(Event):
+    command: commands.CapCommand
+
+
+class Counted(Event):
+    """An event that changes which trees are posted. A bundle has no order across trees, so it gives each one's seq."""
+
+    heads: dict[str, int]
+    opening: dict[str, Account] = Field(default={})
+
+
+class CapSet(CapEvent, Counted):
+    """`runs` is how many trees the cap covered."""
+
+    type = "cap.set"
+    command: commands.SetCap
+    runs: int
+
+
+class CapExtended(CapEvent):
+    type = "cap.extended"
+    command: commands.ExtendCap
+
+
+class CapRemoved(CapEvent, Counted):
+    type = "cap.removed"
+    command: commands.RemoveCap
+
+
+class CapsRecounted(Counted):
+    """An import brought trees and caps together. Each `unposted` tree's events after that seq had not been posted."""
+
+    type = "caps.recounted"
+    unposted: dict[str, int]
+
+
+class CapPosted(Event):
+    """Written in the same commit as the tree's event. `under` gives the allowance's value for each cap."""
+
+    type = "cap.posted"
+    under: dict[str, str]
+    posting: Posting
+
+
+class CapsCarried(Event):
+    """The balances carried forward, at every seq that divides by `CARRY_EVERY`, so that a reader can start there."""
+
+    type = "caps.carried"
+    accounts: dict[str, Account]

@@ -1,0 +1,1 @@
+"""`runtab exec`: one command under a budget."""

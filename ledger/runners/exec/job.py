@@ -1,0 +1,111 @@
+"""A command that `exec` runs, and its dealings with the ledger."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from threading import Event
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self, cast
+
+from ledger.client.client import Client
+from ledger.client.waiting import Waiter
+from ledger.common.errors import Refused
+from ledger.rules.budget import commands as c
+from ledger.rules.budget import events as e
+from ledger.rules.budget.check import money_left
+from ledger.rules.budget.parts import only_verification_is_left
+from ledger.rules.budget.state import Tree
+from ledger.rules.policy.fields import Stage
+from ledger.rules.policy.rules import CAP_OVERRUN, CAP_USED_UP, EXHAUSTED, NO_ROOM
+from ledger.views.answers import Decision
+
+if TYPE_CHECKING:
+    from ledger.runners.exec.loopback import Loopback
+
+RUNNER = "exec"
+_OUT_OF_BUDGET = {EXHAUSTED, NO_ROOM, CAP_USED_UP, CAP_OVERRUN, "AG-BUD-003", "AG-BUD-005", "AG-BUD-006"}
+
+
+class Stop(NamedTuple):
+    check: c.Check
+    decision: Decision
+
+
+@dataclass(frozen=True)
+class Job:
+    client: Client
+    argv: list[str]
+    check: c.Check
+    transcripts: tuple[str, ...]
+    free: bool
+    interval: float
+    kill_after: float
+    gateway: "Loopback | None" = None
+    abandoned: Event = field(default_factory=Event)  # the shell that waited for `exec` is gone
+    counts: Literal["invocation", "rerun"] | None = "invocation"  # what its admission uses; a rerun uses one of each
+    sink: Callable[[bytes], object] | None = None  # gets its standard output and error, in place of ours
+    overheard: bool = False  # the end of its output is wanted, as it is with a sink
+    keyless: bool = False  # it gets no provider's key and no runtab token
+    unattended: bool = False  # nobody is there, so it gets no input
+    is_verified: bool = False  # checks follow it, so it waits for no more budget once every task is done
+
+    @property
+    def run(self) -> str:
+        return self.check.run
+
+    @property
+    def longest_silence(self) -> float:
+        """The seconds that it takes to miss two checks, end the command and read its transcripts."""
+        return 3 * self.interval + 3 * self.kill_after + 60
+
+    def in_stage(self, stage: Stage) -> Self:
+        return replace(self, check=self.check.model_copy(update={"stage": stage}))
+
+    def tree(self) -> Tree:
+        return self.client.tree(self.run)
+
+    def money_left(self) -> Decimal | None:
+        return money_left(self.tree(), self.check.stage, self.client.now(), self.client.balances(self.run))
+
+    def ran_out_when_done(self, refusal: Decision | None = None) -> bool:
+        """Whether every task is done, and the budget alone gave that refusal, or else the latest check's."""
+        tree = self.tree()
+        hits = refusal.hits if refusal is not None else tree.stopped_by.hits if tree.stopped_by else ()
+        rules = {hit.rule_id for hit in hits if hit.mode == "enforce" and hit.verdict == "BLOCK"}
+        return bool(rules) and rules <= _OUT_OF_BUDGET and only_verification_is_left(tree)
+
+    def may_wait(self, waiter: Waiter) -> bool:
+        """Of a refusal that has just been recorded."""
+        return bool(waiter.seconds_left) and not (self.is_verified and self.ran_out_when_done())
+
+    def question(self, *, longer: float = 0, **options: object) -> c.Check:
+        """A check with a lease."""
+        seconds = None if self.free else int(self.longest_silence + longer)
+        ours = {"runner": RUNNER, "estimate_unknown": True, "lease_seconds": seconds}
+        return self.check.model_copy(update=ours | options)
+
+    def ask(self) -> Decision:
+        """A check that takes no lease."""
+        return cast(Decision, self.client.execute(self.question(underway=True, lease_seconds=None)))
+
+    def read(self, path: str, *, finished: bool = False) -> None:
+        check = self.check
+        self.client.execute(c.Read(run=self.run, transcript=path, unit=check.unit, by=check.by, finished=finished))
+
+    def spend(self, **options: object) -> None:
+        check = self.check
+        self.client.execute(c.Spend.model_validate({"run": self.run, "unit": check.unit, "by": check.by, **options}))
+
+    def release(self, lease: str | None) -> None:
+        if lease:
+            with suppress(Refused):  # someone has settled it by hand
+                self.client.execute(c.Release(run=self.run, hold=lease, by=self.check.by))
+
+    def events(self, since: int) -> Iterator[tuple[int, e.Event]]:
+        """What this run, and the runs under it, have appended."""
+        tree, ours = self.tree(), {self.run}
+        for name, member in tree.runs.items():  # parents come before their children
+            if member.parent in ours:
+                ours.add(name)
+        records = (line.record for line in self.client.log.lines(tree.name, after=since))
+        return ((record.seq, record.data) for record in records if record.run in ours)

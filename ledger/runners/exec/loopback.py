@@ -1,0 +1,135 @@
+"""The gateway of `exec`: on a loopback port, in a thread, behind a secret, for as long as one command runs."""
+
+import asyncio
+import secrets
+import socket
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event, Thread
+
+import uvicorn
+from starlette.datastructures import MutableHeaders
+from starlette.types import Receive, Scope, Send
+
+from ledger.agents.command import AgentCommand
+from ledger.common.errors import Unauthorized
+from ledger.config.settings import load_settings
+from ledger.gateway.app import Tab, Upstream, make_gateway
+from ledger.gateway.forwarding import TOKEN_HEADER
+from ledger.runners.exec.gateway_calls import Calls
+from ledger.runners.exec.gateway_notes import FORMATS, Ask, GatewayNotes
+from ledger.runners.exec.other_ways_to_pay import has_another_way_to_pay
+from ledger.runners.exec.pointing import LOOPBACK, Door, pointer_for
+from ledger.runners.exec.providers import BEARER_VARIABLE, Providers
+from ledger.runners.hook.notes import wants_notes
+
+RENEWAL_SECONDS = 10  # of the lease, while the last calls end
+
+
+class Loopback:
+    def __init__(self, project: Path, agent: AgentCommand) -> None:
+        """Refuses a command that cannot be put behind the gateway, before anything is recorded."""
+        self.project, self.settings = project, load_settings(project, only="gateway").gateway
+        self.providers = pointer_for(agent, Providers.found_in(agent.environment, self.settings)).providers
+        self.was_the_only_way = False  # for the latest command to pay for a call
+
+    @contextmanager
+    def serving(
+        self, agent: AgentCommand, environment: Mapping[str, str], calls: Calls, renew: Callable[[], object], ask: Ask
+    ) -> Iterator[tuple[list[str], dict[str, str]]]:
+        """Gives the command and its environment. If the block ends well, its last calls are read to their end."""
+        with TemporaryDirectory(prefix="runtab-") as folder, socket.create_server((LOOPBACK, 0)) as listener:
+            door = Door(f"http://{LOOPBACK}:{listener.getsockname()[1]}", secrets.token_hex(16), Path(folder))
+            pointer = pointer_for(agent, self.providers)
+            pointed = pointer.pointed(door, environment)
+            given = pointed[1] | dict(word.split("=", 1) for word in agent.wrapper_words if "=" in word)
+            self.was_the_only_way = pointer.keeps_its_key and not has_another_way_to_pay(given)
+            is_told = agent.program in FORMATS and wants_notes(self.project)
+            # While a refused call waits, an allowed check would start the run's clock again.
+            notes = GatewayNotes(agent.program, lambda *who: None if calls.parked else ask(*who)) if is_told else None
+            server = _Server(self, door.secret, calls.tab(), notes)
+            Thread(target=server.run, args=(listener,), daemon=True).start()
+            try:
+                yield pointed
+                calls.wait_no_more()
+                server.draining.set()
+                if wait([server.ended], 2).not_done and calls.in_flight:
+                    print("runtab: waiting for the last calls to end, to record their cost", file=sys.stderr)
+                while wait([server.ended], RENEWAL_SECONDS).not_done:
+                    renew()
+            finally:
+                calls.wait_no_more()
+                server.stop()
+
+
+class _Server:
+    def __init__(self, loopback: Loopback, secret: str, tab: Tab, notes: GatewayNotes | None) -> None:
+        self._notes = notes
+        self._secret, self._tab, anthropic = secret, tab, loopback.providers["anthropic"]
+        self._bearer = anthropic.key if anthropic.key_variable == BEARER_VARIABLE else None
+        upstreams = {name: Upstream(each.url, each.key) for name, each in loopback.providers.items()}
+        if self._bearer:  # it goes up as a sign-in does
+            upstreams["anthropic"] = Upstream(anthropic.url)
+        self._gateway = make_gateway(upstreams, loopback.settings.shorten, loopback.project, self._open_tab)
+        self.draining, self._stopping, self.ended = Event(), Event(), Future[None]()
+
+    def run(self, listener: socket.socket) -> None:
+        try:
+            self.ended.set_result(asyncio.run(self._serve(listener)))
+        except BaseException as error:
+            listener.close()  # so that the command fails, and does not hang
+            self.ended.set_exception(error)
+
+    def stop(self) -> None:
+        """A call that is still in flight becomes an unknown cost."""
+        self._stopping.set()
+        self.draining.set()
+        self.ended.result()
+
+    async def _serve(self, listener: socket.socket) -> None:
+        config = uvicorn.Config(
+            self._app,
+            interface="asgi3",
+            ws="none",
+            lifespan="off",
+            log_config=None,  # standard error is the command's
+            log_level="critical",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=600,  # longer than clients keep a connection, so that none is closed under a call
+        )
+        server = uvicorn.Server(config)
+        await self._gateway.start()
+        serving = asyncio.create_task(server.serve([listener]))
+        await asyncio.to_thread(self.draining.wait)
+        server.should_exit = server.force_exit = True  # it takes no new connection
+        await serving
+        drained = asyncio.create_task(self._gateway.drain())
+        while not drained.done() and not self._stopping.is_set():
+            await asyncio.wait([drained], timeout=0.1)
+        await self._gateway.close()
+
+    async def _app(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A base URL is all that some clients can be given, so the secret may be the first part of the path."""
+        headers, (first, _, rest) = MutableHeaders(scope=scope), scope["path"][1:].partition("/")
+        if self._is_secret(first):
+            scope["path"], headers[TOKEN_HEADER] = f"/{rest}", first
+        if self._bearer and scope["path"].startswith("/anthropic/") and TOKEN_HEADER in headers:
+            del headers["x-api-key"]
+            headers["authorization"] = f"Bearer {self._bearer}"
+        if self._notes and self._is_secret(headers.get(TOKEN_HEADER, "")):
+            receive = await self._notes.added(scope, receive)
+        await self._gateway(scope, receive, send)
+
+    def _open_tab(self, token: str, _: Mapping[str, str]) -> Tab:
+        if not self._is_secret(token):
+            raise Unauthorized("this gateway is for one command of `runtab exec`; use the base URL that it was given")
+        return self._tab
+
+    def _is_secret(self, text: str) -> bool:
+        return secrets.compare_digest(text.encode(errors="replace"), self._secret.encode())

@@ -1,0 +1,185 @@
+"""`exec`: admit a command and launch it, then again for as long as its session can be resumed."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import NamedTuple, cast
+
+from ledger.agents.claude.command import ClaudeCommand
+from ledger.agents.codex.command import CodexCommand
+from ledger.agents.command import AgentCommand
+from ledger.agents.gemini.command import GeminiCommand
+from ledger.client.client import Client
+from ledger.client.waiting import Waiter
+from ledger.common.errors import EXIT_STATUS, Forbidden, InvalidInput, Refused
+from ledger.common.money import ZERO
+from ledger.rules.budget import commands as c
+from ledger.runners.exec.job import Job, Stop
+from ledger.runners.exec.launch import Ending, Launch
+from ledger.runners.exec.own_list import command_for
+from ledger.views.answers import Decision
+
+_AGENTS = ClaudeCommand, CodexCommand, GeminiCommand
+
+
+class Outcome(NamedTuple):
+    exit_status: int
+    stopped_by: Decision | None = None
+    backstopped: bool = False
+    metered: bool = True
+    cut_short: bool = False
+    problems: Sequence[str] = ()
+    signalled: bool = False  # someone told `exec` to end
+    printed: str = ""  # the end of its last launch's standard output, if the job has a sink or is overheard
+    said: str = ""  # the same, shorter, and with its standard error
+
+    @property
+    def ran_out(self) -> bool:
+        """Whether the budget stopped it."""
+        return self.stopped_by is not None or self.backstopped or self.cut_short
+
+
+class CommandNotFound(InvalidInput):
+    exit_status = 127
+
+
+def require_runnable(argv: list[str], *, waits: bool) -> None:
+    if not shutil.which(argv[0]):
+        raise CommandNotFound(f"{argv[0]}: no such command, or it is not executable")
+    if waits and (obstacle := kind_of(argv)(argv).cannot_wait):
+        raise InvalidInput(f"--wait cannot resume a session that has {obstacle}; leave out one of the two")
+
+
+def start_if_new(client: Client, start: c.Start) -> bool:
+    try:
+        return not client.find_tree(start.run) and bool(client.execute(start))
+    except Refused:
+        if client.find_tree(start.run):  # another exec was quicker
+            return False
+        raise
+
+
+def supervise(
+    job: Job,
+    waiter: Waiter,
+    notice: Callable[[Decision], object],
+    *,
+    started: bool,
+    in_a_word: Callable[[Outcome], str | None] = lambda _: None,
+) -> Outcome:
+    """`started` says that the run was started for this job. `notice` is shown the decisions that let it go on.
+
+    `in_a_word` gives the outcome with which the run is paused.
+    """
+    pauses, supervisor, word = starts_the_clock(job, started=started), _Supervisor(job, waiter, notice), None
+    try:
+        outcome = supervisor.run(pauses=pauses)
+        word = in_a_word(outcome)
+        return outcome
+    finally:
+        supervisor.agent.flush()
+        if pauses:
+            pause(job, word)
+
+
+def starts_the_clock(job: Job, *, started: bool) -> bool:
+    """Otherwise the run is someone else's to pause."""
+    tree = job.tree()
+    return tree.name == job.run and (started or tree.phase != "open")
+
+
+def pause(job: Job, outcome: str | None) -> None:
+    phase = job.tree().phase
+    if phase == "open" or (outcome and phase != "closed"):
+        with suppress(Forbidden):  # under an agent's token, the clock is the outer `exec`'s to stop
+            job.client.execute(c.Pause(run=job.run, by=job.check.by, outcome=outcome))
+
+
+def kind_of(argv: list[str]) -> type[AgentCommand]:
+    return next((kind for kind in _AGENTS if kind.place_in(argv) is not None), AgentCommand)
+
+
+class _Supervisor:
+    def __init__(self, job: Job, waiter: Waiter, notice: Callable[[Decision], object]) -> None:
+        self.job, self.waiter, self.notice = job, waiter, notice
+        self.agent = AgentCommand(job.argv)  # until it is launched
+        self.ceiling: Decimal | None = None  # what the run could have come to, as of the latest launch
+
+    def run(self, *, pauses: bool) -> Outcome:
+        job, argv, metered = self.job, self.job.argv, True
+        admission = self._check(job.question(count=job.counts))
+        if admission.allowed and job.counts == "rerun":
+            job.spend(invocations=1)
+        while admission.allowed:
+            self.notice(admission)
+            before = job.tree()
+            self._prepare(argv, admission)
+            ending = Launch(job, self.agent, admission, self.waiter, self.notice).run(pauses=pauses)
+            metered, backstopped = metered and ending.metered, self.agent.hit_the_cap
+            stop, ran_out = ending.stop, backstopped or ending.cut_short
+            status = EXIT_STATUS["BLOCK"] if ran_out else ending.exit_status
+            if ending.signalled:  # Claude Code exits 0 on SIGTERM, though its work is not done
+                status = status or 128 + ending.signalled
+            status = status or int(bool(ending.problems))  # a command that ignores a refusal has not succeeded
+            outcome = Outcome(
+                status,
+                None,
+                backstopped,
+                metered,
+                ending.cut_short,
+                ending.problems,
+                bool(ending.signalled),
+                ending.output.printed,
+                ending.output.said,
+            )
+            if backstopped and not stop and not (last := job.ask()).allowed:  # so that the ledger shows why it stopped
+                stop = Stop(job.question(underway=True), last)
+            again = (
+                self._next_command(argv, ending, job.tree().at_least - before.at_least) if stop or backstopped else None
+            )
+            if stop:
+                # The hook's question may name a tool, and only its answer says whether the agent can get any further.
+                question = stop.check.model_copy(update={"count": None, "lease_seconds": None, "renew": None})
+                is_lifted = bool(before.plans) and job.tree().limits != before.limits
+                decision = (
+                    self._check(question) if again and (is_lifted or job.may_wait(self.waiter)) else stop.decision
+                )
+                if not decision.allowed:
+                    return outcome._replace(exit_status=EXIT_STATUS[decision.decision], stopped_by=decision)
+                job.release(decision.hold)  # the refused call would fit now, and will ask for itself
+            if not again or (not stop and self._gained() == 0):
+                return outcome
+            argv, admission = again, self._check(job.question(underway=True))
+        return Outcome(EXIT_STATUS[admission.decision], admission, metered=metered)
+
+    def _check(self, question: c.Check) -> Decision:
+        if self.job.is_verified and self.waiter.seconds_left:  # the refusal tells whether to wait
+            decision = cast(Decision, self.job.client.execute(question))
+            if decision.allowed or not self.job.may_wait(self.waiter):
+                return decision
+        return self.waiter.check(question)
+
+    def _prepare(self, argv: list[str], admission: Decision) -> None:
+        try:
+            left, gained, tree = self.job.money_left(), self._gained(), self.job.tree()
+            self.ceiling = None if left is None else left + tree.at_least
+            if left and gained and self.agent.hit_the_cap and not tree.cost_is_known(self.job.client.now()):
+                left = min(left, gained)  # by its own count the agent has spent the rest, though the ledger cannot tell
+            # The gateway stops it before a call. Its own cap would stop it after one, and by its own prices.
+            self.agent = command_for(self.job, kind_of(argv), argv, None if self.job.gateway else left)
+        except Exception:
+            self.job.release(admission.hold)  # what never started cost nothing
+            raise
+
+    def _gained(self) -> Decimal | None:
+        """The money that has been added since the latest launch, or `None` if there is no bound to compare."""
+        left = self.job.money_left()
+        if left is None or self.ceiling is None:
+            return None
+        return max(ZERO, left + self.job.tree().at_least - self.ceiling) if left else ZERO
+
+    def _next_command(self, argv: list[str], ending: Ending, spent: Decimal) -> list[str] | None:
+        if ending.signalled or not self.agent.resumes:
+            return None
+        return self.agent.resumed(spent, ending.transcripts) if ending.prompted else argv

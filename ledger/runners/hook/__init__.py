@@ -1,0 +1,1 @@
+"""The hook, which Claude Code runs at each step."""

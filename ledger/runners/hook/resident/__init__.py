@@ -1,0 +1,1 @@
+"""The process that keeps runtab loaded between hooks."""

@@ -1,0 +1,1 @@
+"""`runtab loop`: a whole plan under a budget."""

@@ -1,0 +1,267 @@
+"""`loop`: a fresh agent for each open task, then the checks, the mending of what fails, and the landing.
+
+Each step is chosen from the plan and the ledger, so a loop that is run again picks up where it stopped.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
+
+from ledger.client.waiting import Waiter
+from ledger.common.errors import EXIT_STATUS, InvalidInput
+from ledger.common.money import CENT
+from ledger.config.plans.counting import open_tasks, read_plan
+from ledger.config.plans.found import Found
+from ledger.rules.budget import commands as c
+from ledger.rules.budget.events import RunPaused
+from ledger.runners.exec.job import RUNNER, Job
+from ledger.runners.exec.supervise import Outcome, kind_of, supervise
+from ledger.runners.exec.verify import REVIEW, TESTS, Verdict, require, run_free, run_review, run_tests
+from ledger.runners.loop import prompts
+from ledger.runners.loop.files import Desk, digest_of_work
+from ledger.system.cache import fingerprint
+from ledger.views.answers import Decision
+
+MOST_IDLE_TURNS = 3
+STOPPED, INTERRUPTED = EXIT_STATUS["BLOCK"], 130
+LANDED = "landed"
+_CHECKED = "checked "  # starts the key of the pause after the checks, which says what work they saw
+
+
+class Orders(NamedTuple):
+    plan: Path
+    agent: list[str]
+    test: str | None
+    review: list[str] | None
+    land: str | None
+
+    @property
+    def checks(self) -> list[str]:
+        return [name for name, command in ((TESTS, self.test), (REVIEW, self.review)) if command]
+
+
+class Ending(NamedTuple):
+    exit_status: int
+    outcome: str | None = None
+    why: str = ""
+
+
+class Onlooker(Protocol):
+    def begin(self, step: str) -> None: ...
+    def notice(self, decision: Decision) -> None: ...
+    def end(self, result: str, outcome: Outcome) -> None: ...
+
+
+@dataclass
+class Loop:
+    job: Job
+    waiter: Waiter
+    orders: Orders
+    desk: Desk
+    onlooker: Onlooker
+    idle_turns: int = 0
+    open_titles: list[str] = field(default_factory=list)  # as they last were, in case the agent deletes them
+    ever_done: set[tuple[str, int]] = field(default_factory=set)
+
+    def run(self) -> Ending:
+        if self.job.tree().phase == "closed":
+            return self._closed()
+        ending = None
+        try:
+            self._prepare()
+            while not ending:
+                ending = self._step()
+        except KeyboardInterrupt:  # between two commands
+            ending = Ending(INTERRUPTED)
+        finally:
+            self._record(ending and ending.outcome)
+        return ending
+
+    def _prepare(self) -> None:
+        required = self.job.tree().required
+        require(self.job, [name for name in self.orders.checks if name not in required])
+        self._record(None)  # each command starts the clock for itself
+        self.ever_done = self._done_tasks()
+
+    def _step(self) -> Ending | None:
+        self._withdraw_stale_passes()
+        if not self._is_all_done():
+            return self._work()
+        failure = self._verify()
+        if isinstance(failure, Ending):
+            return failure
+        return self._mend(*failure) if failure else self._finish()
+
+    def _work(self) -> Ending | None:
+        plan, found = self.orders.plan, self._read_plan()
+        if tasks := open_tasks(found):
+            self.open_titles = [task.title for task in tasks]
+            step, prompt = tasks[0].title, prompts.for_task(plan, found, tasks[0])
+        else:
+            step, prompt = "put back the plan's lost tasks", prompts.for_lost_tasks(plan, self.open_titles)
+        handoff, spent = self._handoff(), self.job.tree().at_least
+        outcome = self._turn(step, prompt, "invocation")
+        newly_done, is_all_done = self._done_tasks() - self.ever_done, self._is_all_done()
+        self.ever_done |= newly_done
+        progressed = bool(newly_done or is_all_done or (not tasks and open_tasks(self._read_plan())))
+        self.onlooker.end("done" if progressed else "not done", outcome)
+        if outcome.signalled:
+            return _cut_off(outcome)
+        if is_all_done:  # even if the budget stopped it: that is what the grace is for
+            self.idle_turns = 0
+            return None
+        has_handed_off = self._handoff() != handoff
+        cost = self.job.tree().at_least - spent
+        if outcome.stopped_by is not None or (has_handed_off and not self._can_afford(cost)):
+            return Ending(STOPPED)
+        return self._count_turn(progressed, outcome)
+
+    def _verify(self) -> tuple[str, str] | Ending | None:
+        """Gives the check that failed, and what it said."""
+        orders, tree, findings = self.orders, self.job.tree(), self.desk.findings
+        if all(tree.passed.get(name) for name in orders.checks):
+            return None
+        if orders.review and tree.passed.get(REVIEW) is False and findings.exists() and self._is_as_checked():
+            return REVIEW, findings.read_text()
+        findings.unlink(missing_ok=True)
+        for name, verdict in self._verdicts():
+            if ending := _cut_off(verdict.outcome):
+                return ending
+            if name == REVIEW and not verdict.passed:
+                if not verdict.said.strip() or (verdict.outcome.exit_status and not _says_fail(verdict)):
+                    return Ending(1, "failed", "the reviewer gave no verdict")
+                findings.write_text(verdict.said)
+            if not verdict.passed:
+                return name, verdict.said
+        return None
+
+    def _verdicts(self) -> list[tuple[str, Verdict]]:
+        """Up to the first that does not pass, since a review of failing work is wasted."""
+        verdicts = [(TESTS, self._check(TESTS))] if self.orders.test else []
+        work = self._digest()
+        if self.orders.review and all(verdict.passed for _, verdict in verdicts):
+            verdicts.append((REVIEW, review := self._check(REVIEW)))
+            if self.orders.test and review.passed and self._digest() != work:  # the reviewer has changed it
+                verdicts.append((TESTS, self._check(TESTS)))
+        self._record(None, key=f"{_CHECKED}{self._digest()} {self.job.tree().seq}")
+        return verdicts
+
+    def _check(self, name: str) -> Verdict:
+        self.onlooker.begin(name)
+        if name == TESTS:
+            verdict = run_tests(self.job, self.waiter, self.onlooker.notice, self.orders.test or "")
+        else:
+            verdict = run_review(self.job, self.waiter, self.onlooker.notice, self.orders.review or [])
+        self.onlooker.end("passed" if verdict.passed else "failed", verdict.outcome._replace(said=verdict.said))
+        return verdict
+
+    def _mend(self, check: str, said: str) -> Ending | None:
+        work = self._digest()
+        outcome = self._turn(
+            f"mend what the {check} found", prompts.for_mending(self.orders.plan, check, said), "rerun"
+        )
+        progressed = self._digest() != work
+        self.onlooker.end("done" if progressed else "no change", outcome)
+        if not outcome.exit_status:
+            self.desk.findings.unlink(missing_ok=True)
+        self._withdraw_stale_passes()
+        return _cut_off(outcome) or self._count_turn(progressed, outcome)
+
+    def _finish(self) -> Ending:
+        if left_out := [name for name in self.job.tree().unattested if name in (TESTS, REVIEW)]:
+            return Ending(1, "failed", f"this run needs its {' and '.join(left_out)}, which this loop was not given")
+        verified = "verified" if self.orders.checks else "succeeded"
+        if not self.orders.land:
+            return Ending(0, verified)
+        self._record(verified)  # which a wait, or a refusal, leaves standing
+        self.onlooker.begin("land")
+        verdict = run_free(self.job, self.waiter, self.onlooker.notice, self.orders.land, "land")
+        self.onlooker.end("done" if verdict.passed else "failed", verdict.outcome)
+        if verdict.passed:
+            return Ending(0, LANDED)
+        return _cut_off(verdict.outcome) or Ending(1, "failed", "the command of --land failed")
+
+    def _closed(self) -> Ending:
+        if self.job.tree().outcome == LANDED and not open_tasks(self._read_plan()):
+            return Ending(0, why=f"{self.job.run} has landed already")
+        return Ending(1, why=f"{self.job.run} is closed; for more work, name a new run with --run")
+
+    def _turn(self, step: str, prompt: str, counts: Literal["invocation", "rerun"]) -> Outcome:
+        self.onlooker.begin(step)
+        argv = prompted(self.orders.agent, prompt, edits=True)
+        job = replace(self.job, argv=argv, counts=counts, is_verified=counts != "rerun")  # mending gets no grace
+        return supervise(job, self.waiter, self.onlooker.notice, started=False)
+
+    def _count_turn(self, progressed: bool, outcome: Outcome) -> Ending | None:
+        self.idle_turns = 0 if progressed else self.idle_turns + 1
+        if self.idle_turns < MOST_IDLE_TURNS:
+            return None
+        if outcome.exit_status:
+            return _cut_off(outcome) or Ending(1, "failed", f"the agent failed, with exit status {outcome.exit_status}")
+        return Ending(1, "no progress", f"{MOST_IDLE_TURNS} turns in a row made no progress")
+
+    def _can_afford(self, cost: Decimal) -> bool:
+        """After a handoff, a fresh agent would spend the last cents on reading it."""
+        if (left := self.job.money_left()) is None or cost <= left:
+            return True
+        asked = {"runner": RUNNER, "estimate_cost": left + CENT}
+        return self.waiter.check(self.job.check.model_copy(update=asked)).allowed
+
+    def _handoff(self) -> int | None:
+        with suppress(OSError):
+            return prompts.handoff_of(self.orders.plan).stat().st_mtime_ns
+        return None
+
+    def _read_plan(self) -> Found:
+        with suppress(InvalidInput):
+            return read_plan(self.orders.plan)
+        return Found("line")
+
+    def _done_tasks(self) -> set[tuple[str, int]]:
+        """Two tasks may have the same title."""
+        titles = [task.title for task in self._read_plan().tasks if task.done]
+        return {(title, titles[:at].count(title)) for at, title in enumerate(titles)}
+
+    def _is_all_done(self) -> bool:
+        """By the ledger too, for which a task that was deleted while open stays open."""
+        self.job.client.record_plans(self.job.run)
+        tree, found = self.job.tree(), self._read_plan()
+        part = tree.parts[tree.runs[self.job.run].part]
+        return bool(found.tasks) and not open_tasks(found) and part.done >= (part.tasks or 0)
+
+    def _digest(self) -> str:
+        return fingerprint([digest_of_work(self.job.client.address, self.orders.plan), self.orders.test])
+
+    def _is_as_checked(self) -> bool:
+        keys = [event.command.key or "" for _, event in self.job.events(0) if isinstance(event, RunPaused)]
+        seen = [key.split()[1] for key in keys if key.startswith(_CHECKED)]
+        return seen[-1:] == [self._digest()]
+
+    def _withdraw_stale_passes(self) -> None:
+        passed = [name for name, has_passed in self.job.tree().passed.items() if has_passed]
+        if passed and not self._is_as_checked():
+            require(self.job, passed)
+
+    def _record(self, outcome: str | None, key: str | None = None) -> None:
+        """Stops the clock too. A child's clock and outcome are its root's."""
+        job, tree = self.job, self.job.tree()
+        is_news = tree.phase == "open" or key or outcome not in (None, tree.outcome)
+        if is_news and tree.name == job.run and tree.phase != "closed":
+            kind = c.Close if outcome == LANDED else c.Pause
+            job.client.execute(kind(run=job.run, outcome=outcome, key=key, by=job.check.by))
+
+
+def prompted(agent: list[str], prompt: str, *, edits: bool) -> list[str]:
+    return kind_of(agent).prompted(agent, prompt, edits=edits)
+
+
+def _cut_off(outcome: Outcome) -> Ending | None:
+    if outcome.signalled:
+        return Ending(outcome.exit_status if outcome.exit_status > 128 else INTERRUPTED)
+    return Ending(STOPPED) if outcome.ran_out else None
+
+
+def _says_fail(verdict: Verdict) -> bool:
+    return prompts.FAIL in verdict.said.split()
