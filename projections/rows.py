@@ -6,7 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from itertools import pairwise
 
-from ledger.common.money import in_cents
+from ledger.common.money import dollars
 from ledger.pricing.providers import family_of
 from ledger.rules.budget import events as e
 from ledger.rules.budget.calls import Charge
@@ -77,7 +77,7 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
             yield "interventions", dict(row, type=made.type, what=made.what) | who.named()
         routine = type(event) is e.HoldReleased
     if landmark or not routine:
-        again = f"; the cost is known again, at {in_cents(tree.at_least)} in all" if known and not was_known else ""
+        again = f"; the cost is known again, at {dollars(tree.at_least)} in all" if known and not was_known else ""
         text = describe(event) + again
         yield "timeline", dict(row, type=event.type, who=who_text(*who), text=text, landmark=landmark)
 

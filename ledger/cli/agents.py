@@ -13,7 +13,7 @@ from ledger.cli.common import command, emit, reply, wants_json, warn
 from ledger.cli.options import options_from
 from ledger.cli.supervised import Setup, job_options, outcome_lines, set_up
 from ledger.common.errors import InvalidInput
-from ledger.common.money import in_cents
+from ledger.common.money import dollars
 from ledger.rules.budget.commands import Check
 from ledger.runners.exec import verify
 from ledger.runners.exec.review_command import review_argv
@@ -67,7 +67,7 @@ def exec_command(test: str | None, review: str | None, **options: Any) -> None:
             exit_status = outcome.exit_status
     status = job.client.status(job.run)
     limit = f" of {amount_text(status.limits.cost)}" if status.limits.cost else ""
-    warn(f"runtab: {job.run} has spent {in_cents(status.cost.at_least, status.cost.at_most)}{limit}")
+    warn(f"runtab: {job.run} has spent {dollars(status.cost.at_least, status.cost.at_most)}{limit}")
     if wants_json():
         emit(status)
     context.exit(exit_status)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
 from ledger.cli.bars import bar
-from ledger.common.money import dollars, in_cents
+from ledger.common.money import dollars
 from ledger.common.text import columns
 from ledger.rules.budget.balances import nearly_used, stops
 from ledger.views.advice import extension
@@ -48,9 +48,9 @@ def _name(cap: CapView) -> str:
 def _notes(cap: CapView, now: datetime) -> Iterator[str]:
     yield _spent(cap) + (f" (extended by {dollars(cap.extended)})" if cap.extended else "")
     if cap.held:
-        yield f"{in_cents(cap.held)} held"
+        yield f"{dollars(cap.held)} held"
     if cap.reserved:
-        yield f"{in_cents(cap.reserved)} reserved"
+        yield f"{dollars(cap.reserved)} reserved"
     yield f"resets {_day(cap.resets)} ({cap.timezone})"
     if stops(cap.balance, None):
         yield "used up"
@@ -60,7 +60,7 @@ def _notes(cap: CapView, now: datetime) -> Iterator[str]:
 
 
 def _spent(cap: CapView) -> str:
-    return f"{in_cents(cap.at_least, cap.at_most)} of {dollars(cap.amount)}"
+    return f"{dollars(cap.at_least, cap.at_most)} of {dollars(cap.amount)}"
 
 
 def _day(at: datetime) -> str:

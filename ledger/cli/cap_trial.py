@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 from ledger.audit.cap_trial import CapTrial, TrialPeriod, cap_trial
 from ledger.cli.common import reply
 from ledger.client.client import Client
-from ledger.common.money import dollars, in_cents
+from ledger.common.money import dollars
 from ledger.common.text import columns
 from ledger.rules.caps.cap import EACH_LABEL, Cap
 from ledger.rules.caps.commands import SetCap
@@ -44,7 +44,7 @@ def _heading(period: TrialPeriod, cap: Cap) -> str:
     whose = ""
     if cap.each:
         whose = f" for {period.value}" if period.value else f" (no {cap.each.removeprefix(EACH_LABEL)})"
-    spent = in_cents(period.at_least, period.at_most)
+    spent = dollars(period.at_least, period.at_most)
     return f"{when}{whose}: {spent} of {dollars(period.amount)}"
 
 
@@ -57,7 +57,7 @@ def _stop_lines(period: TrialPeriod, cap: Cap) -> list[str]:
             stop.seq,
             f"{stop.at.astimezone(ZoneInfo(cap.timezone)):%Y-%m-%d %H:%M}",
             ", ".join(stop.rules),
-            in_cents(stop.spent_after_at_least, stop.spent_after_at_most),
+            dollars(stop.spent_after_at_least, stop.spent_after_at_most),
         )
         for stop in period.runs
     ]

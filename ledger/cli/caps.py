@@ -9,7 +9,7 @@ import click
 from ledger.cli.cap_text import cap_lines, extension_lines, scope
 from ledger.cli.common import command, open_client, reply, warn
 from ledger.cli.options import build, options_from
-from ledger.common.money import ZERO, at_most_of, dollars, in_cents
+from ledger.common.money import ZERO, at_most_of, dollars
 from ledger.rules.caps.commands import CapCommand, ExtendCap, ListCaps, RemoveCap, SetCap
 from ledger.views.caps import CapReceipt
 from ledger.views.descriptions import counted
@@ -76,7 +76,7 @@ def _set_lines(request: SetCap, receipt: CapReceipt, now: datetime) -> Iterator[
     yield _headline(receipt, f"set to {dollars(request.cost)} a {request.per}{each}")
     if receipt.runs and not receipt.repeat:
         at_least = sum((cap.at_least for cap in receipt.caps), ZERO)
-        spent = in_cents(at_least, at_most_of(ZERO, (cap.at_most for cap in receipt.caps)))
+        spent = dollars(at_least, at_most_of(ZERO, (cap.at_most for cap in receipt.caps)))
         period = "today" if request.per == "day" else f"this {request.per}"
         yield f"  It covers {counted(receipt.runs, 'run')}. Spent {period}: {spent}."
         yield from cap_lines(receipt.caps, now, "  ")

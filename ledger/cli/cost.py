@@ -12,7 +12,7 @@ import click
 from ledger.cli.common import command, reply
 from ledger.common.calendar import PERIODS, moment, zone_named
 from ledger.common.errors import InvalidInput
-from ledger.common.money import ZERO, at_most_of, format_money, in_cents
+from ledger.common.money import ZERO, at_most_of, dollars, format_money
 from ledger.common.text import columns
 from ledger.system.environment import project_folder
 from ledger.transcripts.cost_rows import GROUPINGS, Sum, between, rows, total_of
@@ -124,13 +124,13 @@ def _counts(row: Sum) -> dict[str, Any]:
 def _table(by: str, sums: dict[str | None, Sum], total: Sum) -> list[str]:
     def cells(name: str, row: Sum) -> list[str]:
         counts = [f"{count:,}" if row.calls else "" for count in _counts(row).values()]
-        return [name, *counts, in_cents(row.at_least, row.at_most)]
+        return [name, *counts, dollars(row.at_least, row.at_most)]
 
     header = ["week of" if by == "week" else by, "calls", "input", "output", "cache read", "cache write", "cost"]
     body = [cells(_short(key) if key else _UNPLACED.get(by, "not recorded"), row) for key, row in sums.items()]
     first, *lines, last = columns([header, *body, cells("Total", total)], right=range(1, len(header)))
     rule = "─" * len(first)
-    return [first, rule, *lines, rule, last] if lines else [f"Total: {in_cents(total.at_least, total.at_most)}"]
+    return [first, rule, *lines, rule, last] if lines else [f"Total: {dollars(total.at_least, total.at_most)}"]
 
 
 def _reasons(costing: Costing) -> Iterator[str]:

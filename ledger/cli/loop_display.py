@@ -12,7 +12,7 @@ from typing import TextIO
 from ledger.cli.bars import bar
 from ledger.cli.common import warn
 from ledger.cli.supervised import outcome_lines
-from ledger.common.money import in_cents
+from ledger.common.money import dollars
 from ledger.common.text import plain
 from ledger.runners.exec.answers import last_answer
 from ledger.runners.exec.job import Job
@@ -88,7 +88,7 @@ class Display:
     def _spent(self) -> str:
         tree = self._job.tree()
         limit = f" of {amount_text(tree.limits.cost)}" if tree.limits.cost else ""
-        return in_cents(tree.at_least, tree.at_most(self._job.client.now())) + limit
+        return dollars(tree.at_least, tree.at_most(self._job.client.now())) + limit
 
     def _elapsed(self) -> str:
         minutes, seconds = divmod(int(time.monotonic() - self._since), 60)

@@ -10,7 +10,7 @@ from ledger.audit.backtest import Backtest, backtest
 from ledger.cli.common import EXISTING_FILE, chosen_trees, command, open_client, reply, run_argument
 from ledger.cli.options import build, options_from
 from ledger.cli.record import execute
-from ledger.common.money import in_cents
+from ledger.common.money import dollars
 from ledger.common.text import columns
 from ledger.config.settings import lint_policy, load_policy, located, read_policy_file
 from ledger.rules.budget.commands import ApplyPolicy
@@ -75,7 +75,7 @@ def _stop_lines(result: Backtest) -> Iterator[str]:
         return
     yield f"It would have stopped {counted(len(result.runs), 'run')}"
     rows = [
-        (s.run, s.seq, s.decision, ", ".join(s.rules), in_cents(s.spent_after_at_least, s.spent_after_at_most))
+        (s.run, s.seq, s.decision, ", ".join(s.rules), dollars(s.spent_after_at_least, s.spent_after_at_most))
         for s in result.runs
     ]
     yield from columns([("run", "at seq", "with", "by", "spent after that"), *rows], right={1}, indent="  ")

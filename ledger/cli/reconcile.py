@@ -10,7 +10,7 @@ import click
 
 from ledger.cli.common import EXISTING_FILE, command, open_client, reply
 from ledger.common.errors import InvalidInput
-from ledger.common.money import CENT, ZERO, dollars, format_money, in_cents, round_up
+from ledger.common.money import CENT, ZERO, dollars, format_money, round_up
 from ledger.common.text import columns
 from projections.invoices.bill import DAY
 from projections.invoices.comparison import Comparison, Row, compare, largest_first
@@ -115,13 +115,12 @@ def _cells(billed: Decimal, recorded: Total) -> list[str]:
     if (at_most := recorded.at_most) != recorded.at_least:
         least = "" if at_most is None else _cents(billed - at_most)
         difference = f"{least} to {_cents(billed - recorded.at_least)}" if least else "unknown"
-        return [_cents(billed), in_cents(recorded.at_least, at_most), difference]
+        return [_cents(billed), dollars(recorded.at_least, at_most), difference]
     return [_cents(billed), _cents(recorded.at_least), _cents(billed - recorded.at_least)]
 
 
 def _cents(amount: Decimal) -> str:
-    cents = amount.quantize(CENT, ROUND_HALF_UP)
-    return f"{'-' if cents < 0 else ''}{dollars(abs(cents))}"
+    return dollars(amount.quantize(CENT, ROUND_HALF_UP))
 
 
 def _periods(days: frozenset[date]) -> str:

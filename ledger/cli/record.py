@@ -12,7 +12,7 @@ from ledger.cli.options import build, options_from
 from ledger.client.client import Client
 from ledger.client.waiting import Waiter, seconds_of
 from ledger.common.errors import EXIT_STATUS
-from ledger.common.money import in_cents
+from ledger.common.money import dollars
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.events import CommandEvent
 from ledger.runners import markers
@@ -95,7 +95,7 @@ def _receipt_lines(client: Client, request: c.Command, receipt: Receipt) -> Iter
     if isinstance(receipt, Spent):
         unpriced = [flag.unpriced for flag in tree.flags(client.now()) if flag.reason in receipt.unknown]
         yield from (f"  {how_to_price(name)}" for name in dict.fromkeys(unpriced) if name)
-        total = in_cents(tree.at_least, tree.at_most(client.now()))
+        total = dollars(tree.at_least, tree.at_most(client.now()))
         limit = f" of {amount_text(tree.limits.cost)}" if tree.limits.cost else ""
         yield f"  in all: {total}{limit}" + (f", {counted(tree.tokens, 'token')}" if tree.tokens else "")
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from ledger.cli.bars import bar
 from ledger.cli.cap_text import cap_lines, extension_lines, tightest
-from ledger.common.money import dollars, in_cents
+from ledger.common.money import dollars
 from ledger.common.text import columns
 from ledger.rules.budget.limits import LIMITS, Limit
 from ledger.rules.budget.parts import part_name
@@ -32,7 +32,7 @@ def status_lines(status: Status, situation: Situation) -> Iterator[str]:
     )
     yield from _section(
         "Holds",
-        [(h.hold, in_cents(h.amount), f"until {h.expires.astimezone():%Y-%m-%d %H:%M:%S}") for h in status.holds],
+        [(h.hold, dollars(h.amount), f"until {h.expires.astimezone():%Y-%m-%d %H:%M:%S}") for h in status.holds],
     )
     results = status.required | dict.fromkeys(status.pending)
     yield from _section("Mandatory checks", [(name, RESULTS[result]) for name, result in results.items()])
@@ -49,7 +49,7 @@ def status_lines(status: Status, situation: Situation) -> Iterator[str]:
 
 def one_line(status: Status) -> str:
     limits = status.limits
-    cost = in_cents(status.cost.at_least, status.cost.at_most)
+    cost = dollars(status.cost.at_least, status.cost.at_most)
     facts = [
         f"{cost} of {amount_text(limits.cost)}" if limits.cost else cost,
         f"{int(status.used.minutes)}{f'/{limits.minutes}' if limits.minutes else ''} min",
@@ -63,22 +63,22 @@ def one_line(status: Status) -> str:
 def _limit_row(status: Status, name: Limit) -> Sequence[str]:
     limit, used = status.limits[name], status.cost.at_least if name == "cost" else status.used[name]
     count = f"{used:,.1f}" if name == "minutes" else f"{used:,}"
-    text = in_cents(used, status.cost.at_most) if name == "cost" else count
+    text = dollars(used, status.cost.at_most) if name == "cost" else count
     if limit is None:
         return name, "", "", f"{text}, uncapped"
     known = name != "cost" or status.cost.at_most is not None
     notes = [f"{text} of {amount_text(limit)}"]
     if name == "cost" and status.cost.held:
-        notes.append(f"{in_cents(status.cost.held)} held")
+        notes.append(f"{dollars(status.cost.held)} held")
     if name == "cost" and status.cost.reserved:
-        notes.append(f"{in_cents(status.cost.reserved)} reserved")
+        notes.append(f"{dollars(status.cost.reserved)} reserved")
     if status.grace and status.grace.ceilings[name] > limit:
         notes.append(f"grace to {amount_text(status.grace.ceilings[name])}")
     return name, *bar(Decimal(used) / limit, known), ", ".join(notes)
 
 
 def _flag_text(flag: FlagView) -> str:
-    return flag.reason if flag.margin is None else f"{flag.reason} (up to {dollars(flag.margin)} more)"
+    return flag.reason if flag.margin is None else f"{flag.reason} (up to {dollars(flag.margin, exact=True)} more)"
 
 
 def _part_row(part: PartView) -> Sequence[str]:

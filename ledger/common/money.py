@@ -39,19 +39,10 @@ def parse_money(value: object) -> Decimal:
 
 
 def format_money(amount: Decimal) -> str:
-    """Loses no digit: a rate may have more than nine decimals, and replay must get the one that was used."""
+    """For programs. It loses no digit: a rate may have more than nine decimals, and replay needs them all."""
     if _SPELT.fullmatch(text := str(amount)):
         return text
     return f"{spelt if (spelt := round_up(amount)) == amount else amount:f}"
-
-
-def dollars(amount: Decimal) -> str:
-    return f"${round_up(amount):,f}"
-
-
-def to_the_cent(amount: Decimal) -> Decimal:
-    """For a glance. It rounds down, so that "at least" stays true, but never to nothing."""
-    return amount.quantize(CENT, ROUND_FLOOR, EXACT) or amount
 
 
 def at_most_of(at_least: Decimal, margins: Iterable[Decimal | None]) -> Decimal | None:
@@ -63,15 +54,21 @@ def at_most_of(at_least: Decimal, margins: Iterable[Decimal | None]) -> Decimal 
     return at_least
 
 
-def cost_text(at_least: Decimal, at_most: Decimal | None) -> str:
-    """A total for people. One that includes an unknown never looks like a plain number."""
-    if at_most is None:
-        return f"unknown (at least {dollars(at_least)})"
-    return dollars(at_least) if at_most == at_least else f"between {dollars(at_least)} and {dollars(at_most)}"
+def dollars(at_least: Decimal, at_most: Decimal | EllipsisType | None = ..., *, exact: bool = False) -> str:
+    """An amount or a range, for people. One that includes an unknown never looks like a plain number.
+
+    An amount is rounded down to the cent and a range outward, but what is under a cent never reads as nothing.
+    """
+    is_one_amount = at_most is ... or at_most == at_least
+    if is_one_amount and not exact and 0 < at_least < CENT:
+        return "<$0.01"
+    low = _with_sign(at_least if exact else at_least.quantize(CENT, ROUND_FLOOR, EXACT) or at_least)
+    if is_one_amount:
+        return low
+    if not isinstance(at_most, Decimal):
+        return f"unknown (at least {low})"
+    return f"between {low} and {_with_sign(at_most if exact else EXACT.quantize(at_most, CENT))}"
 
 
-def in_cents(at_least: Decimal, at_most: Decimal | EllipsisType | None = ...) -> str:
-    """A cost or a range at a glance. A range is rounded outward, and what is under a cent never reads as nothing."""
-    if at_most is ... or at_most == at_least:
-        return "<$0.01" if 0 < at_least < CENT else dollars(to_the_cent(at_least))
-    return cost_text(to_the_cent(at_least), at_most and EXACT.quantize(at_most, CENT))
+def _with_sign(amount: Decimal) -> str:
+    return f"{'-' if amount < 0 else ''}${round_up(amount.copy_abs()):,f}"

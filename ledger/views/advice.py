@@ -8,7 +8,7 @@ from decimal import Decimal
 from math import ceil
 from typing import NamedTuple
 
-from ledger.common.money import dollars, in_cents, to_the_cent
+from ledger.common.money import dollars
 from ledger.rules.budget.balances import Balance, Balances, cap_hits, stops
 from ledger.rules.budget.check import judge, usage_of, used_up
 from ledger.rules.budget.commands import Check
@@ -114,8 +114,8 @@ def extension_step(balance: Balance, estimate: Decimal | None = None) -> Step:
     """It gives a cap room for the estimate, and a tenth of its amount besides."""
     lacking = max(Decimal(), balance.at_least + balance.held + balance.reserved + (estimate or 0) - balance.amount)
     value = {"value": balance.value} if balance.value else {}
-    reason = f"{_money(balance.at_least)} of {_money(balance.amount)} was spent"
-    reason += f", and {_money(taken)} held or reserved" if (taken := balance.held + balance.reserved) else ""
+    reason = f"{dollars(balance.at_least)} of {dollars(balance.amount)} was spent"
+    reason += f", and {dollars(taken)} held or reserved" if (taken := balance.held + balance.reserved) else ""
     cost = str(ceil(lacking + balance.amount / 10))
     return Step("cap_extend", balance.name, {"cost": cost, **value, "reason": reason})
 
@@ -215,17 +215,13 @@ def _used(tree: Tree, name: Limit, now: datetime) -> str:
     usage, limit = usage_of(tree, now), getattr(tree.limits, name)
     if name == "cost":
         at_most = tree.at_most(now)
-        spent = f"at least {_money(usage.at_least)}" if at_most is None else in_cents(usage.at_least, at_most)
-        return f"{spent} of {_money(limit)}"
+        spent = f"at least {dollars(usage.at_least)}" if at_most is None else dollars(usage.at_least, at_most)
+        return f"{spent} of {dollars(limit)}"
     return f"{usage.time // MINUTE if name == 'minutes' else getattr(usage, name):,} of {limit:,} {name}"
 
 
 def _lacks_money(hit: Hit) -> bool:
     return hit.rule_id == NO_ROOM or any(map(_is_about_the_cost_limit, hit.values or ()))
-
-
-def _money(amount: Decimal) -> str:
-    return dollars(to_the_cent(amount))
 
 
 def _sentence(text: str) -> str:

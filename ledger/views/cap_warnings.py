@@ -2,7 +2,7 @@
 
 from decimal import localcontext
 
-from ledger.common.money import EXACT, dollars, to_the_cent
+from ledger.common.money import EXACT, dollars
 from ledger.rules.budget.balances import Balance, nearly_used
 from ledger.views.answers import Decision
 
@@ -20,7 +20,7 @@ def _key(balance: Balance) -> str:
 
 def _text(balance: Balance) -> str:
     share = int(balance.at_least * 100 // balance.amount)
-    spent = f"{dollars(to_the_cent(balance.at_least))} of {dollars(balance.amount)}"
+    spent = f"{dollars(balance.at_least)} of {dollars(balance.amount)}"
     if balance.reserved:
-        spent += f", with {dollars(to_the_cent(balance.reserved))} more reserved for calls of unknown cost"
+        spent += f", with {dollars(balance.reserved)} more reserved for calls of unknown cost"
     return f"{balance.title} is {share}% used: {spent}, and it resets at {balance.resets.isoformat(' ', 'minutes')}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from decimal import Decimal
 
-from ledger.common.money import ZERO, cost_text, dollars, in_cents, to_the_cent
+from ledger.common.money import ZERO, dollars
 from ledger.rules.budget import events as e
 from ledger.rules.budget.commands import GATEWAY
 from ledger.rules.budget.limits import Amount, Limits
@@ -12,9 +12,14 @@ from ledger.rules.policy.rules import deciding, message_of
 
 
 def amount_text(amount: Amount | None) -> str:
+    """A limit, which is money or a count."""
     if amount is None:
         return "uncapped"
-    return dollars(to_the_cent(amount)) if isinstance(amount, Decimal) else f"{amount:,}"
+    return dollars(amount) if isinstance(amount, Decimal) else f"{amount:,}"
+
+
+def spent_text(at_least: Decimal, at_most: Decimal | None, limit: Decimal | None) -> str:
+    return dollars(at_least, at_most) + (f" of {dollars(limit)}" if limit else "")
 
 
 def limits_text(limits: Limits) -> str:
@@ -57,7 +62,7 @@ def describe(event: e.Event, *, explain: bool = False) -> str:
         case e.SpendRecorded():
             return _spend(event, explain)
         case e.TranscriptRead(inputs=reading, gaps=gaps):
-            name, cost = reading.path.rpartition("/")[2], _range(event.cost, event.at_most, explain)
+            name, cost = reading.path.rpartition("/")[2], dollars(event.cost, event.at_most, exact=explain)
             return _clauses([f"read {name}: {counted(len(reading.calls), 'new call')}, {cost}", *gaps], "; ")
         case e.CheckDecided():
             return _check(event, explain)
@@ -91,8 +96,10 @@ def gateway_outcome(event: e.CheckDecided) -> str | None:
 
 def _spend(event: e.SpendRecorded, explain: bool) -> str:
     spend = event.command
-    floor = f" of at least {dollars(event.floor) if explain else amount_text(event.floor)}" if event.floor else ""
-    cost = f"an unknown amount{floor}" if event.at_most is None else _range(event.at_least, event.at_most, explain)
+    floor = f" of at least {dollars(event.floor, exact=explain)}" if event.floor else ""
+    cost = (
+        f"an unknown amount{floor}" if event.at_most is None else dollars(event.at_least, event.at_most, exact=explain)
+    )
     cost += f" ({event.why_unknown})" if event.cost is None else ""
     counts = {"token": event.tokens, "step": spend.steps, "invocation": spend.invocations, "rerun": spend.reruns}
     return _clauses(
@@ -109,26 +116,18 @@ def _spend(event: e.SpendRecorded, explain: bool) -> str:
 def _check(event: e.CheckDecided, explain: bool) -> str:
     check, stopped = event.command, [hit.rule_id for hit in deciding(event.hits)]
     shadow = [hit.rule_id for hit in event.hits if hit.mode == "shadow"]
-    outcome, estimate = gateway_outcome(event), _cost(check.estimate_cost or ZERO, explain)
+    outcome, estimate = gateway_outcome(event), dollars(check.estimate_cost or ZERO, exact=explain)
     return _words(
         f"checked {check.stage}" + (f" before {check.tool}:" if check.tool else ":"),
         event.decision,
         event.grace and not stopped and "under the grace",
         stopped and f"by {', '.join(stopped)}, {message_of(event.hits)}",
-        event.hold and check.hold and f"holding {_cost(event.amount_held or ZERO, explain)} as {event.hold}",
+        event.hold and check.hold and f"holding {dollars(event.amount_held or ZERO, exact=explain)} as {event.hold}",
         outcome == "shortened" and f"(the gateway shortened a call that could cost {estimate})",
         outcome == "refused" and "(the gateway refused the call)",
         event.note and f'and told the {"subagent" if check.subagent else "agent"} "{event.note.text}"',
         explain and shadow and f"(shadow: {', '.join(shadow)})",
     )
-
-
-def _cost(amount: Decimal, exactly: bool) -> str:
-    return _range(amount, amount, exactly)
-
-
-def _range(at_least: Decimal, at_most: Decimal | None, exactly: bool) -> str:
-    return cost_text(at_least, at_most) if exactly else in_cents(at_least, at_most)
 
 
 def _words(*words: object) -> str:

@@ -92,7 +92,7 @@ def _once(day: date, versions: list[tuple[str, list[Line]]]) -> tuple[list[Line]
         elif not _includes(kept, lines):
             raise InvalidInput(f"{first} and {source} disagree about {day}; export that day again, in one file")
         elif not _includes(lines, kept):
-            less, more = dollars(_sum(lines)), dollars(_sum(kept))
+            less, more = dollars(_sum(lines), exact=True), dollars(_sum(kept), exact=True)
             notes.append(f"{source} has only {less} for {day}, so it was taken for a part of the {more} in {first}.")
     return kept, notes
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 
-from ledger.common.money import ZERO, cost_text, in_cents
+from ledger.common.money import ZERO, dollars
 from ledger.pricing.providers import provider_of
 from projections.invoices.bill import ALL_MODELS, Bill, Line
 from projections.invoices.names import common_name
@@ -114,11 +114,11 @@ def compare(bill: Bill, spending: Iterable[Spent], tolerance: Decimal) -> Compar
 
     notes = list(bill.notes)
     if used:
-        notes.append(f"{in_cents(used)} recorded with no model was set against what the ledger lacked on its day.")
+        notes.append(f"{dollars(used)} recorded with no model was set against what the ledger lacked on its day.")
     if left_out:
-        notes.append(f"Left out: {in_cents(left_out)} recorded with no model, which is more than its day lacks.")
+        notes.append(f"Left out: {dollars(left_out)} recorded with no model, which is more than its day lacks.")
     for model, cost in sorted(strangers.items()):
-        notes.append(f"Left out: {cost_text(cost.at_least, cost.at_most)} for {model}, whose provider is not known.")
+        notes.append(f"Left out: {dollars(cost.at_least, cost.at_most)} for {model}, whose provider is not known.")
     shown = [row for row in rows if row.billed or row.recorded or row.unknowns]
     return Comparison(bill, sorted(shown, key=largest_first), tolerance, notes)
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 from math import ceil
 from typing import NamedTuple
 
-from ledger.common.money import ZERO, at_most_of, dollars, in_cents, to_the_cent
+from ledger.common.money import ZERO, at_most_of, dollars
 
 
 class Unknown(NamedTuple):
@@ -157,9 +157,9 @@ def cell_text(cell: Cell, zone: tzinfo | None) -> str:
         case None:
             return ""
         case Total(at_least):
-            return cell_text(at_least, zone) if (at_most := cell.at_most) == at_least else in_cents(at_least, at_most)
+            return dollars(at_least, cell.at_most)
         case Decimal():
-            return dollars(to_the_cent(cell))
+            return dollars(cell)
         case Share(percent, _, None):
             return f"at least {percent}%"
         case Share(percent, _, most):

@@ -10,7 +10,7 @@ from decimal import Decimal
 from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from ledger.common.money import cost_text, format_money
+from ledger.common.money import dollars, format_money
 from ledger.common.text import columns, plain
 from projections.reports.document import (
     Cell,
@@ -132,7 +132,8 @@ def as_csv(report: Report) -> str:
 
 def _csv_cell(cell: Cell) -> object:
     if isinstance(cell, Total):
-        return format_money(cell.at_least) if cell.at_most == cell.at_least else cost_text(cell.at_least, cell.at_most)
+        at_least, at_most = cell.at_least, cell.at_most
+        return format_money(at_least) if at_most == at_least else dollars(at_least, at_most, exact=True)
     if isinstance(cell, Decimal):
         return format_money(cell)
     if isinstance(cell, bool):

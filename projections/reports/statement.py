@@ -49,7 +49,7 @@ def statement(db: Database, window: Window, scope: Scope) -> Statement:
         amount = period.cap.cost + extended if period.sure else None
         cost = total(each.pieces) + _doubt([period])
         amounts.append([*each.cells(), cost, amount or "unknown", share(cost, amount), extended or None, period.ended])
-        why = "; ".join(f"{dollars(change.cost or ZERO)} by {change.who}: {change.why}" for change in each.extensions)
+        why = "; ".join(f"{dollars(c.cost or ZERO, exact=True)} by {c.who}: {c.why}" for c in each.extensions)
         for row in _split(each.pieces, [TEAM, "model"], [period], scope) or [[None, None, cost, 0]]:
             sheet.append([*each.cells(), amount or "unknown", why, *row])
     tables = [

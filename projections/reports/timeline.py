@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlite_utils import Database
 
-from ledger.common.money import ZERO, in_cents
+from ledger.common.money import ZERO, dollars
 from ledger.rules.budget.events import GraceGranted, PlanChecked
 from ledger.rules.budget.state import Tree
 from ledger.views.descriptions import counted
@@ -69,7 +69,7 @@ def _rows(db: Database, tree: Tree, scope: Scope) -> Iterator[dict[str, Any]]:
 
 def _expiry_text(row: dict[str, Any]) -> str:
     margin = row["margin_nanos"]
-    return f"{row['hold']}: {row['why']}; cost {'unknown' if margin is None else in_cents(ZERO, from_nanos(margin))}"
+    return f"{row['hold']}: {row['why']}; cost {'unknown' if margin is None else dollars(ZERO, from_nanos(margin))}"
 
 
 def _folded(rows: Iterator[dict[str, Any]], scope: Scope) -> Iterator[_Entry]:

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from ledger.common.errors import InvalidInput
-from ledger.common.money import in_cents
+from ledger.common.money import dollars
 from tests.support.commands import runtab
 
 pytestmark = pytest.mark.usefixtures("proven")
@@ -84,7 +84,7 @@ def test_anyone_can_state_a_range_which_reserves_nothing(ledger):
 
 def test_a_range_is_rounded_outward(ledger):
     ledger.start("r")
-    assert in_cents(Decimal("1412.009"), Decimal("1413.091")) == "between $1,412.00 and $1,413.10"
+    assert dollars(Decimal("1412.009"), Decimal("1413.091")) == "between $1,412.00 and $1,413.10"
 
 
 def test_closing_a_run_ends_its_holds_but_not_the_calls_in_flight(ledger, caps):

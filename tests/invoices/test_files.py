@@ -38,7 +38,7 @@ def test_a_model_has_one_name(name, spellings):
     assert {common_name(spelling) for spelling in spellings} == {name}
 
 
-def test_anthropics_report_is_in_cents():
+def test_anthropics_report_is_dollars():
     assert read(cost_report([1], (1, SONNET_ID, "123.45"))) == [(1, "claude-sonnet-4-5", Decimal("1.2345"))]
 
 

@@ -57,7 +57,7 @@ def test_days_and_windows_are_in_the_time_zone(history):
     assert "from 2026-11-29 to 2026-12-02" in runtab("cost t --until 2026-01-01 --timezone UTC").out
 
 
-def test_the_table_is_in_cents(history):
+def test_the_table_is_dollars(history):
     lines = [line.split() for line in runtab("cost t --by agent").out.splitlines()]
     assert ["codex", "1", "100,000", "0", "0", "0", "$0.12"] in lines
     assert lines[-1] == ["Total", "4", "7,100,000", "0", "0", "0", "$7.62"]

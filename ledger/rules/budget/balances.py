@@ -6,7 +6,7 @@ from decimal import Decimal
 from math import ceil
 from typing import NamedTuple
 
-from ledger.common.money import ZERO, dollars, to_the_cent
+from ledger.common.money import ZERO, dollars
 from ledger.rules.policy.fields import CapFacts
 from ledger.rules.policy.rules import CAP_OVERRUN, CAP_USED_UP, Hit
 
@@ -54,14 +54,14 @@ def is_from_a_cap(hit: Hit) -> bool:
 
 
 def _hit(balance: Balance, estimate: Decimal) -> Hit:
-    spent = f"{dollars(to_the_cent(balance.at_least))} of {dollars(balance.amount)}"
+    spent = f"{dollars(balance.at_least)} of {dollars(balance.amount)}"
     resets = f"it resets at {balance.resets.isoformat(' ', 'minutes')}"
     if balance.at_least >= balance.amount:
         return Hit(CAP_USED_UP, "BLOCK", f"{balance.title} is used up: {spent}, and {resets}")
-    held = f" and {dollars(to_the_cent(balance.held))} held" if balance.held else ""
+    held = f" and {dollars(balance.held)} held" if balance.held else ""
     if balance.reserved:
-        held += f" and {dollars(to_the_cent(balance.reserved))} reserved for calls of unknown cost"
-    no_room = f"{balance.title} has no room for {dollars(to_the_cent(estimate))}"
+        held += f" and {dollars(balance.reserved)} reserved for calls of unknown cost"
+    no_room = f"{balance.title} has no room for {dollars(estimate)}"
     return Hit(CAP_OVERRUN, "BLOCK", f"{no_room}: {spent} is spent{held}, and {resets}")
 
 

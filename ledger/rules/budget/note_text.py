@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from ledger.common.money import dollars, to_the_cent
+from ledger.common.money import dollars
 from ledger.rules.budget.commands import Check
 from ledger.rules.budget.events import Mark
 from ledger.rules.budget.limits import LIMITS
@@ -32,7 +32,7 @@ def _standing(mark: Mark) -> str:
 
 def _amount(name: str, amount: Decimal) -> str:
     if name == "cost" or name not in LIMITS:
-        return dollars(to_the_cent(amount))
+        return dollars(amount)
     return f"{int(amount) // 60 if name == 'minutes' else int(amount):,}"
 
 

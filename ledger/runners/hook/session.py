@@ -23,7 +23,7 @@ from ledger.client.client import Client
 from ledger.client.files import is_attached
 from ledger.common.errors import InvalidInput, Refused, RuntabError, StoreError
 from ledger.common.models import validate
-from ledger.common.money import dollars, in_cents
+from ledger.common.money import dollars
 from ledger.common.text import plain
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.state import Tree
@@ -235,7 +235,7 @@ class _Session:
     def _warnings(self, decision: Decision, tree: Tree) -> list[str]:
         now, warnings = self.client.now(), [text for text in self.start_warnings if text]
         limit = f" of {dollars(tree.limits.cost)}" if tree.limits.cost else ""
-        spent = in_cents(tree.at_least, tree.at_most(now)) + limit
+        spent = dollars(tree.at_least, tree.at_most(now)) + limit
         if NEARING_A_LIMIT in decision.rules and self._first_time(f"nearing {len(tree.changes)}"):
             message = next(hit.message for hit in decision.hits if hit.rule_id == NEARING_A_LIMIT)
             warnings.append(f"runtab: {message}. Spent so far: {spent}.")

@@ -5,7 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
-from ledger.common.money import in_cents, to_the_cent
+from ledger.common.money import dollars
 from ledger.common.text import plain
 from ledger.rules.budget.check import usage_of
 from ledger.rules.budget.limits import MINUTE, Limit
@@ -47,7 +47,7 @@ def question_text(tree: Tree, hits: list[Explanation], now: datetime, *, lasting
 def _amounts(tree: Tree, hit: Explanation, now: datetime) -> str:
     """For the most used of the limits that the rule reads."""
     usage, limits = usage_of(tree, now), tree.limits
-    used = {"cost": to_the_cent(usage.at_least), "minutes": usage.time // MINUTE, **usage._asdict()}
+    used = {"cost": usage.at_least, "minutes": usage.time // MINUTE, **usage._asdict()}
     shares = {
         name: Decimal(used[name]) / getattr(limits, name)
         for field, name in _FIELDS.items()
@@ -56,5 +56,5 @@ def _amounts(tree: Tree, hit: Explanation, now: datetime) -> str:
     if not shares:
         return ""
     name = max(shares, key=shares.__getitem__)
-    amount = in_cents(usage.at_least, tree.at_most(now)) if name == "cost" else amount_text(used[name])
+    amount = dollars(usage.at_least, tree.at_most(now)) if name == "cost" else amount_text(used[name])
     return f" {name.capitalize()}: {amount} of {amount_text(getattr(limits, name))}."

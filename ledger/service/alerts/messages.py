@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 from msgspec.structs import replace
 
-from ledger.common.money import dollars, in_cents
+from ledger.common.money import dollars
 from ledger.common.text import plain
 from ledger.rules.budget import events as e
 from ledger.rules.budget.balances import NEARLY, Balance, nearly_used
@@ -131,7 +131,7 @@ def _stopping_rules(check: e.CheckDecided) -> set[str]:
 def _standing(tree: Tree) -> list[str]:
     """What is needed to decide: the situation, the money, any other limit that is used up, the tasks and the owner."""
     usage, limits = usage_of(tree, tree.at), tree.limits.named()
-    spent = in_cents(tree.at_least, tree.at_most(tree.at))
+    spent = dollars(tree.at_least, tree.at_most(tree.at))
     lines = [
         *_listed(wrap(situation(tree, tree.at).words, LONGEST_LINE)),
         f"Spent: {spent}. Cost limit: {amount_text(tree.limits.cost)}",
@@ -161,7 +161,7 @@ def _mark(balance: Balance) -> int:
 
 
 def _cap_line(account: Account, balance: Balance, value: str, at: datetime) -> str:
-    spent = in_cents(balance.at_least, account.at_most(value, at))
+    spent = dollars(balance.at_least, account.at_most(value, at))
     resets = balance.resets.isoformat(" ", "minutes")
     return f"{balance.title}: spent {spent} of {dollars(balance.amount)}, and it resets at {resets}"
 
