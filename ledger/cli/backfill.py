@@ -9,9 +9,9 @@ import click
 from ledger.cli.common import command, open_client, reply
 from ledger.cli.cost import nothing_found, paths_argument
 from ledger.client.backfill import Backfill, Outcome
+from ledger.metering.folders import folders_in_use
+from ledger.metering.scan import scan
 from ledger.rules.budget.commands import Start, parse
-from ledger.transcripts.folders import folders_in_use
-from ledger.transcripts.scan import scan
 from ledger.views.descriptions import counted
 
 _RESULTS = "added", "updated", "skipped"

@@ -14,10 +14,10 @@ from ledger.common.calendar import PERIODS, moment, zone_named
 from ledger.common.errors import InvalidInput
 from ledger.common.money import ZERO, at_most_of, dollars, format_money
 from ledger.common.text import columns
+from ledger.metering.cost_rows import GROUPINGS, Sum, between, rows, total_of
+from ledger.metering.costing import Costing, cost_of_transcripts
+from ledger.metering.folders import folders_in_use, usual_folders
 from ledger.system.environment import project_folder
-from ledger.transcripts.cost_rows import GROUPINGS, Sum, between, rows, total_of
-from ledger.transcripts.costing import Costing, cost_of_transcripts
-from ledger.transcripts.folders import folders_in_use, usual_folders
 
 MOST_REASONS = 10
 _UNPLACED = {"model": "only in the agent's own total"} | dict.fromkeys(PERIODS, "no date")

@@ -10,6 +10,10 @@ from ledger.client.files import attached_here, transcript_path
 from ledger.common.errors import Forbidden, NoLedger, Refused
 from ledger.common.models import LONGEST_NAME
 from ledger.common.text import path_from_text, plain
+from ledger.metering.forks import Branch, branches
+from ledger.metering.ranges import ranges_in
+from ledger.metering.scan import Scan, scan
+from ledger.metering.unrecorded import unrecorded
 from ledger.pricing.prices import current_prices
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.events import Reading
@@ -17,12 +21,8 @@ from ledger.rules.budget.readings import changes_anything
 from ledger.rules.budget.state import Tree
 from ledger.system.environment import host_name
 from ledger.system.machine import machine_id
-from ledger.transcripts.forks import Branch, branches
 from ledger.transcripts.gaps import shortened
 from ledger.transcripts.parser import Session
-from ledger.transcripts.ranges import ranges_in
-from ledger.transcripts.scan import Scan, scan
-from ledger.transcripts.unrecorded import unrecorded
 
 PREFIX = "backfill/"  # the session's own name is left for the hook, in case the session is resumed
 

@@ -8,6 +8,10 @@ from pathlib import Path
 from ledger.client.files import attached_here, is_here, transcript_path
 from ledger.common.text import path_from_text
 from ledger.engine.boundary import Caller, Observation
+from ledger.metering.covered import beyond_the_gateway
+from ledger.metering.following import Follower
+from ledger.metering.ranges import ranges_in
+from ledger.metering.unrecorded import trimmed, unrecorded
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.events import Reading, source_of
 from ledger.rules.budget.readings import attached, changes_anything, unresolved
@@ -15,11 +19,7 @@ from ledger.rules.budget.state import Transcript, Tree
 from ledger.system.environment import seconds_from
 from ledger.system.machine import machine_id
 from ledger.transcripts.compressed import stored
-from ledger.transcripts.covered import beyond_the_gateway
-from ledger.transcripts.following import Follower
 from ledger.transcripts.gaps import shortened
-from ledger.transcripts.ranges import ranges_in
-from ledger.transcripts.unrecorded import trimmed, unrecorded
 from ledger.transcripts.watch import Listings
 
 READ_SECONDS = 10.0

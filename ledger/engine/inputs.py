@@ -123,9 +123,9 @@ def _price(spend: c.Spend, now: datetime, project: Path) -> Price | Unpriced | N
 
 
 def _priced(seen: Observation, tree: Tree, project: Path) -> Reading:
+    from ledger.metering.ranges import ranges_in
+    from ledger.metering.unrecorded import unrecorded
     from ledger.pricing.prices import current_prices
-    from ledger.transcripts.ranges import ranges_in
-    from ledger.transcripts.unrecorded import unrecorded
 
     reading, prices = seen.reading, cache(lambda: current_prices(project))
     known, file, deleted = attached(tree, reading), reading.path.rpartition("/")[2], reading.deleted

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.transcripts.scan import scan
+from ledger.metering.scan import scan
 from tests.support.commands import runtab
 from tests.support.transcripts import answer, cost_state, grow, priced, prompt, session, subagent, tool_result
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ledger.transcripts.scan import scan
+from ledger.metering.scan import scan
 from tests.support.commands import write
 from tests.support.needs import shared
 from tests.support.other_agents import HEADER, UNIT, count, line, message, rollout, usage

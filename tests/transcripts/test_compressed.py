@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from ledger.transcripts.scan import has_content, scan
+from ledger.metering.scan import has_content, scan
 from tests.support.commands import runtab, write
 from tests.support.other_agents import UNIT, count, line, rollout
 from tests.support.transcripts import grow, priced

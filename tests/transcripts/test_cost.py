@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from ledger.transcripts import costing, watch
+from ledger.metering import costing
+from ledger.transcripts import watch
 from tests.support import other_agents as other
 from tests.support.commands import runtab, write
 from tests.support.transcripts import HAIKU, answer, cost_state, session, tool_result

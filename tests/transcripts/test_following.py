@@ -10,9 +10,10 @@ import pytest
 from ledger.client import files, observer
 from ledger.client.client import Client
 from ledger.engine import inputs
+from ledger.metering import following
 from ledger.rules.budget import commands as c
 from ledger.system.environment import cache_folder
-from ledger.transcripts import following, watch
+from ledger.transcripts import watch
 from tests.support.commands import runtab
 from tests.support.transcripts import answer, cost_state, grow, priced, session, subagent, tool_result
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import zstandard
 
+from ledger.metering import parallel
+from ledger.metering.scan import scan, scan_with
 from ledger.system.environment import cache_folder
-from ledger.transcripts import parallel
 from ledger.transcripts.reader import Bookmark, TranscriptReader
-from ledger.transcripts.scan import scan, scan_with
 from tests.support import other_agents as other
 from tests.support.transcripts import answer, cost_state, grow, priced, prompt, session, subagent, tool_result
 

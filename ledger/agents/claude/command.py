@@ -17,9 +17,9 @@ from ledger.agents.claude.denials import has_denials, may_raise, with_denials
 from ledger.agents.claude.lines import Result
 from ledger.agents.command import AgentCommand, Spend
 from ledger.common.money import CENT
+from ledger.metering.scan import scan
 from ledger.rules.budget.calls import Call
 from ledger.rules.budget.state import Tree
-from ledger.transcripts.scan import scan
 
 GO_ON = "You were paused by a budget check, which now allows you to go on. Continue from where you stopped."
 _CHOOSE_A_SESSION = ("--session-id", "--resume", "--continue", "--from-pr", "--fork-session")

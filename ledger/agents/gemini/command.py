@@ -14,11 +14,11 @@ from ledger.agents.command import AgentCommand, Spend
 from ledger.agents.excess import excess, spend_of
 from ledger.agents.gemini.transcript import WEB_TOOLS
 from ledger.client.files import transcript_path
+from ledger.metering.scan import scan
+from ledger.metering.settled import Pairs
 from ledger.rules.budget.calls import Call, ObservedCall, Tokens
 from ledger.rules.budget.state import Tree
 from ledger.transcripts.parser import Count, Id
-from ledger.transcripts.scan import scan
-from ledger.transcripts.settled import Pairs
 
 _SEARCH = "google_web_search"
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from ledger.agents.command import AgentCommand
 from ledger.client.files import is_attached
+from ledger.metering.scan import has_content
 from ledger.rules.budget import events as e
 from ledger.rules.budget.calls import Call
 from ledger.runners.exec.job import Job
-from ledger.transcripts.scan import has_content
 from ledger.views.answers import Decision
 
 

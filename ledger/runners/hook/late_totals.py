@@ -36,7 +36,7 @@ def collect(client: Client) -> None:
 
 
 def _has_its_total(read: Read) -> bool:
-    from ledger.transcripts.scan import scan
+    from ledger.metering.scan import scan
 
     return any(session.has_ended for session in scan([Path(read.transcript)]).sessions)
 

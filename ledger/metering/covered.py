@@ -1,10 +1,10 @@
 """The gaps of a scan that the gateway has filled."""
 
+from ledger.metering.scan import Scan
+from ledger.metering.settled import Pairs
 from ledger.rules.budget.commands import GATEWAY
 from ledger.rules.budget.state import Tree
 from ledger.transcripts.parser import Lack, Session
-from ledger.transcripts.scan import Scan
-from ledger.transcripts.settled import Pairs
 
 
 def beyond_the_gateway(found: Scan, tree: Tree) -> Scan:

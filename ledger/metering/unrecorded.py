@@ -6,10 +6,10 @@ from decimal import Decimal
 
 from ledger.agents.claude.ids import told_apart
 from ledger.common.money import ZERO
+from ledger.metering.settled import Pairs, without_pairs
 from ledger.rules.budget.calls import Call, CallIndex, ObservedCall, Price
 from ledger.rules.budget.counting import after_discounts
 from ledger.transcripts.parser import Session
-from ledger.transcripts.settled import Pairs, without_pairs
 
 
 def trimmed(index: CallIndex, session: Session) -> Session:

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
+from ledger.metering.unrecorded import time_of
 from ledger.rules.budget.calls import Extent, ObservedCall
 from ledger.transcripts.parser import Session
-from ledger.transcripts.unrecorded import time_of
 
 
 def extent_of(session: Session) -> Extent:

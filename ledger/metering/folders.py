@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ledger.transcripts.scan import has_content
+from ledger.metering.scan import has_content
 
 
 def usual_folders() -> list[Path]:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from ledger.common.calendar import PERIODS, period_name
 from ledger.common.money import ZERO, at_most_of
+from ledger.metering.costing import Costing, Item, Unknown
 from ledger.pricing.providers import family_of
 from ledger.rules.budget.calls import Tokens
-from ledger.transcripts.costing import Costing, Item, Unknown
 
 GROUPINGS = (*PERIODS, "session", "project", "model", "agent")
 

@@ -5,12 +5,12 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, NamedTuple
 
 from ledger.common.money import MOST, ZERO, at_most_of
+from ledger.metering.extents import extent_of_calls
+from ledger.metering.unrecorded import time_of
 from ledger.rules.budget.calls import Extent, ObservedCall, Tokens
 from ledger.rules.budget.gaps import Gap
-from ledger.transcripts.extents import extent_of_calls
 from ledger.transcripts.gaps import gap_in
 from ledger.transcripts.parser import Calls, Session
-from ledger.transcripts.unrecorded import time_of
 
 if TYPE_CHECKING:
     from ledger.pricing.prices import Prices

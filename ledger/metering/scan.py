@@ -14,10 +14,10 @@ from ledger.agents.codex import transcript as codex
 from ledger.agents.codex.lines import CodexParser
 from ledger.agents.gemini import transcript as gemini
 from ledger.agents.gemini.lines import GeminiParser
+from ledger.metering.extents import extent_of, joined
 from ledger.rules.budget.calls import Extent
 from ledger.rules.budget.gaps import MISSING, Gap
 from ledger.transcripts.compressed import plain_name, stored
-from ledger.transcripts.extents import extent_of, joined
 from ledger.transcripts.parser import Session
 from ledger.transcripts.reader import TranscriptReader
 

@@ -12,17 +12,17 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from ledger.metering.forks import Branch, branches
+from ledger.metering.parallel import read_ahead
+from ledger.metering.ranges import ranges_in
+from ledger.metering.scan import Scan, scan_with
+from ledger.metering.unrecorded import time_of, unrecorded
 from ledger.pricing.prices import Prices, current_prices
 from ledger.rules.budget.calls import Call, CallIndex, Extent, Tokens, no_price, price_name
 from ledger.rules.budget.counting import count
 from ledger.system import cache
 from ledger.system.environment import cache_folder
-from ledger.transcripts.forks import Branch, branches
-from ledger.transcripts.parallel import read_ahead
-from ledger.transcripts.ranges import ranges_in
 from ledger.transcripts.reader import TranscriptReader
-from ledger.transcripts.scan import Scan, scan_with
-from ledger.transcripts.unrecorded import time_of, unrecorded
 from ledger.transcripts.watch import Listings, Watch
 
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ledger.agents.claude.lines import ClaudeParser
+from ledger.metering.extents import joined
+from ledger.metering.scan import IDLE_SECONDS, Scan, scan_with
 from ledger.rules.budget.calls import CallIndex
-from ledger.transcripts.extents import joined
 from ledger.transcripts.parser import Session
 from ledger.transcripts.reader import Bookmarks, TranscriptReader, load_bookmarks, save_bookmarks
-from ledger.transcripts.scan import IDLE_SECONDS, Scan, scan_with
 from ledger.transcripts.watch import Listings, Watch
 
 UNSAVED_SHARE = 0.02  # of a transcript: what a new process may have to read again
