@@ -6,7 +6,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ledger import Ledger
-from ledger.client.client import Client
 from tests.support.clock import Clock
 from tests.support.postgres import Server
 from tests.support.service import served
@@ -87,8 +86,7 @@ def ledger(request, clock):
     """On the test's store, if it has one, and on a clock that moves only when told to."""
     for name in {"store", "sqlite_store", "postgres_store"}.intersection(request.fixturenames):
         request.getfixturevalue(name)
-    with Ledger() as opened:
-        opened._client = Client(clock=clock)
+    with Ledger(clock=clock) as opened:
         yield opened
 
 

@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Self
 
 from ledger.api.run import AnyMoney, AnyPath, Run, options_of
@@ -20,10 +21,18 @@ class Ledger:
     `store` is a path, a `postgresql://` URL or the service's URL; the default is `RUNTAB_STORE`, else the project's
     `.runtab/ledger.db`. `token` is for the service, and by default `RUNTAB_TOKEN`.
     `timeout` is how many seconds a command waits for the store.
+    `clock` gives the time, with its zone, so that a test can let days pass. A service goes by its own clock.
     """
 
-    def __init__(self, store: AnyPath | None = None, *, timeout: float | None = None, token: str | None = None) -> None:
-        self._client = Client(store, timeout=timeout, token=token)
+    def __init__(
+        self,
+        store: AnyPath | None = None,
+        *,
+        timeout: float | None = None,
+        token: str | None = None,
+        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+    ) -> None:
+        self._client = Client(store, timeout=timeout, token=token, clock=lambda: _in_utc(clock()))
         if self._client.warning:
             warnings.warn(f"runtab: {self._client.warning}", stacklevel=2)
 
@@ -106,3 +115,9 @@ class Ledger:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _in_utc(time: datetime) -> datetime:
+    if not isinstance(time, datetime) or time.utcoffset() is None:
+        raise InvalidInput(f"clock must give a datetime with a time zone, not {time!r}")
+    return time.astimezone(UTC)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ledger.client.client import Client
 from ledger.rules.budget import commands as c
+from ledger.store.repository import Repository
 from scripts.benchmarks.measure import Command, Row, Rows, at_most, interleaved
 from tests.support.transcripts import answer, cost_state, grow
 
@@ -44,7 +45,7 @@ class _Run:
             raise SystemExit(f"the hook did not allow the call: {self._hook.output!r}")
 
     def require_every_call(self) -> None:
-        if len(self._client.tree("r").calls.entries) != next(self._numbers):
+        if len(Repository(self._client.log).tree_of("r").calls.entries) != next(self._numbers):
             raise SystemExit("the checks did not record every call")
 
     def _after_a_call(self, work: Callable[[], object]) -> None:

@@ -25,7 +25,7 @@ def grown(store: str, events: int, trees: int = 1) -> Run:
         for number in range(trees):
             ledger.start(f"r{number or ''}", **ROOMY)
     client, check = Client(store), c.Check(run="r", estimate_cost=2 * CENT, hold=True)
-    while (seq := client.tree("r").seq) < events:
+    while (seq := client.status("r").seq) < events:
         with writing(client.log, Repository(client.log)) as batch:
             for hold in map(hold_id, range(seq + 1, min(seq + 5000, events + 1), 2)):
                 for command in (check, c.Spend(run="r", cost=CENT, hold=hold)):

@@ -7,6 +7,7 @@ from ledger.client.client import Client
 from ledger.rules.budget.commands import Check, Spend, Start
 from ledger.rules.caps.commands import SetCap
 from tests.support.commands import runtab
+from tests.support.stored import stored_log
 from tests.support.transcripts import answer, session
 
 
@@ -14,8 +15,8 @@ def daily(**options):
     return SetCap(**{"name": "daily", "cost": 10, "per": "day", "reason": "test"} | options)
 
 
-def tried(ledger, **options):
-    return cap_trial(ledger._client.log, "daily", daily(**options).cap, ledger._client.now())
+def tried(clock, **options):
+    return cap_trial(stored_log(), "daily", daily(**options).cap, clock())
 
 
 def stops(period):
@@ -39,12 +40,12 @@ def test_each_run_is_stopped_once_a_period_and_only_that_periods_spending_comes_
     for _ in range(6):  # more periods than a cap keeps
         clock.wait(days=1)
         work(a, clock, 9)
-    heads = ledger._client.log.heads()
-    trial = tried(ledger)
+    heads = stored_log().heads()
+    trial = tried(clock)
     assert (trial.runs, trial.checks, [period.at_least for period in trial.periods]) == (2, 11, [16] + [9] * 6)
     assert stops(trial.periods[0]) == [("a", 4, ["CAP-001"], 4), ("b", 4, ["CAP-001"], 2)]
     assert not any(period.runs for period in trial.periods[1:])
-    assert ledger._client.log.heads() == heads
+    assert stored_log().heads() == heads
 
 
 def test_each_value_has_its_own_allowance_and_other_runs_are_left_out(ledger, clock):
@@ -53,7 +54,7 @@ def test_each_value_has_its_own_allowance_and_other_runs_are_left_out(ledger, cl
         work(run, clock, 10 if name == "a" else 5)
         work(run, clock, 1)
     work(start(ledger, "elsewhere"), clock, 50)
-    periods = tried(ledger, each="label:team", repo="shop").periods
+    periods = tried(clock, each="label:team", repo="shop").periods
     assert [(p.value, p.at_least, len(p.runs)) for p in periods] == [(None, 6, 0), ("x", 11, 1), ("y", 6, 0)]
 
 
@@ -62,7 +63,7 @@ def test_a_late_spend_counts_in_its_own_day_and_stops_nothing_in_the_next(ledger
     clock.wait(hours=1, minutes=1)  # past midnight in Paris
     run.spend(cost=20, at=evening)
     work(run, clock, 1)
-    periods = tried(ledger, timezone="Europe/Paris").periods
+    periods = tried(clock, timezone="Europe/Paris").periods
     assert [(p.from_.day, p.at_least, p.runs) for p in periods] == [(1, 20, []), (2, 1, [])]
 
 
@@ -75,7 +76,7 @@ def test_an_unknown_cost_is_not_shown_as_known(ledger, clock, leave):
     work(run, clock, 2)
     leave(run)
     clock.wait(days=2)
-    (period,) = tried(ledger).periods
+    (period,) = tried(clock).periods
     assert (period.known, period.runs[0].spent_after, period.runs[0].spent_after_at_least) == (False, None, 2)
 
 
@@ -123,7 +124,7 @@ def test_the_command_says_what_it_found_and_sets_nothing(ledger, clock):
     assert (period["from"], period["runs"][0]["spent_after"]) == ("2026-12-01T00:00:00Z", "2.50")
     assert "The highest was 2026-12-01: $12.50 of $20.00" in shown("--cost 20").out
     assert "Check the spelling" in shown("--cost 10 --label team=paymnets").out
-    assert ledger._client.caps().caps == []
+    assert ledger.cap_list().caps == []
 
 
 def test_a_backfilled_period_is_shown_though_it_has_no_check_to_stop():

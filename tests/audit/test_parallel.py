@@ -12,6 +12,7 @@ from ledger.rules.caps.events import CAPS
 from tests.support.forgery import parsed, rehashed
 from tests.support.histories import every_event_type
 from tests.support.raw import drop_the_guards, sql
+from tests.support.stored import stored_log
 from tests.support.transcripts import answer, session
 
 
@@ -38,7 +39,7 @@ def log(store, ledger, clock):
         run.spend(1, hold=run.check(estimate_cost=2, hold=True).hold)
     ledger.cap_set("all", cost=950, per="month", reason="more")
     drop_the_guards(store)
-    return ledger._client.log
+    return stored_log()
 
 
 def agreed(log, forks, marks=None):
@@ -87,7 +88,7 @@ def long_log(store, ledger, monkeypatch):
         run.spend(1, hold=run.check(estimate_cost=2, hold=True).hold)
     ledger.start("z").spend(1)
     drop_the_guards(store)
-    return ledger._client.log
+    return stored_log()
 
 
 @pytest.mark.parametrize("front", [0.01, 0.3, 0.7, 1])

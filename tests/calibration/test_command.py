@@ -6,6 +6,7 @@ import pytest
 
 from ledger.calibration.samples import Sample, read_samples
 from tests.support.commands import runtab, write
+from tests.support.stored import stored_log
 
 
 def finished(ledger, name, tasks, cost, **start):
@@ -18,7 +19,7 @@ def finished(ledger, name, tasks, cost, **start):
 
 
 def only_sample(ledger, clock):
-    (sample,) = read_samples(ledger._client.log, clock(), None, {})
+    (sample,) = read_samples(stored_log(), clock(), None, {})
     return sample
 
 

@@ -1,45 +1,43 @@
 import pytest
 
 from ledger.audit.replay import replay, stored_histories
-from ledger.rules.budget.commands import parse
-from ledger.rules.caps.commands import ExtendCap, RemoveCap, SetCap
+from tests.support.stored import stored_log
+
+REASON = {"reason": "a test"}
 
 
 class Caps:
     """The cap commands, on the ledger's clock and with a reason filled in."""
 
-    def __init__(self, client):
-        self._client = client
+    def __init__(self, ledger):
+        self._ledger = ledger
 
     def set(self, name, cost, per="day", **options):
-        return self._send(SetCap, name=name, cost=cost, per=per, **options)
+        return self._ledger.cap_set(name, cost=cost, per=per, **REASON | options)
 
     def extend(self, name, cost, **options):
-        return self._send(ExtendCap, name=name, cost=cost, **options)
+        return self._ledger.cap_extend(name, cost=cost, **REASON | options)
 
     def remove(self, name, **options):
-        return self._send(RemoveCap, name=name, **options)
+        return self._ledger.cap_remove(name, **REASON | options)
 
     def __getitem__(self, name):
-        (only,) = self._client.caps(name).caps
+        (only,) = self._ledger.cap_list(name).caps
         return only
 
     def by_value(self, name):
-        return {each.value: each.at_least for each in self._client.caps(name).caps}
-
-    def _send(self, kind, **options):
-        return self._client.execute(parse(kind, {"reason": "a test"} | options))
+        return {each.value: each.at_least for each in self._ledger.cap_list(name).caps}
 
 
 @pytest.fixture
 def caps(ledger):
-    return Caps(ledger._client)
+    return Caps(ledger)
 
 
 @pytest.fixture
 def proven(ledger):
     """Whatever the test did, replay must prove every balance in it from the spends."""
     yield
-    log = ledger._client.log
+    log = stored_log()
     audit = replay(stored_histories(log, log.heads()))
     assert (audit.findings, audit.stated) == ([], 0)

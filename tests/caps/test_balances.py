@@ -1,11 +1,13 @@
 """Which trees a cap covers, and what its balance counts."""
 
+import pwd
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 
+from ledger import Ledger
 from ledger.client.client import Client
-from ledger.engine.boundary import Caller
 from ledger.rules.caps.events import CARRY_EVERY
 from tests.support.commands import write
 from tests.support.transcripts import answer, cost_state, grow, session
@@ -73,11 +75,11 @@ def test_each_value_has_an_allowance_and_trees_without_one_share(ledger, caps, e
     assert runs[2].check().decision == "ALLOW"
 
 
-def test_the_user_is_whoever_started_the_root(ledger, caps):
+def test_the_user_is_whoever_started_the_root(ledger, caps, clock, monkeypatch):
     caps.set("c", 5, each="user")
     for user in ("ann", "bob"):
-        ledger._client._who = Caller(user, "host")
-        ledger.start(user, by="someone else")
+        monkeypatch.setattr(pwd, "getpwuid", lambda _, user=user: SimpleNamespace(pw_name=user))
+        Ledger(clock=clock).start(user, by="someone else")
     ledger.run("ann").spend(2)
     ledger.start("child", parent="ann").spend(1)
     ledger.run("bob").spend(1)

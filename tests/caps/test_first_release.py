@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.commands import runtab
 from tests.support.needs import ROOT, program
+from tests.support.stored import stored_log
 from tests.support.transcripts import answer, session
 
 RELEASE = "ab8ee3d"
@@ -43,10 +44,10 @@ def test_it_shares_a_ledger_until_the_first_cap_and_is_then_told_to_upgrade(stor
     ledger.start("new").check()
     assert old("check r").returncode == 0
     caps.set("team", 10)
-    before = ledger._client.log.heads()
+    before = stored_log().heads()
     for line in ("check r", "spend r --cost 1", "start other", "exec r -- touch ran", f"import {FORMAT_1}"):
         assert_told_to_upgrade(old(line))
-    assert ledger._client.log.heads() == before and not os.path.exists("ran")
+    assert stored_log().heads() == before and not os.path.exists("ran")
     runtab("check r")
     runtab("replay")
 

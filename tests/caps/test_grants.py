@@ -2,8 +2,7 @@
 
 import pytest
 
-from ledger import Refused
-from ledger.client.client import Client
+from ledger import Ledger, Refused
 from tests.store.test_postgres import SECRET
 from tests.support.commands import runtab
 from tests.support.docs import block
@@ -22,9 +21,8 @@ def as_role(postgres_store, ledger):
 
 @pytest.fixture
 def runners_caps(as_role, caps, clock):
-    client = Client(as_role("runner"), clock=clock)
-    yield type(caps)(client)
-    client.close()
+    with Ledger(as_role("runner"), clock=clock) as runner:
+        yield type(caps)(runner)
 
 
 def test_the_grants_made_before_a_cap_are_enough_under_it(as_role, caps):
@@ -43,7 +41,7 @@ def test_only_the_owner_can_set_the_first_cap(postgres_store, ledger, caps, runn
         sql(postgres_store, "GRANT CREATE ON SCHEMA public TO runner")
     with pytest.raises(Refused, match="as that table's owner"):
         runners_caps.set("team", 5)
-    assert ledger._client.caps().caps == []
+    assert ledger.cap_list().caps == []
     caps.set("team", 5)
     runners_caps.extend("team", 1)
     runners_caps.set("second", 5)

@@ -18,14 +18,13 @@ SOURCE = "--store source.db"
 
 @pytest.fixture
 def source(clock):
-    with Ledger("source.db") as opened:
-        opened._client = Client("source.db", clock=clock)
+    with Ledger("source.db", clock=clock) as opened:
         yield opened
 
 
 @pytest.fixture
 def source_caps(source, caps):
-    return type(caps)(source._client)
+    return type(caps)(source)
 
 
 @pytest.fixture
@@ -40,17 +39,19 @@ def bundle(source, source_caps):
     return Path("all.jsonl")
 
 
-def load(ledger, path):
+def load(clock, path):
     with open(path, "rb") as file:
-        return ledger._client.load(file)[1]
+        return Client(clock=clock).load(file)[1]
 
 
 def figures(cap):
     return cap.amount, cap.at_least, cap.held
 
 
-def test_an_empty_store_gets_the_caps_byte_for_byte_and_a_repeat_adds_nothing(store, ledger, caps, bundle, proven):
-    assert [load(ledger, bundle) for _ in range(2)] == [9, 0]
+def test_an_empty_store_gets_the_caps_byte_for_byte_and_a_repeat_adds_nothing(
+    store, ledger, caps, bundle, proven, clock
+):
+    assert [load(clock, bundle) for _ in range(2)] == [9, 0]
     runtab("export --all --output again.jsonl")
     assert Path("again.jsonl").read_bytes() == bundle.read_bytes()
     assert caps.extend("team", 2, key="more").repeat
@@ -58,28 +59,28 @@ def test_an_empty_store_gets_the_caps_byte_for_byte_and_a_repeat_adds_nothing(st
     assert ledger.run("a").check(estimate_cost="4.01").decision == "BLOCK"
 
 
-def test_a_later_export_adds_what_is_new(store, ledger, caps, source, bundle, proven):
-    load(ledger, bundle)
+def test_a_later_export_adds_what_is_new(store, ledger, caps, source, bundle, proven, clock):
+    load(clock, bundle)
     source.run("a").spend(2)
     runtab(f"export --all --output later.jsonl {SOURCE}")
-    assert [load(ledger, path) for path in ("later.jsonl", bundle)] == [2, 0]
+    assert [load(clock, path) for path in ("later.jsonl", bundle)] == [2, 0]
     assert figures(caps["team"]) == (12, 9, 1)
 
 
-def test_imported_caps_cover_the_trees_that_were_there(store, ledger, caps, bundle, proven):
+def test_imported_caps_cover_the_trees_that_were_there(store, ledger, caps, bundle, proven, clock):
     own = ledger.start("own")
     own.spend(5)
-    assert [load(ledger, bundle) for _ in range(2)] == [9, 0]
+    assert [load(clock, bundle) for _ in range(2)] == [9, 0]
     assert (figures(caps["team"]), own.check().decision) == ((12, 12, 1), "BLOCK")
 
 
-def test_an_imported_tree_counts_under_the_caps_that_were_there(store, ledger, caps, source, bundle):
+def test_an_imported_tree_counts_under_the_caps_that_were_there(store, ledger, caps, source, bundle, clock):
     caps.set("ours", 20)
     ledger.start("own").spend(1)
     for more in (0, 2):
         source.run("b").spend(more)
         runtab(f"export b --output b.jsonl {SOURCE}")
-        load(ledger, "b.jsonl")
+        load(clock, "b.jsonl")
         assert figures(caps["ours"]) == (20, 5 + more, 1)
     ledger.run("b").spend(1)
     assert caps["ours"].at_least == 8
@@ -90,7 +91,7 @@ def test_a_store_with_caps_of_its_own_refuses_others_whole(store, ledger, caps, 
     caps.set("ours", 20)
     assert "import the runs one at a time" in runtab("import", bundle, status=1).err
     assert runtab("runs --json").json["runs"] == []
-    assert [cap.name for cap in ledger._client.caps().caps] == ["ours"]
+    assert [cap.name for cap in ledger.cap_list().caps] == ["ours"]
 
 
 def test_one_trees_replay_takes_its_balances_as_stated_and_says_so(bundle):

@@ -1,6 +1,7 @@
 import inspect
 import pickle
 from contextlib import suppress
+from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from ledger import Blocked, InvalidInput, Ledger, Refused, Run
 from ledger.rules.budget.commands import COMMANDS
 from tests.support.commands import json_lines, runtab
+from tests.support.stored import stored_log
 
 
 @pytest.mark.parametrize("op", COMMANDS)
@@ -80,3 +82,11 @@ def test_tokens_at_a_null_cost_are_unknown_through_both_doors(ledger):
     lines = json_lines(*({"op": "spend", "run": "r", "tokens": 5000} | cost for cost in ({"cost": None}, {})))
     assert [answer["cost"] for answer in runtab("append", stdin=lines).answers] == [None, "0.00"]
     assert [run.spend(None, tokens=5000).cost, run.spend(tokens=5000).cost] == [None, 0]
+
+
+def test_a_clock_in_any_zone_is_kept_in_utc_and_one_without_a_zone_is_refused():
+    evening = datetime(2026, 12, 1, 23, tzinfo=timezone(timedelta(hours=1)))
+    Ledger(clock=lambda: evening).start("r")
+    assert next(stored_log().lines("r")).record.at.isoformat() == "2026-12-01T22:00:00+00:00"
+    with pytest.raises(InvalidInput, match="time zone"):
+        Ledger(clock=datetime.now).run("r").check()

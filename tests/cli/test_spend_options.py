@@ -2,9 +2,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ledger import Ledger
 from ledger.rules.budget.events import charges_of
 from tests.support.commands import runtab, write
+from tests.support.stored import stored_log
 from tests.support.transcripts import HAIKU, answer, cost_state, session
 
 A_DOLLAR = f"--model {HAIKU} --input-tokens 1000000"
@@ -81,7 +81,7 @@ def test_a_discounted_session_is_not_topped_up_to_its_total_at_list_prices():
 def test_a_spend_has_its_own_time_but_none_in_the_future():
     spend("--cost 1 --at 2026-04-01T12:00+02:00")
     spend("--cost 1 --at 2999-01-01")
-    _, past, future = (line.record for line in Ledger()._client.log.lines("r"))
+    _, past, future = (line.record for line in stored_log().lines("r"))
     assert [charges_of(record)[0].at for record in (past, future)] == [datetime(2026, 4, 1, 10, tzinfo=UTC), future.at]
 
 

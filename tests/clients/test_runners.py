@@ -16,6 +16,7 @@ from tests.runners.test_codex_and_gemini import PRO, cost, pretend, stats
 from tests.runners.test_hook import event, hook, hook_process
 from tests.support.commands import runtab, spawn, write
 from tests.support.other_agents import HEADER, message
+from tests.support.stored import stored_log
 from tests.support.transcripts import answer, grow, session
 from tests.support.waiting import waiting
 
@@ -27,7 +28,7 @@ def tokens(service):
 
 
 def records(run):
-    return [line.record for line in Client().log.lines(run)]
+    return [line.record for line in stored_log().lines(run)]
 
 
 @pytest.mark.parametrize("role", ["runner", "admin"])

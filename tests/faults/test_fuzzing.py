@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ledger.client.client import Client
 from ledger.config.settings import BASELINE
 from ledger.rules.policy.lint import is_faithful
 from tests.support.commands import json_lines, runtab, write
 from tests.support.histories import every_event_type
 from tests.support.other_agents import HEADER, count, line, message
+from tests.support.stored import stored_tree
 from tests.support.transcripts import answer, cost_state, priced, prompt, session, tool_result
 
 EXAMPLES = settings(max_examples=150, deadline=10_000)
@@ -145,7 +145,7 @@ def test_a_policy_that_passes_lint_can_be_put_in_force_and_replayed(data):
     if runtab("policy lint", write("p.yaml", data), status=None).status == 0:
         runtab("policy apply r --policy p.yaml")
         assert runtab("check r --tool a --json", status=None).json["ok"]
-        assert is_faithful(Client().tree("r").policy)
+        assert is_faithful(stored_tree("r").policy)
     else:
         runtab("policy apply r --policy p.yaml", status=2)
 

@@ -8,10 +8,10 @@ from collections import Counter
 from itertools import count
 
 from ledger import Ledger
-from ledger.client.client import Client
 from projections.projector import Projector, digest
 from tests.support.commands import runtab
 from tests.support.crowd import FORK
+from tests.support.stored import stored_log
 
 ROUNDS = int(os.environ.get("KILL_ROUNDS", "12"))
 
@@ -29,7 +29,7 @@ def write(name, run, acks):
 
 
 def project():
-    projector = Projector(Client().log)
+    projector = Projector(stored_log())
     for number in count():
         projector.read(digest, afresh=number % 3 == 2)
 
@@ -63,5 +63,5 @@ def test_kill_9_loses_nothing_doubles_nothing_and_leaves_no_lock(store, tmp_path
         events = runtab("history --json", run.name).json["events"][1:]
         keys = [event["data"]["command"]["key"] for event in events if "command" in event["data"]]
         assert sorted(keys) == sorted([*acknowledged, *in_flight])
-    assert Projector(Client().log).read(digest) == runtab("rebuild --json").json["digest"]
+    assert Projector(stored_log()).read(digest) == runtab("rebuild --json").json["digest"]
     runtab("replay")

@@ -10,16 +10,16 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from ledger import Ledger, StoreError
-from ledger.client.client import Client
 from tests.support.commands import runtab
 from tests.support.crowd import FORK
 from tests.support.postgres import sql
+from tests.support.stored import stored_log
 
 
 @contextmanager
 def stopped_with_the_lock():
     def stop():
-        with Client().log.database.write_lock(create=False):
+        with stored_log().database.write_lock(create=False):
             os.kill(os.getpid(), signal.SIGSTOP)
 
     writer = FORK.Process(target=stop)
@@ -51,7 +51,7 @@ def test_postgres_ends_a_stopped_writer_by_itself(postgres_store):
 def test_a_reader_in_the_middle_of_its_work_blocks_no_runner(store):
     run = Ledger(timeout=2).start("r")
     run.spend(1)
-    reading = Client().log.lines("r")
+    reading = stored_log().lines("r")
     next(reading)
     assert run.check().allowed
 

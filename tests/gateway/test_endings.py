@@ -17,6 +17,7 @@ from tests.support.bare_gateway import bare_gateway
 from tests.support.commands import write
 from tests.support.gateway import KEYS, chat, embeddings, gemini, messages, responses
 from tests.support.providers import RATES
+from tests.support.stored import stored_tree
 
 STREAM = messages(stream=True)
 INPUT = Decimal("0.0004")  # of 100 tokens
@@ -45,7 +46,7 @@ def until(condition):
 
 def standing(gateway, run="r"):
     """The least that was spent, whether that is all, and how many holds stand."""
-    tree = gateway.client.tree(run)
+    tree = stored_tree(run)
     return tree.at_least, tree.cost_is_known(gateway.client.now()), len(tree.holds)
 
 
@@ -192,8 +193,8 @@ def test_a_long_call_keeps_its_hold_and_records_no_early_count(start, providers)
     connection = gateway.ask(STREAM)
     until(lambda: twist.stalled.is_set() and len(gateway.commits) > 2)
     assert standing(gateway) == (0, True, 1)
-    (earlier,) = gateway.client.tree("r").holds.values()
-    until(lambda: gateway.client.tree("r").holds[f"h{earlier.seq}"].expires > earlier.expires)
+    (earlier,) = stored_tree("r").holds.values()
+    until(lambda: stored_tree("r").holds[f"h{earlier.seq}"].expires > earlier.expires)
     twist.resume.set()
     connection.getresponse().read()
     assert standing(gateway) == (providers.bill, True, 0)

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from ledger import Ledger
-from ledger.client.client import Client
 from tests.support.commands import runtab, spawn, write
+from tests.support.stored import stored_log, stored_tree
 from tests.support.waiting import waiting
 
 QUICK = "exec r --gateway --interval 0.05 --kill-after 0.5"
@@ -60,11 +60,11 @@ def status():
 
 
 def assert_settled(providers):
-    assert (status().cost.known, status().cost.at_least, Client().tree("r").holds) == (True, providers.bill, {})
+    assert (status().cost.known, status().cost.at_least, stored_tree("r").holds) == (True, providers.bill, {})
 
 
 def records(kind):
-    return [line.record.data for line in Client().log.lines("r") if type(line.record.data).__name__ == kind]
+    return [line.record.data for line in stored_log().lines("r") if type(line.record.data).__name__ == kind]
 
 
 @contextmanager
@@ -233,7 +233,7 @@ def test_after_kill_9_the_watchdog_settles_only_its_own_holds_as_unknown(provide
         assert twist.stalled.wait(60)
         os.kill(process.pid, signal.SIGKILL)
         process.communicate(timeout=60)  # the pipes close once the command and the watchdog are gone
-    assert (list(Client().tree("r").holds), status().cost.known) == ([other], False)
+    assert (list(stored_tree("r").holds), status().cost.known) == ([other], False)
     assert status().cost.at_least < providers.bill <= status().cost.at_most
 
 
@@ -321,7 +321,7 @@ def test_a_review_whose_answer_was_cut_short_is_no_pass(providers):
     providers.output_tokens = 32_000
     _, *review = script("call(); print('PASS')")
     ran = spawn(QUICK, "--cost", "0.1", "--review", " ".join(review), "--", "true", status=3)
-    assert "cut short" in ran.err and Client().tree("r").unattested == ["review"]
+    assert "cut short" in ran.err and stored_tree("r").unattested == ["review"]
 
 
 def test_a_call_is_held_to_the_limit_that_the_plan_has_just_lifted(providers):

@@ -9,9 +9,9 @@ from threading import Thread
 import pytest
 
 from ledger.agents.claude.command import GO_ON
-from ledger.client.client import Client
 from tests.support.commands import runtab, spawn, write
 from tests.support.needs import program
+from tests.support.stored import stored_log, stored_tree
 from tests.support.waiting import waiting
 
 
@@ -42,7 +42,7 @@ def proxy():
 
 
 def assert_all_came_through(providers, header, value):
-    events = [line.record.data for line in Client().log.lines("r")]
+    events = [line.record.data for line in stored_log().lines("r")]
     held = [event for event in events if getattr(event, "hold", None) and event.command.runner == "gateway"]
     assert [call.headers[header] for call in providers.calls] == [value] * len(held) != []
     assert not any(call.headers["x-runtab-token"] for call in providers.calls)
@@ -67,7 +67,7 @@ def test_claude_is_resumed_once_its_refused_call_would_fit(providers, env):
         assert not providers.calls
         runtab("raise r --cost 5 --reason enough")
         assert (process.communicate(timeout=120)[0], process.returncode) == ("finished\n", 0)
-    assert GO_ON.encode() in providers.calls[-1].body and not Client().tree("r").holds
+    assert GO_ON.encode() in providers.calls[-1].body and not stored_tree("r").holds
 
 
 @pytest.mark.parametrize(

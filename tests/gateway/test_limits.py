@@ -14,6 +14,7 @@ from ledger.rules.budget.events import CheckDecided
 from tests.support.commands import runtab
 from tests.support.gateway import chat, gateway_before, gemini, messages, responses
 from tests.support.providers import Providers
+from tests.support.stored import stored_log
 
 HELLO = [{"role": "user", "content": "hello"}]
 
@@ -26,7 +27,7 @@ def ledger(sqlite_store):
 
 
 def checks(ledger, run):
-    events = (line.record.data for line in ledger._client.log.lines(run))
+    events = (line.record.data for line in stored_log().lines(run))
     return [event for event in events if isinstance(event, CheckDecided)]
 
 

@@ -19,6 +19,7 @@ from tests.support.commands import write
 from tests.support.gateway import messages
 from tests.support.needs import program
 from tests.support.proxy import proxy as reverse_proxy
+from tests.support.stored import stored_tree
 
 PROXY = "http://proxy.example:3128"
 
@@ -103,7 +104,7 @@ def call_through(providers, url="https://upstream.invalid"):
     """The answer's status and text. Whatever happened, the cost is known."""
     with bare_gateway(url) as gateway:
         response = gateway.ask(messages()).getresponse()
-        text, tree = response.read().decode(), gateway.client.tree("r")
+        text, tree = response.read().decode(), stored_tree("r")
         assert (tree.at_least, tree.cost_is_known(gateway.client.now()), len(tree.holds)) == (providers.bill, True, 0)
     return response.status, text
 

@@ -17,6 +17,7 @@ from tests.support.bare_gateway import ask, bare_gateway
 from tests.support.commands import runtab, write
 from tests.support.gateway import chat, gemini, messages, responses
 from tests.support.providers import RATES
+from tests.support.stored import stored_tree
 
 STREAM = messages(stream=True)
 LIMIT = Decimal("0.15")
@@ -150,16 +151,16 @@ def test_a_model_that_the_provider_chose_does_not_take_the_requests_price(start,
 def test_a_killed_gateway_leaves_a_range_from_nothing_to_its_hold(start, providers, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     runtab(f"cap set all --cost {LIMIT} --per month --reason test")
-    gateway, client, _ = start(LIMIT), Client(), providers.next_call(stall_after=2)
+    gateway, _ = start(LIMIT), providers.next_call(stall_after=2)
     runtab("start other --cost 10")
     argv = [sys.executable, "-m", "tests.support.bare_gateway", providers.url]
     with subprocess.Popen(argv, stdout=subprocess.PIPE) as process:
         try:
             ask(int(process.stdout.readline()), messages(stream=True, cap=128_000)).getresponse().readline()
-            (hold,) = client.tree("r").holds.values()
+            (hold,) = stored_tree("r").holds.values()
         finally:
             process.kill()
-    tree, later = client.tree("r"), datetime.now(UTC) + timedelta(minutes=3)
+    tree, later = stored_tree("r"), datetime.now(UTC) + timedelta(minutes=3)
     assert (tree.at_least, tree.at_most(later), tree.held(later)) == (0, hold.amount, 0)
     gateway.submit = Client(clock=lambda: later).submit
     assert [status_of(gateway, STREAM, run) for run in ("r", "other")] == [402, 402]

@@ -8,7 +8,6 @@ import pytest
 
 from ledger.cli import reports
 from ledger.client.client import Client
-from ledger.rules.caps.commands import CAP_COMMANDS
 from projections import cap_rows
 from tests.support.commands import runtab
 from tests.support.raw import drop_the_guards, sql
@@ -25,7 +24,7 @@ def reports_on_the_clock(monkeypatch, clock):
 @pytest.fixture
 def cap(ledger):
     def change(op, name, reason="because", **fields):
-        return ledger._client.execute(CAP_COMMANDS[f"cap_{op}"](name=name, reason=reason, **fields))
+        return getattr(ledger, f"cap_{op}")(name, reason=reason, **fields)
 
     return change
 
@@ -59,7 +58,7 @@ def test_the_statement_agrees_with_cap_list(store, december, ledger, cap):
     ledger.start("child", parent="search", label=PAYMENTS).spend(3)
     ledger.start("nobody's").spend(unknown_cost=True)
     cap("extend", "daily", cost=1, value="idle")
-    listed = [each.model_dump(mode="json") for each in ledger._client.caps().caps]
+    listed = [each.model_dump(mode="json") for each in ledger.cap_list().caps]
     stated = report()["cap_periods"]
     assert [(r["cap"], r["value"], r["amount"], r["cost"]["at_least"], r["cost"]["known"]) for r in stated] == [
         (r["name"], r["value"], r["amount"], r["at_least"], r["known"]) for r in listed

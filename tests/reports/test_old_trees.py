@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pytest
 
+from ledger.client.client import Client
 from projections import projector
 from projections.queries.spending import spending
 from projections.queries.tally import tally
@@ -12,6 +13,7 @@ from projections.reports.costs import Scope
 from projections.reports.fleet import fleet_report
 from projections.reports.statement import statement
 from projections.reports.window import Window
+from tests.support.stored import stored_log
 
 
 @pytest.fixture
@@ -23,14 +25,14 @@ def ask(ledger, clock, monkeypatch):
     ledger.start("held", label={"team": "b"}).check(estimate_cost=1, hold=True)
     clock.wait(days=1)
     ledger.start("new", label={"team": "a"}).spend(1)
-    projections, loaded, load = projector.Projector(ledger._client.log), set(), projector._load
+    projections, loaded, load = projector.Projector(stored_log()), set(), projector._load
     projections.read(lambda db: None)
     monkeypatch.setattr(projector, "_load", lambda db, name: loaded.add(name) or load(db, name))
-    return lambda query: (projections.read(lambda db: query(db, ledger._client.now())), loaded)
+    return lambda query: (projections.read(lambda db: query(db, clock())), loaded)
 
 
-def test_the_morning_report(ask, ledger):
-    caps = CapsNow(ledger._client)
+def test_the_morning_report(ask, clock):
+    caps = CapsNow(Client(clock=clock))
     report, loaded = ask(lambda db, now: fleet_report(db, Scope(now, *Window("12h").times(now, None)), [], caps))
     assert (report.facts["cost"].at_least, loaded) == (1, {"new"})
 
@@ -47,5 +49,5 @@ def test_todays_spending(ask):
     assert spent.cost.at_least == 1 and not any(name.startswith("old") for name in loaded)
 
 
-def test_the_tally_still_sees_a_hold_expire(ask, ledger):
-    assert ask(lambda db, now: tally(db, CapsNow(ledger._client), now)[:3]) == (({"open": 14}, 0, 1), {"held"})
+def test_the_tally_still_sees_a_hold_expire(ask, clock):
+    assert ask(lambda db, now: tally(db, CapsNow(Client(clock=clock)), now)[:3]) == (({"open": 14}, 0, 1), {"held"})

@@ -1,6 +1,5 @@
 import pytest
 
-from ledger.rules.caps.commands import SetCap
 from projections import projector
 from projections.schema import TABLES, VIEWS
 from tests.support.commands import runtab
@@ -11,7 +10,7 @@ from tests.support.raw import sql
 @pytest.fixture
 def tables(store, ledger, clock):
     every_event_type(ledger, clock)
-    ledger._client.execute(SetCap(name="all", cost=900, per="month", reason="budget"))
+    ledger.cap_set("all", cost=900, per="month", reason="budget")
     path = runtab("rebuild --json").json["path"]
     return lambda query: sql(path, query)
 

@@ -15,6 +15,7 @@ from tests.service.test_end_to_end import machine
 from tests.support.commands import runtab, spawn, write
 from tests.support.docs import block
 from tests.support.messages_api import MessagesApi
+from tests.support.stored import stored_tree
 
 
 def agent_tokens(service, later=timedelta(0)):
@@ -60,7 +61,7 @@ def test_the_token_is_renewed_while_the_command_runs_or_waits(service, monkeypat
 
     def noting(client, query):
         answer = ask(client, query)
-        if query.op == "token_renew" and (watcher.tree("r").phase != "open") == waits:
+        if query.op == "token_renew" and (stored_tree("r", service.store).phase != "open") == waits:
             expiries.extend(token.expires for token in ask(watcher, ListTokens()).tokens if token.role == "agent")
             if len(expiries) == 2:
                 write("go", "")

@@ -14,6 +14,7 @@ from ledger import Ledger
 from ledger.agents.claude.command import ClaudeCommand
 from ledger.client.client import Client
 from tests.support.commands import runtab, spawn, write
+from tests.support.stored import stored_log, stored_tree
 from tests.support.transcripts import answer, session
 
 QUICK = "exec r --interval 0.05 --kill-after 0.5"
@@ -124,7 +125,7 @@ def test_a_killed_exec_takes_its_command_along_and_leaves_an_unknown_cost(kill, 
         running.stdout.readline()
         kill(running.pid, signal.SIGKILL)
         assert running.communicate(timeout=60)[1] == b""  # the pipes close once the command and the watchdog are gone
-    assert (status().state, status().cost.known, Client().tree("r").holds) == ("paused", free, {})
+    assert (status().state, status().cost.known, stored_tree("r").holds) == ("paused", free, {})
 
 
 def test_if_the_machine_dies_the_lease_that_each_check_renewed_expires_into_an_unknown_cost():
@@ -132,8 +133,8 @@ def test_if_the_machine_dies_the_lease_that_each_check_renewed_expires_into_an_u
     tomorrow = Client(clock=lambda: datetime.now(UTC) + timedelta(days=1))
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as running:
         running.stdout.readline()
-        first = Client().tree("r").holds
-        while Client().tree("r").holds == first:
+        first = stored_tree("r").holds
+        while stored_tree("r").holds == first:
             time.sleep(0.05)
         assert status().cost.known
         assert "never reported" in tomorrow.status("r").cost.unknown[0].reason
@@ -143,12 +144,12 @@ def test_if_the_machine_dies_the_lease_that_each_check_renewed_expires_into_an_u
 def test_a_command_that_cannot_be_launched_cost_nothing():
     write("broken", b"\0").chmod(0o755)
     assert "format" in spawn("exec r -- ./broken", status=1).err
-    assert (status().cost.known, Client().tree("r").holds) == (True, {})
+    assert (status().cost.known, stored_tree("r").holds) == (True, {})
 
 
 def test_the_last_reading_of_a_transcript_says_that_it_is_finished():
     spawn("exec r --transcript", session(answer("a", dollars=1)), "--", "true")
-    commands = [line.record.data.command for line in Client().log.lines("r")]
+    commands = [line.record.data.command for line in stored_log().lines("r")]
     assert [command.finished for command in commands if command.op == "read"] == [True]
 
 

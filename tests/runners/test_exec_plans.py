@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from ledger.client.client import Client
 from tests.support.commands import runtab, spawn, write
+from tests.support.stored import stored_tree
 from tests.support.transcripts import answer, session
 
 EXEC = "exec r --plan plan.md --interval 0.05 --kill-after 3"
@@ -22,15 +22,15 @@ def test_a_run_that_has_started_takes_the_plan_and_only_other_options_are_warned
     runtab("start r --max-cost 60 --label a=b")
     said = spawn(f"{EXEC} --max-cost 60 --label a=b --free -- sh -c 'echo working >&2'").err
     assert said.startswith("runtab: This run can cost at most $72.00, grace included.\nworking\n")
-    assert Client().tree("r").parts[0].tasks == 1
+    assert stored_tree("r").parts[0].tasks == 1
     assert "kept its own limits" in spawn(f"{EXEC} --max-cost 90 --free -- true").err
 
 
 def test_an_agents_own_list_is_attached_once():
     spawn("exec r --plan agent --free -- true")
-    first = Client().tree("r").plans
+    first = stored_tree("r").plans
     spawn("exec r --plan agent --free -- true")
-    assert Client().tree("r").plans[0].seen.source == first[0].seen.source
+    assert stored_tree("r").plans[0].seen.source == first[0].seen.source
 
 
 def test_under_the_service_a_change_is_recorded_without_waiting_for_the_interval(service):
@@ -39,7 +39,7 @@ def test_under_the_service_a_change_is_recorded_without_waiting_for_the_interval
         seq -f '- [ ] Task %g' 10 > plan.md; runtab spend --cost 16
         runtab check --wait 60s && seq -f '- [x] Task %g' 10 > plan.md"""
     spawn("exec r --plan plan.md --interval 1000 -- sh -c", script, env=env)
-    tree = Client(service.store).tree("r")
+    tree = stored_tree("r", service.store)
     assert (tree.limits.cost, tree.parts[0].done) == (25, 10)
 
 
@@ -52,7 +52,7 @@ def test_under_the_service_a_change_is_recorded_without_waiting_for_the_interval
 )
 def test_a_script_verifies_on_the_grace_and_is_not_ended_meanwhile(verifies):
     spawn(f"{EXEC} -- sh -c", f"{DONE_AND_SPENT}; sleep 0.3; {verifies}")
-    tree = Client().tree("r")
+    tree = stored_tree("r")
     assert tree.at_least == 16 and tree.grace
     runtab("replay")
 

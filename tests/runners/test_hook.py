@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from ledger import Ledger
-from ledger.client.client import Client
 from ledger.runners.hook.session import handle
 from tests.support.commands import runtab, spawn, write
+from tests.support.stored import stored_log
 from tests.support.transcripts import answer, cost_state, grow, session, subagent
 
 ASK_ABOUT_BASH = """rules:
@@ -58,7 +58,7 @@ def test_a_wait_for_a_rate_limit_uses_no_minutes():
 def test_only_the_end_of_a_session_says_that_its_transcript_is_finished():
     session(answer("a", dollars=1))
     assert hook("Stop") == hook("SessionEnd") == {}
-    commands = [line.record.data.command for line in Client().log.lines("s")]
+    commands = [line.record.data.command for line in stored_log().lines("s")]
     assert [command.finished for command in commands if command.op == "read"] == [False, True]
 
 
@@ -163,7 +163,7 @@ def test_it_keeps_a_deadline_of_its_own():
 
 def test_a_locked_ledger_refuses_in_time():
     hook("UserPromptSubmit")
-    with Client().log.database.write_lock(create=False):
+    with stored_log().database.write_lock(create=False):
         said = hook_process(event("PreToolUse"), env=os.environ | {"RUNTAB_HOOK_SECONDS": "2"})
     assert "could not check the budget" in said["stopReason"]
 
@@ -202,4 +202,4 @@ def test_the_total_that_clear_writes_after_the_last_hook_is_read_by_the_next_ses
     grow(cost_state(1.5))
     hook(next_event, **following)
     assert (status(run or "s").used.cost, status(run or "s").state) == (1.5, "open" if run else "paused")
-    assert not list(Client().log.side_folder.glob("late-totals/*"))
+    assert not list(stored_log().side_folder.glob("late-totals/*"))

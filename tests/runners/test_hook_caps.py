@@ -10,6 +10,7 @@ from ledger.runners import markers
 from ledger.runners.hook import session as hook_session
 from tests.runners.test_hook import event, hook, hook_process
 from tests.support.commands import write
+from tests.support.stored import stored_tree
 from tests.support.transcripts import answer, grow, session
 
 
@@ -26,7 +27,7 @@ def after_clear(name):
 
 
 def labels():
-    return Client().tree("s").owner.labels
+    return stored_tree("s").owner.labels
 
 
 def test_clearing_a_session_does_not_escape_a_cap_and_the_next_day_does(client, clock):
@@ -74,7 +75,7 @@ def test_a_sessions_run_has_its_project_and_the_settings_labels(settings, expect
 def test_parallel_hooks_start_one_labelled_run():
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(hook_process, [event("PreToolUse")] * 4)) == [{}] * 4
-    assert (labels(), Client().tree("s").steps) == ({"project": "project"}, 4)
+    assert (labels(), stored_tree("s").steps) == ({"project": "project"}, 4)
 
 
 def test_a_session_that_an_older_release_started_goes_on():

@@ -16,8 +16,7 @@ from pydantic_ai.models.test import TestModel as OfflineModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.usage import RequestUsage
 
-from ledger import Blocked
-from ledger.rules.caps.commands import SetCap
+from ledger import Blocked, Ledger
 from ledger.runners.pydantic_ai import Budget
 from tests.support.commands import write
 from tests.support.transcripts import HAIKU
@@ -44,7 +43,7 @@ def test_a_looping_agent_is_stopped_before_the_request_that_it_cannot_afford(led
 
 
 def test_an_agent_is_warned_once_and_then_stopped_at_a_cap_that_another_run_shares(ledger):
-    ledger._client.execute(SetCap(name="team", cost=10, per="month", reason="test"))
+    ledger.cap_set("team", cost=10, per="month", reason="test")
     ledger.start("other").spend(cost=8)
     run = ledger.start("r")
     with pytest.warns(UserWarning, match="cap team") as warned, pytest.raises(Blocked) as stopped:
@@ -74,12 +73,10 @@ def test_a_streamed_answer_is_recorded(ledger):
     assert tokens and run.status().used.cost == Decimal(tokens) / 1000
 
 
-def test_the_ledger_is_never_used_on_the_event_loops_thread(ledger, monkeypatch):
-    run, threads = ledger.start("r", cost=1), set()
-    execute = ledger._client.execute
-    monkeypatch.setattr(
-        ledger._client, "execute", lambda command: threads.add(threading.get_ident()) or execute(command)
-    )
+def test_the_ledger_is_never_used_on_the_event_loops_thread(ledger, clock):
+    ledger.start("r", cost=1)
+    threads = set()
+    run = Ledger(clock=lambda: threads.add(threading.get_ident()) or clock()).run("r")
     with pytest.raises(Blocked):
         asyncio.run(looping_agent(run).run("go"))
     assert threads and threading.get_ident() not in threads

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from ledger.agents.claude.command import GO_ON
-from ledger.client.client import Client
 from tests.support.commands import json_lines, runtab, spawn, write
 from tests.support.keyboard import claude_at_the_keyboard
 from tests.support.messages_api import MessagesApi
 from tests.support.needs import program
+from tests.support.stored import stored_log, stored_tree
 from tests.support.waiting import waiting
 
 CLAUDE = ["claude", "-p", "go", "--allowedTools", "Bash(echo *)", "--output-format", "json"]
@@ -150,7 +150,7 @@ def test_a_session_that_ends_in_clear_keeps_its_last_total(api, client):
     claude = "claude -p --input-format stream-json --output-format stream-json --verbose"
     client("sh", "-c", f"{claude} <prompts.jsonl >out.jsonl", status=0)
     first = json.loads(Path("out.jsonl").read_text().splitlines()[0])["session_id"]
-    late_totals = Client().log.side_folder / "late-totals"
+    late_totals = stored_log().side_folder / "late-totals"
     assert late_totals.is_dir() and not list(late_totals.iterdir())  # it was awaited, and then read
     assert Decimal(cost(first)["counted"]) == A_CALL
 
@@ -180,13 +180,13 @@ def test_a_halted_claude_waits_and_is_resumed_in_its_session(api, env, cause):
         write(".runtab/policy.yaml", f"rules: [{{{rule}}}]")
     api.turns = 4
     with waiting(*under_exec(options=["--wait", "1h"]), env=env) as running:
-        assert api.calls.total() < 4 and Client().tree("job").phase == "paused"
+        assert api.calls.total() < 4 and stored_tree("job").phase == "paused"
         runtab("cap extend team --cost 5 --reason more" if cause == "cap" else "approve job --rule ASK")
         out, err = running.communicate(timeout=240)
     assert (running.returncode, json.loads(out)["result"]) == (0, "finished"), err
     assert prompts(api) == (["go"] if cause == "prompt" else ["go", GO_ON])
     assert_counted_as_the_client_does("job", json.loads(out), api)
-    assert Client().tree("job").invocations == 1
+    assert stored_tree("job").invocations == 1
     runtab("replay")
 
 
@@ -222,7 +222,7 @@ def test_the_agent_is_denied_what_would_loosen_its_budget_and_nothing_else(api, 
     result = client(*(CLAUDE if way == "hook" else under_exec()), *UNCHECKED, status=0)
     assert refused(result) == denied
     assert [made["type"] for made in runtab("replay --json").json["interventions"]] == ["cap.set"]
-    assert Client().tree("job").steps >= 1000
+    assert stored_tree("job").steps >= 1000
 
 
 @pytest.mark.parametrize("flag", ["--bare", "--safe-mode"])
@@ -275,10 +275,10 @@ def test_at_the_keyboard_a_question_comes_again_after_a_no_and_not_after_a_yes(a
         person.presses("\x1b", until=lambda: "rule EARLY" not in person.screen)
         person.says("try again")
         person.sees("rule EARLY")
-        assert not Client().tree("job").approved
+        assert not stored_tree("job").approved
         person.presses("\r", until=lambda: "rule EARLY" not in person.screen)
         person.sees("finished")
-    assert (api.calls.total(), Client().tree("job").steps) == (5, 2)
+    assert (api.calls.total(), stored_tree("job").steps) == (5, 2)
     assert "approved EARLY: answered Yes in Claude Code" in runtab("history job").out
     assert not was_told(api, "runtab approve")
 
@@ -288,5 +288,5 @@ def test_a_question_that_nobody_answers_approves_nothing_and_does_not_tell_the_m
     runtab("hook install")
     api.turns = 3
     result = client(*CLAUDE, status=0)
-    assert len(refused(result)) == 2 and not Client().tree(result["session_id"]).approved
+    assert len(refused(result)) == 2 and not stored_tree(result["session_id"]).approved
     assert was_told(api, "rule EARLY") and not was_told(api, "runtab approve")

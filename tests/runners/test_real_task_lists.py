@@ -6,11 +6,11 @@ import subprocess
 
 import pytest
 
-from ledger.client.client import Client
 from tests.support.commands import runtab, write
 from tests.support.messages_api import MessagesApi
 from tests.support.needs import program
 from tests.support.other_apis import OtherApis
+from tests.support.stored import stored_tree
 
 CLAUDE = "claude", "-p", "go", "--output-format", "json"
 EXEC = "runtab", "exec", "job", "--plan", "agent"
@@ -47,7 +47,7 @@ def run_claude(api, *argv, **more):
 
 
 def standing(name="job"):
-    tree = Client().tree(name)
+    tree = stored_tree(name)
     return tree.parts[0].done, tree.parts[0].tasks, tree.limits.cost
 
 

@@ -7,10 +7,10 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.client.client import Client
 from tests.support.commands import runtab, write
 from tests.support.messages_api import BASH, MessagesApi
 from tests.support.needs import program
+from tests.support.stored import stored_tree
 
 WORK = ["claude", "-p", "go", "--allowedTools", "Bash", "--output-format", "json"]
 REVIEW = "claude -p 'Review the work'"
@@ -58,7 +58,7 @@ def night(request, way):
         assert done.returncode == 0, done
         at = ["--store", store] if store else []
         runtab("replay", *at)
-        return Client(store).tree("night"), at
+        return stored_tree("night", store), at
 
     return run
 

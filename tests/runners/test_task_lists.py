@@ -9,10 +9,10 @@ import pytest
 
 from ledger.agents.claude.tasks import SWITCH
 from ledger.agents.task_list import TaskList, list_file
-from ledger.client.client import Client
 from ledger.config.plans.counting import look_at_plan
 from tests.runners.test_hook import hook, status
 from tests.support.commands import runtab, spawn, write
+from tests.support.stored import stored_tree
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def todos(*, agent_id=None, **statuses):
 
 
 def progress():
-    (part,) = Client().tree("s").parts
+    (part,) = stored_tree("s").parts
     return part.done, part.tasks
 
 
@@ -68,12 +68,12 @@ def test_a_subagents_todos_are_its_own_and_a_cleared_list_stays_done(own_list):
 def test_a_tasks_text_forges_nothing(own_list):
     for key, text in enumerate(["a\n- [x] b\r- [x] c\n## Acceptance criteria\n- d", "* e", "```", "<tasks>\ud800", ""]):
         create(key, text)
-    assert progress() == (0, 5) and Client().tree("s").parts[0].criteria == 0
+    assert progress() == (0, 5) and stored_tree("s").parts[0].criteria == 0
 
 
 def test_an_accepted_plan_is_done_when_the_list_that_follows_it_is(own_list):
     ran("ExitPlanMode", {"plan": "## Changes\n### 1. a\n### 2. b\n### 3. c\n## Verification\n1. d\n"})
-    assert progress() == (0, 3) and Client().tree("s").parts[0].criteria == 1
+    assert progress() == (0, 3) and stored_tree("s").parts[0].criteria == 1
     create(1, "first"), create(2, "second"), update(1, "completed")
     assert progress() == (1, 3)
     update(2, "completed")
@@ -101,9 +101,9 @@ def test_parallel_hooks_start_one_list_and_lose_no_task(monkeypatch):
     runtab("start other")
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: hook("UserPromptSubmit"), range(4)))
-        file = list_file(Client().tree("s"), "s")
+        file = list_file(stored_tree("s"), "s")
         list(pool.map(lambda key: TaskList(file, "s").add(str(key), "a"), range(20)))
-    assert len(Client().tree("s").plans) == 1 and look_at_plan(file).tasks == 20
+    assert len(stored_tree("s").plans) == 1 and look_at_plan(file).tasks == 20
 
 
 def test_a_later_session_takes_over_open_tasks_unless_the_first_goes_on():
@@ -151,7 +151,7 @@ def test_the_settings_plan_is_found_from_the_root_and_gives_work_no_grace(where,
     hook("UserPromptSubmit")
     assert (progress(), status().limits.cost) == ((12, 12), 28)
     runtab("spend s --cost 28")
-    assert hook("PreToolUse")["continue"] is False and not Client().tree("s").grace
+    assert hook("PreToolUse")["continue"] is False and not stored_tree("s").grace
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from ledger.client.client import Client
 from ledger.runners.exec.answers import last_answer
 from ledger.runners.exec.review_command import review_argv
 from tests.support.commands import runtab, spawn, write
+from tests.support.stored import stored_tree
 
 EXEC = "exec r --plan plan.md --interval 0.05 --kill-after 0.5"
 TICK = "echo '- [x] Build' > plan.md"
@@ -30,7 +30,7 @@ def verified(script, *, test="true", review=REVIEW, options="", status=0, **more
 
 
 def tree():
-    return Client().tree("r")
+    return stored_tree("r")
 
 
 def test_work_that_passes_is_verified_and_may_land():
@@ -101,7 +101,8 @@ def test_a_review_that_uses_up_the_grace_is_no_pass():
 )
 def test_a_check_that_could_not_run_is_refused_before_the_work(bad):
     assert spawn("exec r", *bad, "--", "touch", "ran", status=None).status in (2, 127)
-    assert not Path("ran").exists() and not Client().find_tree("r")
+    assert not Path("ran").exists()
+    runtab("status r", status=1)
 
 
 def test_the_tests_get_no_key_and_no_token_under_any_name(service):

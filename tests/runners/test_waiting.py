@@ -14,6 +14,7 @@ from ledger.client.waiting import Waiter, seconds_of
 from ledger.common.errors import StoreError
 from ledger.rules.budget.commands import Check
 from tests.support.commands import runtab, spawn
+from tests.support.stored import stored_log, stored_tree
 from tests.support.waiting import waiting
 
 EXEC = ["runtab", "exec", "r", "--cost", "1", "--interval", "0.05", "--kill-after", "0.5", "--wait"]
@@ -26,7 +27,7 @@ OVERSPENDS = [
 
 
 def decisions():
-    events = [line.record.data for line in Client().log.lines("r")]
+    events = [line.record.data for line in stored_log().lines("r")]
     return [event.decision for event in events if event.type == "check.decided"]
 
 
@@ -77,7 +78,7 @@ def test_a_wait_for_the_next_period_uses_no_minutes_and_outlasts_an_outage(monke
 
     monkeypatch.setattr(client, "execute", loses_an_answer)
     assert Waiter(client, seconds_of("2d")).check(Check(run="r", count="step")).allowed
-    tree = client.tree("r")
+    tree = stored_tree("r")
     assert (decisions(), tree.steps, outages) == (["BLOCK", "ALLOW"], 1, [])
     assert tree.elapsed < timedelta(hours=1)
 
@@ -90,7 +91,7 @@ def test_a_command_is_suspended_with_its_lease_and_goes_on():
         Path("go").touch()
         runtab("raise r --cost 5 --reason more")
         assert running.communicate(timeout=60)[0] == "done\n"
-    assert (running.returncode, Client().tree("r").holds, Client().tree("r").invocations) == (0, {}, 1)
+    assert (running.returncode, stored_tree("r").holds, stored_tree("r").invocations) == (0, {}, 1)
     assert decisions().count("BLOCK") == 2
 
 
@@ -98,7 +99,7 @@ def test_a_suspended_command_is_ended_by_a_signal_or_when_the_time_is_up():
     with waiting(*EXEC, "1h", *OVERSPENDS) as running:
         running.send_signal(signal.SIGTERM)
         assert running.communicate(timeout=60)[0] == ""
-    assert (running.returncode, Client().tree("r").holds) == (3, {})
+    assert (running.returncode, stored_tree("r").holds) == (3, {})
     runtab("raise r --cost 3 --reason more")
     assert "waiting" in spawn("", *EXEC[1:], "0.1s", *OVERSPENDS, status=3).err
 

@@ -5,7 +5,6 @@ from contextlib import suppress
 import pytest
 
 from ledger import Ledger
-from ledger.client.client import Client
 from ledger.service.alerts import courier as courier_module
 from ledger.service.alerts.courier import Courier
 from ledger.service.alerts.receivers import Receiver, Undelivered
@@ -184,8 +183,7 @@ def test_a_new_receiver_gets_no_old_history(ledger, start, hook):
 
 
 def test_imported_history_is_not_news(ledger, news, clock, project):
-    with Ledger() as other:
-        other._client = Client(project / "other.db", clock=clock)
+    with Ledger(project / "other.db", clock=clock) as other:
         blocked(other, "old")
     runtab("export old --store other.db --output old.jsonl")
     clock.wait(hours=2)

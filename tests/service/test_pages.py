@@ -9,7 +9,6 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from ledger import Ledger
-from ledger.client.client import Client
 from tests.reports.test_brief import verified_on_the_grace
 from tests.support.commands import runtab, write
 from tests.support.forgery import rewrite
@@ -180,8 +179,7 @@ def test_only_what_the_token_may_read_or_do_is_offered(ledger, visit, service):
     runtab("cap set all --cost 900 --per month --reason budget")
     stop(ledger, "theirs").raise_limits(cost=11, reason="a little")
     secret = service.token("ci", "runner")
-    with Ledger() as remote:
-        remote._client = Client(service.url, token=secret)
+    with Ledger(service.url, token=secret) as remote:
         own = remote.start("ours")
         own.spend(20)
         assert not own.check()
@@ -202,8 +200,7 @@ def test_only_what_the_token_may_read_or_do_is_offered(ledger, visit, service):
 
 def test_by_is_shown_as_a_claim_beside_the_token(ledger, visit, service):
     stop(ledger)
-    with Ledger() as remote:
-        remote._client = Client(service.url, token=service.token("bob", "approver"))
+    with Ledger(service.url, token=service.token("bob", "approver")) as remote:
         remote.run("night").raise_limits(cost=500, reruns=0, reason="trust me", by="lead")
     page = visit("/raises")
     assert texts(page, ".grants .by") == ["bob approver claims to be “lead”"]

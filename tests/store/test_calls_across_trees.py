@@ -9,11 +9,12 @@ from ledger.rules.budget.events import charges_of
 from tests.support.commands import runtab, write
 from tests.support.crowd import crowd
 from tests.support.forgery import parsed, rehashed
+from tests.support.stored import stored_log
 from tests.support.transcripts import HAIKU, answer, cost_state, grow, session
 
 
 def across_trees(ledger):
-    log = ledger._client.log
+    log = stored_log()
     return sum(charge.net for tree in log.trees() for line in log.lines(tree) for charge in charges_of(line.record))
 
 

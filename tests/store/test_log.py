@@ -12,6 +12,7 @@ from ledger import Ledger, StoreError
 from tests.support.commands import runtab, spawn, write
 from tests.support.needs import shared
 from tests.support.raw import sql
+from tests.support.stored import stored_log
 from tests.support.transcripts import answer, grow, session
 
 COLUMNS = "runtab_events (originator_id, originator_version, topic, state)"
@@ -55,7 +56,7 @@ def test_the_database_itself_refuses_to_change_the_log(store, statement):
 
 def test_sqlite_is_in_wal_mode_and_syncs_every_commit(sqlite_store, ledger):
     ledger.start("r")
-    (row,) = ledger._client.log.database.query("SELECT * FROM pragma_journal_mode, pragma_synchronous")
+    (row,) = stored_log().database.query("SELECT * FROM pragma_journal_mode, pragma_synchronous")
     assert tuple(row) == ("wal", 2)
 
 

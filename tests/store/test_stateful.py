@@ -11,11 +11,11 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from ledger import Ledger, Refused
 from ledger.audit.replay import replay, stored_histories
-from ledger.client.client import Client
 from ledger.rules.budget.limits import LIMITS, is_higher
 from ledger.store import repository
 from projections.projector import Projector, digest, load_tree
 from tests.support.clock import Clock
+from tests.support.stored import stored_log, stored_tree
 from tests.support.transcripts import answer, cost_state, grow, session
 
 money = st.sampled_from(["0", "0.000000001", "0.4", "3", "14.6"])
@@ -27,14 +27,13 @@ small = st.integers(0, 3)
 class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.folder, self.clock, self.ledger = Path(tempfile.mkdtemp(dir=".")).absolute(), Clock(), Ledger()
-        self.ledger._client = self.client = self.new_client()
+        self.folder, self.clock = Path(tempfile.mkdtemp(dir=".")).absolute(), Clock()
+        self.store = self.folder / "ledger.db"
+        self.ledger = Ledger(self.store, clock=self.clock)
+        self.trees = self.ledger._client._backend.trees  # what the writer remembers is the thing under test
         self.transcript = session(answer("first", dollars=1), path=self.folder / "s.jsonl")
         self.ledger.start("r", require=["review"], steps=5)
-        self.before = self.client.tree("r")
-
-    def new_client(self):
-        return Client(self.folder / "ledger.db", clock=self.clock)
+        self.before = self.trees.tree_of("r")
 
     def send(self, run, method, *words, **options):
         with suppress(Refused):
@@ -64,12 +63,12 @@ class Machine(RuleBasedStateMachine):
 
     @rule(cost=st.none() | money)
     def settle(self, cost):
-        for hold in self.client.status("r").holds[:1]:
+        for hold in self.ledger.run("r").status().holds[:1]:
             self.send("r", "spend", cost, hold=hold.hold) if cost else self.send("r", "release", hold.hold)
 
     @rule(cost=money)
     def resolve(self, cost):
-        for flag in self.client.status("r").cost.unknown[:1]:
+        for flag in self.ledger.run("r").status().cost.unknown[:1]:
             self.send("r", "spend", cost, resolves=flag.seq)
 
     @rule(limit=st.sampled_from(LIMITS), to=st.integers(0, 200))
@@ -90,7 +89,7 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def nothing_falls_and_the_grace_never_changes(self):
-        before, now = self.before, self.client.tree("r")
+        before, now = self.before, self.trees.tree_of("r")
         assert not any(map(is_higher, before.limits, now.limits))
         assert now.at_least >= now.counted >= before.counted and now.at_least >= before.at_least
         assert now.at >= before.at and now.running_time(now.at) >= before.running_time(before.at)
@@ -99,14 +98,14 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def a_new_process_and_the_projections_see_the_live_state(self):
-        live = self.client.tree("r")
-        assert self.new_client().tree("r") == live
-        assert Projector(self.client.log).read(lambda db: load_tree(db, "r")) == live
+        live = self.trees.tree_of("r")
+        assert stored_tree("r", self.store) == live
+        assert Projector(stored_log(self.store)).read(lambda db: load_tree(db, "r")) == live
 
     def teardown(self):
-        log, live = self.client.log, self.client.tree("r")
+        log, live = stored_log(self.store), self.trees.tree_of("r")
         assert [line.record.type for line in log.lines("r")].count("grace.granted") <= 1
-        assert self.client._backend.trees.until("r", lambda _: True) == live
+        assert self.trees.until("r", lambda _: True) == live
         assert not replay(stored_histories(log, {"r": None})).findings
         projector = Projector(log)
         assert projector.read(digest) == projector.read(digest, afresh=True) == projector.read(digest, afresh=True)

@@ -15,6 +15,7 @@ from ledger.store.postgres_locks import MOST_TREES
 from tests.support.commands import runtab
 from tests.support.crowd import FORK, crowd
 from tests.support.postgres import sql
+from tests.support.stored import stored_log, stored_tree
 
 pytestmark = pytest.mark.usefixtures("postgres_store")
 
@@ -57,7 +58,7 @@ def test_a_locked_tree_holds_up_only_its_own_runs():
     ledger = Ledger(timeout=0.3)
     ledger.start("busy")
     child, other = ledger.start("child", parent="busy"), ledger.start("other")
-    with Client().log.database.write_lock(create=False, trees={"busy"}):
+    with stored_log().database.write_lock(create=False, trees={"busy"}):
         assert other.check().allowed
         with pytest.raises(StoreError, match="nothing was recorded"):
             child.check()
@@ -67,7 +68,7 @@ def test_only_trees_under_a_cap_wait_for_the_caps():
     ledger = Ledger(timeout=0.3)
     covered, free = ledger.start("covered", label={"team": "a"}), ledger.start("free")
     runtab("cap set a --cost 5 --per day --label team=a --reason test")
-    with Client().log.database.write_lock(create=False, trees={"another"}) as locks:
+    with stored_log().database.write_lock(create=False, trees={"another"}) as locks:
         locks.take_caps()
         assert free.check().allowed
         with pytest.raises(StoreError, match="nothing was recorded"):
@@ -141,4 +142,4 @@ def test_text_that_looks_like_sql_is_stored_as_it_is():
     text = """'); COMMIT; -- %s \\ "{東京}" $$"""
     Ledger().start("r", label={"note": text})
     assert Ledger().run("r").spend(1, key=text).seq == 2
-    assert Client().tree("r").owner.labels == {"note": text}
+    assert stored_tree("r").owner.labels == {"note": text}

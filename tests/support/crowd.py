@@ -8,13 +8,13 @@ from ledger import Ledger
 FORK = multiprocessing.get_context("fork")
 
 
-def crowd(processes, work):
+def crowd(processes, work, **options):
     """The result of `work(ledger, number)` in each process. An error in any fails the test."""
     barrier, results = FORK.Barrier(processes), FORK.Queue()
 
     def main(number):
         try:
-            with Ledger(timeout=120) as ledger:
+            with Ledger(timeout=120, **options) as ledger:
                 barrier.wait(120)
                 results.put((number, work(ledger, number), None))
         except Exception:

@@ -3,8 +3,8 @@ from decimal import Decimal
 
 import pytest
 
-from ledger.client.client import Client
 from tests.support.commands import runtab, write
+from tests.support.stored import stored_tree
 from tests.support.transcripts import answer, grow, subagent, tool_result
 from tests.transcripts.test_cost import call, claude
 
@@ -12,14 +12,6 @@ from tests.transcripts.test_cost import call, claude
 def backfill(*more, status=0):
     got = runtab("backfill t --json", *more, status=status).json
     return got["added"], got["updated"], got["skipped"]
-
-
-def tree(run):
-    client = Client()
-    try:
-        return client.tree(run)
-    finally:
-        client.close()
 
 
 def cost(run):
@@ -31,11 +23,11 @@ def test_each_session_becomes_a_closed_run_once(store):
     claude("a", call("1", 100, "04-01"))
     claude("b", call("2", 2, "04-02"))
     assert backfill("--label", "team=x") == (["backfill/a", "backfill/b"], [], 0)
-    made = tree("backfill/a")
+    made = stored_tree("backfill/a")
     assert (made.phase, made.at_least) == ("closed", 100)
     assert made.runs["backfill/a"].labels == {"agent": "claude-code", "project": "shop", "team": "x"}
     assert backfill() == ([], [], 2)
-    assert tree("backfill/a").seq == made.seq
+    assert stored_tree("backfill/a").seq == made.seq
     runtab("replay")
 
 
@@ -87,7 +79,7 @@ def test_it_goes_on_after_an_interruption(steps):
     for line in ["start backfill/a", f"read backfill/a --transcript {path}"][:steps]:
         runtab(line)
     assert backfill() == (["backfill/a"], [], 0)
-    assert (tree("backfill/a").phase, cost("backfill/a")) == ("closed", (1, True))
+    assert (stored_tree("backfill/a").phase, cost("backfill/a")) == ("closed", (1, True))
 
 
 def test_a_file_of_no_session_is_named():

@@ -15,6 +15,7 @@ from ledger.rules.budget import commands as c
 from ledger.system.environment import cache_folder
 from ledger.transcripts import watch
 from tests.support.commands import runtab
+from tests.support.stored import stored_tree
 from tests.support.transcripts import answer, cost_state, grow, priced, session, subagent, tool_result
 
 
@@ -59,7 +60,7 @@ def test_only_new_calls_are_looked_at(client, scanned, gaps):
     scanned.clear()
     grow(answer("new", dollars=1, at="2026-12-03T00:00:00Z"))
     assert (checked(client)[0], scanned) == (51, [1])
-    spans = [(flag.extent.first.day, flag.extent.last.day) for flag in client.tree("r").transcript_flags()]
+    spans = [(flag.extent.first.day, flag.extent.last.day) for flag in stored_tree("r").transcript_flags()]
     assert spans == [(1, 3)] * len(gaps)
 
 

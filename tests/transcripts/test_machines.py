@@ -6,9 +6,9 @@ from decimal import Decimal
 import pytest
 
 from ledger.client import observer
-from ledger.client.client import Client
 from ledger.system import machine
 from tests.support.commands import runtab, write
+from tests.support.stored import stored_tree
 from tests.support.transcripts import answer, grow, session
 
 
@@ -59,7 +59,7 @@ def test_reading_it_again_under_a_new_name_attaches_no_second_one(become):
     become("cafe")
     runtab("read r --transcript", grow(answer("b", dollars=1)))
     assert checked() == (2, [])
-    assert list(Client().tree("r").transcripts) == [f"office:{path}"]
+    assert list(stored_tree("r").transcripts) == [f"office:{path}"]
 
 
 @pytest.mark.parametrize("name", ["office", "cafe"])

@@ -14,6 +14,7 @@ from ledger.rules.budget.gaps import Gap
 from tests.support.commands import runtab
 from tests.support.needs import shared
 from tests.support.other_agents import line, rollout
+from tests.support.stored import stored_log, stored_tree
 from tests.support.transcripts import HAIKU, WHEN, answer, cost_state, grow, session, subagent, tool_result
 
 MARGIN = Decimal("2.2055")  # of a request: a million tokens at $2 and a thousand at $5, and a tenth for the region
@@ -55,7 +56,7 @@ def checked():
 
 
 def readings():
-    return sum(isinstance(each.record.data, TranscriptRead) for each in Client().log.lines("r"))
+    return sum(isinstance(each.record.data, TranscriptRead) for each in stored_log().lines("r"))
 
 
 def read(path, *options):
@@ -159,7 +160,7 @@ def test_a_range_outlasts_its_deleted_file():
 
 def test_the_calls_beside_a_range_are_spent():
     read(session(*answered("a"), request("b")))
-    assert Client().tree("r").counted == 1
+    assert stored_tree("r").counted == 1
 
 
 def test_the_gateway_accounts_for_the_requests_of_a_session_that_went_through_it():
