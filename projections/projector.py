@@ -22,8 +22,8 @@ from ledger.rules.budget.state import Tree
 from ledger.rules.caps.events import CAPS
 from ledger.rules.policy.rules import Policy
 from ledger.store.filelock import FileLock
+from ledger.store.history import Snapshot
 from ledger.store.log import TREE, Log, damaged, line_of, text_of
-from ledger.store.repository import Snapshot
 from ledger.system import cache
 from ledger.views.advice import situation
 from ledger.views.plan_notes import outsized_note

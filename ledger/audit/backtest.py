@@ -11,8 +11,8 @@ from ledger.rules.budget.check import judge
 from ledger.rules.budget.events import CheckDecided
 from ledger.rules.budget.state import Tree
 from ledger.rules.policy.rules import Hit, Mode, Policy, Verdict, deciding, decision_of
+from ledger.store.history import Snapshot
 from ledger.store.log import Log
-from ledger.store.repository import Snapshot
 from ledger.views.answers import View
 
 

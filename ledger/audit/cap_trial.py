@@ -24,8 +24,8 @@ from ledger.rules.caps.accounts import SHARED, Account, Posting
 from ledger.rules.caps.cap import Cap
 from ledger.rules.caps.postings import is_posted, posting_for
 from ledger.rules.policy.rules import Hit, decision_of
+from ledger.store.history import Snapshot
 from ledger.store.log import Log
-from ledger.store.repository import Snapshot
 from ledger.views.answers import View
 
 

@@ -14,26 +14,34 @@ from ledger.rules.budget.events import CheckDecided, Event, Record
 from ledger.rules.budget.state import Tree
 from ledger.rules.budget.versions import VERSIONS
 from ledger.rules.caps import events as e
-from ledger.rules.caps.accounts import Accounts, Posting, balances_of, covering
-from ledger.rules.caps.openings import LOOKS_BACK, Opening, opened, opening_of
-from ledger.rules.caps.postings import Spending, is_posted, posting_for
-from ledger.rules.caps.rules import admit, before_counting, evolve_caps, tidied
+from ledger.rules.caps.accounts import Accounts, Posting, balances_of
+from ledger.rules.caps.decide import Count, Recount, carried, counts, decide, posted
+from ledger.rules.caps.evolve import evolve
+from ledger.rules.caps.openings import LOOKS_BACK, Opening, opening_of
+from ledger.rules.caps.postings import Spending, is_posted
 
 
-class _Count:
-    """An event that changed the caps or counted them again, and its opening as the trees give it."""
+class _Counting:
+    """An event that changed the caps or counted them again. It is decided again once the trees have been replayed."""
 
     def __init__(self, record: Record[Event], event: e.Counted, before: Accounts, after: Accounts) -> None:
         self.seq, self.at, self.event, self.in_force = record.seq, record.at, event, after
-        self.rules, self.trees = VERSIONS[record.rules_version], list[Opening]()
-        self.empty = before_counting(before, event.command if isinstance(event, e.CapEvent) else None, record.at)
         self.unposted = event.unposted if isinstance(event, e.CapsRecounted) else {}
+        self._command = event.command if isinstance(event, e.CapEvent) else Recount(self.unposted)
+        self._before, self._rules = before, VERSIONS[record.rules_version]
+        self._counts, self._openings = counts(before, self._command), list[Opening]()
         self.unseen = set(event.heads)
+
+    def add(self, name: str, opening: Opening) -> None:
+        self.unseen.discard(name)
+        if self._counts(opening.owner):
+            self._openings.append(opening)
 
     @property
     def adds_up(self) -> bool:
+        count = Count(self.event.heads, self._openings)
         with suppress(Exception):  # a forged posting can fail in any way
-            return opened(self.empty, self.trees, self.at, self.rules) == self.event.opening
+            return decide(self._before, self._command, self.at, count, self._rules) == self.event
         return False
 
 
@@ -48,42 +56,40 @@ class _Stated(NamedTuple):
 class CapsReplay(Chain):
     def __init__(self, mark: Mark | None = None) -> None:
         super().__init__(e.CAPS, mark)
-        self.counts: list[_Count] = []
+        self.countings: list[_Counting] = []
         self.stated: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
         self._accounts: Accounts = {}
 
     def apply(self, record: Record[Event]) -> None:
         event, before, at = record.data, self._accounts, record.at
-        if (type(event) is e.CapsCarried) != (record.seq % e.CARRY_EVERY == 0):
+        carry = carried(before, record.seq, at)
+        if (type(event) is e.CapsCarried) != (carry is not None):
             self.find(record.seq, f"balances are carried forward at every {e.CARRY_EVERY}th event, and only there")
         if type(event) is e.CapPosted:
             digests = _digest(event.posting, event.under, at), _balances_digest(balances_of(before, event.under, at))
             self.stated[event.posting.tree].extend((event.posting.seq, *digests))
-        elif type(event) is e.CapsCarried and event.accounts != tidied(before, at):
+        elif type(event) is e.CapsCarried and carry and event != carry:
             self.find(record.seq, "the balances that it carries forward are not the sum of the postings")
         elif isinstance(event, e.CapEvent):
-            admit(before, event.command)
+            decide(before, event.command, at, Count())  # raises if the rules refuse it
             self.use_key(record, event.command.key)
-        self._accounts = evolve_caps(before, event, at)
+        self._accounts = evolve(before, event, at)
         if isinstance(event, e.Counted):
-            earlier = self.counts[-1].event.heads if self.counts else {}
+            earlier = self.countings[-1].event.heads if self.countings else {}
             if any(event.heads.get(tree, 0) < seq for tree, seq in earlier.items()):
                 self.find(record.seq, "it has a tree at an earlier seq than a count before it")
-            self.counts.append(_Count(record, event, before, self._accounts))
+            self.countings.append(_Counting(record, event, before, self._accounts))
 
     def add_tree(self, name: str, openings: dict[int, Opening]) -> None:
         self.stated.pop(name, None)
         for number, opening in openings.items():
-            count = self.counts[number]
-            count.unseen.discard(name)
-            if covering(count.empty, opening.owner):
-                count.trees.append(opening)
+            self.countings[number].add(name, opening)
 
     def conclude(self) -> None:
         """Once every tree has been replayed."""
         for tree in self.stated if self.whole else ():
             self.find(self.seq, f"it has postings of {tree!r}, but that tree is missing")
-        for count in self.counts if self.whole else ():
+        for count in self.countings if self.whole else ():
             if count.unseen:
                 self.find(count.seq, f"it counts events of {min(count.unseen)!r} that are missing or damaged")
             elif not count.adds_up:
@@ -94,29 +100,29 @@ class TreePostings:
     """Follows one tree's replay. Each method yields the problems that it finds."""
 
     def __init__(self, caps: CapsReplay, name: str) -> None:
-        self._name, self._counts = name, list(caps.counts) if caps.whole else []
+        self._name, self._countings = name, list(caps.countings) if caps.whole else []
         self._stated = map(_Stated._make, zip(*[iter(caps.stated.get(name, ()))] * 3, strict=True))
         self._due = next(self._stated, None) if caps.whole else None
         self._in_force: Accounts = {}
         self._tree: Tree | None = None
-        self._spending = Spending(named_since=min((count.at - LOOKS_BACK for count in self._counts), default=None))
-        self._in_all = len(self._counts)
+        self._spending = Spending(named_since=min((count.at - LOOKS_BACK for count in self._countings), default=None))
+        self._in_all = len(self._countings)
         self.openings: dict[int, Opening] = {}  # by the number of the count
         self.taken_as_stated = 0
 
     def take(self, record: Record[Event], tree: Tree) -> Iterator[str]:
-        counts, seq, before, self._tree = self._counts, record.seq, self._tree, tree
-        while counts and counts[0].event.heads.get(self._name, 0) < seq:
-            self._in_force = counts.pop(0).in_force
-        if not (counts or self._in_force):  # no cap to compare with, now or later
+        countings, seq, before, self._tree = self._countings, record.seq, self._tree, tree
+        while countings and countings[0].event.heads.get(self._name, 0) < seq:
+            self._in_force = countings.pop(0).in_force
+        if not (countings or self._in_force):  # no cap to compare with, now or later
             self.taken_as_stated += len(_balances_seen(record.data) or ())
             return
         if before and is_posted(record.data):
-            imported = bool(counts) and counts[0].unposted.get(self._name, seq) < seq
-            yield from self._compare(record, before, tree, {} if imported else covering(self._in_force, tree.owner))
-        if counts:
+            imported = bool(countings) and countings[0].unposted.get(self._name, seq) < seq
+            yield from self._compare(record, None if imported else posted(self._in_force, record, before, tree))
+        if countings:
             self._spending.add(record)
-        for number, count in enumerate(counts, self._in_all - len(counts)):
+        for number, count in enumerate(countings, self._in_all - len(countings)):
             if count.event.heads.get(self._name) != seq:
                 break
             self.openings[number] = opening_of(tree, self._spending)
@@ -125,16 +131,16 @@ class TreePostings:
         if self._due:
             yield f"the caps have a posting for seq {self._due.seq}, which this history does not give"
 
-    def _compare(self, record: Record[Event], before: Tree, tree: Tree, under: dict[str, str]) -> Iterator[str]:
+    def _compare(self, record: Record[Event], expected: e.CapPosted | None) -> Iterator[str]:
         balances = _balances_seen(record.data)
-        if not under:
+        if not expected:
             self.taken_as_stated += len(balances or ())
             return
         if self._due is None or self._due.seq != record.seq:
-            yield f"it is under cap {min(under)!r}, but was left out of it"
+            yield f"it is under cap {min(expected.under)!r}, but was left out of it"
             return
         stated, self._due = self._due, next(self._stated, None)
-        if stated.posting != _digest(posting_for(record, before, tree), under, record.when):
+        if stated.posting != _digest(expected.posting, expected.under, record.when):
             yield "what was posted to its caps is not what it spent or held"
         if balances is not None and stated.balances != _balances_digest(balances):
             yield "the caps' balances that it records are not those that the spends give"

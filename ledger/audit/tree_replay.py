@@ -85,8 +85,7 @@ class TreeReplay(Chain):
             return self.find(record.seq, f"the rules give no {event.type} here")
         expected = self._due.pop(0)
         if named_charges(event):
-            cited = claims_cited(event)
-            expected = citing(expected, {call: claim for call, claim in cited.items() if claim.tree != self.name})
+            expected = citing(expected, self.name, {call: [claim] for call, claim in claims_cited(event).items()})
         # Comparing the fields directly is several times quicker than pydantic's own equality.
         if type(expected) is not type(event) or expected.__dict__ != event.__dict__:
             event, expected = without_wording(event, self._command), without_wording(expected, self._command)

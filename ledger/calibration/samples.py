@@ -8,9 +8,9 @@ from ledger.rules.budget import events as e
 from ledger.rules.budget.limits import MINUTE, Amount, BudgetSettings, Limit
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Tree
+from ledger.store.history import Snapshot
 from ledger.store.lines import Line
 from ledger.store.log import Log
-from ledger.store.repository import Snapshot
 
 SUCCESSES = {"done", "finished", "landed", "merged", "success"}
 Plans = tuple[tuple[int, int] | None, ...]  # each part's tasks and criteria, if it has a plan

@@ -1,40 +1,56 @@
-"""The ledger's side of a cap's command."""
+"""The ledger's side of a cap's command: count the trees, decide and append."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from ledger.common.errors import NoLedger, Refused
+from ledger.engine.append import append_to_caps
 from ledger.engine.boundary import Caller
+from ledger.rules.budget.events import Owner
 from ledger.rules.caps import commands as c
 from ledger.rules.caps import events as e
-from ledger.rules.caps.rules import admit, before_counting
+from ledger.rules.caps.decide import Count, Recount, counts, decide
+from ledger.rules.caps.openings import LOOKS_BACK, Opening, opening_of
+from ledger.rules.caps.postings import Spending
 from ledger.store.batch import Batch, writing
-from ledger.store.census import Census
-from ledger.store.lines import Line
-from ledger.store.log import StoredLog
+from ledger.store.history import Snapshot, history
+from ledger.store.lines import Line, Stamp
+from ledger.store.log import Log, StoredLog
 from ledger.store.repository import Repository
 from ledger.views.caps import CapReceipt, cap_list
+
+_STILL_ACTIVE = timedelta(hours=1)
 
 
 def change_cap(
     log: StoredLog, trees: Repository, command: c.CapCommand, who: Caller, clock: Callable[[], datetime]
 ) -> CapReceipt:
-    sets = isinstance(command, c.SetCap)
-    census = Census(log, command.cap.covers) if isinstance(command, c.SetCap) else None
-    if census:
+    counter = _TreeCounter(log, counts({}, command)) if isinstance(command, c.SetCap) else None
+    if counter:
         with suppress(NoLedger):
-            census.take(clock())
-    with writing(log, trees, create=sets) as batch:
+            counter.count(clock())
+    with writing(log, trees, create=counter is not None) as batch:
         now = clock()
-        first = _first_try(batch, command)
-        if not first and sets:
-            log.database.bar_old_writers()
-        line = first or batch.add_to_caps(_event(log, batch, command, census, now), who.stamp(e.CAPS, now, command))
+        if not (line := (first := _first_try(batch, command))):
+            if counter:
+                log.database.bar_old_writers()
+                count = counter.count(now)
+            else:
+                count = Count(_heads(log)) if isinstance(command, c.RemoveCap) else Count()
+            event = decide(batch.caps.accounts, command, now, count)
+            line = append_to_caps(batch, event, who.stamp(e.CAPS, now, command))
         accounts = batch.caps.accounts
     caps = cap_list(accounts, accounts.keys() & {command.name}, now)
     runs = line.record.data.runs if isinstance(line.record.data, e.CapSet) else None
     return CapReceipt(name=command.name, seq=line.record.seq, repeat=first is not None, runs=runs, caps=caps)
+
+
+def recount(log: Log, batch: Batch, command: Recount, stamp: Stamp) -> None:
+    accounts = batch.caps.accounts
+    count = _TreeCounter(log, counts(accounts, command)).count(stamp.at)
+    append_to_caps(batch, decide(accounts, command, stamp.at, count), stamp)
 
 
 def _first_try(batch: Batch, command: c.CapCommand) -> Line | None:
@@ -44,13 +60,40 @@ def _first_try(batch: Batch, command: c.CapCommand) -> Line | None:
     return first
 
 
-def _event(log: StoredLog, batch: Batch, command: c.CapCommand, census: Census | None, now: datetime) -> e.CapEvent:
-    accounts = batch.caps.accounts
-    admit(accounts, command)
-    if isinstance(command, c.SetCap) and census:
-        heads = census.take(now)
-        opening = census.opening(before_counting(accounts, command, now), now)
-        return e.CapSet(command=command, heads=heads, opening=opening, runs=census.trees)
-    if isinstance(command, c.RemoveCap):
-        return e.CapRemoved(command=command, heads={name: seq for name, seq in log.heads().items() if name != e.CAPS})
-    return e.CapExtended.model_validate({"command": command})
+def _heads(log: Log) -> dict[str, int]:
+    return {name: seq for name, seq in log.heads().items() if name != e.CAPS}
+
+
+class _CountedTree(NamedTuple):
+    """`opening` is `None` for a tree that is not wanted. An active tree keeps its fold, to go on from."""
+
+    opening: Opening | None = None
+    fold: tuple[Snapshot, Spending] | None = None
+
+
+class _TreeCounter:
+    """Count once before the write lock, which is slow, and again under it, which reads only what is new."""
+
+    def __init__(self, log: Log, wanted: Callable[[Owner], bool]) -> None:
+        self._log, self._wanted = log, wanted
+        self._trees: dict[str, _CountedTree] = {}
+
+    def count(self, now: datetime) -> Count:
+        heads = _heads(self._log)
+        for name, seq in heads.items():
+            known = self._trees.get(name)
+            if known is None or (known.opening and known.opening.posting.seq != seq):
+                self._trees[name] = self._count(name, seq, known and known.fold, now)
+        return Count(heads, [opening for name in heads if (opening := self._trees[name].opening)])
+
+    def _count(self, name: str, seq: int, fold: tuple[Snapshot, Spending] | None, now: datetime) -> _CountedTree:
+        snapshot, spending = fold or (Snapshot(), Spending(named_since=now - LOOKS_BACK))
+        for step in history(self._log, name, snapshot, seq):
+            if not step.before and not self._wanted(step.after.owner):
+                return _CountedTree()
+            spending.add(step.record)
+            snapshot = step.snapshot
+        if (tree := snapshot.tree) is None:
+            raise self._log.no_such_run(name)
+        is_active = tree.seq > 100 and now - tree.at < _STILL_ACTIVE
+        return _CountedTree(opening_of(tree, spending), (snapshot, spending) if is_active else None)

@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection, Sequence
 from datetime import datetime
 from decimal import localcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from ledger.common.errors import Damaged, Forbidden, InvalidInput, Refused, RuntabError, TooNew
 from ledger.common.money import EXACT
+from ledger.engine.append import append
 from ledger.engine.boundary import Caller, Head, Overtaken, Query, Request
 from ledger.engine.inputs import Step, plan_steps, steps_for
 from ledger.engine.losses import Losses, involves_holds
@@ -24,7 +25,7 @@ from ledger.rules.budget.events import CheckDecided, CommandEvent, Reading
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import balances_of, covering
 from ledger.rules.caps.commands import CapCommand, ListCaps
-from ledger.rules.caps.rules import require_cap
+from ledger.rules.caps.decide import require_cap
 from ledger.store.batch import Batch, writing
 from ledger.store.lines import Line
 from ledger.store.locks import Collision
@@ -36,7 +37,15 @@ from ledger.views.answers import Receipt, View, answer
 from ledger.views.caps import CapList, cap_list
 from ledger.views.status import Status, status
 
-Gathered = list[Step] | InvalidInput | Forbidden
+Steps = list[Step] | InvalidInput | Forbidden
+
+
+class Gathered(NamedTuple):
+    """A request, ready for the lock. `root` is its tree, if that was known."""
+
+    request: Request
+    root: str | None
+    steps: Steps
 
 
 class LocalBackend:
@@ -52,28 +61,37 @@ class LocalBackend:
         self.log.database.close()
 
     def submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:
+        return self.commit(self.gather(requests))
+
+    def gather(self, requests: Sequence[Request]) -> list[Gathered]:
+        """The slow part, which takes no lock."""
         with localcontext(EXACT):
             requests = [_as_given(request) for request in requests]
             roots = [self._root_for(request.command) for request in requests]
             now = self.now()
-            gathered = [(each, self._gather(each, root, now)) for each, root in zip(requests, roots, strict=True)]
-            known = {root for root in roots if root}
-            losses = loss_streams(known) if involves_holds(each.command for each in requests) else set()
+            return [
+                Gathered(each, root, self._steps(each, root, now)) for each, root in zip(requests, roots, strict=True)
+            ]
+
+    def commit(self, gathered: Sequence[Gathered]) -> list[Receipt | RuntabError]:
+        known = {each.root for each in gathered if each.root}
+        losses = loss_streams(known) if involves_holds(each.request.command for each in gathered) else set()
+        with localcontext(EXACT):
             try:
                 return self._commit(gathered, losses, only=known)
             except Collision:
                 return self._commit(gathered, losses)
 
     def _commit(
-        self, gathered: Sequence[tuple[Request, Gathered]], loss_streams: set[str], only: Collection[str] = ()
+        self, gathered: Sequence[Gathered], loss_streams: set[str], only: Collection[str] = ()
     ) -> list[Receipt | RuntabError]:
         results: list[Receipt | RuntabError] = []
         judged: list[tuple[Head, str]] = []
-        creates = any(_starts_a_tree(request.command) for request, _ in gathered)
+        creates = any(_starts_a_tree(each.request.command) for each in gathered)
         with writing(self.log, self.trees, create=creates, only=only) as batch:
-            tokens = {t.hash: t for r, _ in gathered if (t := r.who.token)}.values()
+            tokens = {token.hash: token for each in gathered if (token := each.request.who.token)}.values()
             losses = Losses(self.log, batch, require_unrevoked(self.log, self.now(), *tokens, also=loss_streams))
-            for request, steps in gathered:
+            for request, _, steps in gathered:
                 try:
                     results.append(self._apply(batch, losses, request, steps, judged))
                 except (Refused, InvalidInput, Overtaken) as error:
@@ -146,7 +164,7 @@ class LocalBackend:
         return status(tree, run, at)
 
     def load(self, bundle: BinaryIO, who: Caller) -> tuple[int, int]:
-        from ledger.audit.bundle import import_bundle
+        from ledger.engine.bundles import import_bundle
 
         require(who.token, "import")
         require_unrevoked(self.log, self.now(), who.token)
@@ -156,7 +174,7 @@ class LocalBackend:
     def _root_for(self, command: c.Command) -> str | None:
         return command.run if _starts_a_tree(command) else self.trees.root_of(_joins(command))
 
-    def _gather(self, request: Request, root: str | None, now: datetime) -> Gathered:
+    def _steps(self, request: Request, root: str | None, now: datetime) -> Steps:
         command, tree = request.command, None
         if root and not _starts_a_tree(command):
             tree = self.trees.recent(root).tree  # folding a long history here keeps the lock short
@@ -170,7 +188,7 @@ class LocalBackend:
             return error
 
     def _apply(
-        self, batch: Batch, losses: Losses, request: Request, steps: Gathered, judged: list[tuple[Head, str]]
+        self, batch: Batch, losses: Losses, request: Request, steps: Steps, judged: list[tuple[Head, str]]
     ) -> Receipt:
         command, who, _, head = request
         root = command.run if command.run in batch.snapshots else self.trees.root_of(command.run)
@@ -213,7 +231,7 @@ class LocalBackend:
             events = decide(tree, step, at, inputs, era=losses.era(root))
             if who.token and tree:
                 require_room(who.token, tree, events)
-            tree = batch.add(root, step, events, who.stamp(step.run, at, step, behind))
+            tree = append(batch, root, events, who.stamp(step.run, at, step, behind))
             if asked is command:
                 answered = events[0], seq
         if head and type(command) is c.Start:  # what was seen of an earlier run of that name no longer matters

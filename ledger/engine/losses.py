@@ -3,17 +3,14 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from eventsourcing.persistence import StoredEvent
-
+from ledger.engine.append import record
 from ledger.engine.boundary import Caller, Head, Request
 from ledger.rules.access.roles import may
 from ledger.rules.budget import commands as c
-from ledger.rules.budget.decide import decide
-from ledger.rules.budget.events import CheckDecided, RecordedInputs
+from ledger.rules.budget.events import CheckDecided
 from ledger.rules.budget.holds import seq_of
-from ledger.rules.budget.state import Tree
 from ledger.store.batch import Batch
-from ledger.store.log import StoredLog, line_of
+from ledger.store.log import StoredEvent, StoredLog, line_of
 from ledger.store.losses import LOSS, era_of, loss_row, stated_in
 
 
@@ -68,13 +65,3 @@ class Losses:
 
 def involves_holds(commands: Iterable[c.Command]) -> bool:
     return any(each.wants_hold if type(each) is c.Check else getattr(each, "hold", None) for each in commands)
-
-
-def record(
-    batch: Batch, root: str, command: c.Command, who: Caller, now: datetime, inputs: RecordedInputs = None
-) -> Tree:
-    tree = batch.tree(root).tree
-    at, behind = (tree.time_at(now), now if tree.is_far_ahead_of(now) else None) if tree else (now, None)
-    tree = batch.add(root, command, decide(tree, command, at, inputs), who.stamp(command.run, at, command, behind))
-    assert tree
-    return tree

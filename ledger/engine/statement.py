@@ -9,9 +9,9 @@ from pydantic import Field
 from ledger.common.errors import InvalidInput, Refused
 from ledger.common.models import Model, Money, Name, Text
 from ledger.common.money import EXACT
+from ledger.engine.append import record
 from ledger.engine.boundary import Caller, Request
 from ledger.engine.inputs import steps_for
-from ledger.engine.losses import record
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.events import Owner, StartInputs
 from ledger.rules.caps.accounts import Accounts, covering

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import cast
 
 from ledger.common.errors import Damaged, Refused, TooNew, Unauthorized
+from ledger.engine.append import record
 from ledger.engine.boundary import Caller
 from ledger.rules.access.holds import ended_by_revoking
 from ledger.rules.access.issuing import authorise_request, issue, renew
@@ -21,7 +22,6 @@ from ledger.rules.access.tokens import (
     hash_of,
     name_in,
 )
-from ledger.rules.budget.decide import decide
 from ledger.rules.budget.state import Tree
 from ledger.store.batch import Batch, writing
 from ledger.store.log import StoredLog
@@ -93,7 +93,5 @@ def _trees_of(token: Token, log: StoredLog, trees: Repository) -> Iterator[Tree]
 
 
 def _end_holds(batch: Batch, root: str, token: Token, who: Caller, now: datetime) -> None:
-    tree = cast(Tree, batch.tree(root).tree)
-    for spend in ended_by_revoking(token, tree, now):
-        at, behind = tree.time_at(now), now if tree.is_far_ahead_of(now) else None
-        tree = cast(Tree, batch.add(root, spend, decide(tree, spend, at), who.stamp(spend.run, at, spend, behind)))
+    for spend in ended_by_revoking(token, cast(Tree, batch.tree(root).tree), now):
+        record(batch, root, spend, who, now)

@@ -14,7 +14,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from eventsourcing.persistence import Notification, StoredEvent
+from eventsourcing.persistence import Notification as Notification
+from eventsourcing.persistence import StoredEvent as StoredEvent
 
 from ledger.common.errors import Damaged, Refused, did_you_mean
 from ledger.rules.budget.events import CommandEvent, RunStarted

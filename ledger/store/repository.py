@@ -1,18 +1,17 @@
-"""Trees folded from the log: kept in memory between commands, and in snapshots between processes."""
+"""Trees and caps as they stand now: kept in memory between commands, and trees in snapshots between processes."""
 
 from collections.abc import Callable
 from decimal import localcontext
+from itertools import takewhile
 from pathlib import Path
-
-from msgspec import Struct
 
 from ledger.common.money import EXACT
 from ledger.rules.budget.events import Event, Record
-from ledger.rules.budget.evolve import evolve
 from ledger.rules.budget.state import Tree
-from ledger.store.caps import CapsRepository
-from ledger.store.lines import NO_HASH, Line, stated_hash
-from ledger.store.log import RUN, Log, damaged, line_of, text_of
+from ledger.rules.caps.events import CAPS, CARRY_EVERY
+from ledger.store.history import CapsSnapshot, Snapshot, caps_at, history
+from ledger.store.lines import stated_hash
+from ledger.store.log import RUN, TREE, Log, line_of, text_of
 from ledger.system import cache
 
 SNAPSHOT_AFTER_BYTES = 128 * 1024
@@ -20,26 +19,28 @@ BYTES_A_CALL = 10  # a large snapshot is slow to write, so it waits for more eve
 MOST_KEPT = 4096
 
 
-class Snapshot(Struct, frozen=True):
-    """A tree, the hash of its last event, and the bytes of events that a new process would have to fold."""
+class CapsRepository:
+    def __init__(self, log: Log) -> None:
+        self._log, self.kept = log, CapsSnapshot()
 
-    tree: Tree | None = None
-    hash: str = NO_HASH
-    unsaved: int = 0
+    def current(self) -> CapsSnapshot:
+        snapshot = self.kept
+        rows = self._log.select(TREE + CAPS, gt=max(snapshot.seq - 1, 0), limit=CARRY_EVERY if snapshot.seq else 1)
+        if not rows:
+            return self._afresh() if snapshot.seq else snapshot
+        # The first row shows that the log still has what was folded: the store may have been replaced.
+        if len(rows) == CARRY_EVERY or stated_hash(text_of(rows[0])) != snapshot.hash:
+            return self._afresh()
+        if len(rows) > 1:
+            with localcontext(EXACT):
+                for row in rows[1:]:
+                    snapshot = snapshot.then(line_of(row))
+            self.kept = snapshot
+        return snapshot
 
-    @property
-    def seq(self) -> int:
-        return self.tree.seq if self.tree else 0
-
-    def then(self, line: Line) -> "Snapshot":
-        record = line.record
-        if record.prev != self.hash:
-            raise damaged(record.tree, record.seq, "it does not follow the event before it")
-        return Snapshot(
-            evolve(self.tree, record.data, record.at, record.clock, record.writer),
-            line.hash,
-            self.unsaved + len(line.text),
-        )
+    def _afresh(self) -> CapsSnapshot:
+        snapshot = self.kept = caps_at(self._log, self._log.count([CAPS]))
+        return snapshot
 
 
 class Repository:
@@ -86,12 +87,10 @@ class Repository:
 
     def until(self, root: str, wanted: "Callable[[Record[Event]], bool]") -> Tree | None:
         """The tree as it was before the first event that is not wanted."""
-        snapshot = Snapshot()
-        for line in self.log.lines(root):
-            if not wanted(line.record):
-                break
-            snapshot = snapshot.then(line)
-        return snapshot.tree
+        tree = None
+        for step in takewhile(lambda step: wanted(step.record), history(self.log, root)):
+            tree = step.after
+        return tree
 
     def keep(self, root: str, snapshot: Snapshot) -> None:
         # Threads need no lock here: any snapshot that they leave is a true one, and catches up when it is next used.

@@ -14,6 +14,7 @@ from ledger import Ledger
 from ledger.audit.replay import replay, stored_histories
 from ledger.client.client import Client
 from ledger.common.money import CENT
+from ledger.engine.append import append
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.calls import Call, Price, Tokens
 from ledger.rules.budget.decide import decide
@@ -109,5 +110,5 @@ def _write(store: str, steps: Steps, given: Callable[[int], RecordedInputs] = la
             for command, at in some:
                 run, before = command.run, batch.tree(command.run)
                 events = decide(before.tree, command, at, given(before.seq) if before.tree else started.inputs)
-                batch.add(run, command, events, Stamp(run, at, "bench@host"))
+                append(batch, run, events, Stamp(run, at, "bench@host"))
     client.close()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ledger import Ledger, Run
 from ledger.client.client import Client
 from ledger.common.money import CENT
+from ledger.engine.append import append
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.decide import decide
 from ledger.rules.budget.holds import hold_id
@@ -30,6 +31,6 @@ def grown(store: str, events: int, trees: int = 1) -> Run:
             for hold in map(hold_id, range(seq + 1, min(seq + 5000, events + 1), 2)):
                 for command in (check, c.Spend(run="r", cost=CENT, hold=hold)):
                     now = client.now()
-                    batch.add("r", command, decide(batch.tree("r").tree, command, now), Stamp("r", now, "bench@host"))
+                    append(batch, "r", decide(batch.tree("r").tree, command, now), Stamp("r", now, "bench@host"))
     client.close()
     return Ledger(store).run("r")

@@ -37,8 +37,10 @@ def claims_cited(event: Event) -> dict[str, Claim]:
     return {c.call: Claim(c.counted_by, c.counted) for c in named_charges(event) if c.call and c.counted_by}
 
 
-def citing(event: E, claims: Mapping[str, Claim]) -> E:
-    """The event, given the highest claims that other trees have on its calls."""
+def citing(event: E, tree: str, made: Mapping[str, Iterable[Claim]]) -> E:
+    """A tree's event, given the claims on its calls. It cites the highest that another tree has made on each."""
+    theirs = {call: [claim for claim in each if claim.tree != tree] for call, each in made.items() if each}
+    claims = {call: max(each, key=lambda claim: claim.amount) for call, each in theirs.items() if each}
     if not claims or (isinstance(event, SpendRecorded) and event.in_full):
         return event
     charges = [_citing(charge, claims.get(charge.call or "")) for charge in named_charges(event)]

@@ -6,27 +6,16 @@ from datetime import datetime, timedelta
 from decimal import localcontext
 from typing import NamedTuple
 
-from eventsourcing.persistence import Notification
-
 from ledger.common.errors import Damaged
 from ledger.common.money import EXACT
 from ledger.rules.budget.events import CheckDecided, Event, RaiseRequested, Record
 from ledger.rules.budget.state import Tree
-from ledger.rules.caps.accounts import SKEW, Accounts
-from ledger.rules.caps.events import (
-    CAPS,
-    CARRY_EVERY,
-    CapExtended,
-    CapPosted,
-    CapRemoved,
-    CapsCarried,
-    CapSet,
-    CapsRecounted,
-)
-from ledger.rules.caps.rules import evolve_caps
+from ledger.rules.caps.accounts import SKEW
+from ledger.rules.caps.events import CapExtended, CapPosted, CapRemoved, CapsCarried, CapSet, CapsRecounted
 from ledger.service.alerts.messages import Alert, cap_alert, may_yet_be_verified, raise_alert, starts_a_wait, wait_alert
-from ledger.store.log import PAGE, TREE, StoredLog, line_of, text_of
-from ledger.store.repository import Repository, Snapshot
+from ledger.store.history import CapsSnapshot, Snapshot, caps_at, history
+from ledger.store.log import PAGE, TREE, Notification, StoredLog, line_of, text_of
+from ledger.store.repository import Repository
 
 logger = logging.getLogger("runtab.alerts")
 
@@ -53,7 +42,7 @@ class Feed:
 
     def __init__(self, log: StoredLog, place: Place) -> None:
         self._log, self._trees, self.place = log, Repository(log), place
-        self._caps: tuple[int, Accounts] = 0, {}
+        self._caps = CapsSnapshot()
         self.is_behind = False
 
     def read(self, now: datetime) -> list[tuple[Alert, Place]]:
@@ -78,8 +67,8 @@ class Feed:
     def _alert_for(self, row: Notification, oldest: datetime, now: datetime) -> Alert | None:
         if row.topic == CheckDecided.type and not any(stopped in text_of(row) for stopped in _STOPPED):
             return None
-        record = line_of(row).record
-        event = record.data
+        line = line_of(row)
+        record, event = line.record, line.record.data
         if record.at < oldest:
             return None
         if isinstance(event, CheckDecided):
@@ -90,10 +79,9 @@ class Feed:
             return None if went_on else wait_alert(record, event, tree)
         if isinstance(event, RaiseRequested):
             return raise_alert(record, event, self._tree_at(record))
-        before = self._accounts_at(record.seq - 1)
-        after = evolve_caps(before, event, record.at)
-        self._caps = record.seq, after
-        return cap_alert(event, before, after, record.at)
+        before = self._caps if self._caps.seq == record.seq - 1 else caps_at(self._log, record.seq - 1)
+        self._caps = before.then(line)
+        return cap_alert(event, before.accounts, self._caps.accounts, record.at)
 
     def _went_on_to_verify(self, record: Record[Event], now: datetime) -> bool:
         for line in self._log.lines(record.tree, after=record.seq):
@@ -115,16 +103,8 @@ class Feed:
         snapshot = self._trees.recent(record.tree)
         if snapshot.seq > record.seq:
             snapshot = Snapshot()
-        for row in self._log.rows(record.tree, snapshot.seq, record.seq):
-            snapshot = snapshot.then(line_of(row))
+        for step in history(self._log, record.tree, snapshot, record.seq):
+            snapshot = step.snapshot
         self._trees.keep(record.tree, snapshot)
         assert snapshot.tree
         return snapshot.tree
-
-    def _accounts_at(self, seq: int) -> Accounts:
-        folded, accounts = self._caps
-        if folded != seq:
-            accounts, carry = {}, seq // CARRY_EVERY * CARRY_EVERY
-            for line in map(line_of, self._log.rows(CAPS, max(carry - 1, 0), seq)):
-                accounts = evolve_caps(accounts, line.record.data, line.record.at)
-        return accounts

@@ -1,0 +1,44 @@
+"""Appends a command's events to a batch, with what the rules say follows from them in other histories."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from ledger.engine.boundary import Caller
+from ledger.rules.budget.commands import Command
+from ledger.rules.budget.decide import decide
+from ledger.rules.budget.events import Event, RecordedInputs
+from ledger.rules.budget.repeats import citing, named_charges
+from ledger.rules.budget.state import Tree
+from ledger.rules.caps.decide import carried, posted
+from ledger.rules.caps.events import CAPS
+from ledger.rules.caps.postings import is_posted
+from ledger.store.batch import Batch
+from ledger.store.lines import Line, Stamp
+
+
+def append(batch: Batch, root: str, events: Iterable[Event], stamp: Stamp) -> Tree:
+    """Returns the tree as the events leave it."""
+    tree = batch.tree(root).tree
+    for event in events:
+        if charges := named_charges(event):
+            event = citing(event, root, batch.claims_on([charge.call for charge in charges if charge.call]))
+        before, (record, tree) = tree, batch.add(root, event, stamp)
+        if before and is_posted(event) and (posting := posted(batch.caps.accounts, record, before, tree)):
+            append_to_caps(batch, posting, Stamp(CAPS, record.when, record.writer))
+    assert tree
+    return tree
+
+
+def append_to_caps(batch: Batch, event: Event, stamp: Stamp) -> Line:
+    if carry := carried(batch.caps.accounts, batch.caps.seq + 1, stamp.at):
+        batch.add_to_caps(carry, stamp)
+    return batch.add_to_caps(event, stamp)
+
+
+def record(
+    batch: Batch, root: str, command: Command, who: Caller, now: datetime, inputs: RecordedInputs = None
+) -> Tree:
+    """Decides and appends a command that the ledger gives itself, which passes no guard."""
+    tree = batch.tree(root).tree
+    at, behind = (tree.time_at(now), now if tree.is_far_ahead_of(now) else None) if tree else (now, None)
+    return append(batch, root, decide(tree, command, at, inputs), who.stamp(command.run, at, command, behind))

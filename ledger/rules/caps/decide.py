@@ -1,0 +1,84 @@
+"""The events of the caps' history: those of a command, and those that follow from a tree's event or an import."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from ledger.common.errors import Refused, did_you_mean
+from ledger.rules.budget.events import Event, Owner, Record
+from ledger.rules.budget.state import Tree
+from ledger.rules.budget.versions import CURRENT, Rules
+from ledger.rules.caps import commands as c
+from ledger.rules.caps import events as e
+from ledger.rules.caps.accounts import Account, Accounts, covering
+from ledger.rules.caps.openings import Opening, opened
+from ledger.rules.caps.postings import posting_for
+
+
+class Recount(NamedTuple):
+    """An import asks for this. `unposted` has the seq after which each tree's events were not posted."""
+
+    unposted: dict[str, int]
+
+
+class Count(NamedTuple):
+    """What `decide` is told of the trees: the last seq of each, and the opening of each that `counts` picks."""
+
+    heads: dict[str, int] = {}
+    openings: Sequence[Opening] = ()
+
+
+def decide(
+    accounts: Accounts, command: c.CapCommand | Recount, now: datetime, count: Count, rules: Rules = CURRENT
+) -> Event:
+    match command:
+        case c.SetCap():
+            opening = opened({command.name: Account(command.cap).emptied(now)}, count.openings, now, rules)
+            return e.CapSet(command=command, heads=count.heads, opening=opening, runs=len(count.openings))
+        case c.ExtendCap():
+            _require_allowance(accounts, command)
+            return e.CapExtended(command=command)
+        case c.RemoveCap():
+            require_cap(accounts, command.name)
+            return e.CapRemoved(command=command, heads=count.heads)
+        case Recount(unposted):
+            emptied = {name: account.emptied(now) for name, account in accounts.items()}
+            opening = opened(emptied, count.openings, now, rules)
+            return e.CapsRecounted(heads=count.heads, opening=opening, unposted=unposted)
+    raise TypeError(command)
+
+
+def counts(accounts: Accounts, command: c.CapCommand | Recount) -> Callable[[Owner], bool]:
+    """Whose trees the command needs the openings of."""
+    if isinstance(command, c.SetCap):
+        return command.cap.covers
+    return lambda owner: isinstance(command, Recount) and bool(covering(accounts, owner))
+
+
+def posted(accounts: Accounts, record: Record[Event], before: Tree, after: Tree) -> e.CapPosted | None:
+    """What a tree's event adds to the caps' history, if it `is_posted`."""
+    if accounts and (under := covering(accounts, after.owner)):
+        return e.CapPosted(under=under, posting=posting_for(record, before, after))
+    return None
+
+
+def carried(accounts: Accounts, seq: int, now: datetime) -> e.CapsCarried | None:
+    """The event that must stand at `seq`, before any other may."""
+    if seq % e.CARRY_EVERY:
+        return None
+    return e.CapsCarried(accounts={name: account.tidied(now) for name, account in accounts.items()})
+
+
+def require_cap(accounts: Accounts, name: str) -> Account:
+    if name not in accounts:
+        hint = did_you_mean(name, accounts) or "; `runtab cap list` shows those that are set"
+        raise Refused(f"there is no cap {name!r}{hint}")
+    return accounts[name]
+
+
+def _require_allowance(accounts: Accounts, command: c.ExtendCap) -> None:
+    each = require_cap(accounts, command.name).cap.each
+    if command.value and not each:
+        raise Refused(f"cap {command.name!r} has one allowance for all its runs; leave out --value")
+    if not command.value and each == "user":
+        raise Refused(f"cap {command.name!r} has an allowance for each user; name one with --value")

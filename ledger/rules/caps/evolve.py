@@ -1,0 +1,26 @@
+"""What each event of the caps' history does to the accounts."""
+
+from datetime import datetime
+
+from ledger.common.errors import Damaged
+from ledger.rules.budget.events import Event
+from ledger.rules.caps import events as e
+from ledger.rules.caps.accounts import SHARED, Accounts
+
+
+def evolve(accounts: Accounts, event: Event, now: datetime) -> Accounts:
+    if type(event) is e.CapPosted:
+        return accounts | {
+            name: accounts[name].posted(value, event.posting, now) for name, value in event.under.items()
+        }
+    match event:
+        case e.CapRemoved(command=command):
+            return {name: account for name, account in accounts.items() if name != command.name}
+        case e.Counted():
+            return accounts | event.opening
+        case e.CapExtended(command=command):
+            extended = accounts[command.name].extended(command.value or SHARED, command.cost, now)
+            return accounts | {command.name: extended}
+        case e.CapsCarried():
+            return event.accounts
+    raise Damaged(f"the caps' history has {event.type}, which belongs in a tree")
