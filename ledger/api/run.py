@@ -222,7 +222,9 @@ class Run:
         """Put a policy file in force; by default the project's."""
         return self._send(c.ApplyPolicy, Receipt, locals())
 
-    def pause(self, outcome: str | None = None, *, by: str | None = None, key: str | None = None) -> Receipt:
+    def pause(
+        self, outcome: str | None = None, *, reason: str | None = None, by: str | None = None, key: str | None = None
+    ) -> Receipt:
         """Stop the clock until the next allowed check."""
         return self._send(c.Pause, Receipt, locals())
 

@@ -1,6 +1,6 @@
 """`exec` and `hook`."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,18 @@ from ledger.agents.claude import settings as claude_settings
 from ledger.agents.claude.denials import has_denials
 from ledger.cli.common import command, emit, reply, wants_json, warn
 from ledger.cli.options import options_from
-from ledger.cli.supervised import Setup, job_options, outcome_lines, set_up
+from ledger.cli.supervised import Setup, job_options, outcome_lines, set_up, unread_plans
 from ledger.common.errors import InvalidInput
 from ledger.common.money import dollars
 from ledger.rules.budget.commands import Check
 from ledger.runners.exec import verify
+from ledger.runners.exec.job import Job
 from ledger.runners.exec.review_command import review_argv
 from ledger.runners.exec.supervise import Outcome, pause, starts_the_clock, supervise
 from ledger.runners.hook import main as claude_hook
-from ledger.views.descriptions import amount_text
+from ledger.views.advice import FAILED, VERIFIED
+from ledger.views.descriptions import amount_text, counted
+from ledger.views.plan_notes import deleted_note
 
 
 class _Exec(click.Command):
@@ -62,9 +65,10 @@ def exec_command(test: str | None, review: str | None, **options: Any) -> None:
         if test or reviewer:
             exit_status = _run_and_verify(setup, test, reviewer)
         else:
-            outcome = supervise(job, waiter, notice, started=started, in_a_word=lambda ended: _word(ended, "succeeded"))
+            outcome = supervise(job, waiter, notice, started=started, in_a_word=lambda ended: _word(job, ended))
             warn(*outcome_lines(job, outcome))
             exit_status = outcome.exit_status
+    warn(*(f"runtab: {line}" for line in _plan_lines(job)))
     status = job.client.status(job.run)
     limit = f" of {amount_text(status.limits.cost)}" if status.limits.cost else ""
     warn(f"runtab: {job.run} has spent {dollars(status.cost.at_least, status.cost.at_most)}{limit}")
@@ -75,29 +79,37 @@ def exec_command(test: str | None, review: str | None, **options: Any) -> None:
 
 def _run_and_verify(setup: Setup, test: str | None, review: list[str] | None) -> int:
     job, waiter, notice, started = setup
-    checks: dict[str, Callable[[], verify.Verdict]] = {}
-    if test:
-        checks[verify.TESTS] = lambda: verify.run_tests(job, waiter, notice, test)
-    if review:
-        checks[verify.REVIEW] = lambda: verify.run_review(job, waiter, notice, review)
+    checks = [name for name, given in ((verify.TESTS, test), (verify.REVIEW, review)) if given]
+
+    def run(name: str) -> verify.Verdict:
+        if name == verify.TESTS:
+            verdict = verify.run_tests(job, waiter, notice, test or "")
+        else:
+            verdict = verify.run_review(job, waiter, notice, review or [])
+        warn(*outcome_lines(job, verdict.outcome, name), f"runtab: {name}: {_result(verdict.passed, verdict.outcome)}")
+        return verdict
+
     pauses = starts_the_clock(job, started=started)
     verify.require(job, checks)
     work = ending = supervise(replace(job, is_verified=True), waiter, notice, started=started)
+    why = f"the command failed, with exit status {work.exit_status}"
     if not verify.is_due(job, work):
         warn(*outcome_lines(job, work), "runtab: the work did not finish, so it was not verified")
     else:
         if work.ran_out:
             warn(*[""] * work.backstopped, "runtab: the budget stopped the command, but every task is done")
         warn(*outcome_lines(job, Outcome(0, metered=work.metered, problems=work.problems)))
-        for name, run in checks.items():
-            passed, ending, _ = run()
-            warn(*outcome_lines(job, ending, name), f"runtab: {name}: {_result(passed, ending)}")
-            if not passed:
-                if not (ending.ran_out or ending.signalled):
-                    ending = work if work.ran_out else Outcome(1)
-                break
+        ending = Outcome(0)
+        if failure := verify.run_checks(job, checks, run):
+            name, (_, ending, _) = failure
+            why = f"the {name} {_result(False, ending)}"
+            if not (ending.ran_out or ending.signalled):
+                ending = work if work.ran_out else Outcome(1)
+        elif needed := verify.left_out(job):
+            warn(f"runtab: the work is not verified, since this run also needs its {' and '.join(needed)}")
     if pauses:
-        pause(job, _word(ending, "verified"))
+        word = _word(job, ending, is_verified=not verify.left_out(job))
+        pause(job, word, why if word == FAILED else None)
     return ending.exit_status
 
 
@@ -113,9 +125,26 @@ def _result(passed: bool, outcome: Outcome) -> str:
     )
 
 
-def _word(outcome: Outcome, success: str) -> str | None:
+def _word(job: Job, outcome: Outcome, *, is_verified: bool = False) -> str | None:
     """A run that was stopped has no outcome."""
-    return None if outcome.ran_out or outcome.signalled else "failed" if outcome.exit_status else success
+    if outcome.ran_out or outcome.signalled:
+        return None
+    if outcome.exit_status:
+        return FAILED
+    return "unfinished" if _open_tasks(job) else VERIFIED if is_verified else "succeeded"
+
+
+def _open_tasks(job: Job) -> int:
+    tree = job.tree()
+    return sum(max(0, (part.tasks or 0) - part.done) for part in tree.parts if part.number in tree.plans)
+
+
+def _plan_lines(job: Job) -> Iterator[str]:
+    if unread := unread_plans(job):
+        yield from (*unread, "the plan could not be read, so nothing shows that its tasks are done")
+    if count := _open_tasks(job):
+        yield f"the plan is not finished: it has {counted(count, 'open task')}"
+        yield from filter(None, (deleted_note(job.tree(), part) for part in job.tree().plans))
 
 
 @click.group("hook", invoke_without_command=True)

@@ -45,8 +45,9 @@ class Display:
     def end(self, result: str, outcome: Outcome) -> None:
         step, self._step = self._step, ""
         is_good = result in ("done", "passed")
-        if not is_good and (outcome.signalled or outcome.ran_out):
-            result = "interrupted" if outcome.signalled else "stopped by the budget"
+        if outcome.signalled or outcome.ran_out:
+            how = "interrupted" if outcome.signalled else "stopped by the budget"
+            is_good, result = False, how + (", after some progress" if is_good else "")
         elif not is_good:
             result += f", exit status {outcome.exit_status}" if outcome.exit_status else ""
         warn(f"{'✓' if is_good else '✗'} {step}: {result} ({self._elapsed()}, {self._spent()})")

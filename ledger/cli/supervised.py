@@ -23,7 +23,7 @@ from ledger.runners.own_plan import with_settings_plan
 from ledger.runners.project_label import with_project_label
 from ledger.views.answers import Decision
 from ledger.views.cap_warnings import cap_warnings
-from ledger.views.plan_notes import limit_notes, most_cost_note
+from ledger.views.plan_notes import limit_notes, most_cost_note, unread_notes
 
 _START_OPTIONS = [name for name in Start.model_fields if name not in ("run", "by", "key")]
 _SECONDS = click.FloatRange(0.01, 86_400)
@@ -80,8 +80,10 @@ def set_up(argv: list[str], options: Mapping[str, Any], review: list[str] | None
                 started = start_if_new(client, with_project_label(new, client.project))
             if not started:
                 _join(client, start)
+            if unread_plans(job):
+                client.record_plans(job.run)  # it may have been written since
             if (tree := job.tree()).plans or start.max_cost is not None:
-                notes = limit_notes(tree) if started else []
+                notes = [*unread_plans(job), *(limit_notes(tree) if started else [])]
                 warn(*(f"runtab: {note}" for note in (*notes, most_cost_note(tree))))
             yield Setup(job, waiter(client, options["wait"]), _warning_once(), started)
     except KeyboardInterrupt:  # while no command was running
@@ -108,6 +110,13 @@ def _follows(tree: Tree, run: str, plan: str) -> bool:
     if plan == AGENTS_OWN:
         return any(source.is_agents_own and source in followed_here(tree) for source in sources)
     return first_look(plan).source in sources
+
+
+def unread_plans(job: Job) -> list[str]:
+    """Why the files that the tree follows cannot be counted."""
+    tree = job.tree()
+    files = [part for part, known in tree.plans.items() if known.seen.source and not known.seen.source.is_agents_own]
+    return [note for part in files for note in unread_notes(tree, part)]
 
 
 def outcome_lines(job: Job, outcome: Outcome, what: str = "command") -> Iterator[str]:

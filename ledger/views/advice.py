@@ -18,7 +18,8 @@ from ledger.rules.budget.state import Flag, Phase, Tree
 from ledger.rules.policy.rules import EXHAUSTED, NO_ROOM, UNATTESTED, Hit
 
 HEADROOM = Decimal("1.25")
-VERIFIED = "verified"
+VERIFIED, FAILED, NO_PROGRESS = "verified", "failed", "no progress"
+FAILURES = FAILED, NO_PROGRESS
 RESULTS = {True: "passed", False: "failed", None: "no result yet"}
 
 
@@ -41,13 +42,13 @@ class Situation(NamedTuple):
 
     words: str = ""
     steps: tuple[Step, ...] = ()
-    waits: bool = False  # the check that stopped it would be refused again
+    waits: bool = False  # the check that stopped it would be refused again, or its runner has given up
 
 
 def situation(tree: Tree, now: datetime, balances: Balances | None = None) -> Situation:
     """Without `balances`, those that the stopping check saw are taken to stand until they reset."""
     if tree.stopped_by is None or not is_stopped(tree):
-        return Situation("" if tree.phase == "closed" else " ".join(_reviews(tree)))
+        return Situation() if tree.phase == "closed" else _as_it_ended(tree)
     if balances is None:
         balances = tuple(balance for balance in tree.stopped_by.inputs or () if now < balance.resets)
     now, check = tree.time_at(now), tree.stopped_by.command
@@ -74,6 +75,10 @@ def is_stopped(tree: Tree) -> bool:
     if tree.stopped_by is None:
         return False
     return tree.stopped_by.command.stage == "land" or not (tree.outcome == VERIFIED and _is_finished(tree))
+
+
+def has_failed(tree: Tree) -> bool:
+    return tree.outcome in FAILURES and tree.phase != "closed"
 
 
 def only_landing_waits(tree: Tree) -> bool:
@@ -131,6 +136,20 @@ def how_to_price(name: str) -> str:
     )
 
 
+def _as_it_ended(tree: Tree) -> Situation:
+    if has_failed(tree) and tree.outcome_reason:
+        return Situation(_sentence(tree.outcome_reason), waits=True)
+    words = _reviews(tree)
+    if tree.outcome and not words:
+        words = ["Its command failed."] if tree.outcome == FAILED else []
+        words += [_no_result(name) for name in _without_result(tree) if name in tree.expiring]
+    return Situation(" ".join(words))
+
+
+def _no_result(name: str) -> str:
+    return f'The mandatory check "{name}" has no result yet.'
+
+
 def _what_would_free_money(tree: Tree, hits: list[Hit], full: Balances, now: datetime) -> Iterator[str]:
     reserved = tree.reserved(now) if any(map(_lacks_money, hits)) else 0
     if reserved or any(balance.reserved for balance in full):
@@ -174,7 +193,7 @@ def _causes(tree: Tree, hit: Hit, check: Check, now: datetime, under_grace: bool
         amounts = ", ".join(_used(tree, name, now) for name in _used_up(tree, check, now))
         return [f"Budget exhausted: {amounts}.", *(["The grace is used up too."] if under_grace else [])]
     if hit.rule_id == UNATTESTED:
-        return [f'The mandatory check "{name}" has no result yet.' for name in _without_result(tree)]
+        return [_no_result(name) for name in _without_result(tree)]
     said = _sentence(hit.message)
     if hit.values is not None:
         verdict = "Waits for approval of" if hit.verdict == "REQUIRE_APPROVAL" else "Blocked by"

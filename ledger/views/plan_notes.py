@@ -5,7 +5,7 @@ from decimal import Decimal
 from msgspec.structs import replace
 
 from ledger.rules.budget.check import utmost_bounds
-from ledger.rules.budget.events import PlanChecked, ProgressRecorded
+from ledger.rules.budget.events import PlanChecked, PlanCounts, ProgressRecorded
 from ledger.rules.budget.following import most_cost
 from ledger.rules.budget.parts import OUTSIZED, held_back, outsized
 from ledger.rules.budget.state import Tree
@@ -13,7 +13,7 @@ from ledger.views.descriptions import amount_text, counted
 
 
 def plan_notes(event: PlanChecked | ProgressRecorded, tree: Tree | None) -> list[str]:
-    notes: list[str | None] = [*event.inputs.notes] if event.inputs else []
+    notes: list[str | None] = [*_with_path(event.inputs)] if event.inputs else []
     if isinstance(event, ProgressRecorded):
         notes.append(_other_file_note(event))
     elif tree:
@@ -33,6 +33,18 @@ def most_cost_note(tree: Tree) -> str:
 
 def most_with_grace(tree: Tree) -> Decimal | None:
     return utmost_bounds(replace(tree, limits=tree.limits._replace(cost=most_cost(tree)))).cost
+
+
+def unread_notes(tree: Tree, part: int) -> list[str]:
+    """Why a followed plan has no tasks to count."""
+    known = tree.plans.get(part)
+    return _with_path(known.seen) if known and not known.seen.tasks else []
+
+
+def _with_path(seen: PlanCounts) -> list[str]:
+    if seen.tasks or not seen.source or seen.source.is_agents_own:
+        return list(seen.notes)
+    return [note if seen.source.path in note else f"{seen.source.path}: {note}" for note in seen.notes]
 
 
 def deleted_note(tree: Tree, part: int) -> str | None:

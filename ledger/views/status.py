@@ -13,7 +13,7 @@ from ledger.rules.caps.accounts import Accounts, covering
 from ledger.views.advice import explained
 from ledger.views.answers import View
 from ledger.views.caps import CapView, cap_views
-from ledger.views.plan_notes import deleted_note, most_with_grace
+from ledger.views.plan_notes import deleted_note, most_with_grace, unread_notes
 
 
 class LimitsView(View):
@@ -156,7 +156,7 @@ def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None
 
 def _part(tree: Tree, part: Part) -> PartView:
     seen = known.seen if (known := tree.plans.get(part.number)) else None
-    notes = [*(seen.notes if seen and not seen.tasks else ()), deleted_note(tree, part.number)]
+    notes = [*unread_notes(tree, part.number), deleted_note(tree, part.number)]
     followed = {"plan": seen and seen.source and seen.source.path, "notes": list(filter(None, notes))}
     return PartView.model_validate(part._asdict() | followed | {"limits": _limits(part.limits)})
 

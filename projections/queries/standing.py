@@ -13,7 +13,7 @@ from ledger.views.status import status
 from projections.projector import load_trees
 from projections.reports.costs import spent
 from projections.reports.document import Share, State, Total, share
-from projections.reports.waiting import RESUMABLE, state_of
+from projections.reports.waiting import FAILED_TREES, RESUMABLE, state_of
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,11 @@ def standing(tree: Tree, now: datetime, accounts: Accounts) -> Standing:
 
 
 def stopped(db: Database, now: datetime, accounts: Accounts) -> list[Standing]:
-    """The trees whose latest check was not allowed, the latest to stop first."""
+    """The trees whose latest check was not allowed or that have failed, the latest to stop first."""
     # A runner that waits keeps checking, so the order goes by the first of its refused checks, which stays put.
-    rows = db.query("""
-        SELECT tree FROM trees WHERE stopped_by IS NOT NULL AND state != 'closed'
-        ORDER BY (SELECT min(at) FROM decisions WHERE tree = trees.tree AND seq > coalesce(
-            (SELECT max(seq) FROM decisions WHERE tree = trees.tree AND decision = 'ALLOW'), 0)) DESC, tree""")
+    rows = db.query(f"""
+        SELECT tree FROM trees WHERE (stopped_by IS NOT NULL AND state != 'closed') OR ({FAILED_TREES})
+        ORDER BY coalesce((SELECT min(at) FROM decisions WHERE tree = trees.tree AND seq > coalesce(
+            (SELECT max(seq) FROM decisions WHERE tree = trees.tree AND decision = 'ALLOW'), 0)),
+            last_at) DESC, tree""")
     return [standing(tree, now, accounts) for tree in load_trees(db, [row["tree"] for row in rows]).values()]

@@ -12,6 +12,7 @@ from projections.reports.caps import CapsNow
 from projections.reports.costs import Scope, slices
 from projections.reports.document import Total, Unknown, summed, unknown_if
 from projections.reports.settled import unsettled_trees
+from projections.reports.waiting import FAILED_TREES
 from projections.rows import from_nanos
 
 # Dollars and their fractions are summed apart, so neither overflows.
@@ -28,7 +29,9 @@ class Tally(NamedTuple):
 def tally(db: Database, caps: CapsNow, now: datetime) -> Tally:
     """Only trees that are stopped or unsettled are loaded, and only one at a time."""
     unreadable = unreadable_trees(db)
-    stopped = {name for (name,) in db.execute("SELECT tree FROM trees WHERE stopped_by IS NOT NULL")}
+    stopped = {
+        name for (name,) in db.execute(f"SELECT tree FROM trees WHERE stopped_by IS NOT NULL OR ({FAILED_TREES})")
+    }
     waiting, unknown = 0, len(unreadable) + bool(caps.unreadable)
     costs: defaultdict[str | None, list[Total]] = defaultdict(list, {None: []} if unreadable else {})
     doubts: defaultdict[Doubt, set[Unknown]] = defaultdict(set)

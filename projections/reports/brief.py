@@ -81,7 +81,10 @@ class Brief:
         if named:
             yield "Checks", "; ".join(f"{name}: {said}" for name, said in named.items())
         limit = f" of {amount_text(tree.limits.cost)}" if tree.limits.cost else ", uncapped"
-        yield "Cost", cell_text(self.cost, None) + limit + (", and the grace was used" if tree.grace else "")
+        short = tree.grace_for if tree.grace else ()
+        yield "Cost", cell_text(self.cost, None) + limit + (", and the grace was used" if "cost" in short else "")
+        if others := [name for name in short if name != "cost"]:
+            yield "Grace", f"used, because the {' and the '.join(others)} ran out"
         yield "Waits", self._what_is_left or "nothing"
         if self.situation.steps:
             yield "To go on", self._steps

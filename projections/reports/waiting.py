@@ -8,7 +8,7 @@ from sqlite_utils import Database
 
 from ledger.rules.budget.state import Tree
 from ledger.rules.policy.rules import message_of
-from ledger.views.advice import only_landing_waits, state_text
+from ledger.views.advice import FAILURES, is_stopped, only_landing_waits, state_text
 from ledger.views.descriptions import counted
 from projections.projector import each_tree
 from projections.reports.caps import CapsNow
@@ -17,6 +17,7 @@ from projections.reports.document import Cell, State, Table
 from projections.reports.labels import labelled, labels_of
 
 RESUMABLE = "resumable"
+FAILED_TREES = f"outcome IN {FAILURES} AND state != 'closed'"
 _STOPPED = "run", "state", "why", "labels", "cost", "limit", "last_event", "situation", "outcome"
 _WAITING = "run", "why", "labels", "situation", "to_go_on", "cap_resets"
 
@@ -27,7 +28,10 @@ def state_of(tree: Tree) -> State:
 
 
 def stopped_tables(db: Database, active: Mapping[str, Tree], scope: Scope, caps: CapsNow) -> tuple[Table, Table]:
-    """Stopped has the window's trees. Waiting has every tree that waits now, however long ago it stopped."""
+    """Stopped has the window's trees. Waiting has every tree that waits now, however long ago it stopped.
+
+    It also has the window's trees whose command failed.
+    """
     names = list(labelled(db, _stopped_trees(db), scope))
     stopped: list[list[Cell]] = []
     waiting: list[list[Cell]] = []
@@ -45,6 +49,11 @@ def stopped_tables(db: Database, active: Mapping[str, Tree], scope: Scope, caps:
         elif name in active:
             freed.append(row)
     others = len(names) - len(waiting) - len(freed)
+    failed = [name for (name,) in db.execute(f"SELECT tree FROM trees WHERE {FAILED_TREES} ORDER BY tree")]
+    for tree in each_tree(db, list(labelled(db, failed, scope))):
+        now, way = caps.standing(tree, scope.now)
+        if not is_stopped(tree) and (now.waits or tree.name in active):
+            waiting.append([tree.name, tree.outcome, labels_of(tree), now.words, *way])
     note = f"Outside this period: {counted(others, 'more run')} to resume." if others else ""
     return (
         Table(

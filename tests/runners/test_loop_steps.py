@@ -49,6 +49,12 @@ def status():
     return runtab("status plan --json").json
 
 
+def assert_it_waits(ran):
+    (waiting,) = runtab("report --json").json["waiting"]
+    why = waiting["situation"]
+    assert f"runtab: {why.lower()[:-1]}" in ran.err and why in ran.out and why in runtab("status plan").out
+
+
 def test_it_works_tests_reviews_and_lands_and_does_none_of_that_twice():
     agent()
     ran = loop(f"--test 'echo test >> ../turns' {LAND} --max-cost 60")
@@ -157,6 +163,7 @@ def test_the_reruns_run_out():
         ({"task": "echo '- [x] one' > plan.md"}, "task restore restore restore", "no progress", "lost 1 open task"),
         ({"task": "rm plan.md"}, "task restore restore", "no progress", "2 open tasks"),
         ({"review": "echo Overloaded; exit 1"}, "task task review", "failed", "no verdict"),
+        ({"review": "echo FAIL; echo Error: rate limited"}, "task task review", "failed", "no verdict"),
         ({"review": "echo FAIL", "mend": ":"}, "task task" + " review mend" * 3, "no progress", "no change"),
     ],
 )
@@ -165,14 +172,50 @@ def test_it_gives_up(script, taken, outcome, said):
     ran = loop(LAND, status=1)
     assert (turns(), status()["outcome"]) == (taken.split(), outcome)
     assert said in ran.err + ran.out
+    assert_it_waits(ran)
 
 
 def test_a_landing_that_fails_is_tried_again_with_no_new_review():
     agent()
-    loop("--land false", status=1)
+    assert_it_waits(loop("--land false", status=1))
     assert status()["outcome"] == "failed" and turns()
     loop(LAND)
+    assert turns() == ["land"] and not runtab("report --json").json["waiting"]
+
+
+def test_a_test_that_the_shell_cannot_run_is_mended_only_once():
+    agent()
+    assert "cannot find or run" in loop("--test ./nonesuch", status=1).out
+    assert turns() == ["task", "task", "mend"]
+
+
+def test_another_reviewer_reviews_again():
+    agent()
+    loop()
+    turns()
+    for expected in ["other"], []:
+        loop("--review 'echo other >> ../turns; echo PASS'")
+        assert turns() == expected
+    loop(f"--no-review {LAND}")
     assert turns() == ["land"]
+
+
+def test_the_last_reruns_checks_need_no_grace():
+    agent()
+    ran = loop("--test 'cat work' --reruns 1")
+    assert turns() == ["task", "task", "mend", "review"] and not status()["grace"] and "grace" not in ran.out
+
+
+def test_the_brief_names_the_limit_that_needed_the_grace():
+    agent()
+    ran = loop("--invocations 2")
+    assert "used, because the invocations ran out" in ran.out and "the grace was used" not in ran.out
+
+
+def test_a_turn_that_the_budget_ends_gets_no_tick():
+    agent(task="tick; costs 6; sleep 100")
+    said = loop("--cost 5 --interval 0.05 --kill-after 0.5", status=3).err
+    assert "✗ one: stopped by the budget" in said and "✓" not in said
 
 
 def test_the_tests_run_again_if_the_reviewer_changes_the_work():

@@ -188,3 +188,57 @@ def test_a_line_of_plain_words_needs_no_shell():
 
 def test_a_review_that_would_go_around_the_gateway_is_refused():
     assert "one codex command" in spawn("exec r --gateway --review 'git diff | codex exec' -- true", status=2).err
+
+
+@pytest.mark.parametrize(("options", "standing"), [("", {}), ("--test true", {"tests": True})])
+def test_new_paid_work_withdraws_the_passes_of_the_old(options, standing):
+    verified(TICK)
+    spawn("exec r --free -- true")
+    runtab("check r --stage land")
+    runtab("pause r")
+    spawn(f"exec r {options} -- runtab spend --cost 1")
+    assert (tree().passed, tree().outcome) == (standing, "succeeded")
+    assert '"review" has no result yet' in runtab("report r --brief").out
+    runtab("check r --stage land", status=3)
+    runtab("replay")
+
+
+def test_a_check_that_was_never_pending_keeps_its_pass():
+    runtab("start r --require review")
+    runtab("attest r --name review --result pass")
+    spawn("exec r -- runtab spend --cost 1")
+    runtab("check r --stage land")
+
+
+@pytest.mark.parametrize("script", ["true", "echo '- [x] Ship' > plan.md"])
+def test_checks_that_pass_do_not_finish_a_plan_with_open_tasks(script):
+    write("plan.md", "- [ ] Build\n- [x] Ship\n")
+    assert "not finished: it has 1 open task" in verified(script).err
+    assert runtab("report r --brief").out.startswith("r: unfinished\n")
+
+
+@pytest.mark.parametrize(
+    ("review", "status", "passed"),
+    [
+        ("touch harmless; echo PASS", 0, {"tests": True, "review": True}),
+        ("touch broken; echo PASS", 1, {"tests": False, "review": True}),
+        ("touch broken; echo FAIL", 1, {"review": False}),
+    ],
+)
+def test_the_tests_pass_does_not_outlast_a_reviewers_edit(review, status, passed):
+    verified(TICK, test="! [ -f broken ]", review=review, status=status)
+    assert tree().passed == passed
+
+
+def test_a_missing_plan_is_named_at_the_start_at_the_end_and_in_the_status():
+    path = str(Path("paln.md").absolute())
+    before, after = spawn("exec r --plan paln.md --free -- sh -c", "echo WORK >&2").err.split("WORK")
+    assert path in before and path in after and path in runtab("status r").out
+    write("paln.md", "- [x] Build\n")
+    assert path not in spawn("exec r --plan paln.md --free -- true").err
+
+
+def test_a_failed_command_is_in_the_morning_report_but_waits_for_nobody():
+    spawn("exec r -- sh -c", "runtab spend --cost 1; exit 7", status=7)
+    assert [row["situation"] for row in runtab("report --json").json["waiting"]] == ["Its command failed."]
+    assert not runtab("report r --brief --json").json["waits"]

@@ -87,6 +87,14 @@ def test_an_approver_sees_what_is_needed_and_raises(ledger, visit):
     assert run.check()
 
 
+def test_a_run_whose_runner_gave_up_waits_with_what_went_wrong(ledger, visit):
+    ledger.start("night").pause("failed", reason="the reviewer gave no verdict")
+    ledger.start("plain").pause("failed")
+    page = visit()
+    assert (texts(page, "article h2"), texts(page, ".cause")) == (["night"], ["The reviewer gave no verdict."])
+    assert "No raise or approval" not in page.content()
+
+
 def test_a_verified_run_shows_its_outcome_and_waits_only_if_its_landing_is_held(ledger, visit):
     verified_on_the_grace(ledger, "done").pause("verified")
     held = verified_on_the_grace(ledger, "held")

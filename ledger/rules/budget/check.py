@@ -150,6 +150,12 @@ def require_still_allowed(tree: Tree, first: CheckDecided, seq: int, now: dateti
             raise Refused(f"the check at seq {seq} was allowed, but {name} has since been used up; use a new key")
 
 
+def short_limits(tree: Tree, check: Check, now: datetime) -> tuple[Limit, ...]:
+    """Those for which a check needs the grace. If none is used up, its estimate did not fit."""
+    usage = usage_of(tree, now)
+    return tuple(used_up(tree.limits, usage._replace(counted=usage.at_least), check.underway)) or ("cost",)
+
+
 def _is_eligible(tree: Tree, stage: Stage) -> bool:
     return stage == "verify" and only_verification_is_left(tree)
 

@@ -358,6 +358,9 @@ class Pause(Command):
 
     op = "pause"
     outcome: Text | None = Field(default=None, description="How the work so far ended, such as verified.")
+    reason: Text | None = Field(
+        default=None, description="What went wrong, if the outcome is `failed`. The run then waits for a person."
+    )
 
 
 class Close(Command):

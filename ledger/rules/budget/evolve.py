@@ -13,6 +13,7 @@ from ledger.common.money import ZERO
 from ledger.rules.budget import events as e
 from ledger.rules.budget.balances import is_from_a_cap
 from ledger.rules.budget.calls import Extent, SessionCost
+from ledger.rules.budget.check import short_limits
 from ledger.rules.budget.commands import GATEWAY
 from ledger.rules.budget.counting import count
 from ledger.rules.budget.following import after_reading, restated
@@ -206,6 +207,8 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
         tree = replace(tree, holds=tree.holds.including(check.renew, replace(lease, expires=expires)))
     if tree.phase == "closed":
         return tree
+    if event.grace and not tree.grace:
+        tree = replace(tree, grace_for=short_limits(tree, check, tree.at))
     if event.decision != "ALLOW":
         exhausted = any(hit.rule_id == EXHAUSTED for hit in event.hits)
         outcome = tree.outcome if check.stage == "land" else None  # any other check is for new work
@@ -226,6 +229,8 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
             reserves=event.reserves,
         )
         tree = replace(tree, holds=tree.holds.including(event.hold, hold))
+        if check.stage == "work" and tree.expiring:  # so that an old pass cannot land new work
+            tree = replace(tree, passed={n: ok for n, ok in tree.passed.items() if not (ok and n in tree.expiring)})
     return replace(
         tree,
         phase="open",
@@ -267,8 +272,14 @@ def _check_attested(tree: Tree, event: e.CheckAttested) -> Tree:
     if result != "pending":
         return replace(tree, passed=tree.passed | {name: result == "pass"})
     others = {other: passed for other, passed in tree.passed.items() if other != name}
+    required, expiring = (tuple(dict.fromkeys((*names, name))) for names in (tree.required, tree.expiring))
     # With a result withdrawn, the work is no longer as it ended.
-    return replace(tree, required=tuple(dict.fromkeys((*tree.required, name))), passed=others, outcome=None)
+    return replace(tree, required=required, expiring=expiring, passed=others, outcome=None)
+
+
+def _run_paused(tree: Tree, event: e.RunPaused) -> Tree:
+    pause, tree = event.command, _stopped(tree, "paused")
+    return replace(tree, outcome=pause.outcome, outcome_reason=pause.reason) if pause.outcome else tree
 
 
 def _run_closed(tree: Tree, event: e.RunClosed) -> Tree:
@@ -294,8 +305,6 @@ _HANDLERS: dict[str, Callable[[Tree, Any], Tree]] = {
     e.RuleApproved.type: _rule_approved,
     e.CheckAttested.type: _check_attested,
     e.PolicyApplied.type: lambda tree, event: replace(tree, policy=event.inputs),
-    e.RunPaused.type: lambda tree, event: replace(
-        _stopped(tree, "paused"), outcome=event.command.outcome or tree.outcome
-    ),
+    e.RunPaused.type: _run_paused,
     e.RunClosed.type: _run_closed,
 }

@@ -212,11 +212,14 @@ class Tree(Struct, frozen=True):
     plans: dict[int, FollowedPlan] = {}  # by part
     changes: tuple[Change, ...] = ()
     grace: Grace | None = None
+    grace_for: tuple[Limit, ...] = ()  # the limits that made it necessary
     required: tuple[str, ...] = ()
     passed: dict[str, bool] = {}
+    expiring: tuple[str, ...] = ()  # the checks that were ever `pending`, whose pass ends when paid work begins
     approved: tuple[str, ...] = ()
     stopped_by: CheckDecided | None = None  # the latest check, if it was not allowed
     outcome: str | None = None
+    outcome_reason: str | None = None  # given with the latest outcome
     audience: Audience = field(default_factory=Audience)
 
     elapsed: timedelta = timedelta()

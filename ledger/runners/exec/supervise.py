@@ -89,11 +89,11 @@ def starts_the_clock(job: Job, *, started: bool) -> bool:
     return tree.name == job.run and (started or tree.phase != "open")
 
 
-def pause(job: Job, outcome: str | None) -> None:
+def pause(job: Job, outcome: str | None, reason: str | None = None) -> None:
     phase = job.tree().phase
     if phase == "open" or (outcome and phase != "closed"):
         with suppress(Forbidden):  # under an agent's token, the clock is the outer `exec`'s to stop
-            job.client.execute(c.Pause(run=job.run, by=job.check.by, outcome=outcome))
+            job.client.execute(c.Pause(run=job.run, by=job.check.by, outcome=outcome, reason=reason))
 
 
 def kind_of(argv: list[str]) -> type[AgentCommand]:

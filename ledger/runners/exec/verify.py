@@ -1,20 +1,26 @@
 """The tests and the review. They run in stage `verify`, and their results are attested as mandatory checks."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ledger.client.plans import followed_here
 from ledger.client.waiting import Waiter
+from ledger.common.text import path_from_text
 from ledger.rules.budget.commands import Attest
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.policy.fields import Stage
 from ledger.runners.exec.answers import last_answer
+from ledger.runners.exec.digest import digest_of_work
 from ledger.runners.exec.job import Job
 from ledger.runners.exec.supervise import Outcome, kind_of, supervise
 from ledger.views.answers import Decision
 
 TESTS, REVIEW = "tests", "review"
-PASS = "PASS"
+PASS, FAIL = "PASS", "FAIL"
+_FAILS = re.compile(rf"\W*(Verdict\W+)?{FAIL}\b")
 _LONGEST_SAID = 8 * 1024
 
 Notice = Callable[[Decision], object]
@@ -37,6 +43,33 @@ def is_due(job: Job, work: Outcome) -> bool:
     if work.signalled or not work.ran_out:
         return work.exit_status == 0
     return only_verification_is_left(job.tree()) if work.stopped_by is None else job.ran_out_when_done(work.stopped_by)
+
+
+def run_checks(job: Job, names: Sequence[str], run: Callable[[str], Verdict]) -> tuple[str, Verdict] | None:
+    """Gives the first that does not pass, and stops there, since a review of failing work is wasted."""
+    if TESTS in names and not (tests := run(TESTS)).passed:
+        return TESTS, tests
+    if REVIEW not in names:
+        return None
+    tested = _digest(job) if TESTS in job.tree().expiring else None
+    review = run(REVIEW)
+    if tested and _digest(job) != tested and job.tree().phase != "closed":  # the reviewer has changed the work
+        require(job, [TESTS])
+    if not review.passed:
+        return REVIEW, review
+    if TESTS in names and not job.tree().passed.get(TESTS) and not (tests := run(TESTS)).passed:
+        return TESTS, tests
+    return None
+
+
+def left_out(job: Job) -> list[str]:
+    """Once the checks that were given have passed, those that the run still needs."""
+    return [name for name in job.tree().unattested if name in (TESTS, REVIEW)]
+
+
+def says_fail(review: Verdict) -> bool:
+    """Any other review that did not pass, such as a provider's error, is no verdict on the work."""
+    return bool(_FAILS.match(review.said.strip().rpartition("\n")[2]))
 
 
 def run_tests(job: Job, waiter: Waiter, notice: Notice, command: str) -> Verdict:
@@ -64,6 +97,11 @@ def for_command(job: Job, argv: list[str]) -> Job:
     """The same job for another command. Refuses one that could not be put behind the job's gateway."""
     gateway = job.gateway and type(job.gateway)(job.client.project, kind_of(argv)(argv))
     return replace(job, argv=argv, gateway=gateway)
+
+
+def _digest(job: Job) -> str:
+    plans = [Path(path_from_text(source.path)) for source in followed_here(job.tree()) if not source.is_agents_own]
+    return digest_of_work(job.client.address, plans)
 
 
 def _attested(job: Job, name: str, verdict: Verdict) -> Verdict:

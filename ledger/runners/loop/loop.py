@@ -16,18 +16,32 @@ from ledger.config.plans.counting import open_tasks, read_plan
 from ledger.config.plans.found import Found
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.events import RunPaused
+from ledger.runners.exec.digest import digest_of_work
 from ledger.runners.exec.job import RUNNER, Job
 from ledger.runners.exec.supervise import Outcome, kind_of, supervise
-from ledger.runners.exec.verify import REVIEW, TESTS, Verdict, require, run_free, run_review, run_tests
+from ledger.runners.exec.verify import (
+    REVIEW,
+    TESTS,
+    Verdict,
+    left_out,
+    require,
+    run_checks,
+    run_free,
+    run_review,
+    run_tests,
+    says_fail,
+)
 from ledger.runners.loop import prompts
-from ledger.runners.loop.files import Desk, digest_of_work
+from ledger.runners.loop.files import Desk
 from ledger.system.cache import fingerprint
+from ledger.views.advice import FAILED, NO_PROGRESS, VERIFIED
 from ledger.views.answers import Decision
 
 MOST_IDLE_TURNS = 3
 STOPPED, INTERRUPTED = EXIT_STATUS["BLOCK"], 130
 LANDED = "landed"
-_CHECKED = "checked "  # starts the key of the pause after the checks, which says what work they saw
+_CHECKED = "checked "  # starts the key of the pause after the checks, which says what work and reviewer they had
+_CANNOT_RUN = 126, 127  # the shell's exit statuses
 
 
 class Orders(NamedTuple):
@@ -62,6 +76,7 @@ class Loop:
     desk: Desk
     onlooker: Onlooker
     idle_turns: int = 0
+    tests_could_not_run: bool = False
     open_titles: list[str] = field(default_factory=list)  # as they last were, in case the agent deletes them
     ever_done: set[tuple[str, int]] = field(default_factory=set)
 
@@ -76,12 +91,12 @@ class Loop:
         except KeyboardInterrupt:  # between two commands
             ending = Ending(INTERRUPTED)
         finally:
-            self._record(ending and ending.outcome)
+            self._record(ending and ending.outcome, ending.why if ending else "")
         return ending
 
     def _prepare(self) -> None:
-        required = self.job.tree().required
-        require(self.job, [name for name in self.orders.checks if name not in required])
+        expiring = self.job.tree().expiring
+        require(self.job, [name for name in self.orders.checks if name not in expiring])
         self._record(None)  # each command starts the clock for itself
         self.ever_done = self._done_tasks()
 
@@ -126,34 +141,33 @@ class Loop:
         if orders.review and tree.passed.get(REVIEW) is False and findings.exists() and self._is_as_checked():
             return REVIEW, findings.read_text()
         findings.unlink(missing_ok=True)
-        for name, verdict in self._verdicts():
-            if ending := _cut_off(verdict.outcome):
-                return ending
-            if name == REVIEW and not verdict.passed:
-                if not verdict.said.strip() or (verdict.outcome.exit_status and not _says_fail(verdict)):
-                    return Ending(1, "failed", "the reviewer gave no verdict")
-                findings.write_text(verdict.said)
-            if not verdict.passed:
-                return name, verdict.said
-        return None
-
-    def _verdicts(self) -> list[tuple[str, Verdict]]:
-        """Up to the first that does not pass, since a review of failing work is wasted."""
-        verdicts = [(TESTS, self._check(TESTS))] if self.orders.test else []
-        work = self._digest()
-        if self.orders.review and all(verdict.passed for _, verdict in verdicts):
-            verdicts.append((REVIEW, review := self._check(REVIEW)))
-            if self.orders.test and review.passed and self._digest() != work:  # the reviewer has changed it
-                verdicts.append((TESTS, self._check(TESTS)))
-        self._record(None, key=f"{_CHECKED}{self._digest()} {self.job.tree().seq}")
-        return verdicts
+        failure = run_checks(self.job, orders.checks, self._check)
+        self._record(None, key=f"{_CHECKED}{self._digest()} {fingerprint(orders.review)} {self.job.tree().seq}")
+        if not failure:
+            return None
+        name, verdict = failure
+        if ending := _cut_off(verdict.outcome):
+            return ending
+        if name == REVIEW:
+            if not says_fail(verdict):
+                return Ending(1, FAILED, "the reviewer gave no verdict")
+            findings.write_text(verdict.said)
+        elif (status := verdict.outcome.exit_status) in _CANNOT_RUN:
+            if self.tests_could_not_run:  # one mend may add what is missing, but none can correct the option
+                return Ending(1, FAILED, f"the shell cannot find or run the command of --test (exit status {status})")
+            self.tests_could_not_run = True
+        return name, verdict.said
 
     def _check(self, name: str) -> Verdict:
         self.onlooker.begin(name)
+        # The checks belong to the turn before them, so the last rerun's need no grace. A review is an invocation too.
+        tree = self.job.tree()
+        underway = name == TESTS or tree.limits.invocations is None or tree.invocations < tree.limits.invocations
+        job = replace(self.job, check=self.job.check.model_copy(update={"underway": underway}))
         if name == TESTS:
-            verdict = run_tests(self.job, self.waiter, self.onlooker.notice, self.orders.test or "")
+            verdict = run_tests(job, self.waiter, self.onlooker.notice, self.orders.test or "")
         else:
-            verdict = run_review(self.job, self.waiter, self.onlooker.notice, self.orders.review or [])
+            verdict = run_review(job, self.waiter, self.onlooker.notice, self.orders.review or [])
         self.onlooker.end("passed" if verdict.passed else "failed", verdict.outcome._replace(said=verdict.said))
         return verdict
 
@@ -170,9 +184,9 @@ class Loop:
         return _cut_off(outcome) or self._count_turn(progressed, outcome)
 
     def _finish(self) -> Ending:
-        if left_out := [name for name in self.job.tree().unattested if name in (TESTS, REVIEW)]:
-            return Ending(1, "failed", f"this run needs its {' and '.join(left_out)}, which this loop was not given")
-        verified = "verified" if self.orders.checks else "succeeded"
+        if needed := left_out(self.job):
+            return Ending(1, FAILED, f"this run needs its {' and '.join(needed)}, which this loop was not given")
+        verified = VERIFIED if self.orders.checks else "succeeded"
         if not self.orders.land:
             return Ending(0, verified)
         self._record(verified)  # which a wait, or a refusal, leaves standing
@@ -181,7 +195,9 @@ class Loop:
         self.onlooker.end("done" if verdict.passed else "failed", verdict.outcome)
         if verdict.passed:
             return Ending(0, LANDED)
-        return _cut_off(verdict.outcome) or Ending(1, "failed", "the command of --land failed")
+        return _cut_off(verdict.outcome) or Ending(
+            1, FAILED, f"the command of --land failed, with exit status {verdict.outcome.exit_status}"
+        )
 
     def _closed(self) -> Ending:
         if self.job.tree().outcome == LANDED and not open_tasks(self._read_plan()):
@@ -199,8 +215,8 @@ class Loop:
         if self.idle_turns < MOST_IDLE_TURNS:
             return None
         if outcome.exit_status:
-            return _cut_off(outcome) or Ending(1, "failed", f"the agent failed, with exit status {outcome.exit_status}")
-        return Ending(1, "no progress", f"{MOST_IDLE_TURNS} turns in a row made no progress")
+            return _cut_off(outcome) or Ending(1, FAILED, f"the agent failed, with exit status {outcome.exit_status}")
+        return Ending(1, NO_PROGRESS, f"{MOST_IDLE_TURNS} turns in a row made no progress")
 
     def _can_afford(self, cost: Decimal) -> bool:
         """After a handoff, a fresh agent would spend the last cents on reading it."""
@@ -232,25 +248,30 @@ class Loop:
         return bool(found.tasks) and not open_tasks(found) and part.done >= (part.tasks or 0)
 
     def _digest(self) -> str:
-        return fingerprint([digest_of_work(self.job.client.address, self.orders.plan), self.orders.test])
+        return fingerprint([digest_of_work(self.job.client.address, [self.orders.plan.absolute()]), self.orders.test])
 
     def _is_as_checked(self) -> bool:
         keys = [event.command.key or "" for _, event in self.job.events(0) if isinstance(event, RunPaused)]
-        seen = [key.split()[1] for key in keys if key.startswith(_CHECKED)]
-        return seen[-1:] == [self._digest()]
+        if not (seen := [key.split()[1:3] for key in keys if key.startswith(_CHECKED)]):
+            return False
+        work, reviewer = seen[-1]
+        return work == self._digest() and (not self.orders.review or reviewer == fingerprint(self.orders.review))
 
     def _withdraw_stale_passes(self) -> None:
         passed = [name for name, has_passed in self.job.tree().passed.items() if has_passed]
         if passed and not self._is_as_checked():
             require(self.job, passed)
 
-    def _record(self, outcome: str | None, key: str | None = None) -> None:
+    def _record(self, outcome: str | None, why: str = "", key: str | None = None) -> None:
         """Stops the clock too. A child's clock and outcome are its root's."""
-        job, tree = self.job, self.job.tree()
-        is_news = tree.phase == "open" or key or outcome not in (None, tree.outcome)
-        if is_news and tree.name == job.run and tree.phase != "closed":
-            kind = c.Close if outcome == LANDED else c.Pause
-            job.client.execute(kind(run=job.run, outcome=outcome, key=key, by=job.check.by))
+        job, tree, reason = self.job, self.job.tree(), why or None
+        is_news = tree.phase == "open" or key or (outcome and (outcome, reason) != (tree.outcome, tree.outcome_reason))
+        if not is_news or tree.name != job.run or tree.phase == "closed":
+            return
+        if outcome == LANDED:
+            job.client.execute(c.Close(run=job.run, outcome=outcome, by=job.check.by))
+        else:
+            job.client.execute(c.Pause(run=job.run, outcome=outcome, reason=reason, key=key, by=job.check.by))
 
 
 def prompted(agent: list[str], prompt: str, *, edits: bool) -> list[str]:
@@ -261,7 +282,3 @@ def _cut_off(outcome: Outcome) -> Ending | None:
     if outcome.signalled:
         return Ending(outcome.exit_status if outcome.exit_status > 128 else INTERRUPTED)
     return Ending(STOPPED) if outcome.ran_out else None
-
-
-def _says_fail(verdict: Verdict) -> bool:
-    return prompts.FAIL in verdict.said.split()

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ledger.config.plans.found import Found, Task
-from ledger.runners.exec.verify import PASS
+from ledger.runners.exec.verify import FAIL, PASS
 
-FAIL = "FAIL"
 _LONGEST_QUOTE = 8 * 1024
 
 
