@@ -2,14 +2,13 @@
 
 from ledger.metering.scan import Scan
 from ledger.metering.settled import Pairs
-from ledger.rules.budget.commands import GATEWAY
 from ledger.rules.budget.state import Tree
 from ledger.transcripts.parser import Lack, Session
 
 
 def beyond_the_gateway(found: Scan, tree: Tree) -> Scan:
     """The scan without those gaps, and without what the gateway is about to settle."""
-    holds = (hold for hold in tree.holds.live.values() if hold.runner == GATEWAY and not hold.has_expired(tree.at))
+    holds = (hold for hold in tree.holds.live.values() if hold.is_relayed and not hold.has_expired(tree.at))
     in_flight = any(holds) and any(session.agent == "codex" for session in found.sessions)
     if not (in_flight or (tree.calls.has_stated and any(session.may_be_filled for session in found.sessions))):
         return found

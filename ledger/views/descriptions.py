@@ -5,7 +5,6 @@ from decimal import Decimal
 
 from ledger.common.money import ZERO, dollars
 from ledger.rules.budget import events as e
-from ledger.rules.budget.commands import GATEWAY
 from ledger.rules.budget.limits import Amount, Limits
 from ledger.rules.budget.parts import part_name
 from ledger.rules.policy.rules import deciding, message_of
@@ -87,7 +86,7 @@ def describe(event: e.Event, *, explain: bool = False) -> str:
 
 def gateway_outcome(event: e.CheckDecided) -> str | None:
     """What the gateway did with a call that it did not pass as it was."""
-    if event.command.runner != GATEWAY:
+    if not event.command.is_relayed:
         return None
     if event.decision != "ALLOW":
         return "refused"

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
-from ledger.rules.budget.commands import GATEWAY
 from ledger.rules.budget.state import Hold
 from ledger.rules.caps.accounts import SHARED, Accounts, covering
 from ledger.views.caps import CapView
@@ -22,7 +21,7 @@ class LiveHold(NamedTuple):
     @property
     def is_gateways(self) -> bool:
         """Its call may still be under way, so only the gateway settles it."""
-        return self.hold.runner == GATEWAY
+        return self.hold.is_relayed
 
     def is_under(self, cap: CapView) -> bool:
         return self.caps.get(cap.name) == (cap.value or SHARED)

@@ -40,7 +40,7 @@ def authorise(token: Token, command: c.Command, tree: Tree | None) -> None:
     own = is_own(token, command.run, tree)
     if token.role == "runner" and isinstance(command, c.Start) and not (own or command.parent):
         raise Forbidden(f"run {command.run!r} already exists, and is not this token's; choose another name")
-    if token.role == "agent" and isinstance(command, c.Check) and command.runner == c.GATEWAY:
+    if token.role == "agent" and isinstance(command, c.Check) and command.is_relayed:
         raise Forbidden("an agent's token may not check as the gateway; use it as the API key at the service's gateway")
     for action in _actions(command):
         require(token, action, own)
@@ -71,7 +71,7 @@ def _require_own_hold(token: Token, command: c.Command, tree: Tree) -> None:
     hold_id = command.hold if isinstance(command, c.Spend | c.Release) else getattr(command, "renew", None)
     if hold := tree.holds.get(hold_id or ""):
         is_its_own = hold.writer == token.name
-        if hold.runner == c.GATEWAY and (token.role == "agent" or not is_its_own):
+        if hold.is_relayed and (token.role == "agent" or not is_its_own):
             raise Forbidden(f"hold {hold_id} is the gateway's")
         if token.role == "agent" and not is_its_own:
             raise Forbidden(f"hold {hold_id} was made with another token")

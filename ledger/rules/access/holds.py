@@ -29,7 +29,7 @@ def ending_with(token: Token, command: c.Command, tree: Tree, now: datetime) -> 
     if isinstance(command, c.Check) and command.hold and command.hold_seconds > left // _SECOND:
         return command.model_copy(update={"hold_seconds": max(1, left // _SECOND)})
     hold = tree.holds.get(command.hold or "") if isinstance(command, c.Spend) and command.so_far else None
-    if hold and hold.lasts > left and not (hold.is_lease or hold.runner == c.GATEWAY):
+    if hold and hold.lasts > left and not (hold.is_lease or hold.is_relayed):
         return command.model_copy(update=_UNRENEWED)  # it is recorded, and leaves the hold as it was
     return command
 
@@ -49,5 +49,5 @@ def ended_by_revoking(token: Token, tree: Tree, now: datetime) -> list[c.Spend]:
     return [
         c.Spend(run=hold.run, unit=hold.unit, hold=hold_id, unknown_cost=True, why=why)
         for hold_id, hold in tree.holds.at(tree.time_at(now)).live.items()
-        if token.name in (hold.writer, maker_of(hold.writer)) and not (hold.is_lease or hold.runner == c.GATEWAY)
+        if token.name in (hold.writer, maker_of(hold.writer)) and not (hold.is_lease or hold.is_relayed)
     ]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ledger.rules.budget.commands import GATEWAY
 from ledger.rules.budget.events import CheckDecided, Mark
 
 RECENT_CALLS = 8
@@ -33,7 +32,7 @@ class Audience(Struct, frozen=True):
 
     def after(self, event: CheckDecided, running: timedelta) -> "Audience":
         check, audience = event.command, self
-        if check.runner == GATEWAY and check.least_cost:
+        if check.is_relayed and check.least_cost:
             audience = replace(audience, holds=(*self.holds, check.least_cost)[-RECENT_CALLS:])
         if check.listener:
             heard = Heard(check.listener, check.subagent, running // timedelta(seconds=1))

@@ -304,6 +304,11 @@ class Check(Command):
         return None if self.estimate_unknown else self.estimate_cost
 
     @property
+    def is_relayed(self) -> bool:
+        """It is for one model call, and whoever asks will see that call's answer from the provider."""
+        return self.runner == GATEWAY
+
+    @property
     def wants_hold(self) -> bool:
         return self.hold or bool(self.lease_seconds and not self.renew)
 

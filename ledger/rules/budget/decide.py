@@ -185,7 +185,7 @@ def _check(tree: Tree, check: c.Check, balances: Balances | None, context: Conte
         grace=under_grace,
         held=held,
         hold=hold,
-        reserves=bool(hold) and check.runner == c.GATEWAY and context.rules.ranges,
+        reserves=bool(hold) and check.is_relayed and context.rules.ranges,
         note=note_for(tree, check, context.now, balances or ()) if decision == "ALLOW" else None,
     )
     return (decided, e.GraceGranted(ceilings=new_ceilings)) if new_ceilings else (decided,)

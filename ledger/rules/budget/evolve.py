@@ -14,7 +14,6 @@ from ledger.rules.budget import events as e
 from ledger.rules.budget.balances import is_from_a_cap
 from ledger.rules.budget.calls import Extent, SessionCost
 from ledger.rules.budget.check import short_limits
-from ledger.rules.budget.commands import GATEWAY
 from ledger.rules.budget.counting import count
 from ledger.rules.budget.following import after_reading, restated
 from ledger.rules.budget.holds import released_after
@@ -118,14 +117,28 @@ def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
         was = tree.calls.sessions.get(spend.total_of, SessionCost())
         tree = replace(tree, calls=tree.calls.including((), {spend.total_of: was._replace(cost=was.cost + event.cost)}))
     if event.cost is None:
-        flag = Flag(tree.seq, spend.run, spend.unit, spend_source(tree.seq), event.why_unknown, event.unpriced)
-        in_place_of = event.charges[0].at if event.charges else None  # the unknown cost that it resolves
-        at = min(comparable(spend.at or in_place_of or tree.at), tree.at - tree.skew)
-        flag = flag._replace(extent=Extent((spend.model,) if spend.model else (), at, at), floor=event.floor)
-        flag = flag._replace(margin=event.margin, reserved=event.reserved)
-        flag = flag._replace(gateway_of=hold.writer) if hold and hold.runner == GATEWAY else flag
+        flag = _flag_for(tree, event, hold)
         tree = replace(tree, unknown_spends=(*tree.unknown_spends, flag), pending=tree.pending + event.floor)
     return _spent(tree, event.cost or ZERO, event.tokens, spend.steps or 0, spend.invocations or 0, spend.reruns or 0)
+
+
+def _flag_for(tree: Tree, event: e.SpendRecorded, hold: Hold | None) -> Flag:
+    spend = event.command
+    dated = event.charges[0].at if event.charges else None  # by its hold, or by the unknown cost that it resolves
+    at = min(comparable(spend.at or dated or tree.at), tree.at - tree.skew)
+    return Flag(
+        seq=tree.seq,
+        run=spend.run,
+        unit=spend.unit,
+        source=spend_source(tree.seq),
+        reason=event.why_unknown,
+        unpriced=event.unpriced,
+        extent=Extent((spend.model,) if spend.model else (), at, at),
+        floor=event.floor,
+        gateway_of=hold.writer if hold and hold.is_relayed else None,
+        margin=event.margin,
+        reserved=event.reserved,
+    )
 
 
 def _going_on(tree: Tree, event: e.SpendRecorded) -> Tree:
@@ -215,22 +228,7 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
         tree = replace(_stopped(tree, "escalated" if exhausted else "paused"), stopped_by=event, outcome=outcome)
         return replace(tree, phase="paused") if any(map(is_from_a_cap, event.hits)) else tree
     if event.hold:
-        amount = event.amount_held or ZERO
-        made = tree.at, expires, tree.writer, check.runner
-        hold = Hold(
-            tree.seq,
-            check.run,
-            check.unit,
-            amount,
-            *made,
-            is_lease=not check.hold,
-            lasts=expires - tree.at,
-            bounded=check.bounded,
-            reserves=event.reserves,
-        )
-        tree = replace(tree, holds=tree.holds.including(event.hold, hold))
-        if check.stage == "work" and tree.expiring:  # so that an old pass cannot land new work
-            tree = replace(tree, passed={n: ok for n, ok in tree.passed.items() if not (ok and n in tree.expiring)})
+        tree = replace(tree, holds=tree.holds.including(event.hold, _new_hold(tree, event, expires)))
     return replace(
         tree,
         phase="open",
@@ -241,6 +239,24 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
         steps=tree.steps + (check.count == "step"),
         invocations=tree.invocations + (check.count == "invocation"),
         reruns=tree.reruns + (check.count == "rerun"),
+    )
+
+
+def _new_hold(tree: Tree, event: e.CheckDecided, expires: datetime) -> Hold:
+    check = event.command
+    return Hold(
+        seq=tree.seq,
+        run=check.run,
+        unit=check.unit,
+        amount=event.amount_held or ZERO,
+        made=tree.at,
+        expires=expires,
+        writer=tree.writer,
+        is_relayed=check.is_relayed,
+        is_lease=not check.hold,
+        lasts=expires - tree.at,
+        bounded=check.bounded,
+        reserves=event.reserves,
     )
 
 

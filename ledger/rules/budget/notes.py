@@ -10,7 +10,7 @@ from ledger.common.money import ZERO
 from ledger.rules.budget.audience import RECENT_CALLS
 from ledger.rules.budget.balances import NEARLY, Balances
 from ledger.rules.budget.check import bounds_for
-from ledger.rules.budget.commands import GATEWAY, Check
+from ledger.rules.budget.commands import Check
 from ledger.rules.budget.events import Mark, Note, Urgency
 from ledger.rules.budget.note_text import note_text
 from ledger.rules.budget.state import Tree
@@ -84,7 +84,7 @@ def _gauges(tree: Tree, check: Check, now: datetime, balances: Balances) -> Iter
     costs = [cost for call in calls if (cost := call.cost)]
     money = _room_for(count, costs) + HOLD_GROWTH * max(tree.audience.holds, default=ZERO)
     # A call in flight holds far more than it will cost, and gives the rest back within moments.
-    in_flight = (hold for hold in tree.holds.at(now).live.values() if hold.runner == GATEWAY)
+    in_flight = (hold for hold in tree.holds.at(now).live.values() if hold.is_relayed)
     coming_back = sum((max(ZERO, hold.amount - max(costs, default=ZERO)) for hold in in_flight), ZERO)
 
     def of_money(name: str, bound: Decimal, used: Decimal, held: Decimal, reserved: Decimal) -> Gauge:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from ledger.common.calendar import comparable
 from ledger.common.money import ZERO
 from ledger.rules.budget.calls import CallIndex, Charge, Price, SessionCost
-from ledger.rules.budget.commands import GATEWAY, Spend
+from ledger.rules.budget.commands import Spend
 from ledger.rules.budget.counting import after_discounts, count
 from ledger.rules.budget.events import SpendRecorded, Unpriced
 from ledger.rules.budget.readings import flagged_by
@@ -95,7 +95,7 @@ def _id_for(tree: Tree, spend: Spend, hold: Hold | None, now: datetime) -> str:
     old = tree.calls.entries.get(call_id)
     if hold and call_id in hold.calls:
         return hold.calls[call_id]
-    if old and hold and hold.runner == GATEWAY:
+    if old and hold and hold.is_relayed:
         # A transcript may show a call while it still streams. Anything else under that id was another call.
         began = (hold.made - tree.skew - CLOCK_TOLERANCE).timestamp() // 60
         is_recent = old.minute is None or old.minute >= began
@@ -110,7 +110,7 @@ def _call(
     tree: Tree, spend: Spend, price: Price | Unpriced | None, amount: Decimal, known: bool, now: datetime, rules: Rules
 ) -> SpendRecorded:
     index, hold = tree.calls, tree.holds.get(spend.hold or "")
-    call_id, in_full = _id_for(tree, spend, hold, now), hold is not None and hold.runner == GATEWAY
+    call_id, in_full = _id_for(tree, spend, hold, now), hold is not None and hold.is_relayed
     old = index.entries.get(call_id)
     (charge,), sessions = count(index, [spend.as_call(call_id, price, amount)], {}, [call_id] if in_full else ())
     if rules.own_ids_stay_home and not (in_full or _PROVIDERS_ID.fullmatch(call_id)):

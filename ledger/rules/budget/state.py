@@ -61,7 +61,7 @@ class Hold(Struct, frozen=True):
     made: datetime
     expires: datetime
     writer: str
-    runner: str | None
+    is_relayed: bool  # as in `Check`
     is_lease: bool = False  # it holds no money, and only stands for work that has yet to report
     lasts: timedelta = timedelta()
     calls: dict[str, str] = {}  # the ids that its spends so far gave, and those that they went under
