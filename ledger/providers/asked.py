@@ -2,11 +2,8 @@
 
 from typing import NamedTuple
 
-from ledger.providers.usage import tier_of
-
-_DISCOUNTS = "flex", "batch"  # these count only if the answer confirms them
-_NO_TIER = "", "auto", "unspecified", "traffic_type_unspecified"
-_NO_REGION = None, "", "not_available"
+from ledger.providers.service_tiers import DISCOUNTED, states_a_tier, tier_of
+from ledger.providers.usage import UNSTATED_REGIONS
 
 
 class Asked(NamedTuple):
@@ -21,10 +18,11 @@ class Asked(NamedTuple):
 
     def tier(self, *answered: object, model: object = None) -> str:
         """`model` is the answer's name for one of several models. If it is none of them, any of their tiers stands."""
-        if any(str(label or "").lower() not in _NO_TIER for label in answered):
+        if states_a_tier(*answered):
             return tier_of(*answered)
         named = [tier for name, tier in self.tiers if str(model).startswith(name)] if model else [self.tiers[0][1]]
-        return tier_of(*(tier for tier in named or (tier for _, tier in self.tiers) if tier not in _DISCOUNTS))
+        # A discount counts only if the answer confirms it.
+        return tier_of(*(tier for tier in named or (tier for _, tier in self.tiers) if tier not in DISCOUNTED))
 
     def where(self, answered: object) -> object:
-        return self.region if answered in _NO_REGION else answered
+        return self.region if answered in UNSTATED_REGIONS else answered

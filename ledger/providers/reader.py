@@ -9,9 +9,8 @@ import msgspec
 from ledger.common.errors import InvalidInput
 from ledger.providers.anthropic import usage as anthropic
 from ledger.providers.google import usage as gemini
-from ledger.providers.openai import chat_usage as openai_chat
-from ledger.providers.openai import responses_usage as openai_responses
-from ledger.providers.usage import Json, Options, Unreadable, name_of, part
+from ledger.providers.openai import usage as openai
+from ledger.providers.usage import Json, Options, Unreadable, name_of
 
 _NOT_A_RESPONSE = "give a response of the Anthropic, OpenAI or Google SDK, or its JSON"
 
@@ -45,14 +44,9 @@ def _json_of(response: object) -> Json:
 
 
 def _calls(body: Json) -> dict[str, Options]:
-    if "usage_metadata" in body:
-        return gemini.calls(body)
-    if body.get("type") == "message":
-        return anthropic.calls(body)
-    if body.get("object") in ("response", "response.compaction"):
-        return openai_responses.calls(body)
-    if "prompt_tokens" in part(body, "usage"):
-        return openai_chat.calls(body)
+    for provider in gemini, anthropic, openai:
+        if found := provider.spends(body):
+            return found
     raise Unreadable("usage")
 
 

@@ -1,22 +1,27 @@
 """What every API's reader shares: how to read counts, and how to make a spend of them."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Annotated, Any
 
-from ledger.common.models import MOST_COUNT
-from ledger.rules.budget.calls import Tokens
+from msgspec import Meta
 
+from ledger.rules.budget.calls import ObservedCall, Tokens
+
+MOST_COUNT = 10**12
+
+Count = Annotated[int, Meta(ge=0, le=MOST_COUNT)]
+Id = Annotated[str, Meta(max_length=300)]
 Json = Mapping[str, Any]
 Options = dict[str, Any]  # of a spend
 
 # A detail that has no price makes the cost unknown, and what the rest of the call cost becomes its floor.
 UNEXPLAINED = "unexplained_tokens"
 
-_STANDARD = ("", "auto", "default", "standard", "unspecified", "on_demand", "traffic_type_unspecified")
-_ANYWHERE = (None, "", "global", "not_available")
+UNSTATED_REGIONS = None, "", "not_available"
+_PRICED_REGIONS = *UNSTATED_REGIONS, "global", "us"
 
 
-class Unreadable(Exception):
+class Unreadable(ValueError):
     """The usage is missing, or is not in the shape that its API documents."""
 
 
@@ -61,21 +66,25 @@ def unread(usage: Json, known: Collection[str]) -> dict[str, int]:
     return found
 
 
-def tier_of(*labels: object) -> str:
-    """Empty for the standard tier. Two other tiers at once make a name that has no price."""
-    names = (str(getattr(label, "value", label) or "").lower().removeprefix("on_demand_") for label in labels)
-    return "+".join(dict.fromkeys(name for name in names if name not in _STANDARD))
-
-
-def spend(
-    model: object, tokens: Tokens, detail: Mapping[str, int], tier: str, region: object = None, *, whole: bool = True
-) -> Options:
-    """Counts that are not `whole`, such as those of a stream that was cut, give the floor of an unknown cost."""
-    if min(tokens) < 0:
+def split_prompt(prompt: int, output: int, read: int, written: int = 0, searches: int = 0, hour: int = 0) -> Tokens:
+    """For a count of the prompt that includes the cached tokens. `written` includes those written for an hour."""
+    if read + written > prompt:
         raise Unreadable("more tokens were cached than sent")
-    if region != "us" and region not in _ANYWHERE:
-        detail = {**detail, "regional_requests": 1}
-    name = name_of(model)
+    return Tokens(prompt - read - written, output, read, max(0, written - hour), hour, searches)
+
+
+def observed(
+    model: object, tokens: Tokens, detail: Mapping[str, int] | None, tier: str, region: object = None, at: str = ""
+) -> ObservedCall:
+    details = {kind: int(number) for kind, number in detail.items() if number} if detail else None
+    if region not in _PRICED_REGIONS:
+        details = (details or {}) | {f"requests_in_{region}": 1}
+    return ObservedCall(model if isinstance(model, str) else "", at, tokens, tier, region == "us", details or None)
+
+
+def spend(call: ObservedCall, *, whole: bool = True) -> Options:
+    """Counts that are not `whole`, such as those of a stream that was cut, give the floor of an unknown cost."""
+    name, tokens = name_of(call.model), call.tokens
     options = {
         "model": name,
         "unknown_cost": not (whole and name and tokens.total),  # a relay that does not count reports zeros
@@ -83,9 +92,9 @@ def spend(
         "cache_write_tokens": tokens.cache_write,
         "cache_write_1h_tokens": tokens.cache_write_1h,
         "web_searches": tokens.web_searches,
-        "tier": tier,
-        "us_only": region == "us",
-        "detail": {kind: int(number) for kind, number in detail.items() if number},
+        "tier": call.mode,
+        "us_only": call.us_only,
+        "detail": {name_of(kind) or UNEXPLAINED: number for kind, number in (call.details or {}).items()},
     }
     given = {option: value for option, value in options.items() if value}
     if options["unknown_cost"]:

@@ -20,7 +20,8 @@ from ledger.common.errors import Blocked, InvalidInput
 from ledger.common.layered import Layered
 from ledger.common.money import round_up
 from ledger.pricing.prices import current_prices
-from ledger.providers.usage import Options, spend, tier_of
+from ledger.providers.service_tiers import tier_of
+from ledger.providers.usage import Options, observed, spend, split_prompt
 from ledger.rules.budget.calls import ObservedCall, RecordedCall, Tokens
 from ledger.rules.policy.fields import Stage
 
@@ -92,7 +93,7 @@ class Budget(AbstractCapability[Any]):
         tier = tier_of(said.get("speed"), said.get("service_tier"), said.get("traffic_type"))
         cut = response.state != "complete" and not response.finish_reason
         whole = not (cut or usage.unmeasured_requests)
-        options = spend(model, tokens, detail, tier, said.get("inference_geo"), whole=whole)
+        options = spend(observed(model, tokens, detail, tier, said.get("inference_geo")), whole=whole)
         if not usage.cost:
             return options
         try:
@@ -133,8 +134,8 @@ def _take_id(response: ModelResponse, settled: dict[str, RecordedCall]) -> str |
 def _tokens(usage: RequestUsage) -> Tokens:
     """Each of pydantic-ai's counts includes its dearer and cheaper kinds."""
     read, written, hour = usage.cache_read_tokens, usage.cache_write_tokens, usage.cache_write_1h_tokens
-    uncached, searches = max(0, usage.input_tokens - read - written), getattr(usage, "web_searches", 0)
-    return Tokens(uncached, usage.output_tokens, read, max(0, written - hour), hour, searches)
+    prompt = max(usage.input_tokens, read + written)
+    return split_prompt(prompt, usage.output_tokens, read, written, getattr(usage, "web_searches", 0), hour)
 
 
 def _detail(usage: RequestUsage) -> dict[str, int]:

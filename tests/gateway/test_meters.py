@@ -162,7 +162,7 @@ def message_with(**usage):
         ("us", None, {"us_only": True}),
         ("us", "not_available", {"us_only": True}),
         ("us", "global", {}),
-        ("eu", None, {"detail": {"regional_requests": 1}}),  # which has no price
+        ("eu", None, {"detail": {"requests_in_eu": 1}}),  # which has no price
         ("global", None, {}),
         (None, None, {}),
         (None, "us", {"us_only": True}),

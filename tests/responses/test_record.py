@@ -197,5 +197,5 @@ def test_a_response_settles_a_hold(ledger):
 
 
 def test_no_sdk_is_imported():
-    code = "import sys, ledger.responses; print({'anthropic', 'openai', 'google.genai'} & set(sys.modules))"
+    code = "import sys, ledger.providers.reader; print({'anthropic', 'openai', 'google.genai'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

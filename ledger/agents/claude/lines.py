@@ -7,13 +7,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, convert, field
 from msgspec.json import Decoder
+from msgspec.structs import replace
 
 from ledger.agents.claude.content import CHARACTERS_PER_TOKEN, blocks, fewest_tokens
 from ledger.agents.claude.ids import CallIds
 from ledger.agents.claude.requests import Requests
 from ledger.agents.claude.totals import Total, Totals
-from ledger.agents.claude.usage import Usage
 from ledger.common.money import EXACT, NANO
+from ledger.providers.anthropic.usage import decoded_usage, tool_fees, usage_of
 from ledger.rules.budget.calls import ObservedCall, Tokens
 from ledger.transcripts.parser import Calls, Count, Id, Parser, add_call
 
@@ -23,9 +24,14 @@ Usd = Annotated[float, Meta(ge=0, le=1e9)]
 class Message(Struct, gc=False):
     id: Id | None = None
     model: Id | None = None
-    usage: Usage | None = None
+    usage: Raw = Raw()
     stop_reason: Any = None
     content: Raw = Raw()
+
+
+class BlockName(Struct):
+    type: Any = None
+    name: Any = None
 
 
 class ToolResult(Struct, rename="camel", gc=False):
@@ -102,6 +108,7 @@ class Result(Struct, rename={"models": "modelUsage"}):
 
 
 _LINE, _PROGRESS, _COST_STATE, RESULT = Decoder(Line), Decoder(Progress), Decoder(CostState), Decoder(Result)
+_BLOCK_NAMES, _NULL = Decoder(list[BlockName] | str), Raw(b"null")
 _AGENT_ID = re.compile(rb"agentId: ([\w-]{1,100})")
 _OPENERS = ("user", "assistant", "system", "result", "summary", "progress", "cost-state", "file-history-snapshot")
 
@@ -116,7 +123,8 @@ class ClaudeParser(Parser):
     written: dict[str, set[int]] = {}  # the fewest tokens in each block of a call whose count may be too low
     compactions: dict[str, str] = {}  # the time of each, by the id of its line
     is_compacted: bool = False  # the last compaction is accounted for, and no call has followed it
-    unpriced_tools: dict[str, dict[str, int]] = {}  # how often each call used each
+    unpriced: dict[str, dict[str, int]] = {}  # how much each call used of each thing that has no price
+    server_tools: dict[str, set[str]] = {}  # by call, whose blocks may each have a line
     requests: Requests = field(default_factory=Requests)
     agents: dict[str, list[Tokens]] = {}  # each subagent named, and its last call each time that it reported back
     workflows: list[str] = []
@@ -164,7 +172,7 @@ class ClaudeParser(Parser):
             self.session, self.lacks_result = result.session_id, result.total is None
             if result.total is not None:
                 self.totals.take(Total(result.total, result.session_id, len(self.calls)))
-        elif isinstance(entry.message, Message) and entry.message.usage:
+        elif isinstance(entry.message, Message) and entry.message.usage and entry.message.usage != _NULL:
             self._take_call(entry)
 
     def _take_call(self, entry: Line) -> None:
@@ -173,24 +181,38 @@ class ClaudeParser(Parser):
             return
         if not (isinstance(message, Message) and message.model and message.usage and (message.id or entry.uuid)):
             raise ValueError("an answer without its model or usage")
-        usage, finished = message.usage, bool(message.stop_reason)
-        call = usage.observed(message.model, entry.timestamp if isinstance(entry.timestamp, str) else "")
+        usage, finished = decoded_usage(message.usage), bool(message.stop_reason)
+        calls = usage.calls(message.model, entry.timestamp if isinstance(entry.timestamp, str) else "")
         request = entry.request_id if isinstance(entry.request_id, str) else None
-        call_id = self.ids.of(self.calls, message.id or entry.uuid or "", request, call, finished=finished)
-        self._add(call_id, call)
-        for number, step in usage.other_calls(call):
-            self._add(f"{call_id}/{number}", step)
-        self.is_compacted = any(step.type == "compaction" for step in usage.iterations or ())
-        for tool, uses in usage.unpriced_tools().items():
-            by_call = self.unpriced_tools.setdefault(tool, {})
-            by_call[call_id] = max(uses, by_call.get(call_id, 0))
+        call_id = self.ids.of(self.calls, message.id or entry.uuid or "", request, calls[""], finished=finished)
+        for suffix, call in calls.items():
+            self._add(call_id + suffix, call)
+        self.is_compacted = any(step.type == "compaction" for step in usage.iterations) if usage.iterations else False
         content = bytes(message.content)
         self._weigh(call_id, content, finished=finished)
-        if b'"Agent"' in content or b'"Task"' in content:
+        # Searching from the end is the quicker.
+        if content.rfind(b'"server_tool_use"') >= 0 and isinstance(named := _BLOCK_NAMES.decode(content), list):
+            self._take_server_tools(call_id, {str(block.name) for block in named if block.type == "server_tool_use"})
+        if content.rfind(b'"Agent"') >= 0 or content.rfind(b'"Task"') >= 0:
             spawned = [block.id for block in blocks(content) if block.id and block.name in ("Agent", "Task")]
             self.spawns = list(dict.fromkeys(self.spawns + spawned))
 
+    def _take_server_tools(self, call_id: str, names: set[str]) -> None:
+        tools = self.server_tools.setdefault(call_id, set())
+        for fee in tool_fees(tools):  # a later tool can waive it
+            del self.unpriced[fee][call_id]
+        tools |= names
+        self._note_unpriced(call_id, tool_fees(tools))
+
+    def _note_unpriced(self, call_id: str, counts: dict[str, int]) -> None:
+        for name, count in counts.items():
+            by_call = self.unpriced.setdefault(name, {})
+            by_call[call_id] = max(count, by_call.get(call_id, 0))
+
     def _add(self, call_id: str, call: ObservedCall) -> None:
+        if call.details:  # as a gap, they leave the call's tokens their price
+            self._note_unpriced(call_id, call.details)
+            call = replace(call, details=None)
         add_call(self.calls, call_id, call)
         if self.new is not None:
             self.new[call_id] = None
@@ -213,7 +235,7 @@ class ClaudeParser(Parser):
         named = isinstance(result, ToolResult) and isinstance(result.agent_id, str)
         if isinstance(result, ToolResult):
             if named:
-                last_call = [convert(result.usage, Usage).tokens()] if result.usage else []
+                last_call = [usage_of(convert(result.usage, dict[str, Any])).tokens()] if result.usage else []
                 self.agents.setdefault(result.agent_id, []).extend(last_call)
             elif result.status == "async_launched" and isinstance(result.run_id, str):
                 self.workflows.append(result.run_id)

@@ -55,7 +55,7 @@ def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Sessio
     if compactions := unlogged_compactions(family, paid):
         problem = f"no call is logged for {len(compactions)} of its compactions"
         lacks[reader.gap(entry, "compactions", problem, compactions)] = Lack(len(compactions))
-    _note_unpriced_tools(reader, entry, family)
+    _note_unpriced(reader, entry, family)
     if main.lacks_result:
         problem = "this printed output ends without a result that can be trusted"
         reader.gap(entry, "no-result", problem, [len(main.calls)])
@@ -66,11 +66,12 @@ def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Sessio
     return Session(session_id, calls, total, later, "claude-code", main.project, path, entry.stem, lacks, unanswered)
 
 
-def _note_unpriced_tools(reader: TranscriptReader, entry: Path, family: dict[Path, ClaudeParser]) -> None:
-    for tool in sorted({tool for parsed in family.values() for tool in parsed.unpriced_tools}):
-        uses = {use for parsed in family.values() for use in parsed.unpriced_tools.get(tool, {}).items()}
+def _note_unpriced(reader: TranscriptReader, entry: Path, family: dict[Path, ClaudeParser]) -> None:
+    for name in sorted({name for parsed in family.values() for name, calls in parsed.unpriced.items() if calls}):
+        uses = {use for parsed in family.values() for use in parsed.unpriced.get(name, {}).items()}
+        what = f"the server tool {name!r}" if name.endswith("_requests") else repr(name)
         often = f", which was used {count} times" if (count := sum(count for _, count in uses)) > 1 else ""
-        reader.gap(entry, SERVER_TOOL, f"runtab has no price for the server tool {tool!r}{often}", [tool, *uses])
+        reader.gap(entry, SERVER_TOOL, f"runtab has no price for {what}{often}", [name, *uses])
 
 
 def _unanswered(reader: TranscriptReader, family: dict[Path, ClaudeParser], main: ClaudeParser) -> Calls:

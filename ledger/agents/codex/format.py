@@ -6,13 +6,14 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Raw, Struct
 
+from ledger.providers.openai.usage import billed_as
+from ledger.providers.service_tiers import tier_of
+from ledger.providers.usage import split_prompt
 from ledger.rules.budget.calls import Tokens
 from ledger.transcripts.parser import Count, Id
 
 SEARCH = "web_search_call"
-_LOCAL_TOOLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
 _LOGS_CACHE_WRITES = 0, 147  # a version that is known to
-_MODES = {None: "", "auto": "", "default": "", "standard": "", "fast": "priority"}
 
 
 class Usage(Struct):
@@ -23,10 +24,7 @@ class Usage(Struct):
 
     def tokens(self) -> Tokens:
         written = self.cache_write_input_tokens or 0
-        uncached = self.input_tokens - self.cached_input_tokens - written
-        if uncached < 0:
-            raise ValueError("more cached tokens than input tokens")
-        return Tokens(uncached, self.output_tokens, self.cached_input_tokens, written)
+        return split_prompt(self.input_tokens, self.output_tokens, self.cached_input_tokens, written)
 
 
 class Info(Struct):
@@ -39,11 +37,11 @@ class Settings(Struct):
 
     @property
     def mode(self) -> str:
-        """A tier of any other name is passed on, and has a price only if one is listed for it."""
-        return _MODES.get(self.service_tier, self.service_tier or "")
+        """Codex has a name of its own for the priority tier."""
+        return "priority" if self.service_tier == "fast" else tier_of(self.service_tier)
 
 
-class Action(Struct):
+class Typed(Struct):
     type: str = ""
 
 
@@ -54,7 +52,8 @@ class Item(Struct):
     id: Id | None = None
     role: str | None = None
     status: str | None = None
-    action: Action | None = None
+    action: Typed | None = None
+    environment: Typed | None = None
 
     @property
     def is_answer(self) -> bool:
@@ -62,9 +61,9 @@ class Item(Struct):
 
     @property
     def has_fee(self) -> bool:
-        """Whether the provider ran a tool that it bills apart. Reading a page that a search found is not one."""
-        browses = self.action is not None and self.action.type in ("open_page", "find_in_page")
-        return self.type.endswith("_call") and self.type not in _LOCAL_TOOLS and self.status != "failed" and not browses
+        """Whether the provider ran a tool that it bills apart."""
+        action, environment = self.action and self.action.type, self.environment and self.environment.type
+        return self.status != "failed" and billed_as(self.type, action, environment) is not None
 
 
 class Event(Struct):

@@ -16,6 +16,8 @@ from ledger.agents.gemini.transcript import WEB_TOOLS
 from ledger.client.files import transcript_path
 from ledger.metering.scan import scan
 from ledger.metering.settled import Pairs
+from ledger.providers.google.usage import tokens_of
+from ledger.providers.usage import Unreadable
 from ledger.rules.budget.calls import Call, ObservedCall, Tokens
 from ledger.rules.budget.state import Tree
 from ledger.transcripts.parser import Count, Id
@@ -43,7 +45,7 @@ class _Model(Struct):
 
     def used(self) -> Tokens:
         n = self.tokens
-        return Tokens(n.prompt - n.cached + n.tool, n.candidates + n.thoughts, n.cached)
+        return tokens_of(n.prompt, n.cached, n.tool, n.candidates, n.thoughts)
 
 
 class _StreamedModel(Struct):
@@ -55,8 +57,8 @@ class _StreamedModel(Struct):
     total_tokens: Count
 
     def used(self) -> Tokens:
-        output = max(self.total_tokens - self.input_tokens, self.output_tokens)
-        return Tokens(self.input_tokens - self.cached, output, self.cached)
+        thoughts = max(0, self.total_tokens - self.input_tokens - self.output_tokens)
+        return tokens_of(self.input_tokens, self.cached, 0, self.output_tokens, thoughts)
 
 
 class GeminiCommand(AgentCommand):
@@ -100,7 +102,8 @@ class GeminiCommand(AgentCommand):
             return
         try:
             models = self._models()
-        except ValidationError:
+            used = {name: model.used() for name, model in models.items()}
+        except (ValidationError, Unreadable):
             yield {"unknown_cost": True}
             return
         sessions = scan(map(Path, self.transcripts())).sessions
@@ -111,7 +114,7 @@ class GeminiCommand(AgentCommand):
         ours = [call for call in settled if call.session in ("", self._session) and call.model.startswith("gem")]
         is_through = bool(ours) and all(map(Pairs(tree.calls).has, new))
         recorded = _by_model(ours if is_through else new.values(), list(models))
-        unseen = {name: excess(model.used(), *recorded[name]) for name, model in models.items()}
+        unseen = {name: excess(tokens, *recorded[name]) for name, tokens in used.items()}
         searches = self._searches - sum(call.tokens.web_searches for call in ours if is_through)
         if searches > 0 and unseen and (not is_through or any(map(any, unseen.values()))):
             # The stats do not say which model searched. A search is a call that the chat leaves out.

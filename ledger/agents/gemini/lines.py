@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Raw, Struct, field
 from msgspec.json import Decoder
 
+from ledger.providers.google.usage import tokens_of
 from ledger.rules.budget.calls import ObservedCall, Tokens
 from ledger.transcripts.parser import Calls, Count, Id, Parser, add_call
 
@@ -19,10 +20,7 @@ class Usage(Struct):
     tool: Count | None = 0
 
     def tokens(self) -> Tokens:
-        cached = self.cached or 0
-        if cached > self.input:
-            raise ValueError("more cached tokens than input tokens")
-        return Tokens(self.input - cached + (self.tool or 0), self.output + (self.thoughts or 0), cached)
+        return tokens_of(self.input, self.cached or 0, self.tool or 0, self.output, self.thoughts or 0)
 
 
 class ToolCall(Struct, rename="camel"):

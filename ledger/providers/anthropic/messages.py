@@ -20,7 +20,8 @@ from ledger.providers.call import (
 from ledger.providers.estimates import BUILT_IN_TOOL, SEARCHES, UNCAPPED_OUTPUT, blocks, usual_cap
 from ledger.providers.fields import Fields
 from ledger.providers.meter import Tally
-from ledger.providers.usage import Json, Unreadable, part, parts, tier_of
+from ledger.providers.service_tiers import tier_of
+from ledger.providers.usage import Json, Unreadable, part, parts
 
 _CLIENT_TOOLS = "bash_", "text_editor_", "computer_", "memory_"
 
@@ -68,14 +69,18 @@ class MessageTally(Tally):
             "inference_geo": asked.where(self._usage.get("inference_geo")),
         }
         if steps := self._steps():
-            usage["iterations"] = [
-                step | {"speed": asked.tier(step.get("speed"), model=step.get("model"))} for step in steps
-            ]
+            usage["iterations"] = [self._with_speed(step, asked) for step in steps]
         content = [{"type": "server_tool_use", "name": name} for name in self._tools]
         return self.response | {"type": "message", "usage": usage, "content": content}
 
     def may_be_dearer(self, asked: Asked) -> bool:
         return asked.one_hour_cache and any(map(_has_unsplit_writes, [self._usage, *self._steps()]))
+
+    def _with_speed(self, step: dict[str, Any], asked: Asked) -> Json:
+        """A step of the message's own model has the message's speed."""
+        if step.get("model") in (None, self.response.get("model")):
+            return step
+        return step | {"speed": asked.tier(step.get("speed"), model=step["model"])}
 
     def _steps(self) -> list[dict[str, Any]]:
         """Empty if they are malformed, which makes the whole answer unreadable."""

@@ -1,55 +1,134 @@
-"""Anthropic's Messages API."""
+"""The usage of Anthropic's Messages API, whether an answer has it or an agent has logged it."""
 
-from ledger.providers.usage import Json, Options, count, part, parts, spend, tier_of, unread
-from ledger.rules.budget.calls import Tokens
+from collections.abc import Collection
+from typing import Any
 
-_KNOWN = {
-    "input_tokens",
-    "output_tokens",
-    "output_tokens_details",
-    "cache_read_input_tokens",
-    "cache_creation_input_tokens",
-    "ephemeral_5m_input_tokens",
-    "ephemeral_1h_input_tokens",
-    "web_search_requests",
-    "web_fetch_requests",  # costs only its tokens
-    "tool_search_requests",  # likewise
-    "fallback_credit",
-}
+from msgspec import Raw, Struct, ValidationError, convert
+from msgspec.json import Decoder, decode
+from msgspec.structs import replace
+
+from ledger.providers.service_tiers import is_standard, tier_of
+from ledger.providers.usage import Count, Id, Json, Options, Unreadable, observed, part, parts, spend, unread
+from ledger.rules.budget.calls import ObservedCall, Tokens
+
 _TURNS = (None, "message", "fallback_message")
 _ITERATIONS = (*_TURNS, "advisor_message", "compaction")
 
 
-def calls(message: Json) -> dict[str, Options]:
-    """The message's own call, and each iteration that its counts leave out, by what follows the message's id."""
-    usage, model = part(message, "usage"), message.get("model")
-    tier, region = tier_of(usage.get("speed"), usage.get("service_tier")), usage.get("inference_geo")
-    detail = unread(usage, _KNOWN) | {"container_sessions": _ran_code(message)}
-    whole = message.get("stop_reason", "") is not None  # a stream that was cut has only its first counts
-    found = {"": spend(model, _tokens(usage), detail, tier, region, whole=whole)}
-    for number, step in enumerate(parts(usage, "iterations")):
-        kind, other = step.get("type"), step.get("model") not in (None, model)
-        if (other or kind not in _TURNS) and any(tokens := _tokens(step)):
-            own_tier = tier_of(step.get("speed"), usage.get("service_tier")) if other else tier
-            detail = unread(step, _KNOWN) | {"unrecognised_iterations": kind not in _ITERATIONS}
-            found[f"/{number}"] = spend(step.get("model") or model, tokens, detail, own_tier, region)
-    return found
+class _CacheWrites(Struct, forbid_unknown_fields=True, gc=False):
+    ephemeral_5m_input_tokens: Count | None = 0
+    ephemeral_1h_input_tokens: Count | None = 0
 
 
-def _tokens(usage: Json) -> Tokens:
-    split = part(usage, "cache_creation")
-    hour = count(split, "ephemeral_1h_input_tokens")
-    return Tokens(
-        count(usage, "input_tokens", required=True),
-        count(usage, "output_tokens", required=True),
-        count(usage, "cache_read_input_tokens"),
-        max(count(usage, "cache_creation_input_tokens") - hour, count(split, "ephemeral_5m_input_tokens")),
-        hour,
-        count(part(usage, "server_tool_use"), "web_search_requests"),
-    )
+class _ServerTools(Struct, forbid_unknown_fields=True, gc=False):
+    web_search_requests: Count | None = 0
+    web_fetch_requests: Count | None = 0  # costs only its tokens
+    tool_search_requests: Count | None = 0  # likewise
 
 
-def _ran_code(message: Json) -> bool:
-    """A container is billed by the hour, which no response shows. It is free beside a web search or fetch."""
+class MessageUsage(Struct, forbid_unknown_fields=True, gc=False):
+    """Of a message, or of one of its iterations. Make it with `usage_of` or `decoded_usage`."""
+
+    input_tokens: Count
+    output_tokens: Count
+    cache_read_input_tokens: Count | None = 0
+    cache_creation_input_tokens: Count | None = 0
+    cache_creation: _CacheWrites | None = None
+    server_tool_use: _ServerTools | None = None
+    output_tokens_details: Any = None
+    fallback_credit: Any = None
+    speed: Id | None = None
+    service_tier: Id | None = None
+    inference_geo: Id | None = None
+    iterations: "list[MessageUsage] | None" = None
+    type: Id | None = None  # of an iteration
+    model: Id | None = None  # of an iteration
+    unread_counts: dict[Id, Count] | None = None  # those that have no field here
+
+    def tokens(self) -> Tokens:
+        minutes, hour = self.cache_creation_input_tokens or 0, 0
+        if split := self.cache_creation:
+            hour = split.ephemeral_1h_input_tokens or 0
+            minutes = max(minutes - hour, split.ephemeral_5m_input_tokens or 0)
+        searches = (self.server_tool_use.web_search_requests or 0) if self.server_tool_use else 0
+        return Tokens(self.input_tokens, self.output_tokens, self.cache_read_input_tokens or 0, minutes, hour, searches)
+
+    def calls(self, model: str, at: str = "") -> dict[str, ObservedCall]:
+        """The message's own call, and each iteration that its counts leave out, by what follows the message's id.
+
+        Those are a compaction, an advisor, and an attempt before a fallback.
+        """
+        tokens, steps = self.tokens(), self.iterations or ()
+        tier = "" if is_standard(self.speed, self.service_tier) else tier_of(self.speed, self.service_tier)
+        if len(steps) > 1:
+            own = (step.tokens() for step in steps if step._is_a_turn_of(model))
+            tokens = tokens.at_least(Tokens(*map(sum, zip(*own, strict=True))))
+        found = {"": observed(model, tokens, self.unread_counts, tier, self.inference_geo, at)}
+        for number, step in enumerate(steps):
+            if not step._is_a_turn_of(model) and any(step.tokens()):
+                found[f"/{number}"] = self._apart(step, found[""])
+        return found
+
+    def _apart(self, step: "MessageUsage", own: ObservedCall) -> ObservedCall:
+        model, details = step.model or own.model, dict(step.unread_counts or {})
+        if step.type not in _ITERATIONS:
+            details[f"{step.type}_iterations"] = 1
+        speed = step.speed or (self.speed if model == own.model else None)
+        tier = tier_of(speed, step.service_tier or self.service_tier)
+        call = observed(model, step.tokens(), details, tier, step.inference_geo or self.inference_geo, own.at)
+        return replace(call, us_only=call.us_only or own.us_only)
+
+    def _is_a_turn_of(self, model: str) -> bool:
+        return self.type in _TURNS and self.model in (None, model)
+
+
+_PARTS = {"cache_creation": _CacheWrites, "server_tool_use": _ServerTools}
+_KNOWN = {name for kind in (MessageUsage, *_PARTS.values()) for name in kind.__struct_fields__} - _PARTS.keys()
+_USAGE = Decoder(MessageUsage)
+
+
+def usage_of(counts: Json) -> MessageUsage:
+    try:
+        return convert(_sorted_out(counts), MessageUsage)
+    except ValidationError as error:
+        raise Unreadable(error) from None
+
+
+def decoded_usage(text: Raw) -> MessageUsage:
+    """The same as `usage_of`, and much quicker while every field is one that it knows."""
+    try:
+        return _USAGE.decode(text)
+    except ValidationError:
+        return usage_of(decode(text, type=dict[str, Any]))
+
+
+def tool_fees(server_tools: Collection[str]) -> dict[str, int]:
+    """A container is billed by the hour, which no usage shows. It is free beside a web search or fetch."""
+    ran_code = any(name.endswith("code_execution") for name in server_tools)
+    return {"container_sessions": 1} if ran_code and not {"web_search", "web_fetch"} & {*server_tools} else {}
+
+
+def spends(message: Json) -> dict[str, Options] | None:
+    if message.get("type") != "message":
+        return None
+    model = message.get("model")
+    calls = usage_of(part(message, "usage")).calls(model if isinstance(model, str) else "")
     tools = [str(block.get("name")) for block in parts(message, "content") if block.get("type") == "server_tool_use"]
-    return any(name.endswith("code_execution") for name in tools) and not {"web_search", "web_fetch"} & set(tools)
+    calls[""] = replace(calls[""], details=(calls[""].details or {}) | tool_fees(tools))
+    is_cut = message.get("stop_reason", "") is None  # such a stream has only its first counts
+    return {suffix: spend(call, whole=bool(suffix) or not is_cut) for suffix, call in calls.items()}
+
+
+def _sorted_out(counts: Json) -> Json:
+    """With what has no field moved to `unread_counts`."""
+
+    def fields(holder: Json, kind: type[Struct]) -> dict[str, Any]:
+        return {name: value for name, value in holder.items() if name in kind.__struct_fields__}
+
+    tools = part(counts, "server_tool_use")
+    used = {name: 1 for name, uses in tools.items() if uses and name not in _KNOWN}  # it may not be a number
+    return fields(counts, MessageUsage) | {
+        **{name: fields(part(counts, name), kind) for name, kind in _PARTS.items()},
+        "iterations": list(map(_sorted_out, parts(counts, "iterations"))),
+        "unread_counts": used | unread(counts, _KNOWN),
+    }

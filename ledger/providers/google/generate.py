@@ -13,7 +13,8 @@ from ledger.providers.estimates import BUILT_IN_TOOL, SEARCHES, blocks, usual_ca
 from ledger.providers.google.usage import snake_case
 from ledger.providers.meter import Tally
 from ledger.providers.prompt import sometimes_read
-from ledger.providers.usage import Json, count, part, parts, tier_of
+from ledger.providers.service_tiers import tier_of
+from ledger.providers.usage import Json, count, part, parts
 
 _NEVER_SEARCH = {"url_context", "code_execution", "computer_use"}
 _PARAMETERS = {"alt", "key", "prettyPrint"}  # others can set fields of the request, or take the usage out of the answer

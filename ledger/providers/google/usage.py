@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from functools import lru_cache
 
-from ledger.providers.usage import UNEXPLAINED, Json, Options, count, part, parts, spend, tier_of, unread
+from ledger.providers.service_tiers import tier_of
+from ledger.providers.usage import UNEXPLAINED, Json, Options, count, observed, part, parts, spend, split_prompt, unread
 from ledger.rules.budget.calls import Tokens
 
 _KNOWN = {
@@ -27,22 +28,29 @@ def snake_case(holder: Json) -> Json:
     return {_snake(name): value for name, value in holder.items()}
 
 
-def calls(response: Json) -> dict[str, Options]:
+def tokens_of(prompt: int, cached: int, tool_prompt: int, candidates: int, thoughts: int) -> Tokens:
+    """`prompt` includes the cached tokens. What tools read is billed as input, and thoughts as output."""
+    return split_prompt(prompt + tool_prompt, candidates + thoughts, cached)
+
+
+def spends(response: Json) -> dict[str, Options] | None:
     """`response` has its own keys in snake_case already."""
+    if "usage_metadata" not in response:
+        return None
     usage, model = snake_case(part(response, "usage_metadata")), response.get("model_version")
-    prompt = count(usage, "prompt_token_count", required=True) + count(usage, "tool_use_prompt_token_count")
-    output = count(usage, "candidates_token_count") + count(usage, "thoughts_token_count")
-    read = count(usage, "cached_content_token_count")
+    others = "cached_content", "tool_use_prompt", "candidates", "thoughts"
+    prompt = count(usage, "prompt_token_count", required=True)
+    tokens = tokens_of(prompt, *(count(usage, f"{kind}_token_count") for kind in others))
     candidates = [snake_case(candidate) for candidate in parts(response, "candidates")]
     grounding = sum((_grounding(candidate) for candidate in candidates), Counter[str]())
     searches = grounding.pop("web_search_queries", 0)
     if re.search(r"gemini-[12]\b", str(model)):  # these bill a grounded prompt, and later models each query
         searches = min(searches, 1)
     detail = unread(usage, _KNOWN) | _modalities(usage) | grounding
-    detail[UNEXPLAINED] = max(0, count(usage, "total_token_count") - prompt - output)
+    detail[UNEXPLAINED] = max(0, count(usage, "total_token_count") - tokens.total)
     whole = all(candidate.get("finish_reason") for candidate in candidates) and not _asked_again(response)
     tier = tier_of(usage.get("service_tier"), usage.get("traffic_type"))
-    return {"": spend(model, Tokens(prompt - read, output, read, 0, 0, searches), detail, tier, whole=whole)}
+    return {"": spend(observed(model, tokens._replace(web_searches=searches), detail, tier), whole=whole)}
 
 
 def _modalities(usage: Json) -> Counter[str]:

@@ -1,7 +1,7 @@
 """What OpenAI's Chat Completions and Responses have in common."""
 
 from ledger.providers.call import ModelCall, model_in
-from ledger.providers.usage import tier_of
+from ledger.providers.service_tiers import tier_of
 
 IMAGE = 12_000
 LARGE_IMAGE = 50_000  # at its original size, or as gpt-4o-mini counts one
