@@ -19,7 +19,7 @@ from ledger.views.descriptions import describe, gateway_outcome
 from ledger.views.interventions import intervention
 from ledger.views.status import Status, status
 from ledger.views.who import Who, who_text
-from projections.doubts import doubt_of
+from projections.breakdown import Doubt
 from projections.times import EARLIEST, is_sound, time_text
 
 Row = tuple[str, dict[str, object]]
@@ -167,6 +167,14 @@ def _details(tree: Tree, view: Status) -> Rows:
             yield "labels", dict(run=run, name=name, value=value)
     for number, flag in enumerate(tree.flags(tree.at)):
         yield "flags", dict(_flag_row(flag), number=number)
+
+
+def doubt_of(flag: Flag) -> Doubt:
+    if flag.extent is None or flag.source == spend_source(flag.seq):  # a spend is the whole of its source
+        return Doubt()
+    if flag.unpriced:  # its calls are all there, each with its own time
+        return Doubt(tuple(sorted(flag.extent.models)))
+    return Doubt.of_missing_calls(*flag.extent)
 
 
 def _flag_row(flag: Flag) -> dict[str, object]:

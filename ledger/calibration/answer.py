@@ -5,11 +5,11 @@ from decimal import Decimal
 from typing import Annotated
 
 from ledger.common.models import KEYED
-from ledger.common.money import dollars
 from ledger.common.text import columns
 from ledger.rules.budget.limits import Growth, Limit
 from ledger.views.answers import View
 from ledger.views.descriptions import counted
+from ledger.views.tables import Cell, Table
 
 
 class Trial(View):
@@ -52,29 +52,29 @@ def lines(result: Calibration) -> Iterator[str]:
         yield f"Too few runs to propose a formula. Covering {result.cover:g}% takes at least {result.needed:,}"
         yield f"that reached verification at a known cost, and this has {result.exact:,}."
         return
-    yield from _comparison(result.held_out, result.runs)
+    yield from _comparison(result.held_out, result.runs).lines()
     yield from _cautions(result)
     yield from ("", f"To cover {result.cover:g}% of runs, put this in .runtab/settings.yaml:", "", "formula:")
     for name, growth in result.formula.items():
         yield f"  {name}: {{{', '.join(f'{key}: {number:f}' for key, number in growth._asdict().items())}}}"
 
 
-def _comparison(held_out: dict[str, Trial], runs: int) -> list[str]:
+def _comparison(held_out: dict[str, Trial], runs: int) -> Table:
     trials = held_out.values()
 
     def share(count: int) -> str:
         return f"{count:,} ({count / runs:.0%})"
 
-    def room(name: Limit, amount: Decimal | None) -> str:
-        return "-" if amount is None else dollars(amount) if name == "cost" else f"{amount:,.0f}"
+    def room(name: Limit, amount: Decimal | None) -> Cell:
+        return "-" if amount is None else amount if name == "cost" else round(amount)
 
-    rows = [("On runs that the fit did not see", *held_out), ("  stopped", *(share(t.stopped) for t in trials))]
+    rows: list[list[Cell]] = [["  stopped", *(share(t.stopped) for t in trials)]]
     if any(trial.undecided for trial in trials):
-        rows.append(("  perhaps stopped (lower bounds)", *(share(t.undecided) for t in trials)))
-        rows.append(("  stopped in all, estimated", *(share(t.estimated_stopped) for t in trials)))
+        rows.append(["  perhaps stopped (lower bounds)", *(share(t.undecided) for t in trials)])
+        rows.append(["  stopped in all, estimated", *(share(t.estimated_stopped) for t in trials)])
     for name in held_out["today"].median_unused:
-        rows.append((f"  {name} left unused, median", *(room(name, t.median_unused[name]) for t in trials)))
-    return columns(rows, right={1, 2})
+        rows.append([f"  {name} left unused, median", *(room(name, t.median_unused[name]) for t in trials)])
+    return Table("held_out", "", ("On runs that the fit did not see", *held_out), rows)
 
 
 def _cautions(result: Calibration) -> Iterator[str]:

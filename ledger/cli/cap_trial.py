@@ -7,10 +7,11 @@ from ledger.audit.cap_trial import CapTrial, TrialPeriod, cap_trial
 from ledger.cli.common import reply
 from ledger.client.client import Client
 from ledger.common.money import dollars
-from ledger.common.text import columns
 from ledger.rules.caps.cap import EACH_LABEL, Cap
 from ledger.rules.caps.commands import SetCap
 from ledger.views.descriptions import counted
+from ledger.views.tables import Table
+from ledger.views.totals import total_between
 
 
 def show_trial(client: Client, command: SetCap) -> None:
@@ -31,7 +32,7 @@ def _lines(trial: CapTrial, cap: Cap) -> Iterator[str]:
         yield "It would have stopped no check that was allowed."
     reached = [period for period in trial.periods if period.runs or period.at_least >= period.amount]
     for period in reached:
-        yield from ["", _heading(period, cap), *_stop_lines(period, cap)]
+        yield from ["", *_stops(period, cap).lines(ZoneInfo(cap.timezone))]
     if not reached:
         yield f"The highest was {_heading(max(trial.periods, key=lambda period: period.at_least), cap)}"
     if unsure := sum(not period.known for period in trial.periods):
@@ -48,17 +49,11 @@ def _heading(period: TrialPeriod, cap: Cap) -> str:
     return f"{when}{whose}: {spent} of {dollars(period.amount)}"
 
 
-def _stop_lines(period: TrialPeriod, cap: Cap) -> list[str]:
-    if not period.runs:
-        return ["  No check was allowed after it was used up, so there was none to stop."]
-    rows = [
-        (
-            stop.run,
-            stop.seq,
-            f"{stop.at.astimezone(ZoneInfo(cap.timezone)):%Y-%m-%d %H:%M}",
-            ", ".join(stop.rules),
-            dollars(stop.spent_after_at_least, stop.spent_after_at_most),
-        )
-        for stop in period.runs
-    ]
-    return columns([("run", "at seq", "when", "by", "spent after that"), *rows], right={1}, indent="  ")
+def _stops(period: TrialPeriod, cap: Cap) -> Table:
+    rows = []
+    for stop in period.runs:
+        after = total_between(stop.spent_after_at_least, stop.spent_after_at_most, stop.run)
+        rows.append((stop.run, str(stop.seq), stop.at, ", ".join(stop.rules), after))
+    none = "No check was allowed after it was used up, so there was none to stop."
+    columns = "run", "at_seq", "when", "by", "spent_after_that"
+    return Table("runs", _heading(period, cap), columns, rows, none, most_shown=None)

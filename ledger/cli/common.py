@@ -12,6 +12,7 @@ import click
 from ledger.common.errors import InvalidInput
 from ledger.common.text import plain
 from ledger.system.files import replacing
+from ledger.views.tables import json_value
 
 if TYPE_CHECKING:
     from ledger.client.client import Client
@@ -64,7 +65,7 @@ def wants_json() -> bool:
 
 
 def emit(data: Any) -> None:
-    print(json.dumps(data if isinstance(data, dict) else data.model_dump(mode="json")), flush=True)
+    print(json.dumps(data if isinstance(data, dict) else data.model_dump(mode="json"), default=json_value), flush=True)
 
 
 def reply(data: Any, lines: Iterable[str]) -> None:

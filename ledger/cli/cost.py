@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,12 @@ import click
 from ledger.cli.common import command, reply
 from ledger.common.calendar import PERIODS, moment, zone_named
 from ledger.common.errors import InvalidInput
-from ledger.common.money import ZERO, at_most_of, dollars, format_money
-from ledger.common.text import columns
-from ledger.metering.cost_rows import GROUPINGS, Sum, between, rows, total_of
+from ledger.common.money import ZERO, at_most_of, dollars
 from ledger.metering.costing import Costing, cost_of_transcripts
 from ledger.metering.folders import folders_in_use, usual_folders
 from ledger.system.environment import project_folder
+from ledger.views.tables import Cell, Table, cost_fields
+from projections.transcript_costs import GROUPINGS, Sum, between, sums_by, total_of
 
 MOST_REASONS = 10
 _UNPLACED = {"model": "only in the agent's own total"} | dict.fromkeys(PERIODS, "no date")
@@ -49,19 +48,19 @@ def cost(paths: tuple[Path, ...], by: str | None, since: str | None, until: str 
         raise InvalidInput("--since must be earlier than --until")
     everything = cost_of_transcripts(paths or folders_in_use(), project_folder(Path.cwd()))
     costing = between(everything, start, end)
-    sums = rows(costing, grouping, zone)
-    total = total_of(sums.values(), costing.unknown)
+    sums = sums_by(costing, grouping, zone)
+    total = total_of(costing, sums)
     if sums or costing.unknown:
-        lines = [*_table(grouping, sums, total), *_reasons(costing)]
+        lines = [*_table(grouping, sums, total).lines(), *_reasons(costing)]
         if not (paths or by):
             lines += ["", "Try --by day, week, month, session, project or agent, and --since 7d."]
     elif dated := sorted(item.at.astimezone(zone) for item in everything.items if item.at):
         lines = [f"Nothing was spent in that time. The transcripts run from {dated[0]:%F} to {dated[-1]:%F}."]
     else:
         lines = nothing_found(paths)
-    answer_rows = [{grouping: key} | _amount(row) | _counts(row) for key, row in sums.items()]
-    models = sums if grouping == "model" and total.known else _models(costing)
-    reply({"ok": True} | _amount(total) | _details(costing, models) | {"rows": answer_rows}, lines)
+    answer_rows = [{grouping: key} | cost_fields(row.cost) | _counts(row) for key, row in sums.items()]
+    models = sums if grouping == "model" and total.cost.known else _models(costing)
+    reply({"ok": True} | cost_fields(total.cost) | _details(costing, models) | {"rows": answer_rows}, lines)
 
 
 def nothing_found(paths: tuple[Path, ...]) -> list[str]:
@@ -76,7 +75,8 @@ def nothing_found(paths: tuple[Path, ...]) -> list[str]:
 
 def _models(costing: Costing) -> dict[str | None, Sum]:
     """The calls that were seen, so a model's cost here is unknown only if it lacks a price or is a range."""
-    return rows(costing._replace(unknown=[gap for gap in costing.unknown if gap.unpriced or gap.margin]), "model", None)
+    seen = [gap for gap in costing.unknown if gap.unpriced or gap.margin]
+    return sums_by(costing._replace(unknown=seen), "model", None)
 
 
 def _details(costing: Costing, models: dict[str | None, Sum]) -> dict[str, Any]:
@@ -84,30 +84,16 @@ def _details(costing: Costing, models: dict[str | None, Sum]) -> dict[str, Any]:
     for gap in costing.unknown:
         margins[gap.source, gap.reason].append(gap.margin)
     return {
-        "unattributed": format_money(models[None].at_least if None in models else ZERO),
+        "unattributed": models[None].cost.at_least if None in models else ZERO,
         "unknown": [
-            {"source": source, "reason": reason, "margin": _money(at_most_of(ZERO, each))}
+            {"source": source, "reason": reason, "margin": at_most_of(ZERO, each)}
             for (source, reason), each in margins.items()
         ],
         "models": {
-            name: _counts(models[name]) | {"cost": _amount(models[name])["cost"]}
+            name: _counts(models[name]) | {"cost": cost_fields(models[name].cost)["cost"]}
             for name in sorted(filter(None, models))
         },
     }
-
-
-def _amount(row: Sum) -> dict[str, Any]:
-    at_least = format_money(row.at_least)
-    return {
-        "known": row.known,
-        "cost": at_least if row.known else None,
-        "at_least": at_least,
-        "at_most": _money(row.at_most),
-    }
-
-
-def _money(amount: Decimal | None) -> str | None:
-    return None if amount is None else format_money(amount)
 
 
 def _counts(row: Sum) -> dict[str, Any]:
@@ -121,16 +107,14 @@ def _counts(row: Sum) -> dict[str, Any]:
     }
 
 
-def _table(by: str, sums: dict[str | None, Sum], total: Sum) -> list[str]:
-    def cells(name: str, row: Sum) -> list[str]:
-        counts = [f"{count:,}" if row.calls else "" for count in _counts(row).values()]
-        return [name, *counts, dollars(row.at_least, row.at_most)]
+def _table(by: str, sums: dict[str | None, Sum], total: Sum) -> Table:
+    def cells(name: str, row: Sum) -> list[Cell]:
+        return [name, *(count if row.calls else None for count in _counts(row).values()), row.cost]
 
-    header = ["week of" if by == "week" else by, "calls", "input", "output", "cache read", "cache write", "cost"]
-    body = [cells(_short(key) if key else _UNPLACED.get(by, "not recorded"), row) for key, row in sums.items()]
-    first, *lines, last = columns([header, *body, cells("Total", total)], right=range(1, len(header)))
-    rule = "─" * len(first)
-    return [first, rule, *lines, rule, last] if lines else [f"Total: {dollars(total.at_least, total.at_most)}"]
+    columns = "week_of" if by == "week" else by, *_counts(total), "cost"
+    rows = [cells(_short(key) if key else _UNPLACED.get(by, "not recorded"), row) for key, row in sums.items()]
+    alone = f"Total: {dollars(total.cost.at_least, total.cost.at_most)}"
+    return Table("rows", "", columns, rows, alone, most_shown=None, total=cells("Total", total))
 
 
 def _reasons(costing: Costing) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """`runtab policy …`."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +9,12 @@ from ledger.audit.backtest import Backtest, backtest
 from ledger.cli.common import EXISTING_FILE, chosen_trees, command, open_client, reply, run_argument
 from ledger.cli.options import build, options_from
 from ledger.cli.record import execute
-from ledger.common.money import dollars
-from ledger.common.text import columns
 from ledger.config.settings import lint_policy, load_policy, located, read_policy_file
 from ledger.rules.budget.commands import ApplyPolicy
 from ledger.rules.policy.paths import all_paths
 from ledger.views.descriptions import counted
+from ledger.views.tables import Table
+from ledger.views.totals import total_between
 
 
 @command("lint")
@@ -33,8 +32,8 @@ def lint(file: Path) -> None:
 def fields() -> None:
     """List every path that a rule can read."""
     rows = [(path.name, path.type_text, path.meaning) for path in all_paths().values()]
-    listed = [{"path": name, "type": kind, "meaning": meaning} for name, kind, meaning in rows]
-    reply({"ok": True, "fields": listed}, columns(rows))
+    table = Table("fields", "", ("path", "type", "meaning"), rows, most_shown=None)
+    reply({"ok": True, "fields": table.records()}, table.lines())
 
 
 @command("apply", help=ApplyPolicy.__doc__)
@@ -63,22 +62,21 @@ def hits(run: str | None) -> None:
     reply(result.model_dump(mode="json", exclude={"runs"}), _hit_lines(result))
 
 
-def _hit_lines(result: Backtest) -> Iterator[str]:
-    yield f"{counted(result.checks, 'check')}"
-    rows = [(rule.rule_id, rule.verdict, rule.mode, f"{rule.hits:,}", f"{rule.runs:,}") for rule in result.rules]
-    yield from columns([("rule", "verdict", "mode", "hits", "runs"), *rows] if rows else [], right={3, 4}, indent="  ")
+def _hit_lines(result: Backtest) -> list[str]:
+    rows = [(rule.rule_id, rule.verdict, rule.mode, rule.hits, rule.runs) for rule in result.rules]
+    columns = "rule", "verdict", "mode", "hits", "runs"
+    return Table("rules", counted(result.checks, "check"), columns, rows, most_shown=None).lines()
 
 
-def _stop_lines(result: Backtest) -> Iterator[str]:
+def _stop_lines(result: Backtest) -> list[str]:
     if not result.runs:
-        yield "It would have stopped no check that was allowed. Only enforced rules stop a run."
-        return
-    yield f"It would have stopped {counted(len(result.runs), 'run')}"
-    rows = [
-        (s.run, s.seq, s.decision, ", ".join(s.rules), dollars(s.spent_after_at_least, s.spent_after_at_most))
-        for s in result.runs
-    ]
-    yield from columns([("run", "at seq", "with", "by", "spent after that"), *rows], right={1}, indent="  ")
+        return ["It would have stopped no check that was allowed. Only enforced rules stop a run."]
+    rows = []
+    for stop in result.runs:
+        after = total_between(stop.spent_after_at_least, stop.spent_after_at_most, stop.run)
+        rows.append((stop.run, str(stop.seq), stop.decision, ", ".join(stop.rules), after))
+    title = f"It would have stopped {counted(len(result.runs), 'run')}"
+    return Table("runs", title, ("run", "at_seq", "with", "by", "spent_after_that"), rows, most_shown=None).lines()
 
 
 policy = click.Group(

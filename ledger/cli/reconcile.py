@@ -10,14 +10,14 @@ import click
 
 from ledger.cli.common import EXISTING_FILE, command, open_client, reply
 from ledger.common.errors import InvalidInput
-from ledger.common.money import CENT, ZERO, dollars, format_money, round_up
-from ledger.common.text import columns
+from ledger.common.money import CENT, ZERO, dollars, round_up
+from ledger.views.tables import Cell, Table
+from ledger.views.totals import Total
 from projections.invoices.bill import DAY
 from projections.invoices.comparison import Comparison, Row, compare, largest_first
 from projections.invoices.files import read_bills
 from projections.invoices.recorded import spending
 from projections.projector import Projector
-from projections.reports.document import Total
 
 MOST_SHOWN = 20
 _PROVIDERS = {"anthropic": "Anthropic", "openai": "OpenAI"}
@@ -53,7 +53,7 @@ def _answer(compared: Sequence[Comparison]) -> dict[str, object]:
     return {
         "ok": all(one.reconciles for one in compared),
         **_amounts(sum((one.billed for one in compared), ZERO), sum((one.recorded for one in compared), Total())),
-        "mismatch": _money(sum((one.mismatch for one in compared), ZERO)),
+        "mismatch": _exact(sum((one.mismatch for one in compared), ZERO)),
         "rows": [
             {"provider": provider, "day": str(row.day), "model": row.item if row.is_model else None, "item": row.item}
             | _amounts(row.billed, row.cost)
@@ -66,44 +66,43 @@ def _answer(compared: Sequence[Comparison]) -> dict[str, object]:
 
 def _amounts(billed: Decimal, recorded: Total) -> dict[str, object]:
     return {
-        "billed": _money(billed),
-        "recorded": _money(recorded.at_least) if recorded.known else None,
-        "difference": _money(billed - recorded.at_least) if recorded.known else None,
+        "billed": _exact(billed),
+        "recorded": _exact(recorded.at_least) if recorded.known else None,
+        "difference": _exact(billed - recorded.at_least) if recorded.known else None,
         "known": recorded.known,
-        "at_least": _money(recorded.at_least),
-        "at_most": None if recorded.at_most is None else _money(recorded.at_most),
+        "at_least": _exact(recorded.at_least),
+        "at_most": None if recorded.at_most is None else _exact(recorded.at_most),
     }
 
 
-def _money(amount: Decimal) -> str:
-    return format_money(round_up(amount) or ZERO)
+def _exact(amount: Decimal) -> Decimal:
+    """A bill may have more digits than a ledger, and a difference may be -0."""
+    return round_up(amount) or ZERO
 
 
 def _text(one: Comparison) -> Iterator[str]:
-    yield f"{_PROVIDERS[one.bill.provider]}'s bill for {_periods(one.bill.days)} (UTC)"
-    yield ""
-    table = [[row.day, _item(row), *_cells(row.billed, row.cost)] for row in one.rows[:MOST_SHOWN]]
-    if len(one.rows) > MOST_SHOWN:
-        table.append(["…", f"{len(one.rows) - MOST_SHOWN:,} more, in --json", "", "", ""])
-    heading = "Day", "Model", "Billed", "Recorded", "Difference"
-    yield from columns([heading, *table, ["Total", "", *_cells(one.billed, one.recorded)]], right={2, 3, 4})
+    yield from (f"{_PROVIDERS[one.bill.provider]}'s bill for {_periods(one.bill.days)} (UTC)", "")
+    rows = [[str(row.day), _item(row), *_cells(row.billed, row.cost)] for row in one.rows]
+    columns, total = ("day", "model", "billed", "recorded", "difference"), _cells(one.billed, one.recorded)
+    yield from Table("rows", "", columns, rows, most_shown=MOST_SHOWN, total=["Total", None, *total]).lines()
     if unrecorded := [row for row in one.rows if row.unrecorded]:
-        yield from ("", "Billed but not recorded:")
         items = {_item(row): [same for same in unrecorded if same.item == row.item] for row in unrecorded}
         listed = [
-            (item, _cents(sum((row.billed for row in rows), ZERO)), _periods(frozenset(row.day for row in rows)))
-            for item, rows in items.items()
+            (item, _as_billed(sum((row.billed for row in same), ZERO)), _periods(frozenset(row.day for row in same)))
+            for item, same in items.items()
         ]
-        yield from columns(listed, right={1}, indent="  ")
+        table = Table("unrecorded", "Billed but not recorded:", ("model", "billed", "days"), listed, most_shown=None)
+        yield from ("", *table.lines())
     yield from ("", *one.notes, _verdict(one))
 
 
 def _verdict(one: Comparison) -> str:
     if one.recorded.at_most is None:
         return "Not reconciled: a cost on these days is unknown. `runtab report` lists the unknown costs."
+    mismatch, allowed = (dollars(_as_billed(amount)) for amount in (one.mismatch, one.allowed))
     return (
-        f"{'Reconciled' if one.reconciles else 'Not reconciled'}: the rows differ by {_cents(one.mismatch)} beyond "
-        f"the bill's rounding, and {one.tolerance}% of the bill is {_cents(one.allowed)}."
+        f"{'Reconciled' if one.reconciles else 'Not reconciled'}: the rows differ by {mismatch} beyond "
+        f"the bill's rounding, and {one.tolerance}% of the bill is {allowed}."
     )
 
 
@@ -111,16 +110,17 @@ def _item(row: Row) -> str:
     return row.item if row.is_model else f"({row.item})"
 
 
-def _cells(billed: Decimal, recorded: Total) -> list[str]:
-    if (at_most := recorded.at_most) != recorded.at_least:
-        least = "" if at_most is None else _cents(billed - at_most)
-        difference = f"{least} to {_cents(billed - recorded.at_least)}" if least else "unknown"
-        return [_cents(billed), dollars(recorded.at_least, at_most), difference]
-    return [_cents(billed), _cents(recorded.at_least), _cents(billed - recorded.at_least)]
+def _cells(billed: Decimal, recorded: Total) -> list[Cell]:
+    most = _as_billed(billed - recorded.at_least)
+    if (at_most := recorded.at_most) == recorded.at_least:
+        return [_as_billed(billed), _as_billed(recorded.at_least), most]
+    difference = "unknown" if at_most is None else f"{dollars(_as_billed(billed - at_most))} to {dollars(most)}"
+    return [_as_billed(billed), recorded, difference]
 
 
-def _cents(amount: Decimal) -> str:
-    return dollars(amount.quantize(CENT, ROUND_HALF_UP))
+def _as_billed(amount: Decimal) -> Decimal:
+    """To the nearest cent, as providers round, so that equal amounts look equal."""
+    return amount.quantize(CENT, ROUND_HALF_UP)
 
 
 def _periods(days: frozenset[date]) -> str:

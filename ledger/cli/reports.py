@@ -1,6 +1,5 @@
 """`runs`, `report` and `rebuild`."""
 
-import json
 import os
 import sys
 from dataclasses import replace
@@ -12,16 +11,16 @@ from sqlite_utils import Database
 from ledger.cli.common import command, open_client, output_file, progress, reply, wants_json, warn
 from ledger.common.calendar import zone_named
 from ledger.common.errors import InvalidInput
-from ledger.common.text import columns
+from ledger.views.tables import Table
 from projections.projector import Projector, digest, load_trees
 from projections.reports.breakdown import GROUPINGS, LABEL, groupings
 from projections.reports.brief import BRIEF_FORMATS, brief
 from projections.reports.caps import CapsNow
 from projections.reports.costs import Scope
-from projections.reports.document import Report, cell_text, heading
+from projections.reports.document import Report
 from projections.reports.fleet import active_trees, fleet_report
 from projections.reports.folder import INDEX, linked_pages
-from projections.reports.formats import FORMATS, json_value
+from projections.reports.formats import FORMATS
 from projections.reports.interventions import all_cap_changes, interventions_sheet, made_by_agents
 from projections.reports.labels import unmatched_labels
 from projections.reports.listing import list_runs
@@ -39,14 +38,13 @@ def runs() -> None:
     client = open_client()
     now, caps = client.now(), CapsNow(client)
     listed, freed = Projector(client.log).read(lambda db: (list(list_runs(db, now)), resumable(db, caps, now)))
-    elsewhere = ["counted_elsewhere"] if any(run["counted_elsewhere"] for run in listed) else []
-    shown = "run", "state", "cost", *elsewhere, "limit", "last_event"
+    columns = "run", "state", "cost", "counted_elsewhere", "limit", "last_event"
     for_people = (
         run | {"state": RESUMABLE} if run["tree"] in freed and not run["unreadable"] else run for run in listed
     )
-    rows = [[cell_text(run[key], None) for key in shown] for run in for_people]
-    answer = {"ok": True, "runs": json.loads(json.dumps(listed, default=json_value))}
-    reply(answer, columns([[heading(key) for key in shown], *rows], right=set(range(2, len(shown) - 1))))
+    rows = [[run[key] for key in columns] for run in for_people]
+    table = Table("runs", "", columns, rows, "There are no runs yet.", most_shown=None)
+    reply({"ok": True, "runs": listed}, table.lines())
     causes = {run["tree"]: run["unreadable"] for run in listed if run["unreadable"]}
     warn(*(f"runtab: cannot read the tree {tree!r}: {cause}" for tree, cause in causes.items()))
 

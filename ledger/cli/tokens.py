@@ -1,15 +1,14 @@
 """`runtab token …`."""
 
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any, cast
 
 import click
 
 from ledger.cli.common import command, open_client, reply, wants_json, warn
 from ledger.cli.options import build, options_from
-from ledger.common.text import columns
 from ledger.rules.access.tokens import CreateToken, ListTokens, RevokeToken
+from ledger.views.tables import Table, cell_text
 from ledger.views.tokens import NewToken, TokenList, TokenView
 
 name_argument = click.argument("name")
@@ -24,19 +23,20 @@ def create(**options: Any) -> None:
     made = cast(NewToken, open_client().ask(build(CreateToken, options)))
     reply(made, [made.token])  # alone, for RUNTAB_TOKEN=$(runtab token create …)
     if not wants_json():
-        about = [made.role, *_scope(made), f"until {_time(made.expires)}" if made.expires else "no expiry"]
+        about = [made.role, *_scope(made), f"until {cell_text(made.expires, None)}" if made.expires else "no expiry"]
         warn(f"token {made.name}: {', '.join(about)}", "Keep the secret now: it cannot be shown again.")
 
 
 @command("list", help=ListTokens.__doc__)
 def list_tokens() -> None:
     listed = cast(TokenList, open_client().ask(ListTokens()))
-    header = "name", "role", "for", "made", "by", "expires"
+    columns = "name", "role", "for", "made", "by", "expires"
     rows = [
-        (token.name, token.role, ", ".join(_scope(token)), _time(token.created), token.created_by, _time(token.expires))
+        (token.name, token.role, ", ".join(_scope(token)), token.created, token.created_by, token.expires or "never")
         for token in listed.tokens
     ]
-    reply(listed, columns([header, *rows]) if rows else ["There are no tokens. `runtab token create` makes one."])
+    none = "There are no tokens. `runtab token create` makes one."
+    reply(listed, Table("tokens", "", columns, rows, none, most_shown=None).lines())
 
 
 @command("revoke", help=RevokeToken.__doc__)
@@ -52,10 +52,6 @@ def _scope(token: TokenView) -> Iterator[str]:
     if token.repo:
         yield f"repo {token.repo}"
     yield from (f"{name}={value}" for name, value in token.labels.items())
-
-
-def _time(at: datetime | None) -> str:
-    return f"{at.astimezone():%Y-%m-%d %H:%M}" if at else "never"
 
 
 token = click.Group("token", [create, list_tokens, revoke], help="Make, list and revoke the service's tokens.")

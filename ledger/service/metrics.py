@@ -24,10 +24,10 @@ from ledger.service.api import respond, route
 from ledger.service.service import Service
 from ledger.views.caps import CapList, CapView
 from ledger.views.status import Status
+from ledger.views.totals import Total, summed
 from projections.projector import Projector
 from projections.queries.tally import Tally, tally
 from projections.reports.caps import CapsNow
-from projections.reports.document import Total, summed
 
 MOST_MODELS = 100
 OTHER_MODELS = "(other)"

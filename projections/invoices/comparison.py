@@ -8,10 +8,10 @@ from decimal import Decimal
 
 from ledger.common.money import ZERO, dollars
 from ledger.pricing.providers import provider_of
+from ledger.views.totals import Total, Unknown, summed
 from projections.invoices.bill import ALL_MODELS, Bill, Line
 from projections.invoices.names import common_name
 from projections.invoices.recorded import Spent
-from projections.reports.document import Total, Unknown, summed
 
 NO_MODEL = "no model"
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
+from ledger.views.totals import Total, unknown_if
 from projections.invoices.bill import DAY, Bill
 from projections.projector import load_trees, unreadable_trees
 from projections.reports.costs import Scope, slices
-from projections.reports.document import Total, unknown_if
 
 
 class Spent(NamedTuple):

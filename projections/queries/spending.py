@@ -5,11 +5,12 @@ from typing import NamedTuple, cast
 
 from sqlite_utils import Database
 
+from ledger.views.totals import Total, unknown_if
 from projections.projector import load_trees, unreadable_trees
-from projections.reports.breakdown import breakdown
+from projections.reports.breakdown import cost_table
 from projections.reports.chart import round_steps
 from projections.reports.costs import Scope, slices, total
-from projections.reports.document import Box, Total, unknown_if
+from projections.reports.document import Box
 from projections.reports.fleet import active_trees
 
 COLOURS = 6  # the groups past these share one more
@@ -45,7 +46,7 @@ def spending(db: Database, now: datetime, days: int, by: str) -> Spending:
     pieces = slices(db, load_trees(db, active_trees(db, scope)), scope)
 
     def costs(*names: str) -> dict[tuple[str, ...], Total]:
-        rows = breakdown(pieces, names, scope, unreadable).rows
+        rows = cost_table(pieces, names, scope, unreadable).rows
         return {tuple(map(str, row[:-2])): cast(Total, row[-2]) for row in rows}
 
     groups = [Group(name, cost, min(rank, COLOURS)) for rank, ((name,), cost) in enumerate(costs(by).items())]

@@ -10,9 +10,10 @@ from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import Accounts, balances_of, covering
 from ledger.views.advice import Situation, is_stopped, results, situation, tasks_done
 from ledger.views.status import status
+from ledger.views.tables import State
+from ledger.views.totals import Share, Total, share
 from projections.projector import load_trees
 from projections.reports.costs import spent
-from projections.reports.document import Share, State, Total, share
 from projections.reports.waiting import FAILED_TREES, RESUMABLE, state_of
 
 

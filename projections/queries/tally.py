@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
-from projections.doubts import Doubt
+from ledger.views.totals import Total, Unknown, summed, unknown_if
+from projections.breakdown import Doubt
 from projections.projector import each_tree, unreadable_trees
 from projections.reports.caps import CapsNow
 from projections.reports.costs import Scope, slices
-from projections.reports.document import Total, Unknown, summed, unknown_if
 from projections.reports.settled import unsettled_trees
 from projections.reports.waiting import FAILED_TREES
 from projections.rows import from_nanos

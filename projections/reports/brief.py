@@ -11,9 +11,10 @@ from ledger.rules.budget.state import Tree
 from ledger.views.advice import RESULTS, Situation, results, situation, state_and_outcome, tasks_done
 from ledger.views.descriptions import amount_text, counted
 from ledger.views.plan_notes import deleted_note
+from ledger.views.tables import Commands, cell_text, json_value
+from ledger.views.totals import Total
 from projections.reports.costs import spent
-from projections.reports.document import Commands, Total, cell_text
-from projections.reports.formats import json_value, markdown_cell
+from projections.reports.formats import markdown_cell
 
 
 @dataclass(frozen=True)

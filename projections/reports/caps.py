@@ -10,7 +10,8 @@ from ledger.rules.budget.state import Tree
 from ledger.views.advice import Situation, extension, situation
 from ledger.views.caps import CapList, CapView
 from ledger.views.status import Status
-from projections.reports.document import Cell, Commands, Table, Total, Unknown, share
+from ledger.views.tables import Cell, Commands, Table
+from ledger.views.totals import Total, Unknown, share
 
 
 class CapSource(Protocol):

@@ -10,10 +10,10 @@ from sqlite_utils import Database
 
 from ledger.common.money import ZERO
 from ledger.rules.budget.state import Flag, Hold, Tree, spend_source
-from projections.doubts import Doubt, doubt_of
+from ledger.views.totals import Total, Unknown, summed, unknown_if
+from projections.breakdown import Doubt
 from projections.projector import unreadable_trees
-from projections.reports.document import Total, Unknown, summed, unknown_if
-from projections.rows import from_nanos
+from projections.rows import doubt_of, from_nanos
 from projections.times import time_text
 
 K = TypeVar("K")

@@ -9,11 +9,13 @@ from sqlite_utils import Database
 from ledger.rules.budget.state import Flag, Tree
 from ledger.views.advice import explained, situation
 from ledger.views.plan_notes import outsized_note
+from ledger.views.tables import Cell, Table
+from ledger.views.totals import Total, Unknown, share, unknown_if
 from projections.projector import load_trees, unreadable_cap_change, unreadable_trees
-from projections.reports.breakdown import breakdown
+from projections.reports.breakdown import cost_table
 from projections.reports.caps import CapsNow, caps_table, unreadable_caps
 from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, spent, total
-from projections.reports.document import Cell, Report, Table, Total, Unknown, share, unknown_if
+from projections.reports.document import Report
 from projections.reports.interventions import fleet_interventions
 from projections.reports.labels import labelled, labels_of
 from projections.reports.waiting import state_of, stopped_tables, with_freed
@@ -39,7 +41,7 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
     silent, unknown = _silent(trees, now), unknown_costs(list(trees.values()), now)
     unread = [(name, row["seq"] + 1, f"cannot be read: {row['unreadable']}") for name, row in unreadable.items()]
     unknown = replace(unknown, rows=[*unread, *unknown.rows])
-    costs = breakdown(pieces, by or ["day"], scope, unreadable)
+    costs = cost_table(pieces, by or ["day"], scope, unreadable)
     facts: dict[str, Cell] = {
         "cost": total(pieces) + unknown_if(unreadable),
         "run_trees": len(trees) + len(unreadable),

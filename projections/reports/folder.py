@@ -10,7 +10,6 @@ from sqlite_utils import Database
 from projections.reports.caps import CapsNow
 from projections.reports.costs import Scope
 from projections.reports.document import Report
-from projections.reports.formats import shown_tables
 from projections.reports.run import run_report
 
 INDEX = "index.html"
@@ -19,7 +18,7 @@ _READABLE = "SELECT run, tree FROM runs JOIN trees USING (tree) WHERE unreadable
 
 def linked_pages(db: Database, report: Report, scope: Scope, caps: CapsNow) -> Iterator[tuple[str, Report]]:
     """By file name, the index last. A run's page tells its whole story, whatever the report's window."""
-    shown = {row[0] for each in shown_tables(report) if each.table.columns[0] == "run" for row in each.rows}
+    shown = {row[0] for each in report.shown_tables() if each.table.columns[0] == "run" for row in each.rows}
     trees = {run: tree for run, tree in db.execute(_READABLE) if run in shown}
     for tree in sorted(set(trees.values())):
         yield file_name(tree), replace(run_report(db, tree, Scope(scope.now, zone=scope.zone), [], caps), home=INDEX)

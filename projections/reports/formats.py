@@ -4,67 +4,27 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, tzinfo
 from decimal import Decimal
-from functools import cache, partial
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING
 
 from ledger.common.money import dollars, format_money
 from ledger.common.text import columns, plain
-from projections.reports.document import (
-    Cell,
-    Commands,
-    Labels,
-    Nested,
-    Report,
-    Share,
-    State,
-    Table,
-    Total,
-    cell_text,
-    heading,
-    is_numeric,
-)
+from ledger.views.tables import Cell, Commands, Labels, Nested, State, cell_text, heading, json_value
+from ledger.views.totals import Total
+from projections.reports.document import Report
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
 
-class Shown(NamedTuple):
-    """A table as people see it: no empty columns, and not too many rows."""
-
-    table: Table
-    headings: list[str]
-    numeric: list[bool]
-    rows: list[list[Cell]]
-    note: str
-    links: list[str | None]  # of each row's first cell
-
-
-def shown_tables(report: Report) -> Iterator[Shown]:
-    for table in report.tables:
-        listed = table.rows if table.for_people is None else table.for_people
-        rows = listed[: table.most_shown]
-        shown = [n for n, column in enumerate(table.columns) if column not in table.json_only]
-        filled = [n for n in shown if any(cell_text(row[n], report.zone) for row in rows)]
-        more = len(listed) - len(rows)
-        note = f"And {more:,} more; --format json has them all." if more else table.note if rows else table.empty
-        if rows or note:
-            headings = [heading(table.columns[n]) for n in filled]
-            numeric = [any(is_numeric(row[n]) for row in rows) for n in filled]
-            links = [report.links.get(str(row[0])) if table.columns[0] == "run" else None for row in rows]
-            yield Shown(table, headings, numeric, [[row[n] for n in filled] for row in rows], note, links)
-
-
 def as_text(report: Report) -> str:
-    text = partial(cell_text, zone=report.zone)
     lines = [f"{report.title}, {report.scope}", ""]
-    lines += columns([(heading(key), text(cell)) for key, cell in report.facts.items()], indent="  ")
-    for table, headings, numeric, rows, note, _ in shown_tables(report):
-        right = {n for n, is_number in enumerate(numeric) if is_number}
-        body = [headings, *([text(cell) for cell in row] for row in rows)] if rows else []
-        lines += ["", table.title, *columns(body, right, indent="  "), *([f"  {note}"] if note else [])]
+    lines += columns([(heading(key), cell_text(cell, report.zone)) for key, cell in report.facts.items()], indent="  ")
+    for shown in report.shown_tables():
+        lines += ["", *shown.table.lines(report.zone)]
     return "".join(f"{plain(line)}\n" for line in lines)
 
 
@@ -75,7 +35,7 @@ def as_markdown(report: Report) -> str:
     lines = [f"## {markdown_cell(report.title)}", "", markdown_cell(report.scope), ""]
     lines += [row_text([heading(key) for key in report.facts]), "|" + " --- |" * len(report.facts)]
     lines.append(row_text(list(report.facts.values())))
-    for table, headings, numeric, rows, note, _ in shown_tables(report):
+    for table, headings, numeric, rows, note in report.shown_tables():
         lines += ["", f"### {markdown_cell(table.title)}"]
         if rows:
             rule = "|" + "".join(" ---: |" if is_number else " --- |" for is_number in numeric)
@@ -97,7 +57,7 @@ def markdown_cell(cell: Cell, zone: tzinfo | None = None, *, in_table: bool = Tr
 
 
 def as_html(report: Report) -> str:
-    return _page(report.zone).render(report=report, tables=shown_tables(report))
+    return _page(report.zone).render(report=report, tables=report.shown_tables())
 
 
 @cache
@@ -146,28 +106,9 @@ def _csv_cell(cell: Cell) -> object:
 
 
 def as_json(report: Report) -> str:
-    tables = {table.key: [dict(zip(table.columns, row, strict=True)) for row in table.rows] for table in report.tables}
+    tables = {table.key: table.records() for table in report.tables}
     summary = {**report.facts, **report.json_facts}
     return json.dumps({"ok": True, "title": report.title, "summary": summary, **tables}, default=json_value) + "\n"
-
-
-def json_value(cell: Cell) -> object:
-    match cell:
-        case Total(at_least, known=known, at_most=at_most):
-            return {"known": known, "cost": at_least if known else None, "at_least": at_least, "at_most": at_most}
-        case Share(percent, known, most):
-            return {"known": known, "percent": percent if known else None, "at_least": percent, "at_most": most}
-        case Decimal():
-            return format_money(cell)
-        case datetime():
-            return cell.isoformat().replace("+00:00", "Z")
-        case Commands(lines):
-            return lines
-        case Labels(values):
-            return dict(values)
-        case Nested(name) | State(name):
-            return name
-    raise TypeError(f"{cell!r} has no JSON form")
 
 
 FORMATS: dict[str, Callable[[Report], str]] = {

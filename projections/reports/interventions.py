@@ -9,9 +9,9 @@ from sqlite_utils import Database
 
 from ledger.rules.budget.events import RaiseRequested
 from ledger.rules.budget.state import Tree
+from ledger.views.tables import Cell, Table
 from ledger.views.who import Who
 from projections.reports.costs import Scope
-from projections.reports.document import Cell, Table
 from projections.rows import UNREADABLE
 
 Row = dict[str, Any]

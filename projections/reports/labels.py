@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from sqlite_utils import Database
 
 from ledger.rules.budget.state import Tree
+from ledger.views.tables import Labels, Table
 from projections.reports.costs import Scope
-from projections.reports.document import Labels, Table
 
 MOST_SUGGESTED = 10
 _WITH_ALL = """

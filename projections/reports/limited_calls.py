@@ -6,8 +6,8 @@ from decimal import Decimal
 from sqlite_utils import Database
 
 from ledger.rules.budget.state import Tree
+from ledger.views.tables import Cell, Table
 from projections.reports.costs import Scope
-from projections.reports.document import Cell, Table
 
 _WITHIN = "tree = ? AND at >= ? AND at < ?"
 _NOTE = "A shortened call was sent with a lower cap on its output, so its answer may have been cut short."

@@ -5,9 +5,10 @@ from datetime import datetime
 
 from sqlite_utils import Database
 
+from ledger.views.tables import Cell, Nested
+from ledger.views.totals import unknown_if
 from projections.projector import load_trees
 from projections.reports.costs import Scope, counted_elsewhere, grouped, slices, spent, total
-from projections.reports.document import Cell, Nested, unknown_if
 from projections.reports.run import lineage
 from projections.reports.waiting import state_of
 

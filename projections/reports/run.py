@@ -11,12 +11,14 @@ from ledger.rules.budget.state import Tree
 from ledger.rules.policy.rules import message_of
 from ledger.views.advice import Situation, is_stopped, situation
 from ledger.views.status import Status, status
+from ledger.views.tables import Cell, Nested, Table
+from ledger.views.totals import Total, share
 from projections.projector import load_tree
-from projections.reports.breakdown import breakdown
+from projections.reports.breakdown import cost_table
 from projections.reports.caps import CapsNow, WayOn, caps_table, unreadable_caps
 from projections.reports.chart import chart
 from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, spent, total
-from projections.reports.document import Cell, Nested, Report, Table, Total, share
+from projections.reports.document import Report
 from projections.reports.fleet import bounded_costs, unknown_costs
 from projections.reports.interventions import approvals, raises
 from projections.reports.limited_calls import limited_calls
@@ -43,7 +45,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         "checks": decisions.count_where("tree = ?", [root]),
         "stops": decisions.count_where("tree = ? AND decision != 'ALLOW'", [root]),
     }
-    costs = [breakdown(pieces, names, scope) for names in ([by] if by else [["unit"], ["model"]])]
+    costs = [cost_table(pieces, names, scope) for names in ([by] if by else [["unit"], ["model"]])]
     tables = [
         *_situation(tree, found, caps.way_on(tree, scope.now)),
         unknown_costs([tree], scope.now),
@@ -58,7 +60,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         approvals(db, tree),
         timeline(db, tree, scope),
     ]
-    main = costs[0] if by else breakdown(pieces, ["run"], scope)
+    main = costs[0] if by else cost_table(pieces, ["run"], scope)
     drawn, outcome = chart(db, tree, scope), {"outcome": tree.outcome}
     return Report(root, scope.describe(), scope.zone, facts, tables, main, drawn, json_facts=outcome)
 

@@ -10,8 +10,8 @@ from sqlite_utils import Database
 from ledger.rules.budget.events import Owner
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.cap import Cap
+from ledger.views.totals import Total
 from projections.reports.costs import Scope, Slice
-from projections.reports.document import Total
 
 TEAM = "team"
 # Dollars and their fractions are summed apart, so neither overflows.

@@ -9,11 +9,12 @@ from sqlite_utils import Database
 
 from ledger.common.calendar import period_name
 from ledger.common.money import ZERO, dollars
+from ledger.views.tables import Cell, Table
+from ledger.views.totals import Total, share, unknown_if
 from projections.reports import settled
-from projections.reports.breakdown import LABEL, breakdown
+from projections.reports.breakdown import LABEL, cost_table
 from projections.reports.cap_periods import CapPeriod, Change, cap_periods
 from projections.reports.costs import Scope, Slice, grouped, total
-from projections.reports.document import Cell, Table, Total, share, unknown_if
 from projections.reports.interventions import cap_changes
 from projections.reports.window import Window
 
@@ -90,7 +91,7 @@ def _spending(periods: list[CapPeriod], title: str, by: str, scope: Scope) -> Ta
 
 def _split(pieces: list[Slice], by: list[str], periods: list[CapPeriod], scope: Scope) -> list[list[Cell]]:
     doubt = _doubt(periods)
-    rows = breakdown(pieces, by, scope).rows
+    rows = cost_table(pieces, by, scope).rows
     return [[cell + doubt if isinstance(cell, Total) else cell for cell in row] for row in rows]
 
 

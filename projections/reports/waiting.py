@@ -10,10 +10,10 @@ from ledger.rules.budget.state import Tree
 from ledger.rules.policy.rules import message_of
 from ledger.views.advice import FAILURES, is_stopped, only_landing_waits, state_text
 from ledger.views.descriptions import counted
+from ledger.views.tables import Cell, State, Table
 from projections.projector import each_tree
 from projections.reports.caps import CapsNow
 from projections.reports.costs import Scope, spent
-from projections.reports.document import Cell, State, Table
 from projections.reports.labels import labelled, labels_of
 
 RESUMABLE = "resumable"

@@ -117,8 +117,8 @@ def test_the_command_says_what_it_found_and_sets_nothing(ledger, clock):
         "It would have stopped 1 run.",
         "",
         "2026-12-01: $12.50 of $10.00",
-        "  run  at seq  when              by       spent after that",
-        "  a         4  2026-12-01 23:02  CAP-001  $2.50",
+        "  Run  At seq  When                 By       Spent after that",
+        "  a    4       2026-12-01 23:02:00  CAP-001             $2.50",
     ]
     (period,) = shown("--cost 10 --json").json["periods"]
     assert (period["from"], period["runs"][0]["spent_after"]) == ("2026-12-01T00:00:00Z", "2.50")

@@ -16,8 +16,9 @@ from ledger.common.text import plain
 from ledger.rules.budget.balances import nearly_used
 from ledger.rules.budget.limits import LIMITS
 from ledger.views.caps import CapView
+from ledger.views.tables import cell_text, heading
+from ledger.views.totals import share
 from projections.reports.caps import spent_under
-from projections.reports.document import cell_text, heading, share
 
 HEADERS = {
     "Content-Security-Policy": (

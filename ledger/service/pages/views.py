@@ -19,7 +19,6 @@ from projections.queries.spending import spending
 from projections.queries.standing import standing, stopped
 from projections.reports.caps import CapsNow
 from projections.reports.costs import Scope
-from projections.reports.formats import shown_tables
 from projections.reports.run import run_report
 
 Context = dict[str, Any]
@@ -90,7 +89,7 @@ def run(visit: Visit) -> Context:
         return {
             "run": standing(load_tree(db, row[0]), visit.now, visit.accounts),
             "report": report,
-            "tables": [shown for shown in shown_tables(report) if shown.table.key not in _AS_CARDS],
+            "tables": [shown for shown in report.shown_tables() if shown.table.key not in _AS_CARDS],
             "caps": ledger.status(row[0]).caps,
             "holds": live_holds(db, visit.now, visit.accounts),
             "granted": granted,
