@@ -10,6 +10,8 @@ from msgspec import Struct
 
 from ledger.common.layered import Layered
 from ledger.common.money import ZERO, round_up
+from ledger.rules.budget import call_ids
+from ledger.rules.budget.call_ids import CallId
 
 
 class Tokens(NamedTuple):
@@ -33,6 +35,11 @@ class Tokens(NamedTuple):
     def at_least(self, other: "Tokens") -> "Tokens":
         """Two observations of one call, merged: a count may be early, but is never too high."""
         return self if self == other else Tokens._make(map(max, self, other))
+
+    def is_of_another_prompt(self, other: "Tokens") -> bool:
+        """A prompt is fixed before its answer begins. Some relays count it only at the end, so zero says nothing."""
+        differ = (self.input, self.cache_read, self.prompt) != (other.input, other.cache_read, other.prompt)
+        return differ and self.prompt > 0 and other.prompt > 0
 
 
 class Price(NamedTuple):
@@ -78,7 +85,7 @@ class ObservedCall(Struct, frozen=True, array_like=True, gc=False):
 class Call(NamedTuple):
     """`mode` is a tier other than standard. `price` is `None` where none is known. `stated` is a spend's cost."""
 
-    id: str
+    id: CallId
     session: str
     model: str
     tokens: Tokens
@@ -169,9 +176,13 @@ class CallIndex(Struct, frozen=True):
 
     def call(self, call_id: str) -> Call:
         entry = self.entries[call_id]
-        return Call(
-            call_id, entry.session, entry.model, entry.tokens, self.price_of(entry), entry.mode, None, entry.stated
-        )
+        price = self.price_of(entry)
+        return Call(CallId(call_id), entry.session, entry.model, entry.tokens, price, entry.mode, None, entry.stated)
+
+    def settled_ids(self) -> set[str]:
+        """The calls whose cost a spend has stated, under all their ids."""
+        stated = {call_id for call_id, entry in self.entries.items() if entry.stated is not None}
+        return stated | {pair.logged for pair in call_ids.pairs_among(self.entries)}
 
     def merged(self, call: Call) -> Call:
         """A call that the index has keeps its session and its first price, and only grows."""

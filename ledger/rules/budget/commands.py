@@ -12,6 +12,7 @@ from pydantic import AwareDatetime, BeforeValidator, Field, PlainSerializer, Pla
 
 from ledger.common.errors import InvalidInput
 from ledger.common.models import Count, Model, Money, Name, PathText, Text, validate
+from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import Call, Price, Tokens
 from ledger.rules.budget.limits import LIMITS, Amount, Limit
 from ledger.rules.policy.fields import Stage
@@ -199,7 +200,7 @@ class Spend(Command):
         wanted = not self.unknown_cost or self.at_least is not None
         return self.cost is None and self.model is not None and wanted
 
-    def as_call(self, call_id: str, price: object, amount: Decimal) -> Call:
+    def as_call(self, call_id: CallId, price: object, amount: Decimal) -> Call:
         used, rates = self.used, price if isinstance(price, Price) else None
         if rates is None:  # tokens of no stated kind
             used = used._replace(input=used.input + max(0, (self.tokens or 0) - used.total))
@@ -236,7 +237,7 @@ class Read(Command):
     """Attach a transcript, or a folder of them, and read it now. Every later check reads it again."""
 
     op = "read"
-    transcript: PathText = Field(description="A Claude Code, Codex or Gemini CLI transcript, or a folder of them.")
+    transcript: PathText = Field(description="An agent's transcript, or a folder of them.")
     unit: Name | None = Field(default=None, description="The unit of work, for reports.")
     finished: bool = Field(default=False, description="The session has ended: its cost stays known if it is deleted.")
 

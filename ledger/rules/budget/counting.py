@@ -6,9 +6,8 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from ledger.common.money import ZERO, round_up
+from ledger.rules.budget import call_ids
 from ledger.rules.budget.calls import Call, CallIndex, Charge, SessionCost
-
-TOTAL = "total "  # begins the name of a charge for a session's own total
 
 
 class Count(NamedTuple):
@@ -25,8 +24,7 @@ def count(
     for call in sorted(map(index.merged, calls), key=lambda call: call.id not in in_full):
         old = index.call(call.id) if call.id in index.entries else None
         earlier, tokens = (old.cost, old.tokens.total) if old else (ZERO, 0)
-        # An id alone will not do across trees: some relays give every call the same one.
-        name = f"{call.id} {call.model} {call.tokens.prompt}"
+        name = call_ids.charge_name(call.id, call.model, call.tokens.prompt)
         charge = Charge(call.model, call.cost - earlier, call.tokens.total - tokens, call.at, name, earlier)
         added.setdefault(call.session, []).append(charge)
         if call.id in in_full:
@@ -44,12 +42,8 @@ def count(
             rise -= charges[-1].cost
         if rise:
             at = max((charge.at for charge in grown if charge.at), default=None)
-            charges.append(Charge(None, rise, 0, at, TOTAL + session, was.cost - was.calls))
+            charges.append(Charge(None, rise, 0, at, call_ids.total_name(session), was.cost - was.calls))
     return Count(tuple(charges), sessions)
-
-
-def call_id_of(charge: Charge) -> str:
-    return (charge.call or "").rpartition(" ")[0].removesuffix(f" {charge.model}")
 
 
 def by_model(charges: Iterable[Charge]) -> tuple[Charge, ...]:

@@ -10,9 +10,10 @@ from ledger.common.errors import Busy, InvalidInput, Refused, did_you_mean
 from ledger.rules.budget import commands as c
 from ledger.rules.budget import events as e
 from ledger.rules.budget.balances import Balances
+from ledger.rules.budget.call_ids import call_charged
 from ledger.rules.budget.calls import Price, no_price
 from ledger.rules.budget.check import judge, lacks_only_money, must_wait
-from ledger.rules.budget.counting import by_model, call_id_of, count
+from ledger.rules.budget.counting import by_model, count
 from ledger.rules.budget.following import followed_part, follower
 from ledger.rules.budget.holds import hold_id, require_unsettled
 from ledger.rules.budget.limits import is_higher
@@ -160,7 +161,10 @@ def _read(tree: Tree, read: c.Read, reading: e.Reading, context: Context) -> Eve
     relayed = under_way(tree, reading.calls, context.now)
     charges, sessions = count(tree.calls, reading.calls, reading.totals, in_full=relayed)
     if relayed:
-        charges = tuple(c._replace(at=at, in_full=True) if (at := relayed.get(call_id_of(c))) else c for c in charges)
+        charges = tuple(
+            c._replace(at=at, in_full=True) if (at := relayed.get(call_charged(c.call, c.model))) else c
+            for c in charges
+        )
     missing_prices = set(unpriced_calls(tree.calls, attached(tree, reading), reading).values())
     gaps = (*(gap.text for gap in standing_gaps(tree, reading)), *map(no_price, sorted(missing_prices)))
     if not context.rules.itemises:

@@ -9,8 +9,8 @@ from decimal import Decimal
 from typing import NamedTuple, TypeVar
 
 from ledger.common.money import ZERO
+from ledger.rules.budget.call_ids import is_total
 from ledger.rules.budget.calls import Charge
-from ledger.rules.budget.counting import TOTAL
 from ledger.rules.budget.events import Event, SpendRecorded, TranscriptRead
 
 E = TypeVar("E", bound=Event)
@@ -51,7 +51,7 @@ def _citing(charge: Charge, claim: Claim | None) -> Charge:
     if claim is None or charge.in_full:
         return charge
     # A total goes on from another tree's only if it is this tree's first, and no lower.
-    if (charge.call or "").startswith(TOTAL) and (charge.earlier or charge.cost < claim.amount):
+    if is_total(charge.call) and (charge.earlier or charge.cost < claim.amount):
         return charge
     return charge._replace(counted_by=claim.tree, counted=claim.amount)
 
@@ -68,7 +68,7 @@ def uncited(charges: Iterable[tuple[str, Charge]]) -> Iterator[Decimal]:
         low, high = charge.earlier + charge.repeated, charge.earlier + charge.cost
         if charge.in_full:
             yield ZERO
-        elif (charge.call or "").startswith(TOTAL):  # a total can run ahead of its calls by the same stretch again
+        elif is_total(charge.call):  # a total can run ahead of its calls by the same stretch again
             totals[tree, low, high] += 1
             others = (times for (other, *stretch), times in totals.items() if other != tree and stretch == [low, high])
             yield high - low if max(others, default=0) >= totals[tree, low, high] else ZERO

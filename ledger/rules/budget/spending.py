@@ -1,11 +1,12 @@
 """What a spend adds to its tree."""
 
-import re
 from datetime import datetime
 from decimal import Decimal
 
 from ledger.common.calendar import comparable
 from ledger.common.money import ZERO
+from ledger.rules.budget import call_ids
+from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import CallIndex, Charge, Price, SessionCost
 from ledger.rules.budget.commands import Spend
 from ledger.rules.budget.counting import after_discounts, count
@@ -13,9 +14,6 @@ from ledger.rules.budget.events import SpendRecorded, Unpriced
 from ledger.rules.budget.readings import flagged_by
 from ledger.rules.budget.state import CLOCK_TOLERANCE, Hold, Tree
 from ledger.rules.budget.versions import Rules
-
-# Google's ids have no prefix: they are random, in base 64.
-_PROVIDERS_ID = re.compile(r"(msg|resp)_.+|(chatcmpl|gen)-.{8,}|(?=(.*[A-Z]){3})(?=.*[a-z])(?!.*[a-z]{7})[\w-]{22,24}")
 
 
 def spent(tree: Tree, spend: Spend, price: Price | Unpriced | None, now: datetime, rules: Rules) -> SpendRecorded:
@@ -90,19 +88,19 @@ def _total(index: CallIndex, spend: Spend, session: str, total: Decimal, tokens:
     return SpendRecorded(command=spend, cost=cost, tokens=tokens, charges=charges, sessions=sessions)
 
 
-def _id_for(tree: Tree, spend: Spend, hold: Hold | None, now: datetime) -> str:
-    call_id = spend.call_id or ""
+def _id_for(tree: Tree, spend: Spend, hold: Hold | None, now: datetime) -> CallId:
+    call_id = CallId(spend.call_id or "")
     old = tree.calls.entries.get(call_id)
     if hold and call_id in hold.calls:
-        return hold.calls[call_id]
+        return CallId(hold.calls[call_id])
     if old and hold and hold.is_relayed:
         # A transcript may show a call while it still streams. Anything else under that id was another call.
         began = (hold.made - tree.skew - CLOCK_TOLERANCE).timestamp() // 60
         is_recent = old.minute is None or old.minute >= began
         was_shown = call_id in hold.shown if hold.reserves and not hold.has_expired(now) else is_recent
-        return call_id if was_shown and old.stated is None else f"{call_id}#h{hold.seq}"
+        return call_id if was_shown and old.stated is None else call_ids.held_again(call_id, hold.seq)
     if old and old.stated is not None and spend.used.prompt not in (0, old.tokens.prompt):
-        return f"{call_id}#{spend.used.prompt}"  # a relay gave two calls one id
+        return call_ids.spent_again(call_id, spend.used.prompt)
     return call_id
 
 
@@ -113,7 +111,7 @@ def _call(
     call_id, in_full = _id_for(tree, spend, hold, now), hold is not None and hold.is_relayed
     old = index.entries.get(call_id)
     (charge,), sessions = count(index, [spend.as_call(call_id, price, amount)], {}, [call_id] if in_full else ())
-    if rules.own_ids_stay_home and not (in_full or _PROVIDERS_ID.fullmatch(call_id)):
+    if rules.own_ids_stay_home and not (in_full or call_ids.is_a_providers(call_id)):
         charge = charge._replace(call=None)  # two runs that each call their first step `1` have made two calls
     is_under_way = in_full or (hold is not None and spend.call_id in hold.calls)
     is_repeat = not is_under_way and old is not None and old.stated is not None and not (charge.cost or charge.tokens)
