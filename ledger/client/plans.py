@@ -10,11 +10,14 @@ from ledger.rules.budget.following import has_changed
 from ledger.rules.budget.state import Tree
 from ledger.system.environment import host_name, state_folder
 from ledger.system.machine import machine_id
+from ledger.system.side_files import SideFiles
 
 
 def first_look(given: str) -> PlanCounts:
     """An agent's own list is followed through a file, which its runner keeps up to date."""
-    own = state_folder() / "plans" / f"{os.urandom(12).hex()}.md"
+    lists = SideFiles(state_folder() / "plans", days=90)
+    lists.prune()
+    own = lists.folder / f"{os.urandom(12).hex()}.md"
     path = os.path.abspath(own if given == AGENTS_OWN else os.path.expanduser(path_from_text(given)))
     return _look(PlanSource(host_name(), path_as_text(path), machine_id(), given == AGENTS_OWN))
 

@@ -1,7 +1,6 @@
 """A closer bound on a call's input than its bytes, from what the provider has counted. No text is kept."""
 
 import asyncio
-from collections import OrderedDict
 from contextlib import suppress
 from threading import Lock
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import aiohttp
 import msgspec
 
+from ledger.common.recent import Recent
 from ledger.gateway.forwarding import Outgoing
 from ledger.providers.call import ModelCall
 from ledger.providers.meter import Meter
@@ -34,16 +34,14 @@ class Counts:
     """What earlier calls were billed for, by the digest of their prompt and of whose they were."""
 
     def __init__(self) -> None:
-        self._counted: OrderedDict[bytes, _Counted] = OrderedDict()
+        self._counted: Recent[bytes, _Counted] = Recent(MOST_KEPT)
         self._lock = Lock()
 
     def note(self, digest: bytes, call: ModelCall, meter: Meter) -> None:
         if (tokens := meter.prompt_tokens()) and _is_credible(tokens, call):
             with self._lock:
-                earlier = self._counted.pop(digest, _Counted(0, 0))
+                earlier = self._counted.get(digest, _Counted(0, 0))
                 self._counted[digest] = _Counted(max(tokens, earlier.tokens), call.beyond_bytes)
-                if len(self._counted) > MOST_KEPT:
-                    self._counted.popitem(last=False)
 
     def recall(self, prompt: Prompt, call: ModelCall) -> Recalled | None:
         """From the longest earlier prompt with which this one begins."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from ledger.common.recent import Recent
 from ledger.gateway.tab import OpenTab, Tab
 from ledger.rules.access.tokens import hash_of
 
@@ -11,7 +12,7 @@ MOST_KEPT = 10_000
 class Tokens:
     def __init__(self, open_tab: OpenTab) -> None:
         self._open_tab = open_tab
-        self._good: dict[str, Tab] = {}
+        self._good: Recent[str, Tab] = Recent(MOST_KEPT)
 
     def last_tab(self, token: str) -> Tab | None:
         """It is reason enough to read a request's body, and never to make the call."""
@@ -24,7 +25,5 @@ class Tokens:
         except Exception:
             self._good.pop(hash_of(token), None)
             raise
-        if len(self._good) >= MOST_KEPT:
-            self._good.clear()
         self._good[hash_of(token)] = tab
         return tab

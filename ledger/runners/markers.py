@@ -4,19 +4,15 @@ Where they cannot be written or read, everything else works as before. The servi
 ledger, so none of them holds once that is lost.
 """
 
-import os
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ledger.common.errors import NoLedger, Refused
-from ledger.system.cache import file_name
 from ledger.system.environment import state_folder
+from ledger.system.side_files import SideFiles
 
 if TYPE_CHECKING:
     from ledger.client.client import Client
 
-MOST_MARKERS = 1000
 _LATEST = ""  # in place of a run's name: the marker that names the ledger's newest run
 
 
@@ -24,24 +20,21 @@ def remember(client: "Client", run: str) -> None:
     """Call this once the run is in the ledger."""
     if client.is_remote:
         return
-    marker = _marker(client, run)
-    with suppress(OSError):
-        is_new = not marker.exists()
-        marker.parent.mkdir(parents=True, exist_ok=True)
-        marker.touch()
-        if is_new:
-            _marker(client, _LATEST).write_bytes(run.encode())
-            _forget_the_oldest(marker.parent)
+    markers, key = _markers(), _key(client, run)
+    if key in markers:
+        markers.touch(key)
+    elif markers.add(key):
+        markers.put(_key(client, _LATEST), run.encode())
 
 
 def is_lost(client: "Client", run: str) -> bool:
     # The marker comes first: a run that another process starts meanwhile must not look lost.
-    return os.path.exists(_marker(client, run)) and not _exists(client, run)
+    return _key(client, run) in _markers() and not _exists(client, run)
 
 
 def loss_warning(client: "Client", run: str) -> str | None:
     """What to tell someone who is about to start `run`, if this is not the ledger that was here before."""
-    lost = run if is_lost(client, run) else _latest(client)
+    lost = run if is_lost(client, run) else (_markers().get(_key(client, _LATEST)) or b"").decode()
     if not lost or not is_lost(client, lost):
         return None
     return (
@@ -51,12 +44,6 @@ def loss_warning(client: "Client", run: str) -> str | None:
     )
 
 
-def _latest(client: "Client") -> str | None:
-    with suppress(OSError, UnicodeError):
-        return _marker(client, _LATEST).read_bytes().decode()
-    return None
-
-
 def _exists(client: "Client", run: str) -> bool:
     try:
         return bool(client.root_of(run))
@@ -64,10 +51,9 @@ def _exists(client: "Client", run: str) -> bool:
         return False
 
 
-def _marker(client: "Client", run: str) -> Path:
-    return state_folder() / "markers" / file_name(f"{client.address}\n{run}")
+def _markers() -> SideFiles:
+    return SideFiles(state_folder() / "markers", days=365)
 
 
-def _forget_the_oldest(folder: Path) -> None:
-    for marker in sorted(folder.iterdir(), key=os.path.getmtime)[:-MOST_MARKERS]:
-        marker.unlink()
+def _key(client: "Client", run: str) -> str:
+    return f"{client.address}\n{run}"

@@ -6,6 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from ledger.common.money import EXACT
+from ledger.common.recent import Recent
 from ledger.rules.budget.events import Event, Record
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.events import CAPS, CARRY_EVERY
@@ -46,7 +47,7 @@ class CapsRepository:
 class Repository:
     def __init__(self, log: Log) -> None:
         self.log, self.caps = log, CapsRepository(log)
-        self._kept: dict[str, Snapshot] = {}
+        self._kept: Recent[str, Snapshot] = Recent(MOST_KEPT)
 
     def root_of(self, run: str) -> str | None:
         kept = self._kept.get(run)
@@ -94,16 +95,14 @@ class Repository:
 
     def keep(self, root: str, snapshot: Snapshot) -> None:
         # Threads need no lock here: any snapshot that they leave is a true one, and catches up when it is next used.
-        self._kept.pop(root, None)
         if snapshot.tree:
             self._kept[root] = snapshot
-        if len(self._kept) > MOST_KEPT:
-            for oldest in list(self._kept)[: MOST_KEPT // 4]:
-                self._kept.pop(oldest, None)
+        else:
+            self._kept.pop(root, None)
 
     def forget(self) -> None:
         """For when the store is known to have lost trees."""
-        self._kept = {}
+        self._kept.clear()
 
     def snapshot_if_due(self, root: str) -> None:
         snapshot = self._kept.get(root)

@@ -224,8 +224,9 @@ def test_padding_buys_nothing_and_new_pictures_and_those_elsewhere_are_held_whol
     assert 39_000 < input_held(short) < 42_000
 
 
-def test_only_so_many_counts_are_kept(short, monkeypatch):
+def test_only_so_many_counts_are_kept(request, monkeypatch):
     monkeypatch.setattr(counts, "MOST_KEPT", 1)
+    short = request.getfixturevalue("short")
     for said in SEEN, [words(19_000)], MORE:
         send(short, claude(said))
     assert input_held(short) > 100_000

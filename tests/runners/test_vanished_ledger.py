@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from ledger.runners import markers
 from ledger.system.environment import state_folder
 from tests.runners.test_hook import event, hook, hook_process, status
 from tests.support.commands import runtab, spawn, write
@@ -53,15 +52,14 @@ def test_a_restored_ledger_and_another_ledger_are_no_loss():
     assert runtab("start s --store other.db").err == ""
 
 
-def test_only_the_markers_used_last_are_kept(monkeypatch):
-    monkeypatch.setattr(markers, "MOST_MARKERS", 3)
+def test_only_the_markers_in_use_are_kept():
     hook("UserPromptSubmit")
     for number in range(4):
-        for marker in (state_folder() / "markers").iterdir():
-            os.utime(marker, (number, number))
+        for file in state_folder().rglob("*"):
+            os.utime(file, (number, number))
         hook("PreToolUse")
         runtab(f"start r{number}")
-    assert len(list((state_folder() / "markers").iterdir())) == 3
+    assert len(list((state_folder() / "markers").iterdir())) == 3  # s, r3 and the one that names the latest
     shutil.rmtree(".runtab")
     assert "which had run s," in runtab("start s").err
 

@@ -3,15 +3,13 @@
 So that hook leaves a note, and the hooks of the next session read the transcript once more.
 """
 
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from ledger.client.client import Client
 from ledger.common.errors import Refused
 from ledger.rules.budget.commands import Read
-from ledger.system.cache import file_name
-from ledger.system.files import replacing
+from ledger.system.side_files import SideFiles
 
 PATIENCE = 60  # seconds: older clients never write a total
 
@@ -19,20 +17,20 @@ PATIENCE = 60  # seconds: older clients never write a total
 def expect(client: Client, read: Read) -> None:
     """Call this just before the last reading of a session that has ended."""
     if not _has_its_total(read):
-        with suppress(OSError), replacing(_folder(client) / f"{file_name(read.transcript)}.json") as note:
-            note.write(read.model_dump_json(exclude_unset=True).encode())
+        _notes(client).put(read.transcript, read.model_dump_json(exclude_unset=True).encode())
 
 
 def collect(client: Client) -> None:
-    for note in _folder(client).glob("*.json"):
-        with suppress(OSError, ValueError):  # a parallel hook may have dealt with it
-            read = Read.model_validate_json(note.read_bytes())
+    notes = _notes(client)
+    for note in notes.values():
+        with suppress(OSError, ValueError):  # its transcript is unreadable, or another release wrote it
+            read = Read.model_validate_json(note)
             if _has_its_total(read):
                 with suppress(Refused):  # its run is gone
                     client.execute(read)
-                note.unlink()
-            elif time.time() - note.stat().st_mtime > PATIENCE:
-                note.unlink()
+                notes.remove(read.transcript)
+            elif notes.age(read.transcript) > PATIENCE:
+                notes.remove(read.transcript)
 
 
 def _has_its_total(read: Read) -> bool:
@@ -41,5 +39,5 @@ def _has_its_total(read: Read) -> bool:
     return any(session.has_ended for session in scan([Path(read.transcript)]).sessions)
 
 
-def _folder(client: Client) -> Path:
-    return client.log.side_folder / "late-totals"
+def _notes(client: Client) -> SideFiles:
+    return SideFiles(client.log.side_folder / "late-totals", days=90)

@@ -4,29 +4,26 @@ This is consulted after every tool call, so it imports next to nothing.
 """
 
 import json
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-from ledger.system.cache import file_name
 from ledger.system.environment import state_folder
+from ledger.system.side_files import SideFiles
 
 
 def remember(event: dict[str, Any], rules: list[str]) -> None:
-    with suppress(OSError):  # then the question comes again
-        _path(event).parent.mkdir(parents=True, exist_ok=True)
-        _path(event).write_text(json.dumps([event["tool_use_id"], rules]))
+    _questions().put(_agent(event), json.dumps([event["tool_use_id"], rules]).encode())
 
 
 def answered(event: dict[str, Any]) -> list[str]:
     """The rules that were asked about before this tool call."""
-    with suppress(OSError, ValueError):
-        call, rules = json.loads(_path(event).read_text())
-        if call == event.get("tool_use_id"):
-            return list(rules)
-    return []
+    call, rules = json.loads(_questions().get(_agent(event)) or "[null, []]")
+    return list(rules) if call == event.get("tool_use_id") else []
 
 
-def _path(event: dict[str, Any]) -> Path:
-    """A file for each agent, which holds its latest question."""
-    return state_folder() / "questions" / file_name(f"{event.get('session_id')}\n{event.get('agent_id')}")
+def _questions() -> SideFiles:
+    """Each agent's latest. If one is lost, it is asked again."""
+    return SideFiles(state_folder() / "questions", days=7)
+
+
+def _agent(event: dict[str, Any]) -> str:
+    return f"{event.get('session_id')}\n{event.get('agent_id')}"

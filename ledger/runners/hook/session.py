@@ -31,7 +31,7 @@ from ledger.rules.policy.rules import EXHAUSTED, Verdict
 from ledger.runners import markers
 from ledger.runners.hook import late_totals, questions
 from ledger.runners.hook.notes import wants_notes
-from ledger.system.cache import file_name
+from ledger.system.side_files import SideFiles
 from ledger.views.answers import Decision
 from ledger.views.cap_warnings import cap_warnings
 
@@ -248,12 +248,7 @@ class _Session:
         return warnings
 
     def _first_time(self, warning: str) -> bool:
-        folder = self.client.log.side_folder / "warned"
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / file_name(f"{self.run}\n{warning}")).touch(exist_ok=False)
-            return True
-        return False
+        return SideFiles(self.client.log.side_folder / "warned", days=90).add(f"{self.run}\n{warning}")
 
     def _send(self, kind: type[c.Command], just_read: Tree | None = None, **options: Any) -> object:
         return self.client.execute(validate(kind, {"run": self.run, **options}), just_read)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ledger.common.errors import Refused
-from ledger.system.cache import file_name
 from ledger.system.environment import state_folder
+from ledger.system.side_files import SideFiles
 
 
 class Desk(NamedTuple):
@@ -19,8 +19,11 @@ class Desk(NamedTuple):
 @contextmanager
 def desk_of(store: str, run: str) -> Iterator[Desk]:
     """Only one loop has it at a time."""
-    folder = state_folder() / "loops" / file_name(f"{store}\n{run}")
+    loops, key = SideFiles(state_folder() / "loops", days=90), f"{store}\n{run}"
+    folder = loops.path(key)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    loops.touch(key)
+    loops.prune()
     with open(folder / "output.log", "ab", buffering=0) as log:
         try:
             fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -18,6 +18,7 @@ from pathlib import Path
 from ledger.agents.claude.hook_protocol import Answer
 from ledger.client.client import Client
 from ledger.common.errors import RuntabError
+from ledger.common.recent import Recent
 from ledger.runners.hook import main as hook
 from ledger.runners.hook import session
 from ledger.runners.hook.resident.address import TAKEN
@@ -29,7 +30,7 @@ from ledger.system.environment import project_folder
 MOST_CLIENTS = 8
 _USUAL_MODULES = "store.sqlite", "transcripts.covered", "transcripts.scan", "transcripts.unrecorded", "pricing.prices"
 
-_clients: dict[object, Client] = {}  # each keeps its trees; the last was used last
+_clients: Recent[object, Client] = Recent(MOST_CLIENTS)  # each keeps its trees
 
 
 def load() -> None:
@@ -85,8 +86,6 @@ def _client(run: str, seconds: float) -> Client:
         client.close()
         client = None
     _clients[key] = client or session.new_client(None, seconds)
-    if len(_clients) > MOST_CLIENTS:
-        del _clients[next(iter(_clients))]
     return _clients[key]
 
 
