@@ -12,6 +12,7 @@ from select import POLLIN, poll
 from typing import BinaryIO, NamedTuple
 from urllib.parse import SplitResult, unquote, urlencode, urlsplit
 
+from ledger.common.durations import back_off
 from ledger.common.errors import InvalidInput, StoreError, Unauthorized
 from ledger.engine.wire import TIME_HEADER, error_of
 from ledger.store.pool import Pool
@@ -67,17 +68,16 @@ class Connection:
         if not _VISIBLE_ASCII.fullmatch(self._token):
             fault = "what it has is not one" if self._token else "`runtab token create` makes one"
             raise Unauthorized(f"{self.name} needs a token in RUNTAB_TOKEN; {fault}")
-        deadline, pause, doubt = time.monotonic() + self._timeout, 0.02, ""
+        deadline, pauses, doubt = time.monotonic() + self._timeout, back_off(0.02, 0.5), ""
         while True:
             try:
                 status, answer = self._attempt(path, body, max(deadline - time.monotonic(), 0.5))
             except _Passing as failure:
                 if writes and not isinstance(failure, _Unsent):
                     doubt = " (an attempt that got no answer may have been recorded)"
-                if time.monotonic() + pause > deadline:
+                if time.monotonic() + (pause := next(pauses)) > deadline:
                     raise StoreError(f"cannot reach {self.name}{self._via}: {failure}{doubt}") from None
                 time.sleep(pause)
-                pause = min(2 * pause, 0.5)
                 continue
             if status != 200:
                 raise error_of(status, _error_in(answer) + doubt)

@@ -3,7 +3,6 @@
 The blocked check has stopped the run's clock, and polling records nothing, so a wait uses no minutes.
 """
 
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import cast
 from uuid import NAMESPACE_OID, uuid4, uuid5
 
 from ledger.client.client import Client
+from ledger.common.durations import duration_in
 from ledger.common.errors import Damaged, InvalidInput, NoLedger, StoreError, TooNew, Unauthorized
 from ledger.rules.budget.commands import Check
 from ledger.rules.budget.events import CheckDecided
@@ -19,18 +19,15 @@ from ledger.views.answers import Decision
 
 POLL_SECONDS = 1.0
 LONGEST_DAYS = 90
-_UNITS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
-_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([dhms]) ?")
 
 
 def seconds_of(duration: str | float) -> float:
     """From a text such as `90s` or `1h30m`, or a number of seconds."""
-    text = str(duration).strip().lower()
-    text += "s" if text.replace(".", "", 1).isdecimal() else ""
-    if not text or _PART.sub("", text):
+    text = str(duration).strip()
+    seconds = duration_in(text + "s" if text.replace(".", "", 1).isdecimal() else text)
+    if seconds is None:
         raise InvalidInput("wait: expected a duration such as 90s, 30m, 1h30m or 2d")
-    seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text))
-    if seconds > LONGEST_DAYS * _UNITS["d"]:
+    if seconds > LONGEST_DAYS * 86_400:
         raise InvalidInput(f"wait: at most {LONGEST_DAYS}d")
     return seconds
 

@@ -1,16 +1,15 @@
 """Time zones, times as people write them, and the names of days, weeks and months."""
 
-import re
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Literal
 from zoneinfo import ZoneInfo, available_timezones
 
+from ledger.common.durations import duration_in
 from ledger.common.errors import InvalidInput, did_you_mean
 
 Period = Literal["day", "week", "month"]
 PERIODS: tuple[Period, ...] = ("day", "week", "month")
 _FIRST = datetime.min.replace(tzinfo=UTC)
-_UNITS = {"m": "minutes", "h": "hours", "d": "days"}
 
 
 def zone_named(name: str | None) -> tzinfo | None:
@@ -23,12 +22,12 @@ def zone_named(name: str | None) -> tzinfo | None:
 
 
 def moment(text: str | None, now: datetime, zone: tzinfo | None, *, end_of_day: bool = False) -> datetime | None:
-    """A date, an ISO time or a time ago (90m, 12h, 7d), in UTC."""
+    """A date, an ISO time or a time ago (1h30m, 7d), in UTC."""
     if text is None:
         return None
     try:
-        if ago := re.fullmatch(r"(\d+)([mhd])", text):
-            return now - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+        if (ago := duration_in(text)) is not None:
+            return now - timedelta(seconds=ago)
         at = datetime.fromisoformat(text) + timedelta(days=end_of_day and len(text) <= len("2026-12-24"))
         return (at if at.tzinfo else at.replace(tzinfo=zone)).astimezone(UTC)
     except (ValueError, OverflowError):

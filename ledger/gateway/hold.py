@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from uuid import uuid4
 
+from ledger.common.durations import back_off
 from ledger.common.errors import InvalidInput, RuntabError, Unauthorized
 from ledger.gateway.books import Books
 from ledger.gateway.tab import Tab
@@ -73,7 +74,7 @@ class Hold:
         if self._timer:
             self._timer.cancel()
         books, now = self._books, asyncio.get_running_loop().time
-        pause, deadline = 0.1, now() + books.timing.retry
+        pauses, deadline = back_off(0.1, LONGEST_PAUSE), now() + books.timing.retry
         while True:
             try:
                 answers = await books.submit(self._tab, commands)
@@ -87,8 +88,7 @@ class Hold:
                 return answers
             with suppress(TimeoutError):
                 async with books.closing.interrupts():
-                    await asyncio.sleep(pause)
-            pause = min(2 * pause, LONGEST_PAUSE)
+                    await asyncio.sleep(next(pauses))
 
     def _warn(self, what: str, error: Exception) -> None:
         why = error if isinstance(error, RuntabError) else type(error).__name__

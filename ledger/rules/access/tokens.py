@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
+from ledger.common.durations import duration_in
 from ledger.common.errors import InvalidInput
 from ledger.common.models import Model, Name
 from ledger.rules.budget.commands import Labels
@@ -15,13 +16,13 @@ from ledger.rules.policy.fields import Stage
 
 Role = Literal["agent", "runner", "approver", "auditor", "admin"]
 _SECRET = re.compile(r"rt_([\w-]{1,2400})\.[\w-]{20,100}", re.ASCII)
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+LONGEST_DAYS = 99_999
 
 
 def _duration(text: str) -> timedelta:
-    if not (found := re.fullmatch(r"([1-9][0-9]{0,4})([smhd])", text)):
-        raise InvalidInput("expires: expected a duration such as 90m, 12h or 30d")
-    return timedelta(**{_UNITS[found[2]]: int(found[1])})
+    if not 1 <= (seconds := duration_in(text) or 0) <= LONGEST_DAYS * 86_400:
+        raise InvalidInput(f"expires: expected a duration such as 1h30m or 30d, from 1s to {LONGEST_DAYS}d")
+    return timedelta(seconds=seconds)
 
 
 class CreateToken(Model):

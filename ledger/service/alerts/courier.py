@@ -11,6 +11,7 @@ from threading import Event
 from typing import Literal
 from uuid import uuid4
 
+from ledger.common.durations import back_off
 from ledger.common.errors import RuntabError, StoreError
 from ledger.service.alerts.bookmark import Bookmark, Bookmarks, Lease
 from ledger.service.alerts.feed import Feed, Place, logger
@@ -31,14 +32,15 @@ class Courier:
         self._resume(self._bookmarks.open(clock(), create=True))
 
     def run(self, stop: Event) -> None:
-        pause, backoff = 0, POLL_SECONDS
+        pause, pauses = 0.0, back_off(2 * POLL_SECONDS, LONGEST_PAUSE_SECONDS)
         while not stop.wait(pause):
             done = self._done
             try:
                 pause = 0 if self.step() else POLL_SECONDS
-                backoff = backoff if self._done == done else POLL_SECONDS
+                if self._done != done:
+                    pauses = back_off(2 * POLL_SECONDS, LONGEST_PAUSE_SECONDS)
             except Exception as error:
-                pause = backoff = min(2 * backoff, LONGEST_PAUSE_SECONDS)
+                pause = next(pauses)
                 is_a_bug = not isinstance(error, RuntabError)
                 logger.warning("alerts are held up, and the next try is in %d s: %s", pause, error, exc_info=is_a_bug)
         with suppress(StoreError):  # then the lease runs out by itself
