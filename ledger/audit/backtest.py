@@ -11,7 +11,7 @@ from ledger.rules.budget.check import judge
 from ledger.rules.budget.events import CheckDecided
 from ledger.rules.budget.state import Tree
 from ledger.rules.policy.rules import Hit, Mode, Policy, Verdict, deciding, decision_of
-from ledger.store.history import Snapshot
+from ledger.store.history import history
 from ledger.store.log import Log
 from ledger.views.answers import View
 
@@ -51,11 +51,10 @@ def backtest(log: Log, trees: Iterable[str], candidate: Policy | None = None) ->
     runs: Counter[tuple[str, Verdict, Mode]] = Counter()
     with localcontext(EXACT):
         for name in trees:
-            folded, stop = Snapshot(), None
+            tree, stop = None, None
             tree_hits: Counter[tuple[str, Verdict, Mode]] = Counter()
-            for line in log.lines(name):
-                before, event, at = folded.tree, line.record.data, line.record.at
-                folded = folded.then(line)
+            for before, record, after, _ in history(log, name):
+                tree, event, at = after, record.data, record.at
                 if before and isinstance(event, CheckDecided):
                     checks += 1
                     policy = candidate or before.policy
@@ -67,11 +66,11 @@ def backtest(log: Log, trees: Iterable[str], candidate: Policy | None = None) ->
                     hits.update({(rule.rule_id, rule.verdict, rule.mode): 0 for rule in policy.rules})
                     tree_hits.update((hit.rule_id, hit.verdict, hit.mode) for hit in found)
                     if stop is None and event.decision == "ALLOW" != decision_of(found):
-                        stop = line.record.seq, at, found, before.at_least
+                        stop = record.seq, at, found, before.at_least
             hits.update(tree_hits)
             runs.update(tree_hits.keys())
-            if stop and folded.tree:
-                stops.append(_stop(folded.tree, *stop))
+            if stop and tree:
+                stops.append(_stop(tree, *stop))
     rules = [
         RuleHits(rule_id=key[0], verdict=key[1], mode=key[2], hits=hits[key], runs=runs[key]) for key in sorted(hits)
     ]

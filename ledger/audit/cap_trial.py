@@ -24,7 +24,7 @@ from ledger.rules.caps.accounts import SHARED, Account, Posting
 from ledger.rules.caps.cap import Cap
 from ledger.rules.caps.postings import is_posted, posting_for
 from ledger.rules.policy.rules import Hit, decision_of
-from ledger.store.history import Snapshot
+from ledger.store.history import history
 from ledger.store.log import Log
 from ledger.views.answers import View
 
@@ -109,20 +109,19 @@ def cap_trial(log: Log, name: str, cap: Cap, now: datetime) -> CapTrial:
 def _covered(log: Log, cap: Cap) -> Iterator[tuple[Tree, list[_Step], int]]:
     """Each tree as it is now, its steps, and how many of them are checks."""
     for name in log.trees():
-        folded, steps, checks = Snapshot(), [], 0
-        for line in log.lines(name):
-            before, folded, record = folded.tree, folded.then(line), line.record
-            if not (folded.tree and cap.covers(folded.tree.owner)):
+        tree, steps, checks = None, [], 0
+        for before, record, after, _ in history(log, name):
+            if not cap.covers(after.owner):
                 break
+            tree = after
             if before and is_posted(event := record.data):
-                step = _Step(record.when, posting_for(record, before, folded.tree))
+                step = _Step(record.when, posting_for(record, before, after))
                 if isinstance(event, CheckDecided):
                     checks += 1
                     step = step._replace(was_allowed=event.decision == "ALLOW", estimate=event.command.known_estimate)
                 steps.append(step)
-        else:
-            if folded.tree:
-                yield folded.tree, steps, checks
+        if tree:
+            yield tree, steps, checks
 
 
 def _tried(name: str, cap: Cap, value: str, steps: Iterable[_Step]) -> dict[date, _Period]:

@@ -1,4 +1,4 @@
-"""Replay on every core. Its audit is the one that a single process gives."""
+"""Replay on every core, each tree in one process. Its audit is the one that a single process gives."""
 
 import multiprocessing
 import os
@@ -15,8 +15,6 @@ from ledger.rules.caps.events import CAPS
 from ledger.store.log import Log, StoredLog
 
 SHARE = 2000  # events that a worker takes at a time: enough to be worth sending, and few enough to end together
-LONG = 20_000  # events in a tree that two processes share, if it has most of the ledger's
-FRONT = 0.7  # of its events: the second process must fold those too, which takes over half as long as checking them
 MOST_WORKERS = 16  # each has a connection to the database
 
 Heads = Mapping[str, int | None]
@@ -24,11 +22,9 @@ _inherited: tuple[Replay, Log]  # in a worker
 
 
 def replay_log(log: Log, heads: Heads, checkpoint: Mapping[str, Mark] | None = None, tick: Tick = None) -> Audit:
-    trees = {name: seq or log.count([name]) for name, seq in heads.items() if name != CAPS}
-    least = max(LONG, sum(trees.values()) / 2)
-    long = next((name for name, events in trees.items() if events >= least), None)
-    shares = list(_shares({name: heads[name] for name in trees if name != long}))
-    workers = min(cores(), len(shares) + (2 if long else 0), MOST_WORKERS)
+    trees = {name: seq for name, seq in heads.items() if name != CAPS}
+    shares = list(_shares(trees))
+    workers = min(cores(), len(shares), MOST_WORKERS)
     # A fork would share a connection to the service, or copy a lock that another thread holds.
     can_fork = isinstance(log, StoredLog) and threading.active_count() == 1
     if workers < 2 or not can_fork or CAPS in list(heads)[1:]:  # only a forged name sorts before the caps'
@@ -39,19 +35,12 @@ def replay_log(log: Log, heads: Heads, checkpoint: Mapping[str, Mark] | None = N
     # Forked, since the workers need the caps' replay, and the seed of the hashes in it.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (whole, log))
     try:
-        cut = int(trees[long] * FRONT) if long else 0
-        front = pool.submit(_is_sound_before, long, cut) if long else None
-        others = chain.from_iterable(pool.map(_replay_share, shares))
-        for name in trees:
-            if front and name == long:
-                tree = whole.tree(name, stored_history(log, name, heads[name]), tick, decide_from=cut)
-                stands = front.result() and not tree.findings
-            else:
-                tree = next(others)
-                stands = not whole.shares_a_run(tree)  # its worker did not know the other trees' runs
-                if tick:
-                    tick(tree.events)
-            whole.add(tree if stands else whole.tree(name, stored_history(log, name, heads[name])))
+        for tree in chain.from_iterable(pool.map(_replay_share, shares)):
+            if tick:
+                tick(tree.events)
+            if whole.shares_a_run(tree):  # its worker did not know the other trees' runs
+                tree = whole.tree(tree.name, stored_history(log, tree.name, heads[tree.name]))
+            whole.add(tree)
     finally:
         pool.shutdown(cancel_futures=True)
     return whole.conclude()
@@ -91,8 +80,3 @@ def _end_with_parent() -> None:
 def _replay_share(share: Heads) -> list[Replayed]:
     whole, log = _inherited
     return [whole.tree(name, history) for name, history in stored_histories(log, share)]
-
-
-def _is_sound_before(name: str, seq: int) -> bool:
-    whole, log = _inherited
-    return whole.is_sound_before(name, stored_history(log, name, None), seq)

@@ -64,23 +64,13 @@ class Replay:
         self._interventions += self._caps.interventions
         self._heads[CAPS] = Mark(self._caps.seq, self._caps.hash)
 
-    def tree(self, name: str, history: Iterable[Stored], tick: Tick = None, decide_from: int = 1) -> Replayed:
+    def tree(self, name: str, history: Iterable[Stored], tick: Tick = None) -> Replayed:
         """Changes nothing here, so another process can do it."""
         citations, postings = Citations(), TreePostings(self._caps, name)
-        chain = TreeReplay(name, self._marks.get(name), self._owners, citations, postings, decide_from)
+        chain = TreeReplay(name, self._marks.get(name), self._owners, citations, postings)
         events = self._follow(chain, history, tick)
         shown = Mark(chain.seq, chain.hash), events, chain.findings, chain.interventions
         return Replayed(name, *shown, chain.runs, citations, postings.openings, postings.taken_as_stated)
-
-    def is_sound_before(self, name: str, history: Iterable[Stored], seq: int) -> bool:
-        """Whether the commands before `seq` replay with no finding. It takes the next, to see that they are whole."""
-        chain = TreeReplay(name, None, {}, Citations(), TreePostings(self._caps, name))
-        with localcontext(EXACT):
-            for stored in history:
-                chain.take(stored)
-                if chain.findings or chain.command_seq >= seq:
-                    return not chain.findings
-        return False
 
     def shares_a_run(self, tree: Replayed) -> bool:
         return any(run in self._owners for run in tree.runs)

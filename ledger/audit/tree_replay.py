@@ -21,17 +21,9 @@ from ledger.rules.policy.rules import Policy
 
 class TreeReplay(Chain):
     def __init__(
-        self,
-        name: str,
-        mark: Mark | None,
-        owners: Mapping[str, str],
-        citations: Citations,
-        postings: TreePostings,
-        decide_from: int = 1,
+        self, name: str, mark: Mark | None, owners: Mapping[str, str], citations: Citations, postings: TreePostings
     ) -> None:
-        """A command before `decide_from` gets every check but that of its decision."""
         super().__init__(name, mark)
-        self._decide_from, self.command_seq = decide_from, 0
         self._owners, self._citations, self._postings = owners, citations, postings
         self.runs: list[str] = []
         self._tree: Tree | None = None
@@ -46,8 +38,7 @@ class TreeReplay(Chain):
             self._begin(record, event)
         if named_charges(event):
             self._citations.take(record)
-        if not 0 < self.command_seq < self._decide_from:
-            self._compare(record)
+        self._compare(record)
         self._tree = evolve(self._tree, event, record.at, record.clock, record.writer)
         for problem in self._postings.take(record, self._tree):
             self.find(record.seq, problem)
@@ -65,7 +56,7 @@ class TreeReplay(Chain):
 
     def _begin(self, record: Record[Event], event: CommandEvent) -> None:
         self._none_due(record.seq)
-        self._due, self._command, self.command_seq = [], event.command, record.seq
+        self._due, self._command = [], event.command
         for problem in self._unfit(record, event):
             self.find(record.seq, problem)
         self.use_key(record, event.command.key)

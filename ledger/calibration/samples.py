@@ -8,8 +8,7 @@ from ledger.rules.budget import events as e
 from ledger.rules.budget.limits import MINUTE, Amount, BudgetSettings, Limit
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Tree
-from ledger.store.history import Snapshot
-from ledger.store.lines import Line
+from ledger.store.history import Transition, history
 from ledger.store.log import Log
 
 SUCCESSES = {"done", "finished", "landed", "merged", "success"}
@@ -34,28 +33,24 @@ def limits_for(plans: Plans, settings: BudgetSettings) -> dict[Limit, Amount | N
 
 def read_samples(log: Log, now: datetime, since: datetime | None, labels: Mapping[str, str]) -> Iterator[Sample]:
     for name in log.trees():
-        first = next(log.lines(name))
-        root = Snapshot().then(first).tree
-        if root and labels.items() <= root.owner.labels.items() and (since is None or first.record.when >= since):
-            yield _sample_of(log.lines(name), now)
+        first = next(walk := history(log, name))
+        if labels.items() <= first.after.owner.labels.items() and (since is None or first.record.when >= since):
+            yield _sample_of(first.after, walk, now)
 
 
-def _sample_of(lines: Iterable[Line], now: datetime) -> Sample:
-    folded, arrival, reports_progress, cut_off = Snapshot(), None, False, False
-    for line in lines:
-        before, event = folded.tree, line.record.data
-        folded = folded.then(line)
-        if before is None or before.phase == "closed":
+def _sample_of(tree: Tree, rest: Iterable[Transition], now: datetime) -> Sample:
+    arrival, reports_progress, cut_off = None, False, False
+    for step in rest:
+        before, event, tree = tree, step.record.data, step.after
+        if before.phase == "closed":
             continue
         reports_progress |= isinstance(event, e.ProgressRecorded) or bool(before.plans)
         all_done, cut_off = only_verification_is_left(before), before.stopped_by is not None
         if _is_verification(event):
             if all_done or not reports_progress:
-                arrival = arrival or _measured(before, line.record.at, reached=True)
+                arrival = arrival or _measured(before, step.record.at, reached=True)
         elif not all_done and _is_work(event):
             arrival = None  # what was verified was not the whole of the work
-    tree = folded.tree
-    assert tree is not None
     succeeded = (tree.outcome or "").lower() in SUCCESSES and not cut_off
     finished = tree.phase == "closed" and (succeeded or only_verification_is_left(tree))
     return arrival or _measured(tree, now if finished else tree.at, reached=finished)

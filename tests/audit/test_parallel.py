@@ -77,40 +77,6 @@ def test_a_forgery_that_only_another_history_shows_is_found(store, log, forks, t
     assert any(found in finding.problem for finding in agreed(log, forks).findings)
 
 
-@pytest.fixture
-def long_log(store, ledger, monkeypatch):
-    monkeypatch.setattr(parallel, "LONG", 1)
-    ledger.cap_set("all", cost=900, per="month", reason="budget")
-    ledger.start("a").spend(1)
-    run = ledger.start("long")
-    for tasks in range(10, 15):
-        run.plan(tasks=tasks)  # raises follow each
-        run.spend(1, hold=run.check(estimate_cost=2, hold=True).hold)
-    ledger.start("z").spend(1)
-    drop_the_guards(store)
-    return stored_log()
-
-
-@pytest.mark.parametrize("front", [0.01, 0.3, 0.7, 1])
-def test_two_processes_share_a_long_tree(long_log, forks, monkeypatch, front):
-    monkeypatch.setattr(parallel, "FRONT", front)
-    assert not agreed(long_log, forks).findings
-
-
-def test_no_event_of_a_long_tree_falls_between_the_two(store, long_log, forks):
-    honest = parsed([row.state for row in long_log.rows("long")])
-    sql(store, "DELETE FROM runtab_events WHERE originator_id = ?", f"tree:{CAPS}")  # or the caps give it away
-    wrong = {"limit.raised": {"reason": "other", "to": 999}, "spend.recorded": {"cost": "0.50"}}
-    for seq, event in enumerate(honest, 1):
-        if event["type"] in wrong:
-            forged = event | {"data": event["data"] | wrong[event["type"]]}
-            for place, text in enumerate(rehashed([*honest[: seq - 1], forged, *honest[seq:]]), 1):
-                where = "originator_id = 'tree:long' AND originator_version = ?"
-                sql(store, f"UPDATE runtab_events SET state = ? WHERE {where}", text, place)
-            forks.clear()
-            assert ("long", seq) in [finding[:2] for finding in agreed(long_log, forks).findings]
-
-
 def test_a_small_ledger_or_a_threaded_program_stays_in_one_process(log, monkeypatch):
     monkeypatch.delattr(os, "fork")
     monkeypatch.setattr(parallel, "cores", lambda: 2)
