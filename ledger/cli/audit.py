@@ -1,4 +1,4 @@
-"""`replay`, `export`, `import`, `keygen` and `checkpoint`."""
+"""`replay`, `export`, `import`, `migrate`, `keygen` and `checkpoint`."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping
@@ -26,6 +26,8 @@ from ledger.cli.common import (
 from ledger.client.client import Client
 from ledger.common.errors import InvalidInput, NoLedger, Refused
 from ledger.rules.caps.events import CAPS
+from ledger.store.database import FORMAT
+from ledger.store.log import StoredLog
 from ledger.system.files import read_text
 from ledger.views.descriptions import counted
 from ledger.views.interventions import Intervention
@@ -163,6 +165,16 @@ def import_command(file: Path) -> None:
     reply(answer, [f"Added {counted(added, 'event')} from {counted(trees, 'run tree')}"])
 
 
+@command("migrate")
+def migrate() -> None:
+    """Bring a store up to this release's format. Any write does it too, but on PostgreSQL only the owner's."""
+    if not isinstance(log := open_client().log, StoredLog):
+        raise InvalidInput("the store is a service; give --store the file or postgresql:// URL that it serves")
+    with log.write_lock(create=False):
+        pass
+    reply({"ok": True, "format": FORMAT}, [f"{log.name} has format {FORMAT}."])
+
+
 @command("keygen")
 @click.option("--name", required=True, metavar="NAME", help="The signer's name, such as example.com/ledger.")
 @click.option("--output", type=FILE, required=True, help="The key file to create, readable only by you.")
@@ -190,4 +202,4 @@ def checkpoint_command(run: str | None, key_file: Path) -> None:
         print(note, end="", flush=True)  # exactly as signed
 
 
-COMMANDS = [replay_command, export_command, import_command, keygen, checkpoint_command]
+COMMANDS = [replay_command, export_command, import_command, migrate, keygen, checkpoint_command]

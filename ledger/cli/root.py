@@ -35,7 +35,7 @@ SECTIONS = {
         "ledger.cli.notify": "notify",
         "ledger.cli.lost": "lost",
     },
-    "Audit": {"ledger.cli.audit": "replay export import keygen checkpoint", "ledger.cli.policy": "policy"},
+    "Audit": {"ledger.cli.audit": "replay export import migrate keygen checkpoint", "ledger.cli.policy": "policy"},
 }
 MODULES = {name: module for part in SECTIONS.values() for module, names in part.items() for name in names.split()}
 

@@ -32,7 +32,6 @@ def import_bundle(log: StoredLog, file: BinaryIO, writer: str, clock: Callable[[
     cited: list[tuple[str, Claim]] = []
     with writing(log, Repository(log), create=True) as batch:
         before = log.heads()
-        log.database.admit_old_events()
         for tree, history in bundled_histories(file):
             for text in _beyond_the_store(log, tree, audit.heads[tree], history):
                 line = unseal(text)
@@ -45,8 +44,6 @@ def import_bundle(log: StoredLog, file: BinaryIO, writer: str, clock: Callable[[
                     batch.flush()
         batch.flush()
         _require_cited(log, cited, before.keys() | audit.heads.keys())
-        if batch.caps.seq:
-            log.database.bar_old_writers()
         if batch.caps.accounts and (unposted := _unposted(before, audit.heads)):
             recount(log, batch, Recount(unposted), Stamp(CAPS, clock(), writer))
     return audit.trees, added

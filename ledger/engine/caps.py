@@ -34,11 +34,7 @@ def change_cap(
     with writing(log, trees, create=counter is not None) as batch:
         now = clock()
         if not (line := (first := _first_try(batch, command))):
-            if counter:
-                log.database.bar_old_writers()
-                count = counter.count(now)
-            else:
-                count = Count(_heads(log)) if isinstance(command, c.RemoveCap) else Count()
+            count = counter.count(now) if counter else Count(_heads(log) if isinstance(command, c.RemoveCap) else {})
             event = decide(batch.caps.accounts, command, now, count)
             line = append_to_caps(batch, event, who.stamp(e.CAPS, now, command))
         accounts = batch.caps.accounts

@@ -27,8 +27,8 @@ from ledger.rules.caps.accounts import balances_of, covering
 from ledger.rules.caps.commands import CapCommand, ListCaps
 from ledger.rules.caps.decide import require_cap
 from ledger.store.batch import Batch, writing
+from ledger.store.database import Collision
 from ledger.store.lines import Line
-from ledger.store.locks import Collision
 from ledger.store.log import StoredLog, run_hint
 from ledger.store.losses import loss_streams
 from ledger.store.repository import Repository

@@ -10,9 +10,9 @@ from ledger.rules.budget.repeats import Claim, claims_made, named_charges
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import covering
 from ledger.rules.caps.events import CAPS
+from ledger.store.database import Locks
 from ledger.store.history import CapsSnapshot, Snapshot
 from ledger.store.lines import Line, Stamp, seal
-from ledger.store.locks import Locks
 from ledger.store.log import StoredLog, call_row, damaged, key_stream, line_of, rows_for
 from ledger.store.repository import Repository
 

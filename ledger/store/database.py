@@ -9,14 +9,29 @@ from typing import Any
 from eventsourcing.persistence import ApplicationRecorder
 
 from ledger.common.errors import InvalidInput, StoreError
-from ledger.store.locks import Locks
 from ledger.store.pool import Pool
 from ledger.system.cache import file_name
 from ledger.system.environment import cache_folder
 
-FORMAT = 1
+# The store's mark. A release refuses a later one, and raises an earlier one when it first writes.
+FORMAT = 3
 TABLE = "runtab_events"
-UPGRADE = "this ledger has caps, which this release of runtab would ignore: upgrade runtab"
+
+
+class Collision(StoreError):
+    """Another tree's writer got in the way. Nothing was recorded, and under the whole store's lock it cannot recur."""
+
+
+class Locks:
+    """The whole store's lock, which covers every tree and the caps."""
+
+    has_caps = True
+
+    def require_tree(self, root: str) -> None:
+        """Raises a `Collision` unless the tree is locked."""
+
+    def take_caps(self) -> None:
+        """Locks the caps' stream until the commit."""
 
 
 class Database(ABC):
@@ -40,7 +55,7 @@ class Database(ABC):
 
     @abstractmethod
     def write_lock(self, *, create: bool, trees: Collection[str] = ()) -> AbstractContextManager[Locks]:
-        """What is inserted under it is durable once the block has ended.
+        """What is inserted under it is durable once the block has ended. It migrates a store of an earlier format.
 
         It locks the whole store, unless `trees` names some and the database can lock those alone. Then an insert
         cannot be read back before the commit, and the block may end in a `Collision`.
@@ -49,13 +64,6 @@ class Database(ABC):
     @abstractmethod
     def query(self, sql: str, *values: str) -> Sequence[Any]:
         """Rows whose columns can be read by name. Each value takes the place of a `?`."""
-
-    @abstractmethod
-    def bar_old_writers(self) -> None:
-        """Under the write lock. The first release reads no caps, so a ledger that has one must refuse its events."""
-
-    def admit_old_events(self) -> None:  # noqa: B027
-        """Under the write lock: lets an import insert what that release wrote, until old writers are barred again."""
 
     def close(self) -> None:
         """Closes the connections that are not in use. The next use connects again."""

@@ -21,9 +21,8 @@ from ledger.common.errors import Damaged, Refused, did_you_mean
 from ledger.rules.budget.events import CommandEvent, RunStarted
 from ledger.rules.budget.repeats import Claim
 from ledger.rules.caps.events import CAPS, CapEvent
-from ledger.store.database import TABLE, Database
+from ledger.store.database import TABLE, Database, Locks
 from ledger.store.lines import Line, stated_hash, unseal
-from ledger.store.locks import Locks
 
 PAGE = 1000
 MOST_VALUES = 999  # in one query, for any build of SQLite

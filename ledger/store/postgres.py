@@ -15,9 +15,8 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from psycopg.rows import DictRow, dict_row
 
-from ledger.common.errors import InvalidInput, NoLedger, Refused, StoreError, TooNew
-from ledger.store.database import FORMAT, TABLE, UPGRADE, Database
-from ledger.store.locks import Locks
+from ledger.common.errors import InvalidInput, NoLedger, StoreError, TooNew
+from ledger.store.database import FORMAT, TABLE, Collision, Database, Locks
 from ledger.store.pool import Pool
 from ledger.store.postgres_locks import INSERT, LOCK_STORE, MOST_TREES, TreeLocks, columns
 
@@ -27,10 +26,14 @@ T = TypeVar("T")
 STALL_SECONDS = 5
 _NOT_RECORDED = "nothing was recorded"
 _MARK = "runtab ledger, format "
+_SET_MARK = f"COMMENT ON TABLE {TABLE} IS '{_MARK}{FORMAT}'"
+_KNOWN_MARKS = [f"{_MARK}{number}" for number in range(1, FORMAT + 1)]
 # Settings and locks end with the transaction, since a pooler may give the next one another session.
-_BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on; SET LOCAL runtab.caps = on;
+# Each write reads the mark, since a backup can be restored under a process that is running.
+_BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on;
 SET LOCAL lock_timeout = {{timeout_ms}}; SET LOCAL idle_in_transaction_session_timeout = {STALL_SECONDS * 1000};
-{{locks}}"""
+{{locks}};
+SELECT obj_description(to_regclass('{TABLE}'), 'pg_class') AS mark"""
 # Not to_regclass: it may answer from the session's cache, which misses a table made while we waited for the lock.
 _ABOUT = f"""SELECT current_schema() AS schema, (
     SELECT obj_description(c.oid, 'pg_class') FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -46,16 +49,16 @@ CREATE FUNCTION runtab_guard() RETURNS trigger LANGUAGE plpgsql SET search_path 
 END $$;
 CREATE TRIGGER only_next BEFORE INSERT ON {TABLE} FOR EACH ROW EXECUTE FUNCTION runtab_guard();
 CREATE TRIGGER no_change BEFORE UPDATE OR DELETE OR TRUNCATE ON {TABLE} EXECUTE FUNCTION runtab_guard();
-COMMENT ON TABLE {TABLE} IS '{_MARK}{FORMAT}'
+{_SET_MARK}
 """
-_BARRED = f"SELECT 1 FROM pg_trigger WHERE tgrelid = '{TABLE}'::regclass AND tgname = 'no_old_writers'"
-_NO_OLD_WRITERS = f"""
-CREATE FUNCTION runtab_upgrade() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-    RAISE integrity_constraint_violation USING MESSAGE = '{UPGRADE}';
-END $$;
-CREATE TRIGGER no_old_writers BEFORE INSERT ON {TABLE}
-    WHEN (current_setting('runtab.caps', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION runtab_upgrade()
+# Format 1 had this trigger once it had a cap. Its function does no harm if it is another role's, and stays.
+_MIGRATION = f"""
+{_SET_MARK};
+DROP TRIGGER IF EXISTS no_old_writers ON {TABLE};
+DO $$ BEGIN DROP FUNCTION IF EXISTS runtab_upgrade(); EXCEPTION WHEN insufficient_privilege THEN END $$
 """
+_OWNER = f"""SELECT pg_get_userbyid(relowner) AS name, pg_has_role(relowner, 'USAGE') AS is_us
+FROM pg_class WHERE oid = '{TABLE}'::regclass"""
 
 
 class _Connection(psycopg.Connection[DictRow]):
@@ -63,6 +66,7 @@ class _Connection(psycopg.Connection[DictRow]):
 
     patience: float | None = None
     tree_locks: TreeLocks | None = None
+    mark: str | None = None  # of the store, when its latest write began
 
     def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
         try:
@@ -130,19 +134,13 @@ class Postgres(Database):
                     connection.execute(_GUARDS)
         with self._transaction(trees) as connection:
             self._open()
+            if connection.mark != _KNOWN_MARKS[-1]:
+                self._migrate(connection)
             yield connection.tree_locks or Locks()
 
     def query(self, sql: str, *values: str) -> Sequence[Any]:
         with self.recorder.datastore.get_connection() as connection:
             return connection.execute(sql.replace("?", "%s"), values or None).fetchall()
-
-    def bar_old_writers(self) -> None:
-        try:
-            if not self.query(_BARRED):
-                with self.connection() as connection:
-                    connection.execute(_NO_OLD_WRITERS)
-        except psycopg.errors.InsufficientPrivilege:
-            raise Refused(f"the first cap adds a trigger to {TABLE}, so set it as that table's owner") from None
 
     @contextmanager
     def connection(self) -> Iterator[_Connection]:
@@ -163,7 +161,8 @@ class Postgres(Database):
                 some = connection.tree_locks = TreeLocks(connection, trees) if 0 < len(trees) <= MOST_TREES else None
                 try:
                     locks = some.statements if some else LOCK_STORE
-                    connection.execute(_BEGIN.format(timeout_ms=ceil(self.timeout * 1000), locks=locks))
+                    results = connection.execute(_BEGIN.format(timeout_ms=ceil(self.timeout * 1000), locks=locks))
+                    connection.mark = results.set_result(-1).fetchall()[0]["mark"]
                     yield connection
                     way_out = "the command may or may not have been recorded, so retry it under its key"
                     (some or connection).commit()
@@ -177,6 +176,19 @@ class Postgres(Database):
                     connection.tree_locks = None
         except psycopg.Error as error:
             raise self._failure(error, way_out) from None
+
+    def _migrate(self, connection: _Connection) -> None:
+        if connection.tree_locks:
+            raise Collision("a migration needs the whole store")
+        if not self._find_ledger()[1]:
+            raise NoLedger(self.name)
+        (owner,) = connection.execute(_OWNER).fetchall()
+        if not owner["is_us"]:
+            raise StoreError(
+                f"{self.name} is from an earlier release, so nothing was recorded; "
+                f"its owner, the role {owner['name']!r}, must run `runtab migrate` once"
+            )
+        connection.execute(_MIGRATION)
 
     def _connect(self) -> _Connection:
         connection = _Connection.connect(
@@ -207,7 +219,7 @@ class Postgres(Database):
             (about,) = connection.execute(_ABOUT).fetchall()
         if about["schema"] is None:
             raise StoreError(f"{self.name} has no schema on its search_path that this role may use")
-        if about["mark"] not in (None, f"{_MARK}{FORMAT}"):
+        if about["mark"] not in (None, *_KNOWN_MARKS):
             raise TooNew(f"{self.name} is a {about['mark']}")
         return about["schema"], about["mark"] is not None
 

@@ -13,8 +13,7 @@ from zlib import crc32
 import psycopg
 from eventsourcing.persistence import StoredEvent
 
-from ledger.store.database import TABLE
-from ledger.store.locks import Collision, Locks
+from ledger.store.database import TABLE, Collision, Locks
 
 MOST_TREES = 64  # the server's default room for one transaction's locks
 _SCHEMA = "hashtext(current_schema())"

@@ -11,9 +11,8 @@ from typing import Any, Literal
 from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
 
 from ledger.common.errors import NoLedger, StoreError, TooNew
-from ledger.store.database import FORMAT, TABLE, UPGRADE, Database
+from ledger.store.database import FORMAT, TABLE, Database, Locks
 from ledger.store.filelock import FileLock
-from ledger.store.locks import Locks
 from ledger.store.pool import Pool
 from ledger.system.environment import FOLDER
 
@@ -30,9 +29,8 @@ _GUARDS = (
             OR EXISTS (SELECT 1 FROM {TABLE} WHERE rowid = NEW.rowid)
         BEGIN SELECT RAISE(ABORT, 'the log is append-only'); END""",
 )
-_NO_OLD_WRITERS = f"""CREATE TRIGGER IF NOT EXISTS no_old_writers BEFORE INSERT ON {TABLE}
-    WHEN instr(substr(NEW.state, 1, 100), CAST('"rules_version":1,' AS BLOB))
-    BEGIN SELECT RAISE(ABORT, '{UPGRADE}'); END"""
+_SET_MARK = f"PRAGMA user_version = {FORMAT}"
+_MIGRATION = "DROP TRIGGER IF EXISTS no_old_writers", _SET_MARK  # format 1 had that trigger once it had a cap
 _WAYS_OUT = {
     "SQLITE_FULL": "free some space and try again",
     "SQLITE_IOERR": "check the disk and its free space",
@@ -87,17 +85,15 @@ class Sqlite(Database):
     def write_lock(self, *, create: bool, trees: Collection[str] = ()) -> Iterator[Locks]:
         with self._borrow("rwc" if create else "rw") as connection, self._lock, connection:
             connection.execute("BEGIN IMMEDIATE")
+            # For each write, since a backup can be restored into a file that is open.
+            if self._known(connection.execute("PRAGMA user_version").fetchone()[0]) < FORMAT:
+                for statement in _MIGRATION:
+                    connection.execute(statement)
             yield Locks()
 
     def query(self, sql: str, *values: str) -> Sequence[Any]:
         with self.connection() as connection:
             return connection.execute(sql, values).fetchall()
-
-    def bar_old_writers(self) -> None:
-        self.query(_NO_OLD_WRITERS)
-
-    def admit_old_events(self) -> None:
-        self.query("DROP TRIGGER IF EXISTS no_old_writers")
 
     def connection(self) -> AbstractContextManager[_Connection]:
         return nullcontext(held) if (held := self._pool.held) else self._borrow("ro")
@@ -160,17 +156,21 @@ class Sqlite(Database):
             "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
             " FROM pragma_application_id, pragma_user_version"
         ).fetchone()
-        if (application, version) == (APPLICATION_ID, FORMAT):
+        if application == APPLICATION_ID:
+            self._known(version)
             return False
         if not application and not tables:
             return True
-        if application == APPLICATION_ID:
-            raise TooNew(f"{self.name} has store format {version}")
         raise StoreError(f"{self.name} is a database, but not a runtab ledger; name another with --store")
+
+    def _known(self, version: int) -> int:
+        if version > FORMAT:
+            raise TooNew(f"{self.name} has store format {version}")
+        return version
 
     def _create(self, connection: sqlite3.Connection) -> None:
         connection.execute("PRAGMA journal_mode = WAL")
-        marks = f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {FORMAT}"
+        marks = f"PRAGMA application_id = {APPLICATION_ID}", _SET_MARK
         for statement in ("BEGIN IMMEDIATE", *self.recorder.create_table_statements, *_GUARDS, *marks, "COMMIT"):
             connection.execute(statement)
 

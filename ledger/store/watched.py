@@ -22,8 +22,7 @@ from eventsourcing.persistence import StoredEvent
 
 from ledger.common.errors import Behind, RuntabError, StoreError
 from ledger.rules.access.tokens import Token
-from ledger.store.database import TABLE, Database
-from ledger.store.locks import Locks
+from ledger.store.database import TABLE, Database, Locks
 from ledger.store.log import CLAIM, StoredLog, stored_event, text_of
 from ledger.store.losses import LOSS
 from ledger.store.tokens import REVOKED, Revocation, all_tokens, token_row

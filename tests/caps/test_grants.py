@@ -2,7 +2,7 @@
 
 import pytest
 
-from ledger import Ledger, Refused
+from ledger import Ledger
 from tests.store.test_postgres import SECRET
 from tests.support.commands import runtab
 from tests.support.docs import block
@@ -35,20 +35,14 @@ def test_the_grants_made_before_a_cap_are_enough_under_it(as_role, caps):
         runtab(command, "--store", as_role("auditor"))
 
 
-@pytest.mark.parametrize("may_create", [False, True])
-def test_only_the_owner_can_set_the_first_cap(postgres_store, ledger, caps, runners_caps, may_create):
-    if may_create:
-        sql(postgres_store, "GRANT CREATE ON SCHEMA public TO runner")
-    with pytest.raises(Refused, match="as that table's owner"):
-        runners_caps.set("team", 5)
-    assert ledger.cap_list().caps == []
-    caps.set("team", 5)
+def test_a_role_that_may_insert_can_set_caps(caps, runners_caps):
+    runners_caps.set("team", 5)
     runners_caps.extend("team", 1)
     runners_caps.set("second", 5)
     assert (caps["team"].amount, caps["second"].amount) == (6, 5)
 
 
-def test_a_pooler_does_not_make_this_release_look_old(server, postgres_store, caps):
+def test_caps_work_through_a_pooler(server, postgres_store, caps):
     caps.set("team", 5)
     with server.pgbouncer(postgres_store) as pooled:
         for command in ("start r", "spend r --cost 1", "check r"):

@@ -131,8 +131,8 @@ def test_a_file_that_is_not_a_ledger_is_left_alone():
 
 def test_a_store_of_a_later_format_asks_for_an_upgrade(store):
     runtab("start r")
-    later = "COMMENT ON TABLE runtab_events IS 'runtab ledger, format 2'"
-    sql(store, later if "://" in store else "PRAGMA user_version = 2")
+    later = "COMMENT ON TABLE runtab_events IS 'runtab ledger, format 4'"
+    sql(store, later if "://" in store else "PRAGMA user_version = 4")
     assert "upgrade runtab" in runtab("spend r --cost 1", status=1).err
 
 
