@@ -12,6 +12,7 @@ import msgspec
 
 from ledger.rules.budget.calls import Call
 from ledger.rules.budget.state import Tree
+from ledger.transcripts.parser import Session
 
 Spend = dict[str, Any]  # options of the `spend` command
 
@@ -63,8 +64,8 @@ class AgentCommand:
         """Those of its files that exist by now."""
         return []
 
-    def unrecorded(self, tree: Tree, settled: list[Call]) -> Iterable[Spend]:
-        """What its output shows beyond its transcripts and the gateway's calls. Asked once, after they are read."""
+    def unrecorded(self, tree: Tree, settled: list[Call], sessions: list[Session]) -> Iterable[Spend]:
+        """What its output shows beyond the gateway's calls and its transcripts' `sessions`. Asked once, at its end."""
         return ()
 
     @property

@@ -71,7 +71,7 @@ class Backfill:
 
     def left_out(self) -> list[str]:
         """Once all is recorded: the gaps that belong to no session, so that no run can show them."""
-        unplaced = (gap for gap in self._found.gaps if gap.text not in self._found.extents)
+        unplaced = (gap for gap in self._found.gaps if gap not in self._found.extents)
         return [gap.text for gap in unplaced if self._recorded_gaps.isdisjoint([gap.key, ("", gap.text)])]
 
     def _note_gaps(self, tree: Tree) -> None:

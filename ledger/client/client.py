@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast, overload
 
+from ledger.agents.registry import inside_agent
 from ledger.client.files import named_files, placeholder, with_own_labels
 from ledger.client.heads import Heads
 from ledger.client.plans import changed_plans
@@ -26,7 +27,7 @@ from ledger.rules.caps.commands import CapCommand, ListCaps
 from ledger.rules.policy.rules import decision_of
 from ledger.store.database import open_database
 from ledger.store.log import StoredLog
-from ledger.system.environment import host_name, inside_agent, project_folder, seconds_from, store_address
+from ledger.system.environment import host_name, project_folder, seconds_from, store_address
 from ledger.views.answers import Receipt, View
 from ledger.views.caps import CapList, CapReceipt
 from ledger.views.status import Status

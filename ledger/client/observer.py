@@ -93,7 +93,7 @@ class _Followed:
             machine=self._machine,
             path=path,
             gaps=gaps,
-            extents={gap.text: found.extents[gap.text] for gap in gaps if gap.text in found.extents},
+            extents=found.extents_to_store(gaps),
             deleted=found.deleted,
             finished=found.finished,
             user=None if found.denied else self._who.user,

@@ -36,3 +36,8 @@ def path_as_text(path: str) -> str:
 
 def path_from_text(text: str) -> str:
     return unquote(text.removeprefix(_FILE_URL), errors="surrogateescape") if text.startswith(_FILE_URL) else text
+
+
+def one_of(words: Sequence[str]) -> str:
+    """`a, b or c`."""
+    return " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))

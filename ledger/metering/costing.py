@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from ledger.agents import registry
 from ledger.metering.forks import Branch, branches
 from ledger.metering.parallel import read_ahead
 from ledger.metering.ranges import ranges_in
@@ -22,6 +23,7 @@ from ledger.rules.budget.calls import Call, CallIndex, Extent, Tokens, no_price,
 from ledger.rules.budget.counting import count
 from ledger.system import cache
 from ledger.system.environment import cache_folder
+from ledger.transcripts.gaps import file_of
 from ledger.transcripts.reader import TranscriptReader
 from ledger.transcripts.watch import Listings, Watch
 
@@ -73,7 +75,7 @@ def cost_of_transcripts(paths: Sequence[Path], project: Path) -> Costing:
     earlier = saved if (saved := cache.load(file, _Saved)) and saved.edition == edition else None
     if earlier and earlier.watch.is_unchanged(Listings(), time.time()):
         return earlier.costing
-    reader = TranscriptReader(deadline=None)
+    reader = TranscriptReader(registry.formats())
     found = scan_with(reader, paths, ahead=partial(read_ahead, meanwhile=_import_prices))
     scanned = cache.fingerprint(found)
     costing = earlier.costing if earlier and earlier.scanned == scanned else _priced(found, project)
@@ -110,9 +112,9 @@ def _origin(branch: Branch) -> Origin:
 
 def _gaps(found: Scan, ordered: list[Branch]) -> Iterator[Unknown]:
     origins = {branch.session.path: _origin(branch) for branch in ordered}
-    for text in dict.fromkeys(gap.text for gap in found.gaps):
-        owners = tuple(origins[path] for path in found.owners.get(text, ()))
-        yield Unknown(text.partition(": ")[0], text, owners, *found.extents.get(text, Extent()))
+    for gap in found.gaps:
+        owners = tuple(origins[path] for path in found.owners.get(gap, ()))
+        yield Unknown(file_of(gap), gap.text, owners, *found.extents.get(gap, Extent()))
 
 
 def _ranges(ordered: list[Branch], prices: Prices) -> Iterator[Unknown]:

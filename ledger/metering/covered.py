@@ -1,39 +1,40 @@
 """The gaps of a scan that the gateway has filled."""
 
+from ledger.agents.registry import matching_of
 from ledger.metering.scan import Scan
 from ledger.metering.settled import Pairs
 from ledger.rules.budget.state import Tree
-from ledger.transcripts.parser import Lack, Session
+from ledger.transcripts.parser import FillableGap, Session
 
 
 def beyond_the_gateway(found: Scan, tree: Tree) -> Scan:
     """The scan without those gaps, and without what the gateway is about to settle."""
     holds = (hold for hold in tree.holds.live.values() if hold.is_relayed and not hold.has_expired(tree.at))
-    in_flight = any(holds) and any(session.agent == "codex" for session in found.sessions)
+    in_flight = any(holds) and any(matching_of(session.agent).logs_searches_early for session in found.sessions)
     if not (in_flight or (tree.calls.has_stated and any(session.may_be_filled for session in found.sessions))):
         return found
-    pairs, covered, standing, sessions = Pairs(tree.calls), set[str](), set[str](), []
+    pairs, covered, standing, sessions = Pairs(tree.calls), set[tuple[str, str]](), set[tuple[str, str]](), []
     for session in found.sessions:
         pairs.without_settled(session)
         unsettled = {key: call for key, call in session.calls.items() if not pairs.has(key)}
         is_through = not any(call.tokens.total for call in unsettled.values())
-        if is_through and in_flight and session.agent == "codex":
+        if is_through and in_flight and matching_of(session.agent).logs_searches_early:
             # A search is logged while its answer still streams, and will be settled with that answer.
             session = session._replace(calls={key: session.calls[key] for key in session.calls if key not in unsettled})
         spare = len(pairs.unlogged(session)) if is_through and session.calls else 0
-        for gap, lack in session.lacks.items():
-            (covered if _is_filled(lack, session, pairs, spare) else standing).add(gap)
+        for gap in session.fillable:
+            (covered if _is_filled(gap, session, pairs, spare) else standing).add(gap.key)
         if is_through and session.calls:  # the gateway has accounted for each request, however it ended
             session = session._replace(unanswered={})
         sessions.append(
             session._replace(unsplit={key: call for key, call in session.unsplit.items() if key in unsettled})
         )
     filled = covered - standing
-    return found._replace(sessions=sessions, gaps=tuple(gap for gap in found.gaps if gap.text not in filled))
+    return found._replace(sessions=sessions, gaps=tuple(gap for gap in found.gaps if gap.key not in filled))
 
 
-def _is_filled(lack: Lack, session: Session, pairs: Pairs, spare: int) -> bool:
+def _is_filled(gap: FillableGap, session: Session, pairs: Pairs, spare: int) -> bool:
     """`spare` are the further calls that the gateway has of a session which is known to have gone through it."""
-    if lack.counts_of:
-        return all(map(pairs.has, lack.counts_of))
-    return spare >= sum(each.calls for each in session.lacks.values())
+    if gap.counts_of:
+        return all(map(pairs.has, gap.counts_of))
+    return spare >= sum(each.calls for each in session.fillable)

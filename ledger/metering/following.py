@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ledger.agents.claude.lines import ClaudeParser
+from ledger.agents import registry
 from ledger.metering.extents import joined
 from ledger.metering.scan import IDLE_SECONDS, Scan, scan_with
+from ledger.rules.budget.call_ids import is_logged_again
 from ledger.rules.budget.calls import CallIndex
 from ledger.transcripts.parser import Session
 from ledger.transcripts.reader import Bookmarks, TranscriptReader, load_bookmarks, save_bookmarks
@@ -30,7 +31,7 @@ class Follower:
         """Calls that the index is known to have may be left out. Give `note_needed` those that it still needs."""
         last, self._last = self._last, None
         is_first = self._bookmarks is None
-        bookmarks = load_bookmarks(self._path) if self._bookmarks is None else self._bookmarks
+        bookmarks = load_bookmarks(self._path, registry.formats()) if self._bookmarks is None else self._bookmarks
         reader = _KeptReader(deadline, listings, bookmarks, only_new=last is not None)
         reader.is_over = is_over
         found = scan_with(reader, [self._path])
@@ -51,12 +52,10 @@ class Follower:
 
     def note_needed(self, found: Scan, needed: list[Session]) -> None:
         ids = dict.fromkeys(call_id for session in needed for call_id in session.calls)
-        if any(session.agent != "claude-code" for session in needed) or any("@" in call_id for call_id in ids):
+        if any(map(is_logged_again, ids)):
             return  # such an id may not be the one in its file
-        for mark in (self._bookmarks or {}).values():
-            if isinstance(parsed := mark.parsed, ClaudeParser):
-                parsed.new = {call_id: None for call_id in ids if call_id in parsed.calls}
-        self._last = found._replace(sessions=[])
+        if all(mark.parsed.mark_as_new(ids) for mark in (self._bookmarks or {}).values() if mark.parsed):
+            self._last = found._replace(sessions=[])
 
     def put_away(self) -> None:
         """Frees the memory of a transcript that is not likely to grow."""
@@ -74,8 +73,7 @@ class Follower:
 
 def _has_the_same_gaps(found: Scan, last: Scan, index: CallIndex) -> bool:
     """Low counts, and what the gateway has filled, can be judged only from all of a session's calls."""
-    lacks = [lack for session in found.sessions for lack in session.lacks.values()]
-    needs_all = any(lack.counts_of or index.has_stated for lack in lacks)
+    needs_all = any(gap.counts_of or index.has_stated for session in found.sessions for gap in session.fillable)
     needs_all |= index.has_stated and any(session.unanswered for session in found.sessions)
     return found.gaps == last.gaps and len(found.sessions) <= 1 and not needs_all
 
@@ -84,7 +82,7 @@ class _KeptReader(TranscriptReader):
     """Its bookmarks stay in memory."""
 
     def __init__(self, deadline: float | None, listings: Listings, bookmarks: Bookmarks, *, only_new: bool) -> None:
-        super().__init__(deadline)
+        super().__init__(registry.formats(), deadline)
         self.listings, self.only_new, self._old = listings, only_new, bookmarks
 
     def again_with_every_call(self) -> "_KeptReader":

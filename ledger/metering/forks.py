@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from ledger.rules.budget.call_ids import CallId
 from ledger.transcripts.parser import Session
 
 
@@ -12,7 +13,7 @@ class Branch(NamedTuple):
 
     name: str
     session: Session
-    own: list[str]
+    own: list[CallId]
 
 
 def branches(sessions: Iterable[Session]) -> list[Branch]:
@@ -21,8 +22,8 @@ def branches(sessions: Iterable[Session]) -> list[Branch]:
     ids: set[str] = set()
     found = []
     for session in sorted(sessions, key=_seniority):
-        # A Claude Code fork is counted under its parent's id. Only its file has its own.
-        copies = session.id in ids and not taken.isdisjoint(session.calls) and session.agent == "claude-code"
+        # A fork that is counted under its parent's id has its own only in its file's name.
+        copies = session.id in ids and not taken.isdisjoint(session.calls) and session.own_id is not None
         name = Path(session.path).stem if copies else session.id
         found.append(Branch(name, session, [call_id for call_id in session.calls if call_id not in taken]))
         taken.update(session.calls)

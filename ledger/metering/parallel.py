@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ledger.system import cache
-from ledger.transcripts.reader import Bookmarks, TranscriptReader
+from ledger.transcripts.reader import TranscriptReader, bookmarks_type
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -37,7 +37,7 @@ def read_ahead(reader: TranscriptReader, files: list[Path], meanwhile: Callable[
         meanwhile()
         for result in results:
             with suppress(EOFError, OSError):  # it was killed
-                reader.adopt(cache.decode(result.recv_bytes(), Bookmarks) or {})
+                reader.adopt(cache.decode(result.recv_bytes(), bookmarks_type(reader.formats)) or {})
     gc.freeze()  # nor need Python search all that was loaded as it exits
 
 

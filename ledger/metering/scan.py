@@ -4,16 +4,11 @@ import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from functools import cache, reduce
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
-from ledger.agents.claude import transcript as claude
-from ledger.agents.claude.lines import ClaudeParser
-from ledger.agents.codex import transcript as codex
-from ledger.agents.codex.lines import CodexParser
-from ledger.agents.gemini import transcript as gemini
-from ledger.agents.gemini.lines import GeminiParser
+from ledger.agents import registry
 from ledger.metering.extents import extent_of, joined
 from ledger.rules.budget.calls import Extent
 from ledger.rules.budget.gaps import MISSING, Gap
@@ -34,20 +29,26 @@ class Scan(NamedTuple):
     deleted: bool = False  # every gap is a file that is not there
     denied: bool = False  # this user may not read some file
     finished: bool = False
-    extents: dict[str, Extent] = {}  # of the gaps that belong to certain sessions, by their text
-    owners: dict[str, list[str]] = {}  # the paths of those sessions, even if they leave the extent open
+    extents: dict[Gap, Extent] = {}  # of the gaps that belong to certain sessions
+    owners: dict[Gap, list[str]] = {}  # the paths of those sessions, even if they leave the extent open
+
+    def extents_to_store(self, gaps: Iterable[Gap]) -> dict[str, Extent]:
+        """A reading keeps them by the gaps' words, so gaps that read alike share the widest."""
+        alike = defaultdict(list)
+        for gap in gaps:
+            alike[gap.text].append(self.extents.get(gap, Extent()))
+        return {text: extent for text, each in alike.items() if any(extent := reduce(joined, each))}
 
 
 def scan(paths: Iterable[Path], deadline: float | None = None) -> Scan:
     """`deadline` is on the monotonic clock."""
-    return scan_with(TranscriptReader(deadline), paths)
+    return scan_with(TranscriptReader(registry.formats(), deadline), paths)
 
 
 def scan_with(reader: TranscriptReader, paths: Iterable[Path], ahead: Ahead | None = None) -> Scan:
     """`ahead` may move the bookmarks of a path's files before they are read."""
-    rollouts = cache(codex.Rollouts)
     sessions = []
-    noted_by: dict[str, dict[str, Extent]] = defaultdict(dict)
+    noted_by: dict[Gap, dict[str, Extent]] = defaultdict(dict)
     owned: Counter[Gap] = Counter()
     for path in paths:
         with reader.keeping(path):
@@ -57,7 +58,7 @@ def scan_with(reader: TranscriptReader, paths: Iterable[Path], ahead: Ahead | No
             for entry in entries:
                 noted, unfinished = len(reader.noted), reader.unfinished
                 try:
-                    session = _session(reader, entry, rollouts)
+                    session = reader.session(entry)
                 except OSError as error:  # from looking for the files that belong to it
                     reader.failed(entry, error)
                     continue
@@ -66,34 +67,21 @@ def scan_with(reader: TranscriptReader, paths: Iterable[Path], ahead: Ahead | No
                 if session and reader.unfinished == unfinished and (own := reader.noted[noted:]):
                     extent = extent_of(session)
                     for gap in own:
-                        noted_by[gap.text][session.path] = extent
+                        noted_by[gap][session.path] = extent
                     owned.update(own)
-    if any(session.agent != "claude-code" for session in sessions):
-        reader.watch.give_up()  # their relatives are found in other ways
     deleted = {gap.kind for gap in reader.gaps} == {MISSING}
     idle = time.time() - reader.last_written > IDLE_SECONDS
     finished = bool(sessions) and (idle or all(session.has_ended for session in sessions))
     for gap in Counter(reader.noted) - owned:  # files in different folders may have one name
-        noted_by.pop(gap.text, None)
-    extents = {text: span for text, each in noted_by.items() if any(span := reduce(joined, each.values()))}
-    owners = {text: list(each) for text, each in noted_by.items()}
+        noted_by.pop(gap, None)
+    extents = {gap: span for gap, each in noted_by.items() if any(span := reduce(joined, each.values()))}
+    owners = {gap: list(each) for gap, each in noted_by.items()}
     return Scan(sessions, tuple(reader.gaps), deleted, reader.denied, finished, extents, owners)
-
-
-def _session(reader: TranscriptReader, entry: Path, rollouts: Callable[[Path], codex.Rollouts]) -> Session | None:
-    match None if entry in reader.taken else reader.parse(entry):
-        case ClaudeParser() as parsed:
-            return claude.session(reader, entry, parsed)
-        case CodexParser() as parsed:
-            return codex.session(reader, entry, parsed, rollouts(codex.home_of(entry)))
-        case GeminiParser() as parsed:
-            return gemini.session(reader, entry, parsed)
-    return None
 
 
 def has_content(path: Path) -> bool:
     """Whether an agent has begun to write there."""
-    files = map(stored, _entries(TranscriptReader(None), path))
+    files = map(stored, _entries(TranscriptReader({}), path))
     return any(os.path.isfile(file) and os.path.getsize(file) for file in files)
 
 

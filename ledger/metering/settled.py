@@ -1,19 +1,18 @@
 """The calls of a transcript that the gateway has already settled, under the provider's ids.
 
-Claude Code logs those ids. Codex and Gemini CLI do not, so their calls are paired by their counts. A pair goes into
-the index as a call of no cost, named `SETTLED ID = LOGGED ID`, so that neither is ever paired again.
+The calls of an agent that does not log those ids are paired by their counts.
 """
 
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from functools import cached_property
 
+from ledger.agents.registry import matching_of
+from ledger.rules.budget.call_ids import CallId, Pair, pairs_among, search_of
 from ledger.rules.budget.calls import Call, CallIndex, ObservedCall, Price, RecordedCall, Tokens
 from ledger.transcripts.parser import Session
 
-_IS = " = "
-_SEARCH = Tokens(web_searches=1)  # Codex logs each as a call of its own
-_BY_COUNTS = "codex", "gemini"
+_SEARCH = Tokens(web_searches=1)  # a transcript may log each as a call of its own
 
 
 class Pairs:
@@ -22,20 +21,20 @@ class Pairs:
         self.new: list[Call] = []
 
     @cached_property
-    def _settled(self) -> dict[str, RecordedCall]:
+    def _settled(self) -> dict[CallId, RecordedCall]:
         entries = self._index.entries.items() if self._index.has_stated else ()
-        return {key: entry for key, entry in entries if entry.stated is not None}
+        return {CallId(key): entry for key, entry in entries if entry.stated is not None}
 
     @cached_property
-    def _by_logged_id(self) -> dict[str, str]:
+    def _by_logged_id(self) -> dict[CallId, CallId]:
         return _recorded_pairs(self._index) if self._settled else {}
 
-    def has(self, call_id: str) -> bool:
+    def has(self, call_id: CallId) -> bool:
         return call_id in self._by_logged_id or call_id in self._settled
 
     def without_settled(self, session: Session) -> Session:
         """The session less the calls that have a pair, whether from earlier or from now."""
-        if session.agent not in _BY_COUNTS or not self._settled:
+        if not matching_of(session.agent).by_counts or not self._settled:
             return session
         free = defaultdict(list)
         for key, tokens, entry in self._free(session):
@@ -46,43 +45,33 @@ class Pairs:
             if pair := next((pair for pair in free[seen.tokens] if _could_be(pair[1], seen)), None):
                 free[seen.tokens].remove(pair)
                 self._by_logged_id[call_id] = pair[0]
-                self.new.append(Call(f"{pair[0]}{_IS}{call_id}", session.id, pair[1].model, Tokens(), Price()))
+                self.new.append(Call(Pair(pair[0], call_id).id, session.id, pair[1].model, Tokens(), Price()))
         return _without(session, self._by_logged_id)
 
-    def unlogged(self, session: Session) -> list[str]:
+    def unlogged(self, session: Session) -> list[CallId]:
         """The session's settled calls that it does not show."""
         return [key for key, tokens, _ in self._free(session) if tokens.total and key not in session.calls]
 
-    def _free(self, session: Session) -> Iterator[tuple[str, Tokens, RecordedCall]]:
-        taken, names = set(self._by_logged_id.values()), _names_of(session)
+    def _free(self, session: Session) -> Iterator[tuple[CallId, Tokens, RecordedCall]]:
+        taken, names = set(self._by_logged_id.values()), matching_of(session.agent).session_names(session)
         for key, entry in self._settled.items():
             if entry.session in names:
-                parts = {f"{key}/search/{number + 1}": _SEARCH for number in range(min(entry.tokens.web_searches, 999))}
+                parts = {search_of(key, number + 1): _SEARCH for number in range(min(entry.tokens.web_searches, 999))}
                 parts[key] = entry.tokens._replace(web_searches=0)
                 yield from ((name, tokens, entry) for name, tokens in parts.items() if name not in taken)
 
 
 def without_pairs(index: CallIndex, session: Session) -> Session:
     """The session less the calls whose pairs are in the index."""
-    return _without(session, _recorded_pairs(index)) if session.agent in _BY_COUNTS else session
+    return _without(session, _recorded_pairs(index)) if matching_of(session.agent).by_counts else session
 
 
-def _recorded_pairs(index: CallIndex) -> dict[str, str]:
-    notes = (key.rpartition(_IS) for key in index.entries if _IS in key)
-    return {logged: settled for settled, _, logged in notes}
+def _recorded_pairs(index: CallIndex) -> dict[CallId, CallId]:
+    return {pair.logged: pair.settled for pair in pairs_among(index.entries)}
 
 
-def _without(session: Session, call_ids: Container[str]) -> Session:
+def _without(session: Session, call_ids: Container[CallId]) -> Session:
     return session._replace(calls={key: seen for key, seen in session.calls.items() if key not in call_ids})
-
-
-def _names_of(session: Session) -> set[str | None]:
-    """What the gateway may have been told that the session is called."""
-    if session.agent == "gemini":
-        return {session.id, ""}  # it is told nothing
-    if session.agent == "codex":
-        return {session.id, *(call_id.partition("/")[0] for call_id in session.calls)}
-    return {session.id, session.own_id}
 
 
 def _could_be(settled: RecordedCall, seen: ObservedCall) -> bool:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from ledger.agents.claude.ids import told_apart
 from ledger.common.money import ZERO
 from ledger.metering.settled import Pairs, without_pairs
+from ledger.rules.budget.call_ids import is_logged_again, logged_again
 from ledger.rules.budget.calls import Call, CallIndex, ObservedCall, Price
 from ledger.rules.budget.counting import after_discounts
 from ledger.transcripts.parser import Session
@@ -22,7 +22,7 @@ def trimmed(index: CallIndex, session: Session) -> Session:
         or entry.tokens != seen.tokens
         or (session.total is not None and (entry.session != session.id or call_id in session.after_total))
     }
-    return session._replace(calls=calls, lacks={})
+    return session._replace(calls=calls, fillable=())
 
 
 def unrecorded(
@@ -37,7 +37,7 @@ def unrecorded(
     """
     fresh: dict[str, Call] = {}
     pairs = Pairs(index)
-    sessions = [pairs.without_settled(told_apart(index, session)) for session in sessions]
+    sessions = [pairs.without_settled(_told_apart(index, session)) for session in sessions]
     for session in [*sessions, *_as_sessions(index, unpriced)]:
         for call_id, seen in session.calls.items():
             entry, earlier = index.entries.get(call_id), fresh.get(call_id)
@@ -58,6 +58,25 @@ def unrecorded(
         if session.total is not None and (proven := _proven(index, fresh, session, session.total)) > recorded:
             totals[session.id] = proven
     return [*fresh.values(), *pairs.new], totals
+
+
+def _told_apart(index: CallIndex, session: Session) -> Session:
+    """New ids for calls whose id an earlier session has for another call, if this session is known to reuse that id."""
+    changed = {
+        key: own
+        for key, call in session.calls.items()
+        if (entry := index.entries.get(key))
+        and entry.session != session.id
+        and entry.tokens.is_of_another_prompt(call.tokens)
+        and (
+            (own := logged_again(key, call.at, call.tokens.prompt)) in index.entries
+            or any(is_logged_again(other, key) for other in session.calls)
+        )
+    }
+    if not changed:
+        return session
+    calls = {changed.get(key, key): call for key, call in session.calls.items()}
+    return session._replace(calls=calls, after_total=frozenset(changed.get(key, key) for key in session.after_total))
 
 
 def _proven(index: CallIndex, fresh: dict[str, Call], session: Session, total: Decimal) -> Decimal:

@@ -22,6 +22,7 @@ from ledger.common.money import round_up
 from ledger.pricing.prices import current_prices
 from ledger.providers.service_tiers import tier_of
 from ledger.providers.usage import Options, observed, spend, split_prompt
+from ledger.rules.budget.call_ids import CallId, as_given
 from ledger.rules.budget.calls import ObservedCall, RecordedCall, Tokens
 from ledger.rules.policy.fields import Stage
 
@@ -125,7 +126,7 @@ def _take_id(response: ModelResponse, settled: dict[str, RecordedCall]) -> str |
     for call_id, call in settled.items():
         is_alike = (call.model, call.tokens) == (response.model_name, _tokens(response.usage))
         own_id = response.provider_response_id
-        if call.stated is not None and (call_id.partition("#")[0] == own_id if own_id else is_alike):
+        if call.stated is not None and (as_given(CallId(call_id)) == own_id if own_id else is_alike):
             del settled[call_id]
             return call_id
     return None

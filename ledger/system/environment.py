@@ -61,11 +61,3 @@ def seconds_from(variable: str, default: float) -> float:
     if seconds := seconds_in(variable, default):
         return seconds
     raise InvalidInput(f"{variable} must be a number of seconds, above 0 and at most 86400")
-
-
-def inside_agent() -> bool:
-    """Whether an agent started this process. What `exec` sets is no sign of that: a loop script has it too."""
-    if any(os.environ.get(name) for name in ("CLAUDE_CODE_CHILD_SESSION", "CODEX_THREAD_ID", "GEMINI_CLI")):
-        return True
-    # MCP servers get only CLAUDECODE. So do a person's terminals in an editor, but with the extension's port.
-    return bool(os.environ.get("CLAUDECODE")) and not os.environ.get("CLAUDE_CODE_SSE_PORT")

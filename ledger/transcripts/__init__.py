@@ -1,1 +1,1 @@
-"""What agents wrote down about their own calls, read and priced."""
+"""Reading the files in which agents note their calls. Each agent's package supplies the format."""

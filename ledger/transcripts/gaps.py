@@ -14,6 +14,11 @@ def gap_in(file: str, kind: str, problem: str, of: Iterable[object] = ()) -> Gap
     return Gap(kind, f"{name} {_digest(of)}", f"{name}: {text}")
 
 
+def file_of(gap: Gap) -> str:
+    """The name that `gap_in` was given."""
+    return gap.subject.rpartition(" ")[0]
+
+
 def shortened(gaps: Sequence[Gap]) -> tuple[Gap, ...]:
     """As many as an event should hold."""
     if not (rest := gaps[MOST_GAPS:]):

@@ -1,11 +1,13 @@
 """What is kept of a transcript file: ids, models and counts. Never a prompt, an answer or a tool's text."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Struct
 
+from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import ObservedCall
 
 # A line that breaks these bounds is unreadable.
@@ -13,10 +15,10 @@ Count = Annotated[int, Meta(ge=0, le=10**12)]
 Id = Annotated[str, Meta(max_length=300)]
 
 
-Calls = dict[str, ObservedCall]
+Calls = dict[CallId, ObservedCall]
 
 
-def add_call(calls: Calls, call_id: str, new: ObservedCall) -> None:
+def add_call(calls: Calls, call_id: CallId, new: ObservedCall) -> None:
     old = calls.get(call_id)
     if old is not None:
         tokens = old.tokens.at_least(new.tokens)
@@ -36,15 +38,17 @@ class Parser(Struct, tag=True):
     def take(self, line: bytes) -> None:
         """Note one line, or raise `ValueError` or a msgspec error if it is unreadable."""
 
+    def mark_as_new(self, call_ids: Iterable[CallId]) -> bool:
+        """A reader of `only_new` calls needs these, and those taken from now on. False if it always gets them all."""
+        return False
 
-class Lack(NamedTuple):
-    """What a gap leaves out: so many whole calls, or the true counts of some that are logged."""
 
+class FillableGap(NamedTuple):
+    """A gap that the gateway could fill: so many whole calls, or the true counts of some that are logged."""
+
+    key: tuple[str, str]  # as in `Gap.key`
     calls: int = 0
-    counts_of: tuple[str, ...] = ()
-
-
-Lacks = dict[str, Lack]  # by the text of the gap
+    counts_of: tuple[CallId, ...] = ()
 
 
 class Session(NamedTuple):
@@ -53,19 +57,19 @@ class Session(NamedTuple):
     id: str
     calls: Calls
     total: Decimal | None = None
-    after_total: frozenset[str] = frozenset()
+    after_total: frozenset[CallId] = frozenset()
     agent: str = ""
     project: str | None = None  # its working folder
     path: str = ""
     own_id: str | None = None  # a fork's `id` is that of the session that it copied
-    lacks: Lacks = {}
+    fillable: tuple[FillableGap, ...] = ()
     unanswered: Calls = {}  # requests, each with the most output that it allowed
     unsplit: Calls = {}  # those of its calls whose input may have cache writes in it
 
     @property
     def may_be_filled(self) -> bool:
         """Whether it leaves out anything that the gateway could have seen."""
-        return bool(self.lacks or self.unanswered or self.unsplit)
+        return bool(self.fillable or self.unanswered or self.unsplit)
 
     @property
     def has_ended(self) -> bool:

@@ -4,35 +4,45 @@ import os
 import stat
 import time
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import reduce
+from operator import or_
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
 from zlib import crc32
 
 import msgspec
 
-from ledger.agents.claude.lines import ClaudeParser
-from ledger.agents.codex.lines import CodexParser
-from ledger.agents.gemini.lines import GeminiParser
+from ledger.common.text import one_of
 from ledger.rules.budget.gaps import MISSING, UNREAD, UNREADABLE, Gap
 from ledger.system import cache
 from ledger.system.environment import cache_folder
 from ledger.transcripts.compressed import is_compressed, opened, plain_name, stored
 from ledger.transcripts.gaps import gap_in
-from ledger.transcripts.parser import Parser
+from ledger.transcripts.parser import Parser, Session
 from ledger.transcripts.watch import Listings, Watch, stamp
 
 LONGEST_LINE = 64 * 1024 * 1024
 _STRIDE = 1024 * 1024  # how much is read between looks at the clock
 _LINES_NAMED = 5
 _PRUNE_SECONDS = 24 * 3600
-_FORMATS = CodexParser, GeminiParser, ClaudeParser
 N = TypeVar("N", bound=Parser)
 
 
-class Bookmark(msgspec.Struct):
-    parsed: ClaudeParser | CodexParser | GeminiParser | None = None
+class Format(NamedTuple):
+    """How one agent's transcripts are read."""
+
+    parser: type[Parser]
+    session: Callable[["TranscriptReader", Path, Any], Session]  # from a file and its parser, with its subagents
+    is_watched: bool = False  # `session` notes in `reader.watch` all that it depends on, so a rescan can be spared
+
+
+Formats = Mapping[str, Format]  # by the agent's title. A file has the first that recognises it.
+
+
+class Bookmark(msgspec.Struct, Generic[N]):
+    parsed: N | None = None
     version: tuple[int, int, int] = (0, 0, 0)  # inode, size and change time, once the file is read to its end
     offset: int = 0  # the end of the last line that was taken
     edges: int = 0  # a checksum of the bytes at the start and before `offset`, which shows a rewritten file
@@ -42,14 +52,14 @@ class Bookmark(msgspec.Struct):
     damage: int = 0  # a checksum of them all
     cut: int | None = None  # a checksum of the last line, if that is cut short
 
-    def take(self, line: bytes) -> bool:
+    def take(self, line: bytes, parsers: Iterable[type[N]]) -> bool:
         try:
             if not line.isascii():
                 line.decode()  # the parsers skip most fields, and would miss damage there
             if self.parsed is None:
                 line = line.removeprefix(BOM_UTF8)
                 fields = msgspec.json.decode(line, type=dict)
-                self.parsed = next((kind() for kind in _FORMATS if kind.recognises(fields)), None)
+                self.parsed = next((kind() for kind in parsers if kind.recognises(fields)), None)
             if self.parsed is not None:
                 self.parsed.take(line)
         except (msgspec.MsgspecError, ValueError, RecursionError):
@@ -57,11 +67,17 @@ class Bookmark(msgspec.Struct):
         return True
 
 
-Bookmarks = dict[bytes, Bookmark]
+Bookmarks = dict[bytes, Bookmark[Parser]]
 
 
-def load_bookmarks(source: Path) -> Bookmarks:
-    return cache.load(_saved(source), Bookmarks) or {}
+def bookmarks_type(formats: Formats) -> type[Bookmarks]:
+    """What saved bookmarks are decoded as."""
+    parsers = reduce(or_, (each.parser for each in formats.values()))
+    return dict[bytes, Bookmark[parsers]]  # type: ignore[valid-type]
+
+
+def load_bookmarks(source: Path, formats: Formats) -> Bookmarks:
+    return cache.load(_saved(source), bookmarks_type(formats)) or {}
 
 
 def save_bookmarks(source: Path, bookmarks: Bookmarks) -> None:
@@ -91,7 +107,9 @@ def _prune_if_due(folder: Path) -> None:
 class TranscriptReader:
     """The files of one reading, and the gaps found in them."""
 
-    def __init__(self, deadline: float | None) -> None:
+    def __init__(self, formats: Formats, deadline: float | None = None) -> None:
+        self.formats, self._parsers = formats, [each.parser for each in formats.values()]
+        self.shared: dict[object, Any] = {}  # what a format keeps from one session of this reading to the next
         self.gaps: dict[Gap, None] = {}
         self.noted: list[Gap] = []  # every gap in the order found, with repeats
         self.unfinished = 0  # files that were not read to their end
@@ -109,7 +127,7 @@ class TranscriptReader:
     @contextmanager
     def keeping(self, source: Path) -> Iterator["TranscriptReader"]:
         """The bookmarks of all that one transcript or folder leads to share a cache file."""
-        self._old, self._new, self._moved = load_bookmarks(source), {}, False
+        self._old, self._new, self._moved = load_bookmarks(source, self.formats), {}, False
         yield self
         if self._moved:
             save_bookmarks(source, self._new)
@@ -133,12 +151,11 @@ class TranscriptReader:
         self._old |= bookmarks
         self._moved = True
 
-    def gap(self, path: Path, kind: str, problem: str, of: Iterable[object] = ()) -> str:
-        """Notes a gap, and returns its text."""
+    def gap(self, path: Path, kind: str, problem: str, of: Iterable[object] = ()) -> Gap:
         gap = gap_in(path.name, kind, problem, of)
         self.gaps[gap] = None
         self.noted.append(gap)
-        return gap.text
+        return gap
 
     def unreadable(self, path: Path, problem: str) -> None:
         """All that is written to such a file is lost too."""
@@ -163,6 +180,14 @@ class TranscriptReader:
             if self.taken[path] is None:
                 self.watch.file(Path(f"{path}.zst"))
         return self.taken[path]
+
+    def session(self, path: Path) -> Session | None:
+        """`None` if it is no transcript, or has been read already, as part of another session."""
+        parsed = None if path in self.taken else self.parse(path)
+        found = next((each for each in self.formats.values() if isinstance(parsed, each.parser)), None)
+        if found and not found.is_watched:
+            self.watch.give_up()
+        return found.session(self, path, parsed) if found else None
 
     def parse_as(self, kind: type[N], path: Path) -> N | None:
         parsed = self.parse(path)
@@ -208,14 +233,14 @@ class TranscriptReader:
         self._report(path, mark, finished=mark.version == version)
         return mark.parsed
 
-    def _advance(self, file: BinaryIO, mark: Bookmark) -> bool:
+    def _advance(self, file: BinaryIO, mark: Bookmark[Parser]) -> bool:
         """False if time ran out first."""
         file.seek(mark.offset)
         mark.cut, look_at = None, mark.offset + _STRIDE
         while line := file.readline(LONGEST_LINE):
             if not mark.offset and line.removeprefix(BOM_UTF8).strip() == b"{":
                 line += file.read(LONGEST_LINE)  # one JSON document, laid out over many lines
-            if mark.take(line):
+            if mark.take(line, self._parsers):
                 mark.offset += len(line)  # `tell` is a system call
             else:
                 while len(line) >= LONGEST_LINE and not line.endswith(b"\n"):
@@ -240,7 +265,7 @@ class TranscriptReader:
         # Every reading gets somewhere, however short its time.
         return self._has_read and self._deadline is not None and time.monotonic() > self._deadline
 
-    def _report(self, path: Path, mark: Bookmark, *, finished: bool) -> None:
+    def _report(self, path: Path, mark: Bookmark[Parser], *, finished: bool) -> None:
         for number, checksum in [*mark.unreadable, *([] if mark.cut is None else [(mark.lines + 1, mark.cut)])]:
             self.gap(path, "unreadable-line", f"line {number} is cut or unreadable", [f"{number} {checksum}"])
         if (more := mark.unreadable_count - _LINES_NAMED) > 0:
@@ -251,7 +276,7 @@ class TranscriptReader:
             problem = f"the read reached its time limit at byte {mark.offset:,}; the next one goes on from there"
             self.gap(path, UNREAD, problem, [f"{mark.offset} {stamp(str(stored(path)))}"])
         elif mark.parsed is None:
-            problem = "it is not a Claude Code, Codex or Gemini CLI transcript" if mark.offset else "it is empty"
+            problem = f"it is not a {one_of(sorted(self.formats))} transcript" if mark.offset else "it is empty"
             self.unreadable(path, problem)
 
 

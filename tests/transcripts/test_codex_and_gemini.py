@@ -178,14 +178,14 @@ def test_a_gap_has_the_models_and_times_of_its_own_session():
     codex = rollout("t", count(1, 1, at=times[0]), count(1, 2, at=times[1]), line("compacted"))
     found = scan([codex, chat(HEADER, message("a")), Path("missing.jsonl")])
     assert len(found.gaps) == 2
-    assert found.extents == {found.gaps[0].text: (("gpt-5.4",), *map(datetime.fromisoformat, times))}
+    assert found.extents == {found.gaps[0]: (("gpt-5.4",), *map(datetime.fromisoformat, times))}
 
 
 def test_a_gap_that_two_sessions_share_belongs_to_both():
     for name in "ab":
         chat(HEADER, message(name), message("c", tokens=None), name=f"{name}/session-1.jsonl")
     found = scan([Path("chats")])
-    assert [len(found.owners[gap.text]) for gap in found.gaps] == [2]
+    assert [len(found.owners[gap]) for gap in found.gaps] == [2]
 
 
 @pytest.mark.parametrize(

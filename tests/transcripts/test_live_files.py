@@ -27,7 +27,7 @@ def checked(run):
 @pytest.fixture
 def lines_read(monkeypatch):
     seen, take = [], reader.Bookmark.take
-    monkeypatch.setattr(reader.Bookmark, "take", lambda mark, line: seen.append(line) or take(mark, line))
+    monkeypatch.setattr(reader.Bookmark, "take", lambda mark, line, kinds: seen.append(line) or take(mark, line, kinds))
     return seen
 
 

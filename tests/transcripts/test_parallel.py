@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import zstandard
 
+from ledger.agents.registry import formats
 from ledger.metering import parallel
 from ledger.metering.scan import scan, scan_with
 from ledger.system.environment import cache_folder
@@ -38,13 +39,15 @@ def taken_here(monkeypatch):
     monkeypatch.setattr(parallel, "BYTES_A_WORKER", 1)
     monkeypatch.setattr(parallel, "_cores", lambda: 3)
     lines, take = [], Bookmark.take
-    monkeypatch.setattr(Bookmark, "take", lambda mark, line: lines.append(line) or take(mark, line))
+    monkeypatch.setattr(Bookmark, "take", lambda mark, line, kinds: lines.append(line) or take(mark, line, kinds))
     return lines
 
 
 def shared_out():
     return scan_with(
-        TranscriptReader(None), [FOLDER], ahead=lambda reader, files: parallel.read_ahead(reader, files, lambda: None)
+        TranscriptReader(formats()),
+        [FOLDER],
+        ahead=lambda reader, files: parallel.read_ahead(reader, files, lambda: None),
     )
 
 
@@ -69,10 +72,10 @@ def test_workers_find_what_one_process_does(history, taken_here):
 def test_the_share_of_a_killed_worker_is_still_read(history, taken_here, monkeypatch):
     parent, take = os.getpid(), Bookmark.take
 
-    def fatal(mark, line):
+    def fatal(mark, line, kinds):
         if os.getpid() != parent and b"not JSON" in line:
             os.kill(os.getpid(), signal.SIGKILL)
-        return take(mark, line)
+        return take(mark, line, kinds)
 
     monkeypatch.setattr(Bookmark, "take", fatal)
     found = shared_out()

@@ -14,12 +14,13 @@ import msgspec
 from ledger.agents.claude import settings as claude_settings
 from ledger.agents.claude.arguments import Arguments
 from ledger.agents.claude.denials import has_denials, may_raise, with_denials
+from ledger.agents.claude.home import config_folder
 from ledger.agents.claude.lines import Result
 from ledger.agents.command import AgentCommand, Spend
 from ledger.common.money import CENT
-from ledger.metering.scan import scan
 from ledger.rules.budget.calls import Call
 from ledger.rules.budget.state import Tree
+from ledger.transcripts.parser import Session
 
 GO_ON = "You were paused by a budget check, which now allows you to go on. Continue from where you stopped."
 _CHOOSE_A_SESSION = ("--session-id", "--resume", "--continue", "--from-pr", "--fork-session")
@@ -120,13 +121,13 @@ class ClaudeCommand(AgentCommand):
         sessions = dict.fromkeys([self.session, *self._results])
         return [path for session in sessions if session and (path := self._transcript(session))]
 
-    def unrecorded(self, tree: Tree, settled: list[Call]) -> Iterator[Spend]:
+    def unrecorded(self, tree: Tree, settled: list[Call], sessions: list[Session]) -> Iterator[Spend]:
         for session, result in list(self._results.items()):
             if result.total is None:
                 continue
             path = self._transcript(session)
             # A fork's total includes its parent's calls, and so belongs to the account that those are in.
-            account = next((found.id for found in scan([Path(path)]).sessions), session) if path else None
+            account = next((found.id for found in sessions if found.own_id == session), session) if path else None
             # With --no-session-persistence, the hook has flagged a file that never came. The result makes up for it.
             unwritten = [] if path else [t for t in tree.transcripts.values() if session in t.path and t.gaps]
             # The gateway knows a fork only by its own id.
@@ -136,5 +137,6 @@ class ClaudeCommand(AgentCommand):
                 yield {"cost": total, "total_of": account or session, "resolves": resolves}
 
     def _transcript(self, session: str) -> str | None:
-        home = Path(self.environment.get("CLAUDE_CONFIG_DIR") or claude_settings.config_folder())
-        return next(iter(self._find(home, "projects/*", f"{glob.escape(session)}.jsonl")), None)
+        return next(
+            iter(self._find(config_folder(self.environment), "projects/*", f"{glob.escape(session)}.jsonl")), None
+        )

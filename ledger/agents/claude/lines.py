@@ -1,6 +1,7 @@
 """Claude Code: the lines of one file."""
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import ROUND_HALF_EVEN, Decimal
 from typing import Annotated, Any
@@ -10,11 +11,12 @@ from msgspec.json import Decoder
 from msgspec.structs import replace
 
 from ledger.agents.claude.content import CHARACTERS_PER_TOKEN, blocks, fewest_tokens
-from ledger.agents.claude.ids import CallIds
+from ledger.agents.claude.ids import MessageIds
 from ledger.agents.claude.requests import Requests
 from ledger.agents.claude.totals import Total, Totals
 from ledger.common.money import EXACT, NANO
 from ledger.providers.anthropic.usage import decoded_usage, tool_fees, usage_of
+from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import ObservedCall, Tokens
 from ledger.transcripts.parser import Calls, Count, Id, Parser, add_call
 
@@ -118,9 +120,9 @@ class ClaudeParser(Parser):
     origin: str | None = None  # the session that made the first call, which differs in a fork
     project: str | None = None
     calls: Calls = {}
-    new: dict[str, None] | None = None  # the ids of the calls that a follower's tree may lack; `None` is all
-    ids: CallIds = field(default_factory=CallIds)
-    written: dict[str, set[int]] = {}  # the fewest tokens in each block of a call whose count may be too low
+    new: dict[CallId, None] | None = None  # the ids of the calls that a follower's tree may lack; `None` is all
+    ids: MessageIds = field(default_factory=MessageIds)
+    written: dict[CallId, set[int]] = {}  # the fewest tokens in each block of a call whose count may be too low
     compactions: dict[str, str] = {}  # the time of each, by the id of its line
     is_compacted: bool = False  # the last compaction is accounted for, and no call has followed it
     unpriced: dict[str, dict[str, int]] = {}  # how much each call used of each thing that has no price
@@ -175,6 +177,10 @@ class ClaudeParser(Parser):
         elif isinstance(entry.message, Message) and entry.message.usage and entry.message.usage != _NULL:
             self._take_call(entry)
 
+    def mark_as_new(self, call_ids: Iterable[CallId]) -> bool:
+        self.new = {call_id: None for call_id in call_ids if call_id in self.calls}
+        return True
+
     def _take_call(self, entry: Line) -> None:
         message = entry.message
         if isinstance(message, Message) and message.model == "<synthetic>":
@@ -184,9 +190,9 @@ class ClaudeParser(Parser):
         usage, finished = decoded_usage(message.usage), bool(message.stop_reason)
         calls = usage.calls(message.model, entry.timestamp if isinstance(entry.timestamp, str) else "")
         request = entry.request_id if isinstance(entry.request_id, str) else None
-        call_id = self.ids.of(self.calls, message.id or entry.uuid or "", request, calls[""], finished=finished)
+        call_id = self.ids.of(self.calls, CallId(message.id or entry.uuid or ""), request, calls[""], finished=finished)
         for suffix, call in calls.items():
-            self._add(call_id + suffix, call)
+            self._add(CallId(call_id + suffix), call)
         self.is_compacted = any(step.type == "compaction" for step in usage.iterations) if usage.iterations else False
         content = bytes(message.content)
         self._weigh(call_id, content, finished=finished)
@@ -197,19 +203,19 @@ class ClaudeParser(Parser):
             spawned = [block.id for block in blocks(content) if block.id and block.name in ("Agent", "Task")]
             self.spawns = list(dict.fromkeys(self.spawns + spawned))
 
-    def _take_server_tools(self, call_id: str, names: set[str]) -> None:
+    def _take_server_tools(self, call_id: CallId, names: set[str]) -> None:
         tools = self.server_tools.setdefault(call_id, set())
         for fee in tool_fees(tools):  # a later tool can waive it
             del self.unpriced[fee][call_id]
         tools |= names
         self._note_unpriced(call_id, tool_fees(tools))
 
-    def _note_unpriced(self, call_id: str, counts: dict[str, int]) -> None:
+    def _note_unpriced(self, call_id: CallId, counts: dict[str, int]) -> None:
         for name, count in counts.items():
             by_call = self.unpriced.setdefault(name, {})
             by_call[call_id] = max(count, by_call.get(call_id, 0))
 
-    def _add(self, call_id: str, call: ObservedCall) -> None:
+    def _add(self, call_id: CallId, call: ObservedCall) -> None:
         if call.details:  # as a gap, they leave the call's tokens their price
             self._note_unpriced(call_id, call.details)
             call = replace(call, details=None)
@@ -217,7 +223,7 @@ class ClaudeParser(Parser):
         if self.new is not None:
             self.new[call_id] = None
 
-    def _weigh(self, call_id: str, content: bytes, *, finished: bool) -> None:
+    def _weigh(self, call_id: CallId, content: bytes, *, finished: bool) -> None:
         output = self.calls[call_id].tokens.output
         if len(content) > output * CHARACTERS_PER_TOKEN and (sizes := fewest_tokens(content)):
             self.written.setdefault(call_id, set()).update(sizes)

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
@@ -13,20 +12,19 @@ from ledger.agents.claude.ids import renamed
 from ledger.agents.claude.lines import ClaudeParser
 from ledger.agents.claude.unlogged import disproved, in_flight, is_streaming, unlogged_compactions
 from ledger.common.text import path_as_text
+from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import Tokens
 from ledger.rules.budget.gaps import MISSING, SERVER_TOOL
-from ledger.transcripts.parser import Calls, Lack, Lacks, Session, add_call
-from ledger.transcripts.reader import TranscriptReader, first_line
-
-# The calls of the files that each reading has been through, which a later file's ids must not clash with.
-_READ: WeakKeyDictionary[TranscriptReader, Calls] = WeakKeyDictionary()
+from ledger.transcripts.parser import Calls, FillableGap, Session, add_call
+from ledger.transcripts.reader import Format, TranscriptReader, first_line
 
 
 def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Session:
     family, reports = _family(reader, entry, main)
     if reader.only_new and not main.totals.each:  # what a total pays for depends on every call
         family = _with_only_new_calls(family, reports)
-    calls, new_ids = _merged(family, reports, _READ.setdefault(reader, {}))
+    # A file's ids must not clash with the calls of the files that this reading has been through.
+    calls, new_ids = _merged(family, reports, reader.shared.setdefault(ClaudeParser, {}))
 
     # A call that was cut off is in no total, and so says nothing of where one begins.
     cut = {last[0] for parsed in family.values() if parsed is not main and (last := parsed.ids.unfinished)}
@@ -46,15 +44,16 @@ def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Sessio
         if (last := parsed.ids.unfinished) and last[0] in parsed.written
     ):
         reader.watch.give_up()  # time alone ends that
-    lacks: Lacks = {}
+    fillable = []
     if floors := disproved(calls, fewest):
         problem = f"the text of {len(floors)} of its answers is too long for the output tokens logged"
-        lacks[reader.gap(entry, "low-counts", problem, floors.items())] = Lack(counts_of=tuple(floors))
+        gap = reader.gap(entry, "low-counts", problem, floors.items())
+        fillable.append(FillableGap(gap.key, counts_of=tuple(floors)))
     for key, output in floors.items():
         calls[key] = replace(calls[key], tokens=calls[key].tokens._replace(output=output))
     if compactions := unlogged_compactions(family, paid):
         problem = f"no call is logged for {len(compactions)} of its compactions"
-        lacks[reader.gap(entry, "compactions", problem, compactions)] = Lack(len(compactions))
+        fillable.append(FillableGap(reader.gap(entry, "compactions", problem, compactions).key, len(compactions)))
     _note_unpriced(reader, entry, family)
     if main.lacks_result:
         problem = "this printed output ends without a result that can be trusted"
@@ -63,7 +62,9 @@ def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Sessio
     session_id, total = main.origin or main.session or entry.stem, main.totals.amount
     later = frozenset(() if total is None else calls.keys() - covered)
     path, unanswered = path_as_text(str(entry)), _unanswered(reader, family, main)
-    return Session(session_id, calls, total, later, "claude-code", main.project, path, entry.stem, lacks, unanswered)
+    return Session(
+        session_id, calls, total, later, "claude-code", main.project, path, entry.stem, tuple(fillable), unanswered
+    )
 
 
 def _note_unpriced(reader: TranscriptReader, entry: Path, family: dict[Path, ClaudeParser]) -> None:
@@ -132,7 +133,7 @@ def _with_only_new_calls(family: dict[Path, ClaudeParser], reports: dict[Path, C
 
 def _merged(
     family: dict[Path, ClaudeParser], reports: dict[Path, Calls], earlier: Calls
-) -> tuple[Calls, dict[Path, dict[str, str]]]:
+) -> tuple[Calls, dict[Path, dict[CallId, CallId]]]:
     """The calls of all the files, and for each file the ids that had to change."""
     calls: Calls = {}
     new_ids = {}
@@ -187,3 +188,6 @@ def _repaired(calls: Calls, reported: Tokens) -> Calls:
         if (tokens.input, tokens.cache_read, tokens.prompt) == (reported.input, reported.cache_read, reported.prompt):
             return {call_id: replace(call, tokens=tokens._replace(output=reported.output))}
     return {}
+
+
+FORMAT = Format(ClaudeParser, session, is_watched=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ledger.agents.claude.lines import ClaudeParser
 from ledger.agents.claude.totals import Span
+from ledger.rules.budget.call_ids import CallId
 from ledger.transcripts.parser import Calls
 
 LONGEST_ANSWER = timedelta(minutes=10)
@@ -13,7 +14,7 @@ SLACK_TOKENS = 125  # for one answer
 SLACK_SHARE = 0.05  # of a session's output
 
 
-def disproved(calls: Calls, fewest: dict[str, int]) -> dict[str, int]:
+def disproved(calls: Calls, fewest: dict[CallId, int]) -> dict[CallId, int]:
     """Those of the `fewest` output tokens of calls that are more than was logged, if that is beyond the slack."""
     short = {key: missing for key, least in fewest.items() if (missing := least - calls[key].tokens.output) > 0}
     if (in_all := sum(short.values())) > SLACK_TOKENS and (
@@ -23,12 +24,12 @@ def disproved(calls: Calls, fewest: dict[str, int]) -> dict[str, int]:
     return {}
 
 
-def is_streaming(parsed: ClaudeParser, call_id: str) -> bool:
+def is_streaming(parsed: ClaudeParser, call_id: CallId) -> bool:
     """A subagent's lines are written as its answer arrives, and only the last of them has the count."""
     return bool(parsed.ids.unfinished and parsed.ids.unfinished[0] == call_id and _is_recent(parsed.calls[call_id].at))
 
 
-def in_flight(family: dict[Path, ClaudeParser], main: ClaudeParser) -> set[str]:
+def in_flight(family: dict[Path, ClaudeParser], main: ClaudeParser) -> set[CallId]:
     """The requests whose answers may yet come: each file's latest, if it is recent and the client has not exited."""
     exited = main.totals.each and main.totals.each[-1].resumed_at is None
     latest = (each.requests for each in family.values() if each.requests.latest in each.requests.unanswered)

@@ -10,12 +10,14 @@ from typing import Any
 from msgspec import ValidationError, convert
 
 from ledger.agents.codex.format import Usage
+from ledger.agents.codex.home import config_folder
 from ledger.agents.codex.lines import CodexParser
+from ledger.agents.codex.transcript import FORMAT
 from ledger.agents.command import AgentCommand, Spend
 from ledger.agents.excess import excess, spend_of
 from ledger.rules.budget.calls import Call, ObservedCall, Tokens
 from ledger.rules.budget.state import Tree
-from ledger.transcripts.parser import Id
+from ledger.transcripts.parser import Id, Session
 from ledger.transcripts.reader import TranscriptReader
 
 _CHOOSE_A_SANDBOX = {"--full-auto", "--approve-for-me", "--yolo", "--dangerously-bypass-approvals-and-sandbox"}
@@ -50,10 +52,10 @@ class CodexCommand(AgentCommand):
     def transcripts(self) -> list[str]:
         if not self._thread:
             return []
-        home = self.environment.get("CODEX_HOME") or Path(self.environment.get("HOME") or Path.home(), ".codex")
-        return self._find(Path(home), "sessions/*/*/*", f"rollout-*-{glob.escape(self._thread)}.jsonl")[:1]
+        home = config_folder(self.environment)
+        return self._find(home, "sessions/*/*/*", f"rollout-*-{glob.escape(self._thread)}.jsonl")[:1]
 
-    def unrecorded(self, tree: Tree, settled: list[Call]) -> Iterator[Spend]:
+    def unrecorded(self, tree: Tree, settled: list[Call], sessions: list[Session]) -> Iterator[Spend]:
         if self._usage is None:
             return
         try:
@@ -78,4 +80,4 @@ class CodexCommand(AgentCommand):
 
     def _rollout(self) -> CodexParser | None:
         paths = self.transcripts()
-        return TranscriptReader(None).parse_as(CodexParser, Path(paths[0])) if paths else None
+        return TranscriptReader({"Codex": FORMAT}).parse_as(CodexParser, Path(paths[0])) if paths else None

@@ -6,20 +6,22 @@ from itertools import takewhile
 from pathlib import Path
 
 from ledger.agents.codex.format import SEARCH
+from ledger.agents.codex.home import ROLLOUT_FOLDERS
 from ledger.agents.codex.lines import CodexParser, meta_in
 from ledger.common.text import path_as_text
+from ledger.rules.budget.call_ids import from_counts, search_of
 from ledger.rules.budget.calls import ObservedCall
 from ledger.rules.budget.gaps import MISSING, SERVER_TOOL
 from ledger.transcripts.compressed import plain_name
-from ledger.transcripts.parser import Calls, Lack, Lacks, Session
-from ledger.transcripts.reader import TranscriptReader, first_line
+from ledger.transcripts.parser import Calls, FillableGap, Session
+from ledger.transcripts.reader import Format, TranscriptReader, first_line
 
 
 class Rollouts:
     """Every rollout under one Codex home. A relative's may be in another day's folder, or archived."""
 
     def __init__(self, home: Path) -> None:
-        folders = [folder for name in ("sessions", "archived_sessions") if (folder := home / name).is_dir()]
+        folders = [folder for name in ROLLOUT_FOLDERS if (folder := home / name).is_dir()]
         files = [path for folder in folders for path in folder.rglob("*.jsonl*")] or home.glob("*.jsonl*")
         paths = {path.with_name(name) for path in files if (name := plain_name(path.name)).endswith(".jsonl")}
         self.by_thread: dict[str, Path] = {}
@@ -30,20 +32,25 @@ class Rollouts:
                 self.spawned_by.setdefault(meta.spawned_by or "", []).append(meta.id)
 
 
-def home_of(entry: Path) -> Path:
-    return next((up.parent for up in entry.parents[:4] if up.name in ("sessions", "archived_sessions")), entry.parent)
+def _rollouts_around(reader: TranscriptReader, entry: Path) -> Rollouts:
+    home = next((up.parent for up in entry.parents[:4] if up.name in ROLLOUT_FOLDERS), entry.parent)
+    homes: dict[Path, Rollouts] = reader.shared.setdefault(Rollouts, {})
+    if home not in homes:
+        homes[home] = Rollouts(home)
+    return homes[home]
 
 
-def session(reader: TranscriptReader, entry: Path, main: CodexParser, rollouts: Rollouts) -> Session:
+def session(reader: TranscriptReader, entry: Path, main: CodexParser) -> Session:
+    rollouts = _rollouts_around(reader, entry)
     calls: Calls = {}
     unsplit: Calls = {}
-    lacks: Lacks = {}
+    fillable: list[FillableGap] = []
     family = {entry}
     for path, parsed in (queue := [(entry, main)]):
         thread = parsed.meta.id if parsed.meta else path.stem
         parent = _parsed_parent(parsed, rollouts)
         copied = _copied(reader, path, parsed, parent)
-        calls |= _own_calls(reader, path, thread, parsed, parent, copied, lacks)
+        calls |= _own_calls(reader, path, thread, parsed, parent, copied, fillable)
         unsplit |= _unsplit(thread, parsed, copied)
         named = [child for child in parsed.children if not (parent and child in parent.children)]
         for child in dict.fromkeys(named + rollouts.spawned_by.get(thread, [])):
@@ -54,7 +61,13 @@ def session(reader: TranscriptReader, entry: Path, main: CodexParser, rollouts: 
                 queue.append((child_path, child_parsed))
     name, project = (main.meta.id, main.meta.cwd) if main.meta else (entry.stem, None)
     return Session(
-        name, calls, agent="codex", project=project, path=path_as_text(str(entry)), lacks=lacks, unsplit=unsplit
+        name,
+        calls,
+        agent="codex",
+        project=project,
+        path=path_as_text(str(entry)),
+        fillable=tuple(fillable),
+        unsplit=unsplit,
     )
 
 
@@ -65,7 +78,7 @@ def _parsed_parent(parsed: CodexParser, rollouts: Rollouts) -> CodexParser | Non
         return None
     # On a reader of its own: the parent is only compared with, so its calls and gaps are not this reading's.
     # Its bookmarks are kept apart from those of a scan of the parent itself.
-    with TranscriptReader(None).keeping(path / "alone") as reader:
+    with TranscriptReader({"Codex": FORMAT}).keeping(path / "alone") as reader:
         return reader.parse_as(CodexParser, path)
 
 
@@ -76,17 +89,18 @@ def _own_calls(
     parsed: CodexParser,
     parent: CodexParser | None,
     copied: int,
-    lacks: Lacks,
+    fillable: list[FillableGap],
 ) -> Calls:
     counted = _by_id(thread, (event.call for event in parsed.counted[copied:]))
     recorded = _by_id(thread, parsed.recorded.values())
     compactions = sum(not copied or after > copied for after in parsed.compactions)
     if (unrecorded := compactions - len(recorded.keys() - counted.keys())) > 0:
         problem = f"the cost of {unrecorded} compaction(s) was not recorded"
-        lacks[reader.gap(path, "compactions", problem, [f"{unrecorded} of {compactions}"])] = Lack(unrecorded)
+        gap = reader.gap(path, "compactions", problem, [f"{unrecorded} of {compactions}"])
+        fillable.append(FillableGap(gap.key, unrecorded))
     if parsed.skips and not recorded:
         problem = f"its running total shows {parsed.skips} call(s) that it has no line for"
-        lacks[reader.gap(path, "skipped-calls", problem, [parsed.skips])] = Lack(parsed.skips)
+        fillable.append(FillableGap(reader.gap(path, "skipped-calls", problem, [parsed.skips]).key, parsed.skips))
     is_copy = bool(parent or parsed.embeds_parent)
     if silent := sum(not is_copy or after > copied for after in parsed.silent_turns):
         reader.gap(path, "no-counts", f"{silent} turn(s) have an answer but no token counts", [silent])
@@ -114,7 +128,7 @@ def _searches(
     for kind, uses in Counter(tool.kind for tool in own if tool.kind != SEARCH).items():
         reader.gap(path, SERVER_TOOL, f"the cost of {uses} {kind}(s) was not recorded", [f"{uses} {kind}"])
     searches = (tool.call for tool in own if tool.kind == SEARCH)
-    return {f"{thread}/search/{number}": call for number, call in enumerate(searches, 1)}
+    return {search_of(thread, number): call for number, call in enumerate(searches, 1)}
 
 
 def _copied(reader: TranscriptReader, path: Path, parsed: CodexParser, parent: CodexParser | None) -> int:
@@ -135,10 +149,13 @@ def _copied(reader: TranscriptReader, path: Path, parsed: CodexParser, parent: C
 
 def _by_id(thread: str, calls: Iterable[ObservedCall]) -> Calls:
     """Ids from the counts, so that a `token_count` and a `token_usage_record` of one call are one, in either order."""
-    seen: Counter[str] = Counter()
+    seen: Counter[tuple[int, int, int]] = Counter()
     by_id = {}
     for call in calls:
-        counts = f"{call.tokens.prompt}-{call.tokens.cache_read}-{call.tokens.output}"
+        counts = call.tokens.prompt, call.tokens.cache_read, call.tokens.output
         seen[counts] += 1
-        by_id[f"{thread}/{counts}/{seen[counts]}"] = call
+        by_id[from_counts(thread, counts, seen[counts])] = call
     return by_id
+
+
+FORMAT = Format(CodexParser, session)

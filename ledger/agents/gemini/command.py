@@ -1,26 +1,25 @@
 """What `exec` knows about the `gemini` command. Its stats have the retries and side calls that its chats leave out."""
 
 import glob
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, ValidationError, convert
 
 from ledger.agents.command import AgentCommand, Spend
 from ledger.agents.excess import excess, spend_of
+from ledger.agents.gemini.home import config_folder
 from ledger.agents.gemini.transcript import WEB_TOOLS
-from ledger.client.files import transcript_path
-from ledger.metering.scan import scan
-from ledger.metering.settled import Pairs
+from ledger.common.text import path_as_text
 from ledger.providers.google.usage import tokens_of
 from ledger.providers.usage import Unreadable
 from ledger.rules.budget.calls import Call, ObservedCall, Tokens
 from ledger.rules.budget.state import Tree
-from ledger.transcripts.parser import Count, Id
+from ledger.transcripts.parser import Count, Id, Session
 
 _SEARCH = "google_web_search"
 
@@ -94,10 +93,10 @@ class GeminiCommand(AgentCommand):
     def transcripts(self) -> list[str]:
         if not self._session:
             return []
-        home = Path(self.environment.get("GEMINI_CLI_HOME") or self.environment.get("HOME") or Path.home())
-        return self._find(home, ".gemini/tmp/*/chats", f"session-*-{glob.escape(self._session[:8])}.json*")
+        home = config_folder(self.environment)
+        return self._find(home, "tmp/*/chats", f"session-*-{glob.escape(self._session[:8])}.json*")
 
-    def unrecorded(self, tree: Tree, settled: list[Call]) -> Iterator[Spend]:
+    def unrecorded(self, tree: Tree, settled: list[Call], sessions: list[Session]) -> Iterator[Spend]:
         if self._stats is None:
             return
         try:
@@ -106,13 +105,12 @@ class GeminiCommand(AgentCommand):
         except (ValidationError, Unreadable):
             yield {"unknown_cost": True}
             return
-        sessions = scan(map(Path, self.transcripts())).sessions
         calls = {call_id: call for session in sessions for call_id, call in session.calls.items()}
         # The stats of a resumed session start from zero.
         new = {call_id: call for call_id, call in calls.items() if call.at >= self._started}
         # If the gateway has all that the chat has, then it also has the side calls. Otherwise its calls are another's.
         ours = [call for call in settled if call.session in ("", self._session) and call.model.startswith("gem")]
-        is_through = bool(ours) and all(map(Pairs(tree.calls).has, new))
+        is_through = bool(ours) and new.keys() <= tree.calls.settled_ids()
         recorded = _by_model(ours if is_through else new.values(), list(models))
         unseen = {name: excess(tokens, *recorded[name]) for name, tokens in used.items()}
         searches = self._searches - sum(call.tokens.web_searches for call in ours if is_through)
@@ -135,7 +133,7 @@ class GeminiCommand(AgentCommand):
 
     def _web_gaps_paid(self, tree: Tree) -> Iterator[Spend]:
         """A chat shows that it leaves out the calls of its web tools. If it has no other gap, it is now complete."""
-        paths = set(map(transcript_path, self.transcripts()))
+        paths = {path_as_text(os.path.realpath(path)) for path in self.transcripts()}
         for chat in tree.transcripts.values():
             if (
                 chat.path in paths

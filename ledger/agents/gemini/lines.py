@@ -6,6 +6,7 @@ from msgspec import Raw, Struct, field
 from msgspec.json import Decoder
 
 from ledger.providers.google.usage import tokens_of
+from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import ObservedCall, Tokens
 from ledger.transcripts.parser import Calls, Count, Id, Parser, add_call
 
@@ -83,9 +84,11 @@ class GeminiParser(Parser):
             if entry.id is None:
                 raise ValueError("an answer without an id")
             add_call(
-                self.calls, entry.id, ObservedCall(entry.model or "unknown", entry.timestamp, entry.tokens.tokens())
+                self.calls,
+                CallId(entry.id),
+                ObservedCall(entry.model or "unknown", entry.timestamp, entry.tokens.tokens()),
             )
-            if self.calls[entry.id].tokens.prompt:
+            if self.calls[CallId(entry.id)].tokens.prompt:
                 self.uncounted.discard(entry.id)
             else:  # the client writes 0 for a count that it was not given
                 self.uncounted.add(entry.id)

@@ -6,15 +6,15 @@ from pathlib import Path
 from ledger.agents.gemini.lines import GeminiParser
 from ledger.common.text import path_as_text
 from ledger.rules.budget.gaps import MISSING
-from ledger.transcripts.parser import Calls, Lack, Lacks, Session, add_call
-from ledger.transcripts.reader import TranscriptReader, first_line
+from ledger.transcripts.parser import Calls, FillableGap, Session, add_call
+from ledger.transcripts.reader import Format, TranscriptReader, first_line
 
 WEB_TOOLS = "web-tools"
 
 
 def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Session:
     calls: Calls = {}
-    lacks: Lacks = {}
+    fillable = []
     family = {entry}
     for path, parsed in (queue := [(entry, main)]):
         for call_id, call in parsed.calls.items():
@@ -23,7 +23,8 @@ def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Sessio
             reader.gap(path, "no-counts", f"{len(parsed.uncounted)} answer(s) have no token counts", parsed.uncounted)
         if parsed.web_calls:
             problem = f"the cost of {len(parsed.web_calls)} web search(es) or fetch(es) was not recorded"
-            lacks[reader.gap(path, WEB_TOOLS, problem, parsed.web_calls)] = Lack(len(parsed.web_calls))
+            gap = reader.gap(path, WEB_TOOLS, problem, parsed.web_calls)
+            fillable.append(FillableGap(gap.key, len(parsed.web_calls)))
         children = _children(reader, path, parsed)
         for agent in sorted(parsed.agents - {child.stem for child in children}):
             reader.gap(path, MISSING, f"the file of subagent {agent} is missing", [agent])
@@ -37,7 +38,7 @@ def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Sessio
         agent="gemini",
         project=_project(entry),
         path=path_as_text(str(entry)),
-        lacks=lacks,
+        fillable=tuple(fillable),
     )
 
 
@@ -56,3 +57,6 @@ def _project(entry: Path) -> str | None:
     """A chat has only a hash of its working folder. The client names the folder in a file beside `chats`."""
     marker = _chats(entry).parent / ".project_root"
     return (first_line(marker).decode(errors="replace").strip() or None) if os.path.isfile(marker) else None
+
+
+FORMAT = Format(GeminiParser, session)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ledger.agents.command import AgentCommand
 from ledger.client.files import is_attached
-from ledger.metering.scan import has_content
+from ledger.metering.scan import has_content, scan
 from ledger.rules.budget import events as e
 from ledger.rules.budget.calls import Call
 from ledger.runners.exec.job import Job
@@ -23,7 +23,7 @@ def record_cost(job: Job, agent: AgentCommand, admission: Decision, *, gateway_s
     own = agent.transcripts()
     for path in dict.fromkeys([*job.transcripts, *own]):
         job.read(path, finished=True)
-    spends = list(agent.unrecorded(job.tree(), _settled(job, admission.seq)))
+    spends = list(agent.unrecorded(job.tree(), _settled(job, admission.seq), scan(map(Path, own)).sessions))
     for spend in spends:
         job.spend(**spend)
     metered = bool(own or spends or gateway_saw_all or job.free)
