@@ -15,7 +15,7 @@ from ledger.agents.claude import settings as claude_settings
 from ledger.agents.claude.arguments import Arguments
 from ledger.agents.claude.denials import has_denials, may_raise, with_denials
 from ledger.agents.claude.home import config_folder
-from ledger.agents.claude.lines import Result
+from ledger.agents.claude.totals import Result
 from ledger.agents.command import AgentCommand, Spend
 from ledger.common.money import CENT
 from ledger.rules.budget.calls import Call

@@ -1,26 +1,22 @@
 """Claude Code: the lines of one file."""
 
 import re
-from collections.abc import Iterable
-from datetime import UTC, datetime
-from decimal import ROUND_HALF_EVEN, Decimal
-from typing import Annotated, Any
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from msgspec import Meta, Raw, Struct, convert, field
+from msgspec import Raw, Struct, convert, field
 from msgspec.json import Decoder
 from msgspec.structs import replace
 
-from ledger.agents.claude.content import CHARACTERS_PER_TOKEN, blocks, fewest_tokens
-from ledger.agents.claude.ids import MessageIds
-from ledger.agents.claude.requests import Requests
-from ledger.agents.claude.totals import Total, Totals
-from ledger.common.money import EXACT, NANO
+from ledger.agents.claude.calls import MessageIds, Requests
+from ledger.agents.claude.totals import CostState, Result, Total, Totals
 from ledger.providers.anthropic.usage import decoded_usage, tool_fees, usage_of
 from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import ObservedCall, Tokens
-from ledger.transcripts.parser import Calls, Count, Id, Parser, add_call
+from ledger.transcripts.parser import Calls, Id, Parser, add_call
 
-Usd = Annotated[float, Meta(ge=0, le=1e9)]
+CHARACTERS_PER_TOKEN = 8  # about twice what prose and code have, so that a true count is never doubted
+_FILLED_IN_BY_THE_CLIENT = ("ExitPlanMode",)  # its input is logged with the plan, which an earlier call wrote
 
 
 class Message(Struct, gc=False):
@@ -29,6 +25,16 @@ class Message(Struct, gc=False):
     usage: Raw = Raw()
     stop_reason: Any = None
     content: Raw = Raw()
+
+
+class Block(Struct):
+    id: str | None = None
+    name: str | None = None
+    tool_use_id: str | None = None
+    content: Raw = Raw()
+    text: Any = None
+    thinking: Any = None
+    input: Any = None
 
 
 class BlockName(Struct):
@@ -67,50 +73,8 @@ class Line(Struct, rename="camel", gc=False):
     data: Raw = Raw()
 
 
-class ModelUsage(Struct, rename="camel"):
-    cost_basis: str | None = None
-    input_tokens: Count | None = 0
-    cache_read_input_tokens: Count | None = 0
-    cache_creation_input_tokens: Count | None = 0
-
-    @property
-    def prompt(self) -> int:
-        return sum(filter(None, (self.input_tokens, self.cache_read_input_tokens, self.cache_creation_input_tokens)))
-
-
-class CostState(Struct, rename="camel"):
-    """The line that the client appends to its transcript as it exits."""
-
-    total: Usd = field(name="totalCostUSD")
-    has_unknown_model_cost: bool = False
-    start_time: Annotated[float, Meta(ge=0, le=1e14)] | None = None  # in milliseconds; a resume or a fork keeps it
-    model_usage: dict[str, ModelUsage] | None = None
-
-    def after(self, calls: int) -> Total:
-        began = datetime.fromtimestamp((self.start_time or 0) / 1000, UTC)
-        since = began.isoformat(timespec="milliseconds").replace("+00:00", "Z") if self.start_time else ""
-        prompt = sum(usage.prompt for usage in (self.model_usage or {}).values())
-        return Total(_without_noise(self.total), self.start_time, calls, since, prompt)
-
-
-class Result(Struct, rename={"models": "modelUsage"}):
-    """The last line of `claude -p --output-format json` or `stream-json`."""
-
-    session_id: Id
-    total_cost_usd: Usd
-    subtype: str = ""
-    is_error: bool = False
-    models: dict[str, ModelUsage] = {}
-
-    @property
-    def total(self) -> Decimal | None:
-        """`None` for a guess at an unknown model's price, and for the zeros that a crash leaves."""
-        guessed = any(usage.cost_basis == "unknown" for usage in self.models.values())
-        return None if guessed or (self.is_error and not self.total_cost_usd) else _without_noise(self.total_cost_usd)
-
-
-_LINE, _PROGRESS, _COST_STATE, RESULT = Decoder(Line), Decoder(Progress), Decoder(CostState), Decoder(Result)
-_BLOCK_NAMES, _NULL = Decoder(list[BlockName] | str), Raw(b"null")
+_LINE, _PROGRESS, _COST_STATE, _RESULT = Decoder(Line), Decoder(Progress), Decoder(CostState), Decoder(Result)
+_BLOCKS, _BLOCK_NAMES, _NULL = Decoder(list[Block] | str | None), Decoder(list[BlockName] | str), Raw(b"null")
 _AGENT_ID = re.compile(rb"agentId: ([\w-]{1,100})")
 _OPENERS = ("user", "assistant", "system", "result", "summary", "progress", "cost-state", "file-history-snapshot")
 
@@ -170,7 +134,7 @@ class ClaudeParser(Parser):
             if not state.has_unknown_model_cost:
                 self.totals.take(state.after(len(self.calls)))
         elif entry.type == "result":
-            result = RESULT.decode(line)
+            result = _RESULT.decode(line)
             self.session, self.lacks_result = result.session_id, result.total is None
             if result.total is not None:
                 self.totals.take(Total(result.total, result.session_id, len(self.calls)))
@@ -200,7 +164,7 @@ class ClaudeParser(Parser):
         if content.rfind(b'"server_tool_use"') >= 0 and isinstance(named := _BLOCK_NAMES.decode(content), list):
             self._take_server_tools(call_id, {str(block.name) for block in named if block.type == "server_tool_use"})
         if content.rfind(b'"Agent"') >= 0 or content.rfind(b'"Task"') >= 0:
-            spawned = [block.id for block in blocks(content) if block.id and block.name in ("Agent", "Task")]
+            spawned = [block.id for block in _blocks(content) if block.id and block.name in ("Agent", "Task")]
             self.spawns = list(dict.fromkeys(self.spawns + spawned))
 
     def _take_server_tools(self, call_id: CallId, names: set[str]) -> None:
@@ -225,7 +189,7 @@ class ClaudeParser(Parser):
 
     def _weigh(self, call_id: CallId, content: bytes, *, finished: bool) -> None:
         output = self.calls[call_id].tokens.output
-        if len(content) > output * CHARACTERS_PER_TOKEN and (sizes := fewest_tokens(content)):
+        if len(content) > output * CHARACTERS_PER_TOKEN and (sizes := _fewest_tokens(content)):
             self.written.setdefault(call_id, set()).update(sizes)
         if finished and output >= sum(self.written.get(call_id, ())):
             self.written.pop(call_id, None)
@@ -246,7 +210,7 @@ class ClaudeParser(Parser):
             elif result.status == "async_launched" and isinstance(result.run_id, str):
                 self.workflows.append(result.run_id)
         if self.spawns and isinstance(entry.message, Message):
-            for block in blocks(bytes(entry.message.content)):
+            for block in _blocks(bytes(entry.message.content)):
                 if block.tool_use_id in self.spawns:
                     self.spawns.remove(block.tool_use_id)
                     # A subagent's own file may name its child only at the end of the result's text.
@@ -261,5 +225,27 @@ class ClaudeParser(Parser):
                 self._take_call(inner)
 
 
-def _without_noise(total: float) -> Decimal:
-    return Decimal(total).quantize(NANO, ROUND_HALF_EVEN, EXACT)
+def _blocks(content: bytes) -> list[Block]:
+    found = _BLOCKS.decode(content or b"null")
+    return [Block(text=found)] if isinstance(found, str) else found or []
+
+
+def _fewest_tokens(content: bytes) -> set[int]:
+    """For each block that the model wrote. A set, so that a block which is logged twice counts once."""
+    written = ([b.text, b.thinking, b.input] for b in _blocks(content) if b.name not in _FILLED_IN_BY_THE_CLIENT)
+    return {sum(map(_length, _texts(each))) // CHARACTERS_PER_TOKEN for each in written} - {0}
+
+
+def _length(text: str) -> int:
+    # One token can hold a long indent or a ruled line.
+    for filler in ("  ", "\t\t", "\n\n", "--", "==", "**", "##", "__", "..", "──", "══"):
+        text = text.replace(filler, "")
+    return len(text)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts(part)

@@ -1,13 +1,17 @@
 """Claude Code: the client's own totals in one file, and what they cover."""
 
 from collections.abc import Iterable
-from decimal import Decimal
-from typing import NamedTuple
+from datetime import UTC, datetime
+from decimal import ROUND_HALF_EVEN, Decimal
+from typing import Annotated, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct, field
 
-from ledger.common.money import ZERO
+from ledger.common.money import EXACT, NANO, ZERO
 from ledger.rules.budget.calls import ObservedCall
+from ledger.transcripts.parser import Count, Id
+
+Usd = Annotated[float, Meta(ge=0, le=1e9)]
 
 
 class Total(Struct):
@@ -84,3 +88,49 @@ class Totals(Struct):
                 if left < 0:
                     return call.at + "+"  # sorts just after it
         return total.since
+
+
+class ModelUsage(Struct, rename="camel"):
+    cost_basis: str | None = None
+    input_tokens: Count | None = 0
+    cache_read_input_tokens: Count | None = 0
+    cache_creation_input_tokens: Count | None = 0
+
+    @property
+    def prompt(self) -> int:
+        return sum(filter(None, (self.input_tokens, self.cache_read_input_tokens, self.cache_creation_input_tokens)))
+
+
+class CostState(Struct, rename="camel"):
+    """The line that the client appends to its transcript as it exits."""
+
+    total: Usd = field(name="totalCostUSD")
+    has_unknown_model_cost: bool = False
+    start_time: Annotated[float, Meta(ge=0, le=1e14)] | None = None  # in milliseconds; a resume or a fork keeps it
+    model_usage: dict[str, ModelUsage] | None = None
+
+    def after(self, calls: int) -> Total:
+        began = datetime.fromtimestamp((self.start_time or 0) / 1000, UTC)
+        since = began.isoformat(timespec="milliseconds").replace("+00:00", "Z") if self.start_time else ""
+        prompt = sum(usage.prompt for usage in (self.model_usage or {}).values())
+        return Total(_without_noise(self.total), self.start_time, calls, since, prompt)
+
+
+class Result(Struct, rename={"models": "modelUsage"}):
+    """The last line of `claude -p --output-format json` or `stream-json`."""
+
+    session_id: Id
+    total_cost_usd: Usd
+    subtype: str = ""
+    is_error: bool = False
+    models: dict[str, ModelUsage] = {}
+
+    @property
+    def total(self) -> Decimal | None:
+        """`None` for a guess at an unknown model's price, and for the zeros that a crash leaves."""
+        guessed = any(usage.cost_basis == "unknown" for usage in self.models.values())
+        return None if guessed or (self.is_error and not self.total_cost_usd) else _without_noise(self.total_cost_usd)
+
+
+def _without_noise(total: float) -> Decimal:
+    return Decimal(total).quantize(NANO, ROUND_HALF_EVEN, EXACT)

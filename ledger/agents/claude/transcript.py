@@ -1,22 +1,28 @@
-"""Claude Code: a session's file together with those of all its subagents."""
+"""Claude Code: a session's file with those of its subagents, and any proof that it spent more than they count."""
 
 import glob
 import os
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from ledger.agents.claude.ids import renamed
+from ledger.agents.claude.calls import renamed
 from ledger.agents.claude.lines import ClaudeParser
-from ledger.agents.claude.unlogged import disproved, in_flight, is_streaming, unlogged_compactions
+from ledger.agents.claude.totals import Span
 from ledger.common.text import path_as_text
 from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import Tokens
 from ledger.rules.budget.gaps import MISSING, SERVER_TOOL
 from ledger.transcripts.parser import Calls, FillableGap, Session, add_call
 from ledger.transcripts.reader import Format, TranscriptReader, first_line
+
+LONGEST_ANSWER = timedelta(minutes=10)
+# Older versions miss the count of many a short remark. Without this slack, nearly all their sessions would be unknown.
+SLACK_TOKENS = 125  # for one answer
+SLACK_SHARE = 0.05  # of a session's output
 
 
 def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Session:
@@ -36,22 +42,22 @@ def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Sessio
         call_id: sum(sizes)
         for path, parsed in family.items()
         for key, sizes in parsed.written.items()
-        if (call_id := new_ids[path].get(key, key)) not in covered and not is_streaming(parsed, key)
+        if (call_id := new_ids[path].get(key, key)) not in covered and not _is_streaming(parsed, key)
     }
     if any(
-        is_streaming(parsed, last[0])
+        _is_streaming(parsed, last[0])
         for parsed in family.values()
         if (last := parsed.ids.unfinished) and last[0] in parsed.written
     ):
         reader.watch.give_up()  # time alone ends that
     fillable = []
-    if floors := disproved(calls, fewest):
+    if floors := _disproved(calls, fewest):
         problem = f"the text of {len(floors)} of its answers is too long for the output tokens logged"
         gap = reader.gap(entry, "low-counts", problem, floors.items())
         fillable.append(FillableGap(gap.key, counts_of=tuple(floors)))
     for key, output in floors.items():
         calls[key] = replace(calls[key], tokens=calls[key].tokens._replace(output=output))
-    if compactions := unlogged_compactions(family, paid):
+    if compactions := _unlogged_compactions(family, paid):
         problem = f"no call is logged for {len(compactions)} of its compactions"
         fillable.append(FillableGap(reader.gap(entry, "compactions", problem, compactions).key, len(compactions)))
     _note_unpriced(reader, entry, family)
@@ -77,7 +83,7 @@ def _note_unpriced(reader: TranscriptReader, entry: Path, family: dict[Path, Cla
 
 def _unanswered(reader: TranscriptReader, family: dict[Path, ClaudeParser], main: ClaudeParser) -> Calls:
     """The client's own total leaves these out too."""
-    if awaited := set() if reader.is_over else in_flight(family, main):
+    if awaited := set() if reader.is_over else _in_flight(family, main):
         reader.watch.give_up()  # time alone ends that
     return {
         key: call for each in family.values() for key, call in each.requests.unanswered.items() if key not in awaited
@@ -188,6 +194,47 @@ def _repaired(calls: Calls, reported: Tokens) -> Calls:
         if (tokens.input, tokens.cache_read, tokens.prompt) == (reported.input, reported.cache_read, reported.prompt):
             return {call_id: replace(call, tokens=tokens._replace(output=reported.output))}
     return {}
+
+
+def _disproved(calls: Calls, fewest: dict[CallId, int]) -> dict[CallId, int]:
+    """Those of the `fewest` output tokens of calls that are more than was logged, if that is beyond the slack."""
+    short = {key: missing for key, least in fewest.items() if (missing := least - calls[key].tokens.output) > 0}
+    if (in_all := sum(short.values())) > SLACK_TOKENS and (
+        max(short.values()) > SLACK_TOKENS or in_all > SLACK_SHARE * sum(call.tokens.output for call in calls.values())
+    ):
+        return {key: fewest[key] for key in short}
+    return {}
+
+
+def _is_streaming(parsed: ClaudeParser, call_id: CallId) -> bool:
+    """A subagent's lines are written as its answer arrives, and only the last of them has the count."""
+    return bool(parsed.ids.unfinished and parsed.ids.unfinished[0] == call_id and _is_recent(parsed.calls[call_id].at))
+
+
+def _in_flight(family: dict[Path, ClaudeParser], main: ClaudeParser) -> set[CallId]:
+    """The requests whose answers may yet come: each file's latest, if it is recent and the client has not exited."""
+    exited = main.totals.each and main.totals.each[-1].resumed_at is None
+    latest = (each.requests for each in family.values() if each.requests.latest in each.requests.unanswered)
+    return set() if exited else {key for each in latest if (key := each.latest) and _is_recent(each.unanswered[key].at)}
+
+
+def _is_recent(at: str) -> bool:
+    now = datetime.now(UTC)
+    return f"{now - LONGEST_ANSWER:%FT%T}" < at < f"{now + LONGEST_ANSWER:%FT%T}"
+
+
+def _unlogged_compactions(family: dict[Path, ClaudeParser], paid: list[Span]) -> list[str]:
+    """The times of the compactions whose call is in no file, and in none of the client's totals."""
+    left = sorted({line: at for parsed in family.values() for line, at in parsed.compactions.items()}.values())
+    logged = [
+        max(call.at for call in parsed.calls.values())
+        for path, parsed in family.items()
+        if path.name.startswith("agent-acompact") and parsed.calls
+    ]
+    for called_at in logged:
+        if left:
+            left.remove(next((at for at in left if at >= called_at), left[-1]))
+    return [at for at in left if not any(span.has_line(at) for span in paid)]
 
 
 FORMAT = Format(ClaudeParser, session, is_watched=True)
