@@ -23,8 +23,8 @@ from ledger.engine.boundary import Caller
 from ledger.engine.requests import LONGEST_LINE, answer_line, parse_line
 from ledger.rules.access.roles import require
 from ledger.rules.budget.commands import Command
+from ledger.service.commits import Results
 from ledger.service.service import Service
-from ledger.service.together import Results
 from ledger.store.log import PAGE
 
 MOST_ROWS = 5000

@@ -3,23 +3,18 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
-
-from starlette.concurrency import run_in_threadpool
 
 from ledger.client.client import TIMEOUT
 from ledger.common.errors import InvalidInput, Unauthorized
 from ledger.engine.boundary import Caller, Request
-from ledger.engine.local import LocalBackend
 from ledger.engine.requests import AnyRequest, answer_request
 from ledger.engine.tokens import token_for, tokens_for
 from ledger.rules.access.tokens import Token
-from ledger.rules.budget.commands import Start
-from ledger.service.together import Results, Together, commit_together
+from ledger.service.commits import GroupCommitBackend, Results
+from ledger.service.groups import GroupQueue
 from ledger.service.visible import VisibleLog
 from ledger.service.visits import Visit, visit
-from ledger.store.batch import writing
 from ledger.store.database import open_database
 from ledger.store.log import Log
 from ledger.store.watched import WatchedLog
@@ -34,12 +29,11 @@ class Service:
         if address.lower().startswith(("http://", "https://")):
             raise InvalidInput("the store is itself a service; give --store the file or postgresql:// URL to serve")
         self.log = WatchedLog(open_database(address, timeout))
-        self.backend = LocalBackend(self.log, project, lambda: datetime.now(UTC))
+        self.backend = GroupCommitBackend(self.log, project, lambda: datetime.now(UTC))
         self.log.on_restore = self.backend.trees.forget
-        with writing(self.backend.log, self.backend.trees, create=True):  # makes the ledger, if it is new
+        with self.log.write_lock(create=True):  # makes the ledger if it is new, and migrates it if it is old
             pass
-        self._tokens = Together(self._find_tokens)
-        self._commits = Together(partial(commit_together, self.backend))
+        self._tokens = GroupQueue(self._find_tokens)
 
     def authenticate(self, secret: str, address: str) -> Caller:
         with _signing_in(secret):
@@ -52,10 +46,7 @@ class Service:
 
     async def submit(self, requests: Sequence[Request]) -> Results:
         """For a few small commands, which share a commit with those of other clients."""
-        # A start is slow, and only its commit makes the name known to the next one that wants it.
-        if any(isinstance(request.command, Start) for request in requests):
-            return await run_in_threadpool(self.backend.submit, requests)
-        return await self._commits(requests)
+        return await self.backend.submit_small(requests)
 
     def ask(self, request: AnyRequest, who: Caller) -> View:
         return answer_request(self.backend, request, who)

@@ -1,18 +1,23 @@
 """Clients that wait together share a commit, and none suffers for another."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from itertools import count
 from pathlib import Path
+from threading import Event
 
 import pytest
-from eventsourcing.persistence import StoredEvent
 
 from ledger.client.client import Client
 from ledger.common.errors import Damaged, Refused, StoreError, Unauthorized
 from ledger.engine.boundary import Caller, Request
 from ledger.rules.access.tokens import CreateToken, RevokeToken
 from ledger.rules.budget.commands import Check, Read, Spend, Start
+from ledger.service import commits
+from ledger.service.groups import GroupQueue
 from ledger.service.service import Service
+from ledger.store.log import StoredEvent
 from tests.support.transcripts import answer, grow, session
 
 OWNER, RUNS = Caller("ann", "host"), [f"r{number}" for number in range(8)]
@@ -46,11 +51,11 @@ def secret_of(service, name):
 
 
 def test_they_share_one_commit_and_each_gets_its_own_answer(own, monkeypatch):
-    commits, insert = [], own.backend.log.insert
-    monkeypatch.setattr(own.backend.log, "insert", lambda rows: commits.append(insert(rows)))
+    inserts, insert = [], own.backend.log.insert
+    monkeypatch.setattr(own.backend.log, "insert", lambda rows: inserts.append(insert(rows)))
     (refused,), *answers = at_once(*(spend(own, run) for run in ["absent", *RUNS]))
     assert isinstance(refused, Refused)
-    assert ([receipt.run for (receipt,) in answers], len(commits), spent(own, RUNS)) == (RUNS, 1, [1] * 8)
+    assert ([receipt.run for (receipt,) in answers], len(inserts), spent(own, RUNS)) == (RUNS, 1, [1] * 8)
 
 
 def test_a_damaged_tree_fails_only_its_own_client(own):
@@ -93,3 +98,59 @@ def test_a_client_that_was_overtaken_reads_the_transcript_that_it_missed(service
     grow(answer("b", dollars=9))
     assert client.execute(Check(run="r")).decision == "BLOCK"
     client.close()
+
+
+def test_a_submission_that_is_slow_to_gather_holds_up_nobody(own, monkeypatch):
+    gather, begun, resume = own.backend.gather, Event(), Event()
+
+    def slowly(requests):
+        if requests[0].command.run == "r0":
+            begun.set()
+            assert resume.wait(60)
+        return gather(requests)
+
+    monkeypatch.setattr(own.backend, "gather", slowly)
+    with ThreadPoolExecutor() as threads:
+        slow = threads.submit(own.backend.submit, [Request(Spend(run="r0", cost=Decimal(1)), OWNER)])
+        assert begun.wait(60)
+        at_once(spend(own, "r1"))
+        assert spent(own, ["r0", "r1"]) == [0, 1]
+        resume.set()
+        assert slow.result()[0].run == "r0"
+
+
+def test_threads_and_the_loop_share_a_group_which_passes_those_that_go_alone():
+    groups, resume = [], Event()
+
+    def serve(items):
+        groups.append(sorted(items))
+        assert resume.wait(60)
+        return [item.upper() for item in items]
+
+    async def arrive(threads):
+        waits = []
+        for item, has_come in [
+            ("large 1", lambda: groups),
+            ("large 2", lambda: queue._alone),
+            ("large 3", lambda: len(queue._alone) == 2),
+            ("gateway", lambda: queue._sharing),
+        ]:
+            waits.append(asyncio.wrap_future(threads.submit(queue.wait, item, alone="large" in item)))
+            while not has_come():
+                await asyncio.sleep(0.001)
+        waits.append(asyncio.create_task(queue("check")))
+        await asyncio.sleep(0)
+        resume.set()
+        return await asyncio.gather(*waits)
+
+    queue = GroupQueue(serve)
+    with ThreadPoolExecutor(4) as threads:
+        assert asyncio.run(arrive(threads)) == ["LARGE 1", "LARGE 2", "LARGE 3", "GATEWAY", "CHECK"]
+    assert groups == [["large 1"], ["check", "gateway"], ["large 2"], ["large 3"]]
+
+
+def test_a_submission_that_has_queued_past_the_timeout_is_not_recorded(own, monkeypatch):
+    monkeypatch.setattr(commits, "monotonic", count(step=own.log.database.timeout + 1).__next__)
+    with pytest.raises(StoreError, match="nothing was recorded"):
+        own.backend.submit([Request(Spend(run="r0", cost=Decimal(1)), OWNER)])
+    assert spent(own, ["r0"]) == [0]
