@@ -2,14 +2,15 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
+from ledger.agents.gateway import GatewayAccess, NoteFormat, Upstream
 from ledger.rules.budget.calls import Call
 from ledger.rules.budget.state import Tree
 from ledger.transcripts.parser import Session
@@ -18,6 +19,20 @@ Spend = dict[str, Any]  # options of the `spend` command
 
 _LONGEST_OUTPUT = 16 * 1024 * 1024
 _WRAPPERS = ("timeout", "env", "nice", "ionice", "nohup", "time", "stdbuf", "caffeinate")  # same machine, same files
+
+
+class Reply(NamedTuple):
+    """What one printed event says of the agent's answer. After an error, its text is empty."""
+
+    text: str
+    is_piece: bool = False  # of an answer that streams
+
+
+class Credentials(NamedTuple):
+    """What an agent has on this machine, with which it could pay for a call by itself."""
+
+    is_signed_in: bool = False
+    settings: Sequence[str] = ()  # the texts of files that may name a key
 
 
 class AgentCommand:
@@ -31,6 +46,12 @@ class AgentCommand:
     cannot_wait: str | None = None  # an option with which it can be neither resumed nor suspended
     streams = True  # otherwise it prints one answer, which that of a resumed session replaces
     to_allow_more = ""  # an example of a command that may do more than edit files
+    cap_option = ""  # with which it stops itself at the money that is left
+
+    provider = ""  # whose API it calls
+    bypass_variables: tuple[str, ...] = ()  # any of which sends its calls around the gateway
+    heeds_base_url = False  # the usual variables are enough to point it at the gateway
+    note_format: NoteFormat | None = None  # for an agent that gets its notes from the gateway
 
     def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:
         start = (self.place_in(argv) or 0) + 1
@@ -49,6 +70,27 @@ class AgentCommand:
     def prompted(cls, argv: list[str], prompt: str, *, edits: bool) -> list[str]:
         """The command that answers a prompt with nobody there. It gains no permission but, if asked, to edit files."""
         return [*argv, prompt]
+
+    @staticmethod
+    def reply_in(event: dict[str, Any]) -> Reply | None:
+        """Any agent may have printed the event, since a script may start any of them."""
+        return None
+
+    @staticmethod
+    def credentials(environment: Mapping[str, str]) -> Credentials:
+        return Credentials()
+
+    def check_upstream(self, upstream: Upstream) -> str | None:
+        """Refuses settings that go around the gateway. Gives a URL if its calls belong elsewhere than usual."""
+        return None
+
+    def behind(self, gateway: GatewayAccess, upstream: Upstream) -> tuple[list[str], dict[str, str]]:
+        """The command that calls the gateway, and the variables that it needs beyond the usual ones."""
+        return self.argv, {}
+
+    def follow_tasks(self, file: Path) -> str | None:
+        """Turns on its own task list, to be kept in that file. Gives the reason if that cannot be done."""
+        return f"{self.program} shows none"
 
     @property
     def wrapper_words(self) -> list[str]:

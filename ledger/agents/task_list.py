@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import sys
 import time
 from collections import Counter
@@ -13,14 +12,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from ledger.client.plans import followed_here
-from ledger.common.text import path_from_text, plain
-from ledger.rules.budget.state import Tree
+from ledger.common.text import plain
 from ledger.system.files import replacing
 
 KEPT_SECONDS = 30 * 86_400
 LONGEST_TITLE = 100
-_OUR_FILE = re.compile(r".*/plans/[0-9a-f]{24}\.md")  # the path comes from the ledger, and gets overwritten
 
 
 class _Task(Struct):
@@ -35,18 +31,6 @@ class _Task(Struct):
 class _Saved(Struct):
     tasks: list[_Task] = []
     criteria: int = 0
-
-
-def list_file(tree: Tree, run: str) -> Path | None:
-    """That of the run, or else of its nearest ancestor that follows one."""
-    here = [each for each in followed_here(tree) if each.is_agents_own and _OUR_FILE.fullmatch(each.path)]
-    files = {
-        known.run: source.path for known in tree.plans.values() if (source := known.seen.source) in here and source
-    }
-    name: str | None = run
-    while name and name not in files:
-        name = tree.runs[name].parent
-    return Path(path_from_text(files[name])) if name else None
 
 
 class TaskList:

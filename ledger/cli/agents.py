@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ledger.agents.claude import settings as claude_settings
-from ledger.agents.claude.denials import has_denials
+from ledger.agents.claude.settings import has_denials
 from ledger.cli.common import command, emit, reply, wants_json, warn
 from ledger.cli.options import options_from
 from ledger.cli.supervised import Setup, job_options, outcome_lines, set_up, unread_plans

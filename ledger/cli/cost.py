@@ -8,10 +8,12 @@ from typing import Any
 
 import click
 
+from ledger.agents import registry
 from ledger.cli.common import command, reply
 from ledger.common.calendar import PERIODS, moment, zone_named
 from ledger.common.errors import InvalidInput
 from ledger.common.money import ZERO, at_most_of, dollars
+from ledger.common.text import one_of
 from ledger.metering.costing import Costing, cost_of_transcripts
 from ledger.metering.folders import folders_in_use, usual_folders
 from ledger.system.environment import project_folder
@@ -33,7 +35,7 @@ paths_argument = click.argument(
 @click.option("--until", metavar="TIME", help="Up to this time, or to the end of this date.")
 @click.option("--timezone", metavar="ZONE", help="Such as Europe/Paris. Default: this machine's.")
 def cost(paths: tuple[Path, ...], by: str | None, since: str | None, until: str | None, timezone: str | None) -> None:
-    """Show what Claude Code, Codex and Gemini CLI have cost. Needs no ledger.
+    """Show what your coding agents have cost. Needs no ledger.
 
     Reads the agents' usual folders, or the transcripts and folders that you name.
 
@@ -66,10 +68,11 @@ def cost(paths: tuple[Path, ...], by: str | None, since: str | None, until: str 
 def nothing_found(paths: tuple[Path, ...]) -> list[str]:
     if paths:
         return ["These transcripts have no model calls yet."]
+    variables = one_of([agent.home_variable for agent in registry.AGENTS])
     return [
-        "Found no model calls of Claude Code, Codex or Gemini CLI in:",
+        f"Found no model calls of {one_of([agent.title for agent in registry.AGENTS])} in:",
         *(f"  {_short(str(folder))}" for folder in usual_folders()),
-        "If the transcripts are elsewhere, name their folder, or set CLAUDE_CONFIG_DIR, CODEX_HOME or GEMINI_CLI_HOME.",
+        f"If the transcripts are elsewhere, name their folder, or set {variables}.",
     ]
 
 

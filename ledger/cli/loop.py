@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from ledger.agents.registry import command_type
 from ledger.cli.common import command, open_client, wants_json, warn
 from ledger.cli.loop_display import Display
 from ledger.cli.supervised import job_options, set_up
@@ -19,7 +20,6 @@ from ledger.common.text import path_as_text, path_from_text
 from ledger.config.plans.counting import look_at_plan, read_plan
 from ledger.rules.budget.state import Tree
 from ledger.runners.exec.review_command import review_argv
-from ledger.runners.exec.supervise import kind_of
 from ledger.runners.loop import prompts
 from ledger.runners.loop.files import desk_of
 from ledger.runners.loop.loop import Loop, Orders, prompted
@@ -110,7 +110,7 @@ def _follows(tree: Tree, plan: Path) -> bool:
 
 
 def _introduce(agent: list[str], log: str) -> None:
-    if len(agent) == 1 and (example := kind_of(agent).to_allow_more):
+    if len(agent) == 1 and (example := command_type(agent).to_allow_more):
         warn(f'runtab: The agent may edit files. To allow more, give it options: --agent "{example}"')
     warn(f"runtab: The agent's output goes to {log}")
 

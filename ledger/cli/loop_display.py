@@ -9,12 +9,12 @@ from contextlib import contextmanager, redirect_stderr, suppress
 from threading import Event, Lock, Thread
 from typing import TextIO
 
+from ledger.agents.answers import last_answer
 from ledger.cli.bars import bar
 from ledger.cli.common import warn
 from ledger.cli.supervised import outcome_lines
 from ledger.common.money import dollars
 from ledger.common.text import plain
-from ledger.runners.exec.answers import last_answer
 from ledger.runners.exec.job import Job
 from ledger.runners.exec.supervise import Outcome
 from ledger.views.advice import tasks_done

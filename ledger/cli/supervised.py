@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import click
 
+from ledger.agents.registry import command_type
 from ledger.cli.common import open_client, warn
 from ledger.cli.options import F, build, options_from
 from ledger.cli.record import decision_lines, starting, wait_option, waiter
@@ -18,7 +19,7 @@ from ledger.rules.budget.events import RunStarted
 from ledger.rules.budget.state import Tree
 from ledger.runners.exec.job import Job
 from ledger.runners.exec.shell import ending_with_the_shell
-from ledger.runners.exec.supervise import Outcome, kind_of, require_runnable, start_if_new
+from ledger.runners.exec.supervise import Outcome, require_runnable, start_if_new
 from ledger.runners.own_plan import with_settings_plan
 from ledger.runners.project_label import with_project_label
 from ledger.views.answers import Decision
@@ -70,13 +71,13 @@ def set_up(argv: list[str], options: Mapping[str, Any], review: list[str] | None
     for each in commands if options.get("gateway") else ():
         from ledger.runners.exec.loopback import Loopback
 
-        gateway = Loopback(client.project, kind_of(each)(each))
+        gateway = Loopback(client.project, command_type(each)(each))
     transcripts, free = options.get("transcript", ()), options.get("free", False)
     try:
         with ending_with_the_shell() as gone:
             job = Job(client, argv, check, transcripts, free, options["interval"], options["kill_after"], gateway, gone)
             with starting(client, start.run):
-                new = with_settings_plan(start, client.project) if kind_of(argv).program else start
+                new = with_settings_plan(start, client.project) if command_type(argv).program else start
                 started = start_if_new(client, with_project_label(new, client.project))
             if not started:
                 _join(client, start)

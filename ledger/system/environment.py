@@ -1,6 +1,8 @@
 """What the environment says: where the project, the store, settings, caches and state are, and this machine's name."""
 
 import os
+import shutil
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -61,3 +63,7 @@ def seconds_from(variable: str, default: float) -> float:
     if seconds := seconds_in(variable, default):
         return seconds
     raise InvalidInput(f"{variable} must be a number of seconds, above 0 and at most 86400")
+
+
+def own_program() -> str:
+    return os.path.abspath(sys.argv[0]) if Path(sys.argv[0]).name == "runtab" else shutil.which("runtab") or "runtab"

@@ -2,6 +2,8 @@
 
 import os
 
+HOOK_SECONDS = 20.0  # its deadline, unless RUNTAB_HOOK_SECONDS gives another
+
 
 def user_folder(variable: str, default: str) -> str:
     return os.path.join(os.environ.get(variable) or os.path.expanduser(f"~/{default}"), "runtab")

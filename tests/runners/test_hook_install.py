@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ledger.agents.claude.command import ClaudeCommand
-from ledger.agents.claude.denials import RULES
+from ledger.agents.claude.settings import DENIALS
 from tests.support.commands import runtab, write
 
 THEIRS = {
@@ -78,12 +78,12 @@ def denials(scope="local"):
 
 
 def test_uninstall_leaves_the_users_own_denials_even_one_that_is_also_ours():
-    own = ["Bash(rm *)", RULES[0]]
+    own = ["Bash(rm *)", DENIALS[0]]
     write(PATHS["local"], json.dumps({"permissions": {"deny": own}}))
     assert not runtab("hook uninstall --json").json["changed"]
     runtab("hook install")
     runtab("hook install")
-    assert denials() == own + RULES
+    assert denials() == own + DENIALS
     runtab("hook uninstall")
     assert denials() == own
 
@@ -93,7 +93,7 @@ def test_installing_again_follows_may_raise_which_a_project_cannot_set_for_the_u
     write(".runtab/settings.yaml", "hook: {may_raise: true}")
     runtab("hook install")
     runtab("hook install --scope user")
-    assert (denials(), denials("user")) == ([], RULES)
+    assert (denials(), denials("user")) == ([], DENIALS)
     write("../home/.config/runtab/settings.yaml", "hook: {may_raise: true}")
     runtab("hook install --scope user")
     assert denials("user") == []
@@ -104,7 +104,7 @@ def test_exec_adds_the_denials_to_a_hook_that_was_installed_without_them():
     runtab("hook install")
     assert "--settings" not in ClaudeCommand(["claude"]).argv
     settings.unlink()
-    assert json.loads(ClaudeCommand(["claude"]).argv[-1]) == {"permissions": {"deny": RULES}}
+    assert json.loads(ClaudeCommand(["claude"]).argv[-1]) == {"permissions": {"deny": DENIALS}}
 
 
 def test_install_says_what_claude_code_is_denied_only_if_it_is():

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from ledger.agents.claude.tasks import SWITCH
-from ledger.agents.task_list import TaskList, list_file
+from ledger.agents.task_list import TaskList
 from ledger.config.plans.counting import look_at_plan
+from ledger.runners.task_file import list_file
 from tests.runners.test_hook import hook, status
 from tests.support.commands import runtab, spawn, write
 from tests.support.stored import stored_tree

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ledger.runners.exec.answers import last_answer
+from ledger.agents.answers import last_answer
 from ledger.runners.exec.review_command import review_argv
 from tests.support.commands import runtab, spawn, write
 from tests.support.stored import stored_tree
@@ -177,7 +177,7 @@ def test_a_pass_that_is_quoted_or_unfinished_is_not_the_answer(printed):
     ],
 )
 def test_each_agent_in_a_line_for_the_shell_gets_its_own_exec(line, metered, monkeypatch):
-    monkeypatch.setattr("ledger.agents.claude.settings.own_program", lambda: "runtab")
+    monkeypatch.setattr("ledger.runners.exec.review_command.own_program", lambda: "runtab")
     assert review_argv(line, gateway=False) == ["/bin/sh", "-c", metered.replace("@", "runtab exec --stage verify -- ")]
 
 

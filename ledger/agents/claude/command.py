@@ -1,8 +1,8 @@
-"""What `exec` knows about the `claude` command: how to hook it, cap it, and find what it cost."""
+"""What `exec` knows about the `claude` command: how to hook it, cap it, redirect it, and find what it cost."""
 
 import glob
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
@@ -13,22 +13,38 @@ import msgspec
 
 from ledger.agents.claude import settings as claude_settings
 from ledger.agents.claude.arguments import Arguments
-from ledger.agents.claude.denials import has_denials, may_raise, with_denials
-from ledger.agents.claude.home import config_folder
+from ledger.agents.claude.home import config_folder, state_file
+from ledger.agents.claude.settings import has_denials, may_raise, with_denials
+from ledger.agents.claude.tasks import SWITCH
 from ledger.agents.claude.totals import Result
-from ledger.agents.command import AgentCommand, Spend
+from ledger.agents.command import AgentCommand, Credentials, Reply, Spend
+from ledger.agents.gateway import (
+    GatewayAccess,
+    Upstream,
+    require_unset,
+    settings_text,
+    unknown_upstream,
+    without_proxy,
+)
+from ledger.common.errors import InvalidInput
 from ledger.common.money import CENT
 from ledger.rules.budget.calls import Call
 from ledger.rules.budget.state import Tree
+from ledger.system.environment import own_program
 from ledger.transcripts.parser import Session
 
 GO_ON = "You were paused by a budget check, which now allows you to go on. Continue from where you stopped."
 _CHOOSE_A_SESSION = ("--session-id", "--resume", "--continue", "--from-pr", "--fork-session")
+_CLOUDS = "BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD"
 
 
 class ClaudeCommand(AgentCommand):
     program = "claude"
     to_allow_more = "claude --allowedTools 'Bash(make *)' 'Bash(git *)'"
+    cap_option = "--max-budget-usd"
+    provider = "anthropic"
+    bypass_variables = (*(f"CLAUDE_CODE_USE_{cloud}" for cloud in _CLOUDS), "ANTHROPIC_UNIX_SOCKET")
+    heeds_base_url = True
 
     def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:
         super().__init__(argv, money_left, named)
@@ -54,6 +70,60 @@ class ClaudeCommand(AgentCommand):
         if not given.has("--permission-mode", "--dangerously-skip-permissions"):
             added += ["--permission-mode", "acceptEdits" if edits else "dontAsk"]
         return [*argv, *added, "--", prompt]  # a list of tools would take the prompt for one more
+
+    @staticmethod
+    def reply_in(event: dict[str, Any]) -> Reply | None:
+        match event:
+            case {"is_error": True} | {"stop_reason": "max_tokens"}:
+                return Reply("")
+            case {"type": "result", "result": str(text)}:
+                return Reply(text)
+        return None
+
+    @staticmethod
+    def credentials(environment: Mapping[str, str]) -> Credentials:
+        texts = [settings_text(path) for path in (state_file(environment), *_settings_files(environment))]
+        # The state file names a sign-in that a keychain holds, and notes that its user has approved the stand-in key.
+        is_signed_in = (config_folder(environment) / ".credentials.json").exists() or "oauthAccount" in "".join(texts)
+        return Credentials(is_signed_in, [text.replace("customApiKeyResponses", "") for text in texts])
+
+    def check_upstream(self, upstream: Upstream) -> None:
+        env = self._env_in_settings()
+        require_unset(self.bypass_variables, env, "Claude Code's settings")
+        if env.get("ANTHROPIC_BASE_URL") and not upstream.is_chosen:
+            # Its key or sign-in is meant for that address, and must not go to the default one.
+            raise unknown_upstream("Claude Code's settings have their own ANTHROPIC_BASE_URL", "ANTHROPIC_BASE_URL")
+
+    def behind(self, gateway: GatewayAccess, upstream: Upstream) -> tuple[list[str], dict[str, str]]:
+        """An `env` block in its settings beats its environment, and one in `--settings` beats both."""
+        args = Arguments(self.argv[len(self.launcher) :])
+        settings = claude_settings.given_settings(args.take("--settings"))
+        ours = {name: value for name, value in gateway.variables.items() if name.startswith("ANTHROPIC_")}
+        ours |= without_proxy(self.environment | self._env_in_settings())
+        path = gateway.folder / "claude-settings.json"
+        path.write_text(json.dumps(settings | {"env": claude_settings.env_in(settings) | ours}))
+        return [*self.launcher, "--settings", str(path), *args.words], {}
+
+    def _env_in_settings(self) -> dict[str, Any]:
+        given = claude_settings.given_settings(Arguments(self.argv[len(self.launcher) :]).value("--settings"))
+        env: dict[str, Any] = {}
+        for path in _settings_files(self.environment):
+            with suppress(InvalidInput):  # Claude Code skips such a file too
+                env |= claude_settings.env_in(claude_settings.read_settings(path))
+        return env | claude_settings.env_in(given)
+
+    def follow_tasks(self, file: Path) -> str | None:
+        """Its hook writes the file."""
+        if self.launcher[:2] != (switch := ["env", f"{SWITCH}=1"]):
+            self.argv, self.launcher = [*switch, *self.argv], [*switch, *self.launcher]
+        if not self.runs_hooks:
+            return "Claude Code runs no hooks with --bare or --safe-mode"
+        args, words = Arguments(self.words), " ".join(self.words)
+        is_named = "TaskCreate" in words or "TodoWrite" in words
+        if args.value("--tools") not in (None, "default") and not is_named:
+            return "--tools leaves out TaskCreate and TaskUpdate"
+        denied = args.value("--disallowedTools") or args.value("--disallowed-tools") or ""
+        return "--disallowedTools takes it away" if "TaskCreate" in denied or "TaskUpdate" in denied else None
 
     def _why_not_resumable(self) -> str | None:
         if self._args.value("--input-format") == "stream-json":
@@ -94,7 +164,7 @@ class ClaudeCommand(AgentCommand):
             return []
         settings = claude_settings.given_settings(self._args.take("--settings"))
         if needs_hook:
-            settings = claude_settings.with_hook(settings, claude_settings.own_program())
+            settings = claude_settings.with_hook(settings, own_program())
         return ["--settings", json.dumps(with_denials(settings) if needs_denials else settings)]
 
     def _budget_option(self, left: Decimal | None) -> list[str]:
@@ -140,3 +210,8 @@ class ClaudeCommand(AgentCommand):
         return next(
             iter(self._find(config_folder(self.environment), "projects/*", f"{glob.escape(session)}.jsonl")), None
         )
+
+
+def _settings_files(environment: Mapping[str, str]) -> list[Path]:
+    """Weakest first."""
+    return [claude_settings.settings_path(scope, Path.cwd(), environment) for scope in reversed(claude_settings.SCOPES)]

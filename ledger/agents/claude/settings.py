@@ -1,37 +1,42 @@
-"""The hook's entries, and the denials that go with them, in Claude Code's settings files."""
+"""What runtab puts in Claude Code's settings files: the hook, the denials, and the switch for its task list."""
 
 import json
 import os
 import re
 import shlex
-import shutil
-import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from ledger.agents.claude import tasks as claude_tasks
-from ledger.agents.claude.denials import Settings, denied, has_denials, may_raise, with_denials, without_denials
+from ledger.agents.claude.home import config_folder
 from ledger.agents.claude.hook_protocol import GATES, TOOL_RAN, WAITS
+from ledger.agents.claude.tasks import SWITCH
+from ledger.agents.gateway import LARGEST_SETTINGS
 from ledger.common.errors import InvalidInput
+from ledger.config import settings as runtab_settings
 from ledger.rules.budget.commands import AGENTS_OWN
-from ledger.runners.hook.resident.client import DEADLINE
-from ledger.runners.own_plan import plan_in_settings
-from ledger.system.environment import project_folder
+from ledger.system.environment import own_program, project_folder, settings_files
 from ledger.system.files import read_text, replacing
+from ledger.system.variables import HOOK_SECONDS
 
-SCOPES = ("local", "project", "user")
-LARGEST_SETTINGS = 4 * 1024 * 1024
+Settings = dict[str, Any]
+
+SCOPES = ("local", "project", "user")  # strongest first
 
 _OURS = re.compile(r"(.*/)?runtab'? hook( \|\| exit 2)?")
 
+# The denials keep Claude Code from loosening its own budget. They match the text of a shell command, so they stop
+# accidents. Only the service stops an agent that means to.
+# `append` takes any of the others on its standard input, which a rule cannot see.
+_COMMANDS = "raise", "approve", "policy apply", "cap set", "cap extend", "cap remove", "append"
+# The first star stands for a path or a launcher such as `uv run`, and `--*` for options such as `--store`.
+DENIALS = [f"Bash(*runtab {options}{command}*)" for command in _COMMANDS for options in ("", "--* ")]
 
-def config_folder() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
 
-
-def settings_path(scope: str, folder: Path) -> Path:
+def settings_path(scope: str, folder: Path, environment: Mapping[str, str] = os.environ) -> Path:
     if scope == "user":
-        return config_folder() / "settings.json"
+        return config_folder(environment) / "settings.json"
     return folder / ".claude" / ("settings.local.json" if scope == "local" else "settings.json")
 
 
@@ -42,7 +47,7 @@ def install(path: Path, scope: str) -> bool:
     else:
         new = old if _has_hook(old) and has_denials(old) else with_denials(_without_our_denials(old))
     if _follows_own_list():
-        new = claude_tasks.with_task_tools(new)
+        new = _with_task_tools(new)
     # The project's file is shared, so it cannot name a path on this machine.
     return _write(path, old, with_hook(new, "runtab" if scope == "project" else own_program()))
 
@@ -51,12 +56,12 @@ def uninstall(path: Path) -> bool:
     old = read_settings(path)
     new = old
     with suppress(InvalidInput):  # a mistake in runtab's settings must not keep the hook in
-        new = claude_tasks.without_task_tools(old) if _has_hook(old) and _follows_own_list() else old
+        new = _without_task_tools(old) if _has_hook(old) and _follows_own_list() else old
     return _write(path, old, _without_hook(_without_our_denials(new)))
 
 
 def _follows_own_list() -> bool:
-    return plan_in_settings(project_folder(Path.cwd())) == AGENTS_OWN
+    return runtab_settings.load_settings(project_folder(Path.cwd()), only="plan").plan == AGENTS_OWN
 
 
 def installed_in(folder: Path) -> list[Path]:
@@ -68,14 +73,10 @@ def installed_in(folder: Path) -> list[Path]:
     return found
 
 
-def own_program() -> str:
-    return os.path.abspath(sys.argv[0]) if Path(sys.argv[0]).name == "runtab" else shutil.which("runtab") or "runtab"
-
-
 def with_hook(settings: Settings, program: str) -> Settings:
     hooks = _without_hook(settings).get("hooks", {})
     for event in (*GATES, *WAITS, TOOL_RAN):
-        hook = {"type": "command", "command": f"{shlex.quote(program)} hook", "timeout": int(DEADLINE) + 10}
+        hook = {"type": "command", "command": f"{shlex.quote(program)} hook", "timeout": int(HOOK_SECONDS) + 10}
         if event in GATES:
             # A gate refuses even if the program is gone or hangs. Clients without `onFailure` heed exit status 2,
             # which on other events would make a stopping agent go on.
@@ -139,3 +140,57 @@ def _write(path: Path, old: Settings, new: Settings) -> bool:
         with replacing(path) as file:
             file.write(json.dumps(new, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
     return new != old
+
+
+def env_in(settings: Settings) -> dict[str, Any]:
+    return env if isinstance(env := settings.get("env"), dict) else {}
+
+
+def _with_task_tools(settings: Settings) -> Settings:
+    return settings | {"env": env_in(settings) | {SWITCH: "1"}}
+
+
+def _without_task_tools(settings: Settings) -> Settings:
+    if SWITCH not in (env := env_in(settings)):
+        return settings
+    return _put(settings, "env", {name: value for name, value in env.items() if name != SWITCH})
+
+
+def may_raise(*, in_every_project: bool = False) -> bool:
+    """One project's settings do not speak for the user's other projects."""
+    project = project_folder(Path.cwd())
+    if not in_every_project:
+        return runtab_settings.load_settings(project, only="hook").hook.may_raise
+    users = settings_files(project)[0]
+    return users.exists() and runtab_settings.read_settings(users, only="hook").hook.may_raise
+
+
+def denied(settings: Settings) -> list[str]:
+    rules = settings.get("permissions", {}).get("deny", [])
+    if not isinstance(rules, list):
+        raise TypeError("permissions.deny is not a list")
+    return rules
+
+
+def has_denials(settings: Settings) -> bool:
+    return all(rule in denied(settings) for rule in DENIALS)
+
+
+def with_denials(settings: Settings) -> Settings:
+    """A rule that the user already has is added again, so that theirs stays when ours is taken out."""
+    return settings | {"permissions": settings.get("permissions", {}) | {"deny": [*denied(settings), *DENIALS]}}
+
+
+def without_denials(settings: Settings) -> Settings:
+    """Takes out the last copy of each rule, and whatever that leaves empty."""
+    kept = denied(settings)[::-1]
+    for rule in DENIALS:
+        if rule in kept:
+            kept.remove(rule)
+    if len(kept) == len(denied(settings)):
+        return settings
+    return _put(settings, "permissions", _put(settings["permissions"], "deny", kept[::-1]))
+
+
+def _put(settings: Settings, key: str, value: object) -> Settings:
+    return settings | {key: value} if value else {name: each for name, each in settings.items() if name != key}

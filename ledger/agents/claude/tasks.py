@@ -13,18 +13,6 @@ SWITCHED_OFF = (
 )
 
 
-def with_task_tools(settings: dict[str, Any]) -> dict[str, Any]:
-    env = settings.get("env")
-    return settings | {"env": (env if isinstance(env, dict) else {}) | {SWITCH: "1"}}
-
-
-def without_task_tools(settings: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(env := settings.get("env"), dict) or SWITCH not in env:
-        return settings
-    others = {name: value for name, value in env.items() if name != SWITCH}
-    return settings | {"env": others} if others else {key: value for key, value in settings.items() if key != "env"}
-
-
 def only_ticks(event: dict[str, Any]) -> bool:
     """Whether a tool call would mark work as done, which costs nothing."""
     match event.get("tool_name"), event.get("tool_input"):

@@ -1,37 +1,59 @@
 """What `exec` knows about the `codex` command. With `--json`, it names its thread and prints that thread's usage."""
 
 import glob
+import re
+import sys
+import tomllib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from msgspec import ValidationError, convert
+from msgspec import Struct, ValidationError, convert
 
 from ledger.agents.codex.format import Usage
 from ledger.agents.codex.home import config_folder
 from ledger.agents.codex.lines import CodexParser
 from ledger.agents.codex.transcript import FORMAT
-from ledger.agents.command import AgentCommand, Spend
+from ledger.agents.command import AgentCommand, Credentials, Reply, Spend
 from ledger.agents.excess import excess, spend_of
+from ledger.agents.gateway import GatewayAccess, NoteFormat, Upstream, bypass, settings_text, unknown_upstream
+from ledger.agents.task_list import TaskList
+from ledger.common.text import plain
 from ledger.rules.budget.calls import Call, ObservedCall, Tokens
 from ledger.rules.budget.state import Tree
 from ledger.transcripts.parser import Id, Session
 from ledger.transcripts.reader import TranscriptReader
 
 _CHOOSE_A_SANDBOX = {"--full-auto", "--approve-for-me", "--yolo", "--dangerously-bypass-approvals-and-sandbox"}
+_OVERRIDE = re.compile(r"(-c=?|--config=)?(?P<name>model_provider|openai_base_url)\s*=(?P<value>.*)")
+_CHATGPT = "https://chatgpt.com/backend-api/codex"  # OpenAI serves a subscription at another address than its API
+
+
+class _Todo(Struct):
+    text: str
+    completed: bool
+
+
+def _note(text: str) -> object:
+    return {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
 
 
 class CodexCommand(AgentCommand):
     program = "codex"
     to_allow_more = "codex --sandbox danger-full-access"
+    provider = "openai"
+    note_format = NoteFormat(re.compile(r"/openai/v1/responses"), "input", _note, thread_header="thread-id")
 
     def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:
         super().__init__(argv, money_left, named)
         self.prints = "--json" in self.words or "--experimental-json" in self.words
         self._thread: str | None = None
         self._usage: Any = None
+        self._task_file: Path | None = None
+        self._retells, self._answer = False, ""
 
     @classmethod
     def prompted(cls, argv: list[str], prompt: str, *, edits: bool) -> list[str]:
@@ -42,12 +64,91 @@ class CodexCommand(AgentCommand):
             added += ["--sandbox", "workspace-write" if edits else "read-only"]
         return [*given.launcher, *words, *added, "--", prompt]
 
+    @staticmethod
+    def reply_in(event: dict[str, Any]) -> Reply | None:
+        match event:
+            case {"type": "turn.failed"}:
+                return Reply("")
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
+                return Reply(text)
+        return None
+
+    @staticmethod
+    def credentials(environment: Mapping[str, str]) -> Credentials:
+        return Credentials((config_folder(environment) / "auth.json").exists())
+
+    def check_upstream(self, upstream: Upstream) -> str | None:
+        home, options = config_folder(self.environment), self._options()
+        if "--oss" in options:
+            raise bypass("Codex has --oss")
+        config: dict[str, Any] = {}
+        with suppress(tomllib.TOMLDecodeError):  # Codex will say so itself
+            config = tomllib.loads(settings_text(home / "config.toml"))
+        given = [found for word in options if (found := _OVERRIDE.match(word))]
+        config |= {found["name"]: found["value"].strip("\"' ") for found in given}
+        name = config.get("model_provider", "openai")
+        if name == "amazon-bedrock":
+            raise bypass("Codex's model_provider is amazon-bedrock")
+        if (name != "openai" or config.get("openai_base_url")) and not upstream.is_chosen:
+            raise unknown_upstream("Codex is set to use a provider of its own", "OPENAI_BASE_URL")
+        is_subscriber = not upstream.key and re.search(r'"access_token"\s*:\s*"', settings_text(home / "auth.json"))
+        return _CHATGPT if is_subscriber else None
+
+    def behind(self, gateway: GatewayAccess, upstream: Upstream) -> tuple[list[str], dict[str, str]]:
+        """It ignores OPENAI_BASE_URL, and prints the URL of a refused call. So the secret goes in a header."""
+        sign_in = 'env_key="OPENAI_API_KEY"' if upstream.key else "requires_openai_auth=true"
+        provider = (
+            f'name="runtab",base_url="{gateway.origin}/openai/v1",wire_api="responses",{sign_in},'
+            f'env_http_headers={{{gateway.secret_header}="{gateway.secret_variable}"}}'
+        )
+        ours = ["-c", 'model_provider="runtab"', "-c", f"model_providers.runtab={{{provider}}}"]
+        return [*self.launcher, *self._words_with(ours)], {}
+
+    def follow_tasks(self, file: Path) -> str | None:
+        """It takes `--json`. A user who did not ask for that gets progress on standard error, and the last answer."""
+        if not {"exec", "e"} & {*self._options()}:
+            return "only `codex exec` shows its task list"
+        self._task_file, self._retells, self.prints = file, not self.prints, True
+        self.words = self._words_with(["-c", "tools.update_plan.enabled=true"] + ["--json"] * self._retells)
+        self.argv = [*self.launcher, *self.words]
+        return None
+
+    def _options(self) -> list[str]:
+        return self.words[: self.words.index("--")] if "--" in self.words else self.words
+
+    def _words_with(self, ours: list[str]) -> list[str]:
+        """The last value wins, so ours come after the user's."""
+        return [*self._options(), *ours, *self.words[len(self._options()) :]]
+
     def take(self, event: dict[str, Any]) -> None:
         match event:
             case {"type": "thread.started", "thread_id": thread}:
                 self._thread = convert(thread, Id)
             case {"type": "turn.completed", "usage": usage}:
                 self._usage = usage
+            case {"item": {"type": "todo_list", "items": items}} if self._task_file:
+                todos = [(todo.text, todo.completed) for todo in convert(items, list[_Todo])]
+                TaskList(self._task_file, self._thread or "").replace_or_warn(todos)
+        if self._retells:
+            self._retell(event)
+
+    def relay(self, output: bytes) -> None:
+        if self._retells:
+            self.printed(output)
+        else:
+            super().relay(output)
+
+    def _retell(self, event: dict[str, Any]) -> None:
+        match event:
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
+                self._answer = text + "\n"
+                _show(text)
+            case {"type": "item.started", "item": {"command": str(command)}}:
+                _show(f"$ {command}")
+            case {"type": "error", "message": str(text)} | {"type": "turn.failed", "error": {"message": str(text)}}:
+                _show(f"ERROR: {text}")
+            case {"type": "turn.completed"}:
+                self._unsent += self._answer.encode()
 
     def transcripts(self) -> list[str]:
         if not self._thread:
@@ -81,3 +182,7 @@ class CodexCommand(AgentCommand):
     def _rollout(self) -> CodexParser | None:
         paths = self.transcripts()
         return TranscriptReader({"Codex": FORMAT}).parse_as(CodexParser, Path(paths[0])) if paths else None
+
+
+def _show(text: str) -> None:
+    print(*map(plain, text.splitlines()), sep="\n", file=sys.stderr)

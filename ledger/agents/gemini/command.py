@@ -2,18 +2,24 @@
 
 import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from msgspec import Struct, ValidationError, convert
 
-from ledger.agents.command import AgentCommand, Spend
+from ledger.agents.command import AgentCommand, Credentials, Reply, Spend
 from ledger.agents.excess import excess, spend_of
+from ledger.agents.gateway import GatewayAccess, NoteFormat, Upstream, bypass, settings_text
 from ledger.agents.gemini.home import config_folder
+from ledger.agents.gemini.tasks import ChatTasks, why_no_list
 from ledger.agents.gemini.transcript import WEB_TOOLS
+from ledger.common.errors import InvalidInput
 from ledger.common.text import path_as_text
 from ledger.providers.google.usage import tokens_of
 from ledger.providers.usage import Unreadable
@@ -22,6 +28,7 @@ from ledger.rules.budget.state import Tree
 from ledger.transcripts.parser import Count, Id, Session
 
 _SEARCH = "google_web_search"
+_KEY_AUTH = "gemini-api-key"
 
 
 class _Counts(Struct):
@@ -60,9 +67,20 @@ class _StreamedModel(Struct):
         return tokens_of(self.input_tokens, self.cached, 0, self.output_tokens, thoughts)
 
 
+def _note(text: str) -> object:
+    """A turn of its own, since one that answers tool calls may hold nothing else."""
+    return {"role": "user", "parts": [{"text": text}]}
+
+
 class GeminiCommand(AgentCommand):
     program = "gemini"
     to_allow_more = "gemini --allowed-tools 'run_shell_command(make)'"
+    provider = "gemini"
+    bypass_variables = "GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE"
+    # Its calls that do not stream are side calls, such as the choice of a model.
+    note_format = NoteFormat(
+        re.compile(r"/gemini/.*:streamGenerateContent"), "contents", _note, instructions="systemInstruction"
+    )
 
     def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:
         super().__init__(argv, money_left, named)
@@ -72,6 +90,7 @@ class GeminiCommand(AgentCommand):
         self._session: str | None = None
         self._stats: Any = None
         self._searches = 0
+        self._tasks: ChatTasks | None = None
 
     @classmethod
     def prompted(cls, argv: list[str], prompt: str, *, edits: bool) -> list[str]:
@@ -80,6 +99,56 @@ class GeminiCommand(AgentCommand):
         if not (given._option("--approval-mode", "--approval-mode") or {"-y", "--yolo"} & {*given.words}):
             added += ["--approval-mode", "auto_edit" if edits else "default"]
         return [*given.argv, *added, "-p", prompt]
+
+    @staticmethod
+    def reply_in(event: dict[str, Any]) -> Reply | None:
+        match event:
+            case {"status": "error"}:
+                return Reply("")
+            case {"response": str(text)}:
+                return Reply("" if event.get("error") else text)
+            case {"type": "message", "role": "assistant", "content": str(text)}:
+                return Reply(text, is_piece=True)
+        return None
+
+    @staticmethod
+    def credentials(environment: Mapping[str, str]) -> Credentials:
+        home = config_folder(environment)
+        return Credentials((home / "oauth_creds.json").exists(), [settings_text(home / ".env")])
+
+    def check_upstream(self, upstream: Upstream) -> None:
+        """It heeds its base URL only with a key. A variable overrides the user's sign-in, but not a project's."""
+        users = config_folder(self.environment).absolute() / "settings.json"
+        for path in users, Path.cwd() / ".gemini" / "settings.json":
+            text = settings_text(path)  # JSON with comments
+            found = re.search(r'^(?!\s*//).*"selectedType"\s*:\s*"([\w-]+)"', text, re.MULTILINE)
+            if not found or found[1] == _KEY_AUTH:
+                continue
+            if path != users or found[1] == "vertex-ai":
+                raise bypass(f"{path} signs Gemini CLI in with {found[1]}")
+            if not upstream.key:
+                raise InvalidInput(f"Gemini CLI's sign-in, {found[1]}, goes around the gateway; set GEMINI_API_KEY")
+
+    def behind(self, gateway: GatewayAccess, upstream: Upstream) -> tuple[list[str], dict[str, str]]:
+        return self.argv, {"GEMINI_CLI_AUTH_OVERRIDE": _KEY_AUTH}
+
+    def follow_tasks(self, file: Path) -> str | None:
+        why_not = why_no_list(self.words, self._option("-m", "--model"), self.environment)
+        # Kept apart from the session that its output names: without the stats, the chat is not the whole cost.
+        chosen = self._option("--session-id", "--session-id")
+        if not chosen and self._format != "stream-json":
+            if any(word.startswith(("-r", "--resume", "--session-file")) for word in self.words):
+                why_not = why_not or "a resumed Gemini CLI shows it only with -o stream-json"
+            else:
+                chosen = str(uuid4())
+                self.argv = [*self.launcher, "--session-id", chosen, *self.words]
+        self._tasks = ChatTasks(file, lambda: self._chats(chosen or self._session, ".jsonl"), self._started)
+        return why_not
+
+    def ended(self) -> None:
+        super().ended()
+        if self._tasks:
+            self._tasks.end()
 
     def take(self, event: dict[str, Any]) -> None:
         self._session = convert(event.get("session_id", self._session), Id | None)
@@ -91,10 +160,13 @@ class GeminiCommand(AgentCommand):
                 self._searches = convert(convert(tools[_SEARCH], dict[str, Any]).get("success"), Count)
 
     def transcripts(self) -> list[str]:
-        if not self._session:
+        return self._chats(self._session, ".json*")
+
+    def _chats(self, session: str | None, suffix: str) -> list[str]:
+        if not session:
             return []
         home = config_folder(self.environment)
-        return self._find(home, "tmp/*/chats", f"session-*-{glob.escape(self._session[:8])}.json*")
+        return self._find(home, "tmp/*/chats", f"session-*-{glob.escape(session[:8])}{suffix}")
 
     def unrecorded(self, tree: Tree, settled: list[Call], sessions: list[Session]) -> Iterator[Spend]:
         if self._stats is None:

@@ -1,17 +1,15 @@
 """Gemini CLI's task list, from the calls of `write_todos` in its chat. A subagent has a chat of its own."""
 
-import glob
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from uuid import uuid4
 
 import msgspec
 from msgspec import Struct
 
-from ledger.agents.gemini.command import GeminiCommand
+from ledger.agents.gemini.home import config_folder
 from ledger.agents.task_list import TaskList
 
 TOOL = "write_todos"
@@ -39,33 +37,8 @@ class _Message(Struct, rename="camel"):
     tool_calls: list[_Call] = []
 
 
-class GeminiWithTasks(GeminiCommand):
-    def __init__(self, argv: list[str], named: Sequence[str], file: Path) -> None:
-        super().__init__(argv, None, named)
-        home = Path(self.environment.get("GEMINI_CLI_HOME") or self.environment.get("HOME") or Path.home())
-        self.why_no_list = _why_no_list(self.words, self._option("-m", "--model"), self.environment, home)
-        # Kept apart from the session that its output names: without the stats, the chat is not the whole cost.
-        self._chosen = self._option("--session-id", "--session-id")
-        if not self._chosen and self._format != "stream-json":
-            if any(word.startswith(("-r", "--resume", "--session-file")) for word in self.words):
-                self.why_no_list = self.why_no_list or "a resumed Gemini CLI shows it only with -o stream-json"
-            else:
-                self._chosen = str(uuid4())
-                self.argv = [*self.launcher, "--session-id", self._chosen, *self.words]
-        self._reader = _ChatReader(file, lambda: self._chats(home), self._started)
-
-    def _chats(self, home: Path) -> list[str]:
-        if not (session := self._chosen or self._session):
-            return []
-        return self._find(home, ".gemini/tmp/*/chats", f"session-*-{glob.escape(session[:8])}.jsonl")
-
-    def ended(self) -> None:
-        super().ended()
-        self._reader.end()
-
-
-class _ChatReader:
-    """`since` leaves out what a resumed session did before."""
+class ChatTasks:
+    """Reads the chat in a thread, until `end`. `since` leaves out what a resumed session did before."""
 
     def __init__(self, file: Path, find: Callable[[], list[str]], since: str) -> None:
         self._file, self._find, self._since = file, find, since
@@ -104,10 +77,10 @@ class _ChatReader:
                     tasks.replace_or_warn((todo.description, todo.status == "completed") for todo in kept)
 
 
-def _why_no_list(words: Sequence[str], model: str | None, environment: Mapping[str, str], home: Path) -> str | None:
+def why_no_list(words: Sequence[str], model: str | None, environment: Mapping[str, str]) -> str | None:
     """Allowing the tool is a change to Gemini CLI's approvals, so it is left to the user."""
-    files = [folder / ".gemini/settings.json" for folder in (Path.cwd(), home)]
-    settings = _text_of([*files, *home.glob(".gemini/policies/*.toml")])
+    home = config_folder(environment)
+    settings = _text_of([Path(".gemini/settings.json"), home / "settings.json", *home.glob("policies/*.toml")])
     named = re.search(r'"model"\s*:\s*\{[^{}]*"name"\s*:\s*"([^"]*)"', settings)
     if not re.match(r"gemini-2\b", model or environment.get("GEMINI_MODEL") or (named[1] if named else "")):
         return "Gemini CLI has a task list only on Gemini 2 models, as with -m gemini-2.5-pro"

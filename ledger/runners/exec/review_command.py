@@ -4,9 +4,10 @@ import re
 import shlex
 import shutil
 
-from ledger.agents.claude import settings as claude_settings
+from ledger.agents.command import AgentCommand
+from ledger.agents.registry import command_type
 from ledger.common.errors import InvalidInput
-from ledger.runners.exec.supervise import kind_of
+from ledger.system.environment import own_program
 
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"[|&;<>()$`*?~#\[\n]|^\s*(\w+=|[!{]\s)")
@@ -29,11 +30,13 @@ def review_argv(line: str, *, gateway: bool) -> list[str]:
             raise InvalidInput(f"--review: {str(error).lower()}") from None
         if words[0] not in _BUILT_IN or shutil.which(words[0]):
             return words
-    inner = f"{shlex.quote(claude_settings.own_program())} exec --stage verify -- "
+    inner = f"{shlex.quote(own_program())} exec --stage verify -- "
     for found in reversed(list(_COMMAND.finditer(masked))):
-        if agent := _agent_in(line[slice(*found.span(1))]):
-            if gateway and agent != "claude":  # only its own `exec --gateway` can point it there
-                raise InvalidInput(f"with --gateway, give --review as one {agent} command, with no pipe, $ or the like")
+        if (agent := _agent_in(line[slice(*found.span(1))])).program:
+            if gateway and not agent.heeds_base_url:  # only its own `exec --gateway` can point it there
+                raise InvalidInput(
+                    f"with --gateway, give --review as one {agent.program} command, with no pipe, $ or the like"
+                )
             line = line[: found.start(1)] + inner + line[found.start(1) :]
     return ["/bin/sh", "-c", line]
 
@@ -44,9 +47,9 @@ def _mask(quoted: re.Match[str]) -> str:
     return ("$" if expands else "_") * len(quoted[0])
 
 
-def _agent_in(command: str) -> str:
+def _agent_in(command: str) -> type[AgentCommand]:
     try:
         words = shlex.split(command)
     except ValueError:
         words = command.split()
-    return kind_of(words).program if words else ""
+    return command_type(words) if words else AgentCommand

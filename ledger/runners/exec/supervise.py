@@ -1,26 +1,24 @@
 """`exec`: admit a command and launch it, then again for as long as its session can be resumed."""
 
 import shutil
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple, cast
 
-from ledger.agents.claude.command import ClaudeCommand
-from ledger.agents.codex.command import CodexCommand
 from ledger.agents.command import AgentCommand
-from ledger.agents.gemini.command import GeminiCommand
+from ledger.agents.registry import command_type, command_types
 from ledger.client.client import Client
 from ledger.client.waiting import Waiter
 from ledger.common.errors import EXIT_STATUS, Forbidden, InvalidInput, Refused
 from ledger.common.money import ZERO
+from ledger.common.text import one_of
 from ledger.rules.budget import commands as c
 from ledger.runners.exec.job import Job, Stop
 from ledger.runners.exec.launch import Ending, Launch
-from ledger.runners.exec.own_list import command_for
+from ledger.runners.task_file import list_file
 from ledger.views.answers import Decision
-
-_AGENTS = ClaudeCommand, CodexCommand, GeminiCommand
 
 
 class Outcome(NamedTuple):
@@ -47,7 +45,7 @@ class CommandNotFound(InvalidInput):
 def require_runnable(argv: list[str], *, waits: bool) -> None:
     if not shutil.which(argv[0]):
         raise CommandNotFound(f"{argv[0]}: no such command, or it is not executable")
-    if waits and (obstacle := kind_of(argv)(argv).cannot_wait):
+    if waits and (obstacle := command_type(argv)(argv).cannot_wait):
         raise InvalidInput(f"--wait cannot resume a session that has {obstacle}; leave out one of the two")
 
 
@@ -94,10 +92,6 @@ def pause(job: Job, outcome: str | None, reason: str | None = None) -> None:
     if phase == "open" or (outcome and phase != "closed"):
         with suppress(Forbidden):  # under an agent's token, the clock is the outer `exec`'s to stop
             job.client.execute(c.Pause(run=job.run, by=job.check.by, outcome=outcome, reason=reason))
-
-
-def kind_of(argv: list[str]) -> type[AgentCommand]:
-    return next((kind for kind in _AGENTS if kind.place_in(argv) is not None), AgentCommand)
 
 
 class _Supervisor:
@@ -167,10 +161,22 @@ class _Supervisor:
             if left and gained and self.agent.hit_the_cap and not tree.cost_is_known(self.job.client.now()):
                 left = min(left, gained)  # by its own count the agent has spent the rest, though the ledger cannot tell
             # The gateway stops it before a call. Its own cap would stop it after one, and by its own prices.
-            self.agent = command_for(self.job, kind_of(argv), argv, None if self.job.gateway else left)
+            self.agent = command_type(argv)(argv, None if self.job.gateway else left, self.job.transcripts)
+            self._follow_tasks(is_resumed=argv is not self.job.argv)
         except Exception:
             self.job.release(admission.hold)  # what never started cost nothing
             raise
+
+    def _follow_tasks(self, *, is_resumed: bool) -> None:
+        """Only work has a list: a reviewer's own tasks are not the run's."""
+        job = self.job
+        if job.check.stage != "work" or job.keyless or not (file := list_file(job.tree(), job.run)):
+            return
+        is_no_agent = f"the command is not {one_of([kind.program for kind in command_types()])}"
+        why_not = self.agent.follow_tasks(file) if self.agent.program else is_no_agent
+        if why_not and not is_resumed:
+            print(f"runtab: the agent's task list cannot be followed: {why_not}", file=sys.stderr)
+            print("runtab: without a list, the limits stay as they are; --plan PATH follows a file", file=sys.stderr)
 
     def _gained(self) -> Decimal | None:
         """The money that has been added since the latest launch, or `None` if there is no bound to compare."""

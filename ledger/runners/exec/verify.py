@@ -6,16 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ledger.agents.answers import last_answer
+from ledger.agents.registry import command_type
 from ledger.client.plans import followed_here
 from ledger.client.waiting import Waiter
 from ledger.common.text import path_from_text
 from ledger.rules.budget.commands import Attest
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.policy.fields import Stage
-from ledger.runners.exec.answers import last_answer
 from ledger.runners.exec.digest import digest_of_work
 from ledger.runners.exec.job import Job
-from ledger.runners.exec.supervise import Outcome, kind_of, supervise
+from ledger.runners.exec.supervise import Outcome, supervise
 from ledger.views.answers import Decision
 
 TESTS, REVIEW = "tests", "review"
@@ -95,7 +96,7 @@ def run_free(job: Job, waiter: Waiter, notice: Notice, command: str, stage: Stag
 
 def for_command(job: Job, argv: list[str]) -> Job:
     """The same job for another command. Refuses one that could not be put behind the job's gateway."""
-    gateway = job.gateway and type(job.gateway)(job.client.project, kind_of(argv)(argv))
+    gateway = job.gateway and type(job.gateway)(job.client.project, command_type(argv)(argv))
     return replace(job, argv=argv, gateway=gateway)
 
 

@@ -15,8 +15,9 @@ from typing import Any, NoReturn
 from ledger.agents.claude.hook_protocol import GATES, TASK_TOOLS, TOOL_RAN, Answer, halt
 from ledger.common.errors import RuntabError, TooLarge
 from ledger.runners.hook import questions
-from ledger.runners.hook.resident.client import DEADLINE, LARGEST_EVENT, Call
+from ledger.runners.hook.resident.client import LARGEST_EVENT, Call
 from ledger.system.environment import enter_project, project_folder, seconds_from
+from ledger.system.variables import HOOK_SECONDS
 
 ASSUMED = {"hook_event_name": "PreToolUse"}  # until the input says otherwise
 
@@ -50,7 +51,7 @@ def main(store: str | None = None, call: Call | None = None) -> NoReturn:
 
 
 def deadline() -> float:
-    return seconds_from("RUNTAB_HOOK_SECONDS", DEADLINE)
+    return seconds_from("RUNTAB_HOOK_SECONDS", HOOK_SECONDS)
 
 
 def enter(event: dict[str, Any]) -> bool:

@@ -137,7 +137,7 @@ class _Session:
         """A reviewer's own tasks are not the run's."""
         if not (tree and tree.plans) or (os.environ.get("RUNTAB_STAGE") or "work") != "work":
             return None
-        from ledger.agents.task_list import list_file
+        from ledger.runners.task_file import list_file
 
         return list_file(tree, self.run)
 

@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+from ledger.agents.registry import command_type
 from ledger.client.waiting import Waiter
 from ledger.common.errors import EXIT_STATUS, InvalidInput
 from ledger.common.money import CENT
@@ -18,7 +19,7 @@ from ledger.rules.budget import commands as c
 from ledger.rules.budget.events import RunPaused
 from ledger.runners.exec.digest import digest_of_work
 from ledger.runners.exec.job import RUNNER, Job
-from ledger.runners.exec.supervise import Outcome, kind_of, supervise
+from ledger.runners.exec.supervise import Outcome, supervise
 from ledger.runners.exec.verify import (
     REVIEW,
     TESTS,
@@ -275,7 +276,7 @@ class Loop:
 
 
 def prompted(agent: list[str], prompt: str, *, edits: bool) -> list[str]:
-    return kind_of(agent).prompted(agent, prompt, edits=edits)
+    return command_type(agent).prompted(agent, prompt, edits=edits)
 
 
 def _cut_off(outcome: Outcome) -> Ending | None:

@@ -11,9 +11,8 @@ import time
 from select import select
 
 from ledger.runners.hook.resident import address
-from ledger.system.variables import seconds_in
+from ledger.system.variables import HOOK_SECONDS, seconds_in
 
-DEADLINE = 20.0
 LARGEST_EVENT = 64 * 1024 * 1024
 PATIENCE = 0.25  # the resident's share of the deadline, which leaves the hook time to do the work itself
 
@@ -29,7 +28,7 @@ class Call:
 
 
 def main() -> None:
-    call, seconds = Call(), seconds_in("RUNTAB_HOOK_SECONDS", DEADLINE)
+    call, seconds = Call(), seconds_in("RUNTAB_HOOK_SECONDS", HOOK_SECONDS)
     if seconds and os.environ.get("RUNTAB_RESIDENT", "").lower() not in ("0", "false", "no", "off"):
         try:
             answer = _ask(call, until=call.began + seconds * PATIENCE)

@@ -5,26 +5,20 @@ from contextlib import suppress
 
 import msgspec
 
+from ledger.agents.registry import command_types
+
 _BAD_JSON = msgspec.MsgspecError, ValueError, RecursionError
 
 
 def last_answer(printed: str) -> str:
     """It is empty if the agent ended with an error, or in the middle of its answer."""
-    answer, is_open = None, False
+    answer, is_open, kinds = None, False, command_types()
     for event in _events(printed.strip()):
-        match event:
-            case {"is_error": True} | {"status": "error"} | {"type": "turn.failed"} | {"stop_reason": "max_tokens"}:
-                answer = ""
-            case {"type": "result", "result": str(text)}:  # Claude Code
-                answer = text
-            case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:  # Codex
-                answer = text
-            case {"response": str(text)}:  # Gemini CLI
-                answer = "" if event.get("error") else text
-            case {"type": "message", "role": "assistant", "content": str(text)}:  # which streams it in pieces
-                answer, is_open = (answer or "") + text if is_open else text, True
-                continue
-        is_open = False
+        replies = (reply for kind in kinds if (reply := kind.reply_in(event)))
+        reply = min(replies, key=lambda reply: bool(reply.text or reply.is_piece), default=None)  # an error prevails
+        if reply:
+            answer = (answer or "") + reply.text if is_open and reply.is_piece else reply.text
+        is_open = bool(reply and reply.is_piece)
     return printed if answer is None else answer
 
 
