@@ -18,7 +18,7 @@ Key = tuple[str | None, ...]  # a row's value in each of the columns that it is 
 Place = tuple[str | EllipsisType | None, ...]  # a key in which `...` stands for any value
 
 
-class Doubt(NamedTuple):
+class Reach(NamedTuple):
     """How far an unknown cost reaches. With no `models` or no `span`, it is any model or time of its source."""
 
     models: tuple[str, ...] = ()
@@ -26,7 +26,7 @@ class Doubt(NamedTuple):
     span: tuple[datetime, datetime] | None = None
 
     @classmethod
-    def of_missing_calls(cls, models: Collection[str], first: datetime | None, last: datetime | None) -> "Doubt":
+    def of_missing_calls(cls, models: Collection[str], first: datetime | None, last: datetime | None) -> "Reach":
         """They could belong to any day of their session, and to any model of the same maker."""
         families = tuple(sorted({family for model in models if (family := family_of(model))}))
         span = (first, last) if is_sound(first) and is_sound(last) and first <= last else None
@@ -46,7 +46,7 @@ class Doubt(NamedTuple):
 
 
 def breakdown(
-    costs: Mapping[Key, Total], unknowns: Iterable[tuple[Place, Doubt, Unknown]], by: Sequence[str], zone: tzinfo | None
+    costs: Mapping[Key, Total], unknowns: Iterable[tuple[Place, Reach, Unknown]], by: Sequence[str], zone: tzinfo | None
 ) -> dict[Key, Total]:
     """Each unknown marks the row where it was met, and those that it reaches from there, whoever spent in them.
 
@@ -56,7 +56,7 @@ def breakdown(
     alike: dict[Place, list[Key]] = defaultdict(list)
     for key in costs:
         alike[tuple(key[n] for n in fixed)].append(key)
-    met: dict[tuple[Place, Doubt], set[Unknown]] = defaultdict(set)
+    met: dict[tuple[Place, Reach], set[Unknown]] = defaultdict(set)
     for place, reach, unknown in unknowns:
         met[place, reach].add(unknown)
     marks: dict[Place, set[Unknown]] = defaultdict(set)
@@ -77,7 +77,7 @@ def breakdown(
 
 
 def _could_be(
-    column: str, met_at: str | EllipsisType | None, reach: Doubt, zone: tzinfo | None
+    column: str, met_at: str | EllipsisType | None, reach: Reach, zone: tzinfo | None
 ) -> Callable[[str | None], bool]:
     if met_at is ...:
         return lambda value: True

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
 from itertools import pairwise
+from typing import overload
 
 from ledger.common.money import dollars
 from ledger.pricing.providers import family_of
@@ -19,7 +20,7 @@ from ledger.views.descriptions import describe, gateway_outcome
 from ledger.views.interventions import intervention
 from ledger.views.status import Status, status
 from ledger.views.who import Who, who_text
-from projections.breakdown import Doubt
+from projections.breakdown import Reach
 from projections.times import EARLIEST, is_sound, time_text
 
 Row = tuple[str, dict[str, object]]
@@ -169,24 +170,28 @@ def _details(tree: Tree, view: Status) -> Rows:
         yield "flags", dict(_flag_row(flag), number=number)
 
 
-def doubt_of(flag: Flag) -> Doubt:
+def reach_of(flag: Flag) -> Reach:
     if flag.extent is None or flag.source == spend_source(flag.seq):  # a spend is the whole of its source
-        return Doubt()
+        return Reach()
     if flag.unpriced:  # its calls are all there, each with its own time
-        return Doubt(tuple(sorted(flag.extent.models)))
-    return Doubt.of_missing_calls(*flag.extent)
+        return Reach(tuple(sorted(flag.extent.models)))
+    return Reach.of_missing_calls(*flag.extent)
 
 
 def _flag_row(flag: Flag) -> dict[str, object]:
-    doubt = doubt_of(flag)
-    first, last = map(time_text, doubt.span) if doubt.span else (None, None)
-    reach = dict(models=json.dumps(doubt.models), families=json.dumps(doubt.families), first_at=first, last_at=last)
+    reach = reach_of(flag)
+    first, last = map(time_text, reach.span) if reach.span else (None, None)
+    where = dict(models=json.dumps(reach.models), families=json.dumps(reach.families), first_at=first, last_at=last)
     amounts = dict(margin_nanos=nanos(flag.margin), reserved_nanos=nanos(flag.reserved))
-    return dict(seq=flag.seq, run=flag.run, unit=flag.unit, source=flag.source, reason=flag.reason, **reach, **amounts)
+    return dict(seq=flag.seq, run=flag.run, unit=flag.unit, source=flag.source, reason=flag.reason, **where, **amounts)
 
 
-def from_nanos(count: int) -> Decimal:
-    return Decimal(count).scaleb(-9)
+@overload
+def from_nanos(count: int) -> Decimal: ...
+@overload
+def from_nanos(count: None) -> None: ...
+def from_nanos(count: int | None) -> Decimal | None:
+    return None if count is None else Decimal(count).scaleb(-9)
 
 
 def nanos(amount: Decimal | None) -> int | None:

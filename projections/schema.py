@@ -106,7 +106,7 @@ HISTORY = {
 TABLES = CURRENT | HISTORY
 
 
-# `Doubt.has_model` and `Doubt.overlaps`, for those who read the file without runtab.
+# `Reach.has_model` and `Reach.overlaps`, for those who read the file without runtab.
 _COVERS = """
     (flags.tree, flags.source) = (spends.tree, spends.source)
     AND (first_at IS NULL OR spends.at BETWEEN first_at AND last_at)

@@ -14,7 +14,7 @@ from ledger.metering.costing import Unknown as Reason
 from ledger.pricing.providers import family_of
 from ledger.rules.budget.calls import Tokens
 from ledger.views.totals import Total, Unknown, summed
-from projections.breakdown import Doubt, Key, Place, breakdown
+from projections.breakdown import Key, Place, Reach, breakdown
 
 _OF_ORIGIN = "session", "project", "agent"
 GROUPINGS = (*PERIODS, "session", "project", "model", "agent")
@@ -50,7 +50,7 @@ def sums_by(costing: Costing, by: str, zone: tzinfo | None) -> dict[str | None, 
     key_of = _key(by, zone)
     for item in costing.items:
         groups[key_of(item)].append(item)
-    unknowns: list[tuple[Place, Doubt, Unknown]] = []
+    unknowns: list[tuple[Place, Reach, Unknown]] = []
     for unknown, gap in _unknowns(costing).items():
         values, reach = _where(gap, by, zone)
         unknowns += [((value,), reach, unknown) for value in values]
@@ -88,13 +88,13 @@ def _key(by: str, zone: tzinfo | None) -> Callable[[Item], str | None]:
     return attrgetter("model" if by == "model" else f"origin.{by}")
 
 
-def _where(gap: Reason, by: str, zone: tzinfo | None) -> tuple[list[str | EllipsisType | None], Doubt]:
+def _where(gap: Reason, by: str, zone: tzinfo | None) -> tuple[list[str | EllipsisType | None], Reach]:
     """The rows in which it was met, and its reach from there. What the transcripts do not tell could be anything."""
     if by in _OF_ORIGIN:
-        return [getattr(origin, by) for origin in gap.origins] or [...], Doubt()
-    reach = Doubt.of_missing_calls(gap.models, gap.first, gap.last)
+        return [getattr(origin, by) for origin in gap.origins] or [...], Reach()
+    reach = Reach.of_missing_calls(gap.models, gap.first, gap.last)
     if by in PERIODS:
-        return [period_name(reach.span[0], by, zone) if reach.span else ...], Doubt(span=reach.span)
+        return [period_name(reach.span[0], by, zone) if reach.span else ...], Reach(span=reach.span)
     if gap.unpriced or (gap.margin and gap.models):  # the call itself is there
-        return [*gap.models], Doubt()
+        return [*gap.models], Reach()
     return [*gap.models, None] if gap.models and all(map(family_of, gap.models)) else [...], reach._replace(span=None)

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -12,22 +11,17 @@ from ledger.cli.common import command, open_client, output_file, progress, reply
 from ledger.common.calendar import zone_named
 from ledger.common.errors import InvalidInput
 from ledger.views.tables import Table
-from projections.projector import Projector, digest, load_trees
-from projections.reports.breakdown import GROUPINGS, LABEL, groupings
+from projections.projector import Projector, digest
+from projections.queries.caps import CapsNow
+from projections.queries.groups import GROUPINGS, LABEL, groupings
+from projections.queries.runs import list_runs, resumable
+from projections.queries.scope import Scope, Window, unmatched_labels
+from projections.queries.standing import RESUMABLE
 from projections.reports.brief import BRIEF_FORMATS, brief
-from projections.reports.caps import CapsNow
-from projections.reports.costs import Scope
 from projections.reports.document import Report
-from projections.reports.fleet import active_trees, fleet_report
 from projections.reports.folder import INDEX, linked_pages
 from projections.reports.formats import FORMATS
-from projections.reports.interventions import all_cap_changes, interventions_sheet, made_by_agents
-from projections.reports.labels import unmatched_labels
-from projections.reports.listing import list_runs
-from projections.reports.run import run_report
-from projections.reports.statement import statement
-from projections.reports.waiting import RESUMABLE, resumable
-from projections.reports.window import Window
+from projections.reports.request import BY_CAP, BY_RAISE, ReportRequest, report_for
 
 _SUFFIXES = {".md": "markdown", ".html": "html", ".htm": "html", ".csv": "csv", ".json": "json"}
 
@@ -97,9 +91,8 @@ def report(
         if not run or by or since or until or month or labels:
             raise InvalidInput("--brief covers one whole run: name it, and leave out --by, --label and the dates")
         return _brief(run, form, target)
-    by_cap, by_raise = by == ("cap",), by == ("raise",)
-    groups = [] if by_cap or by_raise else groupings(by)
-    if by_cap and run:
+    groups = list(by) if list(by) in (BY_CAP, BY_RAISE) else groupings(by)
+    if groups == BY_CAP and run:
         raise InvalidInput("--by cap covers all runs; leave out the run")
     if month is not None and (since or until):
         raise InvalidInput("--month stands for --since and --until; give one or the other")
@@ -118,40 +111,19 @@ def report(
     if window[0] and window[1] and window[0] >= window[1]:
         raise InvalidInput("--since must be earlier than --until")
     scope = Scope(now, *window, dict(label.split("=", 1) for label in labels), zone)
-    root, caps = run and client.root_of(run), CapsNow(client)
+    request, caps = ReportRequest(run and client.root_of(run), scope, asked, month, groups), CapsNow(client)
 
     def make(db: Database) -> Report:
-        if root:
-            return run_report(db, root, scope, groups, caps)
-        fleet = fleet_report(db, scope, groups, caps)
-        if not (any(asked) or by_cap):
-            return replace(fleet, tables=[*fleet.tables, all_cap_changes(db)])
-        tables, sheet = statement(db, asked, scope)
-        if by_cap or (month and sheet.rows and not by):
-            fleet = replace(fleet, breakdown=sheet)
-        if month:
-            return replace(fleet, title=f"Statement for {month}", tables=[*tables, *fleet.tables])
-        return replace(fleet, tables=[*fleet.tables, *tables])
-
-    def with_interventions(db: Database) -> Report:
-        made = make(db)
-        notes = unmatched_labels(db, scope)
-        warn(*(f"runtab: {note}" for (note,) in notes.rows))
-        made = replace(made, facts=made.facts | made_by_agents(made.tables), tables=[notes, *made.tables])
-        if by_raise:
-            trees = load_trees(db, [root] if root else active_trees(db, scope))
-            return replace(made, breakdown=interventions_sheet(db, trees, scope))
-        return made
+        warn(*(f"runtab: {note}" for note in unmatched_labels(db, scope)))
+        return report_for(db, request, caps)
 
     def pages(db: Database) -> list[tuple[str, Report]]:
-        made = with_interventions(db)
-        return [(INDEX, made)] if root else list(linked_pages(db, made, scope, caps))
+        return [(INDEX, make(db))] if run else list(linked_pages(db, make(db), scope, caps))
 
     if folder:
         _write_folder(folder, Projector(client.log).read(pages))
-        return
-    made = Projector(client.log).read(with_interventions)
-    _write(FORMATS[_format(form, output)](made), output)
+    else:
+        _write(FORMATS[_format(form, output)](Projector(client.log).read(make)), output)
 
 
 def _brief(run: str, form: str | None, target: str | None) -> None:

@@ -26,8 +26,8 @@ from ledger.views.caps import CapList, CapView
 from ledger.views.status import Status
 from ledger.views.totals import Total, summed
 from projections.projector import Projector
+from projections.queries.caps import CapsNow
 from projections.queries.tally import Tally, tally
-from projections.reports.caps import CapsNow
 
 MOST_MODELS = 100
 OTHER_MODELS = "(other)"

@@ -8,7 +8,8 @@ from sqlite_utils import Database
 from ledger.views.totals import Total, unknown_if
 from projections.invoices.bill import DAY, Bill
 from projections.projector import load_trees, unreadable_trees
-from projections.reports.costs import Scope, slices
+from projections.queries.scope import Scope
+from projections.queries.spending import slices
 
 
 class Spent(NamedTuple):

@@ -1,1 +1,1 @@
-"""What the service's pages ask of the projections."""
+"""What the reports, the pages and the metrics ask of the projections."""

@@ -1,71 +1,166 @@
-"""Spend over time, as stacked columns. The figures are those of `runtab report --by`."""
+"""What was spent in a scope, and which of it is not known."""
 
-from datetime import date, datetime, timedelta
-from typing import NamedTuple, cast
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import NamedTuple, TypeVar
 
 from sqlite_utils import Database
 
-from ledger.views.totals import Total, unknown_if
-from projections.projector import load_trees, unreadable_trees
-from projections.reports.breakdown import cost_table
-from projections.reports.chart import round_steps
-from projections.reports.costs import Scope, slices, total
-from projections.reports.document import Box
-from projections.reports.fleet import active_trees
+from ledger.common.money import ZERO
+from ledger.rules.budget.events import Owner
+from ledger.rules.budget.state import Flag, Hold, Tree, spend_source
+from ledger.rules.caps.cap import Cap
+from ledger.views.totals import Total, Unknown, summed, unknown_if
+from projections.breakdown import Reach
+from projections.projector import unreadable_trees
+from projections.queries.scope import Scope
+from projections.rows import from_nanos, reach_of
+from projections.times import time_text
 
-COLOURS = 6  # the groups past these share one more
-MOST_SHOWN = 10
+K = TypeVar("K")
 
 
-class Group(NamedTuple):
-    name: str
+class Slice(NamedTuple):
+    """Spending that agrees on all that it can be grouped by. `cost` and `tokens` leave out what is `repeated`."""
+
+    tree: Tree
+    run: str
+    unit: str | None
+    model: str | None
+    at: datetime
     cost: Total
-    colour: int
+    tokens: int = 0
+    repeated: Decimal = ZERO  # another tree had counted it
+    repeated_tokens: int = 0
+    reaches: frozenset[tuple[Reach, Unknown]] = frozenset()
+
+    def whole(self) -> "Slice":
+        """As its own tree counts it."""
+        return self._replace(cost=self.cost + Total(self.repeated), tokens=self.tokens + self.repeated_tokens)
 
 
-class Column(NamedTuple):
-    """A day. Positions are percentages of the plot, from its top left."""
-
-    day: date
-    cost: Total
-    box: Box
-    stack: list[tuple[Group, Box]]
-
-
-class Spending(NamedTuple):
-    cost: Total
-    groups: list[Group]
-    runs: list[tuple[str, Total]]
-    columns: list[Column]
-    y_ticks: list[tuple[float, str]]
+# Every time zone's day begins on a quarter hour. Dollars and their fractions are summed apart, so neither overflows.
+_SLICES = """
+    SELECT tree, run, unit, model, source, min(at) AS first_at, max(at) AS last_at,
+        CAST(total(net_tokens) AS INT) AS tokens, CAST(total(tokens - net_tokens) AS INT) AS repeated_tokens,
+        sum(net_nanos / 1000000000) AS net_dollars, sum(net_nanos % 1000000000) AS net_nanos,
+        sum(at_least_nanos / 1000000000) AS dollars, sum(at_least_nanos % 1000000000) AS nanos
+    FROM spends WHERE at >= ? AND at < ? AND tree IN (SELECT value FROM json_each(?))
+    GROUP BY tree, run, unit, model, source, substr(at, 1, 13), substr(at, 15, 2) / 15"""
+_RAISED_AT = "SELECT at FROM timeline WHERE tree = ? AND seq <= ? ORDER BY seq DESC LIMIT 1"
 
 
-def spending(db: Database, now: datetime, days: int, by: str) -> Spending:
-    since = now.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=days - 1)
-    scope, unreadable = Scope(now, since, since + timedelta(days=days), zone=now.tzinfo), unreadable_trees(db)
-    pieces = slices(db, load_trees(db, active_trees(db, scope)), scope)
+def slices(db: Database, trees: Mapping[str, Tree], scope: Scope) -> list[Slice]:
+    """Net spending, dated when it was spent. An unknown that covers none of it is a slice of its own, with no cost."""
+    flagged: dict[tuple[str, str], dict[tuple[Reach, Unknown], Flag]] = {}
+    alone: list[Slice] = []
+    for name, tree in trees.items():
+        for number, flag in enumerate(tree.flags(scope.now)):
+            unknown = Unknown(name, number, flag.margin)
+            if flag.hold:
+                alone += _expired_hold(tree, tree.holds[flag.hold], unknown, scope)
+            else:
+                flagged.setdefault((name, flag.source), {})[reach_of(flag), unknown] = flag
+    unreadable, found = unreadable_trees(db), []
+    shown: set[Unknown] = set()
+    for row in db.query(_SLICES, [*scope.window, json.dumps(list(trees))]):
+        name, model, source = row["tree"], row["model"], (row["tree"], row["source"])
+        if not scope.has_run(trees[name], row["run"]):
+            continue
+        first, last = datetime.fromisoformat(row["first_at"]), datetime.fromisoformat(row["last_at"])
+        reaches = frozenset(
+            (d, u) for d, u in flagged.get(source, ()) if d.overlaps(first, last) and d.has_model(model)
+        )
+        shown |= (unknowns := frozenset(unknown for _, unknown in reaches))
+        net = row["net_dollars"] + from_nanos(row["net_nanos"])
+        repeated = row["dollars"] + from_nanos(row["nanos"]) - net
+        cost = Total(net, unknowns) + unknown_if(name in unreadable)
+        piece = Slice(trees[name], row["run"], row["unit"], model, first, cost, row["tokens"])
+        found.append(piece._replace(repeated=repeated, repeated_tokens=row["repeated_tokens"], reaches=reaches))
+    for (name, _), flags in flagged.items():
+        for (_, unknown), flag in flags.items():
+            if unknown not in shown:
+                alone += _gap_alone(db, trees[name], flag, unknown, scope)
+    return found + [piece for piece in alone if scope.has_run(piece.tree, piece.run)]
 
-    def costs(*names: str) -> dict[tuple[str, ...], Total]:
-        rows = cost_table(pieces, names, scope, unreadable).rows
-        return {tuple(map(str, row[:-2])): cast(Total, row[-2]) for row in rows}
 
-    groups = [Group(name, cost, min(rank, COLOURS)) for rank, ((name,), cost) in enumerate(costs(by).items())]
-    colours = {group.name: group.colour for group in groups}
-    stacks: dict[str, dict[int, Total]] = {}
-    for (day, name), cost in costs("day", by).items():
-        stack = stacks.setdefault(day, {})
-        stack[colours[name]] = stack.get(colours[name], Total()) + cost
-    daily, nothing = costs("day"), unknown_if(unreadable)
-    ticks = round_steps(max((float(cost.at_least) for cost in daily.values()), default=0))
+def _gap_alone(db: Database, tree: Tree, flag: Flag, unknown: Unknown, scope: Scope) -> Iterator[Slice]:
+    if flag.source == spend_source(flag.seq):  # it has a row, on a date outside the window
+        return
+    reach, (since, until) = reach_of(flag), scope.window
+    if flag.unpriced and _has_calls(db, tree, flag.source, reach.models):  # and so do these
+        return
+    first, last = (
+        reach.span or [datetime.fromisoformat(db.execute(_RAISED_AT, [tree.name, flag.seq]).fetchone()[0])] * 2
+    )
+    if time_text(last) >= since and time_text(first) < until:
+        at, model = max(first, scope.since or first), next(iter(reach.models), None)
+        yield Slice(
+            tree,
+            flag.run,
+            flag.unit,
+            model,
+            at,
+            Total(unknowns=frozenset([unknown])),
+            reaches=frozenset([(reach, unknown)]),
+        )
 
-    columns, width = [], 100 / days
-    for number in range(days):
-        when, top, boxes = since.date() + timedelta(days=number), 100.0, []
-        for colour, cost in sorted(stacks.get(str(when), {}).items()):
-            top -= (height := float(cost.at_least) / ticks[-1] * 100)
-            group = Group(groups[colour].name if colour < COLOURS else "Others", cost, colour)
-            boxes.append((group, Box((number + 0.14) * width, top, width * 0.72, height)))
-        columns.append(Column(when, daily.get((str(when),), nothing), Box(number * width, 0, width, 100), boxes))
-    runs = [(name, cost) for (name,), cost in costs("run").items()]
-    y_ticks = [(100 - tick / ticks[-1] * 100, f"${tick:,.2f}".removesuffix(".00")) for tick in ticks]
-    return Spending(total(pieces) + nothing, groups, runs[:MOST_SHOWN], columns, y_ticks)
+
+def _has_calls(db: Database, tree: Tree, source: str, models: Iterable[str]) -> bool:
+    where = "tree = ? AND source = ? AND model = ?"
+    return any(db.table("spends").count_where(where, [tree.name, source, model]) for model in models)
+
+
+def _expired_hold(tree: Tree, hold: Hold, unknown: Unknown, scope: Scope) -> Iterator[Slice]:
+    since, until = scope.window
+    last = hold.made if hold.reserves else hold.expires  # a gateway's call is dated by its hold
+    if time_text(last) >= since and time_text(hold.made) < until:
+        cost, reaches = Total(unknowns=frozenset([unknown])), frozenset([(Reach(), unknown)])
+        yield Slice(tree, hold.run, hold.unit, None, hold.made, cost, reaches=reaches)
+
+
+def spent(tree: Tree, now: datetime) -> Total:
+    flags = enumerate(tree.flags(now))
+    return Total(tree.at_least, frozenset(Unknown(tree.name, number, flag.margin) for number, flag in flags))
+
+
+def total(pieces: list[Slice]) -> Total:
+    return summed([piece.cost for piece in pieces])
+
+
+def counted_elsewhere(pieces: list[Slice]) -> Decimal | None:
+    return sum((piece.repeated for piece in pieces), ZERO) or None
+
+
+def grouped(pieces: list[Slice], key: Callable[[Slice], K]) -> dict[K, list[Slice]]:
+    groups: dict[K, list[Slice]] = {}
+    for piece in pieces:
+        groups.setdefault(key(piece), []).append(piece)
+    return groups
+
+
+TEAM = "team"
+# A settled tree has no hold and no unknown cost. Nearly all of an old ledger is settled, so SQL adds it up unloaded.
+_SPENT = """
+    SELECT owner, labels, model, tree, run, min(at), sum(net_nanos / 1000000000), sum(net_nanos % 1000000000),
+        CAST(total(net_tokens) AS INT)
+    FROM spends CROSS JOIN _settled USING (tree, run) WHERE at >= ? AND at < ? GROUP BY owner, labels, model"""
+
+
+def unsettled_trees(db: Database) -> set[str]:
+    return {name for (name,) in db.execute("SELECT tree FROM trees EXCEPT SELECT tree FROM _settled")}
+
+
+def settled_under(db: Database, cap: Cap, scope: Scope, load: Callable[[str], Tree | None]) -> list[Slice]:
+    """Good only for totals by allowance, team and model: one run stands for all those of its allowance and team."""
+    examples: dict[tuple[str | None, str | None], tuple[str, str]] = {}
+    pieces = []
+    for stored, labels, model, name, run, at, dollars, nanos, tokens in db.execute(_SPENT, scope.window):
+        if cap.covers(owner := Owner(*json.loads(stored))):
+            name, run = examples.setdefault((cap.value_for(owner), json.loads(labels).get(TEAM)), (name, run))
+            tree, cost = load(name), Total(dollars + from_nanos(nanos))
+            assert tree
+            pieces.append(Slice(tree, run, None, model, datetime.fromisoformat(at), cost, tokens))
+    return pieces

@@ -1,20 +1,35 @@
 """How a tree stands now: what a person needs to know to let it go on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
 from sqlite_utils import Database
 
+from ledger.rules.budget.balances import Balances, stops
 from ledger.rules.budget.limits import Amount
 from ledger.rules.budget.state import Tree
-from ledger.rules.caps.accounts import Accounts, balances_of, covering
-from ledger.views.advice import Situation, is_stopped, results, situation, tasks_done
+from ledger.views.advice import (
+    FAILURES,
+    Situation,
+    is_stopped,
+    only_landing_waits,
+    results,
+    situation,
+    state_text,
+    tasks_done,
+)
 from ledger.views.status import status
-from ledger.views.tables import State
+from ledger.views.tables import Commands, State
 from ledger.views.totals import Share, Total, share
-from projections.projector import load_trees
-from projections.reports.costs import spent
-from projections.reports.waiting import FAILED_TREES, RESUMABLE, state_of
+from projections.queries.spending import spent
+
+RESUMABLE = "resumable"
+_STOPPED = f"SELECT tree FROM trees WHERE stopped_by IS NOT NULL OR (outcome IN {FAILURES} AND state != 'closed')"
+# A runner that waits keeps checking, so the order goes by the first of its refused checks, which stays put.
+_LATEST_FIRST = """
+    ORDER BY coalesce((SELECT min(at) FROM decisions WHERE tree = trees.tree AND seq > coalesce(
+        (SELECT max(seq) FROM decisions WHERE tree = trees.tree AND decision = 'ALLOW'), 0)), last_at) DESC, tree"""
 
 
 @dataclass(frozen=True)
@@ -22,6 +37,11 @@ class Standing:
     tree: Tree
     now: datetime
     situation: Situation
+    cap_resets: datetime | None = None  # when the caps that stop it will all have reset
+
+    @property
+    def steps(self) -> Commands:
+        return Commands([step.command for step in self.situation.steps])
 
     @property
     def is_freed(self) -> bool:
@@ -55,17 +75,20 @@ class Standing:
         return results(self.tree)
 
 
-def standing(tree: Tree, now: datetime, accounts: Accounts) -> Standing:
-    balances = balances_of(accounts, covering(accounts, tree.owner), now) if tree.stopped_by else ()
-    return Standing(tree, now, situation(tree, now, balances))
+def standing(tree: Tree, now: datetime, balances_for: Callable[[Tree], Balances | None]) -> Standing:
+    """Only a stopped tree's caps are asked for, since each may cost a request."""
+    if tree.stopped_by is None:
+        return Standing(tree, now, situation(tree, now))
+    balances, estimate = balances_for(tree), tree.stopped_by.command.known_estimate
+    resets = max((balance.resets for balance in balances or () if stops(balance, estimate)), default=None)
+    return Standing(tree, now, situation(tree, now, balances), resets)
 
 
-def stopped(db: Database, now: datetime, accounts: Accounts) -> list[Standing]:
-    """The trees whose latest check was not allowed or that have failed, the latest to stop first."""
-    # A runner that waits keeps checking, so the order goes by the first of its refused checks, which stays put.
-    rows = db.query(f"""
-        SELECT tree FROM trees WHERE (stopped_by IS NOT NULL AND state != 'closed') OR ({FAILED_TREES})
-        ORDER BY coalesce((SELECT min(at) FROM decisions WHERE tree = trees.tree AND seq > coalesce(
-            (SELECT max(seq) FROM decisions WHERE tree = trees.tree AND decision = 'ALLOW'), 0)),
-            last_at) DESC, tree""")
-    return [standing(tree, now, accounts) for tree in load_trees(db, [row["tree"] for row in rows]).values()]
+def stopped_trees(db: Database, *, latest_first: bool = False) -> list[str]:
+    """Those whose latest check was not allowed, and those whose runner has failed."""
+    return [name for (name,) in db.execute(_STOPPED + (_LATEST_FIRST if latest_first else " ORDER BY tree"))]
+
+
+def state_of(tree: Tree) -> State:
+    held = ", landing waits" if tree.outcome and only_landing_waits(tree) else ""
+    return State(tree.phase, state_text(tree.phase, tree.outcome) + held)

@@ -13,7 +13,7 @@ from ledger.views.descriptions import amount_text, counted
 from ledger.views.plan_notes import deleted_note
 from ledger.views.tables import Commands, cell_text, json_value
 from ledger.views.totals import Total
-from projections.reports.costs import spent
+from projections.queries.spending import spent
 from projections.reports.formats import markdown_cell
 
 

@@ -1,34 +1,36 @@
 """The morning report: what happened to a fleet, with what needs a person first."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
 from sqlite_utils import Database
 
-from ledger.rules.budget.state import Flag, Tree
-from ledger.views.advice import explained, situation
+from ledger.rules.budget.state import Tree
+from ledger.views.advice import situation
 from ledger.views.plan_notes import outsized_note
 from ledger.views.tables import Cell, Table
-from ledger.views.totals import Total, Unknown, share, unknown_if
+from ledger.views.totals import share, unknown_if
 from projections.projector import load_trees, unreadable_cap_change, unreadable_trees
-from projections.reports.breakdown import cost_table
-from projections.reports.caps import CapsNow, caps_table, unreadable_caps
-from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, spent, total
+from projections.queries.caps import CapsNow
+from projections.queries.scope import Scope, active_trees, labelled
+from projections.queries.spending import Slice, counted_elsewhere, grouped, slices, spent, total
+from projections.queries.standing import state_of
 from projections.reports.document import Report
 from projections.reports.interventions import fleet_interventions
-from projections.reports.labels import labelled, labels_of
-from projections.reports.waiting import state_of, stopped_tables, with_freed
+from projections.reports.sections import (
+    bounded_costs,
+    caps_table,
+    cost_table,
+    labels_of,
+    unknown_costs,
+    unreadable_caps,
+)
+from projections.reports.waiting import stopped_tables, with_freed
 from projections.rows import UNREADABLE
 
 SILENT_AFTER = timedelta(minutes=30)
 MOST_SHOWN = 10
-# Trees that were running in the window, or that spent in it, or may have.
-# With UNION, ORDER BY or a plain JOIN, SQLite would read every tree in order of name, and not use the times' indexes.
-_ACTIVE = """
-    SELECT tree FROM trees CROSS JOIN timeline USING (tree) WHERE timeline.seq = 1 AND last_at >= :since AND at < :until
-    UNION ALL SELECT tree FROM spends WHERE at >= :since AND at < :until
-    UNION ALL SELECT tree FROM flags WHERE last_at >= :since AND first_at < :until"""
 
 
 def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -> Report:
@@ -61,29 +63,6 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
     return Report(
         "Morning report", scope.describe(), scope.zone, facts, [costs, *tables] if by else [*tables, costs], costs
     )
-
-
-def active_trees(db: Database, scope: Scope) -> list[str]:
-    since, until = scope.window
-    return sorted({name for (name,) in db.execute(_ACTIVE, {"since": since, "until": until})})
-
-
-def unknown_costs(trees: list[Tree], now: datetime) -> Table:
-    rows = [(flag.run, flag.seq, explained(flag)) for tree in trees for flag in tree.flags(now) if flag.margin is None]
-    return Table("unknown_costs", "Unknown costs", ("run", "seq", "reason"), rows)
-
-
-def bounded_costs(trees: Iterable[Tree], now: datetime) -> Table:
-    """What makes a total a range. They need no person."""
-    flags = [flag for tree in trees for flag in tree.flags(now) if flag.margin is not None]
-    flags.sort(key=lambda flag: -(flag.margin or 0))
-    rows = [(flag.run, flag.seq, explained(flag), _up_to(flag), flag.reserved or None) for flag in flags]
-    columns = "run", "seq", "reason", "may_add", "reserved"
-    return Table("bounded_costs", "Costs known within a range", columns, rows, most_shown=MOST_SHOWN)
-
-
-def _up_to(flag: Flag) -> Total:
-    return Total(unknowns=frozenset([Unknown(flag.run, flag.seq, flag.margin)]))
 
 
 def _silent(trees: Mapping[str, Tree], now: datetime) -> Table:

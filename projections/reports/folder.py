@@ -7,8 +7,8 @@ from hashlib import sha256
 
 from sqlite_utils import Database
 
-from projections.reports.caps import CapsNow
-from projections.reports.costs import Scope
+from projections.queries.caps import CapsNow
+from projections.queries.scope import Scope
 from projections.reports.document import Report
 from projections.reports.run import run_report
 

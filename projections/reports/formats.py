@@ -17,7 +17,7 @@ from ledger.views.totals import Total
 from projections.reports.document import Report
 
 if TYPE_CHECKING:
-    from jinja2 import Template
+    from jinja2 import BaseLoader, Environment
 
 
 def as_text(report: Report) -> str:
@@ -57,25 +57,29 @@ def markdown_cell(cell: Cell, zone: tzinfo | None = None, *, in_table: bool = Tr
 
 
 def as_html(report: Report) -> str:
-    return _page(report.zone).render(report=report, tables=report.shown_tables())
+    return _report_templates(report.zone).get_template("report.html").render(report=report)
 
 
-@cache
-def _page(zone: tzinfo | None) -> "Template":
-    from jinja2 import Environment, PackageLoader, StrictUndefined
+def html_templates(zone: tzinfo | None, *more: "BaseLoader") -> "Environment":
+    """The reports' templates, and `more` that build on them."""
+    from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined  # slow, and only HTML needs it
 
-    pages = Environment(
-        loader=PackageLoader("projections.reports", "page"),
+    templates = Environment(
+        loader=ChoiceLoader([*more, PackageLoader("projections.reports")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
+        auto_reload=False,
     )
-    pages.filters |= {
+    templates.filters |= {
         "text": lambda cell: plain(cell_text(cell, zone)),
         "kind": lambda cell: type(cell).__name__.lower(),
         "heading": heading,
     }
-    return pages.get_template("report.html")
+    return templates
+
+
+_report_templates = cache(html_templates)
 
 
 def as_csv(report: Report) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from decimal import Decimal
 from typing import Any
 
 from sqlite_utils import Database
@@ -11,8 +10,8 @@ from ledger.rules.budget.events import RaiseRequested
 from ledger.rules.budget.state import Tree
 from ledger.views.tables import Cell, Table
 from ledger.views.who import Who
-from projections.reports.costs import Scope
-from projections.rows import UNREADABLE
+from projections.queries.scope import Scope
+from projections.rows import UNREADABLE, from_nanos
 
 Row = dict[str, Any]
 MOST_SHOWN = 1000
@@ -50,7 +49,16 @@ def interventions_sheet(db: Database, trees: Mapping[str, Tree], scope: Scope) -
 
 def cap_changes(rows: Iterable[Row], most_shown: int = 50) -> Table:
     cells = [
-        [_at(row), row["name"], row["value"], row["change"], _amount(row), row["who"], row["reason"], *_who(row)]
+        [
+            _at(row),
+            row["name"],
+            row["value"],
+            row["change"],
+            from_nanos(row["cost_nanos"]),
+            row["who"],
+            row["reason"],
+            *_who(row),
+        ]
         for row in rows
     ]
     columns = "at", "cap", "value", "change", "amount", "who", "why", *Who._fields
@@ -108,10 +116,6 @@ def _approvals(rows: Iterable[Row], most_shown: int = 50) -> Table:
 
 def _at(row: Row) -> datetime:
     return datetime.fromisoformat(row["at"])
-
-
-def _amount(row: Row) -> Decimal | None:
-    return None if row["cost_nanos"] is None else Decimal(row["cost_nanos"]).scaleb(-9)
 
 
 def _who(row: Row) -> Who:

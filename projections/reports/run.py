@@ -9,21 +9,25 @@ from sqlite_utils import Database
 from ledger.rules.budget.limits import LIMITS
 from ledger.rules.budget.state import Tree
 from ledger.rules.policy.rules import message_of
-from ledger.views.advice import Situation, is_stopped, situation
+from ledger.views.advice import is_stopped
 from ledger.views.status import Status, status
 from ledger.views.tables import Cell, Nested, Table
 from ledger.views.totals import Total, share
 from projections.projector import load_tree
-from projections.reports.breakdown import cost_table
-from projections.reports.caps import CapsNow, WayOn, caps_table, unreadable_caps
-from projections.reports.chart import chart
-from projections.reports.costs import Scope, Slice, counted_elsewhere, grouped, slices, spent, total
+from projections.queries.caps import CapsNow
+from projections.queries.runs import lineage
+from projections.queries.scope import Scope
+from projections.queries.spending import Slice, counted_elsewhere, grouped, slices, spent, total
+from projections.queries.standing import Standing, standing, state_of
+from projections.reports.charts import run_chart
 from projections.reports.document import Report
-from projections.reports.fleet import bounded_costs, unknown_costs
 from projections.reports.interventions import approvals, raises
-from projections.reports.limited_calls import limited_calls
+from projections.reports.sections import bounded_costs, caps_table, cost_table, unknown_costs, unreadable_caps
 from projections.reports.timeline import timeline
-from projections.reports.waiting import state_of
+from projections.rows import from_nanos
+
+_WITHIN = "tree = ? AND at >= ? AND at < ?"
+_NOTE = "A shortened call was sent with a lower cap on its output, so its answer may have been cut short."
 
 
 def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: CapsNow) -> Report:
@@ -31,7 +35,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
     view, pieces = status(tree, root, scope.now), [piece.whole() for piece in slices(db, {root: tree}, scope)]
     elsewhere = counted_elsewhere(pieces)
     decisions = db.table("decisions")
-    found = situation(tree, scope.now, caps.balances(tree))
+    run = standing(tree, scope.now, caps.balances)
     facts: dict[str, Cell] = {
         "cost": total(pieces),
         **({"counted_elsewhere": elsewhere} if elsewhere else {}),
@@ -39,7 +43,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         "limit": tree.limits.cost or "uncapped",
         **({"reserved": view.cost.reserved} if view.cost.reserved else {}),
         "state": state_of(tree),
-        **({"next": "resume the agent"} if is_stopped(tree) and not found.waits else {}),
+        **({"next": "resume the agent"} if run.is_freed else {}),
         **({"outcome": tree.outcome} if tree.outcome and tree.phase == "closed" else {}),
         "minutes": view.used.minutes,
         "checks": decisions.count_where("tree = ?", [root]),
@@ -47,11 +51,11 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
     }
     costs = [cost_table(pieces, names, scope) for names in ([by] if by else [["unit"], ["model"]])]
     tables = [
-        *_situation(tree, found, caps.way_on(tree, scope.now)),
+        *_situation(run),
         unknown_costs([tree], scope.now),
         _limits(tree, view),
         bounded_costs([tree], scope.now),
-        limited_calls(db, tree, scope),
+        _limited_calls(db, tree, scope),
         caps_table(caps.covering(tree)),
         unreadable_caps(caps.unreadable),
         Table("runs", "Run tree", ("run", "repo", "spec", "cost", "tokens"), list(_runs(tree, pieces)), most_shown=200),
@@ -61,7 +65,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         timeline(db, tree, scope),
     ]
     main = costs[0] if by else cost_table(pieces, ["run"], scope)
-    drawn, outcome = chart(db, tree, scope), {"outcome": tree.outcome}
+    drawn, outcome = run_chart(db, tree, scope), {"outcome": tree.outcome}
     return Report(root, scope.describe(), scope.zone, facts, tables, main, drawn, json_facts=outcome)
 
 
@@ -71,7 +75,8 @@ def _whole(tree: Tree, now: datetime) -> dict[str, Cell]:
     return {"whole_cost": cost, **({"used": share(cost, tree.limits.cost)} if tree.limits.cost else {})}
 
 
-def _situation(tree: Tree, found: Situation, way_on: WayOn) -> list[Table]:
+def _situation(run: Standing) -> list[Table]:
+    tree, found, way_on = run.tree, run.situation, (run.steps, run.cap_resets)
     stopped = [(message_of(tree.stopped_by.hits), found.words, *way_on)] if tree.stopped_by and is_stopped(tree) else []
     title, columns = "Stopped" if found.waits else "Where it stands", ("why", "situation", "to_go_on", "cap_resets")
     running = [[found.words]] if found.words and not stopped else []
@@ -98,13 +103,22 @@ def _runs(tree: Tree, pieces: list[Slice]) -> Iterator[list[Cell]]:
         yield [Nested(name, depth), part.repo, part.spec, total(own), sum(piece.tokens for piece in own)]
 
 
-def lineage(tree: Tree) -> Iterator[tuple[str, int]]:
-    """Each run with its depth, children straight after their parent."""
-    children: dict[str | None, list[str]] = {}
-    for name, member in tree.runs.items():
-        children.setdefault(member.parent, []).append(name)
-    stack = [(tree.name, 0)]
-    while stack:
-        name, depth = stack.pop()
-        yield name, depth
-        stack += [(child, depth + 1) for child in reversed(children.get(name, []))]
+def _limited_calls(db: Database, tree: Tree, scope: Scope) -> Table:
+    """The latest come first, since they say why the run stopped."""
+    rows: list[list[Cell]] = [
+        [
+            row["seq"],
+            datetime.fromisoformat(row["at"]),
+            row["run"],
+            row["stage"],
+            row["outcome"],
+            from_nanos(row["most_nanos"]),
+            from_nanos(row["held_nanos"]),
+            row["why"],
+        ]
+        for row in db.table("limited_calls").rows_where(_WITHIN, [tree.name, *scope.window], order_by="seq DESC")
+    ]
+    columns = "seq", "at", "run", "stage", "call", "could_cost", "allowed", "why"
+    return Table(
+        "limited_calls", "Calls shortened or refused", columns, rows, most_shown=20, note=_NOTE if rows else ""
+    )

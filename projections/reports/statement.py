@@ -11,14 +11,14 @@ from ledger.common.calendar import period_name
 from ledger.common.money import ZERO, dollars
 from ledger.views.tables import Cell, Table
 from ledger.views.totals import Total, share, unknown_if
-from projections.reports import settled
-from projections.reports.breakdown import LABEL, cost_table
-from projections.reports.cap_periods import CapPeriod, Change, cap_periods
-from projections.reports.costs import Scope, Slice, grouped, total
+from projections.queries.cap_periods import CapPeriod, Change, cap_periods
+from projections.queries.groups import LABEL
+from projections.queries.scope import Scope, Window
+from projections.queries.spending import TEAM, Slice, grouped, total
 from projections.reports.interventions import cap_changes
-from projections.reports.window import Window
+from projections.reports.sections import cost_table
 
-TEAM = LABEL + settled.TEAM
+_BY_TEAM = LABEL + TEAM
 
 
 class Statement(NamedTuple):
@@ -48,15 +48,15 @@ def statement(db: Database, window: Window, scope: Scope) -> Statement:
         period = each.period
         extended = sum((change.cost or ZERO for change in each.extensions), ZERO)
         amount = period.cap.cost + extended if period.sure else None
-        cost = total(each.pieces) + _doubt([period])
+        cost = total(each.pieces) + _unread([period])
         amounts.append([*each.cells(), cost, amount or "unknown", share(cost, amount), extended or None, period.ended])
         why = "; ".join(f"{dollars(c.cost or ZERO, exact=True)} by {c.who}: {c.why}" for c in each.extensions)
-        for row in _split(each.pieces, [TEAM, "model"], [period], scope) or [[None, None, cost, 0]]:
+        for row in _split(each.pieces, [_BY_TEAM, "model"], [period], scope) or [[None, None, cost, 0]]:
             sheet.append([*each.cells(), amount or "unknown", why, *row])
     tables = [
         _whole("cap_periods", "Caps by period", (*_ALLOWANCE, "cost", "amount", "used", "extended", "ended"), amounts),
         _changes(db, periods),
-        _spending(periods, "team", TEAM, scope),
+        _spending(periods, "team", _BY_TEAM, scope),
         _spending(periods, "model", "model", scope),
     ]
     columns = *_ALLOWANCE, "amount", "extensions", "team", "model", "cost", "tokens"
@@ -90,12 +90,12 @@ def _spending(periods: list[CapPeriod], title: str, by: str, scope: Scope) -> Ta
 
 
 def _split(pieces: list[Slice], by: list[str], periods: list[CapPeriod], scope: Scope) -> list[list[Cell]]:
-    doubt = _doubt(periods)
+    unread = _unread(periods)
     rows = cost_table(pieces, by, scope).rows
-    return [[cell + doubt if isinstance(cell, Total) else cell for cell in row] for row in rows]
+    return [[cell + unread if isinstance(cell, Total) else cell for cell in row] for row in rows]
 
 
-def _doubt(periods: list[CapPeriod]) -> Total:
+def _unread(periods: list[CapPeriod]) -> Total:
     return unknown_if(any(period.unreadable or not period.sure for period in periods))
 
 

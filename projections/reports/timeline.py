@@ -13,7 +13,7 @@ from ledger.rules.budget.events import GraceGranted, PlanChecked
 from ledger.rules.budget.state import Tree
 from ledger.views.descriptions import counted
 from ledger.views.tables import Table, cell_text
-from projections.reports.costs import Scope
+from projections.queries.scope import Scope
 from projections.rows import expiry_rows, from_nanos
 
 HEAD, TAIL = 50, 100

@@ -6,13 +6,12 @@ import pytest
 
 from ledger.client.client import Client
 from projections import projector
-from projections.queries.spending import spending
+from projections.queries.caps import CapsNow
+from projections.queries.scope import Scope, Window
 from projections.queries.tally import tally
-from projections.reports.caps import CapsNow
-from projections.reports.costs import Scope
+from projections.reports.charts import daily_chart
 from projections.reports.fleet import fleet_report
 from projections.reports.statement import statement
-from projections.reports.window import Window
 from tests.support.stored import stored_log
 
 
@@ -45,7 +44,7 @@ def test_a_caps_whole_period_loads_one_settled_tree_of_each_team(ask):
 
 
 def test_todays_spending(ask):
-    spent, loaded = ask(lambda db, now: spending(db, now, 1, "run"))
+    spent, loaded = ask(lambda db, now: daily_chart(db, now, 1, "run"))
     assert spent.cost.at_least == 1 and not any(name.startswith("old") for name in loaded)
 
 

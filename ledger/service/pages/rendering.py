@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlencode
 from zlib import crc32
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import PackageLoader
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
@@ -16,9 +16,9 @@ from ledger.common.text import plain
 from ledger.rules.budget.balances import nearly_used
 from ledger.rules.budget.limits import LIMITS
 from ledger.views.caps import CapView
-from ledger.views.tables import cell_text, heading
 from ledger.views.totals import share
-from projections.reports.caps import spent_under
+from projections.queries.caps import spent_under
+from projections.reports.formats import html_templates
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -31,13 +31,7 @@ HEADERS = {
 }
 _ASSETS = {"pages.css": "text/css", "pages.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
-templates = Environment(
-    loader=ChoiceLoader([PackageLoader("ledger.service.pages"), PackageLoader("projections.reports", "page")]),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    auto_reload=False,
-)
+templates = html_templates(UTC, PackageLoader("ledger.service.pages"))
 
 
 def _distance(at: datetime, now: datetime) -> str:
@@ -56,9 +50,6 @@ def _covered_url(cap: CapView) -> str:
 
 
 templates.filters |= {
-    "text": lambda cell: plain(cell_text(cell, UTC)),
-    "kind": lambda cell: type(cell).__name__.lower(),
-    "heading": heading,
     "sentence": lambda text: plain(text[:1].upper() + text[1:]),
     "distance": _distance,
     "run_url": lambda name: "/run?" + urlencode({"name": name}),

@@ -10,15 +10,15 @@ from ledger.rules.caps.commands import ListCaps
 from ledger.service.pages.visit import NotFound, Visit
 from ledger.views.caps import CapList, CapView
 from ledger.views.status import Status
-from projections.projector import load_tree, unreadable_trees
+from projections.projector import load_tree, load_trees, unreadable_trees
+from projections.queries.caps import CapsNow
 from projections.queries.grants import grants
 from projections.queries.holds import live_holds
 from projections.queries.paging import PAGE_SIZE, Paging
 from projections.queries.runs import find_runs
-from projections.queries.spending import spending
-from projections.queries.standing import standing, stopped
-from projections.reports.caps import CapsNow
-from projections.reports.costs import Scope
+from projections.queries.scope import Scope
+from projections.queries.standing import standing, stopped_trees
+from projections.reports.charts import daily_chart
 from projections.reports.run import run_report
 
 Context = dict[str, Any]
@@ -48,7 +48,8 @@ class _Ledger:
 
 def waiting(visit: Visit) -> Context:
     def query(db: Database) -> Context:
-        halted = stopped(db, visit.now, visit.accounts)
+        trees = load_trees(db, stopped_trees(db, latest_first=True)).values()
+        halted = [standing(tree, visit.now, visit.balances) for tree in trees]
         waits = [each for each in halted if each.situation.waits]
         paging = Paging.of(visit.page_number, len(waits))
         return {
@@ -58,7 +59,7 @@ def waiting(visit: Visit) -> Context:
             "unreadable": unreadable_trees(db),
             "open": db.table("trees").count_where("state = 'open'"),
             "holds": live_holds(db, visit.now, visit.accounts),
-            "today": spending(db, visit.now, 1, "run").cost,
+            "today": daily_chart(db, visit.now, 1, "run").cost,
         }
 
     return visit.read(query) | {"caps": _fullest_first(CapsNow(_Ledger(visit)).all)}
@@ -87,7 +88,7 @@ def run(visit: Visit) -> Context:
         report = run_report(db, row[0], Scope(visit.now, zone=visit.now.tzinfo), [], CapsNow(ledger))
         granted, paging = grants(db, visit.log, visit.page_number, row[0])
         return {
-            "run": standing(load_tree(db, row[0]), visit.now, visit.accounts),
+            "run": standing(load_tree(db, row[0]), visit.now, visit.balances),
             "report": report,
             "tables": [shown for shown in report.shown_tables() if shown.table.key not in _AS_CARDS],
             "caps": ledger.status(row[0]).caps,
@@ -103,7 +104,7 @@ def spend(visit: Visit) -> Context:
     by, days = visit.asked("by") or "team", visit.asked("days") or "30"
     if by not in GROUPINGS or days not in DAYS:
         raise InvalidInput(f"spend is shown by {', '.join(GROUPINGS)}, over {', '.join(DAYS)} days")
-    spent = visit.read(lambda db: spending(db, visit.now, int(days), GROUPINGS[by]))
+    spent = visit.read(lambda db: daily_chart(db, visit.now, int(days), GROUPINGS[by]))
     return {"spent": spent, "by": by, "days": days, "groupings": GROUPINGS, "spans": DAYS}
 
 

@@ -17,7 +17,9 @@ from starlette.routing import Route
 from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, TooLarge
 from ledger.common.money import EXACT
 from ledger.rules.access import roles
-from ledger.rules.caps.accounts import Accounts
+from ledger.rules.budget.balances import Balances
+from ledger.rules.budget.state import Tree
+from ledger.rules.caps.accounts import Accounts, balances_of, covering
 from ledger.service.pages.forms import Failure, Forms, Values, command_of
 from ledger.service.pages.rendering import HEADERS, render
 from ledger.service.pages.signin import checked_form, csrf_token, signed_in
@@ -55,6 +57,9 @@ class Visit:
     def accounts(self) -> Accounts:
         """Of all caps. Show only those that cover a tree which the token may read, as `status` does."""
         return self.service.backend.trees.caps.current().accounts
+
+    def balances(self, tree: Tree) -> Balances:
+        return balances_of(self.accounts, covering(self.accounts, tree.owner), self.now)
 
     def read(self, query: Callable[[Database], T]) -> T:
         return Projector(self.log).read(query)

@@ -15,11 +15,9 @@ from ledger.common.money import ZERO
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.cap import Cap
 from projections.projector import load_trees, unreadable_cap_change, unreadable_trees
-from projections.reports.costs import Scope, Slice, slices
-from projections.reports.fleet import active_trees
-from projections.reports.settled import settled_under, unsettled_trees
-from projections.reports.window import Window
-from projections.rows import UNREADABLE
+from projections.queries.scope import Scope, Window, active_trees
+from projections.queries.spending import Slice, settled_under, slices, unsettled_trees
+from projections.rows import UNREADABLE, from_nanos
 
 
 class Change(NamedTuple):
@@ -117,7 +115,7 @@ def _terms(db: Database) -> tuple[list[Term], datetime | None]:
 
 
 def _change(row: Mapping[str, Any]) -> Change:
-    at, cost = datetime.fromisoformat(row["at"]), row["cost_nanos"] and Decimal(row["cost_nanos"]).scaleb(-9)
+    at, cost = datetime.fromisoformat(row["at"]), from_nanos(row["cost_nanos"])
     return Change(row["seq"], at, row["name"], row["change"], row["value"], cost, row["who"], row["reason"])
 
 

@@ -1,14 +1,14 @@
-"""Cost by day, model, user and the like, or by several of them."""
+"""The ledger's spending by day, model, user and the like, or by several of them."""
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import tzinfo
 
 from ledger.common.calendar import PERIODS, period_name
 from ledger.common.errors import InvalidInput, did_you_mean
-from ledger.views.tables import Cell, Table
 from ledger.views.totals import UNREAD, Total, Unknown
-from projections.breakdown import Doubt, Key, Place, breakdown
-from projections.reports.costs import Scope, Slice, grouped, total
+from projections.breakdown import Key, Place, Reach, breakdown
+from projections.queries.scope import Scope
+from projections.queries.spending import Slice, grouped, total
 
 GROUPINGS = (*PERIODS, "run", "user", "project", "repo", "spec", "unit", "model")
 LABEL = "label:"
@@ -29,22 +29,14 @@ def costs_by(
 ) -> dict[Key, tuple[Total, int]]:
     """Each row's cost and tokens. What the `unreadable` trees spent could belong to any, except another tree's run."""
     groups = grouped(pieces, lambda piece: tuple(_group_of(piece, name, scope.zone) for name in by))
-    unknowns: set[tuple[Place, Doubt, Unknown]] = {
-        (key, *each) for key, group in groups.items() for piece in group for each in piece.doubts
+    unknowns: set[tuple[Place, Reach, Unknown]] = {
+        (key, *each) for key, group in groups.items() for piece in group for each in piece.reaches
     }
     for tree in unreadable:
         groups.setdefault(tuple(tree if name == "run" else None for name in by), [])
-        unknowns.add((tuple(tree if name == "run" else ... for name in by), Doubt(), UNREAD))
+        unknowns.add((tuple(tree if name == "run" else ... for name in by), Reach(), UNREAD))
     costs = breakdown({key: total(group) for key, group in groups.items()}, unknowns, by, scope.zone)
     return {key: (cost, sum(piece.tokens for piece in groups[key])) for key, cost in costs.items()}
-
-
-def cost_table(pieces: list[Slice], by: Sequence[str], scope: Scope, unreadable: Collection[str] = ()) -> Table:
-    rows: list[list[Cell]] = [
-        [*(name or NONE for name in key), *spent] for key, spent in costs_by(pieces, by, scope, unreadable).items()
-    ]
-    title = f"Cost by {' and '.join(by).replace(':', ' ')}"
-    return Table(f"by_{'_'.join(by)}", title, (*by, "cost", "tokens"), rows, "Nothing was spent.")
 
 
 def _group_of(piece: Slice, by: str, zone: tzinfo | None) -> str | None:
