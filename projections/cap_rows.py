@@ -2,11 +2,9 @@
 
 import json
 
-from eventsourcing.persistence import StoredEvent
-
 from ledger.common.errors import Damaged, TooNew
 from ledger.rules.caps import events as e
-from ledger.store.log import damaged, line_of
+from ledger.store.log import StoredEvent, damaged, line_of
 from ledger.views.who import who_gave
 from projections.rows import UNREADABLE, nanos
 from projections.times import time_text

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
 
-from eventsourcing.persistence import Notification, StoredEvent
 from msgspec.structs import replace
 from sqlite_utils import Database
 
@@ -23,7 +22,7 @@ from ledger.rules.caps.events import CAPS
 from ledger.rules.policy.rules import Policy
 from ledger.store.filelock import FileLock
 from ledger.store.history import Snapshot
-from ledger.store.log import TREE, Log, damaged, line_of, text_of
+from ledger.store.log import TREE, Log, Notification, StoredEvent, damaged, line_of, text_of
 from ledger.system import cache
 from ledger.views.advice import situation
 from ledger.views.plan_notes import outsized_note

@@ -24,7 +24,7 @@ class RuleHits(View):
     runs: int
 
 
-class Stop(View):
+class FirstStop(View):
     """The first check of a tree that was allowed, and would not have been."""
 
     run: str
@@ -41,7 +41,7 @@ class Backtest(View):
     ok: bool = True
     checks: int
     rules: list[RuleHits]
-    runs: list[Stop]
+    runs: list[FirstStop]
 
 
 def backtest(log: Log, trees: Iterable[str], candidate: Policy | None = None) -> Backtest:
@@ -77,9 +77,9 @@ def backtest(log: Log, trees: Iterable[str], candidate: Policy | None = None) ->
     return Backtest(checks=checks, rules=rules, runs=stops)
 
 
-def _stop(last: Tree, seq: int, at: datetime, hits: tuple[Hit, ...], spent_before: Decimal) -> Stop:
+def _stop(last: Tree, seq: int, at: datetime, hits: tuple[Hit, ...], spent_before: Decimal) -> FirstStop:
     after, at_most = last.at_least - spent_before, last.at_most(last.at)
-    return Stop(
+    return FirstStop(
         run=last.name,
         seq=seq,
         at=at,

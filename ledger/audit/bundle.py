@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from ledger.audit.chain import Stored
+from ledger.audit.chain import RawEvent
 from ledger.audit.replay import Histories
 from ledger.common.errors import InvalidInput, Refused, TooLarge
 from ledger.store.log import Log, text_of
@@ -39,7 +39,7 @@ def export(log: Log, heads: Mapping[str, int | None], file: BinaryIO) -> int:
 
 def bundled_histories(file: BinaryIO) -> Histories:
     for tree, lines in groupby(_lines(file), key=lambda line: line[0].tree):
-        yield tree, (Stored(text) for _, text in lines)
+        yield tree, (RawEvent(text) for _, text in lines)
 
 
 def copy_to_send(file: BinaryIO, copy: BinaryIO) -> None:

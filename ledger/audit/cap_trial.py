@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from ledger.audit.backtest import Stop
+from ledger.audit.backtest import FirstStop
 from ledger.common.models import Dollars
 from ledger.common.money import EXACT, ZERO, at_most_of
 from ledger.rules.budget.balances import cap_hits
@@ -39,7 +39,7 @@ class TrialPeriod(View):
     known: bool
     at_least: Dollars
     at_most: Dollars | None
-    runs: list[Stop]
+    runs: list[FirstStop]
 
 
 class CapTrial(View):
@@ -67,8 +67,8 @@ class _Stopped:
     hits: list[Hit]
     spent_after: Decimal = ZERO
 
-    def view(self, margins: list[Decimal | None]) -> Stop:
-        return Stop(
+    def view(self, margins: list[Decimal | None]) -> FirstStop:
+        return FirstStop(
             run=self.step.posting.tree,
             seq=self.step.posting.seq,
             at=self.step.at,

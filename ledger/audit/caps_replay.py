@@ -8,23 +8,23 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from ledger.audit.chain import Chain, Mark
+from ledger.audit.chain import Chain, ChainHead
 from ledger.rules.budget.balances import Balances
 from ledger.rules.budget.events import CheckDecided, Event, Record
 from ledger.rules.budget.state import Tree
 from ledger.rules.budget.versions import VERSIONS
 from ledger.rules.caps import events as e
 from ledger.rules.caps.accounts import Accounts, Posting, balances_of
-from ledger.rules.caps.decide import Count, Recount, carried, counts, decide, posted
+from ledger.rules.caps.decide import CapInputs, Recount, carried, counts, decide, posted
 from ledger.rules.caps.evolve import evolve
 from ledger.rules.caps.openings import LOOKS_BACK, Opening, opening_of
-from ledger.rules.caps.postings import Spending, is_posted
+from ledger.rules.caps.postings import NetSpend, is_posted
 
 
 class _Counting:
     """An event that changed the caps or counted them again. It is decided again once the trees have been replayed."""
 
-    def __init__(self, record: Record[Event], event: e.Counted, before: Accounts, after: Accounts) -> None:
+    def __init__(self, record: Record[Event], event: e.OpeningEvent, before: Accounts, after: Accounts) -> None:
         self.seq, self.at, self.event, self.in_force = record.seq, record.at, event, after
         self.unposted = event.unposted if isinstance(event, e.CapsRecounted) else {}
         self._command = event.command if isinstance(event, e.CapEvent) else Recount(self.unposted)
@@ -39,7 +39,7 @@ class _Counting:
 
     @property
     def adds_up(self) -> bool:
-        count = Count(self.event.heads, self._openings)
+        count = CapInputs(self.event.heads, self._openings)
         with suppress(Exception):  # a forged posting can fail in any way
             return decide(self._before, self._command, self.at, count, self._rules) == self.event
         return False
@@ -54,7 +54,7 @@ class _Stated(NamedTuple):
 
 
 class CapsReplay(Chain):
-    def __init__(self, mark: Mark | None = None) -> None:
+    def __init__(self, mark: ChainHead | None = None) -> None:
         super().__init__(e.CAPS, mark)
         self.countings: list[_Counting] = []
         self.stated: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
@@ -71,10 +71,10 @@ class CapsReplay(Chain):
         elif type(event) is e.CapsCarried and carry and event != carry:
             self.find(record.seq, "the balances that it carries forward are not the sum of the postings")
         elif isinstance(event, e.CapEvent):
-            decide(before, event.command, at, Count())  # raises if the rules refuse it
+            decide(before, event.command, at, CapInputs())  # raises if the rules refuse it
             self.use_key(record, event.command.key)
         self._accounts = evolve(before, event, at)
-        if isinstance(event, e.Counted):
+        if isinstance(event, e.OpeningEvent):
             earlier = self.countings[-1].event.heads if self.countings else {}
             if any(event.heads.get(tree, 0) < seq for tree, seq in earlier.items()):
                 self.find(record.seq, "it has a tree at an earlier seq than a count before it")
@@ -105,7 +105,7 @@ class TreePostings:
         self._due = next(self._stated, None) if caps.whole else None
         self._in_force: Accounts = {}
         self._tree: Tree | None = None
-        self._spending = Spending(named_since=min((count.at - LOOKS_BACK for count in self._countings), default=None))
+        self._spending = NetSpend(named_since=min((count.at - LOOKS_BACK for count in self._countings), default=None))
         self._in_all = len(self._countings)
         self.openings: dict[int, Opening] = {}  # by the number of the count
         self.taken_as_stated = 0

@@ -19,14 +19,14 @@ class Finding(NamedTuple):
     problem: str
 
 
-class Mark(NamedTuple):
+class ChainHead(NamedTuple):
     """A tree's history up to an event."""
 
     seq: int
     hash: str
 
 
-class Stored(Struct, frozen=True, gc=False):
+class RawEvent(Struct, frozen=True, gc=False):
     """An event's bytes, and from a store, the columns beside them."""
 
     text: bytes
@@ -35,7 +35,7 @@ class Stored(Struct, frozen=True, gc=False):
 
 
 class Chain(ABC):
-    def __init__(self, name: str, mark: Mark | None) -> None:
+    def __init__(self, name: str, mark: ChainHead | None) -> None:
         self.name, self.mark, self.seq, self.hash = name, mark, 0, NO_HASH
         self.findings: list[Finding] = []
         self.interventions: list[Intervention] = []
@@ -50,7 +50,7 @@ class Chain(ABC):
         if len(self.findings) < MOST_FINDINGS_A_TREE:
             self.findings.append(Finding(self.name, seq, problem))
 
-    def take(self, stored: Stored) -> None:
+    def take(self, stored: RawEvent) -> None:
         try:
             record, digest, _ = unseal(stored.text)
         except (Damaged, TooNew) as error:

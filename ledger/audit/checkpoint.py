@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from datetime import datetime
 
-from ledger.audit.chain import Mark
+from ledger.audit.chain import ChainHead
 from ledger.common.errors import Refused, TooNew
 from ledger.store.lines import Line
 from ledger.store.log import Log, damaged, line_of
@@ -25,11 +25,11 @@ def _mark(tree: str, head: Line) -> str:
     return f"{head.record.seq} {head.hash} {tree}"
 
 
-def marks_in(text: str) -> dict[str, Mark]:
+def marks_in(text: str) -> dict[str, ChainHead]:
     header, *lines = text.removesuffix("\n").split("\n")
     if header != HEADER and header.startswith("runtab checkpoint "):
         raise TooNew(f"this is a {header}")
     found = [_MARK.fullmatch(line) for line in lines[1:]]
     if header != HEADER or not all(found):
         raise Refused("the note is well signed, but it is not a runtab checkpoint")
-    return {mark[3]: Mark(int(mark[1]), mark[2]) for mark in found if mark}
+    return {mark[3]: ChainHead(int(mark[1]), mark[2]) for mark in found if mark}

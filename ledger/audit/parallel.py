@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import chain
 from multiprocessing.connection import wait
 
-from ledger.audit.chain import Mark
+from ledger.audit.chain import ChainHead
 from ledger.audit.replay import Audit, Replay, Replayed, Tick, replay, stored_histories, stored_history
 from ledger.rules.caps.events import CAPS
 from ledger.store.log import Log, StoredLog
@@ -21,7 +21,7 @@ Heads = Mapping[str, int | None]
 _inherited: tuple[Replay, Log]  # in a worker
 
 
-def replay_log(log: Log, heads: Heads, checkpoint: Mapping[str, Mark] | None = None, tick: Tick = None) -> Audit:
+def replay_log(log: Log, heads: Heads, checkpoint: Mapping[str, ChainHead] | None = None, tick: Tick = None) -> Audit:
     trees = {name: seq for name, seq in heads.items() if name != CAPS}
     shares = list(_shares(trees))
     workers = min(cores(), len(shares), MOST_WORKERS)

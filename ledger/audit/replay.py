@@ -5,7 +5,7 @@ from decimal import localcontext
 from typing import NamedTuple
 
 from ledger.audit.caps_replay import CapsReplay, TreePostings
-from ledger.audit.chain import Chain, Finding, Mark, Stored
+from ledger.audit.chain import Chain, ChainHead, Finding, RawEvent
 from ledger.audit.citations import Citations
 from ledger.audit.tree_replay import TreeReplay
 from ledger.common.money import EXACT
@@ -14,13 +14,13 @@ from ledger.rules.caps.openings import Opening
 from ledger.store.log import Log, text_of
 from ledger.views.interventions import Intervention
 
-Histories = Iterable[tuple[str, Iterable[Stored]]]
+Histories = Iterable[tuple[str, Iterable[RawEvent]]]
 Tick = Callable[[int], None] | None  # is told how many more events are done
 
 
 class Audit(NamedTuple):
     findings: list[Finding]
-    heads: dict[str, Mark]
+    heads: dict[str, ChainHead]
     matched: dict[str, int]  # the trees that extend the checkpoint, and up to which seq it vouches for them
     events: int
     stated: int  # figures whose proof is in histories that were not replayed
@@ -35,7 +35,7 @@ class Replayed(NamedTuple):
     """What one tree's history showed, and what the checks across trees need of it."""
 
     name: str
-    head: Mark
+    head: ChainHead
     events: int
     findings: list[Finding]
     interventions: list[Intervention]
@@ -48,28 +48,28 @@ class Replayed(NamedTuple):
 class Replay:
     """The caps come first. Then trees can be replayed in any order, or at once, as long as they are added in order."""
 
-    def __init__(self, checkpoint: Mapping[str, Mark] | None = None) -> None:
+    def __init__(self, checkpoint: Mapping[str, ChainHead] | None = None) -> None:
         self._marks = checkpoint or {}
         self._caps, self._citations = CapsReplay(self._marks.get(CAPS)), Citations()
         self._findings: list[Finding] = []
         self._interventions: list[Intervention] = []
-        self._heads: dict[str, Mark] = {}
+        self._heads: dict[str, ChainHead] = {}
         self._owners: dict[str, str] = {}
         self._events = self._stated = 0
 
-    def take(self, name: str, history: Iterable[Stored], tick: Tick = None) -> None:
+    def take(self, name: str, history: Iterable[RawEvent], tick: Tick = None) -> None:
         if name != CAPS:
             return self.add(self.tree(name, history, tick))
         self._events += self._follow(self._caps, history, tick)
         self._interventions += self._caps.interventions
-        self._heads[CAPS] = Mark(self._caps.seq, self._caps.hash)
+        self._heads[CAPS] = ChainHead(self._caps.seq, self._caps.hash)
 
-    def tree(self, name: str, history: Iterable[Stored], tick: Tick = None) -> Replayed:
+    def tree(self, name: str, history: Iterable[RawEvent], tick: Tick = None) -> Replayed:
         """Changes nothing here, so another process can do it."""
         citations, postings = Citations(), TreePostings(self._caps, name)
         chain = TreeReplay(name, self._marks.get(name), self._owners, citations, postings)
         events = self._follow(chain, history, tick)
-        shown = Mark(chain.seq, chain.hash), events, chain.findings, chain.interventions
+        shown = ChainHead(chain.seq, chain.hash), events, chain.findings, chain.interventions
         return Replayed(name, *shown, chain.runs, citations, postings.openings, postings.taken_as_stated)
 
     def shares_a_run(self, tree: Replayed) -> bool:
@@ -101,7 +101,7 @@ class Replay:
         stated = self._stated + self._citations.taken_as_stated(heads)
         return Audit(findings, heads, matched, self._events, stated, sorted(self._interventions, key=lambda i: i.at))
 
-    def _follow(self, chain: Chain, history: Iterable[Stored], tick: Tick) -> int:
+    def _follow(self, chain: Chain, history: Iterable[RawEvent], tick: Tick) -> int:
         if chain.name in self._heads:
             chain.find(1, "the tree's events are not all together")
         elif chain.name == CAPS and self._heads:
@@ -118,8 +118,8 @@ class Replay:
         return events
 
 
-def stored_history(log: Log, tree: str, until: int | None) -> Iterable[Stored]:
-    return (Stored(text_of(row), row.originator_version, row.topic) for row in log.rows(tree, until=until))
+def stored_history(log: Log, tree: str, until: int | None) -> Iterable[RawEvent]:
+    return (RawEvent(text_of(row), row.originator_version, row.topic) for row in log.rows(tree, until=until))
 
 
 def stored_histories(log: Log, heads: Mapping[str, int | None]) -> Histories:
@@ -127,7 +127,7 @@ def stored_histories(log: Log, heads: Mapping[str, int | None]) -> Histories:
     return ((tree, stored_history(log, tree, seq)) for tree, seq in heads.items())
 
 
-def replay(histories: Histories, checkpoint: Mapping[str, Mark] | None = None, tick: Tick = None) -> Audit:
+def replay(histories: Histories, checkpoint: Mapping[str, ChainHead] | None = None, tick: Tick = None) -> Audit:
     """In this process."""
     whole = Replay(checkpoint)
     for name, history in histories:

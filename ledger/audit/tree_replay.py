@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from ledger.audit.caps_replay import TreePostings
-from ledger.audit.chain import Chain, Mark
+from ledger.audit.chain import Chain, ChainHead
 from ledger.audit.citations import Citations
 from ledger.rules.budget.commands import Command
 from ledger.rules.budget.decide import decide
@@ -21,7 +21,7 @@ from ledger.rules.policy.rules import Policy
 
 class TreeReplay(Chain):
     def __init__(
-        self, name: str, mark: Mark | None, owners: Mapping[str, str], citations: Citations, postings: TreePostings
+        self, name: str, mark: ChainHead | None, owners: Mapping[str, str], citations: Citations, postings: TreePostings
     ) -> None:
         super().__init__(name, mark)
         self._owners, self._citations, self._postings = owners, citations, postings

@@ -9,7 +9,7 @@ import click
 from ledger.audit import checkpoint as checkpoints
 from ledger.audit import signed_note
 from ledger.audit.bundle import bundled_histories, export, trees_with_run
-from ledger.audit.chain import Mark
+from ledger.audit.chain import ChainHead
 from ledger.audit.parallel import replay_log
 from ledger.audit.replay import Audit, replay
 from ledger.cli.common import (
@@ -72,7 +72,7 @@ def replay_command(run: str | None, bundle: Path | None, checkpoint: Path | None
     click.get_current_context().exit(1 if audit.findings else 0)
 
 
-def _replay_store(run: str | None, marks: Mapping[str, Mark] | None) -> Audit:
+def _replay_store(run: str | None, marks: Mapping[str, ChainHead] | None) -> Audit:
     client = open_client()
     # A root is found by its own events, so that a lost or altered index hides nothing.
     is_root = run and (run in (marks or ()) or client.log.row(run))
@@ -85,7 +85,7 @@ def _heads(client: Client, run: str | None) -> Mapping[str, int | None]:
     return {client.root_of(run): None} if run else client.log.heads()
 
 
-def _replay_bundle(bundle: Path, run: str | None, marks: Mapping[str, Mark] | None) -> Audit:
+def _replay_bundle(bundle: Path, run: str | None, marks: Mapping[str, ChainHead] | None) -> Audit:
     trees = ({run} if run in (marks or ()) else trees_with_run(bundle, run)) if run else None
     with open(bundle, "rb") as file, progress("Replaying", lambda: _count_lines(bundle)) as tick:
         histories = (history for history in bundled_histories(file) if trees is None or history[0] in trees)
@@ -99,7 +99,7 @@ def _count_lines(path: Path) -> int:
         return sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(1024**2), b""))
 
 
-def _only(marks: Mapping[str, Mark] | None, trees: Collection[str] | None) -> dict[str, Mark]:
+def _only(marks: Mapping[str, ChainHead] | None, trees: Collection[str] | None) -> dict[str, ChainHead]:
     return {name: mark for name, mark in (marks or {}).items() if trees is None or name in trees}
 
 

@@ -9,7 +9,6 @@ from typing import BinaryIO, TypeVar, cast
 from uuid import uuid4
 
 import msgspec
-from eventsourcing.persistence import Notification, StoredEvent
 
 from ledger.client.connection import Connection
 from ledger.common.errors import RuntabError, TooLarge
@@ -18,7 +17,7 @@ from ledger.engine.boundary import Caller, Overtaken, Query, Request
 from ledger.engine.requests import ANSWERS, AnyRequest, line_for
 from ledger.rules.access.tokens import CreateToken, RenewToken, RevokeToken
 from ledger.rules.budget.commands import Asked
-from ledger.store.log import PAGE, Log
+from ledger.store.log import PAGE, Log, Notification, StoredEvent
 from ledger.store.repository import Repository
 from ledger.system.cache import file_name
 from ledger.system.environment import cache_folder

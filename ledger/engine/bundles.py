@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import BinaryIO
 
 from ledger.audit.bundle import bundled_histories
-from ledger.audit.chain import Mark, Stored
+from ledger.audit.chain import ChainHead, RawEvent
 from ledger.audit.replay import replay
 from ledger.common.errors import InvalidInput, Refused
 from ledger.engine.caps import recount
@@ -59,14 +59,14 @@ def _require_cited(log: StoredLog, cited: list[tuple[str, Claim]], trees: Collec
             )
 
 
-def _unposted(store: Mapping[str, int], bundle: Mapping[str, Mark]) -> dict[str, int]:
+def _unposted(store: Mapping[str, int], bundle: Mapping[str, ChainHead]) -> dict[str, int]:
     """The caps' history is now the bundle's or the store's. What only the other one had was never posted to it."""
     ours, theirs = dict(store), {name: mark.seq for name, mark in bundle.items()}
     posted, other = (theirs, ours) if theirs.get(CAPS, 0) > ours.get(CAPS, 0) else (ours, theirs)
     return {name: posted.get(name, 0) for name, seq in other.items() if seq > posted.get(name, 0)}
 
 
-def _beyond_the_store(log: Log, tree: str, head: Mark, history: Iterable[Stored]) -> Iterator[bytes]:
+def _beyond_the_store(log: Log, tree: str, head: ChainHead, history: Iterable[RawEvent]) -> Iterator[bytes]:
     """The hashes are chained, so two histories that agree on their last common event agree on all before it."""
     last = log.row(tree)
     common = min(last.originator_version, head.seq) if last else 0

@@ -11,9 +11,9 @@ from ledger.engine.boundary import Caller
 from ledger.rules.budget.events import Owner
 from ledger.rules.caps import commands as c
 from ledger.rules.caps import events as e
-from ledger.rules.caps.decide import Count, Recount, counts, decide
+from ledger.rules.caps.decide import CapInputs, Recount, counts, decide
 from ledger.rules.caps.openings import LOOKS_BACK, Opening, opening_of
-from ledger.rules.caps.postings import Spending
+from ledger.rules.caps.postings import NetSpend
 from ledger.store.batch import Batch, writing
 from ledger.store.history import Snapshot, history
 from ledger.store.lines import Line, Stamp
@@ -34,7 +34,9 @@ def change_cap(
     with writing(log, trees, create=counter is not None) as batch:
         now = clock()
         if not (line := (first := _first_try(batch, command))):
-            count = counter.count(now) if counter else Count(_heads(log) if isinstance(command, c.RemoveCap) else {})
+            count = (
+                counter.count(now) if counter else CapInputs(_heads(log) if isinstance(command, c.RemoveCap) else {})
+            )
             event = decide(batch.caps.accounts, command, now, count)
             line = append_to_caps(batch, event, who.stamp(e.CAPS, now, command))
         accounts = batch.caps.accounts
@@ -64,7 +66,7 @@ class _CountedTree(NamedTuple):
     """`opening` is `None` for a tree that is not wanted. An active tree keeps its fold, to go on from."""
 
     opening: Opening | None = None
-    fold: tuple[Snapshot, Spending] | None = None
+    fold: tuple[Snapshot, NetSpend] | None = None
 
 
 class _TreeCounter:
@@ -74,16 +76,16 @@ class _TreeCounter:
         self._log, self._wanted = log, wanted
         self._trees: dict[str, _CountedTree] = {}
 
-    def count(self, now: datetime) -> Count:
+    def count(self, now: datetime) -> CapInputs:
         heads = _heads(self._log)
         for name, seq in heads.items():
             known = self._trees.get(name)
             if known is None or (known.opening and known.opening.posting.seq != seq):
                 self._trees[name] = self._count(name, seq, known and known.fold, now)
-        return Count(heads, [opening for name in heads if (opening := self._trees[name].opening)])
+        return CapInputs(heads, [opening for name in heads if (opening := self._trees[name].opening)])
 
-    def _count(self, name: str, seq: int, fold: tuple[Snapshot, Spending] | None, now: datetime) -> _CountedTree:
-        snapshot, spending = fold or (Snapshot(), Spending(named_since=now - LOOKS_BACK))
+    def _count(self, name: str, seq: int, fold: tuple[Snapshot, NetSpend] | None, now: datetime) -> _CountedTree:
+        snapshot, spending = fold or (Snapshot(), NetSpend(named_since=now - LOOKS_BACK))
         for step in history(self._log, name, snapshot, seq):
             if not step.before and not self._wanted(step.after.owner):
                 return _CountedTree()

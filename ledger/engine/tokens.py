@@ -26,16 +26,16 @@ from ledger.rules.budget.state import Tree
 from ledger.store.batch import Batch, writing
 from ledger.store.log import StoredLog
 from ledger.store.repository import Repository
-from ledger.store.tokens import Revocation, Tokens, all_tokens, find_token, require_unrevoked, token_row
+from ledger.store.tokens import Revocation, ValidTokens, all_tokens, find_token, require_unrevoked, token_row
 from ledger.views.answers import View
 from ledger.views.tokens import NewToken, Renewed, Revoked, TokenList, TokenView
 
 
-def tokens_for(log: StoredLog, secrets: Iterable[str], now: datetime) -> Tokens:
-    return Tokens(log, filter(None, map(name_in, secrets)), now)
+def tokens_for(log: StoredLog, secrets: Iterable[str], now: datetime) -> ValidTokens:
+    return ValidTokens(log, filter(None, map(name_in, secrets)), now)
 
 
-def token_for(tokens: Tokens, secret: str) -> Token:
+def token_for(tokens: ValidTokens, secret: str) -> Token:
     token = tokens.find(name_in(secret) or "")
     if token is None or not secrets.compare_digest(token.hash, hash_of(secret)):
         raise Unauthorized("the token is not known, has expired or was revoked; an admin can make another")
@@ -66,7 +66,7 @@ def _create(log: StoredLog, trees: Repository, asked: CreateToken, who: Caller, 
 def _renew(log: StoredLog, trees: Repository, asked: RenewToken, who: Caller, now: datetime) -> Renewed:
     with writing(log, trees) as batch:
         require_unrevoked(log, now, who.token)
-        token = renew(Tokens(log, [asked.name], now).unrevoked(asked.name), asked, who.token, now)
+        token = renew(ValidTokens(log, [asked.name], now).unrevoked(asked.name), asked, who.token, now)
         batch.rows.append(token_row(log, token.name, token))
     return Renewed(**dict(token))
 

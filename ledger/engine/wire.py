@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-from eventsourcing.persistence import Notification, StoredEvent
 
 from ledger.common import errors
 from ledger.engine.boundary import Files, Head, Overtaken
 from ledger.engine.requests import require_few_values
 from ledger.engine.sent import require_sound
 from ledger.rules.access.quotas import MOST_TRANSCRIPTS
-from ledger.store.log import text_of
+from ledger.store.log import Notification, StoredEvent, text_of
 
 LARGEST_SUBMISSION = 32 * 1024 * 1024
 MOST_VALUES, MOST_NESTED = 5_000_000, 800_000  # more than that many bytes of calls have

@@ -10,10 +10,10 @@ from starlette.responses import JSONResponse, Response
 
 from ledger.common.errors import RuntabError
 from ledger.service import api, metrics, openapi, pages
+from ledger.service.access_log import AccessLog
 from ledger.service.gateway import MountedGateway
 from ledger.service.pages import signin
 from ledger.service.service import Service
-from ledger.service.visits import Visits
 
 
 def make_app(service: Service) -> Starlette:
@@ -21,7 +21,7 @@ def make_app(service: Service) -> Starlette:
     app = Starlette(
         lifespan=gateway.lifespan,
         routes=[*gateway.routes, *api.ROUTES, *metrics.ROUTES, *openapi.ROUTES, *signin.ROUTES, *pages.ROUTES],
-        middleware=[Middleware(Visits, latency)],
+        middleware=[Middleware(AccessLog, latency)],
         exception_handlers={
             RuntabError: _expected,
             HTTPException: _not_served,

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import uvicorn
 from starlette.applications import Starlette
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ledger.common.errors import InvalidInput, RuntabError
 from ledger.service.gateway import DRAIN_SECONDS
-from ledger.service.protocol import BoundedHeads
 
+LONGEST_HEAD = 64 * 1024
 SHUTDOWN_SECONDS = 20
 IDLE_SECONDS = 75  # longer than a proxy's usual 60, so that the proxy closes first
 
@@ -79,6 +80,29 @@ def log_to_stderr() -> None:
     for name, level in ("runtab", logging.INFO), ("uvicorn", logging.WARNING):
         logging.getLogger(name).addHandler(handler)
         logging.getLogger(name).setLevel(level)
+
+
+class BoundedHeads(HttpToolsProtocol):
+    """uvicorn's quicker HTTP parser, with the limit on a request's head that only its slower one has.
+
+    It counts the bytes since the last of a head or body, so the limit is on a chunked body's trailers too.
+    """
+
+    _unfinished = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._unfinished += len(data)
+        super().data_received(data)
+        if self._unfinished > LONGEST_HEAD and not self.transport.is_closing():
+            self.send_400_response("The request's headers are too long.")
+
+    def on_headers_complete(self) -> None:
+        self._unfinished = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._unfinished = 0
+        super().on_body(body)
 
 
 def run(

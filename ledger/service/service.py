@@ -11,10 +11,10 @@ from ledger.engine.boundary import Caller, Request
 from ledger.engine.requests import AnyRequest, answer_request
 from ledger.engine.tokens import token_for, tokens_for
 from ledger.rules.access.tokens import Token
+from ledger.service.access_log import LogEntry, log_entry
 from ledger.service.commits import GroupCommitBackend, Results
 from ledger.service.groups import GroupQueue
 from ledger.service.visible import VisibleLog
-from ledger.service.visits import Visit, visit
 from ledger.store.database import open_database
 from ledger.store.log import Log
 from ledger.store.watched import WatchedLog
@@ -72,10 +72,10 @@ def _signing_in(secret: str) -> Iterator[None]:
     try:
         yield
     except Unauthorized:
-        visit.get(Visit()).failed = True
+        log_entry.get(LogEntry()).failed = True
         raise
 
 
 def _signed_in(token: Token, address: str) -> Caller:
-    visit.get(Visit()).token = token.name
+    log_entry.get(LogEntry()).token = token.name
     return Caller(token.name, address, token)

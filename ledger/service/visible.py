@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from eventsourcing.persistence import Notification, StoredEvent
-
 from ledger.common.errors import Damaged, Forbidden, TooNew
 from ledger.rules.access.roles import may, owns, require
 from ledger.rules.access.tokens import Token
 from ledger.rules.caps.events import CAPS
-from ledger.store.log import PAGE, RUN, TREE, Log
+from ledger.store.log import PAGE, RUN, TREE, Log, Notification, StoredEvent
 from ledger.store.repository import Repository
 from ledger.system.cache import file_name
 

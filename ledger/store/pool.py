@@ -12,11 +12,11 @@ from ledger.common.errors import StoreError
 SIZE = 8
 
 
-class Connection(Protocol):
+class Closable(Protocol):
     def close(self) -> None: ...
 
 
-C = TypeVar("C", bound=Connection)
+C = TypeVar("C", bound=Closable)
 
 
 class Pool(Generic[C]):

@@ -19,7 +19,7 @@ class Revocation(Model):
     by: str
 
 
-class Tokens:
+class ValidTokens:
     """Those of these names that hold now. One query finds them, and the runners' tokens that made them."""
 
     def __init__(self, log: StoredLog, names: Iterable[str], now: datetime, also: Iterable[str] = ()) -> None:
@@ -41,7 +41,7 @@ class Tokens:
 
 
 def find_token(log: StoredLog, name: str, now: datetime) -> Token | None:
-    return Tokens(log, [name], now).find(name)
+    return ValidTokens(log, [name], now).find(name)
 
 
 def require_unrevoked(
@@ -52,7 +52,7 @@ def require_unrevoked(
     The same query finds the last rows of the streams in `also`, which are among those returned.
     """
     given = [token for token in tokens if token]
-    standing = Tokens(log, (token.name for token in given), now, also)
+    standing = ValidTokens(log, (token.name for token in given), now, also)
     for token in given:
         if not (found := standing.find(token.name)) or found.hash != token.hash:  # a renewal keeps the hash
             raise Unauthorized(f"the token {token.name!r} has expired or was revoked")
@@ -61,7 +61,7 @@ def require_unrevoked(
 
 def all_tokens(log: StoredLog, now: datetime) -> list[Token]:
     names = log.streams(TOKEN)
-    return list(filter(None, map(Tokens(log, names, now).find, names)))
+    return list(filter(None, map(ValidTokens(log, names, now).find, names)))
 
 
 def token_row(log: Log, name: str, fact: Token | Revocation) -> StoredEvent:

@@ -34,7 +34,7 @@ POLL_SECONDS = 1
 logger = logging.getLogger("runtab.service")
 
 
-class Mark(NamedTuple):
+class Watermark(NamedTuple):
     """Not a position, since an import gives the same events other ones."""
 
     stream: str
@@ -42,23 +42,23 @@ class Mark(NamedTuple):
     digest: str
 
     @classmethod
-    def of(cls, row: StoredEvent) -> "Mark":
+    def of(cls, row: StoredEvent) -> "Watermark":
         return cls(str(row.originator_id), row.originator_version, sha256(text_of(row)).hexdigest())
 
 
-class Memory:
+class ServerMemory:
     """The mark, and the hashes of what is over and done with: revoked tokens, and statements that were acted on."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._unsynced, self._warned = folder, set[str](), False
-        self.mark: Mark | None = None
+        self.mark: Watermark | None = None
         self.ended: set[str] = set()
         with suppress(OSError, msgspec.MsgspecError):
-            self.mark = msgspec.json.decode((folder / "mark").read_bytes().partition(b"\n")[0], type=Mark)
+            self.mark = msgspec.json.decode((folder / "mark").read_bytes().partition(b"\n")[0], type=Watermark)
         with suppress(OSError):
             self.ended = set((folder / "ended").read_text("latin-1").split())
 
-    def move(self, mark: Mark | None) -> None:
+    def move(self, mark: Watermark | None) -> None:
         if mark != self.mark:
             self.mark = mark
             self._write("mark", 0, msgspec.json.encode(mark) + b"\n")
@@ -99,11 +99,11 @@ class WatchedLog(StoredLog):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self.on_restore: Callable[[], None] = lambda: None
-        self._memory = Memory(state_folder() / "served" / file_name(self.name))
+        self._memory = ServerMemory(state_folder() / "served" / file_name(self.name))
         self._write, self._turns, self._marked_in = _Write(), count(1), 0
         self._marking, self._following = threading.Lock(), threading.Lock()
         self._position, self._behind = 0, False
-        self._revocations: set[Mark] = set()
+        self._revocations: set[Watermark] = set()
 
     def last_rows(self, streams: Iterable[str]) -> dict[str, StoredEvent]:
         """Every token is found this way, so nobody is let in while the store is behind."""
@@ -115,7 +115,7 @@ class WatchedLog(StoredLog):
                 raise
             self.follow()
             rows = self._checked(streams)
-        revoked = {Mark.of(row) for row in rows.values() if row.topic == REVOKED} - self._revocations
+        revoked = {Watermark.of(row) for row in rows.values() if row.topic == REVOKED} - self._revocations
         if revoked and not self._write.turn:  # by another process, perhaps since the last look
             self.follow()
             self._revocations |= revoked
@@ -133,7 +133,7 @@ class WatchedLog(StoredLog):
             with self._marking:
                 if write.newest and write.turn > self._marked_in:
                     self._marked_in = write.turn
-                    self._memory.move(Mark.of(write.newest))
+                    self._memory.move(Watermark.of(write.newest))
             revokes = write.revokes
         finally:
             vars(write).clear()
@@ -182,7 +182,7 @@ class WatchedLog(StoredLog):
 
     def _follow(self) -> None:
         memory, mark = self._memory, self._memory.mark
-        statements = {Mark.of(row).digest for row in self.select(LOSS, desc=True)}
+        statements = {Watermark.of(row).digest for row in self.select(LOSS, desc=True)}
         position, newest = self._newest()
         if position != self._position:
             memory.end(self._revoked_after(self._position if position > self._position else 0))
@@ -206,7 +206,7 @@ class WatchedLog(StoredLog):
         if (mark := self._memory.mark) is None:
             return super().last_rows(streams)
         last, marked = self.last_rows_and(streams, mark.stream, mark.version)
-        if marked is None or Mark.of(marked) != mark:
+        if marked is None or Watermark.of(marked) != mark:
             if not self._behind:
                 logger.error("%s", Behind(shlex.quote(self.name)))
             self._behind = True
@@ -214,12 +214,12 @@ class WatchedLog(StoredLog):
         self._write.checked = bool(self._write.turn)
         return last
 
-    def _newest(self) -> tuple[int, Mark | None]:
+    def _newest(self) -> tuple[int, Watermark | None]:
         position = self.database.position
         rows = self.database.query(
             f"SELECT *, {position} AS place FROM {TABLE} WHERE topic <> '{CLAIM}' ORDER BY {position} DESC LIMIT 1"
         )
-        return (rows[0]["place"], Mark.of(stored_event(rows[0]))) if rows else (0, None)
+        return (rows[0]["place"], Watermark.of(stored_event(rows[0]))) if rows else (0, None)
 
     def _revoked_after(self, position: int) -> Iterator[str]:
         """The row before a revocation has the token that it ended."""

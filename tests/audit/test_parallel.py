@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ledger.audit import parallel
-from ledger.audit.chain import Mark
+from ledger.audit.chain import ChainHead
 from ledger.audit.replay import replay, stored_histories
 from ledger.rules.caps.events import CAPS
 from tests.support.forgery import parsed, rehashed
@@ -58,7 +58,7 @@ def forge(store, log, tree, old, new):
 
 
 def test_an_honest_ledger_is_clean_and_matches_its_checkpoint(log, forks):
-    audit = agreed(log, forks, {name: Mark(seq, log.hash_at(name, seq)) for name, seq in log.heads().items()})
+    audit = agreed(log, forks, {name: ChainHead(seq, log.hash_at(name, seq)) for name, seq in log.heads().items()})
     assert (audit.findings, audit.stated, audit.matched) == ([], 0, log.heads()) and audit.interventions
 
 

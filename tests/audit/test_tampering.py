@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ledger.audit.chain import Mark, Stored
+from ledger.audit.chain import ChainHead, RawEvent
 from ledger.audit.replay import replay
 from tests.support.commands import runtab, write
 from tests.support.forgery import parsed, rehashed
@@ -21,8 +21,8 @@ def lines(ledger, clock):
 
 
 def findings(lines, signed=None):
-    marks = signed and {"night": Mark(len(signed), json.loads(signed[-1])["hash"])}
-    return replay([("night", map(Stored, lines))], marks).findings
+    marks = signed and {"night": ChainHead(len(signed), json.loads(signed[-1])["hash"])}
+    return replay([("night", map(RawEvent, lines))], marks).findings
 
 
 def test_the_forger_of_these_tests_reproduces_honest_history(lines):

@@ -5,9 +5,9 @@ from contextlib import suppress
 import pytest
 
 from ledger import Ledger
-from ledger.service.alerts import courier as courier_module
-from ledger.service.alerts.courier import Courier
+from ledger.service.alerts import sender as sender_module
 from ledger.service.alerts.receivers import Receiver, Undelivered
+from ledger.service.alerts.sender import Sender
 from ledger.store.database import open_database
 from ledger.store.log import StoredLog
 from tests.support.commands import runtab, write
@@ -36,16 +36,16 @@ def log(store):
 @pytest.fixture
 def start(log, hook, clock):
     """What a server does for a receiver when it starts."""
-    return lambda url=hook.url: Courier(log, Receiver(1, url), SITE, clock)
+    return lambda url=hook.url: Sender(log, Receiver(1, url), SITE, clock)
 
 
 @pytest.fixture
 def news(start, hook):
     """The titles that have come since it was last called."""
-    courier, seen = start(), []
+    sender, seen = start(), []
 
     def since_last_time():
-        catch_up(courier)
+        catch_up(sender)
         new = titles(hook)[len(seen) :]
         seen.extend(new)
         return new
@@ -53,8 +53,8 @@ def news(start, hook):
     return since_last_time
 
 
-def catch_up(courier):
-    while courier.step():
+def catch_up(sender):
+    while sender.step():
         pass
 
 
@@ -176,9 +176,9 @@ def test_a_restart_loses_none_and_a_rebuild_repeats_none(ledger, start, hook):
 
 def test_a_new_receiver_gets_no_old_history(ledger, start, hook):
     blocked(ledger, "old")
-    courier = start()
+    sender = start()
     blocked(ledger, "new")
-    catch_up(courier)
+    catch_up(sender)
     assert titles(hook) == ["new is blocked"]
 
 
@@ -194,15 +194,15 @@ def test_imported_history_is_not_news(ledger, news, clock, project):
 
 
 def test_a_receiver_that_was_dead_for_days_gets_everything_in_order(ledger, start, hook, clock):
-    courier, hook.status = start(), 500
+    sender, hook.status = start(), 500
     for name in "one", "two":
         blocked(ledger, name)
         with pytest.raises(Undelivered, match="status 500"):
-            catch_up(courier)
+            catch_up(sender)
         clock.wait(days=2)
     hook.status = 200
     catch_up(start())
-    catch_up(courier)
+    catch_up(sender)
     assert titles(hook) == ["one is blocked", "two is blocked"]
 
 
@@ -216,18 +216,18 @@ def test_a_bounded_cost_sends_nothing_and_reads_as_a_range(ledger, news, hook):
     assert "Spent: between $6.00 and $7.10." in hook.messages[0]["message"]
 
 
-def keep_trying(courier):
-    for _ in range(3 * courier_module.PATIENCE):
+def keep_trying(sender):
+    for _ in range(3 * sender_module.PATIENCE):
         with suppress(Undelivered):
-            catch_up(courier)
+            catch_up(sender)
 
 
 @pytest.mark.parametrize("status", [400, 403, 413, 500])
 def test_an_alert_that_is_rejected_holds_up_no_other(ledger, start, hook, caplog, status):
-    courier, hook.rejects = start(), lambda body: "poison" in str(body) and status
+    sender, hook.rejects = start(), lambda body: "poison" in str(body) and status
     for name in "poison", "good":
         blocked(ledger, name)
-    keep_trying(courier)
+    keep_trying(sender)
     catch_up(start())
     assert titles(hook) == ["an alert was rejected", "good is blocked"]
     assert "'runtab: poison is blocked' was rejected" in caplog.text
@@ -235,20 +235,20 @@ def test_an_alert_that_is_rejected_holds_up_no_other(ledger, start, hook, caplog
 
 @pytest.mark.parametrize("status", [400, 401, 404, 429, 500, 503])
 def test_a_receiver_that_takes_nothing_loses_nothing(ledger, start, hook, status):
-    courier, hook.status = start(), status
+    sender, hook.status = start(), status
     for name in "one", "two":
         blocked(ledger, name)
-    keep_trying(courier)
+    keep_trying(sender)
     hook.status = 200
-    catch_up(courier)
+    catch_up(sender)
     assert titles(hook) == ["one is blocked", "two is blocked"]
 
 
 def test_an_outage_that_ends_just_as_the_stand_in_comes_loses_nothing(ledger, start, hook):
     statuses = [404]
-    courier, hook.rejects = start(), lambda _: statuses and statuses.pop()
+    sender, hook.rejects = start(), lambda _: statuses and statuses.pop()
     blocked(ledger, "night")
-    catch_up(courier)
+    catch_up(sender)
     assert titles(hook)[-1] == "night is blocked"
 
 
@@ -297,7 +297,7 @@ def test_rows_are_written_sparingly(ledger, log, news, clock, monkeypatch):
     blocked(ledger, "night")
     news()
     assert rows() == 3
-    monkeypatch.setattr(courier_module, "SAVE_EVERY", 10)
+    monkeypatch.setattr(sender_module, "SAVE_EVERY", 10)
     for _ in range(10):
         run.check()
         news()

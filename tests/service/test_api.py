@@ -9,7 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from ledger.engine import wire
 from ledger.engine.requests import LONGEST_LINE, OPS
-from ledger.service import api, protocol, visits
+from ledger.service import access_log, api
+from ledger.service.server import LONGEST_HEAD
 from tests.support.commands import runtab
 from tests.support.docs import block
 from tests.support.needs import ROOT
@@ -80,22 +81,22 @@ def test_the_limits_on_what_is_sent(service):
     assert service.request("/v1/submit", secret, f"[{','.join([spend] * (wire.MOST_COMMANDS + 1))}]").status == 413
     assert service.command(secret, "status", run="r").json["used"]["cost"] == "1.00"
     with socket.create_connection(("127.0.0.1", service.port), 60) as endless, suppress(ConnectionError):
-        endless.sendall(b"GET /healthz HTTP/1.1\r\nX: " + b"x" * protocol.LONGEST_HEAD)
+        endless.sendall(b"GET /healthz HTTP/1.1\r\nX: " + b"x" * LONGEST_HEAD)
         assert endless.recv(100).startswith(b"HTTP/1.1 400")
 
 
 def test_failed_sign_ins_are_slowed_but_lock_no_token_out(service):
     secret = service.token("ann", "admin")
-    wrong = [service.command(secret + "x", "cap_list") for _ in range(visits.MOST_FAILURES + 1)]
+    wrong = [service.command(secret + "x", "cap_list") for _ in range(access_log.MOST_FAILURES + 1)]
     assert {answer.status for answer in wrong} == {401}
-    assert ["Retry-After" in answer.headers for answer in wrong] == [False] * visits.MOST_FAILURES + [True]
+    assert ["Retry-After" in answer.headers for answer in wrong] == [False] * access_log.MOST_FAILURES + [True]
     assert "Retry-After" in service.request("/runs", headers={"Cookie": f"runtab={secret}x"}).headers
     right = service.command(secret, "cap_list")
     assert (right.status, right.headers["Retry-After"]) == (200, None)
 
 
 def test_failures_count_by_address_and_are_forgotten():
-    failures = visits.Failures()
+    failures = access_log.FailedSignIns()
     assert [failures.one_too_many("a", 0) for _ in range(11)] == [False] * 10 + [True]
     assert [failures.one_too_many(*failure) for failure in [("b", 59), ("a", 59), ("a", 60)]] == [False, True, False]
 

@@ -3,10 +3,10 @@ from contextlib import suppress
 from decimal import Decimal
 
 import pytest
-from eventsourcing.persistence import StoredEvent
 
 from ledger import Ledger, Refused
 from ledger.store.database import open_database
+from ledger.store.log import StoredEvent
 from ledger.store.pool import SIZE
 from tests.support.commands import runtab
 from tests.support.crowd import FORK, crowd

@@ -21,7 +21,7 @@ class Recount(NamedTuple):
     unposted: dict[str, int]
 
 
-class Count(NamedTuple):
+class CapInputs(NamedTuple):
     """What `decide` is told of the trees: the last seq of each, and the opening of each that `counts` picks."""
 
     heads: dict[str, int] = {}
@@ -29,22 +29,22 @@ class Count(NamedTuple):
 
 
 def decide(
-    accounts: Accounts, command: c.CapCommand | Recount, now: datetime, count: Count, rules: Rules = CURRENT
+    accounts: Accounts, command: c.CapCommand | Recount, now: datetime, inputs: CapInputs, rules: Rules = CURRENT
 ) -> Event:
     match command:
         case c.SetCap():
-            opening = opened({command.name: Account(command.cap).emptied(now)}, count.openings, now, rules)
-            return e.CapSet(command=command, heads=count.heads, opening=opening, runs=len(count.openings))
+            opening = opened({command.name: Account(command.cap).emptied(now)}, inputs.openings, now, rules)
+            return e.CapSet(command=command, heads=inputs.heads, opening=opening, runs=len(inputs.openings))
         case c.ExtendCap():
             _require_allowance(accounts, command)
             return e.CapExtended(command=command)
         case c.RemoveCap():
             require_cap(accounts, command.name)
-            return e.CapRemoved(command=command, heads=count.heads)
+            return e.CapRemoved(command=command, heads=inputs.heads)
         case Recount(unposted):
             emptied = {name: account.emptied(now) for name, account in accounts.items()}
-            opening = opened(emptied, count.openings, now, rules)
-            return e.CapsRecounted(heads=count.heads, opening=opening, unposted=unposted)
+            opening = opened(emptied, inputs.openings, now, rules)
+            return e.CapsRecounted(heads=inputs.heads, opening=opening, unposted=unposted)
     raise TypeError(command)
 
 

@@ -14,14 +14,14 @@ class CapEvent(Event):
     command: commands.CapCommand
 
 
-class Counted(Event):
+class OpeningEvent(Event):
     """An event that changes which trees are posted. A bundle has no order across trees, so it gives each one's seq."""
 
     heads: dict[str, int]
     opening: dict[str, Account] = Field(default={})
 
 
-class CapSet(CapEvent, Counted):
+class CapSet(CapEvent, OpeningEvent):
     """`runs` is how many trees the cap covered."""
 
     type = "cap.set"
@@ -34,12 +34,12 @@ class CapExtended(CapEvent):
     command: commands.ExtendCap
 
 
-class CapRemoved(CapEvent, Counted):
+class CapRemoved(CapEvent, OpeningEvent):
     type = "cap.removed"
     command: commands.RemoveCap
 
 
-class CapsRecounted(Counted):
+class CapsRecounted(OpeningEvent):
     """An import brought trees and caps together. Each `unposted` tree's events after that seq had not been posted."""
 
     type = "caps.recounted"

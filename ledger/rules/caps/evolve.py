@@ -16,7 +16,7 @@ def evolve(accounts: Accounts, event: Event, now: datetime) -> Accounts:
     match event:
         case e.CapRemoved(command=command):
             return {name: account for name, account in accounts.items() if name != command.name}
-        case e.Counted():
+        case e.OpeningEvent():
             return accounts | event.opening
         case e.CapExtended(command=command):
             extended = accounts[command.name].extended(command.value or SHARED, command.cost, now)

@@ -12,7 +12,7 @@ from ledger.rules.budget.repeats import uncited
 from ledger.rules.budget.state import Tree
 from ledger.rules.budget.versions import Rules
 from ledger.rules.caps.accounts import Accounts, Posting, covering
-from ledger.rules.caps.postings import Spending, opening_posting
+from ledger.rules.caps.postings import NetSpend, opening_posting
 
 LOOKS_BACK = timedelta(days=33)  # past the start of any period that is open
 
@@ -25,7 +25,7 @@ class Opening(NamedTuple):
     named: Sequence[tuple[datetime, Charge]]
 
 
-def opening_of(tree: Tree, spending: Spending) -> Opening:
+def opening_of(tree: Tree, spending: NetSpend) -> Opening:
     return Opening(tree.owner, opening_posting(tree, spending), tuple(spending.named))
 
 

@@ -26,16 +26,16 @@ def posting_for(record: e.Record[e.Event], before: Tree, tree: Tree) -> Posting:
     if before.unknown_spends is not tree.unknown_spends or before.transcripts is not tree.transcripts:
         old, new = _ranges(before), _ranges(tree)
         holds |= {key: new.get(key) for key in old | new if old.get(key) != new.get(key)}
-    return Posting(tree.name, record.seq, Spending([record]).by_time(), holds, _unknown_at(tree))
+    return Posting(tree.name, record.seq, NetSpend([record]).by_time(), holds, _unknown_at(tree))
 
 
-def opening_posting(tree: Tree, spending: "Spending") -> Posting:
+def opening_posting(tree: Tree, spending: "NetSpend") -> Posting:
     """All of a tree's history at once, for a cap that is set or counted again."""
     holds = {hold: _held(tree, hold) for hold in tree.holds} | _ranges(tree)
     return Posting(tree.name, tree.seq, spending.by_time(), holds, _unknown_at(tree))
 
 
-class Spending:
+class NetSpend:
     """What events spent that no other tree had counted, by quarter hour: every time zone's day begins on one.
 
     `named` has the charges from `named_since` on that another tree could have too, each with its recording's time.

@@ -7,8 +7,8 @@ from threading import Event, Thread
 from typing import TYPE_CHECKING
 
 from ledger.config.settings import load_settings
-from ledger.service.alerts.courier import Courier
 from ledger.service.alerts.receivers import receivers_from
+from ledger.service.alerts.sender import Sender
 
 if TYPE_CHECKING:
     from ledger.service.service import Service
@@ -21,8 +21,8 @@ def running(service: "Service", base_url: str) -> Iterator[None]:
     """Every event that is committed after this has been entered gets its alert, now or after a restart."""
     settings, backend, stop = load_settings(service.project), service.backend, Event()
     site = settings.public_url or base_url
-    couriers = [Courier(backend.log, receiver, site, backend.now) for receiver in receivers_from(settings.notify)]
-    threads = [Thread(target=courier.run, args=(stop,), name="alerts", daemon=True) for courier in couriers]
+    senders = [Sender(backend.log, receiver, site, backend.now) for receiver in receivers_from(settings.notify)]
+    threads = [Thread(target=sender.run, args=(stop,), name="alerts", daemon=True) for sender in senders]
     for thread in threads:
         thread.start()
     try:

@@ -17,7 +17,7 @@ from ledger.rules.budget.check import usage_of, used_up
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import Account, Accounts
-from ledger.rules.caps.events import CapPosted, Counted
+from ledger.rules.caps.events import CapPosted, OpeningEvent
 from ledger.rules.policy.rules import CLOSED, deciding
 from ledger.views.advice import only_landing_waits, situation
 from ledger.views.descriptions import amount_text
@@ -152,7 +152,7 @@ def _page_of(tree: Tree) -> str:
 def _touched(event: e.Event, at: datetime) -> list[tuple[str, str]]:
     if isinstance(event, CapPosted):
         return list(event.under.items()) if event.posting.spent else []
-    opening = event.opening if isinstance(event, Counted) else {}
+    opening = event.opening if isinstance(event, OpeningEvent) else {}
     return [(name, value) for name, account in opening.items() for value in account.values(at)]
 
 

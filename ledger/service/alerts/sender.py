@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from ledger.common.durations import back_off
 from ledger.common.errors import RuntabError, StoreError
-from ledger.service.alerts.bookmark import Bookmark, Bookmarks, Lease
+from ledger.service.alerts.bookmark import AlertBookmark, AlertBookmarks, Lease
 from ledger.service.alerts.feed import Feed, Place, logger
 from ledger.service.alerts.messages import Alert, stand_in_for
 from ledger.service.alerts.receivers import Receiver, Undelivered
@@ -25,10 +25,10 @@ PATIENCE = 5  # failures that could be an outage or a rejection, before finding 
 SAVE_EVERY = 10_000  # rows with no alert, which a restart would read again
 
 
-class Courier:
+class Sender:
     def __init__(self, log: StoredLog, receiver: Receiver, site: str, clock: Callable[[], datetime]) -> None:
         self._log, self._receiver, self._site, self._clock = log, receiver, site, clock
-        self._name, self._bookmarks = uuid4().hex, Bookmarks(log, receiver.digest)
+        self._name, self._bookmarks = uuid4().hex, AlertBookmarks(log, receiver.digest)
         self._resume(self._bookmarks.open(clock(), create=True))
 
     def run(self, stop: Event) -> None:
@@ -69,7 +69,7 @@ class Courier:
         lease = self._bookmark.lease
         return lease if lease and lease.holder == self._name else None
 
-    def _resume(self, bookmark: Bookmark) -> None:
+    def _resume(self, bookmark: AlertBookmark) -> None:
         self._bookmark, self._done = bookmark, bookmark.place
         self._feed: Feed = Feed(self._log, bookmark.place)
         self._unsent: deque[tuple[Alert, Place]] = deque()

@@ -18,17 +18,17 @@ logger = logging.getLogger("runtab.service")
 
 
 @dataclass
-class Visit:
+class LogEntry:
     token: str = "-"
     failed: bool = False
     status: int = 500
 
 
 # `Service` fills it in, so a token counts the same in a header, a form or a cookie.
-visit: ContextVar[Visit] = ContextVar("visit")
+log_entry: ContextVar[LogEntry] = ContextVar("log_entry")
 
 
-class Failures:
+class FailedSignIns:
     """By address. All counts start afresh together, so they cannot pile up."""
 
     def __init__(self) -> None:
@@ -41,22 +41,22 @@ class Failures:
         return self._counts[address] > MOST_FAILURES
 
 
-class Visits:
+class AccessLog:
     """Only a request that has itself failed is slowed, and it holds no thread, so a valid token never suffers."""
 
     def __init__(self, app: ASGIApp, latency: Histogram) -> None:
-        self._app, self._latency, self._failures = app, latency, Failures()
+        self._app, self._latency, self._failures = app, latency, FailedSignIns()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        start, address, this = monotonic(), (scope["client"] or "-")[0], Visit()
-        visit.set(this)
+        start, address, entry = monotonic(), (scope["client"] or "-")[0], LogEntry()
+        log_entry.set(entry)
 
         async def answer(message: Message) -> None:
             if message["type"] == "http.response.start":
-                this.status = message["status"]
-                if this.failed and self._failures.one_too_many(address, start):
+                entry.status = message["status"]
+                if entry.failed and self._failures.one_too_many(address, start):
                     message["headers"] = [*message["headers"], (b"retry-after", b"%d" % WINDOW_SECONDS)]
                     await asyncio.sleep(PENALTY_SECONDS)
             await send(message)
@@ -66,7 +66,7 @@ class Visits:
         finally:
             # The route, and never the URL as it was sent: that may hold a secret, and has no end of values.
             seconds, route = monotonic() - start, getattr(scope.get("route"), "path", "other")
-            self._latency.labels(route, this.status).observe(seconds)
-            if (route, this.status) != ("/healthz", 200):
-                line = f"{address} {this.token} {scope['method']} {route} {this.status} {seconds * 1000:.0f}ms"
+            self._latency.labels(route, entry.status).observe(seconds)
+            if (route, entry.status) != ("/healthz", 200):
+                line = f"{address} {entry.token} {scope['method']} {route} {entry.status} {seconds * 1000:.0f}ms"
                 logger.info(plain(line))
