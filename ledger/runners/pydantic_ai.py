@@ -62,15 +62,16 @@ class Budget(AbstractCapability[Any]):
     ) -> ModelResponse:
         await self._check(count="step", underway=True)
         earlier = await to_thread.run_sync(self._calls)
-        cancelled = False
+        cancelled, answer = False, None
         try:
-            return await handler(request_context)
+            answer = await handler(request_context)
+            return answer
         except get_cancelled_exc_class():
             cancelled = True
             raise
         finally:
             with CancelScope(shield=True):  # the money is spent, whether or not anyone still wants the answer
-                await to_thread.run_sync(self._record, request_context, cancelled, earlier)
+                await to_thread.run_sync(self._record, request_context, answer, cancelled, earlier)
 
     async def _check(self, **options: Any) -> None:
         check = partial(self.run.check, self.stage, unit=self.unit, runner=RUNNER, estimate_unknown=True, **options)
@@ -81,11 +82,18 @@ class Budget(AbstractCapability[Any]):
     def _calls(self) -> Recorded:
         return self.run._client.tree(self.run.name).calls.entries
 
-    def _record(self, request: ModelRequestContext, cancelled: bool, earlier: Recorded) -> None:
+    def _record(
+        self, request: ModelRequestContext, answer: ModelResponse | None, cancelled: bool, earlier: Recorded
+    ) -> None:
         settled = dict(islice(self._calls().items(), len(earlier), None))
-        for response in _billed(request):
+        try:
+            billed = list(_billed(request))
+            is_all = not cancelled or bool(request._usage_responses)  # else the provider may have gone on without us
+        except AttributeError:  # this release of pydantic-ai keeps them elsewhere
+            billed, is_all = [answer] if answer else [], False
+        for response in billed:
             self.run.spend(**self._options(response), call_id=_take_id(response, settled), unit=self.unit)
-        if cancelled and not request._usage_responses:  # the provider may have gone on without us
+        if not is_all:
             self.run.spend(unknown_cost=True, model=request.model.model_name, unit=self.unit)
 
     def _options(self, response: ModelResponse) -> Options:

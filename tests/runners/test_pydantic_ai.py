@@ -2,6 +2,7 @@ import asyncio
 import json
 import threading
 from decimal import Decimal
+from types import SimpleNamespace
 
 import httpx2
 import pytest
@@ -242,3 +243,15 @@ def test_a_discount_comes_off_the_librarys_cost_too(ledger):
     run = ledger.start("r")
     Agent(answering(), capabilities=[Budget(run)]).run_sync("go")
     assert cost(run) == (True, Decimal("0.08"))
+
+
+@pytest.mark.parametrize("left", [{}, {"_usage_responses": []}, {"_usage_attempts": []}])
+def test_a_release_that_hides_its_billed_attempts_makes_the_cost_unknown(ledger, left):
+    run, answer = ledger.start("r"), ModelResponse([], usage=RequestUsage(input_tokens=1_000_000), model_name=HAIKU)
+    request = SimpleNamespace(model=OfflineModel(), **left)
+
+    async def handler(_):
+        return answer
+
+    assert asyncio.run(Budget(run).wrap_model_request(None, request_context=request, handler=handler)) is answer
+    assert (run.status().cost.known, run.status().cost.at_least) == (False, 1)
