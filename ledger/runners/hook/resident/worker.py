@@ -28,7 +28,7 @@ from ledger.system.cache import code_stamp
 from ledger.system.environment import project_folder
 
 MOST_CLIENTS = 8
-_USUAL_MODULES = "store.sqlite", "transcripts.covered", "transcripts.scan", "transcripts.unrecorded", "pricing.prices"
+_USUAL_MODULES = "store.sqlite", "metering.covered", "metering.scan", "metering.unrecorded", "pricing.prices"
 
 _clients: Recent[object, Client] = Recent(MOST_CLIENTS)  # each keeps its trees
 
