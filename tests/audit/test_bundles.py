@@ -68,7 +68,14 @@ def test_the_documented_lines_check_a_chain_with_only_the_standard_library(ledge
     lines = Path("all.jsonl").read_bytes().splitlines(keepends=True)
 
     def check(lines):
-        argv = [sys.executable, "-I", "-S", "-c", block("docs/audit.md", "hashlib"), write("x.jsonl", b"".join(lines))]
+        argv = [
+            sys.executable,
+            "-I",
+            "-S",
+            "-c",
+            block("docs/reference/audit.md", "hashlib"),
+            write("x.jsonl", b"".join(lines)),
+        ]
         return subprocess.run(argv, capture_output=True, text=True)
 
     assert check(lines).stdout.splitlines() == runtab("checkpoint --key-file key").out.splitlines()[2:4]

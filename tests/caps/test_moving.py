@@ -118,7 +118,7 @@ def test_only_a_checkpoint_shows_that_the_caps_last_event_was_cut(store, ledger,
 
 def test_the_documented_script_checks_the_caps_too(bundle):
     def check(path):
-        argv = [sys.executable, "-I", "-S", "-c", block("docs/audit.md", "hashlib"), path]
+        argv = [sys.executable, "-I", "-S", "-c", block("docs/reference/audit.md", "hashlib"), path]
         return subprocess.run(argv, capture_output=True, text=True)
 
     runtab("keygen --name a --output key")

@@ -38,7 +38,7 @@ def test_the_three_doors_give_one_answer_and_a_run_in_the_environment_is_ignored
 
 
 def test_set_says_what_it_covers_and_warns_of_a_misspelt_label(store):
-    write(".runtab/settings.yaml", block("docs/caps.md", "labels:").replace("payments", "pay"))
+    write(".runtab/settings.yaml", block("docs/guide/laptops.md", "labels:").replace("payments", "pay"))
     for run, label in [("a", ""), ("b", ""), ("c", "--label team=web")]:
         runtab(f"start {run} {label}")
         runtab(f"spend {run} --cost 1.50")
@@ -160,8 +160,10 @@ def test_a_warning_that_is_made_an_error_leaves_nothing_held(ledger):
 
 def test_the_manuals_examples(capsys):
     runtab("start r")
-    script = block("docs/caps.md", "cap set payments") + block("docs/caps.md", "cap extend payments")
+    script = block("docs/reference/caps.md", "cap set payments") + block(
+        "docs/reference/caps.md", "cap extend payments"
+    )
     subprocess.run(["sh", "-ec", script], check=True)
     assert [(c["name"], c["amount"]) for c in runtab("cap list --json").json["caps"]] == [("payments", "2300.00")]
-    exec(block("docs/caps.md", "from ledger import"))
+    exec(block("docs/reference/caps.md", "from ledger import"))
     assert "evals 37.50" in capsys.readouterr().out

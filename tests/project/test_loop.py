@@ -1,4 +1,4 @@
-"""The command in docs/loop.md, at a terminal, with stand-ins for the programs that it names."""
+"""The command in docs/guide/night.md, at a terminal, with stand-ins for the programs that it names."""
 
 import os
 from pathlib import Path
@@ -30,7 +30,7 @@ def keyboard(monkeypatch):
     env = os.environ | {"TERM": "xterm", "PS1": "$ "}
     with pexpect.spawn("bash", ["--norc"], env=env, dimensions=(ROWS, COLUMNS)) as shell:
         keyboard = Keyboard(shell)
-        shell.sendline(block("docs/loop.md", "--max-cost 60").strip() + " --interval 0.2")
+        shell.sendline(block("docs/guide/night.md", "--land").strip() + " --interval 0.2")
         keyboard.sees("0/1 tasks $2.00 of $15.00")
         keyboard.until(Path("../pid").exists)
         yield keyboard

@@ -1,4 +1,4 @@
-"""The job of docs/team.md, cancelled as GitHub does it, and the life of its agent's token."""
+"""The job of docs/guide/ci.md, cancelled as GitHub does it, and the life of its agent's token."""
 
 import signal
 import subprocess
@@ -25,7 +25,7 @@ def agent_tokens(service, later=timedelta(0)):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_cancelled_job_ends_its_agent_and_a_rerun_goes_on(service, number):
-    steps = yaml.safe_load(block("docs/team.md", "runs-on"))["jobs"]["agent"]["steps"]
+    steps = yaml.safe_load(block("docs/guide/ci.md", "runs-on"))["jobs"]["agent"]["steps"]
     agent, close = (["bash", "-e", write(f"step{n}.sh", step["run"])] for n, step in enumerate(steps[2:]))
     assert not any("if" in step for step in steps)  # so none runs after one has failed
     at_work, cancelled = Event(), Event()

@@ -161,7 +161,7 @@ def test_metrics(service, monkeypatch):
         ("cap_spend_known", "day", "ci"): 0,
         ("request_duration_seconds_count", "/v1/commands", "200"): 6,
     }.items() <= (scraped := scrape(service, auditor)).items()
-    page = (ROOT / "docs/service.md").read_text()
+    page = (ROOT / "docs/reference/service.md").read_text()
     assert [name for name, *_ in scraped if f"`runtab_{name}`" not in page and "duration" not in name] == []
     runtab("raise stuck --cost 10 --reason more")
     assert scrape(service, auditor)["waiting_runs",] == 0
@@ -177,4 +177,6 @@ def test_the_example_with_curl(service, monkeypatch):
     monkeypatch.setenv("RUNTAB_STORE", service.url)
     monkeypatch.setenv("RUNTAB_TOKEN", service.token("ci", "runner"))
     runtab("start night")
-    assert '"decision":"ALLOW"' in subprocess.check_output(["sh", "-ec", block("docs/service.md", "curl")], text=True)
+    assert '"decision":"ALLOW"' in subprocess.check_output(
+        ["sh", "-ec", block("docs/guide/program.md", "curl")], text=True
+    )

@@ -123,7 +123,7 @@ def test_an_agent_cannot_raise_its_limit_and_on_call_can_from_a_phone(sqlite_sto
 
 
 def test_the_team_page_works_as_written(sqlite_store, webhook, tmp_path, monkeypatch):
-    write(".runtab/settings.yaml", block("docs/team.md", "public_url"))
+    write(".runtab/settings.yaml", block("docs/guide/service.md", "public_url"))
     monkeypatch.setenv("SLACK_WEBHOOK", webhook.url)
     runtab("notify test")
     assert webhook.alerts.qsize() == 1
@@ -138,9 +138,9 @@ def test_the_team_page_works_as_written(sqlite_store, webhook, tmp_path, monkeyp
     with served(sqlite_store) as service, MessagesApi() as api:
         api.turns = 2
         admin = machine(service, service.token("admin", "admin"))
-        runner, _, auditor = re.findall(r"rt_[\w.-]+", shell(block("docs/team.md", "runtab cap set"), admin))
+        runner, _, auditor = re.findall(r"rt_[\w.-]+", shell(block("docs/guide/service.md", "runtab cap set"), admin))
 
-        job = yaml.safe_load(block("docs/team.md", "runs-on"))["jobs"]["agent"]
+        job = yaml.safe_load(block("docs/guide/ci.md", "runs-on"))["jobs"]["agent"]
         github = {"RUNTAB_RUN": job["env"]["RUNTAB_RUN"].replace("${{ github.run_id }}", "7")}
         said = [shell(step["run"], machine(service, runner, api) | github) for step in job["steps"][2:]][-1]
         api.shutdown()
@@ -148,7 +148,7 @@ def test_the_team_page_works_as_written(sqlite_store, webhook, tmp_path, monkeyp
         assert "$0.20 of $20.00" in said
         assert runtab("status shop-7 --json").json["state"] == "closed"
         assert runtab("cap list --json").json["caps"][0]["at_least"] == "0.20"
-        assert "every hash holds" in shell(block("docs/team.md", "runtab replay"), machine(service, auditor))
+        assert "every hash holds" in shell(block("docs/guide/service.md", "runtab replay"), machine(service, auditor))
         runtab("token revoke dana")
 
 

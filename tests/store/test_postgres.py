@@ -17,7 +17,7 @@ def as_role(server, postgres_store):
     for role in ("runner", "auditor"):
         if not sql(postgres_store, "SELECT 1 FROM pg_roles WHERE rolname = %s", [role]):
             sql(postgres_store, f"CREATE ROLE {role} LOGIN PASSWORD '{SECRET}'")
-    sql(postgres_store, block("docs/postgresql.md", "GRANT"))
+    sql(postgres_store, block("docs/reference/postgresql.md", "GRANT"))
     return lambda role: postgres_store.replace("//postgres@", f"//{role}:{SECRET}@")
 
 

@@ -16,7 +16,7 @@ ACTIONS = {
     "read": "record a transcript",
     "release": "free a hold",
     "start_child": "start a child that adds no part or label",
-    "gateway": "call a model through the gateway",
+    "gateway": "call a model through the service's gateway",
     "start": "start a tree, or a child with a part or label",
     "ship": "add repos to a run",
     "plan": "record a plan",
@@ -37,17 +37,17 @@ ACTIONS = {
     "import": "import a bundle",
     "tokens": "make, list and revoke any token",
 }
-_AGENT = "status read_events check spend read release start_child gateway"
+_AGENT = "status read_events check spend read release start_child"
 _RUNNER = f"{_AGENT} start ship plan progress attest pause close resolve_by_total agent_tokens"
 _AUDITOR = "status read_events cap_list"
 _APPROVER = f"{_AUDITOR} release raise approve policy_apply resolve resolve_by_total close cap_extend"
 
 ROLES: dict[Role, dict[str, Reach]] = {
-    "agent": dict.fromkeys(_AGENT.split(), "own"),
+    "agent": dict.fromkeys([*_AGENT.split(), "gateway"], "own"),
     "runner": dict.fromkeys(_RUNNER.split(), "own"),
     "approver": dict.fromkeys(_APPROVER.split(), "all"),
     "auditor": dict.fromkeys(_AUDITOR.split(), "all"),
-    "admin": dict.fromkeys(ACTIONS, "all"),
+    "admin": {action: "all" for action in ACTIONS if action != "gateway"},  # a call needs a run to charge
 }
 
 
