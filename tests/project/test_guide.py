@@ -116,8 +116,7 @@ def test_a_teams_laptops(sqlite_store):
     write(".runtab/settings.yaml", block(page, "labels:"))
     (entry,) = json.loads(Path(".claude/settings.json").read_text())["hooks"]["PreToolUse"]
     event = {"hook_event_name": "PreToolUse", "session_id": "s", "transcript_path": str(transcript), "cwd": os.getcwd()}
-    hook = f"{entry['hooks'][0]['command']} < {write('event.json', json.dumps(event))}"
-    shell(hook)
+    shell(f"({entry['hooks'][0]['command']}) < {write('event.json', json.dumps(event))}")
     assert "$2.00 of $25.00" in shell(latest)
 
     with served(sqlite_store) as service:
