@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from ledger.common.calendar import PERIODS, period_name
 from ledger.common.money import ZERO
-from ledger.metering.costing import Costing, Item
-from ledger.metering.costing import Unknown as Reason
+from ledger.metering.costing import Costing, Item, PlacedGap
 from ledger.pricing.providers import family_of
 from ledger.rules.budget.calls import Tokens
 from ledger.views.totals import Total, Unknown, summed
@@ -27,7 +26,7 @@ class Sum(NamedTuple):
 
 
 def between(costing: Costing, since: datetime | None, until: datetime | None) -> Costing:
-    """What was spent from `since` up to `until`, and the unknowns that could fall there."""
+    """What was spent from `since` up to `until`, and the gaps that could fall there."""
     if not (since or until):
         return costing
 
@@ -35,13 +34,13 @@ def between(costing: Costing, since: datetime | None, until: datetime | None) ->
         return not (since and last and last < since) and not (until and first and first >= until)
 
     items = [item for item in costing.items if item.at and overlaps(item.at, item.at)]
-    unknown = [gap for gap in costing.unknown if overlaps(gap.first, gap.last)]
+    gaps = [gap for gap in costing.gaps if overlaps(gap.first, gap.last)]
     undated = dict.fromkeys(item.origin for item in costing.items if item.at is None)
-    unknown += [
-        Reason(origin.session, f"session {origin.session} has costs with no time, which are left out", (origin,))
+    gaps += [
+        PlacedGap(origin.session, f"session {origin.session} has costs with no time, which are left out", (origin,))
         for origin in undated
     ]
-    return Costing(items, unknown)
+    return Costing(items, gaps)
 
 
 def sums_by(costing: Costing, by: str, zone: tzinfo | None) -> dict[str | None, Sum]:
@@ -74,8 +73,8 @@ def total_of(costing: Costing, sums: dict[str | None, Sum]) -> Sum:
     return Sum(sum(row.calls for row in sums.values()), _together(row.tokens for row in sums.values()), cost)
 
 
-def _unknowns(costing: Costing) -> dict[Unknown, Reason]:
-    return {Unknown(gap.source, n, gap.margin): gap for n, gap in enumerate(costing.unknown) if gap.margin != 0}
+def _unknowns(costing: Costing) -> dict[Unknown, PlacedGap]:
+    return {Unknown(gap.source, n, gap.margin): gap for n, gap in enumerate(costing.gaps) if gap.margin != 0}
 
 
 def _together(used: Iterable[Tokens]) -> Tokens:
@@ -88,7 +87,7 @@ def _key(by: str, zone: tzinfo | None) -> Callable[[Item], str | None]:
     return attrgetter("model" if by == "model" else f"origin.{by}")
 
 
-def _where(gap: Reason, by: str, zone: tzinfo | None) -> tuple[list[str | EllipsisType | None], Reach]:
+def _where(gap: PlacedGap, by: str, zone: tzinfo | None) -> tuple[list[str | EllipsisType | None], Reach]:
     """The rows in which it was met, and its reach from there. What the transcripts do not tell could be anything."""
     if by in _OF_ORIGIN:
         return [getattr(origin, by) for origin in gap.origins] or [...], Reach()

@@ -52,7 +52,7 @@ def cost(paths: tuple[Path, ...], by: str | None, since: str | None, until: str 
     costing = between(everything, start, end)
     sums = sums_by(costing, grouping, zone)
     total = total_of(costing, sums)
-    if sums or costing.unknown:
+    if sums or costing.gaps:
         lines = [*_table(grouping, sums, total).lines(), *_reasons(costing)]
         if not (paths or by):
             lines += ["", "Try --by day, week, month, session, project or agent, and --since 7d."]
@@ -78,13 +78,13 @@ def nothing_found(paths: tuple[Path, ...]) -> list[str]:
 
 def _models(costing: Costing) -> dict[str | None, Sum]:
     """The calls that were seen, so a model's cost here is unknown only if it lacks a price or is a range."""
-    seen = [gap for gap in costing.unknown if gap.unpriced or gap.margin]
-    return sums_by(costing._replace(unknown=seen), "model", None)
+    seen = [gap for gap in costing.gaps if gap.unpriced or gap.margin]
+    return sums_by(costing._replace(gaps=seen), "model", None)
 
 
 def _details(costing: Costing, models: dict[str | None, Sum]) -> dict[str, Any]:
     margins = defaultdict(list)
-    for gap in costing.unknown:
+    for gap in costing.gaps:
         margins[gap.source, gap.reason].append(gap.margin)
     return {
         "unattributed": models[None].cost.at_least if None in models else ZERO,
@@ -121,8 +121,8 @@ def _table(by: str, sums: dict[str | None, Sum], total: Sum) -> Table:
 
 
 def _reasons(costing: Costing) -> Iterator[str]:
-    unbounded = [gap for gap in costing.unknown if gap.margin is None]
-    if reasons := list(dict.fromkeys(gap.reason for gap in [*unbounded, *costing.unknown])):
+    unbounded = [gap for gap in costing.gaps if gap.margin is None]
+    if reasons := list(dict.fromkeys(gap.reason for gap in [*unbounded, *costing.gaps])):
         heading = "The true cost may be higher:" if unbounded else "Why it is a range:"
         yield from ["", heading, *(f"  {reason}" for reason in reasons[:MOST_REASONS])]
     if len(reasons) > MOST_REASONS:

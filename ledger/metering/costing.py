@@ -19,6 +19,7 @@ from ledger.metering.ranges import ranges_in
 from ledger.metering.scan import Scan, scan_with
 from ledger.metering.unrecorded import time_of, unrecorded
 from ledger.pricing.prices import Prices, current_prices
+from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import Call, CallIndex, Extent, Tokens, no_price, price_name
 from ledger.rules.budget.counting import count
 from ledger.system import cache
@@ -44,7 +45,7 @@ class Item(Struct, frozen=True, array_like=True, gc=False):
     tokens: Tokens = Tokens()
 
 
-class Unknown(NamedTuple):
+class PlacedGap(NamedTuple):
     """A reason why the cost may be higher, and where that cost could belong. What is left empty could be anything."""
 
     source: str
@@ -59,7 +60,7 @@ class Unknown(NamedTuple):
 
 class Costing(NamedTuple):
     items: list[Item]
-    unknown: list[Unknown]
+    gaps: list[PlacedGap]
 
 
 class _Saved(NamedTuple):
@@ -110,14 +111,14 @@ def _origin(branch: Branch) -> Origin:
     return Origin(branch.name, branch.session.agent, branch.session.project)
 
 
-def _gaps(found: Scan, ordered: list[Branch]) -> Iterator[Unknown]:
+def _gaps(found: Scan, ordered: list[Branch]) -> Iterator[PlacedGap]:
     origins = {branch.session.path: _origin(branch) for branch in ordered}
     for gap in found.gaps:
         owners = tuple(origins[path] for path in found.owners.get(gap, ()))
-        yield Unknown(file_of(gap), gap.text, owners, *found.extents.get(gap, Extent()))
+        yield PlacedGap(file_of(gap), gap.text, owners, *found.extents.get(gap, Extent()))
 
 
-def _ranges(ordered: list[Branch], prices: Prices) -> Iterator[Unknown]:
+def _ranges(ordered: list[Branch], prices: Prices) -> Iterator[PlacedGap]:
     """One for each call, so that its margin goes to its own rows. A copy of a call adds none."""
     taken: set[str] = set()
     for branch in (branch for branch in ordered if branch.session.may_be_filled):
@@ -131,13 +132,13 @@ def _ranges(ordered: list[Branch], prices: Prices) -> Iterator[Unknown]:
         for gap, parts in ranges_in(name := Path(session.path).name, [own], lambda: prices):
             for call, margin in parts:
                 models, at = () if call.model == "unknown" else (call.model,), time_of(call)
-                yield Unknown(name, gap.text, origins, models, at, at, margin=margin)
+                yield PlacedGap(name, gap.text, origins, models, at, at, margin=margin)
 
 
-def _unpriced(calls: list[Call], origins: dict[str, Origin]) -> Iterator[Unknown]:
+def _unpriced(calls: list[Call], origins: dict[CallId, Origin]) -> Iterator[PlacedGap]:
     for call in sorted((call for call in calls if call.price is None), key=lambda call: (call.model, call.mode)):
         from ledger.views.advice import how_to_price  # slow to import, and seldom needed
 
         name = price_name(call.model, call.mode)
         reason = f"{no_price(name)}; {how_to_price(name)}"
-        yield Unknown(call.model, reason, (origins[call.id],), (call.model,), call.at, call.at, unpriced=True)
+        yield PlacedGap(call.model, reason, (origins[call.id],), (call.model,), call.at, call.at, unpriced=True)

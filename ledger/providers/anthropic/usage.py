@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ledger.providers.service_tiers import is_standard, tier_of
 from ledger.providers.usage import Count, Id, Json, Options, Unreadable, observed, part, parts, spend, unread
+from ledger.rules.budget.call_ids import step_suffix
 from ledger.rules.budget.calls import ObservedCall, Tokens
 
 _TURNS = (None, "message", "fallback_message")
@@ -66,7 +67,7 @@ class MessageUsage(Struct, forbid_unknown_fields=True, gc=False):
         found = {"": observed(model, tokens, self.unread_counts, tier, self.inference_geo, at)}
         for number, step in enumerate(steps):
             if not step._is_a_turn_of(model) and any(step.tokens()):
-                found[f"/{number}"] = self._apart(step, found[""])
+                found[step_suffix(number)] = self._apart(step, found[""])
         return found
 
     def _apart(self, step: "MessageUsage", own: ObservedCall) -> ObservedCall:

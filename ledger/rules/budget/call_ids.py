@@ -51,9 +51,9 @@ def as_given(spent: CallId) -> CallId:
 # Calls that nobody gave an id.
 
 
-def step_of(call: CallId, number: int) -> CallId:
-    """A step that its answer's own counts leave out, such as a compaction."""
-    return CallId(f"{call}/{number}")
+def step_suffix(number: int) -> str:
+    """What follows an answer's id, for a step that its own counts leave out, such as a compaction."""
+    return f"/{number}"
 
 
 def search_of(call_or_thread: str, number: int) -> CallId:

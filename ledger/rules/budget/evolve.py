@@ -12,6 +12,7 @@ from ledger.common.errors import Damaged
 from ledger.common.money import ZERO
 from ledger.rules.budget import events as e
 from ledger.rules.budget.balances import is_from_a_cap
+from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import Extent, SessionCost
 from ledger.rules.budget.check import short_limits
 from ledger.rules.budget.counting import count
@@ -111,7 +112,7 @@ def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
     if spend.resolves is not None:
         tree = _resolved(tree, spend.resolves)
     if event.sessions:
-        calls = [spend.as_call(event.call[0], event.inputs, event.call[1])] if event.call else []
+        calls = [spend.as_call(CallId(event.call[0]), event.inputs, event.call[1])] if event.call else []
         tree = replace(tree, calls=tree.calls.including(calls, event.sessions, event.final))
     elif spend.total_of and event.cost:  # as version 1 of the rules recorded it
         was = tree.calls.sessions.get(spend.total_of, SessionCost())

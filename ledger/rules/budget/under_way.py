@@ -7,11 +7,12 @@ would: on the day of the hold, and with nothing else standing in for it.
 from collections.abc import Iterable
 from datetime import datetime
 
+from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import Call
 from ledger.rules.budget.state import CLOCK_TOLERANCE, Hold, Tree
 
 
-def under_way(tree: Tree, calls: Iterable[Call], now: datetime) -> dict[str, datetime]:
+def under_way(tree: Tree, calls: Iterable[Call], now: datetime) -> dict[CallId, datetime]:
     """The calls that an open hold could be for, each with the time of the latest such hold."""
     holds = [hold for hold in tree.holds.live.values() if hold.reserves and not hold.has_expired(now)]
     found = {}
