@@ -8,9 +8,10 @@ from ledger.calibration.answer import lines
 from ledger.calibration.samples import read_samples
 from ledger.cli.common import command, open_client, reply, warn
 from ledger.common.calendar import moment
-from ledger.common.errors import InvalidInput
+from ledger.common.errors import InvalidInput, RuntabError
 from ledger.common.money import EXACT
 from ledger.config.settings import load_settings
+from ledger.system.extras import how_to_install
 
 
 @command("calibrate")
@@ -19,7 +20,12 @@ from ledger.config.settings import load_settings
 @click.option("--since", metavar="TIME", help="Only runs started since this date or ISO time, or so long ago: 30d.")
 def calibrate(cover: float, labels: tuple[str, ...], since: str | None) -> None:
     """Fit the formula to past runs, and print the settings to paste. Writes nothing."""
-    from ledger.calibration import fit  # SciPy is slow to load, and --help loads this module
+    try:
+        from ledger.calibration import fit  # SciPy is slow to load, and --help loads this module
+    except ModuleNotFoundError as error:
+        if error.name not in ("numpy", "scipy"):
+            raise
+        raise RuntabError(f"calibrate needs SciPy and NumPy. {how_to_install('calibrate')}") from None
 
     if not 50 <= cover <= 99.9:
         raise InvalidInput("--cover takes a percentage from 50 to 99.9, such as 90")

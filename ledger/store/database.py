@@ -75,7 +75,9 @@ def open_database(address: str, timeout: float) -> Database:
         try:
             from ledger.store.postgres import Postgres
         except ImportError:
-            raise StoreError('PostgreSQL needs the postgres extra: pip install ".[postgres]" in a clone') from None
+            from ledger.system.extras import how_to_install
+
+            raise StoreError(f"PostgreSQL needs psycopg. {how_to_install('postgres')}") from None
         return Postgres(address, timeout)
     if "://" in address or "password=" in address:
         raise InvalidInput("a store is a file's path, a postgresql:// URL, or the https:// URL of a service")
