@@ -1,5 +1,6 @@
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -8,10 +9,40 @@ from hypothesis import HealthCheck, settings
 from ledger import Ledger
 from tests.support.clock import Clock
 from tests.support.postgres import Server
+from tests.support.quick import is_quick
 from tests.support.service import served
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="about a minute's worth: see tests/support/quick.py")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
+
+
+@pytest.fixture
+def tmp_path(tmp_path):
+    """With no `.git` or `.runtab` above it, which runtab would take for every test's project."""
+    if not strays_above(tmp_path):
+        yield tmp_path
+        return
+    roots = (Path(root) for root in (tempfile.gettempdir(), "/var/tmp", "/tmp", "/dev/shm") if os.access(root, os.W_OK))
+    root = next((root for root in roots if not strays_above(root)), None)
+    if root is None:
+        pytest.exit(f"remove {strays_above(tmp_path)[0]}, or give --basetemp a folder that is in no project")
+    with tempfile.TemporaryDirectory(dir=root, ignore_cleanup_errors=True) as folder:
+        yield Path(folder).resolve()
+
+
+def strays_above(path):
+    folders = path.resolve(), *path.resolve().parents
+    return [folder / name for folder in folders for name in (".git", ".runtab") if os.path.exists(folder / name)]
 
 
 @pytest.fixture(autouse=True)
