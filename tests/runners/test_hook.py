@@ -178,6 +178,7 @@ def test_its_usual_path_loads_no_heavy_library():
     )
     assert status().used.cost == 2
     assert not {"click", "yaml", "genai_prices", "sqlite_utils", "jinja2", "cryptography"}.intersection(loaded.split())
+    assert not [name for name in loaded.split() if name.startswith("ledger.agents.") and name.endswith(".command")]
 
 
 def test_the_status_line_finds_the_session_and_never_fails(project):
