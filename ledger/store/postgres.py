@@ -29,11 +29,9 @@ _MARK = "runtab ledger, format "
 _SET_MARK = f"COMMENT ON TABLE {TABLE} IS '{_MARK}{FORMAT}'"
 _KNOWN_MARKS = [f"{_MARK}{number}" for number in range(1, FORMAT + 1)]
 # Settings and locks end with the transaction, since a pooler may give the next one another session.
-# Each write reads the mark, since a backup can be restored under a process that is running.
 _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on;
 SET LOCAL lock_timeout = {{timeout_ms}}; SET LOCAL idle_in_transaction_session_timeout = {STALL_SECONDS * 1000};
-{{locks}};
-SELECT obj_description(to_regclass('{TABLE}'), 'pg_class') AS mark"""
+{{locks}}"""
 # Not to_regclass: it may answer from the session's cache, which misses a table made while we waited for the lock.
 _ABOUT = f"""SELECT current_schema() AS schema, (
     SELECT obj_description(c.oid, 'pg_class') FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -66,7 +64,7 @@ class _Connection(psycopg.Connection[DictRow]):
 
     patience: float | None = None
     tree_locks: TreeLocks | None = None
-    mark: str | None = None  # of the store, when its latest write began
+    saw_current_mark = False
 
     def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
         try:
@@ -128,14 +126,16 @@ class Postgres(Database):
     def write_lock(self, *, create: bool, trees: Collection[str] = ()) -> Iterator[Locks]:
         if create and not self._recorder:
             with self._transaction() as connection:
-                schema, exists = self._find_ledger()
-                if not exists:
+                schema, mark = self._find_ledger()
+                if not mark:
                     self._recorder_in(schema).create_table()
                     connection.execute(_GUARDS)
         with self._transaction(trees) as connection:
             self._open()
-            if connection.mark != _KNOWN_MARKS[-1]:
-                self._migrate(connection)
+            # A backup can be restored under a process that is running. If it has the old trigger, a tree's write
+            # collides with that and comes again with the whole store, so the usual write needs no query for the mark.
+            if not (connection.tree_locks and connection.saw_current_mark):
+                self._migrate_if_old(connection)
             yield connection.tree_locks or Locks()
 
     def query(self, sql: str, *values: str) -> Sequence[Any]:
@@ -161,8 +161,7 @@ class Postgres(Database):
                 some = connection.tree_locks = TreeLocks(connection, trees) if 0 < len(trees) <= MOST_TREES else None
                 try:
                     locks = some.statements if some else LOCK_STORE
-                    results = connection.execute(_BEGIN.format(timeout_ms=ceil(self.timeout * 1000), locks=locks))
-                    connection.mark = results.set_result(-1).fetchall()[0]["mark"]
+                    connection.execute(_BEGIN.format(timeout_ms=ceil(self.timeout * 1000), locks=locks))
                     yield connection
                     way_out = "the command may or may not have been recorded, so retry it under its key"
                     (some or connection).commit()
@@ -177,11 +176,14 @@ class Postgres(Database):
         except psycopg.Error as error:
             raise self._failure(error, way_out) from None
 
-    def _migrate(self, connection: _Connection) -> None:
+    def _migrate_if_old(self, connection: _Connection) -> None:
+        if not (mark := self._find_ledger()[1]):
+            raise NoLedger(self.name)
+        connection.saw_current_mark = mark == _KNOWN_MARKS[-1]
+        if connection.saw_current_mark:
+            return
         if connection.tree_locks:
             raise Collision("a migration needs the whole store")
-        if not self._find_ledger()[1]:
-            raise NoLedger(self.name)
         (owner,) = connection.execute(_OWNER).fetchall()
         if not owner["is_us"]:
             raise StoreError(
@@ -204,8 +206,8 @@ class Postgres(Database):
 
     def _open(self) -> _Recorder:
         if not self._recorder:
-            schema, exists = self._find_ledger()
-            if not exists:
+            schema, mark = self._find_ledger()
+            if not mark:
                 raise NoLedger(self.name)
             self._recorder = self._recorder_in(schema)
         return self._recorder
@@ -213,15 +215,15 @@ class Postgres(Database):
     def _recorder_in(self, schema: str) -> _Recorder:
         return _Recorder(_Datastore(self, schema), events_table_name=TABLE)
 
-    def _find_ledger(self) -> tuple[str, bool]:
-        """The current schema, and whether it has a ledger."""
+    def _find_ledger(self) -> tuple[str, str | None]:
+        """The current schema, and the mark of its ledger if it has one."""
         with self.connection() as connection:
             (about,) = connection.execute(_ABOUT).fetchall()
         if about["schema"] is None:
             raise StoreError(f"{self.name} has no schema on its search_path that this role may use")
         if about["mark"] not in (None, *_KNOWN_MARKS):
             raise TooNew(f"{self.name} is a {about['mark']}")
-        return about["schema"], about["mark"] is not None
+        return about["schema"], about["mark"]
 
     def _failure(self, error: psycopg.Error, way_out: str = "") -> StoreError:
         cause = str(error).partition("\n")[0]

@@ -114,12 +114,13 @@ def test_an_old_backup_is_migrated_again_under_a_process_that_is_running(store, 
     assert (mark(store), has_the_trigger(store), run.status().used.cost) == (NEW, False, 3)
 
 
-def test_a_process_that_is_running_stops_writing_once_a_later_release_has_migrated(store, ledger):
-    run = ledger.start("r")
+def test_a_process_that_is_running_never_lowers_the_mark_of_a_later_release(store, ledger):
+    ledger.start("r")
     later = "COMMENT ON TABLE runtab_events IS 'runtab ledger, format 4'"
     sql(store, later if "://" in store else "PRAGMA user_version = 4")
     with pytest.raises(StoreError, match="upgrade runtab"):
-        run.spend(1)
+        ledger.cap_set("team", cost=10, per="day", reason="a test")
+    assert mark(store) == 4
 
 
 @pytest.mark.parametrize("has_a_cap", [False, True])
@@ -151,7 +152,10 @@ def test_a_released_runtab_refuses_its_own_store_once_that_is_migrated(store, re
     main = f"import ledger.cli.root as r; assert r.__file__.startswith({str(code)!r}); r.runtab()"
 
     def old(line, stdin=""):
-        argv, env = [sys.executable, "-c", main, *line.split()], os.environ | {"PYTHONPATH": str(code), "RUNTAB_RUN": "r"}
+        argv, env = (
+            [sys.executable, "-c", main, *line.split()],
+            os.environ | {"PYTHONPATH": str(code), "RUNTAB_RUN": "r"},
+        )
         return subprocess.run(argv, input=stdin, env=env, capture_output=True, text=True, timeout=120)
 
     assert old("start r").returncode == 0
