@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ledger.agents.gateway import GatewayAccess, NoteFormat, Upstream
-from ledger.rules.budget.calls import Call
-from ledger.rules.budget.state import Tree
 from ledger.transcripts.parser import Session
+from ledger.views.activity import Activity
 
 Spend = dict[str, Any]  # options of the `spend` command
 
@@ -106,7 +105,7 @@ class AgentCommand:
         """Those of its files that exist by now."""
         return []
 
-    def unrecorded(self, tree: Tree, settled: list[Call], sessions: list[Session]) -> Iterable[Spend]:
+    def unrecorded(self, done: Activity, sessions: list[Session]) -> Iterable[Spend]:
         """What its output shows beyond the gateway's calls and its transcripts' `sessions`. Asked once, at its end."""
         return ()
 

@@ -11,7 +11,7 @@ from ledger.agents.claude import settings as claude_settings
 from ledger.agents.claude.settings import has_denials
 from ledger.cli.common import command, emit, reply, wants_json, warn
 from ledger.cli.options import options_from
-from ledger.cli.supervised import Setup, job_options, outcome_lines, set_up, unread_plans
+from ledger.cli.supervised import Setup, job_options, outcome_lines, set_up
 from ledger.common.errors import InvalidInput
 from ledger.common.money import dollars
 from ledger.rules.budget.commands import Check
@@ -22,7 +22,6 @@ from ledger.runners.exec.supervise import Outcome, pause, starts_the_clock, supe
 from ledger.runners.hook import main as claude_hook
 from ledger.views.advice import FAILED, VERIFIED
 from ledger.views.descriptions import amount_text, counted
-from ledger.views.plan_notes import deleted_note
 
 
 class _Exec(click.Command):
@@ -131,20 +130,16 @@ def _word(job: Job, outcome: Outcome, *, is_verified: bool = False) -> str | Non
         return None
     if outcome.exit_status:
         return FAILED
-    return "unfinished" if _open_tasks(job) else VERIFIED if is_verified else "succeeded"
-
-
-def _open_tasks(job: Job) -> int:
-    tree = job.tree()
-    return sum(max(0, (part.tasks or 0) - part.done) for part in tree.parts if part.number in tree.plans)
+    return "unfinished" if job.summary().open_tasks else VERIFIED if is_verified else "succeeded"
 
 
 def _plan_lines(job: Job) -> Iterator[str]:
-    if unread := unread_plans(job):
-        yield from (*unread, "the plan could not be read, so nothing shows that its tasks are done")
-    if count := _open_tasks(job):
-        yield f"the plan is not finished: it has {counted(count, 'open task')}"
-        yield from filter(None, (deleted_note(job.tree(), part) for part in job.tree().plans))
+    tree = job.summary()
+    if tree.unread_plans:
+        yield from (*tree.unread_plans, "the plan could not be read, so nothing shows that its tasks are done")
+    if tree.open_tasks:
+        yield f"the plan is not finished: it has {counted(tree.open_tasks, 'open task')}"
+        yield from tree.deleted_tasks
 
 
 @click.group("hook", invoke_without_command=True)

@@ -13,12 +13,11 @@ from ledger.cli.common import command, open_client, reply, run_argument, wants_j
 from ledger.cli.options import build, options_from
 from ledger.cli.status_text import one_line, status_lines
 from ledger.client.client import Client
-from ledger.common.errors import InvalidInput, Refused, RuntabError
+from ledger.common.errors import InvalidInput, NoLedger, Refused, RuntabError
 from ledger.rules.budget.commands import StatusQuery
 from ledger.rules.budget.events import CommandEvent
 from ledger.store.lines import Line
 from ledger.system.environment import enter_project
-from ledger.views.advice import Situation, situation
 from ledger.views.descriptions import describe
 from ledger.views.interventions import INTERVENTIONS
 from ledger.views.who import who_gave, who_text
@@ -39,9 +38,7 @@ def status(line: bool, latest: bool, **options: Any) -> None:
     client = open_client()
     query = build(StatusQuery, options | {"run": _latest(client)} if latest else options)
     view = client.status(query.run, query.at)
-    balances = tuple(cap.balance for cap in view.caps)
-    standing = situation(client.tree(query.run), view.at, balances) if query.at is None else Situation()
-    reply(view, status_lines(view, standing))
+    reply(view, status_lines(view))
 
 
 def _latest(client: Client) -> str:
@@ -60,9 +57,10 @@ def _status_line(run: str | None) -> None:
             session = json.loads(sys.stdin.buffer.read(1024**2))
             run, workspace = str(session["session_id"]), session.get("workspace", {})
             enter_project(workspace.get("project_dir") or workspace.get("current_dir") or session["cwd"])
+    text = "runtab: no run yet"
     try:
-        client = open_client()
-        text = one_line(client.status(run)) if run and client.find_tree(run) else "runtab: no run yet"
+        with suppress(NoLedger, Refused):  # to a token, the runs of others are not there
+            text = one_line(open_client().status(run)) if run else text
     except RuntabError as error:
         text = f"runtab: {error}"
     reply({"ok": True, "line": text}, [text])

@@ -18,11 +18,11 @@ from ledger.common.errors import InvalidInput
 from ledger.common.models import LONGEST_NAME
 from ledger.common.text import path_as_text, path_from_text
 from ledger.config.plans.counting import look_at_plan, read_plan
-from ledger.rules.budget.state import Tree
 from ledger.runners.exec.review_command import review_argv
 from ledger.runners.loop import prompts
 from ledger.runners.loop.files import desk_of
 from ledger.runners.loop.loop import Loop, Orders, prompted
+from ledger.views.summary import Summary
 from projections.reports.brief import brief
 
 
@@ -53,7 +53,7 @@ def loop(plan: Path, **options: Any) -> None:
     """
     orders, client = _orders(plan.expanduser(), options), open_client()
     run = options["run"] or _name_for(orders.plan, client)
-    is_closed = (known := client.find_tree(run)) and known.phase == "closed"
+    is_closed = (known := client.find(run)) and known.state == "closed"
     options |= {"run": run, "plan": None if is_closed else path_as_text(str(orders.plan.absolute()))}
     first = prompted(orders.agent, "", edits=True)
     with desk_of(client.address, run) as desk, set_up(first, options, orders.review) as (job, waiter, notice, _):
@@ -66,7 +66,7 @@ def loop(plan: Path, **options: Any) -> None:
         warn(f"runtab: {ending.why}")
     if ending.exit_status and (handoff := prompts.handoff_of(orders.plan)).exists():
         warn(f"runtab: the agent's handoff is in {handoff}")
-    summary = brief(client.tree(run), client.balances(run), client.now())
+    summary = brief(client.tree(run), tuple(cap.balance for cap in client.status(run).caps), client.now())
     click.echo(summary.json() if wants_json() else summary.text(), nl=False)
     click.get_current_context().exit(ending.exit_status)
 
@@ -98,15 +98,14 @@ def _name_for(plan: Path, client: Client) -> str:
     if not parts or client.is_remote or not Path(client.address).resolve().is_relative_to(project):
         parts = project.name, *parts
     name = re.sub(r"\W+", "-", "-".join(parts))[-LONGEST_NAME:].strip("-") or "loop"
-    if (tree := client.find_tree(name)) and not _follows(tree, plan):
+    if (tree := client.find(name)) and not _follows(tree, plan):
         raise InvalidInput(f"the run {name} follows another plan, or none; name a run with --run")
     return name
 
 
-def _follows(tree: Tree, plan: Path) -> bool:
+def _follows(tree: Summary, plan: Path) -> bool:
     """On any machine, since a CI job that is run again gets another."""
-    sources = [known.seen.source for known in tree.plans.values() if known.seen.source]
-    return any(Path(path_from_text(source.path)).resolve() == plan.resolve() for source in sources)
+    return any(Path(path_from_text(each.path)).resolve() == plan.resolve() for each in tree.plans)
 
 
 def _introduce(agent: list[str], log: str) -> None:

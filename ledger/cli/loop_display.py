@@ -13,13 +13,10 @@ from ledger.agents.answers import last_answer
 from ledger.cli.bars import bar
 from ledger.cli.common import warn
 from ledger.cli.supervised import outcome_lines
-from ledger.common.money import dollars
 from ledger.common.text import plain
 from ledger.runners.exec.job import Job
 from ledger.runners.exec.supervise import Outcome
-from ledger.views.advice import tasks_done
 from ledger.views.answers import Decision
-from ledger.views.descriptions import amount_text
 
 _LONGEST_STEP, _LINES_QUOTED, _LONGEST_LINE = 80, 6, 300
 _CLEAR, _NO_WRAP, _WRAP = "\r\x1b[K", "\x1b[?7l", "\x1b[?7h"
@@ -50,7 +47,7 @@ class Display:
             is_good, result = False, how + (", after some progress" if is_good else "")
         elif not is_good:
             result += f", exit status {outcome.exit_status}" if outcome.exit_status else ""
-        warn(f"{'✓' if is_good else '✗'} {step}: {result} ({self._elapsed()}, {self._spent()})")
+        warn(f"{'✓' if is_good else '✗'} {step}: {result} ({self._elapsed()}, {self._job.summary().spent})")
         if not (is_good or outcome.signalled or outcome.ran_out):
             said = outcome.said if outcome.exit_status else last_answer(outcome.printed) or outcome.said
             warn(*(f"    {line[:_LONGEST_LINE]}" for line in said.strip().splitlines()[-_LINES_QUOTED:]))
@@ -79,17 +76,11 @@ class Display:
             terminal.write("")
 
     def _look(self) -> None:
-        tree = self._job.tree()
-        done, tasks = tasks_done(tree) or (0, 0)
-        self._standing = f"{done}/{tasks} tasks  {self._spent()}"
-        if tree.limits.cost:
-            is_known = tree.cost_is_known(self._job.client.now())
-            self._standing = f"{bar(tree.at_least / tree.limits.cost, is_known)[0]}  {self._standing}"
-
-    def _spent(self) -> str:
-        tree = self._job.tree()
-        limit = f" of {amount_text(tree.limits.cost)}" if tree.limits.cost else ""
-        return dollars(tree.at_least, tree.at_most(self._job.client.now())) + limit
+        tree = self._job.summary()
+        done, tasks = tree.tasks_done or (0, 0)
+        self._standing = f"{done}/{tasks} tasks  {tree.spent}"
+        if tree.cost_limit:
+            self._standing = f"{bar(tree.at_least / tree.cost_limit, tree.cost_is_known)[0]}  {self._standing}"
 
     def _elapsed(self) -> str:
         minutes, seconds = divmod(int(time.monotonic() - self._since), 60)

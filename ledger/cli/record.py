@@ -1,6 +1,6 @@
 """The commands that append: one for each command model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any
@@ -9,17 +9,14 @@ import click
 
 from ledger.cli.common import command, open_client, reply, run_argument, warn
 from ledger.cli.options import build, options_from
-from ledger.client.client import Client
+from ledger.client.client import Client, Told
 from ledger.client.waiting import Waiter, seconds_of
 from ledger.common.errors import EXIT_STATUS
-from ledger.common.money import dollars
 from ledger.rules.budget import commands as c
-from ledger.rules.budget.events import CommandEvent
 from ledger.runners import markers
-from ledger.views.advice import how_to_price, remedies, situation
+from ledger.views.advice import how_to_price
 from ledger.views.answers import Counted, Decision, Receipt, Spent
-from ledger.views.descriptions import amount_text, counted, describe
-from ledger.views.plan_notes import limit_notes, most_cost_note
+from ledger.views.descriptions import counted
 
 wait_option = click.option(
     "--wait",
@@ -32,18 +29,21 @@ wait_option = click.option(
 
 def execute(request: c.Command, wait: float = 0) -> None:
     client = open_client()
+    if isinstance(request, c.Check):
+        waiting = waiter(client, wait)
+        decision = waiting.check(request)
+        reply(decision, decision_lines(decision, waiting.steps, explain=request.explain))
+        click.get_current_context().exit(EXIT_STATUS[decision.decision])
     with starting(client, request.run) if isinstance(request, c.Start) else nullcontext():
-        receipt = waiter(client, wait).check(request) if isinstance(request, c.Check) else client.execute(request)
-    if isinstance(receipt, Decision):
-        reply(receipt, decision_lines(client, receipt, explain=isinstance(request, c.Check) and request.explain))
-        click.get_current_context().exit(EXIT_STATUS[receipt.decision])
-    reply(receipt, _receipt_lines(client, request, receipt))
+        told = client.tell(request)
+    reply(told.receipt, _receipt_lines(request, told))
 
 
 def waiter(client: Client, seconds: float) -> Waiter:
     def announce(decision: Decision) -> None:
         until = (client.now() + timedelta(seconds=waiting.seconds_left)).astimezone().isoformat(" ", "minutes")
-        warn(*(f"runtab: {line}" for line in [*decision_lines(client, decision), f"waiting, until {until} at most"]))
+        lines = *decision_lines(decision, waiting.steps), f"waiting, until {until} at most"
+        warn(*(f"runtab: {line}" for line in lines))
 
     waiting = Waiter(client, seconds, announce)
     return waiting
@@ -59,7 +59,7 @@ def starting(client: Client, run: str) -> Iterator[None]:
         warn(warning)
 
 
-def decision_lines(client: Client, decision: Decision, *, explain: bool = False) -> Iterator[str]:
+def decision_lines(decision: Decision, steps: Sequence[str], *, explain: bool = False) -> Iterator[str]:
     grace = ", under the grace" if decision.grace and decision.allowed else ""
     yield f"{decision.decision}: {decision.message}{grace}{_repeat(decision)}"
     if decision.hold:
@@ -69,35 +69,27 @@ def decision_lines(client: Client, decision: Decision, *, explain: bool = False)
             yield f"  {hit.rule_id} {hit.verdict}{' (shadow)' if hit.mode == 'shadow' else ''}: {hit.message}"
         for path, value in hit.values.items() if explain else ():
             yield f"    {path} = {value if isinstance(value, str) else str(value).lower().replace('none', 'null')}"
-    if decision.allowed:
-        return
-    if steps := remedies(client.tree(decision.run), client.now(), client.balances(decision.run)):
+    if steps and not decision.allowed:
         yield from ["To go on:", *(f"  {step}" for step in steps)]
 
 
-def _receipt_lines(client: Client, request: c.Command, receipt: Receipt) -> Iterator[str]:
-    tree, follows = client.tree(receipt.run), isinstance(request, c.Start) and request.plan
-    for record, _, _ in client.log.lines(tree.name, after=receipt.seq - 1):
-        if record.seq == receipt.seq:
-            yield f"{receipt.run}: {describe(record.data)} [seq {record.seq}]{_repeat(receipt)}"
-        elif isinstance(record.data, CommandEvent) and not (follows and record.seq == receipt.seq + 1):
-            break
-        else:
-            yield f"  {describe(record.data)}"
-    if follows or (isinstance(request, c.Start) and request.max_cost is not None):
-        yield from (f"  {note}" for note in (*limit_notes(tree), most_cost_note(tree)))
+def _receipt_lines(request: c.Command, told: Told) -> Iterator[str]:
+    receipt, tree, (first, *rest) = told
+    yield f"{receipt.run}: {first} [seq {receipt.seq}]{_repeat(receipt)}"
+    yield from (f"  {words}" for words in rest)
+    if isinstance(request, c.Start) and (request.plan or request.max_cost is not None):
+        yield from (f"  {note}" for note in (*tree.limit_notes, tree.most_cost_note))
     if isinstance(receipt, Counted):
         yield from (f"  {note}" for note in receipt.notes)
-    if isinstance(request, c.Raise | c.Approve) and tree.stopped_by:
-        yield f"  {situation(tree, client.now(), client.balances(receipt.run)).words}"
+    if isinstance(request, c.Raise | c.Approve) and tree.refused_by is not None:
+        yield f"  {tree.situation}"
     if isinstance(request, c.Attest) and tree.unattested:
         yield f"  landing still needs: {', '.join(tree.unattested)}"
     if isinstance(receipt, Spent):
-        unpriced = [flag.unpriced for flag in tree.flags(client.now()) if flag.reason in receipt.unknown]
-        yield from (f"  {how_to_price(name)}" for name in dict.fromkeys(unpriced) if name)
-        total = dollars(tree.at_least, tree.at_most(client.now()))
-        limit = f" of {amount_text(tree.limits.cost)}" if tree.limits.cost else ""
-        yield f"  in all: {total}{limit}" + (f", {counted(tree.tokens, 'token')}" if tree.tokens else "")
+        unpriced = (name for reason, name in tree.unpriced.items() if reason in receipt.unknown)
+        yield from (f"  {how_to_price(name)}" for name in dict.fromkeys(unpriced))
+        tokens = tree.used["tokens"]
+        yield f"  in all: {tree.spent}" + (f", {counted(tokens, 'token')}" if tokens else "")
 
 
 def _repeat(receipt: Receipt) -> str:

@@ -9,14 +9,15 @@ from ledger.common.money import dollars
 from ledger.common.text import columns
 from ledger.rules.budget.limits import LIMITS, Limit
 from ledger.rules.budget.parts import part_name
-from ledger.views.advice import RESULTS, Situation, state_and_outcome, state_text
+from ledger.views.advice import RESULTS, state_and_outcome, state_text
 from ledger.views.descriptions import amount_text, counted
 from ledger.views.status import FlagView, PartView, Status
 
 MOST_ROWS = 20
 
 
-def status_lines(status: Status, situation: Situation) -> Iterator[str]:
+def status_lines(status: Status) -> Iterator[str]:
+    situation = status.situation
     member = f" (in the tree of {status.tree})" if status.run != status.tree else ""
     yield f"{status.run}{member}: {state_and_outcome(status.state, status.outcome)}, at seq {status.seq}"
     if situation.words:
@@ -42,8 +43,8 @@ def status_lines(status: Status, situation: Situation) -> Iterator[str]:
     )
     if any(not flag.hold and (flag.margin is None or status.cost.reserved) for flag in status.cost.unknown):
         yield "  State a missing amount with: runtab spend RUN --cost USD --resolves SEQ"
-    yield from _section("To go on", [(step.command,) for step in situation.steps])
-    if not any(step.op == "cap_extend" for step in situation.steps):
+    yield from _section("To go on", [(step,) for step in situation.steps])
+    if not any(step.startswith("runtab cap extend ") for step in situation.steps):
         yield from extension_lines(status.caps)
 
 

@@ -15,8 +15,6 @@ from ledger.client.client import Client
 from ledger.client.plans import first_look, followed_here
 from ledger.client.waiting import Waiter
 from ledger.rules.budget.commands import AGENTS_OWN, Check, Plan, Start
-from ledger.rules.budget.events import RunStarted
-from ledger.rules.budget.state import Tree
 from ledger.runners.exec.job import Job
 from ledger.runners.exec.shell import ending_with_the_shell
 from ledger.runners.exec.supervise import Outcome, require_runnable, start_if_new
@@ -24,7 +22,7 @@ from ledger.runners.own_plan import with_settings_plan
 from ledger.runners.project_label import with_project_label
 from ledger.views.answers import Decision
 from ledger.views.cap_warnings import cap_warnings
-from ledger.views.plan_notes import limit_notes, most_cost_note, unread_notes
+from ledger.views.summary import Followed
 
 _START_OPTIONS = [name for name in Start.model_fields if name not in ("run", "by", "key")]
 _SECONDS = click.FloatRange(0.01, 86_400)
@@ -81,11 +79,11 @@ def set_up(argv: list[str], options: Mapping[str, Any], review: list[str] | None
                 started = start_if_new(client, with_project_label(new, client.project))
             if not started:
                 _join(client, start)
-            if unread_plans(job):
-                client.record_plans(job.run)  # it may have been written since
-            if (tree := job.tree()).plans or start.max_cost is not None:
-                notes = [*unread_plans(job), *(limit_notes(tree) if started else [])]
-                warn(*(f"runtab: {note}" for note in (*notes, most_cost_note(tree))))
+            if (tree := job.summary()).unread_plans and client.record_plans(job.run):  # it was written since
+                tree = job.summary()
+            if tree.plans or start.max_cost is not None:
+                notes = *tree.unread_plans, *(tree.limit_notes if started else []), tree.most_cost_note
+                warn(*(f"runtab: {note}" for note in notes))
             yield Setup(job, waiter(client, options["wait"]), _warning_once(), started)
     except KeyboardInterrupt:  # while no command was running
         click.get_current_context().exit(128 + signal.SIGINT)
@@ -93,31 +91,20 @@ def set_up(argv: list[str], options: Mapping[str, Any], review: list[str] | None
 
 def _join(client: Client, start: Start) -> None:
     """A run that has started takes the plan, and none of the other options."""
-    tree = client.tree(start.run)
-    if start.plan and not _follows(tree, start.run, start.plan):
+    if start.plan and not _follows(client.summary(start.run).plans, start.run, start.plan):
         client.execute(Plan(run=start.run, by=start.by, file=start.plan, follow=True))
     if given := start.model_fields_set - {"run", "by", "plan"}:
-        events = (line.record.data for line in client.log.lines(tree.name))
-        first = next(
-            event.command for event in events if isinstance(event, RunStarted) and event.command.run == start.run
-        )
+        first = client.activity(start.run).start or start
         same_labels = start.label.items() <= first.label.items()
         if not same_labels or any(getattr(start, name) != getattr(first, name) for name in given - {"label"}):
             warn(f"runtab: {start.run} had already started, so it kept its own limits and options; see `runtab raise`")
 
 
-def _follows(tree: Tree, run: str, plan: str) -> bool:
-    sources = [known.seen.source for known in tree.plans.values() if known.run == run and known.seen.source]
+def _follows(plans: list[Followed], run: str, plan: str) -> bool:
+    own = [each for each in plans if each.run == run]
     if plan == AGENTS_OWN:
-        return any(source.is_agents_own and source in followed_here(tree) for source in sources)
-    return first_look(plan).source in sources
-
-
-def unread_plans(job: Job) -> list[str]:
-    """Why the files that the tree follows cannot be counted."""
-    tree = job.tree()
-    files = [part for part, known in tree.plans.items() if known.seen.source and not known.seen.source.is_agents_own]
-    return [note for part in files for note in unread_notes(tree, part)]
+        return any(each.is_agents_own for each in followed_here(own))
+    return first_look(plan).source in [each.source for each in own]
 
 
 def outcome_lines(job: Job, outcome: Outcome, what: str = "command") -> Iterator[str]:
@@ -127,7 +114,7 @@ def outcome_lines(job: Job, outcome: Outcome, what: str = "command") -> Iterator
     if outcome.cut_short:
         yield "runtab: the last answer was cut short to fit the budget"
     if outcome.stopped_by is not None:
-        yield from (f"runtab: {line}" for line in decision_lines(job.client, outcome.stopped_by))
+        yield from (f"runtab: {line}" for line in decision_lines(outcome.stopped_by, job.summary().steps))
     elif outcome.backstopped:
         yield "runtab: claude stopped at --max-budget-usd, which is what remained when it started"
     if not outcome.metered and job.gateway:

@@ -6,10 +6,11 @@ from pathlib import Path, PureWindowsPath
 from typing import Literal, NamedTuple
 
 from ledger.client.client import Client
-from ledger.client.files import attached_here, transcript_path
+from ledger.client.files import transcript_path
 from ledger.common.errors import Forbidden, NoLedger, Refused
 from ledger.common.models import LONGEST_NAME
 from ledger.common.text import path_from_text, plain
+from ledger.engine.boundary import attached_here
 from ledger.metering.forks import Branch, branches
 from ledger.metering.ranges import ranges_in
 from ledger.metering.scan import Scan, scan
@@ -92,7 +93,7 @@ class Backfill:
         # Alone, as a `read` would see it: the gaps are then its own, and no other session has used its calls' ids.
         alone = scan([Path(path_from_text(session.path))])
         path = transcript_path(session.path)
-        known = attached_here(tree, path, host_name(), machine_id())
+        known = attached_here(tree.transcripts.values(), path, host_name(), machine_id())
         gaps = *shortened(alone.gaps), *(gap for gap, _ in ranges_in(Path(path).name, alone.sessions, lambda: prices))
         reading = Reading(host=known.host if known else host_name(), path=path, gaps=gaps, deleted=alone.deleted)
         return any(unrecorded(tree.calls, alone.sessions, prices.of)) or changes_anything(tree, reading)

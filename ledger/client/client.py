@@ -5,39 +5,75 @@ import pwd
 import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from decimal import localcontext
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, cast, overload
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast, overload
 
 from ledger.agents.registry import inside_agent
-from ledger.client.files import named_files, placeholder, with_own_labels
+from ledger.client.cursor import Cursors, Tracked
+from ledger.client.files import named_files, placeholder, transcript_path, with_own_labels
 from ledger.client.heads import Heads
-from ledger.client.plans import changed_plans
-from ledger.common.errors import Forbidden, InvalidInput, NoLedger, RuntabError
-from ledger.common.money import EXACT
-from ledger.engine.boundary import Backend, Caller, Files, Overtaken, Query, Request
+from ledger.client.plans import changed_plans, looks_at
+from ledger.common.errors import Forbidden, InvalidInput, NoLedger, Refused, RuntabError
+from ledger.engine.boundary import (
+    Backend,
+    Caller,
+    Details,
+    Files,
+    NotNeeded,
+    Observation,
+    Overtaken,
+    Query,
+    Request,
+    attached_here,
+)
 from ledger.engine.local import LocalBackend
 from ledger.rules.budget import commands as c
-from ledger.rules.budget.balances import Balances
-from ledger.rules.budget.check import judge
-from ledger.rules.budget.events import Event, Record
+from ledger.rules.budget.events import PlanCounts
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.commands import CapCommand, ListCaps
-from ledger.rules.policy.rules import decision_of
 from ledger.store.database import open_database
 from ledger.store.log import StoredLog
 from ledger.system.environment import host_name, project_folder, seconds_from, store_address
+from ledger.system.machine import machine_id
+from ledger.views.activity import Activity
 from ledger.views.answers import Receipt, View
 from ledger.views.caps import CapList, CapReceipt
 from ledger.views.status import Status
+from ledger.views.summary import Followed, Summary
 
 if TYPE_CHECKING:
-    from ledger.client.observer import Observer
     from ledger.engine.statement import LossStated, StateLoss
 
 TIMEOUT = 15.0
-READ_ATTEMPTS = 4
+READ_ATTEMPTS = 5
+_WITH_A_CURSOR = c.Check, c.Read, c.Start, c.Plan  # they attach something, or look at what is attached
+
+
+class Order(NamedTuple):
+    """A command, and how to send it."""
+
+    command: c.Command
+    if_needed: bool = False  # the ledger skips it if what it would do is done already
+    attach: str | None = None  # a transcript that a check attaches, unless it is attached
+    wants_summary: bool = False
+
+
+class Told(NamedTuple):
+    """An answer, how the tree then stood, and a line for each of the command's events."""
+
+    receipt: Receipt
+    summary: Summary
+    words: list[str]
+
+
+class Reply(NamedTuple):
+    receipt: Receipt | None  # `None` if it was not needed
+    details: Details | None
+
+    @property
+    def told(self) -> Told:
+        assert self.receipt is not None and self.details and self.details.summary
+        return Told(self.receipt, self.details.summary, self.details.words)
 
 
 class Client:
@@ -67,45 +103,59 @@ class Client:
         else:
             self._backend = LocalBackend(StoredLog(open_database(address, timeout)), self.project, clock)
         self.address, self.log = self._backend.address, self._backend.log
-        self._heads = Heads(self.log.name)
+        self._heads, self._cursors = Heads(self.log.name), Cursors(self.log.name)
 
     @overload
-    def execute(self, command: c.Command, just_read: Tree | None = None) -> Receipt: ...
+    def execute(self, command: c.Command) -> Receipt: ...
 
     @overload
     def execute(self, command: CapCommand) -> CapReceipt: ...
 
-    def execute(self, command: c.Command | CapCommand, just_read: Tree | None = None) -> Receipt | CapReceipt:
-        """A caller that has just read the run's tree can save a trip to the ledger by passing it."""
+    def execute(self, command: c.Command | CapCommand) -> Receipt | CapReceipt:
         if isinstance(command, CapCommand):
             return cast(CapReceipt, self.ask(command))
-        if self.is_remote and isinstance(command, c.Start) and not command.parent:
-            command = with_own_labels(command, self.project)
+        return cast(Receipt, self.send(Order(command))[0].receipt)
+
+    def tell(self, command: c.Command) -> Told:
+        """Executes a command for a door that words the answer."""
+        return self.send(Order(command, wants_summary=True))[0].told
+
+    def send(self, *orders: Order) -> list[Reply]:
+        """Commands for one run, with their files, in one request. The first refusal is raised.
+
+        It takes more only if the ledger finds the cursor out of date, or before a long first reading.
+        """
+        replies = self._before_a_long_reading(orders)
         for attempts_left in reversed(range(READ_ATTEMPTS)):
-            files = self._files(command, just_read, can_read_again=attempts_left > 0)
-            (result,) = self._submit([command], files)
-            if not isinstance(result, Overtaken):
+            unsent = [at for at in range(len(orders)) if at not in replies]
+            results = self._attempt([orders[at] for at in unsent], can_read_again=attempts_left > 0)
+            for at, result in zip(unsent, results, strict=True):
+                if isinstance(result, Reply):
+                    replies[at] = result
+                elif not (isinstance(result, Overtaken) and attempts_left):
+                    raise result
+            if len(replies) == len(orders):
                 break
-            just_read = None
-        if isinstance(result, RuntabError):
-            raise result
-        return result
+        return [replies[at] for at in range(len(orders))]
 
     def ask(self, request: c.Command | Query) -> View:
         return self.execute(request) if isinstance(request, c.Command) else self._backend.ask(request, self._who)
 
-    def submit(self, commands: Sequence[c.Command]) -> list[Receipt | RuntabError]:
+    def submit(self, commands: Sequence[c.Command], *, if_needed: bool = False) -> list[Receipt | RuntabError]:
         """Commands that share one commit, and read no file. Each is answered or refused by itself."""
-        return self._submit(commands, Files())
+        return self._submit([Request(command, self._who, if_needed=if_needed) for command in commands])
 
-    def record_plans(self, run: str) -> bool:
-        """What a check first does, without the check. True if it recorded a change, which an agent's token may not."""
-        tree, results = self.tree(run), []
-        for seen in changed_plans(tree):
-            for known in tree.plans.values():
-                if seen.source and known.seen.source == seen.source:
-                    results += self._submit([c.Plan(run=known.run, file=seen.source.path, follow=True)], Files(seen))
-        return any(not isinstance(result, Exception) for result in results)
+    def record_plans(self, run: str, plans: Sequence[Followed] | None = None) -> bool:
+        """What a check first does, without the check. True if it recorded a change, which an agent's token may not.
+
+        Without the `plans` that the tree follows, it asks for them.
+        """
+        looks = changed_plans(self.summary(run).plans) if plans is None else looks_at(plans)
+        requests = [
+            Request(c.Plan(run=plan.run, file=plan.path, follow=True), self._who, Files(seen), if_needed=True)
+            for plan, seen in looks.items()
+        ]
+        return bool(requests) and any(isinstance(result, Receipt) for result in self._submit(requests))
 
     def state_loss(self, loss: "StateLoss") -> "LossStated":
         from ledger.engine.statement import state_loss
@@ -123,19 +173,41 @@ class Client:
     def caps(self, name: str | None = None) -> CapList:
         return cast(CapList, self.ask(ListCaps(name=name)))
 
-    def balances(self, run: str) -> Balances:
-        return tuple(cap.balance for cap in self.status(run).caps)
+    def summary(self, run: str, check: c.Check | None = None) -> Summary:
+        """With a check, also how that would be answered. It records nothing, and reads no transcript."""
+        return self._backend.summary(run, self._who, check)
 
-    def would_allow(self, check: c.Check) -> bool:
-        """By what is recorded now. It records nothing, and reads no transcript."""
-        tree, balances = self.tree(check.run), self.balances(check.run)
-        with localcontext(EXACT):
-            return decision_of(judge(tree, check, tree.time_at(self.now()), tree.policy, balances).hits) == "ALLOW"
+    def find(self, run: str) -> Summary | None:
+        try:
+            return self.summary(run)
+        except (NoLedger, Refused):  # to a token, the runs of others are not there
+            return None
+
+    def activity(self, run: str, since: int = 0, runner: str = "") -> Activity:
+        return self._backend.activity(run, self._who, since, runner)
+
+    def has_seen(self, run: str) -> bool:
+        """Whether the ledger has answered this machine for that run. This asks it nothing."""
+        return self._heads.has_seen(run)
+
+    def is_attached(self, run: str, transcript: str) -> bool:
+        """As far as this machine has been told."""
+        tracked, path = self._cursors.of(run), transcript_path(transcript)
+        with tracked.lock:
+            known, host = tracked.known.transcripts, self._who.host
+            return (host, path) in known or attached_here(known.values(), path, host, machine_id()) is not None
+
+    def plans_of(self, run: str) -> tuple[list[Followed], list[str]]:
+        """The plans that the tree followed at the run's latest check, and the run's lineage."""
+        if (known := self._cursors.of(run).known).seq:
+            return known.plans, self._cursors.lineage(run)
+        return (found.plans, found.lineage) if (found := self.find(run)) else ([], [run])
 
     def root_of(self, run: str) -> str:
         return self._backend.trees.require_root(run)
 
     def tree(self, run: str) -> Tree:
+        """Folded from the log, so only for reports."""
         return self._backend.trees.tree_of(run)
 
     def find_tree(self, run: str) -> Tree | None:
@@ -143,10 +215,6 @@ class Client:
             return self._backend.trees.find_tree(run)
         except (NoLedger, Forbidden):  # to a token, the runs of others are not there
             return None
-
-    def record_of(self, receipt: Receipt) -> "Record[Event]":
-        """The event that was answered, as the ledger wrote it."""
-        return next(self.log.lines(self.root_of(receipt.run), after=receipt.seq - 1)).record
 
     def load(self, bundle: BinaryIO) -> tuple[int, int]:
         return self._backend.load(bundle, self._who)
@@ -157,36 +225,68 @@ class Client:
     def close(self) -> None:
         self._backend.close()
 
-    def _submit(self, commands: Sequence[c.Command], files: Files) -> list[Receipt | RuntabError]:
-        with self._heads.of([command.run for command in commands]) as heads:
-            return self._backend.submit(
-                [Request(command, self._who, files, head) for command, head in zip(commands, heads, strict=True)]
-            )
+    def _submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:
+        with self._heads.of([request.command.run for request in requests]) as heads:
+            return self._backend.submit([each._replace(head=head) for each, head in zip(requests, heads, strict=True)])
 
-    def _files(self, command: c.Command, just_read: Tree | None, can_read_again: bool) -> Files:
-        if not isinstance(command, c.Read | c.Check):
-            return named_files(command)
-        # Most trees have no transcripts, and a check of one needs no query before the lock.
-        tree = just_read or self._backend.trees.recent(self.root_of(command.run)).tree
-        if tree and isinstance(command, c.Check) and not (tree.transcripts or tree.plans):
-            return Files(seen=tree.seq, can_read_again=can_read_again)
-        tree = just_read or self.tree(command.run)
-        if isinstance(command, c.Read) and (unread := placeholder(command, tree, self._who)):
-            first = c.Read(run=command.run, transcript=command.transcript, unit=command.unit)
-            # If it is refused or overtaken, the reading itself says so.
-            self._backend.submit(
-                [Request(first, self._who, Files(transcripts=[unread], seen=tree.seq, can_read_again=True))]
-            )
-            tree = self.tree(command.run)
-        seen = self._observer.transcripts(command, tree)
-        plans = changed_plans(tree) if isinstance(command, c.Check) else ()
-        return Files(transcripts=seen, seen=tree.seq, can_read_again=can_read_again, plans=plans)
+    def _before_a_long_reading(self, orders: Sequence[Order]) -> dict[int, Reply]:
+        """Attaches the transcript as unread, after any start. If that is refused, the reading itself says so."""
+        for at, (command, _, attach, _) in enumerate(orders):
+            name = command.transcript if isinstance(command, c.Read) else attach
+            if name and not self.is_attached(command.run, name) and (unread := placeholder(name, self._who)):
+                read = c.parse(c.Read, {"run": command.run, "transcript": name, "unit": getattr(command, "unit", None)})
+                *earlier, _ = self._attempt([*orders[:at], Order(read, if_needed=True)], unread=unread)
+                return {at: reply for at, reply in enumerate(earlier) if isinstance(reply, Reply)}
+        return {}
 
-    @cached_property
-    def _observer(self) -> "Observer":
-        from ledger.client.observer import Observer  # most commands read no transcript
+    def _attempt(
+        self, orders: Sequence[Order], can_read_again: bool = False, unread: Observation | None = None
+    ) -> list[Reply | RuntabError]:
+        run, requests = orders[0].command.run, list[Request]()
+        main = int(len(orders) > 1 and type(orders[0].command) is c.Start)  # it has the head and the cursor
+        tracked = self._cursors.of(run) if type(orders[main].command) in _WITH_A_CURSOR and not unread else None
+        with self._heads.of([run]) as (head,):
+            assert head
+            if main:  # what was seen of an earlier run of that name no longer matters
+                head.seq, head.hash = 0, ""
+            for at, (command, if_needed, attach, wants_summary) in enumerate(orders):
+                files = Files(transcripts=[unread]) if unread and type(command) is c.Read else named_files(command)
+                if tracked and at == main:
+                    files = self._looked(command, files, attach, tracked, requests[0].files.plan if main else None)
+                    files = files._replace(seen=max(head.seq, files.seen), can_read_again=can_read_again)
+                if self.is_remote and type(command) is c.Start and not command.parent:
+                    command = with_own_labels(command, self.project)
+                details = Details(wants_summary) if wants_summary or files.cursor else None
+                requests.append(Request(command, self._who, files, head if at == main else None, if_needed, details))
+            results = self._backend.submit(requests)
+        details = requests[main].details
+        if tracked and details and details.update and isinstance(results[main], Receipt | Overtaken):
+            self._cursors.take(tracked, details.update, requests[main].files.transcripts)
+        return [_reply(result, request.details) for result, request in zip(results, requests, strict=True)]
 
-        return Observer(self._who)
+    def _looked(
+        self, command: c.Command, files: Files, attach: str | None, tracked: Tracked, new_plan: PlanCounts | None
+    ) -> Files:
+        """With the cursor, and what the tree's transcripts and plans show past it."""
+        with tracked.lock:
+            known = tracked.known
+            reads = isinstance(command, c.Read) or (isinstance(command, c.Check) and (attach or known.transcripts))
+            cursor = known.cursor(machine_id() if reads else None)
+            cursor.plans += [new_plan.source] if new_plan and new_plan.source else []
+            plans = [*looks_at(known.plans).values()] if isinstance(command, c.Check) and known.plans else ()
+            if reads and isinstance(command, c.Read | c.Check):
+                from ledger.client.observer import Observer  # most commands read no transcript
+
+                observer, tracked.observer = tracked.observer or Observer(known, self._who), None
+                files = files._replace(transcripts=observer.transcripts(command, attach))
+                tracked.observer = observer  # not after an error, which may have left it half moved
+            return files._replace(seen=cursor.seq, plans=plans, cursor=cursor)
+
+
+def _reply(result: Receipt | RuntabError, details: Details | None) -> Reply | RuntabError:
+    if isinstance(result, NotNeeded):
+        return Reply(None, None)
+    return result if isinstance(result, RuntabError) else Reply(result, details)
 
 
 def _user_name() -> str:

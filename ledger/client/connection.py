@@ -135,6 +135,8 @@ class Connection:
         except (ValueError, TypeError):
             if response.status in _OUTAGES:  # from a proxy, with nothing behind it
                 raise _Passing(said) from None
+            if response.status == 404 and response.getheader("Content-Type") == "application/json":
+                raise StoreError(f"{self.name} is not a runtab service, or is older than this client") from None
             elsewhere = f" and points to {moved}" if (moved := response.getheader("Location")) else ""
             raise StoreError(f"{self.name} is not a runtab service: it answers {said}{elsewhere}{self._via}") from None
         answer = response.read()

@@ -11,8 +11,6 @@ from ledger.engine.boundary import Caller, Files, Observation
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.events import Reading
 from ledger.rules.budget.gaps import UNREAD, Gap
-from ledger.rules.budget.state import Transcript, Tree
-from ledger.system.environment import host_name
 from ledger.system.files import LARGEST_YAML, read_text
 from ledger.system.machine import machine_id
 
@@ -47,29 +45,14 @@ def with_own_labels(start: c.Start, project: Path) -> c.Start:
     return start.model_copy(update={"label": labels | start.label}) if labels else start
 
 
-def is_attached(tree: Tree, transcript: str) -> bool:
-    return attached_here(tree, transcript_path(transcript), host_name(), machine_id()) is not None
-
-
-def attached_here(tree: Tree, path: str, host: str, machine: str | None) -> Transcript | None:
-    return next(
-        (known for known in tree.transcripts.values() if known.path == path and is_here(known, host, machine)), None
-    )
-
-
-def is_here(known: Transcript, host: str, machine: str | None) -> bool:
-    """Either will do: a machine's name may change, and another home folder on it has another id."""
-    return known.host == host or (machine is not None and known.machine == machine)
-
-
 def transcript_path(given: str) -> str:
     return path_as_text(os.path.realpath(os.path.expanduser(path_from_text(given))))
 
 
-def placeholder(read: c.Read, tree: Tree, who: Caller) -> Observation | None:
+def placeholder(transcript: str, who: Caller) -> Observation | None:
     """What to record before a long first reading, so that the cost is unknown if the process does not outlast it."""
-    path, machine = transcript_path(read.transcript), machine_id()
-    if attached_here(tree, path, who.host, machine) or _size(Path(path_from_text(path))) < LONG_READ_BYTES:
+    path, machine = transcript_path(transcript), machine_id()
+    if _size(Path(path_from_text(path))) < LONG_READ_BYTES:
         return None
     return Observation(Reading(host=who.host, machine=machine, path=path, gaps=(NOT_YET_READ,), user=who.user), [])
 

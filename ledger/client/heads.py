@@ -18,6 +18,9 @@ class Heads:
         self._store, self._files = store, SideFiles(state_folder() / "seen", days=365)
         self._kept: Recent[str, bytes] = Recent(MOST_IN_MEMORY)
 
+    def has_seen(self, run: str) -> bool:
+        return self._read(f"{self._store}\n{run}")[0] > 0
+
     @contextmanager
     def of(self, runs: Sequence[str]) -> Iterator[list[Head | None]]:
         """A head for the first command of each run. What the ledger makes of them in the block is kept."""

@@ -1,16 +1,16 @@
 """The client's side of a followed plan: looking at its file."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from ledger.common.text import path_as_text, path_from_text
 from ledger.rules.budget.commands import AGENTS_OWN
 from ledger.rules.budget.events import PlanCounts, PlanSource
-from ledger.rules.budget.following import has_changed
-from ledger.rules.budget.state import Tree
 from ledger.system.environment import host_name, state_folder
 from ledger.system.machine import machine_id
 from ledger.system.side_files import SideFiles
+from ledger.views.summary import Followed, digest_of
 
 
 def first_look(given: str) -> PlanCounts:
@@ -22,15 +22,18 @@ def first_look(given: str) -> PlanCounts:
     return _look(PlanSource(host_name(), path_as_text(path), machine_id(), given == AGENTS_OWN))
 
 
-def changed_plans(tree: Tree) -> list[PlanCounts]:
-    """Those on this machine that are no longer as the tree has them."""
-    looks = map(_look, followed_here(tree))
-    return [seen for seen in looks if has_changed(tree, seen)]
+def looks_at(plans: Iterable[Followed]) -> dict[Followed, PlanCounts]:
+    """Of those on this machine."""
+    return {plan: _look(plan.source) for plan in followed_here(plans)}
 
 
-def followed_here(tree: Tree) -> list[PlanSource]:
-    sources = [known.seen.source for known in tree.plans.values() if known.seen.source]
-    return [each for each in sources if each.host == host_name() or (each.machine and each.machine == machine_id())]
+def changed_plans(plans: Iterable[Followed]) -> dict[Followed, PlanCounts]:
+    """Those on this machine that are no longer as the tree had them."""
+    return {plan: seen for plan, seen in looks_at(plans).items() if digest_of(seen) != plan.digest}
+
+
+def followed_here(plans: Iterable[Followed]) -> list[Followed]:
+    return [plan for plan in plans if plan.host == host_name() or (plan.machine and plan.machine == machine_id())]
 
 
 def _look(source: PlanSource) -> PlanCounts:

@@ -1,4 +1,4 @@
-"""The ledger behind the service. Trees are folded here, from its events, so `replay` trusts nothing else."""
+"""The ledger behind the service. Only replay, export and reports fetch its events."""
 
 import json
 from collections.abc import Sequence
@@ -13,15 +13,17 @@ import msgspec
 from ledger.client.connection import Connection
 from ledger.common.errors import RuntabError, TooLarge
 from ledger.engine import wire
-from ledger.engine.boundary import Caller, Overtaken, Query, Request
+from ledger.engine.boundary import Caller, Query, Request
 from ledger.engine.requests import ANSWERS, AnyRequest, line_for
 from ledger.rules.access.tokens import CreateToken, RenewToken, RevokeToken
-from ledger.rules.budget.commands import Asked
+from ledger.rules.budget.commands import Asked, Check, StatusQuery
 from ledger.store.log import PAGE, Log, Notification, StoredEvent
 from ledger.store.repository import Repository
 from ledger.system.cache import file_name
 from ledger.system.environment import cache_folder
+from ledger.views.activity import Activity
 from ledger.views.answers import Receipt, View
+from ledger.views.summary import Summary
 
 R = TypeVar("R", bound=AnyRequest)
 
@@ -43,17 +45,17 @@ class RemoteLog(Log):
     def select(
         self, stream: str, *, gt: int | None = None, lte: int | None = None, desc: bool = False, limit: int = PAGE
     ) -> Sequence[StoredEvent]:
-        body = self._connection.get("/v1/log/stream", name=stream, gt=gt, lte=lte, desc=desc or None, limit=limit)
+        body = self._connection.get("/v2/log/stream", name=stream, gt=gt, lte=lte, desc=desc or None, limit=limit)
         return wire.rows_in(body)
 
     def streams(self, prefix: str) -> dict[str, int]:
-        return cast(dict[str, int], json.loads(self._connection.get("/v1/log/streams", prefix=prefix)))
+        return cast(dict[str, int], json.loads(self._connection.get("/v2/log/streams", prefix=prefix)))
 
     def after(self, position: int, limit: int) -> Sequence[Notification]:
-        return wire.rows_in(self._connection.get("/v1/log/after", position=position, limit=limit))
+        return wire.rows_in(self._connection.get("/v2/log/after", position=position, limit=limit))
 
     def last_position(self) -> int:
-        return int(self._connection.get("/v1/log/position"))
+        return int(self._connection.get("/v2/log/position"))
 
 
 class RemoteBackend:
@@ -64,31 +66,33 @@ class RemoteBackend:
         self.trees, self.warning = Repository(self.log), self._connection.warning
 
     def submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:
-        submitted = [
-            wire.Submitted(msgspec.Raw(line_for(_keyed(command))), files, who.host, head)
-            for command, who, files, head in requests
-        ]
+        submitted = list(map(_submitted, requests))
         if len(submission := wire.encode(submitted)) > wire.LARGEST_SUBMISSION:
             raise TooLarge(f"the service takes at most {wire.LARGEST_SUBMISSION // 1024**2} MiB of new calls at once")
-        body = self._connection.send("/v1/submit", submission, writes=True)
-        answered = list(zip(requests, msgspec.json.decode(body, type=list[wire.Result]), strict=True))
+        body = self._connection.send("/v2/submit", submission, writes=True)
+        answered = list(zip(requests, wire.decode(body, list[wire.Result]), strict=True))
         for request, sent in answered:
             if request.head and sent.head:
                 request.head.seq, request.head.hash = sent.head.seq, sent.head.hash
-        results = [
+            if (details := request.details) and (told := sent.details):
+                details.summary, details.words, details.update = told.summary, told.words, told.update
+        return [
             cast(Receipt, _answer(request.command, bytes(result.answer)))
             if result.status == 200
             else wire.error_of(result.status, json.loads(bytes(result.answer))["error"])
             for request, result in answered
         ]
-        for request, result in zip(requests, results, strict=True):
-            if isinstance(result, Overtaken):  # the next try must know of the transcripts that this one missed
-                self.trees.tree_of(request.command.run)
-        return results
 
     def ask(self, query: Query, who: Caller) -> View:
         writes = isinstance(query, Asked | CreateToken | RenewToken | RevokeToken)
         return _answer(query, self._connection.send("/v1/commands", line_for(_keyed(query)), writes=writes))
+
+    def summary(self, run: str, who: Caller, check: Check | None = None) -> Summary:
+        asked = check or StatusQuery.model_construct(run=run)
+        return wire.decode(self._connection.send("/v2/summary", line_for(asked)), Summary)
+
+    def activity(self, run: str, who: Caller, since: int, runner: str) -> Activity:
+        return wire.decode(self._connection.get("/v2/activity", run=run, since=since, runner=runner), Activity)
 
     def load(self, bundle: BinaryIO, who: Caller) -> tuple[int, int]:
         from ledger.audit.bundle import copy_to_send
@@ -103,6 +107,12 @@ class RemoteBackend:
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _submitted(request: Request) -> wire.Submitted:
+    command, who, files, head, if_needed, details = request
+    line, wants_summary = msgspec.Raw(line_for(_keyed(command))), bool(details and details.wants_summary)
+    return wire.Submitted(line, files, who.host, head, if_needed, wants_summary)
 
 
 def _keyed(request: R) -> R:

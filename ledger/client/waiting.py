@@ -14,7 +14,6 @@ from ledger.client.client import Client
 from ledger.common.durations import duration_in
 from ledger.common.errors import Damaged, InvalidInput, NoLedger, StoreError, TooNew, Unauthorized
 from ledger.rules.budget.commands import Check
-from ledger.rules.budget.events import CheckDecided
 from ledger.views.answers import Decision
 
 POLL_SECONDS = 1.0
@@ -35,8 +34,9 @@ def seconds_of(duration: str | float) -> float:
 class Waiter:
     """Waits for `seconds` in all, however many checks share them. `on_wait` is told why a wait begins."""
 
-    def __init__(self, client: Client, seconds: float, on_wait: Callable[[Decision], object] = lambda _: None) -> None:
+    def __init__(self, client: Client, seconds: float, on_wait: Callable[[Decision], object] | None = None) -> None:
         self.client, self.seconds_left, self._on_wait = client, seconds, on_wait
+        self.steps: list[str] = []  # what would let the run go on, as of the latest answer
 
     def check(self, check: Check, cancelled: Callable[[], bool] = lambda: False) -> Decision:
         """The first answer that allows, or else the last one, once the time is up or the run is closed."""
@@ -50,16 +50,16 @@ class Waiter:
             decision = self._ask(next(attempts))
         if decision.allowed:
             return decision
-        recorded = cast(CheckDecided, self.client.record_of(decision).data).command
-        as_judged = check.model_copy(update={"stage": recorded.stage})  # an agent's token sets the stage
-        self._on_wait(decision)
+        if self._on_wait:
+            self._on_wait(decision)
         deadline, attempt, in_doubt = self.client.now().timestamp() + self.seconds_left, next(attempts), False
         while self.seconds_left and not decision.allowed and not cancelled():
             time.sleep(min(POLL_SECONDS, self.seconds_left))
             # By the calendar, so that the time for which a laptop sleeps counts too.
             self.seconds_left = max(0, deadline - self.client.now().timestamp())
             with _outage_ignored():
-                if (closed := self._is_closed(check)) or in_doubt or self.client.would_allow(as_judged):
+                found = self.client.summary(check.run, check)
+                if (closed := found.state == "closed") or in_doubt or found.would_allow:
                     in_doubt = True  # if the answer is lost, the check may still have been recorded
                     decision = self._ask(attempt)
                     attempt, in_doubt = next(attempts), False
@@ -68,10 +68,14 @@ class Waiter:
         return decision
 
     def _ask(self, check: Check) -> Decision:
-        return cast(Decision, self.client.execute(check))
+        if not self._on_wait:  # so nothing words the answer
+            return cast(Decision, self.client.execute(check))
+        decision, found, _ = self.client.tell(check)
+        self.steps = found.steps
+        return cast(Decision, decision)
 
     def _is_closed(self, check: Check) -> bool:
-        return self.client.tree(check.run).phase == "closed"
+        return self.client.summary(check.run).state == "closed"
 
 
 @contextmanager

@@ -1,23 +1,21 @@
 """The ledger's side of a command's inputs: settings, policy and prices. This is slow, so it comes before the lock."""
 
 from datetime import datetime
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ledger.common.errors import InvalidInput
-from ledger.engine.boundary import Files, Observation, Request
+from ledger.engine.boundary import Files, Request
+from ledger.engine.readings import already_attached, first_problem, readings
 from ledger.rules.access.guards import MOST_COST, owner_for, require_within
 from ledger.rules.access.roles import may
 from ledger.rules.access.tokens import Token
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.calls import ObservedCall, Price
-from ledger.rules.budget.events import Reading, RecordedInputs, StartInputs, Unpriced
+from ledger.rules.budget.events import RecordedInputs, StartInputs, Unpriced
 from ledger.rules.budget.following import has_changed
-from ledger.rules.budget.gaps import Gap
-from ledger.rules.budget.readings import attached, changes_anything
 from ledger.rules.budget.state import Tree
 from ledger.rules.policy.rules import Policy
 
@@ -25,12 +23,13 @@ from ledger.rules.policy.rules import Policy
 class Step(NamedTuple):
     command: c.Command
     inputs: RecordedInputs = None
+    matched_at: int = 0  # the tree's seq when a reading was matched to it
 
 
 def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime) -> list[Step]:
     """The command with its inputs, and before a check, each re-reading that changes anything."""
     # Each import waits until it is needed, because a hook process pays for every one.
-    command, who, files, _ = request
+    command, who, files, *_ = request
     if files.error:
         raise InvalidInput(files.error)
     if isinstance(command, c.Spend):
@@ -39,14 +38,11 @@ def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime)
         raise InvalidInput(
             "the service opens no path that a client names; use the runtab command, which sends the file"
         )
-    if isinstance(command, c.Check) and tree:
-        readings = [_priced(seen, tree, project) for seen in files.transcripts]
-        read = [_rereading(tree, reading) for reading in readings if changes_anything(tree, reading)]
-        return [*read, Step(command)]
+    if isinstance(command, c.Check | c.Read) and tree and files.transcripts:
+        read = [Step(*each, tree.seq) for each in readings(request, tree, project)]
+        return [*read, Step(command)] if isinstance(command, c.Check) else read
     if isinstance(command, c.Read):
-        if tree is None:
-            raise InvalidInput(f"run {command.run!r} had not started when its transcript was sent; send it again")
-        return [Step(command, _priced(files.transcripts[0], tree, project))]
+        raise InvalidInput(f"run {command.run!r} had not started when its transcript was sent; send it again")
     if isinstance(command, c.ApplyPolicy):
         return [Step(command, _policy(command.policy, files.policy, project))]
     if isinstance(command, c.Start):
@@ -65,6 +61,23 @@ def plan_steps(request: Request, tree: Tree) -> list[Step]:
         for known in tree.plans.values()
         if known.seen.source == seen.source
     ]
+
+
+def is_needed(request: Request, tree: Tree) -> bool:
+    """Whether a command would do anything that is not done, in a tree that has its run."""
+    command, files = request.command, request.files
+    match command:
+        case c.Pause():
+            return tree.phase == "open"
+        case c.Approve():
+            return command.rule not in tree.approved
+        case c.Spend():
+            return command.hold in tree.holds
+        case c.Plan() if files.plan:
+            return has_changed(tree, files.plan)
+        case c.Read() if files.transcripts:
+            return not already_attached(tree, files.transcripts[0].reading)
+    return True
 
 
 def _lacks_its_file(command: c.Command, files: Files) -> bool:
@@ -100,11 +113,6 @@ def _policy(name: str | None, text: str | None, project: Path) -> Policy:
     return load_policy(PolicyFile(name, text or "") if name else project_policy_file(project))
 
 
-def _rereading(tree: Tree, reading: Reading) -> Step:
-    known = attached(tree, reading)
-    return Step(c.Read(run=known.run, transcript=known.path, unit=known.unit), reading)
-
-
 def _price(spend: c.Spend, now: datetime, project: Path) -> Price | Unpriced | None:
     from ledger.pricing.prices import current_prices
 
@@ -119,34 +127,4 @@ def _price(spend: c.Spend, now: datetime, project: Path) -> Price | Unpriced | N
             )
         return price
     except InvalidInput as error:
-        return _unpriced(error)
-
-
-def _priced(seen: Observation, tree: Tree, project: Path) -> Reading:
-    from ledger.metering.ranges import ranges_in
-    from ledger.metering.unrecorded import unrecorded
-    from ledger.pricing.prices import current_prices
-
-    reading, prices = seen.reading, cache(lambda: current_prices(project))
-    known, file, deleted = attached(tree, reading), reading.path.rpartition("/")[2], reading.deleted
-    gaps = [gap._replace(margin=None) for gap in reading.gaps]  # a margin is never the client's word
-    try:
-        calls, totals = unrecorded(tree.calls, seen.sessions, lambda call: prices().of(call), known.unpriced)
-        ranges = list(ranges_in(file, seen.sessions, prices))
-    except InvalidInput as error:  # the calls are recorded all the same, and a later reading prices them
-        calls, totals = unrecorded(tree.calls, seen.sessions, lambda call: None)
-        ranges, deleted = list(ranges_in(file, seen.sessions, None)), False
-        gaps.append(Gap("prices", "", _unpriced(error).cause))
-    gaps += [each.gap for each in ranges]
-    extents = reading.extents | {each.gap.text: each.extent for each in ranges}
-    if deleted:  # a range outlasts its file
-        kept = [gap for gap in known.gaps if gap.margin and all(gap.kind != each.gap.kind for each in ranges)]
-        gaps += kept
-        extents |= {gap.text: known.extents[gap.text] for gap in kept if gap.text in known.extents}
-    found = {"calls": tuple(calls), "totals": totals, "gaps": tuple(gaps), "extents": extents, "deleted": deleted}
-    return reading.model_copy(update=found)
-
-
-def _unpriced(error: InvalidInput) -> Unpriced:
-    first_problem = str(error).partition("\n")[0].encode(errors="replace").decode()
-    return Unpriced(cause=f"the prices cannot be read: {first_problem}")
+        return Unpriced(cause=first_problem(error))

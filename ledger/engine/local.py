@@ -1,17 +1,22 @@
 """The ledger in this process. Inputs are gathered first; then, under the lock: catch up, decide and append."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from decimal import localcontext
+from itertools import takewhile
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
-from ledger.common.errors import Damaged, Forbidden, InvalidInput, Refused, RuntabError, TooNew
+from msgspec.structs import replace
+
+from ledger.common.errors import Damaged, Forbidden, InvalidInput, NoLedger, Refused, RuntabError, TooNew
 from ledger.common.money import EXACT
 from ledger.engine.append import append
-from ledger.engine.boundary import Caller, Head, Overtaken, Query, Request
-from ledger.engine.inputs import Step, plan_steps, steps_for
+from ledger.engine.boundary import Caller, Cursor, Head, NotNeeded, Overtaken, Query, Request
+from ledger.engine.inputs import Step, is_needed, plan_steps, steps_for
 from ledger.engine.losses import Losses, involves_holds
+from ledger.engine.readings import has_missed_anything, is_overtaken, lacks_calls, update_for
 from ledger.rules.access.guards import as_given_by, authorise
 from ledger.rules.access.holds import ending_with, is_retry
 from ledger.rules.access.quotas import require_room
@@ -19,24 +24,31 @@ from ledger.rules.access.roles import is_own, may, owns, require
 from ledger.rules.access.tokens import Token
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.balances import Balances
-from ledger.rules.budget.check import money_left, require_still_allowed
+from ledger.rules.budget.check import judge, money_left, require_still_allowed
 from ledger.rules.budget.decide import decide
-from ledger.rules.budget.events import CheckDecided, CommandEvent, Reading
+from ledger.rules.budget.events import CheckDecided, CommandEvent, Event, Reading
+from ledger.rules.budget.evolve import evolve
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import balances_of, covering
 from ledger.rules.caps.commands import CapCommand, ListCaps
 from ledger.rules.caps.decide import require_cap
+from ledger.rules.policy.rules import decision_of
 from ledger.store.batch import Batch, writing
 from ledger.store.database import Collision
+from ledger.store.history import Snapshot
 from ledger.store.lines import Line
 from ledger.store.log import StoredLog, run_hint
 from ledger.store.losses import loss_streams
 from ledger.store.repository import Repository
 from ledger.store.tokens import require_unrevoked
+from ledger.views.activity import Activity, activity
 from ledger.views.answers import Receipt, View, answer
 from ledger.views.caps import CapList, cap_list
+from ledger.views.descriptions import describe
 from ledger.views.status import Status, status
+from ledger.views.summary import Summary, summary
 
+_OVERTAKEN = "the run's history changed while its transcripts were read; try again"
 Steps = list[Step] | InvalidInput | Forbidden
 
 
@@ -67,11 +79,15 @@ class LocalBackend:
         """The slow part, which takes no lock."""
         with localcontext(EXACT):
             requests = [_as_given(request) for request in requests]
-            roots = [self._root_for(request.command) for request in requests]
-            now = self.now()
-            return [
-                Gathered(each, root, self._steps(each, root, now)) for each, root in zip(requests, roots, strict=True)
-            ]
+            now, gathered, new = self.now(), list[Gathered](), dict[str, Tree | None]()
+            for request in requests:
+                command = request.command
+                root = command.run if command.run in new else self._root_for(command)
+                tree = new[command.run] if command.run in new else self._tree_for(request, root)
+                gathered.append(Gathered(request, root, steps := self._steps(request, tree, now)))
+                if request.if_needed and _starts_a_tree(command) and not self._exists(command.run):
+                    new[command.run] = None if isinstance(steps, RuntabError) else _as_started(steps[0], now)
+            return gathered
 
     def commit(self, gathered: Sequence[Gathered]) -> list[Receipt | RuntabError]:
         known = {each.root for each in gathered if each.root}
@@ -94,7 +110,7 @@ class LocalBackend:
             for request, _, steps in gathered:
                 try:
                     results.append(self._apply(batch, losses, request, steps, judged))
-                except (Refused, InvalidInput, Overtaken) as error:
+                except (Refused, InvalidInput, Overtaken, NotNeeded) as error:
                     results.append(error)
         for head, root in judged:
             head.seq, head.hash = batch.snapshots[root].seq, batch.snapshots[root].hash
@@ -117,6 +133,29 @@ class LocalBackend:
             from ledger.engine.tokens import answer_about_tokens
 
             return answer_about_tokens(self.log, self.trees, query, who, self.now())
+
+    def summary(self, run: str, who: Caller, check: c.Check | None = None) -> Summary:
+        require_unrevoked(self.log, now := self.now(), who.token)
+        self.require(who, "status", run)
+        with localcontext(EXACT):
+            tree, accounts = self.trees.tree_of(run), self.trees.caps.current().accounts
+            balances = balances_of(accounts, covering(accounts, tree.owner), now)
+            found = replace(summary(tree, run, now, balances), role=who.role)
+            if check is None:
+                return found
+            as_given = cast(c.Check, as_given_by(who.token, check)) if who.token else check
+            verdict = decision_of(judge(tree, as_given, tree.time_at(now), tree.policy, balances).hits)
+            return replace(
+                found, would_allow=verdict == "ALLOW", money_left=money_left(tree, check.stage, now, balances)
+            )
+
+    def activity(self, run: str, who: Caller, since: int, runner: str) -> Activity:
+        require_unrevoked(self.log, self.now(), who.token)
+        self.require(who, "read_events", run)
+        tree = self.trees.tree_of(run)
+        records = (line.record for line in self.log.lines(tree.name, after=since))
+        with localcontext(EXACT):
+            return activity(tree, run, takewhile(lambda record: record.seq <= tree.seq, records), runner)
 
     def require(self, who: Caller, action: str, run: str) -> None:
         """For reading. A command is authorised under the lock."""
@@ -174,12 +213,19 @@ class LocalBackend:
     def _root_for(self, command: c.Command) -> str | None:
         return command.run if _starts_a_tree(command) else self.trees.root_of(_joins(command))
 
-    def _steps(self, request: Request, root: str | None, now: datetime) -> Steps:
-        command, tree = request.command, None
-        if root and not _starts_a_tree(command):
-            tree = self.trees.recent(root).tree  # folding a long history here keeps the lock short
-            if tree and request.files.transcripts and tree.seq < request.files.seen:
-                tree = self.trees.current(root).tree
+    def _exists(self, run: str) -> bool:
+        with suppress(NoLedger):
+            return self.trees.root_of(run) is not None
+        return False
+
+    def _tree_for(self, request: Request, root: str | None) -> Tree | None:
+        """Folding a long history here keeps the lock short. Only matching a transcript needs the very latest."""
+        if not root or _starts_a_tree(request.command):
+            return None
+        return (self.trees.current(root) if request.files.transcripts else self.trees.recent(root)).tree
+
+    def _steps(self, request: Request, tree: Tree | None, now: datetime) -> Steps:
+        command = request.command
         try:
             return steps_for(request, tree, self._project, now)
         except (InvalidInput, Forbidden) as error:
@@ -190,13 +236,18 @@ class LocalBackend:
     def _apply(
         self, batch: Batch, losses: Losses, request: Request, steps: Steps, judged: list[tuple[Head, str]]
     ) -> Receipt:
-        command, who, _, head = request
+        command, who, files, head, if_needed, _ = request
         root = command.run if command.run in batch.snapshots else self.trees.root_of(command.run)
+        exists = if_needed and root and type(command) is c.Start and batch.tree(root).tree
+        if exists and (not who.token or may(who.token, "status", owns(who.token, exists))):
+            raise NotNeeded  # even for a token that may start no run
         if who.token:
             joined = root or self.trees.root_of(_joins(command))
             authorise(who.token, command, batch.tree(joined).tree if joined else None)
         if head and root and losses.judge(root, request, head, self.now()):
             judged.append((head, root))
+        if if_needed and root and (tree := batch.tree(root).tree) and not is_needed(request, tree):
+            raise NotNeeded
         if type(command) is c.Release and root and losses.may_be_reissued(root, who):
             raise Refused(
                 f"the store has lost history, so hold {command.hold!r} may now be another's; see `runtab status`"
@@ -206,7 +257,9 @@ class LocalBackend:
             command, request = counted, request._replace(command=counted)
             steps = steps if isinstance(steps, RuntabError) else [steps[0]._replace(command=counted)]
         if root and command.key and (first := batch.first_under_key(root, command.run, command.key)):
-            return self._repeat(batch, first, request, batch.tree(root).tree)
+            receipt = self._repeat(batch, first, request, batch.tree(root).tree)
+            self._tell(batch, root, request, self._events_from(first, command), is_recorded=False)
+            return receipt
         if type(command) is c.Start:
             if root:
                 raise Refused(f"run {command.run!r} already exists; choose another name")
@@ -218,11 +271,13 @@ class LocalBackend:
         tree, clock = batch.tree(root).tree, self.now()
         at, behind, remaining = clock, None, None
         if tree:
-            steps = _not_overtaken(steps, request, tree) if request.files.seen else steps
+            if (files.cursor or files.seen) and type(command) in (c.Check, c.Read):
+                steps = self._as_of_now(batch, root, request, steps)
             steps = [*plan_steps(request, tree), *steps] if type(command) is c.Check and request.files.plans else steps
             at = tree.time_at(clock)
             behind = clock if tree.is_far_ahead_of(clock) else None
-        for asked, inputs in steps:
+        told: list[Event] = []
+        for asked, inputs, _ in steps:
             step = ending_with(who.token, asked, tree, clock) if who.token and tree else asked
             if tree and type(step) is c.Check:
                 inputs = _balances(batch, tree, behind or at) or None
@@ -232,12 +287,55 @@ class LocalBackend:
             if who.token and tree:
                 require_room(who.token, tree, events)
             tree = append(batch, root, events, who.stamp(step.run, at, step, behind))
+            told += events
             if asked is command:
                 answered = events[0], seq
         if head and type(command) is c.Start:  # what was seen of an earlier run of that name no longer matters
             judged.append((head, root))
+        self._tell(batch, root, request, told, is_recorded=True)
         receipt = answer(*answered, tree=tree)
         return receipt if remaining is None else receipt.model_copy(update={"remaining": remaining})
+
+    def _as_of_now(self, batch: Batch, root: str, request: Request, steps: list[Step]) -> list[Step]:
+        """Raises `Overtaken`, and tells the client what it lacks, unless what it has read will do."""
+        snapshot, cursor = batch.tree(root), request.files.cursor or Cursor()
+        tree = cast(Tree, snapshot.tree)
+        try:
+            if not self._is_in_history(cursor, snapshot) or lacks_calls(request, cursor, tree):
+                raise Overtaken(_OVERTAKEN)
+            return _not_overtaken(steps, request, tree)
+        except Overtaken:
+            self._tell(batch, root, request, (), is_recorded=False)
+            raise
+
+    def _is_in_history(self, cursor: Cursor, snapshot: Snapshot) -> bool:
+        if not cursor.seq or cursor.hash == snapshot.hash:
+            return True
+        return snapshot.tree is not None and cursor.hash == self.log.hash_at(snapshot.tree.name, cursor.seq)
+
+    def _tell(self, batch: Batch, root: str, request: Request, events: Iterable[Event], *, is_recorded: bool) -> None:
+        """Fills in the request's details."""
+        command, details, cursor = request.command, request.details, request.files.cursor
+        if not details:
+            return
+        snapshot, now = batch.tree(root), self.now()
+        tree = cast(Tree, snapshot.tree)
+        if cursor and (cursor.seq or tree.transcripts or tree.plans):
+            is_checked = is_recorded and type(command) in (c.Check, c.Read)
+            since = cursor.seq if is_checked or self._is_in_history(cursor, snapshot) else 0
+            details.update = update_for(request, tree, snapshot.hash, since, is_recorded=is_recorded)
+        if details.wants_summary:
+            details.summary = summary(tree, command.run, now, _balances(batch, tree, now) if tree.stopped_by else ())
+            details.words = [] if type(command) is c.Check else list(map(describe, events))
+
+    def _events_from(self, first: Line, command: c.Command) -> Iterator[Event]:
+        """Those of a command that is repeated. A start's plan follows it as a command of its own."""
+        yield first.record.data
+        seq, has_plan = first.record.seq, type(command) is c.Start and command.plan
+        for record, _, _ in self.log.lines(first.record.tree, after=seq):
+            if isinstance(record.data, CommandEvent) and not (has_plan and record.seq == seq + 1):
+                return
+            yield record.data
 
     def _repeat(self, batch: Batch, first: Line, request: Request, tree: Tree | None) -> Receipt:
         (command, who, *_), event, seq = request, first.record.data, first.record.seq
@@ -269,15 +367,20 @@ def _joins(command: c.Command) -> str:
     return command.parent if type(command) is c.Start and command.parent else command.run
 
 
+def _as_started(start: Step, now: datetime) -> Tree:
+    """The tree that a start will make, for the commands that go with it."""
+    return evolve(None, decide(None, start.command, now, start.inputs)[0], now)
+
+
 def _not_overtaken(steps: list[Step], request: Request, tree: Tree) -> list[Step]:
     """A reading that was overtaken may still be the newer one, so reading again comes before dropping it."""
-    command, who, files, _ = request
-    if tree.seq == files.seen:
-        return steps
-    newer = {source: known for source, known in tree.transcripts.items() if known.read_at > files.seen}
-    stale = [step for step in steps if isinstance(step.inputs, Reading) and step.inputs.source in newer]
-    unseen = any(known.attached_at > files.seen and known.host == who.host for known in newer.values())
-    unseen |= any(known.attached_at > files.seen for known in tree.plans.values())
-    if files.can_read_again and (stale or (unseen and isinstance(command, c.Check))):
-        raise Overtaken
-    return [step for step in steps if step.command is command or step not in stale]
+    files = request.files
+    stale = [
+        step
+        for step in steps
+        if isinstance(step.inputs, Reading)
+        and is_overtaken(step.inputs, tree, looked_at=files.seen, matched_at=step.matched_at)
+    ]
+    if files.can_read_again and (stale or (files.cursor and has_missed_anything(request, files.cursor, tree))):
+        raise Overtaken(_OVERTAKEN)
+    return [step for step in steps if step.command is request.command or step not in stale]

@@ -20,7 +20,8 @@ LONGEST_ID = 1000  # a call's may be made of several of an agent's
 def require_sound(host: str, files: Files) -> None:
     _require_short("a host's name", [host], LONGEST_NAME)
     _require_counts([files.seen])
-    for reading, sessions in files.transcripts:
+    _require_short("a machine's id", [(files.cursor and files.cursor.machine) or ""], LONGEST_NAME)
+    for reading, sessions, *_ in files.transcripts:
         _require_sound_reading(reading)
         for session in sessions:
             _require_sound_session(session)
@@ -58,6 +59,9 @@ def _require_sound_session(session: Session) -> None:
     _require_short(what, (name for call in calls for name in (call.model, call.mode)), LONGEST_ID)
     _require_counts(count for call in calls for count in call.tokens)
     _require_amount(session.total)
+    _require_counts(gap.calls for gap in session.fillable)
+    if len(session.fillable) > MOST_GAPS:
+        raise TooLarge(f"a session has at most {MOST_GAPS:,} gaps")
     for details in filter(None, (call.details for call in calls)):
         if len(details) > MOST_DETAILS:
             raise TooLarge(f"a call has at most {MOST_DETAILS} kinds of token")

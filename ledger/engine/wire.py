@@ -1,16 +1,18 @@
 """What runtab's own client and the service send each other, besides lines of JSON."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from ledger.common import errors
-from ledger.engine.boundary import Files, Head, Overtaken
+from ledger.engine.boundary import Details, Files, Head, NotNeeded, Overtaken
 from ledger.engine.requests import require_few_values
 from ledger.engine.sent import require_sound
 from ledger.rules.access.quotas import MOST_TRANSCRIPTS
 from ledger.store.log import Notification, StoredEvent, text_of
+
+T = TypeVar("T")
 
 LARGEST_SUBMISSION = 32 * 1024 * 1024
 MOST_VALUES, MOST_NESTED = 5_000_000, 800_000  # more than that many bytes of calls have
@@ -25,6 +27,7 @@ STATUSES: dict[type[errors.RuntabError], int] = {
     errors.Unauthorized: 401,
     errors.Forbidden: 403,
     Overtaken: 412,
+    NotNeeded: 304,
     errors.Busy: 423,
     errors.Refused: 409,
     errors.StoreError: 503,
@@ -36,12 +39,15 @@ class Submitted(msgspec.Struct):
     files: Files
     host: str
     head: Head | None = None
+    if_needed: bool = False
+    wants_summary: bool = False
 
 
 class Result(msgspec.Struct):
     status: int
     answer: msgspec.Raw
     head: Head | None = None
+    details: Details | None = None
 
 
 def status_of(error: errors.RuntabError) -> int:
@@ -54,6 +60,15 @@ def error_of(status: int, message: str) -> errors.RuntabError:
 
 def encode(value: object) -> bytes:
     return msgspec.json.encode(value, enc_hook=lambda model: model.model_dump(mode="json", exclude_defaults=True))
+
+
+def decode(body: bytes, kind: type[T]) -> T:
+    """An answer of the service, less any fields that a newer release has added."""
+    return msgspec.json.decode(body, type=kind, dec_hook=_known_fields)
+
+
+def _known_fields(kind: Any, data: Any) -> Any:
+    return kind.model_validate({name: value for name, value in data.items() if name in kind.model_fields})
 
 
 def submission_in(body: bytes) -> list[Submitted]:

@@ -10,7 +10,6 @@ from ledger.agents import registry
 from ledger.metering.extents import joined
 from ledger.metering.scan import IDLE_SECONDS, Scan, scan_with
 from ledger.rules.budget.call_ids import is_logged_again
-from ledger.rules.budget.calls import CallIndex
 from ledger.transcripts.parser import Session
 from ledger.transcripts.reader import Bookmarks, TranscriptReader, load_bookmarks, save_bookmarks
 from ledger.transcripts.watch import Listings, Watch
@@ -27,8 +26,8 @@ class Follower:
         self._is_unsaved = False
         self._last: Scan | None = None  # only while the parsers know which calls the tree may lack
 
-    def scan(self, index: CallIndex, deadline: float, listings: Listings, *, is_over: bool = False) -> Scan:
-        """Calls that the index is known to have may be left out. Give `note_needed` those that it still needs."""
+    def scan(self, deadline: float, listings: Listings, *, is_over: bool, has_stated: bool) -> Scan:
+        """Calls that the tree is known to have may be left out. Give `note_needed` those that it still needs."""
         last, self._last = self._last, None
         is_first = self._bookmarks is None
         bookmarks = load_bookmarks(self._path, registry.formats()) if self._bookmarks is None else self._bookmarks
@@ -36,7 +35,7 @@ class Follower:
         reader.is_over = is_over
         found = scan_with(reader, [self._path])
         if last and (found.gaps or any(session.unanswered for session in found.sessions)):
-            if _has_the_same_gaps(found, last, index):
+            if _has_the_same_gaps(found, last, has_stated):
                 extents = {gap: joined(was, found.extents.get(gap, was)) for gap, was in last.extents.items()}
                 found = found._replace(extents=extents)
             else:
@@ -71,10 +70,10 @@ class Follower:
         self._is_unsaved, self._saved_at = False, self._size()
 
 
-def _has_the_same_gaps(found: Scan, last: Scan, index: CallIndex) -> bool:
+def _has_the_same_gaps(found: Scan, last: Scan, has_stated: bool) -> bool:
     """Low counts, and what the gateway has filled, can be judged only from all of a session's calls."""
-    needs_all = any(gap.counts_of or index.has_stated for session in found.sessions for gap in session.fillable)
-    needs_all |= index.has_stated and any(session.unanswered for session in found.sessions)
+    needs_all = any(gap.counts_of or has_stated for session in found.sessions for gap in session.fillable)
+    needs_all |= has_stated and any(session.unanswered for session in found.sessions)
     return found.gaps == last.gaps and len(found.sessions) <= 1 and not needs_all
 
 

@@ -13,7 +13,7 @@ from ledger.transcripts.parser import Session
 
 
 def trimmed(index: CallIndex, session: Session) -> Session:
-    """The session with only the calls that `unrecorded` could need, which is all that a client has to send."""
+    """The session with only the calls that `unrecorded` could need."""
     calls = {
         call_id: seen
         for call_id, seen in without_pairs(index, session).calls.items()

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from math import ceil
 from typing import Any
 
@@ -17,17 +16,16 @@ from pydantic_ai.usage import RequestUsage
 from ledger.api import Run
 from ledger.api.warning import warn_of_caps
 from ledger.common.errors import Blocked, InvalidInput
-from ledger.common.layered import Layered
 from ledger.common.money import round_up
 from ledger.pricing.prices import current_prices
 from ledger.providers.service_tiers import tier_of
 from ledger.providers.usage import Options, observed, spend, split_prompt
 from ledger.rules.budget.call_ids import CallId, as_given
-from ledger.rules.budget.calls import ObservedCall, RecordedCall, Tokens
+from ledger.rules.budget.calls import ObservedCall, Tokens
 from ledger.rules.policy.fields import Stage
+from ledger.views.activity import StatedCall
 
 RUNNER = "pydantic-ai"
-Recorded = Layered[RecordedCall]
 
 # The rest of a usage's counts are details. Those of text, reasoning and tool prompts cost what their totals do.
 _PLAIN = {
@@ -60,8 +58,7 @@ class Budget(AbstractCapability[Any]):
     async def wrap_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
     ) -> ModelResponse:
-        await self._check(count="step", underway=True)
-        earlier = await to_thread.run_sync(self._calls)
+        since = await self._check(count="step", underway=True)
         cancelled, answer = False, None
         try:
             answer = await handler(request_context)
@@ -71,21 +68,18 @@ class Budget(AbstractCapability[Any]):
             raise
         finally:
             with CancelScope(shield=True):  # the money is spent, whether or not anyone still wants the answer
-                await to_thread.run_sync(self._record, request_context, answer, cancelled, earlier)
+                await to_thread.run_sync(self._record, request_context, answer, cancelled, since)
 
-    async def _check(self, **options: Any) -> None:
+    async def _check(self, **options: Any) -> int:
+        """The seq of the check, once it is allowed."""
         check = partial(self.run.check, self.stage, unit=self.unit, runner=RUNNER, estimate_unknown=True, **options)
         if not (decision := await to_thread.run_sync(check)).allowed:
             raise Blocked(decision)
         warn_of_caps(str(self.run._client.address), decision, stacklevel=1)
+        return decision.seq
 
-    def _calls(self) -> Recorded:
-        return self.run._client.tree(self.run.name).calls.entries
-
-    def _record(
-        self, request: ModelRequestContext, answer: ModelResponse | None, cancelled: bool, earlier: Recorded
-    ) -> None:
-        settled = dict(islice(self._calls().items(), len(earlier), None))
+    def _record(self, request: ModelRequestContext, answer: ModelResponse | None, cancelled: bool, since: int) -> None:
+        settled = {call.id: call for call in self.run._client.activity(self.run.name, since).stated}
         try:
             billed = list(_billed(request))
             is_all = not cancelled or bool(request._usage_responses)  # else the provider may have gone on without us
@@ -129,12 +123,12 @@ def _billed(request: ModelRequestContext) -> Iterator[ModelResponse]:
     yield from responses
 
 
-def _take_id(response: ModelResponse, settled: dict[str, RecordedCall]) -> str | None:
+def _take_id(response: ModelResponse, settled: dict[str, StatedCall]) -> str | None:
     """The call's id, if a gateway has settled it meanwhile. A failed attempt has only its counts to go by."""
     for call_id, call in settled.items():
         is_alike = (call.model, call.tokens) == (response.model_name, _tokens(response.usage))
         own_id = response.provider_response_id
-        if call.stated is not None and (as_given(CallId(call_id)) == own_id if own_id else is_alike):
+        if as_given(CallId(call_id)) == own_id if own_id else is_alike:
             del settled[call_id]
             return call_id
     return None

@@ -22,7 +22,7 @@ from ledger.engine import boundary, wire
 from ledger.engine.boundary import Caller
 from ledger.engine.requests import LONGEST_LINE, answer_line, parse_line
 from ledger.rules.access.roles import require
-from ledger.rules.budget.commands import Command
+from ledger.rules.budget.commands import Check, Command, StatusQuery, parse
 from ledger.service.commits import Results
 from ledger.service.service import Service
 from ledger.store.log import PAGE
@@ -121,16 +121,42 @@ def _requests_in(body: bytes, who: Caller) -> list[boundary.Request]:
     for each in wire.submission_in(body):
         if not isinstance(command := parse_line(bytes(each.command)), Command):
             raise InvalidInput(f"{command.op} goes to /v1/commands")
-        requests.append(boundary.Request(command, who._replace(host=each.host), each.files, each.head))
+        sender, details = who._replace(host=each.host), boundary.Details(each.wants_summary)
+        requests.append(boundary.Request(command, sender, each.files, each.head, each.if_needed, details))
     return requests
 
 
 def _answers(requests: list[boundary.Request], results: Results) -> Response:
     answers = [
-        wire.Result(wire.status_of(r) if isinstance(r, RuntabError) else 200, msgspec.Raw(answer_line(r)), asked.head)
-        for asked, r in zip(requests, results, strict=True)
+        wire.Result(
+            wire.status_of(result) if isinstance(result, RuntabError) else 200,
+            msgspec.Raw(answer_line(result)),
+            asked.head,
+            asked.details,
+        )
+        for asked, result in zip(requests, results, strict=True)
     ]
     return respond(wire.encode(answers))
+
+
+async def summary(request: Request, service: Service, who: Caller) -> Response:
+    asked = parse_line(await body_of(request, LONGEST_LINE))
+    if not isinstance(asked, Check | StatusQuery):
+        raise InvalidInput(f"{asked.op} goes to /v1/commands")
+    check = asked if isinstance(asked, Check) else None
+    return respond(wire.encode(await run_in_threadpool(service.backend.summary, asked.run, who, check)))
+
+
+async def activity(request: Request, service: Service, who: Caller) -> Response:
+    run, runner = parse(StatusQuery, {"run": request.query_params.get("run")}).run, request.query_params.get("runner")
+    found = await run_in_threadpool(service.backend.activity, run, who, _number(request, "since") or 0, runner or "")
+    return respond(wire.encode(found))
+
+
+async def retired(request: Request, service: Service, who: Caller) -> Response:
+    """The routes of clients that folded the events themselves, which they cannot do for a newer service."""
+    await body_of(request, wire.LARGEST_SUBMISSION)  # a client that is still sending would not hear the answer
+    return respond(answer_line(StoreError("this client is too old for the service; upgrade runtab")), 410)
 
 
 async def load(request: Request, service: Service, who: Caller) -> Response:
@@ -188,10 +214,14 @@ def _limit(request: Request) -> int:
 ROUTES = [
     Route("/healthz", health),
     route("/v1/commands", "POST", commands),
-    route("/v1/submit", "POST", submit),
+    route("/v2/submit", "POST", submit),
+    route("/v2/summary", "POST", summary),
+    route("/v2/activity", "GET", activity),
     route("/v1/import", "POST", load),
-    route("/v1/log/stream", "GET", stream),
-    route("/v1/log/streams", "GET", streams),
-    route("/v1/log/after", "GET", after),
-    route("/v1/log/position", "GET", position),
+    route("/v2/log/stream", "GET", stream),
+    route("/v2/log/streams", "GET", streams),
+    route("/v2/log/after", "GET", after),
+    route("/v2/log/position", "GET", position),
+    route("/v1/submit", "POST", retired),
+    route("/v1/log/{rest}", "GET", retired),
 ]

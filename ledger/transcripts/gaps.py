@@ -21,7 +21,7 @@ def file_of(gap: Gap) -> str:
 
 def shortened(gaps: Sequence[Gap]) -> tuple[Gap, ...]:
     """As many as an event should hold."""
-    if not (rest := gaps[MOST_GAPS:]):
+    if not (rest := gaps[MOST_GAPS:]) or [gap.kind for gap in rest] == ["more"]:
         return tuple(gaps)
     more = Gap("more", _digest((gap.kind, gap.subject) for gap in rest), f"and {len(rest)} more gaps")
     return *gaps[:MOST_GAPS], more

@@ -14,7 +14,7 @@ from ledger.rules.budget.check import judge, usage_of, used_up
 from ledger.rules.budget.commands import Check
 from ledger.rules.budget.limits import MINUTE, Amount, Limit
 from ledger.rules.budget.parts import only_verification_is_left
-from ledger.rules.budget.state import Flag, Phase, Tree
+from ledger.rules.budget.state import Flag, Tree
 from ledger.rules.policy.rules import EXHAUSTED, NO_ROOM, UNATTESTED, Hit
 
 HEADROOM = Decimal("1.25")
@@ -85,12 +85,12 @@ def only_landing_waits(tree: Tree) -> bool:
     return is_stopped(tree) and _is_finished(tree)
 
 
-def state_text(phase: Phase, outcome: str | None) -> str:
+def state_text(phase: str, outcome: str | None) -> str:
     """For people, how the work ended says more than that it is paused."""
     return outcome if outcome and phase != "closed" else phase
 
 
-def state_and_outcome(phase: Phase, outcome: str | None) -> str:
+def state_and_outcome(phase: str, outcome: str | None) -> str:
     """For a heading, which has room for why a run was closed."""
     return f"closed, {outcome}" if outcome and phase == "closed" else state_text(phase, outcome)
 

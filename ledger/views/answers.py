@@ -1,9 +1,9 @@
 """What a command answers. An answer is a view of the command's first event, so a retry gets the same one."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any, get_args
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from ledger.common.models import Dollars, Model
 from ledger.rules.budget import events as e
@@ -11,6 +11,10 @@ from ledger.rules.budget.balances import Balance
 from ledger.rules.budget.state import Tree
 from ledger.rules.policy.rules import Mode, Verdict, decision_of, message_of
 from ledger.views.plan_notes import plan_notes
+
+# A newer service may have more verdicts, and none of them lets a run go on.
+KnownVerdict = Annotated[Verdict, BeforeValidator(lambda verdict: verdict if verdict in _VERDICTS else "BLOCK")]
+_VERDICTS = get_args(Verdict)
 
 
 class View(Model):
@@ -50,8 +54,8 @@ class Spent(Receipt):
 
 class Explanation(View):
     rule_id: str
-    verdict: Verdict
-    mode: Mode
+    verdict: KnownVerdict
+    mode: Mode | str
     message: str
     values: dict[str, bool | int | str | None]
 
@@ -71,8 +75,8 @@ class BalanceView(View):
 
 
 class Decision(Receipt):
-    decision: Verdict
-    would_decision: Verdict
+    decision: KnownVerdict
+    would_decision: KnownVerdict
     rules: list[str]
     message: str
     grace: bool

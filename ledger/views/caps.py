@@ -12,7 +12,7 @@ from ledger.views.answers import BalanceView, View
 
 
 class CapView(BalanceView):
-    per: Period
+    per: Period | str
     timezone: str
     from_: datetime = Field(serialization_alias="from", validation_alias="from")
     known: bool

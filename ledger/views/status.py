@@ -10,7 +10,7 @@ from ledger.rules.budget.events import Part
 from ledger.rules.budget.limits import Limit, Limits
 from ledger.rules.budget.state import Phase, Tree
 from ledger.rules.caps.accounts import Accounts, covering
-from ledger.views.advice import explained
+from ledger.views.advice import Situation, explained, situation
 from ledger.views.answers import View
 from ledger.views.caps import CapView, cap_views
 from ledger.views.plan_notes import deleted_note, most_with_grace, unread_notes
@@ -66,7 +66,7 @@ class PartView(View):
 
 class ChangeView(View):
     seq: int
-    limit: Limit
+    limit: Limit | str
     from_: StrictInt | Dollars = Field(serialization_alias="from", validation_alias="from")
     to: StrictInt | Dollars | None
     reason: str
@@ -84,11 +84,18 @@ class HoldView(View):
     expires: datetime
 
 
+class SituationView(View):
+    """Where the tree stands, in sentences, and the commands that would let it go on. Empty for an earlier point."""
+
+    words: str
+    steps: list[str]
+
+
 class Status(View):
     ok: bool = True
     run: str
     tree: str
-    state: Phase
+    state: Phase | str  # a newer service may have more
     seq: int
     at: datetime
     outcome: str | None
@@ -105,10 +112,12 @@ class Status(View):
     approved: list[str]
     policy: str
     caps: list[CapView]
+    situation: SituationView
 
 
 def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None) -> Status:
     caps = cap_views(accounts, covering(accounts, tree.owner).items(), now) if accounts else []
+    found = Situation() if accounts is None else situation(tree, now, tuple(cap.balance for cap in caps))
     now = tree.time_at(now)
     flags = [
         FlagView(
@@ -151,6 +160,7 @@ def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None
         approved=list(tree.approved),
         policy=tree.policy.hash,
         caps=caps,
+        situation=SituationView(words=found.words, steps=[step.command for step in found.steps]),
     )
 
 

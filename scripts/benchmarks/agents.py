@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import Any
 
-from ledger.engine.wire import rows_in
 from scripts.benchmarks.load import HOST, Connection, connected
 
 MODEL, TOKENS = "claude-haiku-4-5", [1000, 200, 30_000, 0, 0, 0]  # input, output and cache reads
@@ -15,12 +15,12 @@ class Agent:
     def __init__(self, run: str, ports: list[int]) -> None:
         self.run, self.calls, self._ports = run, 0, ports
         self._path, self._token = f"/home/agent/.claude/projects/-work/{run}.jsonl", ""
-        self._seq = 0  # of the last event that it has read
+        self._cursor: dict[str, object] = {"seq": 0}
 
     async def start(self, runner: Connection) -> None:
         await runner.submit("start", run=self.run, cost=100, steps=100_000, minutes=10_000)
         self._token = (await runner.ask("token_create", name=self.run, role="agent", run=self.run))["token"]
-        self._seq = (await runner.submit("read", self._files({}), run=self.run, transcript=self._path))["seq"]
+        self._move_cursor(await runner.submit("read", self._files({}), run=self.run, transcript=self._path))
 
     async def tool_call(self) -> None:
         """`PreToolUse`, which finds a new model call in the transcript, and then `PostToolBatch`."""
@@ -33,16 +33,15 @@ class Agent:
         """Each hook has a connection of its own, and the servers take turns, as behind a load balancer."""
         self._ports = self._ports[1:] + self._ports[:1]
         async with connected(self._ports[0], self._token) as server:
-            await self._catch_up(server)
             decision = await server.submit("check", self._files(calls), run=self.run, **CHECK, **options)
+            self._move_cursor(decision)
             if decision["decision"] != "ALLOW":
                 raise RuntimeError(f"{self.run} was stopped: {decision['message']}")
 
-    async def _catch_up(self, server: Connection) -> None:
-        rows = await server.request(f"/v1/log/stream?name=tree:{self.run}&gt={max(self._seq - 1, 0)}&limit=1000")
-        self._seq = rows_in(rows)[-1].originator_version
+    def _move_cursor(self, answer: Any) -> None:
+        self._cursor = {name: answer["update"][name] for name in ("seq", "hash")}
 
     def _files(self, calls: dict[str, list[object]]) -> list[object]:
         reading = {"host": HOST, "path": self._path, "user": "agent"}
         session = [self.run, calls, None, [], "claude-code", None, self._path, self.run]
-        return [None, None, [[reading, [session]]], self._seq, True]
+        return [None, None, [[reading, [session]]], self._cursor["seq"], True, None, [], self._cursor]

@@ -31,11 +31,13 @@ class Connection:
         return json.loads(await self.request("/v1/commands", json.dumps({"op": op, **options}).encode()))
 
     async def submit(self, op: str, files: object = None, **options: object) -> Any:
+        """The answer, with its details."""
         submitted = {"command": {"op": op, "key": uuid4().hex, **options}, "files": files or [], "host": HOST}
-        (result,) = json.loads(await self.request("/v1/submit", json.dumps([submitted]).encode()))
+        told = {"wants_summary": op == "check" and bool(files)}  # as the hook does
+        (result,) = json.loads(await self.request("/v2/submit", json.dumps([submitted | told]).encode()))
         if result["status"] != 200:
             raise RuntimeError(f"{op} failed: {result['answer']}")
-        return result["answer"]
+        return result["answer"] | result["details"]
 
 
 @asynccontextmanager

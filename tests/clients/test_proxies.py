@@ -84,7 +84,7 @@ def test_plain_http_goes_through_the_proxy_but_never_to_loopback(service, act_as
         runtab(f"status r --store http://localhost:{service.port}")
         assert heads == []
         assert runtab(f"spend r --cost 1 --json --store http://{HOST}").json["seq"] == 2
-    assert heads[0].startswith(f"POST http://{HOST}/v1/submit ") and f"Host: {HOST}\r\n" in heads[0]
+    assert heads[0].startswith(f"POST http://{HOST}/v2/submit ") and f"Host: {HOST}\r\n" in heads[0]
 
 
 def test_no_proxy_goes_straight_to_the_service(service, act_as, monkeypatch):

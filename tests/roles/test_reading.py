@@ -15,17 +15,17 @@ def who(request, team):
 
 def test_the_log_shows_only_its_own_tree(team, who):
     child, their_child = team.agent.start(parent=team.run), team.rival.start(parent=team.theirs)
-    assert list(who.http("GET", "/v1/log/streams", prefix="tree:").json) == [team.run]
-    assert set(who.http("GET", "/v1/log/streams", prefix="run:").json) == {team.run, child}
-    assert {row[0] for row in who.http("GET", "/v1/log/after").rows} == {f"tree:{team.run}"}
+    assert list(who.http("GET", "/v2/log/streams", prefix="tree:").json) == [team.run]
+    assert set(who.http("GET", "/v2/log/streams", prefix="run:").json) == {team.run, child}
+    assert {row[0] for row in who.http("GET", "/v2/log/after").rows} == {f"tree:{team.run}"}
     for name in f"tree:{team.theirs}", f"run:{team.theirs}", f"run:{their_child}":
-        assert who.http("GET", "/v1/log/stream", name=name, desc=1).status == 403
+        assert who.http("GET", "/v2/log/stream", name=name, desc=1).status == 403
 
 
 def test_the_caps_history_names_every_tree_and_so_is_hidden(team, who):
     team.admin.do("cap_set", name=fresh("cap"), cost=5, per="day", repo="none", reason="a test")
-    assert team.auditor.http("GET", "/v1/log/stream", name="tree: caps").rows
-    assert who.http("GET", "/v1/log/stream", name="tree: caps").status == 403
+    assert team.auditor.http("GET", "/v2/log/stream", name="tree: caps").rows
+    assert who.http("GET", "/v2/log/stream", name="tree: caps").status == 403
 
 
 def test_a_status_shows_only_its_own_allowance(team, who):
@@ -38,12 +38,12 @@ def test_a_status_shows_only_its_own_allowance(team, who):
 
 @pytest.mark.parametrize("prefix", ["token:", "key:", "call:", "", "t", "%", "TREE:"])
 def test_not_even_an_admin_reads_the_other_streams(admin, prefix):
-    assert admin.http("GET", "/v1/log/streams", prefix=prefix).status == 403
-    assert admin.http("GET", "/v1/log/stream", name=f"{prefix}boss").status == 403
+    assert admin.http("GET", "/v2/log/streams", prefix=prefix).status == 403
+    assert admin.http("GET", "/v2/log/stream", name=f"{prefix}boss").status == 403
 
 
 def test_the_feed_has_histories_and_nothing_else(team):
-    rows = team.auditor.http("GET", "/v1/log/after", limit=5000).rows
+    rows = team.auditor.http("GET", "/v2/log/after", limit=5000).rows
     assert {row[0].partition(":")[0] for row in rows} == {"tree"}
 
 
@@ -92,4 +92,4 @@ def test_a_token_does_not_own_the_runs_of_a_user_with_its_name(team):
 def test_each_command_of_a_batch_is_judged_by_itself(team):
     runs = team.run, team.theirs, team.run
     batch = [{"command": {"op": "spend", "run": run, "cost": 1}, "files": [], "host": "laptop"} for run in runs]
-    assert [each["status"] for each in team.agent.http("POST", "/v1/submit", json.dumps(batch)).json] == [200, 403, 200]
+    assert [each["status"] for each in team.agent.http("POST", "/v2/submit", json.dumps(batch)).json] == [200, 403, 200]

@@ -17,7 +17,7 @@ from tests.support.team import fresh
 def statuses(who, commands):
     sent = [{"command": command, "files": [], "host": "laptop"} for command in commands]
     batches = (json.dumps(sent[n : n + MOST_COMMANDS]) for n in range(0, len(sent), MOST_COMMANDS))
-    return Counter(result["status"] for batch in batches for result in who.http("POST", "/v1/submit", batch).json)
+    return Counter(result["status"] for batch in batches for result in who.http("POST", "/v2/submit", batch).json)
 
 
 def test_holds_count_until_they_are_settled_and_stop_only_their_own_token(team):

@@ -1,5 +1,7 @@
 """Every role against every command and route. What is expected is written out here, not read from the code."""
 
+import json
+
 import pytest
 
 from ledger.engine.requests import OPS
@@ -47,13 +49,16 @@ COMMANDS_TABLE = """
 ROUTES_TABLE = """
                           agent  runner  approver  auditor  admin
     /v1/commands          own    own     yes       yes      yes
-    /v1/submit            own    own     no        no       yes
+    /v2/submit            own    own     no        no       yes
+    /v2/summary           own    own     yes       yes      yes
+    /v2/activity          own    own     yes       yes      yes
     /v1/import            no     no      no        no       yes
-    /v1/log/stream        own    own     yes       yes      yes
-    /v1/log/streams       own    own     yes       yes      yes
-    /v1/log/after         own    own     yes       yes      yes
-    /v1/log/position      yes    yes     yes       yes      yes
+    /v2/log/stream        own    own     yes       yes      yes
+    /v2/log/streams       own    own     yes       yes      yes
+    /v2/log/after         own    own     yes       yes      yes
+    /v2/log/position      yes    yes     yes       yes      yes
 """
+RETIRED = {"/v1/submit", "/v1/log/{rest}"}
 
 
 def rows(table):
@@ -131,17 +136,19 @@ def fields_for(case, who, run, runner, admin):
 
 
 def position(admin):
-    return admin.http("GET", "/v1/log/position").json
+    return admin.http("GET", "/v2/log/position").json
 
 
 def test_every_op_and_route_is_in_the_tables(sqlite_store, project):
     routes = make_app(service := Service(sqlite_store, project)).routes
     service.backend.close()
     assert {case for case in rows(COMMANDS_TABLE) if ":" not in case} == set(OPS)
-    assert set(rows(ROUTES_TABLE)) == {route.path for route in routes if route.path.startswith("/v1")}
+    assert set(rows(ROUTES_TABLE)) | RETIRED == {
+        route.path for route in routes if route.path.startswith(("/v1", "/v2"))
+    }
 
 
-# Only /v1/submit carries a file, and only /v1/commands takes what is not a run's command.
+# Only /v2/submit carries a file, and only /v1/commands takes what is not a run's command.
 DOORS = [
     (case, door)
     for case in rows(COMMANDS_TABLE)
@@ -168,18 +175,22 @@ def call(path, who, run, admin):
     match path:
         case "/v1/commands":
             return who.send("status", run=run), b'"limits"'
-        case "/v1/submit":
+        case "/v2/submit":
             return who.submit("check", run=run), b"ALLOW"
+        case "/v2/summary":
+            return who.http("POST", path, json.dumps({"op": "check", "run": run})), b'"lineage"'
+        case "/v2/activity":
+            return who.http("GET", path, run=run), b'"start"'
         case "/v1/import":
-            bundle = b"".join(row[3] + b"\n" for row in admin.http("GET", "/v1/log/stream", name=f"tree:{run}").rows)
+            bundle = b"".join(row[3] + b"\n" for row in admin.http("GET", "/v2/log/stream", name=f"tree:{run}").rows)
             return who.http("POST", path, bundle), b'"trees"'
-        case "/v1/log/stream":
+        case "/v2/log/stream":
             return who.http("GET", path, name=f"tree:{run}"), b"run.started"
-        case "/v1/log/streams":
+        case "/v2/log/streams":
             return who.http("GET", path, prefix="tree:"), f'"{run}"'.encode()
-        case "/v1/log/after":
+        case "/v2/log/after":
             return who.http("GET", path, position=max(position(admin) - 10, 0)), f'"{run}"'.encode()
-        case "/v1/log/position":
+        case "/v2/log/position":
             return who.http("GET", path), b"%d" % position(admin)
 
 

@@ -15,7 +15,7 @@ from tests.support.team import Bearer, fresh
 
 
 def holds(bearer):
-    return {200: True, 401: False}[bearer.http("GET", "/v1/log/position").status]
+    return {200: True, 401: False}[bearer.http("GET", "/v2/log/position").status]
 
 
 def test_tokens_on_the_store_itself(store):

@@ -88,10 +88,10 @@ def test_bodies_that_are_small_to_send_and_large_to_keep(team):
     check = {"op": "check", "run": team.run}
     sent = [{"command": check, "files": [], "host": "h"}]
     for path, body, status in [
-        ("/v1/submit", json.dumps([[]] * (wire.MOST_NESTED + 1)), 413),
-        ("/v1/submit", '[{"command": ' + "[" * 100_000, 400),
-        ("/v1/submit", json.dumps([sent[0] | {"files": [None, RULE % "a"]}] * 2), 413),
-        ("/v1/submit", gzip.compress(json.dumps(sent).encode()), 400),
+        ("/v2/submit", json.dumps([[]] * (wire.MOST_NESTED + 1)), 413),
+        ("/v2/submit", '[{"command": ' + "[" * 100_000, 400),
+        ("/v2/submit", json.dumps([sent[0] | {"files": [None, RULE % "a"]}] * 2), 413),
+        ("/v2/submit", gzip.compress(json.dumps(sent).encode()), 400),
         ("/v1/commands", json.dumps(check | {"unit": [[]] * 100_000}), 413),
         ("/v1/commands", json.dumps(check | dict.fromkeys(map(str, range(5000)), 0)), 413),
         ("/v1/commands", gzip.compress(json.dumps(check).encode()), 400),

@@ -11,6 +11,7 @@ from ledger.agents.claude.tasks import SWITCH
 from ledger.agents.task_list import TaskList
 from ledger.config.plans.counting import look_at_plan
 from ledger.runners.task_file import list_file
+from ledger.views.summary import followed
 from tests.runners.test_hook import hook, status
 from tests.support.commands import runtab, spawn, write
 from tests.support.stored import stored_tree
@@ -102,7 +103,7 @@ def test_parallel_hooks_start_one_list_and_lose_no_task(monkeypatch):
     runtab("start other")
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: hook("UserPromptSubmit"), range(4)))
-        file = list_file(stored_tree("s"), "s")
+        file = list_file(followed(stored_tree("s")), ["s"])
         list(pool.map(lambda key: TaskList(file, "s").add(str(key), "a"), range(20)))
     assert len(stored_tree("s").plans) == 1 and look_at_plan(file).tasks == 20
 

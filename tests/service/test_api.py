@@ -72,13 +72,13 @@ def test_the_limits_on_what_is_sent(service):
     longest = b'{"op": "start", "run": "r"}'.ljust(LONGEST_LINE)
     assert service.request("/v1/commands", secret, longest).status == 200
     assert service.request("/v1/commands", secret, iter([longest, b" "])).status == 413  # of no stated length
-    for path in "/v1/commands", "/v1/submit", "/v1/import":
+    for path in "/v1/commands", "/v2/submit", "/v1/import":
         unsent = {"Content-Length": api.LARGEST_SENT + 1}
         assert service.request(path, secret, b"", unsent).status == 413
         assert service.request(path, None, b"", unsent).status == 401
     spend = '{"command": {"op": "spend", "run": "r", "cost": 1}, "files": [], "host": "h"}'
-    assert service.request("/v1/submit", secret, f"[{spend}]").status == 200
-    assert service.request("/v1/submit", secret, f"[{','.join([spend] * (wire.MOST_COMMANDS + 1))}]").status == 413
+    assert service.request("/v2/submit", secret, f"[{spend}]").status == 200
+    assert service.request("/v2/submit", secret, f"[{','.join([spend] * (wire.MOST_COMMANDS + 1))}]").status == 413
     assert service.command(secret, "status", run="r").json["used"]["cost"] == "1.00"
     with socket.create_connection(("127.0.0.1", service.port), 60) as endless, suppress(ConnectionError):
         endless.sendall(b"GET /healthz HTTP/1.1\r\nX: " + b"x" * LONGEST_HEAD)

@@ -199,7 +199,7 @@ class TestOnOneBackEnd:
     def test_a_false_claim_stops_nothing_and_flags_no_tree_that_the_token_cannot_spend_in(self, service):
         def claim(token, seq=10**6, **command):
             body = [{"command": command, "files": [], "host": "h", "head": {"seq": seq, "hash": "a" * 64}}]
-            answer = service.request("/v1/submit", token, json.dumps(body))
+            answer = service.request("/v2/submit", token, json.dumps(body))
             return answer.json[0]["status"] if answer.status == 200 else answer.status
 
         do(service, "start", run="own")

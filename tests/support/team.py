@@ -50,7 +50,7 @@ class Bearer:
     def submit(self, op, files=(), **fields):
         """As runtab's own client sends it. `files` are a plan's counts, a policy's text and transcripts."""
         each = {"command": {"op": op, **fields}, "files": list(files), "host": "laptop"}
-        reply = self.http("POST", "/v1/submit", json.dumps([each]))
+        reply = self.http("POST", "/v2/submit", json.dumps([each]))
         if reply.status != 200:
             return reply
         return Reply(reply.json[0]["status"], json.dumps(reply.json[0]["answer"]).encode())
@@ -74,7 +74,7 @@ class Bearer:
         return run
 
     def events(self, run):
-        return [json.loads(row[3]) for row in self.http("GET", "/v1/log/stream", name=f"tree:{run}").rows]
+        return [json.loads(row[3]) for row in self.http("GET", "/v2/log/stream", name=f"tree:{run}").rows]
 
 
 class Team:

@@ -9,7 +9,7 @@ import pytest
 
 from ledger.client import files, observer
 from ledger.client.client import Client
-from ledger.engine import inputs
+from ledger.engine import readings
 from ledger.metering import following
 from ledger.rules.budget import commands as c
 from ledger.system.environment import cache_folder
@@ -118,7 +118,7 @@ def test_calls_that_were_read_but_not_recorded_are_offered_again(client, monkeyp
     checked(client)
     grow(answer("b", dollars=2))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(inputs, "_priced", lambda *arguments: 1 / 0)
+        patch.setattr(readings, "_priced", lambda *arguments: 1 / 0)
         checked(client)
     assert checked(client) == (3, [])
 

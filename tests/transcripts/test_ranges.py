@@ -171,6 +171,7 @@ def test_the_gateway_accounts_for_the_requests_of_a_session_that_went_through_it
 
 
 def test_a_client_cannot_give_a_gap_a_margin(monkeypatch):
+    monkeypatch.setattr(observer, "MOST_GAPS_SENT", -1)
     monkeypatch.setattr(observer, "shortened", lambda gaps: (Gap("unanswered", "s", "little", Decimal("0.01")),))
     assert read(session(answer("a", dollars=1))) == (1, None)
 

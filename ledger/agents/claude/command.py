@@ -28,10 +28,9 @@ from ledger.agents.gateway import (
 )
 from ledger.common.errors import InvalidInput
 from ledger.common.money import CENT
-from ledger.rules.budget.calls import Call
-from ledger.rules.budget.state import Tree
 from ledger.system.environment import own_program
 from ledger.transcripts.parser import Session
+from ledger.views.activity import Activity
 
 GO_ON = "You were paused by a budget check, which now allows you to go on. Continue from where you stopped."
 _CHOOSE_A_SESSION = ("--session-id", "--resume", "--continue", "--from-pr", "--fork-session")
@@ -191,7 +190,7 @@ class ClaudeCommand(AgentCommand):
         sessions = dict.fromkeys([self.session, *self._results])
         return [path for session in sessions if session and (path := self._transcript(session))]
 
-    def unrecorded(self, tree: Tree, settled: list[Call], sessions: list[Session]) -> Iterator[Spend]:
+    def unrecorded(self, done: Activity, sessions: list[Session]) -> Iterator[Spend]:
         for session, result in list(self._results.items()):
             if result.total is None:
                 continue
@@ -199,10 +198,10 @@ class ClaudeCommand(AgentCommand):
             # A fork's total includes its parent's calls, and so belongs to the account that those are in.
             account = next((found.id for found in sessions if found.own_id == session), session) if path else None
             # With --no-session-persistence, the hook has flagged a file that never came. The result makes up for it.
-            unwritten = [] if path else [t for t in tree.transcripts.values() if session in t.path and t.gaps]
+            unwritten = [] if path else [each for each in done.incomplete if session in each.path]
             # The gateway knows a fork only by its own id.
-            total = result.total - (tree.calls.cost_of(session) if account not in (None, session) else 0)
-            if unwritten or not account or total > tree.calls.cost_of(account):
+            total = result.total - (done.cost_of(session) if account not in (None, session) else 0)
+            if unwritten or not account or total > done.cost_of(account):
                 resolves = unwritten[0].flagged_at if unwritten else None
                 yield {"cost": total, "total_of": account or session, "resolves": resolves}
 

@@ -22,10 +22,10 @@ from ledger.agents.excess import excess, spend_of
 from ledger.agents.gateway import GatewayAccess, NoteFormat, Upstream, bypass, settings_text, unknown_upstream
 from ledger.agents.task_list import TaskList
 from ledger.common.text import plain
-from ledger.rules.budget.calls import Call, ObservedCall, Tokens
-from ledger.rules.budget.state import Tree
+from ledger.rules.budget.calls import ObservedCall, Tokens
 from ledger.transcripts.parser import Id, Session
 from ledger.transcripts.reader import TranscriptReader
+from ledger.views.activity import Activity
 
 _CHOOSE_A_SANDBOX = {"--full-auto", "--approve-for-me", "--yolo", "--dangerously-bypass-approvals-and-sandbox"}
 _OVERRIDE = re.compile(r"(-c=?|--config=)?(?P<name>model_provider|openai_base_url)\s*=(?P<value>.*)")
@@ -156,7 +156,7 @@ class CodexCommand(AgentCommand):
         home = config_folder(self.environment)
         return self._find(home, "sessions/*/*/*", f"rollout-*-{glob.escape(self._thread)}.jsonl")[:1]
 
-    def unrecorded(self, tree: Tree, settled: list[Call], sessions: list[Session]) -> Iterator[Spend]:
+    def unrecorded(self, done: Activity, sessions: list[Session]) -> Iterator[Spend]:
         if self._usage is None:
             return
         try:
@@ -164,7 +164,7 @@ class CodexCommand(AgentCommand):
         except (ValidationError, ValueError):
             yield {"unknown_cost": True}
             return
-        ours = [call.tokens for call in settled if call.session == self._thread]
+        ours = [call.tokens for call in done.settled if call.session == self._thread]
         if rollout := self._rollout():
             # Both are running totals, which have a resumed thread's earlier turns and a fork's inherited ones.
             logged = Counter(event.call.tokens for event in rollout.counted)

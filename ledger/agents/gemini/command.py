@@ -23,9 +23,9 @@ from ledger.common.errors import InvalidInput
 from ledger.common.text import path_as_text
 from ledger.providers.google.usage import tokens_of
 from ledger.providers.usage import Unreadable
-from ledger.rules.budget.calls import Call, ObservedCall, Tokens
-from ledger.rules.budget.state import Tree
+from ledger.rules.budget.calls import ObservedCall, Tokens
 from ledger.transcripts.parser import Count, Id, Session
+from ledger.views.activity import Activity, StatedCall
 
 _SEARCH = "google_web_search"
 _KEY_AUTH = "gemini-api-key"
@@ -168,7 +168,7 @@ class GeminiCommand(AgentCommand):
         home = config_folder(self.environment)
         return self._find(home, "tmp/*/chats", f"session-*-{glob.escape(session[:8])}{suffix}")
 
-    def unrecorded(self, tree: Tree, settled: list[Call], sessions: list[Session]) -> Iterator[Spend]:
+    def unrecorded(self, done: Activity, sessions: list[Session]) -> Iterator[Spend]:
         if self._stats is None:
             return
         try:
@@ -181,8 +181,8 @@ class GeminiCommand(AgentCommand):
         # The stats of a resumed session start from zero.
         new = {call_id: call for call_id, call in calls.items() if call.at >= self._started}
         # If the gateway has all that the chat has, then it also has the side calls. Otherwise its calls are another's.
-        ours = [call for call in settled if call.session in ("", self._session) and call.model.startswith("gem")]
-        is_through = bool(ours) and new.keys() <= tree.calls.settled_ids()
+        ours = [call for call in done.settled if call.session in ("", self._session) and call.model.startswith("gem")]
+        is_through = bool(ours) and new.keys() <= {*done.paired, *(call.id for call in done.stated)}
         recorded = _by_model(ours if is_through else new.values(), list(models))
         unseen = {name: excess(tokens, *recorded[name]) for name, tokens in used.items()}
         searches = self._searches - sum(call.tokens.web_searches for call in ours if is_through)
@@ -195,7 +195,7 @@ class GeminiCommand(AgentCommand):
                 is_one_call = isinstance(model, _Model) and model.api.total_requests - len(recorded[name]) == 1
                 yield spend_of(ObservedCall(name, "", unseen[name]), is_one_call=is_one_call)
         if len(new) == len(calls) and any(map(any, unseen.values())):
-            yield from self._web_gaps_paid(tree)
+            yield from self._web_gaps_paid(done)
 
     def _models(self) -> dict[str, _Model | _StreamedModel]:
         models = convert(convert(self._stats, dict[str, Any]).get("models"), dict[Id, Any])
@@ -203,20 +203,15 @@ class GeminiCommand(AgentCommand):
             return {name: convert(model, _Model) for name, model in models.items()}
         return {name: convert(model, _StreamedModel) for name, model in models.items()}
 
-    def _web_gaps_paid(self, tree: Tree) -> Iterator[Spend]:
+    def _web_gaps_paid(self, done: Activity) -> Iterator[Spend]:
         """A chat shows that it leaves out the calls of its web tools. If it has no other gap, it is now complete."""
         paths = {path_as_text(os.path.realpath(path)) for path in self.transcripts()}
-        for chat in tree.transcripts.values():
-            if (
-                chat.path in paths
-                and chat.gaps
-                and not chat.unpriced
-                and all(gap.kind == WEB_TOOLS for gap in chat.gaps)
-            ):
+        for chat in done.incomplete:
+            if chat.path in paths and not chat.lacks_prices and set(chat.kinds) == {WEB_TOOLS}:
                 yield {"cost": 0, "total_of": self._session, "resolves": chat.flagged_at}
 
 
-def _by_model(calls: Iterable[ObservedCall | Call], models: list[str]) -> dict[str, list[Tokens]]:
+def _by_model(calls: Iterable[ObservedCall | StatedCall], models: list[str]) -> dict[str, list[Tokens]]:
     """A chat names the model that was asked for, and the stats the version that answered."""
     grouped: dict[str, list[Tokens]] = {name: [] for name in models}
     for call in calls if models else ():

@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from ledger.common.layered import Layered
 from ledger.common.money import ZERO, round_up
-from ledger.rules.budget import call_ids
 from ledger.rules.budget.call_ids import CallId
 
 
@@ -178,11 +177,6 @@ class CallIndex(Struct, frozen=True):
         entry = self.entries[call_id]
         price = self.price_of(entry)
         return Call(CallId(call_id), entry.session, entry.model, entry.tokens, price, entry.mode, None, entry.stated)
-
-    def settled_ids(self) -> set[str]:
-        """The calls whose cost a spend has stated, under all their ids."""
-        stated = {call_id for call_id, entry in self.entries.items() if entry.stated is not None}
-        return stated | {pair.logged for pair in call_ids.pairs_among(self.entries)}
 
     def merged(self, call: Call) -> Call:
         """A call that the index has keeps its session and its first price, and only grows."""

@@ -52,7 +52,7 @@ class Renewals:
 def make(job: Job, admission: Decision) -> AgentToken:
     if not job.client.is_remote:
         return AgentToken()
-    if job.client.record_of(admission).role == "agent":  # an `exec` inside another, which will end this token
+    if job.summary().role == "agent":  # an `exec` inside another, which will end this token
         return AgentToken(secret=os.environ.get(VARIABLE))
     made = _create(job, admission)
     return AgentToken(made.name, made.token)

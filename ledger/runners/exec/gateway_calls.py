@@ -37,7 +37,7 @@ class Calls:
         self._latest: Check | None = None
         self._parking = threading.Lock()
         # A trip to the service is dear, and there the command cannot attach a plan.
-        self._may_follow_a_plan = not job.client.is_remote or bool(job.tree().plans)
+        self._may_follow_a_plan = not job.client.is_remote or bool(job.summary().plans)
 
     def tab(self) -> "Tab":
         from ledger.gateway.tab import Tab
@@ -57,13 +57,13 @@ class Calls:
 
     def standing_refusal(self) -> Stop | None:
         refusal = self.refusal if self.is_refused else None
-        return refusal if refusal and not self._job.client.would_allow(refusal.check) else None
+        return refusal if refusal and not self._job.client.summary(self._job.run, refusal.check).would_allow else None
 
     def stop(self, exit_status: int) -> Stop | None:
         """Of a command that has ended. One that got past a refusal and succeeded was not stopped."""
         if self.refusal and (self.is_refused or exit_status):
             # A later check may have been allowed, and the ledger should show why the command stopped.
-            again = None if self._job.tree().stopped_by else self._ask(self.refusal.check)
+            again = self._ask(self.refusal.check) if self._job.summary().refused_by is None else None
             return again or self.refusal
         if self.is_cut_short and (check := self._latest):
             return self._ask(check.model_copy(update={"least_cost": check.estimate_cost}))

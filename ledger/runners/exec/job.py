@@ -1,9 +1,8 @@
 """A command that `exec` runs, and its dealings with the ledger."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from threading import Event
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self, cast
 
@@ -11,13 +10,10 @@ from ledger.client.client import Client
 from ledger.client.waiting import Waiter
 from ledger.common.errors import Refused
 from ledger.rules.budget import commands as c
-from ledger.rules.budget import events as e
-from ledger.rules.budget.check import money_left
-from ledger.rules.budget.parts import only_verification_is_left
-from ledger.rules.budget.state import Tree
 from ledger.rules.policy.fields import Stage
 from ledger.rules.policy.rules import CAP_OVERRUN, CAP_USED_UP, EXHAUSTED, NO_ROOM
 from ledger.views.answers import Decision
+from ledger.views.summary import Summary
 
 if TYPE_CHECKING:
     from ledger.runners.exec.loopback import Loopback
@@ -61,18 +57,17 @@ class Job:
     def in_stage(self, stage: Stage) -> Self:
         return replace(self, check=self.check.model_copy(update={"stage": stage}))
 
-    def tree(self) -> Tree:
-        return self.client.tree(self.run)
-
-    def money_left(self) -> Decimal | None:
-        return money_left(self.tree(), self.check.stage, self.client.now(), self.client.balances(self.run))
+    def summary(self) -> Summary:
+        """With the money that is left for its stage."""
+        return self.client.summary(self.run, self.check)
 
     def ran_out_when_done(self, refusal: Decision | None = None) -> bool:
         """Whether every task is done, and the budget alone gave that refusal, or else the latest check's."""
-        tree = self.tree()
-        hits = refusal.hits if refusal is not None else tree.stopped_by.hits if tree.stopped_by else ()
-        rules = {hit.rule_id for hit in hits if hit.mode == "enforce" and hit.verdict == "BLOCK"}
-        return bool(rules) and rules <= _OUT_OF_BUDGET and only_verification_is_left(tree)
+        tree = self.summary()
+        rules = set(tree.refused_by or ())
+        if refusal is not None:
+            rules = {hit.rule_id for hit in refusal.hits if hit.mode == "enforce" and hit.verdict == "BLOCK"}
+        return bool(rules) and rules <= _OUT_OF_BUDGET and tree.only_verification_is_left
 
     def may_wait(self, waiter: Waiter) -> bool:
         """Of a refusal that has just been recorded."""
@@ -100,12 +95,3 @@ class Job:
         if lease:
             with suppress(Refused):  # someone has settled it by hand
                 self.client.execute(c.Release(run=self.run, hold=lease, by=self.check.by))
-
-    def events(self, since: int) -> Iterator[tuple[int, e.Event]]:
-        """What this run, and the runs under it, have appended."""
-        tree, ours = self.tree(), {self.run}
-        for name, member in tree.runs.items():  # parents come before their children
-            if member.parent in ours:
-                ours.add(name)
-        records = (line.record for line in self.client.log.lines(tree.name, after=since))
-        return ((record.seq, record.data) for record in records if record.run in ours)

@@ -9,7 +9,6 @@ from typing import NamedTuple, cast
 from ledger.agents.command import AgentCommand
 from ledger.client.waiting import Waiter
 from ledger.common.errors import Forbidden, StoreError
-from ledger.rules.budget import events as e
 from ledger.rules.budget.commands import Check
 from ledger.rules.policy.rules import EXHAUSTED
 from ledger.runners.exec import agent_token, metering, watchdog
@@ -22,7 +21,8 @@ from ledger.runners.exec.output import Output
 from ledger.runners.exec.plan_watch import PlanWatch
 from ledger.runners.exec.process import Process
 from ledger.runners.hook import session
-from ledger.views.answers import Decision, answer
+from ledger.views.activity import Activity
+from ledger.views.answers import Decision
 
 
 class Ending(NamedTuple):
@@ -69,18 +69,13 @@ class Launch:
                     job.release(self.admission.hold)  # what never started cost nothing
             agent_token.end(job.client, token)  # after any failure, the watchdog does this
         job.client.record_plans(job.run)
-        events = list(job.events(self.admission.seq))
-        asked = [
-            Stop(event.command, cast(Decision, answer(event, seq)))
-            for seq, event in events
-            if isinstance(event, e.CheckDecided) and event.command.runner == session.RUNNER
-        ]
-        # A halted claude exits 0, so only the log can tell.
-        halts = [each for each in asked if session.halts(each.decision.decision, unattended=self.unattended)]
-        read = {event.command.transcript for _, event in events if isinstance(event, e.TranscriptRead)}
-        prompted = not halts or halts[0] is not asked[0]
-        if not self.agent.program and job.tree().plans:
-            halts = _still_standing(halts, events)
+        done = job.client.activity(job.run, self.admission.seq, session.RUNNER)
+        # A halted claude exits 0, so only the ledger can tell.
+        refused = (Stop(each.check, each.decision) for each in done.refusals)
+        halts = [each for each in refused if session.halts(each.decision.decision, unattended=self.unattended)]
+        read, prompted = set(done.transcripts), not halts or halts[0].decision.seq != done.first_check
+        if not self.agent.program and job.summary().plans:
+            halts = _still_standing(halts, done)
         status = process.wait(0) or 0
         stop = calls.stop(status) or stop or next(iter(halts), None)
         return Ending(
@@ -211,8 +206,7 @@ class Launch:
         return {f"RUNTAB_{name}": value for name, value in ours.items()}
 
 
-def _still_standing(halts: list[Stop], events: list[tuple[int, e.Event]]) -> list[Stop]:
+def _still_standing(halts: list[Stop], done: Activity) -> list[Stop]:
     """A script has got past a used-up limit if its next agent was let work, or if it went on to verify on the grace."""
-    allowed = ((seq, event) for seq, event in events if isinstance(event, e.CheckDecided) and event.decision == "ALLOW")
-    went_on = max((seq for seq, event in allowed if event.grace or event.command.runner == session.RUNNER), default=0)
+    went_on = max(done.allowed, done.under_grace)
     return [halt for halt in halts if halt.decision.seq > went_on or EXHAUSTED not in halt.decision.rules]

@@ -11,14 +11,14 @@ _LOOK_EVERY = 0.5  # seconds
 
 class PlanWatch:
     def __init__(self, job: Job) -> None:
-        self._tree = job.tree() if job.client.is_remote else None
+        self._plans = job.summary().plans if job.client.is_remote else []
         self._seen: list[PlanCounts] = []
         self._next_look = 0.0
 
     def have_changed(self) -> bool:
         """Since it last said so. It asks the service nothing."""
-        if not self._tree or (began := time.monotonic()) < self._next_look:
+        if not self._plans or (began := time.monotonic()) < self._next_look:
             return False
-        before, self._seen = self._seen, changed_plans(self._tree)
+        before, self._seen = self._seen, [*changed_plans(self._plans).values()]
         self._next_look = began + max(_LOOK_EVERY, 10 * (time.monotonic() - began))  # a large plan is slow to read
         return self._seen != before

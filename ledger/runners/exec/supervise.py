@@ -19,6 +19,7 @@ from ledger.runners.exec.job import Job, Stop
 from ledger.runners.exec.launch import Ending, Launch
 from ledger.runners.task_file import list_file
 from ledger.views.answers import Decision
+from ledger.views.summary import Summary
 
 
 class Outcome(NamedTuple):
@@ -51,9 +52,9 @@ def require_runnable(argv: list[str], *, waits: bool) -> None:
 
 def start_if_new(client: Client, start: c.Start) -> bool:
     try:
-        return not client.find_tree(start.run) and bool(client.execute(start))
+        return not client.find(start.run) and bool(client.execute(start))
     except Refused:
-        if client.find_tree(start.run):  # another exec was quicker
+        if client.find(start.run):  # another exec was quicker
             return False
         raise
 
@@ -83,12 +84,12 @@ def supervise(
 
 def starts_the_clock(job: Job, *, started: bool) -> bool:
     """Otherwise the run is someone else's to pause."""
-    tree = job.tree()
-    return tree.name == job.run and (started or tree.phase != "open")
+    tree = job.summary()
+    return tree.tree == job.run and (started or tree.state != "open")
 
 
 def pause(job: Job, outcome: str | None, reason: str | None = None) -> None:
-    phase = job.tree().phase
+    phase = job.summary().state
     if phase == "open" or (outcome and phase != "closed"):
         with suppress(Forbidden):  # under an agent's token, the clock is the outer `exec`'s to stop
             job.client.execute(c.Pause(run=job.run, by=job.check.by, outcome=outcome, reason=reason))
@@ -107,7 +108,7 @@ class _Supervisor:
             job.spend(invocations=1)
         while admission.allowed:
             self.notice(admission)
-            before = job.tree()
+            before = job.summary()
             self._prepare(argv, admission)
             ending = Launch(job, self.agent, admission, self.waiter, self.notice).run(pauses=pauses)
             metered, backstopped = metered and ending.metered, self.agent.hit_the_cap
@@ -130,19 +131,21 @@ class _Supervisor:
             if backstopped and not stop and not (last := job.ask()).allowed:  # so that the ledger shows why it stopped
                 stop = Stop(job.question(underway=True), last)
             again = (
-                self._next_command(argv, ending, job.tree().at_least - before.at_least) if stop or backstopped else None
+                self._next_command(argv, ending, job.summary().at_least - before.at_least)
+                if stop or backstopped
+                else None
             )
             if stop:
                 # The hook's question may name a tool, and only its answer says whether the agent can get any further.
                 question = stop.check.model_copy(update={"count": None, "lease_seconds": None, "renew": None})
-                is_lifted = bool(before.plans) and job.tree().limits != before.limits
+                is_lifted = bool(before.plans) and job.summary().raises != before.raises
                 decision = (
                     self._check(question) if again and (is_lifted or job.may_wait(self.waiter)) else stop.decision
                 )
                 if not decision.allowed:
                     return outcome._replace(exit_status=EXIT_STATUS[decision.decision], stopped_by=decision)
                 job.release(decision.hold)  # the refused call would fit now, and will ask for itself
-            if not again or (not stop and self._gained() == 0):
+            if not again or (not stop and self._gained(job.summary()) == 0):
                 return outcome
             argv, admission = again, self._check(job.question(underway=True))
         return Outcome(EXIT_STATUS[admission.decision], admission, metered=metered)
@@ -156,9 +159,10 @@ class _Supervisor:
 
     def _prepare(self, argv: list[str], admission: Decision) -> None:
         try:
-            left, gained, tree = self.job.money_left(), self._gained(), self.job.tree()
+            tree = self.job.summary()
+            left, gained = tree.money_left, self._gained(tree)
             self.ceiling = None if left is None else left + tree.at_least
-            if left and gained and self.agent.hit_the_cap and not tree.cost_is_known(self.job.client.now()):
+            if left and gained and self.agent.hit_the_cap and not tree.cost_is_known:
                 left = min(left, gained)  # by its own count the agent has spent the rest, though the ledger cannot tell
             # The gateway stops it before a call. Its own cap would stop it after one, and by its own prices.
             self.agent = command_type(argv)(argv, None if self.job.gateway else left, self.job.transcripts)
@@ -170,7 +174,8 @@ class _Supervisor:
     def _follow_tasks(self, *, is_resumed: bool) -> None:
         """Only work has a list: a reviewer's own tasks are not the run's."""
         job = self.job
-        if job.check.stage != "work" or job.keyless or not (file := list_file(job.tree(), job.run)):
+        tree = job.summary() if job.check.stage == "work" and not job.keyless else None
+        if not tree or not (file := list_file(tree.plans, tree.lineage)):
             return
         is_no_agent = f"the command is not {one_of([kind.program for kind in command_types()])}"
         why_not = self.agent.follow_tasks(file) if self.agent.program else is_no_agent
@@ -178,12 +183,12 @@ class _Supervisor:
             print(f"runtab: the agent's task list cannot be followed: {why_not}", file=sys.stderr)
             print("runtab: without a list, the limits stay as they are; --plan PATH follows a file", file=sys.stderr)
 
-    def _gained(self) -> Decimal | None:
+    def _gained(self, tree: Summary) -> Decimal | None:
         """The money that has been added since the latest launch, or `None` if there is no bound to compare."""
-        left = self.job.money_left()
+        left = tree.money_left
         if left is None or self.ceiling is None:
             return None
-        return max(ZERO, left + self.job.tree().at_least - self.ceiling) if left else ZERO
+        return max(ZERO, left + tree.at_least - self.ceiling) if left else ZERO
 
     def _next_command(self, argv: list[str], ending: Ending, spent: Decimal) -> list[str] | None:
         if ending.signalled or not self.agent.resumes:

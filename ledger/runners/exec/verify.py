@@ -12,7 +12,6 @@ from ledger.client.plans import followed_here
 from ledger.client.waiting import Waiter
 from ledger.common.text import path_from_text
 from ledger.rules.budget.commands import Attest
-from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.policy.fields import Stage
 from ledger.runners.exec.digest import digest_of_work
 from ledger.runners.exec.job import Job
@@ -43,7 +42,9 @@ def is_due(job: Job, work: Outcome) -> bool:
     """After work that succeeded, or that the budget stopped with every task done."""
     if work.signalled or not work.ran_out:
         return work.exit_status == 0
-    return only_verification_is_left(job.tree()) if work.stopped_by is None else job.ran_out_when_done(work.stopped_by)
+    return (
+        job.summary().only_verification_is_left if work.stopped_by is None else job.ran_out_when_done(work.stopped_by)
+    )
 
 
 def run_checks(job: Job, names: Sequence[str], run: Callable[[str], Verdict]) -> tuple[str, Verdict] | None:
@@ -52,20 +53,20 @@ def run_checks(job: Job, names: Sequence[str], run: Callable[[str], Verdict]) ->
         return TESTS, tests
     if REVIEW not in names:
         return None
-    tested = _digest(job) if TESTS in job.tree().expiring else None
+    tested = _digest(job) if TESTS in job.summary().expiring else None
     review = run(REVIEW)
-    if tested and _digest(job) != tested and job.tree().phase != "closed":  # the reviewer has changed the work
+    if tested and _digest(job) != tested and job.summary().state != "closed":  # the reviewer has changed the work
         require(job, [TESTS])
     if not review.passed:
         return REVIEW, review
-    if TESTS in names and not job.tree().passed.get(TESTS) and not (tests := run(TESTS)).passed:
+    if TESTS in names and not job.summary().results.get(TESTS) and not (tests := run(TESTS)).passed:
         return TESTS, tests
     return None
 
 
 def left_out(job: Job) -> list[str]:
     """Once the checks that were given have passed, those that the run still needs."""
-    return [name for name in job.tree().unattested if name in (TESTS, REVIEW)]
+    return [name for name in job.summary().unattested if name in (TESTS, REVIEW)]
 
 
 def says_fail(review: Verdict) -> bool:
@@ -101,14 +102,14 @@ def for_command(job: Job, argv: list[str]) -> Job:
 
 
 def _digest(job: Job) -> str:
-    plans = [Path(path_from_text(source.path)) for source in followed_here(job.tree()) if not source.is_agents_own]
+    plans = [Path(path_from_text(each.path)) for each in followed_here(job.summary().plans) if not each.is_agents_own]
     return digest_of_work(job.client.address, plans)
 
 
 def _attested(job: Job, name: str, verdict: Verdict) -> Verdict:
     """A check that was not let finish has no result."""
     unfinished = verdict.outcome.ran_out or verdict.outcome.signalled
-    if job.tree().phase != "closed":
+    if job.summary().state != "closed":
         _attest(job, name, "pass" if verdict.passed else "pending" if unfinished else "fail")
     return verdict
 

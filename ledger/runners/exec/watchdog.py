@@ -69,15 +69,14 @@ def main(orders: Orders) -> None:
 
     client = Client()
     with suppress(RuntabError):  # the holds then expire, which also makes the cost unknown
-        standing = client.tree(orders.run).holds
         unknown = Spend(run=orders.run, unit=orders.unit, by=orders.by, unknown_cost=True, why=WHY)
-        if unsettled := [hold for hold in (*holds, orders.lease) if hold in standing]:
-            client.submit([unknown.model_copy(update={"hold": hold}) for hold in unsettled])
+        if spends := [unknown.model_copy(update={"hold": hold}) for hold in (*holds, orders.lease) if hold]:
+            client.submit(spends, if_needed=True)
     ending.join()  # a last check by the command would start the clock again
     agent_token.end(client, agent_token.AgentToken(orders.token))
     with suppress(RuntabError):
-        if orders.pause and client.tree(orders.run).phase == "open":
-            client.execute(Pause(run=orders.run, by=orders.by))
+        if orders.pause:
+            client.submit([Pause(run=orders.run, by=orders.by)], if_needed=True)
     client.close()
 
 

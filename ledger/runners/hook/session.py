@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from ledger.agents.claude.hook_protocol import (
     BEFORE_A_CALL,
@@ -19,14 +19,11 @@ from ledger.agents.claude.hook_protocol import (
     note,
     permission,
 )
-from ledger.client.client import Client
-from ledger.client.files import is_attached
-from ledger.common.errors import InvalidInput, Refused, RuntabError, StoreError
+from ledger.client.client import Client, Order, Reply
+from ledger.common.errors import InvalidInput, NoLedger, Refused, StoreError
 from ledger.common.models import validate
-from ledger.common.money import dollars
 from ledger.common.text import plain
 from ledger.rules.budget import commands as c
-from ledger.rules.budget.state import Tree
 from ledger.rules.policy.rules import EXHAUSTED, Verdict
 from ledger.runners import markers
 from ledger.runners.hook import late_totals, questions
@@ -34,6 +31,9 @@ from ledger.runners.hook.notes import wants_notes
 from ledger.system.side_files import SideFiles
 from ledger.views.answers import Decision
 from ledger.views.cap_warnings import cap_warnings
+from ledger.views.summary import Followed, Summary
+
+C = TypeVar("C", bound=c.Command)
 
 RUNNER = "claude-code"
 NEARING_A_LIMIT = "AG-BUD-002"
@@ -85,84 +85,80 @@ class _Session:
         self.start_warnings: list[str | None] = []
 
     def gate(self, key: str | None) -> Answer:
-        tree = self._tree()
-        if not is_attached(tree, self.transcript) and self._should_have_a_file():
-            self._send(c.Read, transcript=self.transcript, unit=self.unit)
-            tree = self.client.tree(self.run)
-        decision = self._check(key, tree)
+        decision, tree = self._check(key)
         if halts(decision.decision, unattended=bool(os.environ.get("RUNTAB_UNATTENDED"))):
-            return self._halt(decision, lets_it_run=self._is_a_free_tick(decision, tree))
+            return self._halt(decision, tree)
         if decision.decision == "REQUIRE_APPROVAL":
-            return self._ask(decision) if self.name == "PreToolUse" else {}  # only a tool call can ask
-        is_all_that_happened = decision.seq == tree.seq + 1
-        # A trip to the service is dear, and the hook after this tool call can tell of a new unknown cost as well.
-        can_wait = self.client.is_remote and self.name == "PreToolUse" and NEARING_A_LIMIT not in decision.rules
-        warnings = self._warnings(decision, tree if is_all_that_happened or can_wait else self.client.tree(self.run))
+            return self._ask(decision, tree) if self.name == "PreToolUse" else {}  # only a tool call can ask
+        warnings = self._warnings(decision, tree)
         return note(self.name, decision.note) | ({"systemMessage": plain(" ".join(warnings))} if warnings else {})
 
     def record(self) -> Answer:
+        pause = [Order(self._command(c.Pause), if_needed=True)] if self.has_own_run and self._waits() else []
         if self._should_have_a_file():
-            self._tree()
-            options = {"transcript": self.transcript, "unit": self.unit, "finished": self.name == "SessionEnd"}
-            read = validate(c.Read, {"run": self.run, **options})
+            read = self._command(c.Read, transcript=self.transcript, unit=self.unit, finished=self.name == "SessionEnd")
             if read.finished:
                 late_totals.expect(self.client, read)
-            self.client.execute(read)
-        tree = self.client.find_tree(self.run) if self.has_own_run and self._waits() else None
-        if tree and tree.phase == "open":
-            self._send(c.Pause)
+            self._send(Order(read), *pause)
+        elif pause:
+            with suppress(NoLedger, Refused):  # it has no run yet
+                self.client.send(*pause)
         return {}
 
     def tool_ran(self) -> Answer:
-        if self.event.get("tool_name") in TASK_TOOLS and (file := self._list_file(self.client.find_tree(self.run))):
-            from ledger.agents.claude import tasks as claude_tasks
+        if self.event.get("tool_name") in TASK_TOOLS:
+            plans, lineage = self.client.plans_of(self.run)
+            if file := self._list_file(plans, lineage):
+                from ledger.agents.claude import tasks as claude_tasks
 
-            claude_tasks.take(self.event, file)
-            self.client.record_plans(self.run)  # no check may follow
-        for rule in questions.answered(self.event):
-            if rule not in self.client.tree(self.run).approved:
-                self._send(c.Approve, rule=rule, reason="answered Yes in Claude Code")
+                claude_tasks.take(self.event, file)
+                self.client.record_plans(self.run, plans)  # no check may follow
+        reason = "answered Yes in Claude Code"
+        if approvals := [self._command(c.Approve, rule=rule, reason=reason) for rule in questions.answered(self.event)]:
+            self.client.send(*(Order(approval, if_needed=True) for approval in approvals))
         return {}
 
-    def _check(self, key: str | None, tree: Tree) -> Decision:
-        question = self._question()
+    def _check(self, key: str | None) -> tuple[Decision, Summary]:
+        question, attach = self._question(), self.transcript if self._should_have_a_file() else None
+
+        def ask(**options: Any) -> tuple[Decision, Summary]:
+            (reply,) = self._send(Order(self._command(c.Check, **options), attach=attach, wants_summary=True))
+            return cast(Decision, reply.told.receipt), reply.told.summary
+
         if key and question["count"]:
             try:
-                return cast(Decision, self._send(c.Check, tree, **question, key=key))
+                return ask(**question, key=key)
             except Refused:  # it was allowed and counted, but that answer no longer holds
                 question["count"] = None
-        return cast(Decision, self._send(c.Check, tree, **question))
+        return ask(**question)
 
-    def _list_file(self, tree: Tree | None) -> Path | None:
+    def _list_file(self, plans: list[Followed], lineage: list[str]) -> Path | None:
         """A reviewer's own tasks are not the run's."""
-        if not (tree and tree.plans) or (os.environ.get("RUNTAB_STAGE") or "work") != "work":
+        if not plans or (os.environ.get("RUNTAB_STAGE") or "work") != "work":
             return None
         from ledger.runners.task_file import list_file
 
-        return list_file(tree, self.run)
+        return list_file(plans, lineage)
 
-    def _is_a_free_tick(self, decision: Decision, tree: Tree) -> bool:
+    def _is_a_free_tick(self, decision: Decision, tree: Summary) -> bool:
         """The call that asks for it is paid for, and without the last tick there is no grace for the review."""
         refusals = {hit.rule_id for hit in decision.hits if hit.mode == "enforce"}
-        if self.name != "PreToolUse" or refusals != {EXHAUSTED} or not self._list_file(tree):
+        if self.name != "PreToolUse" or refusals != {EXHAUSTED} or not self._list_file(tree.plans, tree.lineage):
             return False
         from ledger.agents.claude import tasks as claude_tasks
 
         return claude_tasks.only_ticks(self.event)
 
-    def _halt(self, decision: Decision, *, lets_it_run: bool) -> Answer:
+    def _halt(self, decision: Decision, tree: Summary) -> Answer:
         from ledger.runners.hook.text import halt_text
 
         # The reason has no word of `raise`, which the model could run itself.
         answer = halt(self.name, plain(f"runtab: {decision.message} (run {self.run})"))
-        if lets_it_run:
+        if self._is_a_free_tick(decision, tree):
             del answer["hookSpecificOutput"]
-        with suppress(RuntabError):  # the halt stands without its explanation
-            tree = self.client.tree(self.run)
-            answer["systemMessage"] = halt_text(tree, decision, self.client.now(), self.client.project)
-        return answer
+        return answer | {"systemMessage": halt_text(tree, decision, self.client.project)}
 
-    def _ask(self, decision: Decision) -> Answer:
+    def _ask(self, decision: Decision, tree: Summary) -> Answer:
         from ledger.runners.hook.text import question_text
 
         hits = [hit for hit in decision.hits if hit.mode == "enforce"]
@@ -172,44 +168,48 @@ class _Session:
             questions.remember(self.event, [hit.rule_id for hit in hits])
         # With nobody at a terminal, Claude Code refuses the call and gives the question to the model.
         private = not os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
-        tree, now = self.client.tree(self.run), self.client.now()
-        return permission("ask", question_text(tree, hits, now, lasting=lasting, with_commands=private))
+        return permission("ask", question_text(tree, hits, lasting=lasting, with_commands=private))
 
     def _waits(self) -> bool:
         if self.name in STOPS:  # other agents of the session may still be at work
             return not self.event.get("background_tasks") and not self.event.get("agent_id")
         return self.name in WAITS
 
-    def _tree(self) -> Tree:
-        if markers.is_lost(self.client, self.run):
+    def _send(self, *orders: Order) -> list[Reply]:
+        """The session's own run is started with them, if it is new."""
+        client, run = self.client, self.run
+        if markers.is_lost(client, run):
             raise StoreError(
-                f"the ledger that had run {self.run} is gone. Restore it from a backup or with `runtab import`, "
-                f"or go on with a new budget: `runtab start {shlex.quote(self.run)}`"
+                f"the ledger that had run {run} is gone. Restore it from a backup or with `runtab import`, "
+                f"or go on with a new budget: `runtab start {shlex.quote(run)}`"
             )
-        tree = self.client.find_tree(self.run)
-        if not tree and self.has_own_run:
-            self.start_warnings.append(markers.loss_warning(self.client, self.run))
-            self._start()
-        tree = tree or self.client.tree(self.run)
-        markers.remember(self.client, self.run)
-        return tree
+        replies = None
+        if not self.has_own_run or client.has_seen(run):
+            try:
+                replies = client.send(*orders)
+            except (NoLedger, Refused):
+                if not self.has_own_run or client.find(run):
+                    raise
+        if replies is None:
+            start, warnings = self._start()
+            started, *replies = client.send(Order(start, if_needed=True), *orders)
+            self.start_warnings += warnings if started.receipt else ()
+        markers.remember(client, run)
+        return replies
 
-    def _start(self) -> None:
+    def _start(self) -> tuple[c.Start, list[str | None]]:
+        """With what to say if it does start the run."""
         from ledger.agents.claude import (
             tasks as claude_tasks,  # only a first event pays for these, and for the settings
         )
         from ledger.runners.own_plan import with_settings_plan
         from ledger.runners.project_label import with_project_label
 
-        start = validate(c.Start, {"run": self.run, "key": "session"})  # the key lets parallel hooks all start it
-        start = with_settings_plan(start, self.client.project)
+        start = with_settings_plan(self._command(c.Start, key="session"), self.client.project)
+        warnings = [markers.loss_warning(self.client, self.run)]
         if start.plan == c.AGENTS_OWN and not os.environ.get(claude_tasks.SWITCH):
-            self.start_warnings.append(claude_tasks.SWITCHED_OFF)
-        try:
-            self.client.execute(with_project_label(start, self.client.project))
-        except Refused:
-            if not self.client.find_tree(self.run):  # else a hook with other labels was quicker
-                raise
+            warnings.append(claude_tasks.SWITCHED_OFF)
+        return with_project_label(start, self.client.project), warnings
 
     def _should_have_a_file(self) -> bool:
         """A new session has none yet. Once a call has certainly been made, a missing one is an unknown cost."""
@@ -232,23 +232,20 @@ class _Session:
             "count": "invocation" if invokes else "step" if self.name == "PreToolUse" else None,
         }
 
-    def _warnings(self, decision: Decision, tree: Tree) -> list[str]:
-        now, warnings = self.client.now(), [text for text in self.start_warnings if text]
-        limit = f" of {dollars(tree.limits.cost)}" if tree.limits.cost else ""
-        spent = dollars(tree.at_least, tree.at_most(now)) + limit
-        if NEARING_A_LIMIT in decision.rules and self._first_time(f"nearing {len(tree.changes)}"):
+    def _warnings(self, decision: Decision, tree: Summary) -> list[str]:
+        warnings, spent = [text for text in self.start_warnings if text], tree.spent
+        if NEARING_A_LIMIT in decision.rules and self._first_time(f"nearing {tree.raises}"):
             message = next(hit.message for hit in decision.hits if hit.rule_id == NEARING_A_LIMIT)
             warnings.append(f"runtab: {message}. Spent so far: {spent}.")
         warnings += [f"runtab: {text}." for key, text in cap_warnings(decision).items() if self._first_time(key)]
         if self.client.warning and self._first_time("connection"):
             warnings.append(f"runtab: {self.client.warning}.")
-        unbounded = next((flag for flag in tree.flags(now) if flag.margin is None), None)
-        if unbounded and self._first_time("unknown"):
-            warnings.append(f"runtab: the cost is {spent}: {unbounded.reason}. `runtab status {self.run}` has more.")
+        if tree.unbounded and self._first_time("unknown"):
+            warnings.append(f"runtab: the cost is {spent}: {tree.unbounded}. `runtab status {self.run}` has more.")
         return warnings
 
     def _first_time(self, warning: str) -> bool:
         return SideFiles(self.client.log.side_folder / "warned", days=90).add(f"{self.run}\n{warning}")
 
-    def _send(self, kind: type[c.Command], just_read: Tree | None = None, **options: Any) -> object:
-        return self.client.execute(validate(kind, {"run": self.run, **options}), just_read)
+    def _command(self, kind: type[C], **options: Any) -> C:
+        return validate(kind, {"run": self.run, **options})

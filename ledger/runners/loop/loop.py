@@ -16,7 +16,6 @@ from ledger.common.money import CENT
 from ledger.config.plans.counting import open_tasks, read_plan
 from ledger.config.plans.found import Found
 from ledger.rules.budget import commands as c
-from ledger.rules.budget.events import RunPaused
 from ledger.runners.exec.digest import digest_of_work
 from ledger.runners.exec.job import RUNNER, Job
 from ledger.runners.exec.supervise import Outcome, supervise
@@ -82,7 +81,7 @@ class Loop:
     ever_done: set[tuple[str, int]] = field(default_factory=set)
 
     def run(self) -> Ending:
-        if self.job.tree().phase == "closed":
+        if self.job.summary().state == "closed":
             return self._closed()
         ending = None
         try:
@@ -96,7 +95,7 @@ class Loop:
         return ending
 
     def _prepare(self) -> None:
-        expiring = self.job.tree().expiring
+        expiring = self.job.summary().expiring
         require(self.job, [name for name in self.orders.checks if name not in expiring])
         self._record(None)  # each command starts the clock for itself
         self.ever_done = self._done_tasks()
@@ -117,7 +116,7 @@ class Loop:
             step, prompt = tasks[0].title, prompts.for_task(plan, found, tasks[0])
         else:
             step, prompt = "put back the plan's lost tasks", prompts.for_lost_tasks(plan, self.open_titles)
-        handoff, spent = self._handoff(), self.job.tree().at_least
+        handoff, spent = self._handoff(), self.job.summary().at_least
         outcome = self._turn(step, prompt, "invocation")
         newly_done, is_all_done = self._done_tasks() - self.ever_done, self._is_all_done()
         self.ever_done |= newly_done
@@ -129,21 +128,21 @@ class Loop:
             self.idle_turns = 0
             return None
         has_handed_off = self._handoff() != handoff
-        cost = self.job.tree().at_least - spent
+        cost = self.job.summary().at_least - spent
         if outcome.stopped_by is not None or (has_handed_off and not self._can_afford(cost)):
             return Ending(STOPPED)
         return self._count_turn(progressed, outcome)
 
     def _verify(self) -> tuple[str, str] | Ending | None:
         """Gives the check that failed, and what it said."""
-        orders, tree, findings = self.orders, self.job.tree(), self.desk.findings
-        if all(tree.passed.get(name) for name in orders.checks):
+        orders, tree, findings = self.orders, self.job.summary(), self.desk.findings
+        if all(tree.results.get(name) for name in orders.checks):
             return None
-        if orders.review and tree.passed.get(REVIEW) is False and findings.exists() and self._is_as_checked():
+        if orders.review and tree.results.get(REVIEW) is False and findings.exists() and self._is_as_checked():
             return REVIEW, findings.read_text()
         findings.unlink(missing_ok=True)
         failure = run_checks(self.job, orders.checks, self._check)
-        self._record(None, key=f"{_CHECKED}{self._digest()} {fingerprint(orders.review)} {self.job.tree().seq}")
+        self._record(None, key=f"{_CHECKED}{self._digest()} {fingerprint(orders.review)} {self.job.summary().seq}")
         if not failure:
             return None
         name, verdict = failure
@@ -162,8 +161,9 @@ class Loop:
     def _check(self, name: str) -> Verdict:
         self.onlooker.begin(name)
         # The checks belong to the turn before them, so the last rerun's need no grace. A review is an invocation too.
-        tree = self.job.tree()
-        underway = name == TESTS or tree.limits.invocations is None or tree.invocations < tree.limits.invocations
+        tree = self.job.summary()
+        most = tree.limits["invocations"]
+        underway = name == TESTS or most is None or tree.used["invocations"] < most
         job = replace(self.job, check=self.job.check.model_copy(update={"underway": underway}))
         if name == TESTS:
             verdict = run_tests(job, self.waiter, self.onlooker.notice, self.orders.test or "")
@@ -201,7 +201,7 @@ class Loop:
         )
 
     def _closed(self) -> Ending:
-        if self.job.tree().outcome == LANDED and not open_tasks(self._read_plan()):
+        if self.job.summary().outcome == LANDED and not open_tasks(self._read_plan()):
             return Ending(0, why=f"{self.job.run} has landed already")
         return Ending(1, why=f"{self.job.run} is closed; for more work, name a new run with --run")
 
@@ -221,7 +221,7 @@ class Loop:
 
     def _can_afford(self, cost: Decimal) -> bool:
         """After a handoff, a fresh agent would spend the last cents on reading it."""
-        if (left := self.job.money_left()) is None or cost <= left:
+        if (left := self.job.summary().money_left) is None or cost <= left:
             return True
         asked = {"runner": RUNNER, "estimate_cost": left + CENT}
         return self.waiter.check(self.job.check.model_copy(update=asked)).allowed
@@ -244,30 +244,29 @@ class Loop:
     def _is_all_done(self) -> bool:
         """By the ledger too, for which a task that was deleted while open stays open."""
         self.job.client.record_plans(self.job.run)
-        tree, found = self.job.tree(), self._read_plan()
-        part = tree.parts[tree.runs[self.job.run].part]
-        return bool(found.tasks) and not open_tasks(found) and part.done >= (part.tasks or 0)
+        tree, found = self.job.summary(), self._read_plan()
+        return bool(found.tasks) and not open_tasks(found) and not tree.own_open_tasks
 
     def _digest(self) -> str:
         return fingerprint([digest_of_work(self.job.client.address, [self.orders.plan.absolute()]), self.orders.test])
 
     def _is_as_checked(self) -> bool:
-        keys = [event.command.key or "" for _, event in self.job.events(0) if isinstance(event, RunPaused)]
+        keys = self.job.client.activity(self.job.run).pause_keys
         if not (seen := [key.split()[1:3] for key in keys if key.startswith(_CHECKED)]):
             return False
         work, reviewer = seen[-1]
         return work == self._digest() and (not self.orders.review or reviewer == fingerprint(self.orders.review))
 
     def _withdraw_stale_passes(self) -> None:
-        passed = [name for name, has_passed in self.job.tree().passed.items() if has_passed]
+        passed = [name for name, has_passed in self.job.summary().results.items() if has_passed]
         if passed and not self._is_as_checked():
             require(self.job, passed)
 
     def _record(self, outcome: str | None, why: str = "", key: str | None = None) -> None:
         """Stops the clock too. A child's clock and outcome are its root's."""
-        job, tree, reason = self.job, self.job.tree(), why or None
-        is_news = tree.phase == "open" or key or (outcome and (outcome, reason) != (tree.outcome, tree.outcome_reason))
-        if not is_news or tree.name != job.run or tree.phase == "closed":
+        job, tree, reason = self.job, self.job.summary(), why or None
+        is_news = tree.state == "open" or key or (outcome and (outcome, reason) != (tree.outcome, tree.outcome_reason))
+        if not is_news or tree.tree != job.run or tree.state == "closed":
             return
         if outcome == LANDED:
             job.client.execute(c.Close(run=job.run, outcome=outcome, by=job.check.by))

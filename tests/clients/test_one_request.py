@@ -1,0 +1,170 @@
+"""A check, a spend and a hook's event each take one request, and send only what the ledger lacks.
+
+Each command here makes a client of its own, which knows only what the last one left in its side files.
+"""
+
+import json
+import shutil
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from ledger import Ledger
+from ledger.runners.hook.session import handle
+from ledger.system.environment import cache_folder, state_folder
+from tests.support.commands import json_lines, runtab, spawn, write
+from tests.support.proxy import proxy
+from tests.support.restoring import back_up
+from tests.support.transcripts import answer, cost_state, grow, session
+
+SUBMIT = "/v2/submit"
+
+
+class Requests(list):
+    def paths(self):
+        """Since it was last asked."""
+        self.bodies, paths = [body for _, body in self], [path for path, _ in self]
+        self.clear()
+        return paths
+
+    def calls(self):
+        """The ids that the last of those sent."""
+        looks = (look for each in json.loads(self.bodies[-1]) for look in each["files"][2])
+        return [call for look in looks for sent in look[1] for call in sent[1]]
+
+
+@pytest.fixture
+def sent(service, act_as, monkeypatch):
+    act_as("admin")
+    requests = Requests()
+    with proxy(service, lambda path, body, answer: requests.append((path, body)) or answer) as url:
+        monkeypatch.setenv("RUNTAB_STORE", url)
+        yield requests
+
+
+def event(name, **more):
+    path = str(Path("transcripts/s.jsonl").absolute())
+    return {"hook_event_name": name, "session_id": "s", "transcript_path": path, "cwd": str(Path.cwd()), **more}
+
+
+def hook(name, **more):
+    return handle(event(name, **more), None, 60)
+
+
+def cost(run="r"):
+    return Ledger().run(run).status().used.cost
+
+
+def test_a_new_process_on_a_new_machine_needs_one_request_for_a_long_history(sent):
+    runtab("start r --cost 3")
+    runtab("append", stdin=json_lines(*[{"op": "spend", "run": "r", "cost": "0.001"}] * 2500))
+    shutil.rmtree(state_folder())
+    sent.paths()
+    assert spawn("check r").out.startswith("ALLOW") and sent.paths() == [SUBMIT]
+    assert "$3.50 of $3.00" in spawn("spend r --cost 1").out and sent.paths() == [SUBMIT]
+    assert "runtab raise r --cost 5" in spawn("check r", status=3).out and sent.paths() == [SUBMIT]
+    assert "runtab raise r --cost 5" in runtab("status r").out and sent.paths() == ["/v1/commands"]
+    assert "may go on" in runtab("raise r --cost 5 --reason more").out and sent.paths() == [SUBMIT]
+
+
+def test_each_event_of_a_session_is_one_request(sent):
+    assert (hook("UserPromptSubmit"), sent.paths()) == ({}, [SUBMIT])
+    session(*(answer(f"old{number}", dollars=Decimal("0.001")) for number in range(1000)))
+    assert (hook("PreToolUse"), sent.paths(), len(sent.calls())) == ({}, [SUBMIT], 1000)
+    for name in "PostToolBatch", "PreToolUse", "SubagentStop", "Stop", "UserPromptSubmit":
+        grow(answer(name, dollars=1))
+        assert (hook(name), sent.paths(), sent.calls()) == ({}, [SUBMIT], [name])
+    grow(answer("dear", dollars=20))
+    halt = json.loads(spawn("hook", stdin=json.dumps(event("PreToolUse"))).out)
+    assert (halt["continue"], sent.paths(), sent.calls()) == (False, [SUBMIT], ["dear"])
+    assert "runtab raise s --cost" in halt["systemMessage"]
+    grow(cost_state(27))
+    assert (hook("SessionEnd"), sent.paths(), sent.calls()) == ({}, [SUBMIT], [])
+    assert cost("s") == 27
+    runtab("replay")
+
+
+def test_a_first_event_starts_the_run_follows_its_plan_attaches_and_pauses_in_one_request(sent):
+    write(".runtab/settings.yaml", f"plan: {write('plan.md', '- [ ] a')}")
+    session(answer("a", dollars=1))
+    assert (hook("Stop"), sent.paths()) == ({}, [SUBMIT])
+    status = Ledger().run("s").status()
+    assert (status.state, status.used.cost, status.parts[0].tasks) == ("paused", 1, 1)
+    write("plan.md", "- [x] a\n- [ ] b")
+    sent.paths()
+    assert (hook("PreToolUse"), sent.paths()) == ({}, [SUBMIT])
+    assert Ledger().run("s").status().parts[0].tasks == 2
+
+
+@pytest.mark.parametrize("run", ["r", "child"])
+def test_lost_side_files_cost_one_more_request_and_no_call(sent, run):
+    runtab("start r --plan", write("plan.md", "- [ ] a"))
+    runtab("start child --parent r")
+    runtab("read r --transcript", session(answer("a", dollars=1)))
+    grow(answer("b", dollars=2))
+    write("plan.md", "- [ ] a\n- [ ] b")
+    shutil.rmtree(cache_folder())
+    sent.paths()
+    runtab("check", run)
+    assert (sent.paths(), sent.calls()) == ([SUBMIT] * 2, ["a", "b"])
+    runtab("check", run)
+    assert (sent.paths(), sent.calls()) == ([SUBMIT], [])
+    assert (cost(), Ledger().run("r").status().parts[0].tasks) == (3, 2)
+
+
+def test_another_processes_readings_cost_no_second_request(sent):
+    run = Ledger().start("r")
+    run.read(session(answer("a", dollars=1)))
+    for name in "bc":
+        grow(answer(name, dollars=1))
+        runtab("check r")
+        grow(answer(name * 2, dollars=1))
+        sent.paths()
+        assert run.check() and sent.paths() == [SUBMIT]
+    assert cost() == 5
+
+
+def test_a_check_reads_what_another_process_has_attached(store):
+    run = Ledger().start("r")
+    run.read(session(answer("a", dollars=1)))
+    assert run.check()
+    runtab("read r --transcript", session(answer("b", dollars=1, session_id="t"), path="transcripts/t.jsonl"))
+    grow(answer("c", dollars=20, session_id="t"), path="transcripts/t.jsonl")
+    assert not run.check() and cost() == 22
+
+
+@pytest.mark.parametrize("goes_further", [False, True])
+def test_calls_that_a_restore_has_lost_are_sent_again(store, goes_further):
+    run = Ledger().start("r")
+    run.read(session(answer("a", dollars=1)))
+    restore = back_up(store)
+    grow(answer("b", dollars=2))
+    assert run.check() and run.check()
+    restore()
+    for _ in range(5 * goes_further):
+        runtab("spend r --steps 1")
+    run.check()
+    assert Ledger().run("r").status().cost.at_least == 3
+
+
+def test_a_total_that_comes_later_leaves_out_the_calls_that_another_session_pays_for():
+    run = Ledger().start("r")
+    run.read(session(answer("a", dollars=1, session_id="t"), path="transcripts/t.jsonl"))
+    run.read(session(answer("a", dollars=1), answer("b", dollars=2)))
+    assert run.check() and run.check()
+    grow(cost_state(4))
+    assert run.check() and cost() == 4
+
+
+def test_a_gap_that_another_reading_has_cleared_is_raised_again():
+    run = Ledger().start("r")
+    path = session(answer("a", dollars=1), "{cut")
+    run.read(path)
+    run.check(), run.check()
+    with pytest.MonkeyPatch.context() as forged:
+        forged.setattr("ledger.metering.scan.Scan.gaps", ())
+        runtab("check r")
+    assert cost() == 1
+    run.check()
+    assert cost() is None
