@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
-from ledger.service.protocol import BoundedHeads
+from ledger.service.server import BoundedHeads
 
 
 def serve(port: int, upstream: str, reads: bool) -> None:
