@@ -1,4 +1,4 @@
-"""Python's `warnings` for caps that are nearly used up."""
+"""Warning once of a cap that is nearly used up."""
 
 import warnings
 
@@ -9,9 +9,12 @@ from ledger.views.cap_warnings import cap_warnings
 _given: dict[tuple[str, str], object] = {}
 
 
-def warn_of_caps(store: str, decision: Decision, stacklevel: int) -> None:
+def new_cap_warnings(store: str, decision: Decision) -> list[str]:
     """Once in a process for each allowance and period."""
-    for key, text in cap_warnings(decision).items():
-        mine = object()
-        if _given.setdefault((store, key), mine) is mine:  # atomic, so only one thread warns
-            warnings.warn(f"runtab: {text}", stacklevel=stacklevel + 1)
+    mine = object()  # `setdefault` is atomic, so only one thread warns
+    return [text for key, text in cap_warnings(decision).items() if _given.setdefault((store, key), mine) is mine]
+
+
+def warn_of_caps(store: str, decision: Decision, stacklevel: int) -> None:
+    for text in new_cap_warnings(store, decision):
+        warnings.warn(f"runtab: {text}", stacklevel=stacklevel + 1)

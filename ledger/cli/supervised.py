@@ -3,11 +3,13 @@
 import signal
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import click
 
 from ledger.agents.registry import command_type
+from ledger.api.warning import new_cap_warnings
 from ledger.cli.common import open_client, warn
 from ledger.cli.options import F, build, options_from
 from ledger.cli.record import decision_lines, starting, wait_option, waiter
@@ -21,7 +23,6 @@ from ledger.runners.exec.supervise import Outcome, require_runnable, start_if_ne
 from ledger.runners.own_plan import with_settings_plan
 from ledger.runners.project_label import with_project_label
 from ledger.views.answers import Decision
-from ledger.views.cap_warnings import cap_warnings
 from ledger.views.summary import Followed
 
 _START_OPTIONS = [name for name in Start.model_fields if name not in ("run", "by", "key")]
@@ -84,7 +85,7 @@ def set_up(argv: list[str], options: Mapping[str, Any], review: list[str] | None
             if tree.plans or start.max_cost is not None:
                 notes = *tree.unread_plans, *(tree.limit_notes if started else []), tree.most_cost_note
                 warn(*(f"runtab: {note}" for note in notes))
-            yield Setup(job, waiter(client, options["wait"]), _warning_once(), started)
+            yield Setup(job, waiter(client, options["wait"]), partial(_warn_of_caps, client.address), started)
     except KeyboardInterrupt:  # while no command was running
         click.get_current_context().exit(128 + signal.SIGINT)
 
@@ -124,13 +125,6 @@ def outcome_lines(job: Job, outcome: Outcome, what: str = "command") -> Iterator
         yield f"runtab: the {what} reported no cost; use --transcript, --gateway, `runtab spend` inside it, or --free"
 
 
-def _warning_once() -> Callable[[Decision], None]:
-    given: set[str] = set()
-
-    def notice(decision: Decision) -> None:
-        for key, warning in cap_warnings(decision).items():
-            if key not in given:
-                given.add(key)
-                warn(f"runtab: {warning}")
-
-    return notice
+def _warn_of_caps(store: str, decision: Decision) -> None:
+    for text in new_cap_warnings(store, decision):
+        warn(f"runtab: {text}")

@@ -31,8 +31,8 @@ from ledger.rules.budget import commands as c
 from ledger.rules.budget.events import PlanCounts
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.commands import CapCommand, ListCaps
-from ledger.store.database import open_database
 from ledger.store.log import StoredLog
+from ledger.store.opening import open_database
 from ledger.system.environment import host_name, project_folder, seconds_from, store_address
 from ledger.system.machine import machine_id
 from ledger.views.activity import Activity

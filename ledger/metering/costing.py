@@ -24,6 +24,7 @@ from ledger.rules.budget.calls import Call, CallIndex, Extent, Tokens, no_price,
 from ledger.rules.budget.counting import count
 from ledger.system import cache
 from ledger.system.environment import cache_folder
+from ledger.system.side_files import SideFiles
 from ledger.transcripts.gaps import file_of
 from ledger.transcripts.reader import TranscriptReader
 from ledger.transcripts.watch import Listings, Watch
@@ -72,7 +73,8 @@ class _Saved(NamedTuple):
 
 def cost_of_transcripts(paths: Sequence[Path], project: Path) -> Costing:
     """The same files are not scanned twice, and the same calls are not priced twice."""
-    file, edition = cache_folder() / "costs" / cache.file_name(repr(paths)), current_prices(project).edition
+    costs = SideFiles(cache_folder() / "costs", days=30)
+    file, edition = costs.path(repr(paths)), current_prices(project).edition
     earlier = saved if (saved := cache.load(file, _Saved)) and saved.edition == edition else None
     if earlier and earlier.watch.is_unchanged(Listings(), time.time()):
         return earlier.costing
@@ -81,6 +83,7 @@ def cost_of_transcripts(paths: Sequence[Path], project: Path) -> Costing:
     scanned = cache.fingerprint(found)
     costing = earlier.costing if earlier and earlier.scanned == scanned else _priced(found, project)
     cache.save(file, _Saved(edition, reader.watch, scanned, costing))
+    costs.prune()
     return costing
 
 

@@ -15,8 +15,8 @@ from ledger.service.access_log import LogEntry, log_entry
 from ledger.service.commits import GroupCommitBackend, Results
 from ledger.service.groups import GroupQueue
 from ledger.service.visible import VisibleLog
-from ledger.store.database import open_database
 from ledger.store.log import Log
+from ledger.store.opening import open_database
 from ledger.store.watched import WatchedLog
 from ledger.system.environment import seconds_from, store_address
 from ledger.views.answers import View

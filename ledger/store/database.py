@@ -8,7 +8,7 @@ from typing import Any
 
 from eventsourcing.persistence import ApplicationRecorder
 
-from ledger.common.errors import InvalidInput, StoreError
+from ledger.common.errors import StoreError
 from ledger.store.pool import Pool
 from ledger.system.cache import file_name
 from ledger.system.environment import cache_folder
@@ -68,19 +68,3 @@ class Database(ABC):
     def close(self) -> None:
         """Closes the connections that are not in use. The next use connects again."""
         self._pool.close()
-
-
-def open_database(address: str, timeout: float) -> Database:
-    if address.startswith(("postgresql://", "postgres://")):
-        try:
-            from ledger.store.postgres import Postgres
-        except ImportError:
-            from ledger.system.extras import how_to_install
-
-            raise StoreError(f"PostgreSQL needs psycopg. {how_to_install('postgres')}") from None
-        return Postgres(address, timeout)
-    if "://" in address or "password=" in address:
-        raise InvalidInput("a store is a file's path, a postgresql:// URL, or the https:// URL of a service")
-    from ledger.store.sqlite import Sqlite
-
-    return Sqlite(Path(address).expanduser().resolve(), timeout)

@@ -8,8 +8,8 @@ from ledger import Ledger
 from ledger.service.alerts import sender as sender_module
 from ledger.service.alerts.receivers import Receiver, Undelivered
 from ledger.service.alerts.sender import Sender
-from ledger.store.database import open_database
 from ledger.store.log import StoredLog
+from ledger.store.opening import open_database
 from tests.support.commands import runtab, write
 from tests.support.receivers import webhook
 

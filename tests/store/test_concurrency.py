@@ -5,8 +5,8 @@ from decimal import Decimal
 import pytest
 
 from ledger import Ledger, Refused
-from ledger.store.database import open_database
 from ledger.store.log import StoredEvent
+from ledger.store.opening import open_database
 from ledger.store.pool import SIZE
 from tests.support.commands import runtab
 from tests.support.crowd import FORK, crowd

@@ -27,7 +27,8 @@ class Call:
         self.found_nobody = False
 
 
-def main() -> None:
+def try_resident() -> Call:
+    """It ends the process if the resident answers."""
     call, seconds = Call(), seconds_in("RUNTAB_HOOK_SECONDS", HOOK_SECONDS)
     if seconds and os.environ.get("RUNTAB_RESIDENT", "").lower() not in ("0", "false", "no", "off"):
         try:
@@ -39,9 +40,7 @@ def main() -> None:
                 sys.stdout.buffer.write(answer)
                 sys.stdout.flush()
             os._exit(0)
-    from ledger.runners.hook import main as hook
-
-    hook.main(call=call)
+    return call
 
 
 def _ask(call: Call, until: float) -> bytes:
