@@ -10,7 +10,7 @@ from types import EllipsisType
 from typing import NamedTuple
 
 from ledger.common.calendar import PERIODS, period_name
-from ledger.pricing.providers import family_of
+from ledger.providers.models import family_of
 from ledger.views.totals import Total, Unknown
 from projections.times import is_sound
 

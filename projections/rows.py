@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import overload
 
 from ledger.common.money import dollars
-from ledger.pricing.providers import family_of
+from ledger.providers.models import family_of
 from ledger.rules.budget import events as e
 from ledger.rules.budget.calls import Charge
 from ledger.rules.budget.limits import LIMITS

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ledger.common.calendar import PERIODS, period_name
 from ledger.common.money import ZERO
 from ledger.metering.costing import Costing, Item, PlacedGap
-from ledger.pricing.providers import family_of
+from ledger.providers.models import family_of
 from ledger.rules.budget.calls import Tokens
 from ledger.views.totals import Total, Unknown, summed
 from projections.breakdown import Key, Place, Reach, breakdown

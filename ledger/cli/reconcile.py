@@ -11,6 +11,7 @@ import click
 from ledger.cli.common import EXISTING_FILE, command, open_client, reply
 from ledger.common.errors import InvalidInput
 from ledger.common.money import CENT, ZERO, dollars, round_up
+from ledger.providers.registry import BY_NAME
 from ledger.views.tables import Cell, Table
 from ledger.views.totals import Total
 from projections.invoices.bill import DAY
@@ -20,7 +21,6 @@ from projections.invoices.recorded import spending
 from projections.projector import Projector
 
 MOST_SHOWN = 20
-_PROVIDERS = {"anthropic": "Anthropic", "openai": "OpenAI"}
 
 
 @command("reconcile")
@@ -81,7 +81,7 @@ def _exact(amount: Decimal) -> Decimal:
 
 
 def _text(one: Comparison) -> Iterator[str]:
-    yield from (f"{_PROVIDERS[one.bill.provider]}'s bill for {_periods(one.bill.days)} (UTC)", "")
+    yield from (f"{BY_NAME[one.bill.provider].title}'s bill for {_periods(one.bill.days)} (UTC)", "")
     rows = [[str(row.day), _item(row), *_cells(row.billed, row.cost)] for row in one.rows]
     columns, total = ("day", "model", "billed", "recorded", "difference"), _cells(one.billed, one.recorded)
     yield from Table("rows", "", columns, rows, most_shown=MOST_SHOWN, total=["Total", None, *total]).lines()

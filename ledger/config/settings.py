@@ -3,14 +3,16 @@
 import re
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, cast
 
-from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, create_model, model_validator
 
 from ledger.common.errors import Forbidden, InvalidInput, TooLarge
 from ledger.common.models import Model, Money, Name, Text, problems
 from ledger.common.money import MOST, parse_money
 from ledger.common.yaml_document import Problem, parse
+from ledger.providers.provider import Provider
+from ledger.providers.registry import BY_API_NAME
 from ledger.rules.budget.commands import Labels, LimitValues
 from ledger.rules.budget.limits import FLOORS, FORMULA, BudgetSettings, Growth, Limit, Limits
 from ledger.rules.policy.lint import lint
@@ -100,13 +102,23 @@ class UpstreamSettings(Model):
         return self
 
 
-class GatewaySettings(Model):
+if TYPE_CHECKING:
+    _OneForEachProvider = Model
+else:
+    _OneForEachProvider = create_model(
+        "_OneForEachProvider",
+        __base__=Model,
+        **{name: (UpstreamSettings, Field(default_factory=UpstreamSettings.model_construct)) for name in BY_API_NAME},
+    )
+
+
+class GatewaySettings(_OneForEachProvider):
     """What is left out of a provider is the gateway's default for it."""
 
-    anthropic: UpstreamSettings = Field(default_factory=UpstreamSettings.model_construct)
-    openai: UpstreamSettings = Field(default_factory=UpstreamSettings.model_construct)
-    gemini: UpstreamSettings = Field(default_factory=UpstreamSettings.model_construct)
     shorten: bool = True
+
+    def of(self, provider: Provider) -> UpstreamSettings:
+        return cast(UpstreamSettings, getattr(self, provider.api_name))
 
 
 class Settings(Model):

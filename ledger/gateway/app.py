@@ -1,4 +1,4 @@
-"""The gateway as an ASGI app, for `/anthropic`, `/openai` and `/gemini`. It may be mounted."""
+"""The gateway as an ASGI app, with a prefix for each provider. It may be mounted."""
 
 import asyncio
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
+from ledger.config.upstreams import Upstream
 from ledger.gateway import forwarding
 from ledger.gateway.admission import admitted, check_for
 from ledger.gateway.books import Books
@@ -20,18 +21,18 @@ from ledger.gateway.errors import ClientLeft, Failure, error_response
 from ledger.gateway.hold import Hold
 from ledger.gateway.relay import Relay, pass_unmetered
 from ledger.gateway.settlement import Settlement
-from ledger.gateway.tab import OpenTab, Tab, Timing, Upstream
+from ledger.gateway.tab import OpenTab, Tab, Timing
 from ledger.gateway.tokens import Tokens
 from ledger.pricing.prices import Prices, current_prices
 from ledger.providers.call import ModelCall
 from ledger.providers.meter import Meter
 from ledger.providers.prompt import Prompt
-from ledger.providers.routes import Api, Refusal, route_for
+from ledger.providers.routes import RefusedRoute, route_for
 from ledger.rules.access.tokens import hash_of
 from ledger.rules.budget.commands import Check
 from ledger.views.answers import Decision
 
-__all__ = ["Gateway", "Tab", "Timing", "Upstream", "make_gateway"]
+__all__ = ["Gateway", "Tab", "Timing", "make_gateway"]
 
 
 class _Read(NamedTuple):
@@ -98,11 +99,11 @@ class Gateway:
         if books.closing.is_set:
             raise Failure(503, "the gateway is stopping", may_retry=True)
         token, route = forwarding.token_in(headers, query), self._route(provider, method, path, headers)
-        known = self._tokens.last_tab(token) if isinstance(route, Api) else None
+        known = self._tokens.last_tab(token) if isinstance(route, type) else None
         tab = known or await books.in_thread(self._tokens.check, token, headers)
-        if isinstance(route, Refusal):
+        if isinstance(route, RefusedRoute):
             raise Failure(*route)
-        request = forwarding.outgoing(provider, self._upstreams[provider], method, path, query, headers)
+        request = forwarding.outgoing(self._upstreams[provider], method, path, query, headers)
         request = request._replace(body=await client.body())
         if route is None:
             return await pass_unmetered(self._session, request, client)
@@ -112,7 +113,7 @@ class Gateway:
         @cache
         def read() -> _Read:
             plain = decoded(request.body, headers.get("content-encoding"))
-            call = route.call(path, query, headers, plain)
+            call = route(path, query, headers, plain)
             prompt = call.prompt(owner) if is_worth_counting(call) else None
             return _Read(plain, call, current_prices(self._project), prompt)
 
@@ -158,8 +159,8 @@ class Gateway:
                 tab.on_shortened()
 
         request = request if body is plain else request.with_plain(body)
-        request = request.for_plain_answer() if call.adds_usage_chunk else request
-        await Relay(books, client, hold, settlement, call.adds_usage_chunk).run(self._session, request, on_answer)
+        request = request.for_plain_answer() if call.stream_filter else request
+        await Relay(books, client, hold, settlement, call.stream_filter).run(self._session, request, on_answer)
 
     async def _narrow(self, provider: str, headers: Headers, read: _Read) -> None:
         """Bound the input by an earlier call's count, and ask the provider if that leaves much open."""
@@ -170,21 +171,20 @@ class Gateway:
                 return
         if counting := await books.in_thread(call.counting):
             upstream = self._upstreams[provider]
-            request = forwarding.outgoing(provider, upstream, "POST", counting.path, counting.query, headers)
+            request = forwarding.outgoing(upstream, "POST", counting.path, counting.query, headers)
             request = request.with_plain(counting.body)
             if tokens := await ask_provider(self._session, request, call, books.timing.counting):
                 call.bound_input(tokens + counting.left_out)
 
-    def _route(self, provider: str, method: str, path: str, headers: Headers) -> Api | Refusal | None:
+    def _route(self, provider: str, method: str, path: str, headers: Headers) -> type[ModelCall] | RefusedRoute | None:
         """`None` for one that costs nothing."""
         if provider not in self._upstreams:
-            return Refusal(404, f"this gateway has upstreams only for: {', '.join(self._upstreams) or 'none'}")
+            return RefusedRoute(404, f"this gateway has upstreams only for: {', '.join(self._upstreams) or 'none'}")
         if "websocket" in headers.get("upgrade", "").lower():  # at this status, Codex falls back to HTTP at once
-            return Refusal(426, "the gateway does not take WebSockets; use HTTP")
+            return RefusedRoute(426, "the gateway does not take WebSockets; use HTTP")
         if not forwarding.is_plain(path):
-            return Refusal(400, "the path has an empty segment, a dot segment or an unusual character")
-        route = route_for(provider, method, path)
-        return route if isinstance(route, Api | Refusal) else None
+            return RefusedRoute(400, "the path has an empty segment, a dot segment or an unusual character")
+        return route_for(self._upstreams[provider].provider, method, path)
 
 
 def make_gateway(

@@ -68,23 +68,10 @@ async def ask_provider(
             answer = b""
             while len(answer) < LONGEST_COUNT and (chunk := await response.content.readany()):
                 answer += chunk
-        if response.status == 200 and _is_credible(tokens := msgspec.json.decode(answer, type=_Count).most, call):
+        tokens = call.counted(msgspec.json.decode(answer, type=dict)) if response.status == 200 else 0
+        if _is_credible(tokens, call):
             return tokens + tokens // 100  # providers call it an estimate
     return None
-
-
-class _Edits(msgspec.Struct):
-    original_input_tokens: int = 0
-
-
-class _Count(msgspec.Struct):
-    input_tokens: int = 0
-    total_tokens: int = msgspec.field(default=0, name="totalTokens")
-    context_management: _Edits | None = None
-
-    @property
-    def most(self) -> int:
-        return max(self.input_tokens, self.total_tokens, (self.context_management or _Edits()).original_input_tokens)
 
 
 def _is_credible(tokens: int, call: ModelCall) -> bool:

@@ -3,10 +3,11 @@
 import logging
 import traceback
 
+import msgspec
 from starlette.responses import Response
 
 from ledger.common.errors import Behind, Forbidden, InvalidInput, Refused, RuntabError, Unauthorized
-from ledger.providers.conventions import KEY_HEADERS, error_body
+from ledger.providers.registry import BY_API_NAME, MOST_COPIED
 
 logger = logging.getLogger("runtab.gateway")
 
@@ -23,10 +24,10 @@ class ClientLeft(Exception):
     """Before its call was made."""
 
 
-def error_response(provider: str, error: Exception) -> Response:
+def error_response(api_name: str, error: Exception) -> Response:
     """In that provider's shape. It logs what the client is not told."""
     failure = _as_failure(error)
-    body = error_body(provider if provider in KEY_HEADERS else "openai", failure.status, str(failure))
+    body = msgspec.json.encode(BY_API_NAME.get(api_name, MOST_COPIED).error(failure.status, str(failure)))
     return Response(body, failure.status, {"x-should-retry": str(failure.may_retry).lower()}, "application/json")
 
 

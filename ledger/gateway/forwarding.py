@@ -4,23 +4,24 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
-from urllib.parse import parse_qs, unquote_plus
+from urllib.parse import parse_qsl, unquote_plus
 
 import aiohttp
 from starlette.datastructures import Headers
 from yarl import URL
 
+from ledger.config.upstreams import Upstream, address
 from ledger.gateway.encodings import readable
 from ledger.gateway.errors import Failure
-from ledger.gateway.tab import Timing, Upstream
-from ledger.gateway.upstreams import address
-from ledger.providers.conventions import KEY_HEADERS, key_header
+from ledger.gateway.tab import Timing
+from ledger.providers.registry import PROVIDERS
 from ledger.system.network import proxy_for, tls_context
 
 TOKEN_HEADER = "x-runtab-token"  # for a client whose own sign-in takes the place of a key
 REMAINING_HEADER, SHORTENED_HEADER = "x-runtab-remaining", "x-runtab-shortened"
-_CREDENTIALS = sorted(KEY_HEADERS.values(), reverse=True)  # authorization last, since a proxy may have set it
-_KEY_PARAMETERS = "key", "access_token"
+_KEY_HEADERS = sorted({provider.key_header for provider in PROVIDERS} - {"authorization"}, reverse=True)
+_CREDENTIALS = *_KEY_HEADERS, "authorization"  # that one last, since a proxy may have set it
+_KEY_PARAMETERS = [name for provider in PROVIDERS for name in provider.key_parameters]
 _ONE_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 _NOT_SENT = _ONE_HOP | {TOKEN_HEADER, "host", "content-length", "expect", "cookie", "forwarded", "x-real-ip"}
 _REROUTING = "proxy-", "x-forwarded-", "x-http-method", "x-method-", "x-original-", "x-rewrite-"
@@ -81,11 +82,12 @@ def is_plain(path: str) -> bool:
 
 
 def token_in(headers: Headers, query: str) -> str:
-    given = [headers.get(name, "") for name in (TOKEN_HEADER, *_CREDENTIALS)] + parse_qs(query).get("key", [])
+    given = [headers.get(name, "") for name in (TOKEN_HEADER, *_CREDENTIALS)]
+    given += (value for name, value in parse_qsl(query) if name in _KEY_PARAMETERS)
     return re.sub(r"(?i)^bearer +", "", next(filter(None, given), ""))
 
 
-def outgoing(provider: str, upstream: Upstream, method: str, path: str, query: str, headers: Headers) -> Outgoing:
+def outgoing(upstream: Upstream, method: str, path: str, query: str, headers: Headers) -> Outgoing:
     token = token_in(headers, query)
     signs_in = upstream.key is None and TOKEN_HEADER in headers
     dropped = _NOT_SENT | _named_in(headers.getlist("connection")) | set(() if signs_in else _CREDENTIALS)
@@ -95,7 +97,7 @@ def outgoing(provider: str, upstream: Upstream, method: str, path: str, query: s
         if name not in dropped and not name.startswith(_REROUTING) and not _has(token, value)
     ]
     if upstream.key:
-        sent.append(key_header(provider, upstream.key))
+        sent.append(upstream.key_header())
     for name, value in sent:  # found only while sending, it would be an unknown cost
         if _CONTROL.search(value):
             raise Failure(400, f"the {name} header for the upstream has a line break or another control character")
@@ -104,7 +106,7 @@ def outgoing(provider: str, upstream: Upstream, method: str, path: str, query: s
         for pair in query.split("&")
         if unquote_plus(pair.partition("=")[0]) not in _KEY_PARAMETERS and not _has(token, unquote_plus(pair))
     ]
-    url = address(provider, str(URL(upstream.url)), path) + (f"?{'&'.join(kept)}" if any(kept) else "")
+    url = address(upstream.provider, str(URL(upstream.url)), path) + (f"?{'&'.join(kept)}" if any(kept) else "")
     return Outgoing(method, URL(url, encoded=True), sent, upstream.key, _proxy(upstream.url))
 
 

@@ -13,12 +13,12 @@ from ledger.gateway.errors import Failure
 from ledger.gateway.forwarding import NeverSent, Outgoing, returned_headers
 from ledger.gateway.hold import Hold
 from ledger.gateway.settlement import Settlement
-from ledger.providers.openai.usage_chunk import WithoutUsageChunk
 
 # The provider's own word that it did nothing. Any other error may be from a proxy that gave up on a call under way.
 COST_NOTHING = frozenset({*range(300, 500), 500, 501, 503, 529}) - {408, 499}
 LONGEST_TAIL = 2**20
 
+Filter = Callable[[bytes], bytes]
 OnAnswer = Callable[[], None]  # called before the client has the answer's end
 
 _CUT = aiohttp.ClientError, TimeoutError
@@ -34,9 +34,11 @@ async def pass_unmetered(session: aiohttp.ClientSession, request: Outgoing, clie
 
 
 class Relay:
-    def __init__(self, books: Books, client: Downstream, hold: Hold, settlement: Settlement, hides_usage: bool) -> None:
+    def __init__(
+        self, books: Books, client: Downstream, hold: Hold, settlement: Settlement, stream_filter: Filter | None
+    ) -> None:
         self._books, self._client, self._hold, self._settlement = books, client, hold, settlement
-        self._meter, self._hides_usage = settlement.meter, hides_usage
+        self._meter, self._stream_filter = settlement.meter, stream_filter
         self._status: int | None = None
         self._ending: asyncio.Future[None] | None = None
         self._decode: Decode | None = None
@@ -65,10 +67,10 @@ class Relay:
         client, body = self._client, response.content
         self._decode = decoder(response.headers.get("content-encoding"))
         headers = returned_headers(response)
-        shown: Callable[[bytes], bytes] = bytes
+        shown: Filter = bytes
         is_plain_stream = response.content_type == "text/event-stream" and "content-encoding" not in response.headers
-        if self._hides_usage and is_plain_stream:
-            shown, headers = WithoutUsageChunk(), [pair for pair in headers if pair[0] != b"content-length"]
+        if self._stream_filter and is_plain_stream:
+            shown, headers = self._stream_filter, [pair for pair in headers if pair[0] != b"content-length"]
         await client.begin(response.status, headers)
         tail = await self._pass_all_but_the_end(body, shown)
         if not body.at_eof():
@@ -88,7 +90,7 @@ class Relay:
         if is_whole:
             await client.write(b"", is_last=True)
 
-    async def _pass_all_but_the_end(self, body: aiohttp.StreamReader, shown: Callable[[bytes], bytes]) -> bytes:
+    async def _pass_all_but_the_end(self, body: aiohttp.StreamReader, shown: Filter) -> bytes:
         while True:  # a second time if the client leaves, to read on without it
             async with self._client.writing() as write:
                 while (chunk := await self._read(body)) and not (self._meter.is_finished or body.at_eof()):

@@ -1,21 +1,12 @@
 """What a door gives the gateway: where calls go, who pays for them, and how long anything is waited for."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ledger.common.errors import RuntabError
 from ledger.rules.budget.commands import Check, Command
 from ledger.rules.policy.fields import Stage
 from ledger.views.answers import Decision, Receipt
-
-
-@dataclass(frozen=True)
-class Upstream:
-    """With no key, a client's own sign-in passes through."""
-
-    url: str
-    key: str | None = field(default=None, repr=False)
 
 
 class Tab(NamedTuple):

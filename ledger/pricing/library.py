@@ -1,5 +1,6 @@
 """What genai-prices knows. Slow to import."""
 
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
@@ -10,8 +11,9 @@ from genai_prices.types import ModelPrice, TieredPrices, TimeOfDateConstraint
 from genai_prices.units import UnitDef, UnitRegistry
 
 from ledger.common.money import ZERO, round_up
-from ledger.pricing.providers import cloud_of, family_of
-from ledger.pricing.tiers import SEARCH_RATES, TOKEN_RATES, Tier, filled, with_long_context
+from ledger.pricing.tiers import TOKEN_RATES, Tier, filled, search_rate, with_long_context
+from ledger.providers.models import cloud_of, family_of
+from ledger.providers.registry import BY_NAME, PROVIDERS
 from ledger.rules.budget.calls import Tokens
 
 _UNITS = UnitRegistry(unit_data).units
@@ -20,7 +22,8 @@ _KEYS = {kind: f"{kind}_mtok" for kind in TOKEN_RATES} | {k: f"{k}_kcount" for k
 
 def listed_tiers(model: str, mode: str, at: datetime) -> tuple[list[Tier], bool]:
     """No tiers if the model has no price in that mode. The flag says whether they hold for the whole day."""
-    provider = cloud_of(model) or ("openai" if model.startswith("text-embedding-") else None)
+    named = (each.name for each in PROVIDERS if each.unlisted_models and re.match(each.unlisted_models, model))
+    provider = cloud_of(model) or next(named, None)
     try:
         found = calc_price(Usage(), model, provider_id=provider, genai_request_timestamp=at)
     except LookupError:
@@ -103,8 +106,9 @@ def _tier(above: int, listed: dict[str, Decimal], family: str | None) -> Tier:
     lacking = [] if "input" in rates else [kind for kind in TOKEN_RATES if kind not in rates]
     if "output" not in rates:
         lacking.append("output")
-    if "web_searches" not in rates and family not in SEARCH_RATES:
+    if "web_searches" not in rates and search_rate(family) is None:
         lacking.append("web_searches")
     # Most makers list no rate for a cache write because it costs the same as input.
-    price = filled(rates, family, writes_cost_more=family == "anthropic" or "cache_write" in rates)
+    writes_cost_more = "cache_write" in rates or (family in BY_NAME and BY_NAME[family].cache_writes_cost_more)
+    price = filled(rates, family, writes_cost_more=writes_cost_more)
     return Tier(above, price, listed, tuple(lacking))

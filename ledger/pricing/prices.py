@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ledger.common.money import ZERO
-from ledger.pricing.providers import provider_of, spellings
 from ledger.pricing.tiers import TOKEN_RATES, Tier
+from ledger.providers.models import provider_of, spellings
+from ledger.providers.service_tiers import STANDARD
 from ledger.rules.budget.calls import ObservedCall, Price
 from ledger.system import cache
 from ledger.system.environment import cache_folder, settings_files
@@ -20,7 +21,6 @@ from ledger.system.files import LARGEST_YAML, read_text
 
 US_ONLY = Decimal("1.1")
 MOST_KEPT, MOST_SAVES = 4096, 64  # a client can make up any number of models, and each save writes them all
-_STANDARD = "standard", "default"  # what providers call the absence of a mode
 
 
 class _Table(NamedTuple):
@@ -86,7 +86,7 @@ class Prices:
         if tiers is None:
             from ledger.pricing.rates import find_tiers, own_prices
 
-            tiers, steady = find_tiers(own_prices(self._project), model, "" if mode in _STANDARD else mode, _utc(at))
+            tiers, steady = find_tiers(own_prices(self._project), model, "" if mode in STANDARD else mode, _utc(at))
             if steady:
                 kept = self._table.tiers if len(self._table.tiers) < MOST_KEPT else {}
                 self._keep(self._table._replace(tiers=kept | {key: tiers}))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ledger.common.errors import InvalidInput
 from ledger.config.settings import ModelPrice, load_settings, read_settings
-from ledger.pricing.providers import PROVIDERS, cloud_of, family_of, makers_name, spellings, unmarked
 from ledger.pricing.tiers import Tier, filled, with_long_context
+from ledger.providers.models import MAKERS, cloud_of, family_of, makers_name, spellings, unmarked
 from ledger.rules.budget.calls import price_name
 
 SUPPLEMENT = Path(__file__).with_name("supplement.yaml")
@@ -22,10 +22,10 @@ def own_discounts(project: Path) -> dict[str, Decimal]:
     """By name in lower case. A name that can match nothing is refused: a misspelt surcharge would make costs low."""
     discounts = load_settings(project, only="discounts").discounts
     for name in discounts:
-        recognised = name.lower() in PROVIDERS or (family_of(name) and " " not in name)
+        recognised = name.lower() in MAKERS or (family_of(name) and " " not in name)
         if not recognised and (" " in name or not find_tiers(own_prices(project), name, "", datetime.now(UTC))[0]):
             raise InvalidInput(
-                f"discounts: {name!r} in the settings is neither a model nor a provider ({', '.join(PROVIDERS)})"
+                f"discounts: {name!r} in the settings is neither a model nor a provider ({', '.join(MAKERS)})"
             )
     return {name.lower(): percent for name, percent in discounts.items()}
 

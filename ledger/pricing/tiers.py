@@ -5,10 +5,11 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from ledger.common.money import ZERO
+from ledger.providers.registry import BY_NAME
 from ledger.rules.budget.calls import Price, Tokens
 
 TOKEN_RATES = "input", "output", "cache_read", "cache_write", "cache_write_1h"
-SEARCH_RATES = {"anthropic": Decimal(10), "openai": Decimal(10), "google": Decimal(35)}  # each maker's dearest
+_SEARCH_RATE = Decimal(10)  # for a maker whose own is not known
 
 
 class Tier(NamedTuple):
@@ -23,12 +24,16 @@ class Tier(NamedTuple):
         return not any(getattr(used, kind) for kind in self.lacking)
 
 
+def search_rate(family: str | None) -> Decimal | None:
+    return BY_NAME[family].search_rate if family in BY_NAME else None
+
+
 def filled(rates: Mapping[str, Decimal], family: str | None, *, writes_cost_more: bool = True) -> Price:
     """A rate that is left out is the dearest that is charged for it, so that nothing is counted as cheap."""
     rate = rates.get("input", ZERO)
     write, write_1h = (rate * Decimal("1.25"), rate * 2) if writes_cost_more else (rate, rate)
     write_1h = max(write_1h, rates.get("cache_write", ZERO))
-    searches = SEARCH_RATES.get(family or "", Decimal(10))
+    searches = search_rate(family) or _SEARCH_RATE
     return Price(rate, ZERO, rate, write, write_1h, searches)._replace(**rates)
 
 

@@ -1,16 +1,16 @@
 """One request to a model: the most that it can cost, and the same request with a lower output cap."""
 
+from __future__ import annotations
+
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from ledger.common.errors import InvalidInput
 from ledger.common.money import ZERO
-from ledger.pricing.prices import Prices
-from ledger.providers.asked import Asked
 from ledger.providers.estimates import (
     FRAMING,
     IMAGE,
@@ -21,16 +21,20 @@ from ledger.providers.estimates import (
     is_measurable,
 )
 from ledger.providers.fields import Fields, require_few_values
-from ledger.providers.meter import Meter, Tally
+from ledger.providers.meter import Asked, Meter, Tally
 from ledger.providers.prompt import Prompt
-from ledger.providers.usage import name_of
+from ledger.providers.registry import PROVIDERS
+from ledger.providers.usage import Json, count, name_of
 from ledger.rules.budget.calls import ObservedCall, Price, Tokens, price_name
+
+if TYPE_CHECKING:
+    from ledger.pricing.prices import Prices
 
 MOST_TURNS = 20
 MOST_MESSAGES = 20_000  # that are worth a digest each
 MOST_ANSWERS = 1000
 _SESSION_HEADERS = "x-claude-code-session-id", "session-id", "session_id"
-_VERSION_HEADERS = "anthropic-beta", "anthropic-version", "openai-beta"
+_VERSION_HEADERS = [name for provider in PROVIDERS for name in provider.version_headers]  # a relay may take any
 _THINKING_STEPS = 8_192, 1_024  # few, since each change of the budget empties the prompt cache
 # The fields that have no bearing on the prompt's count. Any other may have.
 NOT_PROMPT = (
@@ -67,11 +71,12 @@ class ModelCall(ABC):
     meter_kind: ClassVar[type[Meter]] = Meter
     camel_case: ClassVar[bool] = False
     conversation: ClassVar[str] = ""  # the field that grows from call to call
+    count_field: ClassVar[str] = "input_tokens"  # of the counting route's answer
 
     model: str
     output_cap: int  # the request's own, else the one that it will be given; zero if the route takes none
     streams = False
-    adds_usage_chunk = False  # the stream will have one that the client did not ask for
+    stream_filter: Callable[[bytes], bytes] | None = None  # takes out what only the gateway has asked for
     tier = ""
     default_tier = ""  # a dearer one that the account may be set to, where the request leaves it open
     answers = 1
@@ -86,7 +91,14 @@ class ModelCall(ABC):
     unseen_tokens = 0  # of `input_tokens`, for what the request only points to, and so may change
 
     def __init__(self, path: str, query: str, headers: Mapping[str, str], body: bytes) -> None:
+        """`headers` has lower-case names. Raises `InvalidInput` for a request that cannot be metered."""
         self.path, self.query = path, query
+        try:
+            self._take(headers, body)
+        except RecursionError:
+            raise InvalidInput("the request is nested too deeply") from None
+
+    def _take(self, headers: Mapping[str, str], body: bytes) -> None:
         require_few_values(body)
         self.fields = Fields(body, camel=self.camel_case)
         self.session = next(filter(None, (name_of(headers.get(name)) for name in _SESSION_HEADERS)), None)
@@ -119,6 +131,10 @@ class ModelCall(ABC):
     def counting(self) -> Counting | None:
         """`None` if the API has no such route."""
         return None
+
+    def counted(self, answer: Json) -> int:
+        """The prompt's tokens, in the counting route's answer."""
+        return count(answer, self.count_field)
 
     def bound_input(self, tokens: int) -> None:
         """What the request shows is known to be at most that many tokens."""

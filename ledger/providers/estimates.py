@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ledger.pricing.providers import makers_name
+from ledger.providers.models import makers_name
+from ledger.providers.registry import PROVIDERS
 
 FRAMING = 1_000  # tokens that a provider adds around the messages and tools
 BUILT_IN_TOOL = 5_000  # the definition of a tool that the request only names
@@ -22,24 +23,15 @@ TOOL_RESULTS = 30_000  # what server tools bring in
 PDF_PAGE = 8_000
 SEARCHES = 10
 UNCAPPED_OUTPUT = 16_000  # of a step that takes no output cap
+OUTPUT_CAP = 8_192  # for a model whose provider names none
 
-# The first match is a cap that the model accepts, and for most it is the model's own limit.
-_OUTPUT_CAPS = {
-    r"gpt-3|gpt-4(-|$)|gpt-4o-2024-05|claude-3-(opus|sonnet|haiku)": 4_096,
-    r"claude-3-5|gemini-(1|2\.0)|gemini.*-tts|gpt-oss": 8_192,
-    r"(chat)?gpt-4o|gpt-4\.5|gpt-audio|gpt.*-(chat|search)": 16_384,
-    r"claude": 32_000,
-    r"gpt-4\.1|o1-(mini|preview)|gemini.*-image": 32_768,
-    r"gemini": 65_535,
-    r"o\d|codex-mini": 100_000,
-    r"gpt-\d": 128_000,
-}
 _PAGE = re.compile(rb"/Type\s*/Page\b")
 
 
 def usual_cap(model: str) -> int:
     name = makers_name(model)
-    return next((cap for pattern, cap in _OUTPUT_CAPS.items() if re.match(pattern, name)), 8_192)
+    caps = (cap for each in PROVIDERS for pattern, cap in each.output_caps.items() if re.match(pattern, name))
+    return next(caps, OUTPUT_CAP)
 
 
 def beyond_its_bytes(media_type: object, data: object, image: int = IMAGE) -> int:

@@ -4,15 +4,15 @@ import json
 import re
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 from uuid import uuid4
 
 import msgspec
 
-from ledger.providers.asked import Asked
 from ledger.providers.framing import Events, Objects
 from ledger.providers.reader import spends_of
-from ledger.providers.usage import Json, Options, Unreadable, name_of
+from ledger.providers.service_tiers import DISCOUNTED, states_a_tier, tier_of
+from ledger.providers.usage import UNSTATED_REGIONS, Json, Options, Unreadable, name_of
 from ledger.rules.budget.calls import Tokens
 
 LARGEST_EVENT = 64 * 2**20  # also of an answer that is not streamed
@@ -25,6 +25,30 @@ _WRAPPING = re.compile(
     rb'|event: [\w.]++\r?\n|data: (?=\{")|"?[]}]++ *+\r?\n\r?\n'
 )
 _ERROR_NAME = re.compile(r"[A-Za-z_]{1,40}|\d{3}")
+
+
+class Asked(NamedTuple):
+    """The options of a request that raise its price. Each stands unless the answer names something else."""
+
+    tiers: list[tuple[str, str]]  # each model with its tier, the request's own first
+    region: str | None
+    one_hour_cache: bool
+    may_search: bool
+
+    @property
+    def model(self) -> str:
+        return self.tiers[0][0]
+
+    def tier(self, *answered: object, model: object = None) -> str:
+        """`model` is the answer's name for one of several models. If it is none of them, any of their tiers stands."""
+        if states_a_tier(*answered):
+            return tier_of(*answered)
+        named = [tier for name, tier in self.tiers if str(model).startswith(name)] if model else [self.tiers[0][1]]
+        # A discount counts only if the answer confirms it.
+        return tier_of(*(tier for tier in named or (tier for _, tier in self.tiers) if tier not in DISCOUNTED))
+
+    def where(self, answered: object) -> object:
+        return self.region if answered in UNSTATED_REGIONS else answered
 
 
 class Tally(ABC):

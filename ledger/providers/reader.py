@@ -7,22 +7,21 @@ from datetime import UTC, datetime
 import msgspec
 
 from ledger.common.errors import InvalidInput
-from ledger.providers.anthropic import usage as anthropic
-from ledger.providers.google import usage as gemini
-from ledger.providers.openai import usage as openai
-from ledger.providers.usage import Json, Options, Unreadable, name_of
+from ledger.providers.registry import PROVIDERS
+from ledger.providers.usage import Json, Options, Unreadable, name_of, snake_case
 
-_NOT_A_RESPONSE = "give a response of the Anthropic, OpenAI or Google SDK, or its JSON"
+*_FIRST, _LAST = (provider.title for provider in PROVIDERS)
+_NOT_A_RESPONSE = f"give a response of the {', '.join(_FIRST)} or {_LAST} SDK, or its JSON"
 
 
 def spends_of(response: object) -> list[Options]:
     """The options of a spend for each call that the response was billed for, its own first. There is always one."""
-    body = gemini.snake_case(_json_of(response))
+    body = snake_case(_json_of(response))
     try:
         calls = _calls(body)
     except Unreadable:
-        calls = {"": {"unknown_cost": True, "model": name_of(body.get("model") or body.get("model_version"))}}
-    call_id, at = name_of(body.get("id") or body.get("response_id")), _time(body)
+        calls = {"": {"unknown_cost": True, "model": name_of(_field(body, "model"))}}
+    call_id, at = name_of(_field(body, "id")), _time(body)
     spends = [options | {"call_id": call_id and call_id + suffix, "at": at} for suffix, options in calls.items()]
     return [{name: value for name, value in options.items() if value is not None} for options in spends]
 
@@ -38,21 +37,27 @@ def _json_of(response: object) -> Json:
         response = dump(exclude_unset=True, warnings=False)
     if not isinstance(response, Mapping) or not all(isinstance(name, str) for name in response):
         raise InvalidInput(f"{_NOT_A_RESPONSE}, not a {type(response).__name__}")
-    # The events of a Responses stream, and Anthropic's first, have the response inside them.
+    # Some events of a stream have the response inside them.
     inner = response.get("response") or response.get("message")
     return inner if isinstance(inner, Mapping) and "usage" not in response else response
 
 
 def _calls(body: Json) -> dict[str, Options]:
-    for provider in gemini, anthropic, openai:
+    for provider in PROVIDERS:
         if found := provider.spends(body):
             return found
     raise Unreadable("usage")
 
 
+def _field(body: Json, name: str) -> object:
+    """Under any provider's word for it, since an answer with no usage does not show whose it is."""
+    words = name, *(provider.answer_fields.get(name, name) for provider in PROVIDERS)
+    return next(filter(None, map(body.get, words)), None)
+
+
 def _time(body: Json) -> datetime | None:
     """With no likely time, a call is dated when it is recorded."""
-    at = body.get("created") or body.get("created_at") or body.get("create_time") or ""
+    at = _field(body, "created") or ""
     try:
         moment = datetime.fromtimestamp(at, UTC) if isinstance(at, int | float) else datetime.fromisoformat(str(at))
     except (ValueError, OverflowError, OSError):

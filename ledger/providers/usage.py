@@ -1,6 +1,8 @@
 """What every API's reader shares: how to read counts, and how to make a spend of them."""
 
+import re
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -37,6 +39,15 @@ def parts(holder: Json, name: str) -> list[Json]:
     if not isinstance(values, list) or not all(isinstance(value, Mapping) for value in values):
         raise Unreadable(name)
     return values
+
+
+def snake_case(holder: Json) -> Json:
+    return {_snake(name): value for name, value in holder.items()}
+
+
+@lru_cache(maxsize=256)
+def _snake(name: str) -> str:
+    return re.sub(r"(?=[A-Z])", "_", name).lower()
 
 
 def count(holder: Json, name: str, *, required: bool = False) -> int:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from http import HTTPMethod
@@ -12,13 +11,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, Unauthorized
+from ledger.common.errors import Forbidden, Refused, RuntabError, Unauthorized
 from ledger.config.settings import load_settings
+from ledger.config.upstreams import Upstreams
 from ledger.engine import boundary
-from ledger.gateway.app import Tab, Upstream, make_gateway
+from ledger.gateway.app import Tab, make_gateway
 from ledger.gateway.errors import error_response
 from ledger.gateway.forwarding import token_in
-from ledger.gateway.upstreams import configured
 from ledger.rules.access.tokens import Token
 from ledger.rules.budget.commands import Command
 from ledger.service.service import Service
@@ -44,13 +43,9 @@ class _OnBehalf(boundary.Caller):
 class MountedGateway:
     def __init__(self, service: Service) -> None:
         settings = load_settings(service.project).gateway
-        self._service, self._providers = service, configured(settings)
+        self._service, self._providers = service, Upstreams.as_set(os.environ, settings)
         # A provider with no key is left out, or the gateway would pass on whatever the client signed in with.
-        self.upstreams = {
-            name: Upstream(provider.url, key)
-            for name, provider in self._providers.items()
-            if (key := _key_in(provider.key_env))
-        }
+        self.upstreams = {name: upstream for name, upstream in self._providers.items() if upstream.key}
         self._gateway = make_gateway(self.upstreams, settings.shorten, service.project, self._open_tab)
         self.routes = [
             Route(f"/{name}/{{path:path}}", self._gateway)
@@ -72,7 +67,7 @@ class MountedGateway:
         provider = request.scope["path"].split("/")[1]
         try:
             self._agent(token_in(request.headers, request.scope["query_string"].decode("latin-1")))
-            variable = self._providers[provider].key_env
+            variable = self._providers[provider].key_variable
             raise Forbidden(f"the service has no key for {provider}; start it with {variable} set")
         except RuntabError as error:
             return error_response(provider, error)
@@ -100,9 +95,3 @@ class MountedGateway:
         last_seen = trees.recent(trees.root_of(run) or run).tree
         if last_seen and last_seen.phase == "closed" and trees.tree_of(run).phase == "closed":
             raise Refused(f"the run is closed (run {run!r})")
-
-
-def _key_in(variable: str) -> str:
-    if not re.fullmatch(r"[ -~]*", key := os.environ.get(variable, "").strip()):
-        raise InvalidInput(f"{variable} has a character that no key has, such as a line break")
-    return key

@@ -7,7 +7,7 @@ from datetime import date
 from decimal import Decimal
 
 from ledger.common.money import ZERO, dollars
-from ledger.pricing.providers import provider_of
+from ledger.providers.models import provider_of
 from ledger.views.totals import Total, Unknown, summed
 from projections.invoices.bill import ALL_MODELS, Bill, Line
 from projections.invoices.names import common_name

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ledger.common.errors import InvalidInput
-from ledger.gateway.upstreams import address
+from ledger.config.upstreams import address
 from ledger.pricing.prices import current_prices
-from ledger.providers.conventions import error_body
 from ledger.providers.fields import Fields
-from ledger.providers.routes import FREE, Refusal, route_for
+from ledger.providers.registry import BY_API_NAME
+from ledger.providers.routes import RefusedRoute, route_for
 from ledger.rules.budget.calls import ObservedCall, Tokens
 
 MESSAGES = "anthropic", "/v1/messages"
@@ -32,7 +32,12 @@ def prices(tmp_path):
 def call(route, body, query="", headers=None):
     provider, path = route
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return route_for(provider, "POST", path).call(path, query, headers or {}, body)
+    return route_for(BY_API_NAME[provider], "POST", path)(path, query, headers or {}, body)
+
+
+def route_of(request_line):
+    provider, method, path = request_line.split()
+    return route_for(BY_API_NAME[provider], method, path)
 
 
 def hold(prices, route, body):
@@ -60,7 +65,7 @@ def said(*blocks):
     ],
 )
 def test_counting_and_listing_pass(request_line):
-    assert route_for(*request_line.split()) is FREE
+    assert route_of(request_line) is None
 
 
 @pytest.mark.parametrize(
@@ -80,8 +85,8 @@ def test_counting_and_listing_pass(request_line):
     ],
 )
 def test_other_routes_are_refused(request_line, reason):
-    refusal = route_for(*request_line.split())
-    assert isinstance(refusal, Refusal)
+    refusal = route_of(request_line)
+    assert isinstance(refusal, RefusedRoute)
     assert reason in refusal.message
 
 
@@ -343,7 +348,7 @@ def test_input_that_the_request_does_not_show_is_guessed(route, body):
 
 
 def test_errors_have_each_providers_shape():
-    anthropic, openai, gemini = (json.loads(error_body(name, 402, "no")) for name in ("anthropic", "openai", "gemini"))
+    anthropic, openai, gemini = (BY_API_NAME[name].error(402, "no") for name in ("anthropic", "openai", "gemini"))
     assert anthropic == {"type": "error", "error": {"type": "billing_error", "message": "no"}}
     assert (openai["error"]["message"], gemini["error"]["message"], gemini["error"]["code"]) == ("no", "no", 402)
 
@@ -359,7 +364,9 @@ def test_errors_have_each_providers_shape():
     ],
 )
 def test_an_upstreams_version_is_in_its_address_once(provider, base, sent_to):
-    assert address(provider, f"http://127.0.0.1{base}", "/v1/models") == f"http://127.0.0.1{sent_to}/models"
+    assert (
+        address(BY_API_NAME[provider], f"http://127.0.0.1{base}", "/v1/models") == f"http://127.0.0.1{sent_to}/models"
+    )
 
 
 def with_source(kind, **source):

@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 from ledger import Ledger
-from ledger.providers.openai.usage_chunk import WithoutUsageChunk
+from ledger.providers.openai.chat import WithoutUsageChunk
 from tests.support.commands import runtab
 from tests.support.gateway import KEY_HEADERS, KEYS, Call, chat, embeddings, gemini, messages, responses
 from tests.support.providers import COMPRESS, Providers

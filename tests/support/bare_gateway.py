@@ -12,7 +12,9 @@ import uvicorn
 
 from ledger.client.client import Client
 from ledger.common.errors import Unauthorized
-from ledger.gateway.app import Tab, Timing, Upstream, make_gateway
+from ledger.config.upstreams import Upstream
+from ledger.gateway.app import Tab, Timing, make_gateway
+from ledger.providers.registry import BY_API_NAME
 from tests.support.gateway import KEYS
 
 TOKEN = "token-of-"
@@ -24,7 +26,7 @@ class BareGateway:
     def __init__(self, url, shorten=True, keys=KEYS, **timing):
         self.client, self.commits, self.tab = Client(), [], {}
         self.submit = self.client.submit
-        upstreams = {name: Upstream(url, keys.get(name)) for name in KEYS}
+        upstreams = {name: Upstream(BY_API_NAME[name], url, keys.get(name)) for name in KEYS}
         timing = Timing(**{"renewal": 600} | timing)
         self.app = make_gateway(upstreams, shorten, self.client.project, self._open_tab, timing)
         self.listener = socket.create_server(("127.0.0.1", 0))

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from ledger.common.errors import InvalidInput
 from ledger.common.money import round_up
 from ledger.pricing.prices import current_prices
-from ledger.pricing.providers import family_of, provider_of
 from ledger.pricing.rates import own_prices
+from ledger.providers.models import family_of, provider_of
 from ledger.rules.budget.calls import ObservedCall, Tokens
 from tests.support.commands import runtab, write
 from tests.support.transcripts import HAIKU, answer, cost_state, grow, priced, session

@@ -6,7 +6,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from ledger.providers.asked import Asked
 from ledger.providers.call import (
     NOT_PROMPT,
     Counting,
@@ -19,9 +18,9 @@ from ledger.providers.call import (
 )
 from ledger.providers.estimates import BUILT_IN_TOOL, SEARCHES, UNCAPPED_OUTPUT, blocks, usual_cap
 from ledger.providers.fields import Fields
-from ledger.providers.meter import Tally
+from ledger.providers.meter import Asked, Tally
 from ledger.providers.service_tiers import tier_of
-from ledger.providers.usage import Json, Unreadable, part, parts
+from ledger.providers.usage import Json, Unreadable, count, part, parts
 
 _CLIENT_TOOLS = "bash_", "text_editor_", "computer_", "memory_"
 
@@ -48,7 +47,7 @@ class MessageTally(Tally):
                 self._take_block(part(event, "content_block"))
             case "message_delta":
                 usage = part(event, "usage")
-                self._usage |= {name: count for name, count in usage.items() if count is not None}
+                self._usage |= {name: value for name, value in usage.items() if value is not None}
                 self.is_whole = usage.get("output_tokens") is not None and bool(part(event, "delta").get("stop_reason"))
                 for step in parts(usage, "iterations"):  # the stream began under the name of the model that declined
                     if step.get("type") == "fallback_message" and step.get("model"):
@@ -138,6 +137,9 @@ class Messages(ModelCall):
 
     def counting(self) -> Counting:
         return Counting(f"{self.path}/count_tokens", self.query, object_of(self.fields.without(*NOT_PROMPT)))
+
+    def counted(self, answer: Json) -> int:
+        return max(super().counted(answer), count(part(answer, "context_management"), "original_input_tokens"))
 
     def first_turn(self) -> Turn:
         return Turn(self.model, self.tier, self._cap)

@@ -1,1 +1,70 @@
 """Google's Gemini API."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from ledger.providers.provider import Provider, Routes, for_status
+
+_ERRORS = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    402: "FAILED_PRECONDITION",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    500: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
+
+
+def _routes() -> Routes:
+    from ledger.providers.google.generate import GenerateContent
+
+    models = r"/v1(alpha|beta)?/models"
+    return {
+        rf"POST {models}/\w[\w.-]*:(generateContent|streamGenerateContent)": GenerateContent,
+        rf"POST {models}/\w[\w.-]*:countTokens": None,
+        rf"GET {models}(/\w[\w.-]*)?": None,
+    }
+
+
+def _spends(answer: Mapping[str, Any]) -> dict[str, dict[str, Any]] | None:
+    from ledger.providers.google.usage import spends
+
+    return spends(answer)
+
+
+def _error(status: int, message: str) -> object:
+    return {"error": {"code": status, "message": message, "status": for_status(_ERRORS, status)}}
+
+
+PROVIDER = Provider(
+    name="google",
+    title="Google",
+    models=r"gemini|gemma|imagen|veo",
+    resold_models=r"claude-.*@",  # Vertex writes `claude-…@20250514`
+    output_caps={r"gemini-(1|2\.0)|gemini.*-tts": 8_192, r"gemini.*-image": 32_768, r"gemini": 65_535},
+    search_rate=Decimal(35),
+    spends=_spends,
+    answer_fields={"id": "response_id", "model": "model_version", "created": "create_time"},
+    api_name="gemini",
+    url="https://generativelanguage.googleapis.com",
+    url_variables=("GOOGLE_GEMINI_BASE_URL",),
+    routes=_routes,
+    billed_elsewhere={
+        "batches": r":batchGenerate|:asyncBatch",
+        "fine-tuning": r"/tunedModels",
+        "stored files": r"/fileSearchStores",
+        "stored caches": r"/cachedContents",
+        "realtime sessions": r"BidiGenerate",
+        "image, audio and video routes": r":predict",
+        "Gemini's embeddings": r":embedContent|:batchEmbedContents",
+    },
+    error=_error,
+    key_header="x-goog-api-key",
+    key_parameters=("key", "access_token"),
+    key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    key_words=("GEMINI", "GENERATIVE_AI"),
+    key_prefix="AIza",
+    sign_in_variables=("GOOGLE_APPLICATION_CREDENTIALS",),
+)

@@ -7,14 +7,12 @@ from urllib.parse import parse_qsl
 from msgspec import Raw
 
 from ledger.common.errors import InvalidInput
-from ledger.providers.asked import Asked
 from ledger.providers.call import MOST_ANSWERS, NOT_PROMPT, Counting, ModelCall, checked_name, object_of
 from ledger.providers.estimates import BUILT_IN_TOOL, SEARCHES, blocks, usual_cap
-from ledger.providers.google.usage import snake_case
-from ledger.providers.meter import Tally
+from ledger.providers.meter import Asked, Tally
 from ledger.providers.prompt import sometimes_read
 from ledger.providers.service_tiers import tier_of
-from ledger.providers.usage import Json, count, part, parts
+from ledger.providers.usage import Json, count, part, parts, snake_case
 
 _NEVER_SEARCH = {"url_context", "code_execution", "computer_use"}
 _PARAMETERS = {"alt", "key", "prettyPrint"}  # others can set fields of the request, or take the usage out of the answer
@@ -67,6 +65,7 @@ class GenerateContent(ModelCall):
     tally = ContentTally
     camel_case = True
     conversation = "contents"
+    count_field = "totalTokens"
 
     def read(self) -> None:
         fields = self.fields

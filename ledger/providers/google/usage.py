@@ -2,10 +2,21 @@
 
 import re
 from collections import Counter
-from functools import lru_cache
 
 from ledger.providers.service_tiers import tier_of
-from ledger.providers.usage import UNEXPLAINED, Json, Options, count, observed, part, parts, spend, split_prompt, unread
+from ledger.providers.usage import (
+    UNEXPLAINED,
+    Json,
+    Options,
+    count,
+    observed,
+    part,
+    parts,
+    snake_case,
+    spend,
+    split_prompt,
+    unread,
+)
 from ledger.rules.budget.calls import Tokens
 
 _KNOWN = {
@@ -22,10 +33,6 @@ _BREAKDOWNS = {
     "cache_tokens_details": "cache_{}_read_tokens",
     "candidates_tokens_details": "output_{}_tokens",
 }
-
-
-def snake_case(holder: Json) -> Json:
-    return {_snake(name): value for name, value in holder.items()}
 
 
 def tokens_of(prompt: int, cached: int, tool_prompt: int, candidates: int, thoughts: int) -> Tokens:
@@ -79,8 +86,3 @@ def _asked_again(response: Json) -> bool:
     """The SDK can run functions and ask again by itself. It then returns the usage of only the last request."""
     history = parts(response, "automatic_function_calling_history")
     return any(snake_case(piece).get("function_response") for turn in history for piece in parts(turn, "parts"))
-
-
-@lru_cache(maxsize=256)
-def _snake(name: str) -> str:
-    return re.sub(r"(?=[A-Z])", "_", name).lower()

@@ -1,1 +1,82 @@
 """OpenAI, and the many hosts that speak its APIs."""
+
+import re
+from collections.abc import Collection, Mapping
+from decimal import Decimal
+from typing import Any
+
+from ledger.providers.provider import Provider, Routes, for_status
+
+_ERRORS = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    402: "insufficient_quota",
+    403: "permission_error",
+    500: "server_error",
+}
+
+
+def _routes() -> Routes:
+    from ledger.providers.openai.chat import ChatCompletion
+    from ledger.providers.openai.embeddings import Embeddings
+    from ledger.providers.openai.responses import Compaction, Response
+
+    return {
+        "POST /v1/chat/completions": ChatCompletion,
+        "POST /v1/responses": Response,
+        "POST /v1/responses/compact": Compaction,
+        "POST /v1/embeddings": Embeddings,
+        "POST /v1/responses/input_tokens": None,
+        r"GET /v1/models(/\w[\w.:@-]*)?": None,
+    }
+
+
+def _spends(answer: Mapping[str, Any]) -> dict[str, dict[str, Any]] | None:
+    from ledger.providers.openai.usage import spends
+
+    return spends(answer)
+
+
+def _tool_fees(tools: Collection[str]) -> Mapping[str, int]:
+    from ledger.providers.openai.usage import tool_fees
+
+    return tool_fees(tools)
+
+
+def _error(status: int, message: str) -> object:
+    kind = for_status(_ERRORS, status)
+    return {"error": {"message": message, "type": kind, "param": None, "code": kind}}
+
+
+PROVIDER = Provider(
+    name="openai",
+    title="OpenAI",
+    models=r"gpt|chatgpt|codex|o\d\b|text-embedding-(3|ada)|dall-e|whisper|tts-|sora|computer-use|davinci|babbage",
+    unlisted_models=r"text-embedding-",
+    common_name=lambda name: re.sub(r"^ft:([^:]+).*", r"ft-\1", name),  # a bill names only what was fine-tuned
+    output_caps={
+        r"gpt-3|gpt-4(-|$)|gpt-4o-2024-05": 4_096,
+        r"gpt-oss": 8_192,
+        r"(chat)?gpt-4o|gpt-4\.5|gpt-audio|gpt.*-(chat|search)": 16_384,
+        r"gpt-4\.1|o1-(mini|preview)": 32_768,
+        r"o\d|codex-mini": 100_000,
+        r"gpt-\d": 128_000,
+    },
+    search_rate=Decimal(10),
+    spends=_spends,
+    tool_fees=_tool_fees,
+    answer_fields={"created": "created_at"},
+    api_name="openai",
+    url="https://api.openai.com",
+    url_variables=("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+    url_version="/v1",
+    subscription_url="https://chatgpt.com/backend-api/codex",
+    routes=_routes,
+    billed_elsewhere={"fine-tuning": r"/fine_tuning", "stored files": r"/vector_stores"},
+    version_headers=("openai-beta",),
+    error=_error,
+    key_header="authorization",
+    key_variables=("OPENAI_API_KEY", "CODEX_API_KEY"),
+    key_words=("OPENAI", "CODEX"),
+    key_prefix="sk-",
+)

@@ -3,15 +3,32 @@
 import re
 from typing import Any
 
-from ledger.pricing.providers import family_of
-from ledger.providers.asked import Asked
 from ledger.providers.call import MOST_ANSWERS, Turn, checked_name, with_thinking_under
 from ledger.providers.estimates import blocks, usual_cap
-from ledger.providers.meter import Tally
+from ledger.providers.meter import Asked, Tally
+from ledger.providers.models import family_of
 from ledger.providers.openai.call import OpenAiCall
 from ledger.providers.usage import Json, part, parts
 
 _CAPS = "max_completion_tokens", "max_tokens"
+_LARGEST_USAGE_CHUNK = 2**16  # a longer event is not kept waiting
+_EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
+_USAGE_CHUNK = re.compile(rb'"choices"\s*:\s*\[\s*\]'), re.compile(rb'"usage"\s*:\s*\{')
+
+
+class WithoutUsageChunk:
+    """Takes the last chunk out of a stream. It has no choices, so it would break a program that reads the first."""
+
+    def __init__(self) -> None:
+        self._pending = b""
+
+    def __call__(self, data: bytes) -> bytes:
+        """What to pass on now. Give it nothing to get the rest."""
+        *events, self._pending = _EVENT_END.split(self._pending + data)
+        kept = b"".join(event for event in events if not all(mark.search(event) for mark in _USAGE_CHUNK))
+        if not data or len(self._pending) > _LARGEST_USAGE_CHUNK:
+            kept, self._pending = kept + self._pending, b""
+        return kept
 
 
 class ChatTally(Tally):
@@ -42,7 +59,8 @@ class ChatCompletion(OpenAiCall):
     def read(self) -> None:
         super().read()
         fields = self.fields
-        self.adds_usage_chunk = self.streams and not fields.part("stream_options").get("include_usage", bool)
+        if self.streams and not fields.part("stream_options").get("include_usage", bool):
+            self.stream_filter = WithoutUsageChunk()
         self._caps = {name: cap for name in _CAPS if (cap := fields.number(name))}
         self.output_cap = max(self._caps.values(), default=0) or usual_cap(self.model)
         self.answers = max(fields.number(name, most=MOST_ANSWERS) or 1 for name in ("n", "best_of"))
@@ -66,7 +84,7 @@ class ChatCompletion(OpenAiCall):
             changes["max_completion_tokens" if is_openais else "max_tokens"] = output_tokens
         if changes:
             changes |= with_thinking_under(output_tokens, self.fields)
-        if self.adds_usage_chunk:
+        if self.stream_filter:
             changes["stream_options"] = self.fields.part("stream_options").changed({"include_usage": True})
         return changes
 

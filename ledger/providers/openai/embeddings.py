@@ -2,9 +2,8 @@
 
 import re
 
-from ledger.providers.asked import Asked
 from ledger.providers.call import ModelCall, model_in
-from ledger.providers.meter import Meter, Tally
+from ledger.providers.meter import Asked, Meter, Tally
 from ledger.providers.usage import Json
 
 _EDGE = 4096

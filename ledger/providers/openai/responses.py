@@ -6,10 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from ledger.common.errors import InvalidInput
-from ledger.providers.asked import Asked
 from ledger.providers.call import NOT_PROMPT, Counting, Turn, object_of
 from ledger.providers.estimates import BUILT_IN_TOOL, UNCAPPED_OUTPUT, blocks, usual_cap
-from ledger.providers.meter import Tally
+from ledger.providers.meter import Asked, Tally
 from ledger.providers.openai.call import OpenAiCall
 from ledger.providers.usage import Json, part, parts
 

@@ -1,6 +1,7 @@
 """The usage of OpenAI's Responses, Chat Completions and embeddings."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from ledger.providers.service_tiers import tier_of
 from ledger.providers.usage import UNEXPLAINED, Json, Options, count, observed, part, parts, spend, split_prompt, unread
@@ -45,6 +46,12 @@ def billed_as(kind: str, action: object = None, environment: object = None) -> s
     if kind == "file_search_call":
         return "storage_searches"
     return f"{kind}s" if kind.endswith("_call") and kind not in _FREE_CALLS else None
+
+
+def tool_fees(tools: Collection[str]) -> dict[str, int]:
+    """For a framework, which has the tools' usual names and not the response's items."""
+    items = {"code_execution": "code_interpreter_calls", "image_generation": "image_generation_calls"}
+    return dict(Counter(items[tool] for tool in tools if tool in items))
 
 
 def _of_response(response: Json) -> Options:

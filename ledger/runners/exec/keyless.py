@@ -1,30 +1,23 @@
 """The environment of a free command. It runs the agent's code, so it gets nothing with which to pay for a model."""
 
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from ledger.config.settings import load_settings
-from ledger.gateway.upstreams import DEFAULTS
+from ledger.providers.keys import holds_a_key
+from ledger.providers.registry import PROVIDERS
 
-_PROVIDERS = (
-    "ANTHROPIC|CLAUDE|OPENAI|CODEX|GEMINI|GENERATIVE_AI|OPENROUTER|LITELLM|MISTRAL|GROQ|DEEPSEEK|XAI|COHERE|TOGETHER"
-    "|FIREWORKS|CEREBRAS|PERPLEXITY|MOONSHOT"
-)
-_SECRET_NAME = re.compile(
-    rf"(\w+_)?({_PROVIDERS})(_\w+)?_(KEY|TOKEN)|GOOGLE_API_KEY|AWS_BEARER_TOKEN_BEDROCK|ANTHROPIC_CUSTOM_HEADERS"
-    r"|RUNTAB_(TOKEN|GATEWAY_SECRET)",
-    re.IGNORECASE,
-)
+_OUR_SECRETS = "RUNTAB_TOKEN", "RUNTAB_GATEWAY_SECRET"
 _SHORTEST_TO_SEARCH_FOR = 12  # a shorter one, such as `test`, may be in another value by chance
 
 
 def without_secrets(environment: Mapping[str, str], project: Path) -> dict[str, str]:
     """Leaves out each variable that holds a provider's key or a runtab token, whatever its name."""
     gateway = load_settings(project, only="gateway").gateway
-    named = {getattr(gateway, provider).key_env for provider in DEFAULTS}
-    secrets = {value.strip() for name, value in os.environ.items() if name in named or _SECRET_NAME.fullmatch(name)}
+    named = {gateway.of(provider).key_env for provider in PROVIDERS}
+    names = (name for name in os.environ if name in named or name.upper() in _OUR_SECRETS or holds_a_key(name))
+    secrets = {os.environ[name].strip() for name in names}
     secrets.discard("")
     long = [secret for secret in secrets if len(secret) >= _SHORTEST_TO_SEARCH_FOR]
     return {

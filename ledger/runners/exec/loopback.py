@@ -18,13 +18,13 @@ from starlette.types import Receive, Scope, Send
 from ledger.agents.command import AgentCommand
 from ledger.common.errors import Unauthorized
 from ledger.config.settings import load_settings
-from ledger.gateway.app import Tab, Upstream, make_gateway
+from ledger.config.upstreams import Upstreams
+from ledger.gateway.app import Tab, make_gateway
 from ledger.gateway.forwarding import TOKEN_HEADER
 from ledger.runners.exec.gateway_calls import Calls
 from ledger.runners.exec.gateway_notes import FORMATS, Ask, GatewayNotes
 from ledger.runners.exec.other_ways_to_pay import has_another_way_to_pay
 from ledger.runners.exec.pointing import LOOPBACK, Door, pointer_for
-from ledger.runners.exec.providers import BEARER_VARIABLE, Providers
 from ledger.runners.hook.notes import wants_notes
 
 RENEWAL_SECONDS = 10  # of the lease, while the last calls end
@@ -34,7 +34,7 @@ class Loopback:
     def __init__(self, project: Path, agent: AgentCommand) -> None:
         """Refuses a command that cannot be put behind the gateway, before anything is recorded."""
         self.project, self.settings = project, load_settings(project, only="gateway").gateway
-        self.providers = pointer_for(agent, Providers.found_in(agent.environment, self.settings)).providers
+        self.providers = pointer_for(agent, Upstreams.found_in(agent.environment, self.settings)).providers
         self.was_the_only_way = False  # for the latest command to pay for a call
 
     @contextmanager
@@ -69,12 +69,8 @@ class Loopback:
 class _Server:
     def __init__(self, loopback: Loopback, secret: str, tab: Tab, notes: GatewayNotes | None) -> None:
         self._notes = notes
-        self._secret, self._tab, anthropic = secret, tab, loopback.providers["anthropic"]
-        self._bearer = anthropic.key if anthropic.key_variable == BEARER_VARIABLE else None
-        upstreams = {name: Upstream(each.url, each.key) for name, each in loopback.providers.items()}
-        if self._bearer:  # it goes up as a sign-in does
-            upstreams["anthropic"] = Upstream(anthropic.url)
-        self._gateway = make_gateway(upstreams, loopback.settings.shorten, loopback.project, self._open_tab)
+        self._secret, self._tab = secret, tab
+        self._gateway = make_gateway(loopback.providers, loopback.settings.shorten, loopback.project, self._open_tab)
         self.draining, self._stopping, self.ended = Event(), Event(), Future[None]()
 
     def run(self, listener: socket.socket) -> None:
@@ -119,9 +115,6 @@ class _Server:
         headers, (first, _, rest) = MutableHeaders(scope=scope), scope["path"][1:].partition("/")
         if self._is_secret(first):
             scope["path"], headers[TOKEN_HEADER] = f"/{rest}", first
-        if self._bearer and scope["path"].startswith("/anthropic/") and TOKEN_HEADER in headers:
-            del headers["x-api-key"]
-            headers["authorization"] = f"Bearer {self._bearer}"
         if self._notes and self._is_secret(headers.get(TOKEN_HEADER, "")):
             receive = await self._notes.added(scope, receive)
         await self._gateway(scope, receive, send)

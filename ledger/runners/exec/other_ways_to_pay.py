@@ -1,26 +1,19 @@
 """Whether a command behind the gateway has a key or a sign-in of its own, with which it could have gone around."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from ledger.agents.claude import settings as claude_settings
 from ledger.common.errors import RuntabError
-from ledger.runners.exec.providers import STAND_IN_KEY
+from ledger.config.upstreams import STAND_IN_KEY
+from ledger.providers.keys import may_have_a_key, may_name_a_key
 from ledger.system.files import read_text
-
-_KEY_NAME = re.compile(
-    r"API_?KEY|OAUTH_TOKEN|(ANTHROPIC|OPENAI|GEMINI|CLAUDE|CODEX)\w*_(KEY|TOKEN)\b|HF_TOKEN|GOOGLE_APPLICATION_CREDENTIALS"
-    r"|AWS_(ACCESS_KEY_ID|BEARER_TOKEN|PROFILE|WEB_IDENTITY)",
-    re.IGNORECASE,
-)
-_KEY_VALUE = re.compile(r"\b(sk-|AIza)[\w-]{8}")
 
 
 def has_another_way_to_pay(environment: Mapping[str, str]) -> bool:
     """`environment` is the command's. A doubt counts as yes."""
     given = (f"{name}={value}" for name, value in environment.items() if value.strip() not in ("", STAND_IN_KEY))
-    if any(_KEY_NAME.search(each.partition("=")[0]) or _KEY_VALUE.search(each) for each in given):
+    if any(may_name_a_key(each.partition("=")[0]) or may_have_a_key(each) for each in given):
         return True
     home = Path(environment.get("HOME") or Path.home())
     claude = Path(environment.get("CLAUDE_CONFIG_DIR") or home / ".claude")
@@ -46,4 +39,4 @@ def has_another_way_to_pay(environment: Mapping[str, str]) -> bool:
 
 def _names_a_key(text: str) -> bool:
     # Claude Code notes there that its user has approved the stand-in.
-    return "oauthAccount" in text or bool(_KEY_NAME.search(text.replace("customApiKeyResponses", "")))
+    return "oauthAccount" in text or may_name_a_key(text.replace("customApiKeyResponses", ""))

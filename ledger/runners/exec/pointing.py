@@ -13,8 +13,8 @@ from ledger.agents.claude import settings as claude_settings
 from ledger.agents.claude.arguments import Arguments
 from ledger.agents.command import AgentCommand
 from ledger.common.errors import InvalidInput
+from ledger.config.upstreams import SECRET_VARIABLE, Upstreams
 from ledger.gateway.forwarding import TOKEN_HEADER
-from ledger.runners.exec.providers import SECRET_VARIABLE, Providers
 from ledger.system.files import read_text
 
 _CLOUDS = "BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD"
@@ -39,7 +39,7 @@ class Door(NamedTuple):
 class Pointer:
     """For a command of which nothing is known. Making one refuses a command that would go around the gateway."""
 
-    def __init__(self, agent: AgentCommand, providers: Providers) -> None:
+    def __init__(self, agent: AgentCommand, providers: Upstreams) -> None:
         self.agent, self.providers = agent, providers
         for word in agent.wrapper_words:
             if (name := word.partition("=")[0]) in (*providers.variables, *_NO_PROXY):
@@ -125,7 +125,7 @@ class _Codex(Pointer):
         if (name != "openai" or config.get("openai_base_url")) and not self.providers["openai"].is_chosen:
             raise _unknown_upstream("Codex is set to use a provider of its own", "OPENAI_BASE_URL")
         if not self.providers["openai"].key and re.search(r'"access_token"\s*:\s*"', _text(home / "auth.json")):
-            self.providers = self.providers.with_chatgpt()
+            self.providers = self.providers.with_subscription("openai")
 
     def _argv(self, door: Door) -> list[str]:
         sign_in = 'env_key="OPENAI_API_KEY"' if self.providers["openai"].key else "requires_openai_auth=true"
@@ -160,7 +160,7 @@ class _Gemini(Pointer):
         return super()._variables(door) | {"GEMINI_CLI_AUTH_OVERRIDE": _GEMINI_KEY_AUTH}
 
 
-def pointer_for(agent: AgentCommand, providers: Providers) -> Pointer:
+def pointer_for(agent: AgentCommand, providers: Upstreams) -> Pointer:
     if os.environ.get(SECRET_VARIABLE):
         raise InvalidInput("this is already behind a gateway, and a second would count each call again; drop --gateway")
     return {"claude": _Claude, "codex": _Codex, "gemini": _Gemini}.get(agent.program, Pointer)(agent, providers)

@@ -2,10 +2,10 @@
 
 import re
 
-_FAMILIES = {
-    "anthropic": r"claude",
-    "openai": r"gpt|chatgpt|codex|o\d\b|text-embedding-(3|ada)|dall-e|whisper|tts-|sora|computer-use|davinci|babbage",
-    "google": r"gemini|gemma|imagen|veo",
+from ledger.providers.registry import BY_NAME, PROVIDERS
+
+_FAMILIES = {provider.name: provider.models for provider in PROVIDERS} | {
+    # The makers that have no package here.
     "aws": r"nova-|titan-",
     "deepseek": r"deepseek",
     "x-ai": r"grok",
@@ -14,10 +14,9 @@ _FAMILIES = {
     "moonshotai": r"kimi|moonshot",
     "meta": r"llama",
 }
-PROVIDERS = tuple(_FAMILIES)
-# Bedrock writes `us.anthropic.claude-…-v1:0`, perhaps at the end of an ARN. Vertex writes `claude-…@20250514`.
+MAKERS = tuple(_FAMILIES)
+# Bedrock writes `us.anthropic.claude-…-v1:0`, perhaps at the end of an ARN.
 _BEDROCK = re.compile(r"(?:[a-z-]+\.)?(?:anthropic|amazon|openai|meta|mistral|cohere|deepseek|google|qwen)\.(.+)")
-_VERTEX = re.compile(r"claude-.*@")
 
 
 def provider_of(model: str) -> str | None:
@@ -29,7 +28,7 @@ def cloud_of(model: str) -> str | None:
     name = _last_part(model)
     if _BEDROCK.match(name) or model.startswith("arn:aws"):
         return "aws"
-    return "google" if _VERTEX.match(name) else None
+    return next((each.name for each in PROVIDERS if each.resold_models and re.match(each.resold_models, name)), None)
 
 
 def family_of(model: str) -> str | None:
@@ -46,6 +45,18 @@ def makers_name(model: str) -> str:
     return re.sub(r"(-v\d+)?@", "-", name)
 
 
+def common_name(model: str) -> str:
+    """One name for a model, however a bill or a client spells it.
+
+    Snapshots are one model here, because a bill may name none and a client may record an alias.
+    """
+    name = "-".join(model.lower().split()).replace("_", ".")
+    name = re.sub(rf"^({'|'.join(BY_NAME)})[\w-]*[:/]", "", unmarked(name))
+    for provider in PROVIDERS:
+        name = _without_snapshot(provider.common_name(_without_snapshot(name)))
+    return name
+
+
 def spellings(model: str) -> list[str]:
     """The names that the settings may know it by, the most exact first."""
     plain = unmarked(model)
@@ -55,6 +66,10 @@ def spellings(model: str) -> list[str]:
 def unmarked(model: str) -> str:
     """Without the mark that Claude Code adds for a long context window: `[1m]`."""
     return re.sub(r"\[\w+\]$", "", model)
+
+
+def _without_snapshot(name: str) -> str:
+    return re.sub(r"-(\d{4}-?\d\d-?\d\d|latest)(?![^-])", "", name)
 
 
 def _last_part(model: str) -> str:

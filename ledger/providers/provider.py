@@ -1,0 +1,61 @@
+"""The record by which the rest of runtab knows a provider.
+
+Every command loads every record, so a record imports its package's modules only inside its functions.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from ledger.providers.call import ModelCall
+    from ledger.providers.usage import Json, Options
+
+Routes = Mapping[str, "type[ModelCall] | None"]  # by a pattern for the method and path; `None` costs nothing
+
+
+class Provider(Struct, frozen=True, kw_only=True):
+    name: str  # in discounts, reports and `reconcile`
+    title: str
+
+    # Its models. Each pattern is for the start of a name in lower case.
+    models: str
+    resold_models: str | None = None  # another maker's, as they are named where this provider bills them
+    unlisted_models: str | None = None  # those that genai-prices finds only if it is told the provider
+    common_name: Callable[[str], str] = str  # one spelling for a model that has several; it leaves others alone
+    output_caps: Mapping[str, int] = {}  # the first match is a cap that the model accepts, mostly its own limit
+    search_rate: Decimal | None = None  # its dearest, for a thousand, where a price list has none
+    cache_writes_cost_more: bool = False  # than input, where a price list has no rate for them
+
+    # Its answers.
+    spends: Callable[["Json"], "dict[str, Options] | None"]  # by what follows the answer's id; `None` if another's
+    tool_fees: Callable[[Collection[str]], Mapping[str, int]] = lambda tools: {}  # that no usage shows, by tools' names
+    answer_fields: Mapping[str, str] = {}  # its own words for `id`, `model` and `created`, in snake_case
+
+    # Its API.
+    api_name: str  # in the gateway's routes and settings
+    url: str
+    url_variables: tuple[str, ...]  # that its clients read, the strongest first
+    url_version: str = ""  # with which its clients' base URL ends; without one, they add the version themselves
+    subscription_url: str | None = None  # if a sign-in is served at another address than a key
+    routes: Callable[[], Routes]
+    billed_elsewhere: Mapping[str, str] = {}  # patterns for the paths that are refused, by what to call them
+    version_headers: tuple[str, ...] = ()  # which can change how a prompt is counted
+    error: Callable[[int, str], object]  # the body for a status and a message
+
+    # Its keys.
+    key_header: str
+    key_parameters: tuple[str, ...] = ()  # of a query
+    key_variables: tuple[str, ...]  # the usual one first
+    bearer_variable: str | None = None  # is stronger than those, and goes in the `authorization` header
+    key_words: tuple[str, ...] = ()  # a variable with one of these and `KEY` or `TOKEN` in its name holds a key
+    key_prefix: str | None = None
+    secret_variables: tuple[str, ...] = ()  # others that may have a key in them
+    sign_in_variables: tuple[str, ...] = ()  # these lead to an account, which may also be for other things
+
+
+def for_status(words: Mapping[int, str], status: int) -> str:
+    """A provider's word for an error. A status that has none takes that of 400 or 500."""
+    return words.get(status) or words[400 if status < 500 else 500]

@@ -1,0 +1,12 @@
+"""The providers. To add one, give it a package with a `PROVIDER`, and name that package here."""
+
+from importlib import import_module
+
+from ledger.providers.provider import Provider
+
+_PACKAGES = "anthropic", "openai", "google"
+
+PROVIDERS: tuple[Provider, ...] = tuple(import_module(f"ledger.providers.{name}").PROVIDER for name in _PACKAGES)
+BY_NAME = {provider.name: provider for provider in PROVIDERS}
+BY_API_NAME = {provider.api_name: provider for provider in PROVIDERS}
+MOST_COPIED = BY_NAME["openai"]  # so a client of any other host is likeliest to read its errors
