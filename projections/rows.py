@@ -16,7 +16,7 @@ from ledger.rules.budget.parts import find_part
 from ledger.rules.budget.state import Flag, Tree, spend_source
 from ledger.rules.policy.rules import decision_of, message_of
 from ledger.views.advice import is_stopped, tasks_done
-from ledger.views.descriptions import describe, gateway_outcome
+from ledger.views.descriptions import describe, gateway_outcome, verdict_text
 from ledger.views.interventions import intervention
 from ledger.views.status import Status, status
 from ledger.views.who import Who, who_text
@@ -55,7 +55,7 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
         yield "decisions", dict(asked, decision=event.decision, would_decision=would, rules=rules, grace=event.grace)
         if outcome := gateway_outcome(event):
             amounts = dict(most_nanos=nanos(check.estimate_cost), held_nanos=nanos(event.amount_held))
-            why = message_of(event.hits) if outcome == "refused" else None
+            why = verdict_text(event.hits) if outcome == "refused" else None
             yield "limited_calls", dict(row, stage=check.stage, outcome=outcome, why=why, **amounts)
         routine = event.decision == "ALLOW" and not (before and before.stopped_by) and check.stage != "land"
     elif type(event) is e.TranscriptRead:

@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from ledger.cli.cap_text import cap_lines, extension_lines, scope
 from ledger.cli.common import command, open_client, reply, warn
 from ledger.cli.options import build, options_from
 from ledger.common.money import ZERO, at_most_of, dollars
 from ledger.rules.caps.commands import CapCommand, ExtendCap, ListCaps, RemoveCap, SetCap
+from ledger.views.cap_text import cap_lines, extension_lines, scope
 from ledger.views.caps import CapReceipt
 from ledger.views.descriptions import counted
 

@@ -10,10 +10,9 @@ from threading import Event, Lock, Thread
 from typing import TextIO
 
 from ledger.agents.answers import last_answer
-from ledger.cli.bars import bar
 from ledger.cli.common import warn
 from ledger.cli.supervised import outcome_lines
-from ledger.common.text import plain
+from ledger.common.text import bar, plain
 from ledger.runners.exec.job import Job
 from ledger.runners.exec.supervise import Outcome
 from ledger.views.answers import Decision

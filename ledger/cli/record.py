@@ -13,8 +13,9 @@ from ledger.client.client import Client, Told
 from ledger.client.waiting import Waiter, seconds_of
 from ledger.common.errors import EXIT_STATUS
 from ledger.rules.budget import commands as c
+from ledger.rules.policy.rules import NO_ROOM, OVERRUN
 from ledger.runners import markers
-from ledger.views.advice import how_to_price
+from ledger.views.advice import how_to_price, resolution
 from ledger.views.answers import Counted, Decision, Receipt, Spent
 from ledger.views.descriptions import counted
 
@@ -61,12 +62,14 @@ def starting(client: Client, run: str) -> Iterator[None]:
 
 def decision_lines(decision: Decision, steps: Sequence[str], *, explain: bool = False) -> Iterator[str]:
     grace = ", under the grace" if decision.grace and decision.allowed else ""
-    yield f"{decision.decision}: {decision.message}{grace}{_repeat(decision)}"
+    yield f"{decision.decision}: {decision.words}{grace}{_repeat(decision)}"
     if decision.hold:
         yield f"  hold {decision.hold}"
     for hit in decision.hits:
-        if explain or (hit.mode == "enforce" and hit.verdict != decision.decision):
+        if explain:
             yield f"  {hit.rule_id} {hit.verdict}{' (shadow)' if hit.mode == 'shadow' else ''}: {hit.message}"
+        elif hit.mode == "enforce" and (hit.verdict != decision.decision or hit.rule_id in (OVERRUN, NO_ROOM)):
+            yield f"  {'' if hit.verdict == decision.decision else 'also needs approval: '}{hit.message}"
         for path, value in hit.values.items() if explain else ():
             yield f"    {path} = {value if isinstance(value, str) else str(value).lower().replace('none', 'null')}"
     if steps and not decision.allowed:
@@ -75,7 +78,7 @@ def decision_lines(decision: Decision, steps: Sequence[str], *, explain: bool = 
 
 def _receipt_lines(request: c.Command, told: Told) -> Iterator[str]:
     receipt, tree, (first, *rest) = told
-    yield f"{receipt.run}: {first} [seq {receipt.seq}]{_repeat(receipt)}"
+    yield f"{receipt.run}: {first}{_repeat(receipt)}"
     yield from (f"  {words}" for words in rest)
     if isinstance(request, c.Start) and (request.plan or request.max_cost is not None):
         yield from (f"  {note}" for note in (*tree.limit_notes, tree.most_cost_note))
@@ -90,6 +93,8 @@ def _receipt_lines(request: c.Command, told: Told) -> Iterator[str]:
         yield from (f"  {how_to_price(name)}" for name in dict.fromkeys(unpriced))
         tokens = tree.used["tokens"]
         yield f"  in all: {tree.spent}" + (f", {counted(tokens, 'token')}" if tokens else "")
+        if isinstance(request, c.Spend) and receipt.at_most is None:
+            yield f"  to state the amount later: {resolution(receipt.run, receipt.seq, None).command}"
 
 
 def _repeat(receipt: Receipt) -> str:

@@ -12,6 +12,16 @@ import click
 from ledger.cli.common import emit, json_option, store_option, wants_json, warn
 from ledger.common.errors import RuntabError, did_you_mean
 
+# In words that need none of the manual, unlike each command's own help.
+EVERYDAY = {
+    "loop": "Have an agent work through a plan, then test and review the work.",
+    "exec": "Run a command under a budget, and end it if the budget runs out.",
+    "status": "Show what a run has spent, and what it needs to go on.",
+    "cost": "Show what your coding agents have cost. Needs no ledger.",
+    "report": "Tell what happened in one run, or in all of them.",
+    "raise": "Give a run more money or time.",
+    "hook": "Put every Claude Code session under a budget.",
+}
 SECTIONS = {
     "See what agents have cost": {
         "ledger.cli.cost": "cost",
@@ -20,7 +30,8 @@ SECTIONS = {
     },
     "Put an agent under a budget": {
         "ledger.cli.loop": "loop",
-        "ledger.cli.agents": "exec hook",
+        "ledger.cli.exec": "exec",
+        "ledger.cli.hook": "hook",
         "ledger.cli.calibrate": "calibrate",
     },
     "Bound what many runs spend": {"ledger.cli.caps": "cap"},
@@ -28,7 +39,11 @@ SECTIONS = {
         "ledger.cli.record": "start ship plan progress spend read check release raise approve attest pause close",
         "ledger.cli.append": "append",
     },
-    "Look": {"ledger.cli.look": "status history", "ledger.cli.reports": "runs report rebuild"},
+    "Look": {
+        "ledger.cli.status": "status",
+        "ledger.cli.history": "history",
+        "ledger.cli.reports": "runs report rebuild",
+    },
     "Serve a team": {
         "ledger.cli.serve": "serve",
         "ledger.cli.tokens": "token",
@@ -66,10 +81,16 @@ class Root(click.Group):
         return next(command for command in commands if command.name == cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, part in SECTIONS.items():
-            names = " ".join(part.values()).split()
-            with formatter.section(title):
-                formatter.write_dl([(name, self.get_command(ctx, name).get_short_help_str(200)) for name in names])
+        with formatter.section("Everyday commands"):
+            formatter.write_dl(list(EVERYDAY.items()))
+        groups = {title: " ".join(part.values()).split() for title, part in SECTIONS.items()}
+        rest = [(title, ", ".join(name for name in names if name not in EVERYDAY)) for title, names in groups.items()]
+        with formatter.section("More commands (runtab COMMAND --help explains each)"):
+            formatter.write_dl(rest)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.format_commands(ctx, formatter)
+        click.Command.format_options(self, ctx, formatter)
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -87,7 +108,11 @@ class Root(click.Group):
         ctx.exit(status)
 
 
-@click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=Root,
+    epilog="Exit status: 0 done or allowed, 1 refused or failed, 2 invalid input, 3 blocked, 4 approval needed.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="runtab")
 @store_option
 @json_option
@@ -97,8 +122,6 @@ def runtab() -> None:
     \b
       runtab exec night --cost 20 -- claude -p "fix the build"
       runtab status night
-
-    Exit status: 0 done or allowed, 1 refused or failed, 2 invalid input, 3 blocked, 4 approval needed.
     """
 
 

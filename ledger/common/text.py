@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from decimal import Decimal
 from urllib.parse import quote, unquote
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NOT_UTF8 = re.compile("[\\udc80-\\udcff]")
 _FILE_URL = "file://"
 _WIDEST_ALIGNED = 48
+_BAR_WIDTH = 20
 
 
 def plain(text: str) -> str:
@@ -22,6 +24,12 @@ def columns(rows: Iterable[Sequence[object]], right: Collection[int] = (), inden
         [cell.rjust(widths[n]) if n in right else cell.ljust(widths[n]) for n, cell in enumerate(row)] for row in cells
     )
     return [(indent + "  ".join(row)).rstrip() for row in padded]
+
+
+def bar(share: Decimal, known: bool) -> tuple[str, str]:
+    """A share at a glance, and its percentage. If it is only a lower bound, the rest is not shown as free."""
+    filled = min(_BAR_WIDTH, int(share * _BAR_WIDTH))
+    return "█" * filled + ("░" if known else "?") * (_BAR_WIDTH - filled), f"{'' if known else '≥'}{int(share * 100)}%"
 
 
 def with_plain_spaces(text: str) -> str:

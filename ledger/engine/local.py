@@ -44,7 +44,7 @@ from ledger.store.tokens import require_unrevoked
 from ledger.views.activity import Activity, activity
 from ledger.views.answers import Receipt, View, answer
 from ledger.views.caps import CapList, cap_list
-from ledger.views.descriptions import describe
+from ledger.views.descriptions import receipt_words
 from ledger.views.status import Status, status
 from ledger.views.summary import Summary, summary
 
@@ -326,7 +326,7 @@ class LocalBackend:
             details.update = update_for(request, tree, snapshot.hash, since, is_recorded=is_recorded)
         if details.wants_summary:
             details.summary = summary(tree, command.run, now, _balances(batch, tree, now) if tree.stopped_by else ())
-            details.words = [] if type(command) is c.Check else list(map(describe, events))
+            details.words = [] if type(command) is c.Check else receipt_words(list(events))
 
     def _events_from(self, first: Line, command: c.Command) -> Iterator[Event]:
         """Those of a command that is repeated. A start's plan follows it as a command of its own."""

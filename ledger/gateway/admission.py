@@ -42,7 +42,7 @@ def admitted(tab: Tab, check: Check, answer: Receipt | RuntabError) -> Admitted:
     assert isinstance(answer, Decision)
     if not answer.hold or answer.held is None:
         needs = dollars(check.least_cost or ZERO, exact=True)
-        _refuse(tab, check, answer, f"{answer.message} (run {tab.run!r}; this call needs {needs})")
+        _refuse(tab, check, answer, f"{answer.words} (run {tab.run!r}; this call needs {needs})")
     return Admitted(answer.hold, answer.held if answer.held < (check.estimate_cost or ZERO) else None)
 
 

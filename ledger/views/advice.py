@@ -8,14 +8,15 @@ from decimal import Decimal
 from math import ceil
 from typing import NamedTuple
 
-from ledger.common.money import dollars
+from ledger.common.money import ZERO, dollars
 from ledger.rules.budget.balances import Balance, Balances, cap_hits, stops
 from ledger.rules.budget.check import judge, usage_of, used_up
 from ledger.rules.budget.commands import Check
 from ledger.rules.budget.limits import MINUTE, Amount, Limit
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Flag, Tree
-from ledger.rules.policy.rules import EXHAUSTED, NO_ROOM, UNATTESTED, Hit
+from ledger.rules.policy.rules import EXHAUSTED, NO_ROOM, OVERRUN, UNATTESTED, Hit
+from ledger.views.descriptions import is_out_of_money
 
 HEADROOM = Decimal("1.25")
 VERIFIED, FAILED, NO_PROGRESS = "verified", "failed", "no progress"
@@ -58,7 +59,7 @@ def situation(tree: Tree, now: datetime, balances: Balances | None = None) -> Si
     hits = [hit for hit in judged.hits if hit.mode == "enforce"]
     if not (hits or full):
         return Situation(" ".join([_freed(tree), *_reviews(tree)]))
-    words = [said for hit in hits for said in _causes(tree, hit, check, now, judged.under_grace)]
+    words = list(dict.fromkeys(said for hit in hits for said in _causes(tree, hit, check, now, judged.under_grace)))
     words += [_sentence(hit.message) for hit in cap_hits(full, check.known_estimate)]
     words += _what_would_free_money(tree, hits, full, now)
     steps = [
@@ -125,6 +126,11 @@ def extension_step(balance: Balance, estimate: Decimal | None = None) -> Step:
     return Step("cap_extend", balance.name, {"cost": cost, **value, "reason": reason})
 
 
+def resolution(run: str, seq: int, hold: str | None) -> Step:
+    """It states the amount of an unknown cost."""
+    return Step("spend", run, ({"hold": hold} if hold else {"resolves": str(seq)}) | {"cost": "USD"})
+
+
 def explained(flag: Flag) -> str:
     return f"{flag.reason}; {how_to_price(flag.unpriced)}" if flag.unpriced else flag.reason
 
@@ -153,7 +159,7 @@ def _no_result(name: str) -> str:
 def _what_would_free_money(tree: Tree, hits: list[Hit], full: Balances, now: datetime) -> Iterator[str]:
     reserved = tree.reserved(now) if any(map(_lacks_money, hits)) else 0
     if reserved or any(balance.reserved for balance in full):
-        yield "Calls of unknown cost keep money reserved; `runtab spend RUN --resolves SEQ --cost USD` frees the rest."
+        yield "Calls of unknown cost keep money reserved; `runtab report` gives the commands that free it."
     if any(balance.held for balance in full):
         yield "Runs under the cap hold money; `runtab status RUN` lists a run's holds, and `runtab release` frees one."
 
@@ -178,7 +184,8 @@ def _raise(tree: Tree, hits: list[Hit], check: Check, now: datetime) -> Iterator
         needed = max(used[name] if name in used else getattr(usage, name), getattr(tree.limits, name))
         options[name] = str(ceil(needed * HEADROOM))
     if short:  # the reason is recorded as it is pasted, so it states a fact
-        reason = "stopped at " + ", ".join(_used(tree, name, now) for name in dict.fromkeys(short))
+        amounts = ", ".join(_used(tree, name, now) for name in dict.fromkeys(short))
+        reason = f"stopped {'after' if amounts.startswith('at least') else 'at'} {amounts}"
         yield Step("raise", tree.name, options | {"reason": reason})
 
 
@@ -189,21 +196,29 @@ def _decisions(tree: Tree, hit: Hit) -> list[Step]:
 
 
 def _causes(tree: Tree, hit: Hit, check: Check, now: datetime, under_grace: bool) -> list[str]:
-    if hit.rule_id == EXHAUSTED:
-        amounts = ", ".join(_used(tree, name, now) for name in _used_up(tree, check, now))
-        return [f"Budget exhausted: {amounts}.", *(["The grace is used up too."] if under_grace else [])]
     if hit.rule_id == UNATTESTED:
         return [_no_result(name) for name in _without_result(tree)]
+    if hit.rule_id == EXHAUSTED or (tree.limits.cost and is_out_of_money(hit)):
+        names: list[Limit] = _used_up(tree, check, now) if hit.rule_id == EXHAUSTED else ["cost"]
+        words = [f"Budget exhausted: {', '.join(_used(tree, name, now) for name in names)}."]
+        words += ["The grace is used up too."] if under_grace else []
+        return words + ([_too_dear(tree, check, now)] if hit.rule_id in (NO_ROOM, OVERRUN) else [])
     said = _sentence(hit.message)
     if hit.values is not None:
-        verdict = "Waits for approval of" if hit.verdict == "REQUIRE_APPROVAL" else "Blocked by"
-        said = _sentence(f"{verdict} the policy's rule {hit.rule_id}: {hit.message}")
+        verdict = "Waits for approval" if hit.verdict == "REQUIRE_APPROVAL" else "Blocked by the policy"
+        said = _sentence(f"{verdict}: {hit.message}")
     return [said, f"Spent: {_used(tree, 'cost', now)}."] if tree.limits.cost and _lacks_money(hit) else [said]
+
+
+def _too_dear(tree: Tree, check: Check, now: datetime) -> str:
+    held = f", and {dollars(amount)} is held" if (amount := usage_of(tree, now).held) else ""
+    return f"The next step could cost {dollars(check.least_cost or check.estimate_cost or ZERO)}{held}."
 
 
 def _freed(tree: Tree) -> str:
     assert tree.stopped_by
-    was_short = any(hit.rule_id == EXHAUSTED for hit in tree.stopped_by.hits)
+    just_raised = tree.changes and tree.changes[-1].seq == tree.seq  # or else a release may have made the room
+    was_short = any(hit.rule_id == EXHAUSTED or (just_raised and is_out_of_money(hit)) for hit in tree.stopped_by.hits)
     change = "The limit was raised" if was_short else "What stopped it is gone"
     return f"{change}, so the run may go on. Resume the agent: runtab does not restart it."
 

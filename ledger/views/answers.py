@@ -9,7 +9,8 @@ from ledger.common.models import Dollars, Model
 from ledger.rules.budget import events as e
 from ledger.rules.budget.balances import Balance
 from ledger.rules.budget.state import Tree
-from ledger.rules.policy.rules import Mode, Verdict, decision_of, message_of
+from ledger.rules.policy.rules import Hit, Mode, Verdict, decision_of, message_of
+from ledger.views.descriptions import is_out_of_money, verdict_text
 from ledger.views.plan_notes import plan_notes
 
 # A newer service may have more verdicts, and none of them lets a run go on.
@@ -90,6 +91,12 @@ class Decision(Receipt):
     @property
     def allowed(self) -> bool:
         return self.decision == "ALLOW"
+
+    @property
+    def words(self) -> str:
+        """The message, for people."""
+        hits = tuple(Hit(hit.rule_id, hit.verdict, hit.message) for hit in self.hits if hit.mode == "enforce")
+        return verdict_text(hits) if any(map(is_out_of_money, hits)) else self.message
 
     def __bool__(self) -> bool:
         # `if run.check():` must not wave a blocked run through.

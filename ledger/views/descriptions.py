@@ -1,13 +1,16 @@
 """An event in a line of plain words."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 
 from ledger.common.money import ZERO, dollars
 from ledger.rules.budget import events as e
-from ledger.rules.budget.limits import Amount, Limits
+from ledger.rules.budget.limits import LIMITS, Amount, Limit, Limits
 from ledger.rules.budget.parts import part_name
-from ledger.rules.policy.rules import deciding, message_of
+from ledger.rules.policy.rules import NO_ROOM, OVERRUN, UNKNOWN_OVER_LIMIT, Hit, deciding, message_of
+
+# Every run uses these. People hear of the other limits once they are set, used or raised.
+ALWAYS_SHOWN: tuple[Limit, ...] = ("cost", "minutes")
 
 
 def amount_text(amount: Amount | None) -> str:
@@ -26,20 +29,33 @@ def limits_text(limits: Limits) -> str:
     return ", ".join(capped) or "no limits"
 
 
-def _start_limits(limits: Limits) -> str:
-    return f"no limit on cost, {limits_text(limits)}" if limits.cost is None and any(limits) else limits_text(limits)
+def _start_limits(limits: Limits, asked: Collection[Limit]) -> str:
+    shown = limits.replacing({name: 0 for name in LIMITS if name not in (*ALWAYS_SHOWN, *asked)})
+    text = limits_text(shown if any(shown) else limits)
+    return f"no limit on cost, {text}" if limits.cost is None and any(limits) else text
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
-def describe(event: e.Event, *, explain: bool = False) -> str:
-    """To `explain` is to give every digit of a cost, and the shadow rules that matched."""
+def is_out_of_money(hit: Hit) -> bool:
+    return hit.verdict == "BLOCK" and hit.rule_id in (NO_ROOM, OVERRUN, *UNKNOWN_OVER_LIMIT)
+
+
+def verdict_text(hits: tuple[Hit, ...]) -> str:
+    """A check's message, for people. Running out of money reads the same, whichever rule noticed it."""
+    messages = ("budget exhausted: cost" if is_out_of_money(hit) else hit.message for hit in deciding(hits))
+    return "; ".join(dict.fromkeys(messages)) or message_of(hits)
+
+
+def describe(event: e.Event, *, in_full: bool = False, explain: bool = False) -> str:
+    """`in_full` adds rule ids, seqs and every limit. `explain` adds every digit of a cost, and the shadow rules."""
     match event:
         case e.RunStarted(command=start, part=part, limits=limits):
             named = part and (part.repo or part.spec) and f"({part_name(part.repo, part.spec)})"
-            how = f"with {_start_limits(limits)}" if limits else f"under {start.parent}"
+            asked = LIMITS if in_full else start.limit_values()
+            how = f"with {_start_limits(limits, asked)}" if limits else f"under {start.parent}"
             return _words("started", named, how, start.require and f"and requires {', '.join(start.require)}")
         case e.ShipStarted(command=ship):
             return f"ships {', '.join(ship.repo)}"
@@ -59,12 +75,12 @@ def describe(event: e.Event, *, explain: bool = False) -> str:
         case e.LimitRaised():
             return f"raised {event.limit} from {amount_text(event.from_)} to {amount_text(event.to)}: {event.reason}"
         case e.SpendRecorded():
-            return _spend(event, explain)
+            return _spend(event, in_full, explain)
         case e.TranscriptRead(inputs=reading, gaps=gaps):
             name, cost = reading.path.rpartition("/")[2], dollars(event.cost, event.at_most, exact=explain)
             return _clauses([f"read {name}: {counted(len(reading.calls), 'new call')}, {cost}", *gaps], "; ")
         case e.CheckDecided():
-            return _check(event, explain)
+            return _check(event, in_full, explain)
         case e.GraceGranted():
             return f"granted the grace, for verification only: up to {limits_text(event.ceilings)}"
         case e.HoldReleased(command=release):
@@ -84,6 +100,13 @@ def describe(event: e.Event, *, explain: bool = False) -> str:
     raise TypeError(f"no words for {event.type}")
 
 
+def receipt_words(events: Sequence[e.Event]) -> list[str]:
+    """What a command did. A plan lifts several limits, of which most people know only two."""
+    by_hand = any(isinstance(event, e.RaiseRequested) for event in events)
+    told = (event for event in events if by_hand or not isinstance(event, e.LimitRaised) or event.limit in ALWAYS_SHOWN)
+    return list(map(describe, told))
+
+
 def gateway_outcome(event: e.CheckDecided) -> str | None:
     """What the gateway did with a call that it did not pass as it was."""
     if not event.command.is_relayed:
@@ -93,7 +116,7 @@ def gateway_outcome(event: e.CheckDecided) -> str | None:
     return "shortened" if event.held is not None and event.held < (event.command.estimate_cost or 0) else None
 
 
-def _spend(event: e.SpendRecorded, explain: bool) -> str:
+def _spend(event: e.SpendRecorded, in_full: bool, explain: bool) -> str:
     spend = event.command
     floor = f" of at least {dollars(event.floor, exact=explain)}" if event.floor else ""
     cost = (
@@ -107,20 +130,20 @@ def _spend(event: e.SpendRecorded, explain: bool) -> str:
             *(counted(number, noun) for noun, number in counts.items() if number),
             spend.at and f"at {spend.at:%Y-%m-%d %H:%M} UTC",
             spend.hold and (f"so far under hold {spend.hold}" if spend.so_far else f"settling hold {spend.hold}"),
-            spend.resolves and f"resolving seq {spend.resolves}",
+            spend.resolves and (f"resolving seq {spend.resolves}" if in_full else "resolving an unknown cost"),
         ]
     )
 
 
-def _check(event: e.CheckDecided, explain: bool) -> str:
+def _check(event: e.CheckDecided, in_full: bool, explain: bool) -> str:
     check, stopped = event.command, [hit.rule_id for hit in deciding(event.hits)]
     shadow = [hit.rule_id for hit in event.hits if hit.mode == "shadow"]
     outcome, estimate = gateway_outcome(event), dollars(check.estimate_cost or ZERO, exact=explain)
     return _words(
         f"checked {check.stage}" + (f" before {check.tool}:" if check.tool else ":"),
-        event.decision,
+        event.decision + ("," if stopped and not in_full else ""),
         event.grace and not stopped and "under the grace",
-        stopped and f"by {', '.join(stopped)}, {message_of(event.hits)}",
+        stopped and (f"by {', '.join(stopped)}, {message_of(event.hits)}" if in_full else verdict_text(event.hits)),
         event.hold and check.hold and f"holding {dollars(event.amount_held or ZERO, exact=explain)} as {event.hold}",
         outcome == "shortened" and f"(the gateway shortened a call that could cost {estimate})",
         outcome == "refused" and "(the gateway refused the call)",

@@ -62,6 +62,7 @@ class Table:
     most_shown: int | None = 50
     note: str = ""
     json_only: Sequence[str] = ()  # columns that people do not need, or that another says in words
+    people_only: Sequence[str] = ()  # columns that say in words what others have for programs
     for_people: Sequence[Sequence[Cell]] | None = None  # the rows to show, if another table has shown the others
     total: Sequence[Cell] | None = None  # a last row, for people
 
@@ -89,7 +90,8 @@ class Table:
         return [self.title, *(f"  {line}" for line in body)] if self.title else body
 
     def records(self) -> list[dict[str, Cell]]:
-        return [dict(zip(self.columns, row, strict=True)) for row in self.rows]
+        pairs = (zip(self.columns, row, strict=True) for row in self.rows)
+        return [{column: cell for column, cell in row if column not in self.people_only} for row in pairs]
 
 
 def heading(key: str) -> str:

@@ -41,7 +41,7 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
     trees = {name: tree for name, tree in chosen.items() if name not in unreadable}
     stopped, waiting = stopped_tables(db, trees, scope, caps)
     silent, unknown = _silent(trees, now), unknown_costs(list(trees.values()), now)
-    unread = [(name, row["seq"] + 1, f"cannot be read: {row['unreadable']}") for name, row in unreadable.items()]
+    unread = [(name, row["seq"] + 1, f"cannot be read: {row['unreadable']}", None) for name, row in unreadable.items()]
     unknown = replace(unknown, rows=[*unread, *unknown.rows])
     costs = cost_table(pieces, by or ["day"], scope, unreadable)
     facts: dict[str, Cell] = {

@@ -11,6 +11,7 @@ from ledger.rules.budget.state import Tree
 from ledger.rules.policy.rules import message_of
 from ledger.views.advice import is_stopped
 from ledger.views.status import Status, status
+from ledger.views.status_text import touched_limits
 from ledger.views.tables import Cell, Nested, Table
 from ledger.views.totals import Total, share
 from projections.projector import load_tree
@@ -93,7 +94,8 @@ def _limits(tree: Tree, view: Status) -> Table:
         amount, limit = used if isinstance(used, Total) else Total(Decimal(used)), view.limits[name]
         ceiling = view.grace.ceilings[name] if view.grace else None
         rows.append([name, used, limit or "uncapped", share(amount, limit), ceiling])
-    return Table("limits", "Limits", ("name", "used", "limit", "share", "grace_ceiling"), rows)
+    columns, touched = ("name", "used", "limit", "share", "grace_ceiling"), touched_limits(view)
+    return Table("limits", "Limits", columns, rows, for_people=[row for row in rows if row[0] in touched])
 
 
 def _runs(tree: Tree, pieces: list[Slice]) -> Iterator[list[Cell]]:
@@ -120,5 +122,5 @@ def _limited_calls(db: Database, tree: Tree, scope: Scope) -> Table:
     ]
     columns = "seq", "at", "run", "stage", "call", "could_cost", "allowed", "why"
     return Table(
-        "limited_calls", "Calls shortened or refused", columns, rows, most_shown=20, note=_NOTE if rows else ""
+        "limited_calls", "Calls shortened or refused", columns, rows, most_shown=20, note=_NOTE, json_only=["seq"]
     )

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from ledger.rules.budget.balances import nearly_used
 from ledger.rules.budget.state import Flag, Tree
-from ledger.views.advice import explained, extension
+from ledger.views.advice import explained, extension, resolution
 from ledger.views.caps import CapView
 from ledger.views.tables import Cell, Commands, Labels, Table
 from ledger.views.totals import Total, Unknown, share
@@ -24,17 +24,26 @@ def cost_table(pieces: list[Slice], by: Sequence[str], scope: Scope, unreadable:
 
 
 def unknown_costs(trees: list[Tree], now: datetime) -> Table:
-    rows = [(flag.run, flag.seq, explained(flag)) for tree in trees for flag in tree.flags(now) if flag.margin is None]
-    return Table("unknown_costs", "Unknown costs", ("run", "seq", "reason"), rows)
+    flags = [flag for tree in trees for flag in tree.flags(now) if flag.margin is None]
+    rows = [(flag.run, flag.seq, explained(flag), _to_resolve(flag)) for flag in flags]
+    columns = "run", "seq", "reason", "to_resolve"
+    return Table("unknown_costs", "Unknown costs", columns, rows, json_only=["seq"], people_only=["to_resolve"])
 
 
 def bounded_costs(trees: Iterable[Tree], now: datetime) -> Table:
-    """What makes a total a range. They need no person."""
+    """What makes a total a range. They need no person, unless the money that they reserve is wanted."""
     flags = [flag for tree in trees for flag in tree.flags(now) if flag.margin is not None]
     flags.sort(key=lambda flag: -(flag.margin or 0))
-    rows = [(flag.run, flag.seq, explained(flag), _up_to(flag), flag.reserved or None) for flag in flags]
-    columns = "run", "seq", "reason", "may_add", "reserved"
-    return Table("bounded_costs", "Costs known within a range", columns, rows, most_shown=10)
+    rows: list[list[Cell]] = []
+    for flag in flags:
+        reserved: list[Cell] = [flag.reserved, _to_resolve(flag)] if flag.reserved else [None, None]
+        rows.append([flag.run, flag.seq, explained(flag), _up_to(flag), *reserved])
+    title, columns = "Costs known within a range", ("run", "seq", "reason", "may_add", "reserved", "to_resolve")
+    return Table("bounded_costs", title, columns, rows, most_shown=10, json_only=["seq"], people_only=["to_resolve"])
+
+
+def _to_resolve(flag: Flag) -> Commands:
+    return Commands([resolution(flag.run, flag.seq, flag.hold).command])
 
 
 def _up_to(flag: Flag) -> Total:

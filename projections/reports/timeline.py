@@ -46,7 +46,9 @@ def timeline(db: Database, tree: Tree, scope: Scope) -> Table:
     is_whole = len(shown) == len(entries) and sum(entry.events for entry in entries) == tree.seq
     note = f"Routine spends and checks are left out. runtab history has all {counted(tree.seq, 'event')}."
     columns = "seq", "at", "run", "event"
-    return Table("timeline", "Timeline", columns, rows, most_shown=len(rows), note="" if is_whole else note)
+    return Table(
+        "timeline", "Timeline", columns, rows, most_shown=None, note="" if is_whole else note, json_only=["seq"]
+    )
 
 
 def expiries(db: Database, tree: Tree, now: datetime) -> list[dict[str, Any]]:
@@ -94,4 +96,4 @@ def _subject(row: dict[str, Any]) -> str:
 
 def _left_out(stretch: list[_Entry]) -> _Entry:
     first, last = stretch[0].seq, stretch[-1].last_seq
-    return stretch[0]._replace(text=f"… seq {first} to {last} left out: {counted(last - first + 1, 'event')}")
+    return stretch[0]._replace(text=f"… {counted(last - first + 1, 'event')} left out")

@@ -33,7 +33,7 @@ def test_the_raise_makes_room_for_the_estimate_the_holds_and_what_is_only_a_floo
     run.check(estimate_cost=4, hold=True)
     run.reads(call("a", 4), gaps=["cut"])
     run.check(estimate_cost=8)
-    assert steps(run) == ["runtab raise r --cost 20 --reason 'stopped at at least $4.00 of $10.00'"]
+    assert steps(run) == ["runtab raise r --cost 20 --reason 'stopped after at least $4.00 of $10.00'"]
 
 
 def test_approvals_and_attestations_are_named():
@@ -92,4 +92,4 @@ def test_a_failed_review_is_named_and_no_pass_is_offered():
 def test_a_block_by_a_policy_waits_and_names_its_rule():
     run = Story(policy=RULES)
     run.check(tool="drop")
-    assert now(run) == ("Blocked by the policy's rule NEVER: never.", (), True)
+    assert now(run) == ("Blocked by the policy: never.", (), True)

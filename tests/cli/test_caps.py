@@ -7,8 +7,8 @@ from decimal import Decimal, localcontext
 import pytest
 
 from ledger import Blocked, InvalidInput, Ledger
-from ledger.cli.cap_text import cap_lines
 from ledger.rules.caps.commands import CAP_COMMANDS, ListCaps
+from ledger.views.cap_text import cap_lines
 from tests.support.commands import json_lines, runtab, write
 from tests.support.docs import block
 

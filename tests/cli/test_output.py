@@ -22,8 +22,9 @@ def test_status_shows_bars_parts_changes_and_flags(ledger, clock):
         "cost ███████████████????? ≥78% unknown (at least $35.25) of $45.00",
         "minutes ██░░░░░░░░░░░░░░░░░░ 12% 45.0 of 360, grace to 432",
         "repo app, spec 128 2 of 2 tasks done, 14 criteria",
-        "seq 32 cost $35.00 → $45.00 reviewed; let it land",
-        "seq 28 night the cost was not reported",
+        "cost $35.00 → $45.00 reviewed; let it land",
+        "night the cost was not reported",
+        "runtab spend night --resolves 28 --cost USD",
     } <= set(shown)
 
 

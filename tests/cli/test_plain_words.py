@@ -1,7 +1,10 @@
 """What a person at the keyboard types, and reads."""
 
+import shlex
+
 import pytest
 
+from ledger.cli.root import MODULES
 from tests.support.commands import runtab, write
 from tests.support.team import Team, admin_of
 
@@ -41,7 +44,7 @@ def test_a_token_is_offered_only_the_runs_that_it_may_see(service):
 def test_a_raise_that_worked_says_so():
     runtab("start r")
     said = runtab("raise r --cost 20 --reason more").out
-    assert said == "r: raised the limit on cost [seq 2]\n  raised cost from $15.00 to $20.00: more\n"
+    assert said == "r: raised the limit on cost\n  raised cost from $15.00 to $20.00: more\n"
 
 
 @pytest.mark.parametrize(("cost", "shown"), [("32.95754145", "$32.95"), ("0.0004", "<$0.01")])
@@ -83,7 +86,7 @@ def test_progress_from_a_shorter_file_is_pointed_out():
 
 
 def test_a_start_says_that_its_cost_is_not_limited():
-    assert "started with no limit on cost, minutes 180," in runtab("start r --cost 0").out
+    assert "started with no limit on cost, minutes 180\n" in runtab("start r --cost 0").out
 
 
 def test_a_run_is_listed_as_resumable_once_its_limit_is_raised():
@@ -100,3 +103,48 @@ def test_replay_of_a_file_points_to_the_option():
     assert "--bundle" in runtab("replay month.jsonl", status=1).err
     runtab("start r")
     assert "--bundle" in runtab("replay month.jsonl", status=1).err
+
+
+def test_everyday_output_has_no_rule_id_seq_or_untouched_limit():
+    lines = ["start r --cost 2", "spend r --cost 1", "spend r --unknown-cost", "raise r --cost 3 --reason more"]
+    said = "".join(runtab(line).out for line in lines) + runtab("check r --estimate-cost 5", status=3).out
+    said += "".join(runtab(line).out for line in ("status r", "runs", "report", "report r", "report r --brief"))
+    assert [word for word in ("ag-bud", "seq", "parts", "invocations", "reruns") if word in said.lower()] == []
+    assert all(word in runtab("history r").out for word in ("AG-BUD-003", "invocations 60"))
+    assert runtab("check r --estimate-cost 5 --json", status=3).json["rules"] == ["AG-BUD-003"]
+
+
+def test_a_limit_is_shown_once_it_is_set_used_or_raised():
+    def shown():
+        return [line.split()[0] for line in runtab("status r").out.splitlines() if "%" in line]
+
+    assert "steps 40" in runtab("start r --steps 40").out
+    assert "invocations" not in runtab("plan r --tasks 50").out
+    assert shown() == ["cost", "minutes", "steps"]
+    runtab("spend r --reruns 1")
+    runtab("raise r --invocations 5000 --reason more")
+    assert shown() == ["cost", "minutes", "invocations", "reruns", "steps"]
+
+
+@pytest.mark.parametrize("line", ["spend r --unknown-cost", "status r", "report", "report r"])
+def test_an_unknown_cost_comes_with_the_command_that_resolves_it(line):
+    runtab("start r")
+    if not line.startswith("spend"):
+        runtab("spend r --unknown-cost")
+    command = runtab(line).out.partition("runtab spend")[2].splitlines()[0]
+    runtab("spend", *shlex.split(command.replace("USD", "1.50")))
+    assert runtab("status r --json").json["used"]["cost"] == "1.50"
+
+
+def test_help_leads_with_the_everyday_commands_and_names_the_rest():
+    first, _, rest = runtab("--help").out.partition("Everyday commands:\n")[2].partition("\n\n")
+    assert [line.split()[0] for line in first.splitlines()] == [
+        "loop",
+        "exec",
+        "status",
+        "cost",
+        "report",
+        "raise",
+        "hook",
+    ]
+    assert set(MODULES) <= {*first.split(), *rest.replace(",", " ").split()}

@@ -329,3 +329,10 @@ def test_a_call_is_held_to_the_limit_that_the_plan_has_just_lifted(providers):
     plans = "open('plan.md', 'w').write('- [ ] Build'); print(call())"
     assert spawn("exec r --gateway --interval 1000 --plan plan.md --max-cost 5", *script(plans)).out == "200\n"
     assert providers.calls[0].cap == 32_000
+
+
+def test_running_out_of_money_reads_as_it_does_without_the_gateway(providers):
+    said = spawn(f"{QUICK} --cost 0.10", *script("while call() == 200: pass"), status=3).err
+    told = said + runtab("status r").out + runtab("report r").out
+    assert "runtab: BLOCK: budget exhausted: cost" in said and "Budget exhausted: $0.09 of $0.10." in told
+    assert "AG-BUD" not in told and "policy" not in told

@@ -48,7 +48,7 @@ def test_a_block_by_a_policy_and_a_failed_review_wait_with_no_command(ledger):
     failed.attest("review", "fail")
     failed.check(stage="land")
     assert [(row["situation"], row["to_go_on"]) for row in runtab("report --json").json["waiting"]] == [
-        ("Blocked by the policy's rule NEVER: not here.", []),
+        ("Blocked by the policy: not here.", []),
         ('The check "review" failed: fix the work, then run that check again.', []),
     ]
 

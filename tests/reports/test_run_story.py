@@ -28,8 +28,8 @@ def test_a_long_timeline_keeps_its_landmarks_and_marks_each_gap(ledger):
     for words in ("granted the grace", "an unknown amount", "known again, at $11.00 in all", "slow review"):
         assert sum(words in event for event in events) == 1
     assert [event for event in events if "left out" in event] == [
-        "… seq 52 to 115 left out: 64 events",
-        "… seq 121 to 130 left out: 10 events",
+        "… 64 events left out",
+        "… 10 events left out",
     ]
 
 

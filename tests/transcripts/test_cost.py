@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -140,3 +142,10 @@ def test_files_are_scanned_again_only_after_a_change(monkeypatch):
         change()
         time.sleep(0.05)  # until a folder's time can be trusted
         assert (total(), total(), len(scans)) == (expected, expected, done)
+
+
+def test_it_loads_neither_templates_nor_the_projections_database():
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", "import sys, ledger.cli.cost; print(*sys.modules)"], text=True
+    )
+    assert not {"jinja2", "sqlite_utils"} & set(loaded.split())

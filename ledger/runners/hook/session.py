@@ -153,7 +153,7 @@ class _Session:
         from ledger.runners.hook.text import halt_text
 
         # The reason has no word of `raise`, which the model could run itself.
-        answer = halt(self.name, plain(f"runtab: {decision.message} (run {self.run})"))
+        answer = halt(self.name, plain(f"runtab: {decision.words} (run {self.run})"))
         if self._is_a_free_tick(decision, tree):
             del answer["hookSpecificOutput"]
         return answer | {"systemMessage": halt_text(tree, decision, self.client.project)}

@@ -23,7 +23,7 @@ _FIELDS: dict[str, Limit] = {
 
 
 def halt_text(tree: Summary, decision: Decision, project: Path) -> str:
-    lines = [f"runtab: {tree.situation if tree.waits else decision.message}"]
+    lines = [f"runtab: {tree.situation if tree.waits else decision.words}"]
     if tree.steps:
         store = ", with the same RUNTAB_STORE" if os.environ.get("RUNTAB_STORE") else ""
         lines.append(f"To go on, run this in another terminal, in {project}{store}. Then send your prompt again.")
@@ -32,7 +32,7 @@ def halt_text(tree: Summary, decision: Decision, project: Path) -> str:
 
 
 def question_text(tree: Summary, hits: list[Explanation], *, lasting: bool, with_commands: bool) -> str:
-    lines = [f"runtab: {hit.message} (rule {hit.rule_id}).{_amounts(tree, hit)}" for hit in hits]
+    lines = [f"runtab: {hit.message}.{_amounts(tree, hit)}" for hit in hits]
     lines.append("Yes approves this for the rest of the run." if lasting else "Yes allows only this call.")
     if with_commands:
         lines.append("To approve it for the run from another terminal:")

@@ -1,26 +1,20 @@
-"""`status` and `history`."""
+"""`runtab status`."""
 
 import json
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from ledger.cli.common import command, open_client, reply, run_argument, wants_json
+from ledger.cli.common import command, open_client, reply
 from ledger.cli.options import build, options_from
-from ledger.cli.status_text import one_line, status_lines
 from ledger.client.client import Client
 from ledger.common.errors import InvalidInput, NoLedger, Refused, RuntabError
 from ledger.rules.budget.commands import StatusQuery
-from ledger.rules.budget.events import CommandEvent
-from ledger.store.lines import Line
 from ledger.system.environment import enter_project
-from ledger.views.descriptions import describe
-from ledger.views.interventions import INTERVENTIONS
-from ledger.views.who import who_gave, who_text
+from ledger.views.status_text import one_line, status_lines
 
 
 @command("status", help=StatusQuery.__doc__)
@@ -66,30 +60,4 @@ def _status_line(run: str | None) -> None:
     reply({"ok": True, "line": text}, [text])
 
 
-@command("history")
-@run_argument
-@click.option("--explain", is_flag=True, help="Give exact costs, and the shadow rules that each check matched.")
-def history(run: str, explain: bool) -> None:
-    """Tell the story of the run's tree, one event a line."""
-    client = open_client()
-    lines = client.log.lines(client.root_of(run))
-    if wants_json():  # the stored bytes, streamed: a history may not fit in memory
-        sys.stdout.buffer.write(b'{"ok":true,"events":[')
-        sys.stdout.buffer.writelines(b",\n"[not number :] + line.text for number, line in enumerate(lines))
-        sys.stdout.buffer.write(b"\n]}\n")
-    else:
-        reply(None, _story(lines, explain))
-
-
-def _story(lines: Iterator[Line], explain: bool) -> Iterator[str]:
-    for record, _, _ in lines:
-        event, subject, by = record.data, " ", ""
-        if isinstance(event, CommandEvent):
-            subject = record.run
-            if event.command.by or record.role or isinstance(event, INTERVENTIONS):
-                by = f" (by {who_text(*who_gave(record, event.command))})"
-        told = describe(event, explain=explain)
-        yield f"{record.seq:>4}  {record.at.astimezone():%Y-%m-%d %H:%M:%S}  {subject} {told}{by}"
-
-
-COMMANDS = [status, history]
+COMMANDS = [status]

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
-from ledger.cli.bars import bar
 from ledger.common.money import dollars
-from ledger.common.text import columns
+from ledger.common.text import bar, columns
 from ledger.rules.budget.balances import nearly_used, stops
 from ledger.views.advice import extension
 from ledger.views.caps import CapView
-from ledger.views.pace import used_up_at
+from ledger.views.descriptions import spent_text
 
 
 def cap_lines(caps: Sequence[CapView], now: datetime, indent: str = "") -> list[str]:
@@ -60,8 +60,18 @@ def _notes(cap: CapView, now: datetime) -> Iterator[str]:
 
 
 def _spent(cap: CapView) -> str:
-    return f"{dollars(cap.at_least, cap.at_most)} of {dollars(cap.amount)}"
+    return spent_text(cap.at_least, cap.at_most, cap.amount)
 
 
 def _day(at: datetime) -> str:
     return f"{at.day} {at:%b}"
+
+
+def used_up_at(cap: CapView, now: datetime) -> datetime | None:
+    """At the period's average rate so far, in the cap's time zone. `None` if it will last, or is used up already."""
+    if not 0 < cap.at_least < cap.amount or now <= cap.from_:
+        return None
+    elapsed, share = now - cap.from_, float(cap.at_least) / float(cap.amount)
+    if share <= elapsed / (cap.resets - cap.from_):
+        return None
+    return (cap.from_ + elapsed / share).astimezone(ZoneInfo(cap.timezone))

@@ -1,15 +1,12 @@
-"""`exec` and `hook`."""
+"""`runtab exec`."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import click
 
-from ledger.agents.claude import settings as claude_settings
-from ledger.agents.claude.settings import has_denials
-from ledger.cli.common import command, emit, reply, wants_json, warn
+from ledger.cli.common import command, emit, wants_json, warn
 from ledger.cli.options import options_from
 from ledger.cli.supervised import Setup, job_options, outcome_lines, set_up
 from ledger.common.errors import InvalidInput
@@ -19,7 +16,6 @@ from ledger.runners.exec import verify
 from ledger.runners.exec.job import Job
 from ledger.runners.exec.review_command import review_argv
 from ledger.runners.exec.supervise import Outcome, pause, starts_the_clock, supervise
-from ledger.runners.hook import main as claude_hook
 from ledger.views.advice import FAILED, VERIFIED
 from ledger.views.descriptions import amount_text, counted
 
@@ -142,51 +138,4 @@ def _plan_lines(job: Job) -> Iterator[str]:
         yield from tree.deleted_tasks
 
 
-@click.group("hook", invoke_without_command=True)
-def hook() -> None:
-    """Budget every Claude Code session. Alone, it answers the hook event on standard input."""
-    if click.get_current_context().invoked_subcommand is None:
-        claude_hook.main(click.get_current_context().meta.get("--store"))
-
-
-_scope_option = click.option(
-    "--scope",
-    type=click.Choice(claude_settings.SCOPES),
-    default="local",
-    help="This project for you (the default), this project for everyone, or all your projects.",
-)
-
-
-@command("install")
-@_scope_option
-def install(scope: str) -> None:
-    """Add the hook to Claude Code's settings, keeping all else in them."""
-    path = claude_settings.settings_path(scope, Path.cwd())
-    changed = claude_settings.install(path, scope)
-    lines = [f"{'Installed the hook in' if changed else 'The hook is already in'} {path}"]
-    if has_denials(claude_settings.read_settings(path)):
-        lines += [
-            "Claude Code is denied `runtab raise`, `approve` and the other commands that loosen a budget.",
-            "To allow them, put `hook: {may_raise: true}` in runtab's settings, and install again.",
-        ]
-    lines += [
-        f"It is also in {other}; uninstall one, or each step may count twice."
-        for other in claude_settings.installed_in(Path.cwd())
-        if other != path
-    ]
-    reply({"ok": True, "path": str(path), "changed": changed}, lines)
-
-
-@command("uninstall")
-@_scope_option
-def uninstall(scope: str) -> None:
-    """Take the hook out of Claude Code's settings, keeping all else in them."""
-    path = claude_settings.settings_path(scope, Path.cwd())
-    changed = claude_settings.uninstall(path)
-    line = f"{'Removed the hook from' if changed else 'The hook is not in'} {path}"
-    reply({"ok": True, "path": str(path), "changed": changed}, [line])
-
-
-hook.add_command(install)
-hook.add_command(uninstall)
-COMMANDS = [exec_command, hook]
+COMMANDS = [exec_command]

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-from ledger.cli.bars import bar
-from ledger.cli.cap_text import cap_lines, extension_lines, tightest
 from ledger.common.money import dollars
-from ledger.common.text import columns
+from ledger.common.text import bar, columns
 from ledger.rules.budget.limits import LIMITS, Limit
 from ledger.rules.budget.parts import part_name
-from ledger.views.advice import RESULTS, state_and_outcome, state_text
-from ledger.views.descriptions import amount_text, counted
+from ledger.views.advice import RESULTS, resolution, state_and_outcome, state_text
+from ledger.views.cap_text import cap_lines, extension_lines, tightest
+from ledger.views.descriptions import ALWAYS_SHOWN, amount_text, counted, spent_text
 from ledger.views.status import FlagView, PartView, Status
 
 MOST_ROWS = 20
@@ -19,17 +18,18 @@ MOST_ROWS = 20
 def status_lines(status: Status) -> Iterator[str]:
     situation = status.situation
     member = f" (in the tree of {status.tree})" if status.run != status.tree else ""
-    yield f"{status.run}{member}: {state_and_outcome(status.state, status.outcome)}, at seq {status.seq}"
+    yield f"{status.run}{member}: {state_and_outcome(status.state, status.outcome)}"
     if situation.words:
         yield situation.words
     yield ""
-    yield from columns((_limit_row(status, name) for name in LIMITS), right={2}, indent="  ")
+    touched = touched_limits(status)
+    yield from columns((_limit_row(status, name) for name in touched), right={2}, indent="  ")
     if status.caps:
         yield from ("", "Caps", *cap_lines(status.caps, status.at, "  "))
-    yield from _section("Parts", [_part_row(part) for part in status.parts])
+    yield from _section("Parts", _part_rows(status.parts))
+    changes = [each for each in status.changes if each.limit in touched]
     yield from _section(
-        "Changes",
-        [(f"seq {c.seq}", c.limit, f"{amount_text(c.from_)} → {amount_text(c.to)}", c.reason) for c in status.changes],
+        "Changes", [(c.limit, f"{amount_text(c.from_)} → {amount_text(c.to)}", c.reason) for c in changes]
     )
     yield from _section(
         "Holds",
@@ -38,21 +38,31 @@ def status_lines(status: Status) -> Iterator[str]:
     results = status.required | dict.fromkeys(status.pending)
     yield from _section("Mandatory checks", [(name, RESULTS[result]) for name, result in results.items()])
     yield from _section("Approved rules", [(rule,) for rule in status.approved])
-    yield from _section(
-        "Unknown costs", [(f"seq {flag.seq}", flag.run, _flag_text(flag)) for flag in status.cost.unknown]
-    )
-    if any(not flag.hold and (flag.margin is None or status.cost.reserved) for flag in status.cost.unknown):
-        yield "  State a missing amount with: runtab spend RUN --cost USD --resolves SEQ"
+    yield from _section("Unknown costs", [(flag.run, _flag_text(flag)) for flag in status.cost.unknown])
+    wanted = [flag for flag in status.cost.unknown if flag.margin is None or status.cost.reserved]
+    commands = dict.fromkeys(resolution(flag.run, flag.seq, flag.hold).command for flag in wanted)
+    yield from _section("To state a missing amount, put it in place of USD", [(command,) for command in commands])
     yield from _section("To go on", [(step,) for step in situation.steps])
     if not any(step.startswith("runtab cap extend ") for step in situation.steps):
         yield from extension_lines(status.caps)
 
 
+def touched_limits(status: Status) -> list[Limit]:
+    """Those that are in use, or that are not what the settings and plans alone would give."""
+
+    def is_touched(name: Limit) -> bool:
+        if (limit := status.limits[name]) is None:
+            return name == "cost" or any(change.limit == name for change in status.changes)
+        given = sum(part.limits[name] or 0 for part in status.parts)
+        return name in ALWAYS_SHOWN or bool(status.used[name]) or limit != given
+
+    return [name for name in LIMITS if is_touched(name)]
+
+
 def one_line(status: Status) -> str:
     limits = status.limits
-    cost = dollars(status.cost.at_least, status.cost.at_most)
     facts = [
-        f"{cost} of {amount_text(limits.cost)}" if limits.cost else cost,
+        spent_text(status.cost.at_least, status.cost.at_most, limits.cost),
         f"{int(status.used.minutes)}{f'/{limits.minutes}' if limits.minutes else ''} min",
         *(["grace"] if status.grace else []),
         *([state_text(status.state, status.outcome)] if status.state != "open" else []),
@@ -82,12 +92,17 @@ def _flag_text(flag: FlagView) -> str:
     return flag.reason if flag.margin is None else f"{flag.reason} (up to {dollars(flag.margin, exact=True)} more)"
 
 
-def _part_row(part: PartView) -> Sequence[str]:
-    plan = "no plan yet"
-    if part.tasks is not None:
-        criteria = counted(part.criteria or 0, "criterion", "criteria")
-        plan = f"{part.done} of {counted(part.tasks, 'task')} done, {criteria}"
-    return part_name(part.repo, part.spec), ". ".join([plan, *part.notes])
+def _part_rows(parts: Sequence[PartView]) -> list[Sequence[str]]:
+    """A run that has never had a plan has one part, of which there is nothing to say."""
+    rows: list[Sequence[str]] = []
+    for part in parts:
+        plan = "no plan yet"
+        if part.tasks is not None:
+            criteria = counted(part.criteria or 0, "criterion", "criteria")
+            plan = f"{part.done} of {counted(part.tasks, 'task')} done, {criteria}"
+        if part.tasks is not None or part.notes or len(parts) > 1:
+            rows.append((part_name(part.repo, part.spec), ". ".join([plan, *part.notes])))
+    return rows
 
 
 def _section(title: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
