@@ -11,10 +11,10 @@ import click
 from ledger.cli.common import EXISTING_FILE, command, open_client, reply
 from ledger.common.errors import InvalidInput
 from ledger.common.money import CENT, ZERO, dollars, round_up
+from ledger.providers.bills import DAY
 from ledger.providers.registry import BY_NAME
 from ledger.views.tables import Cell, Table
 from ledger.views.totals import Total
-from projections.invoices.bill import DAY
 from projections.invoices.comparison import Comparison, Row, compare, largest_first
 from projections.invoices.files import read_bills
 from projections.invoices.recorded import spending

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 if TYPE_CHECKING:
+    from ledger.providers.bills import BillFormats
     from ledger.providers.call import ModelCall
     from ledger.providers.usage import Json, Options
 
@@ -33,6 +34,9 @@ class Provider(Struct, frozen=True, kw_only=True):
     spends: Callable[["Json"], "dict[str, Options] | None"]  # by what follows the answer's id; `None` if another's
     tool_fees: Callable[[Collection[str]], Mapping[str, int]] = lambda tools: {}  # that no usage shows, by tools' names
     answer_fields: Mapping[str, str] = {}  # its own words for `id`, `model` and `created`, in snake_case
+
+    # Its exported costs, if `reconcile` reads them.
+    bills: Callable[[], "BillFormats"] | None = None
 
     # Its API.
     api_name: str  # in the gateway's routes and settings

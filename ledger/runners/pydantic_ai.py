@@ -9,7 +9,7 @@ from typing import Any
 from anyio import CancelScope, get_cancelled_exc_class, to_thread
 from pydantic_ai import RunContext
 from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler
-from pydantic_ai.messages import ModelResponse
+from pydantic_ai.messages import ModelResponse, NativeToolCallPart
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.usage import RequestUsage
 
@@ -18,6 +18,8 @@ from ledger.api.warning import warn_of_caps
 from ledger.common.errors import Blocked, InvalidInput
 from ledger.common.money import round_up
 from ledger.pricing.prices import current_prices
+from ledger.providers.models import family_of
+from ledger.providers.registry import BY_NAME
 from ledger.providers.service_tiers import tier_of
 from ledger.providers.usage import Options, observed, spend, split_prompt
 from ledger.rules.budget.call_ids import CallId, as_given
@@ -92,7 +94,7 @@ class Budget(AbstractCapability[Any]):
 
     def _options(self, response: ModelResponse) -> Options:
         usage, model, said = response.usage, response.model_name or "unknown", response.provider_details or {}
-        tokens, detail = _tokens(usage), _detail(usage)
+        tokens, detail = _tokens(usage), _detail(usage) | _tool_fees(response)
         tier = tier_of(said.get("speed"), said.get("service_tier"), said.get("traffic_type"))
         cut = response.state != "complete" and not response.finish_reason
         whole = not (cut or usage.unmeasured_requests)
@@ -139,6 +141,12 @@ def _tokens(usage: RequestUsage) -> Tokens:
     read, written, hour = usage.cache_read_tokens, usage.cache_write_tokens, usage.cache_write_1h_tokens
     prompt = max(usage.input_tokens, read + written)
     return split_prompt(prompt, usage.output_tokens, read, written, getattr(usage, "web_searches", 0), hour)
+
+
+def _tool_fees(response: ModelResponse) -> dict[str, int]:
+    provider = BY_NAME.get(family_of(response.model_name or "") or "")
+    tools = [part.tool_name for part in response.parts if isinstance(part, NativeToolCallPart)]
+    return dict(provider.tool_fees(tools)) if provider else {}
 
 
 def _detail(usage: RequestUsage) -> dict[str, int]:

@@ -1,44 +1,14 @@
-"""What a bill says, and how several exports make one bill."""
+"""How several exports make one bill."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import date, timedelta
+from datetime import date
 from decimal import Decimal
 from typing import NamedTuple
 
 from ledger.common.errors import InvalidInput
 from ledger.common.money import ZERO, dollars
-from projections.invoices.names import common_name
-
-DAY = timedelta(days=1)
-LONGEST = timedelta(days=3660)
-ALL_MODELS = "all models"
-
-
-class Line(NamedTuple):
-    day: date
-    model: str | None
-    fee: str | None
-    """What is billed, if not a model. With neither, the export was not grouped by model."""
-    amount: Decimal
-    rounding: Decimal = ZERO
-    """How far the true amount may be from `amount`."""
-    account: str = ""
-    """The workspace, project or key, if the export could have been limited to it."""
-
-    @property
-    def item(self) -> str:
-        return common_name(self.model) if self.model else (self.fee or ALL_MODELS).lower().replace("_", " ")
-
-
-class Export(NamedTuple):
-    """A CSV file, or one page of a report. `days` includes the idle ones."""
-
-    source: str
-    provider: str
-    days: frozenset[date]
-    lines: Sequence[Line]
-    has_more: bool = False
+from ledger.providers.bills import DAY, Export, Line
 
 
 class Bill(NamedTuple):
@@ -46,12 +16,6 @@ class Bill(NamedTuple):
     days: frozenset[date]
     lines: Sequence[Line]
     notes: Sequence[str]
-
-
-def days_between(first: date, last: date) -> frozenset[date]:
-    if last - first > LONGEST:
-        raise InvalidInput(f"it runs from {first} to {last}, and a bill covers at most ten years")
-    return frozenset(first + DAY * n for n in range((last - first).days + 1))
 
 
 def bills_of(exports: Sequence[Export]) -> list[Bill]:

@@ -7,10 +7,10 @@ from datetime import date
 from decimal import Decimal
 
 from ledger.common.money import ZERO, dollars
-from ledger.providers.models import provider_of
+from ledger.providers.bills import ALL_MODELS, Line
+from ledger.providers.models import common_name, provider_of
 from ledger.views.totals import Total, Unknown, summed
-from projections.invoices.bill import ALL_MODELS, Bill, Line
-from projections.invoices.names import common_name
+from projections.invoices.bill import Bill
 from projections.invoices.recorded import Spent
 
 NO_MODEL = "no model"

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
+from ledger.providers.bills import DAY
 from ledger.views.totals import Total, unknown_if
-from projections.invoices.bill import DAY, Bill
+from projections.invoices.bill import Bill
 from projections.projector import load_trees, unreadable_trees
 from projections.queries.scope import Scope
 from projections.queries.spending import slices

@@ -3,8 +3,9 @@ from decimal import Decimal
 import pytest
 
 from ledger.common.errors import InvalidInput
+from ledger.providers.models import common_name
+from ledger.providers.openai.bills import model_in
 from projections.invoices.files import read_bills
-from projections.invoices.names import common_name, model_in
 from tests.support.bills import console, cost_report, openai_csv, openai_json
 from tests.support.commands import write
 

@@ -9,7 +9,7 @@ import pytest
 from pydantic_ai import Agent, ModelRetry
 from pydantic_ai.capabilities import AbstractCapability, ModelFallback
 from pydantic_ai.exceptions import FallbackExceptionGroup
-from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.messages import ModelResponse, NativeToolCallPart, TextPart, ToolCallPart
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
@@ -91,6 +91,26 @@ def answering(text="ok", model=HAIKU, details=None, **usage):
         return ModelResponse([TextPart(text)], usage=used, provider_details=details)
 
     return FunctionModel(respond, model_name=model)
+
+
+@pytest.mark.parametrize(
+    ("model", "tools", "known"),
+    [
+        (HAIKU, ["code_execution"], False),
+        (HAIKU, ["code_execution", "web_fetch"], True),
+        (HAIKU, ["tool_search"], True),
+        ("gpt-5", ["code_execution"], False),
+        ("gemini-2.5-flash", ["code_execution"], True),  # Google bills only its tokens
+    ],
+)
+def test_a_tool_whose_fee_no_usage_shows_makes_the_cost_unknown(ledger, model, tools, known):
+    def respond(messages, info):
+        parts = [*map(NativeToolCallPart, tools), TextPart("ok")]
+        return ModelResponse(parts, usage=RequestUsage(input_tokens=50_000, output_tokens=10_000))
+
+    run = ledger.start("r")
+    Agent(FunctionModel(respond, model_name=model), capabilities=[Budget(run)]).run_sync("go")
+    assert run.status().cost.known == known and run.status().cost.at_least > 0
 
 
 def streaming(events):

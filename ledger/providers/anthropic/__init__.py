@@ -3,9 +3,12 @@
 import re
 from collections.abc import Collection, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ledger.providers.provider import Provider, Routes, for_status
+
+if TYPE_CHECKING:
+    from ledger.providers.bills import BillFormats
 
 _ERRORS = {
     400: "invalid_request_error",
@@ -41,6 +44,12 @@ def _tool_fees(tools: Collection[str]) -> Mapping[str, int]:
     return tool_fees(tools)
 
 
+def _bills() -> "BillFormats":
+    from ledger.providers.anthropic.bills import FORMATS
+
+    return FORMATS
+
+
 def _error(status: int, message: str) -> object:
     return {"type": "error", "error": {"type": for_status(_ERRORS, status), "message": message}}
 
@@ -63,6 +72,7 @@ PROVIDER = Provider(
     cache_writes_cost_more=True,
     spends=_spends,
     tool_fees=_tool_fees,
+    bills=_bills,
     api_name="anthropic",
     url="https://api.anthropic.com",
     url_variables=("ANTHROPIC_BASE_URL",),

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Collection, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ledger.providers.provider import Provider, Routes, for_status
+
+if TYPE_CHECKING:
+    from ledger.providers.bills import BillFormats
 
 _ERRORS = {
     400: "invalid_request_error",
@@ -43,6 +46,12 @@ def _tool_fees(tools: Collection[str]) -> Mapping[str, int]:
     return tool_fees(tools)
 
 
+def _bills() -> "BillFormats":
+    from ledger.providers.openai.bills import FORMATS
+
+    return FORMATS
+
+
 def _error(status: int, message: str) -> object:
     kind = for_status(_ERRORS, status)
     return {"error": {"message": message, "type": kind, "param": None, "code": kind}}
@@ -66,6 +75,7 @@ PROVIDER = Provider(
     spends=_spends,
     tool_fees=_tool_fees,
     answer_fields={"created": "created_at"},
+    bills=_bills,
     api_name="openai",
     url="https://api.openai.com",
     url_variables=("OPENAI_BASE_URL", "OPENAI_API_BASE"),

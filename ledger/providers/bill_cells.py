@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from ledger.common.errors import InvalidInput
 from ledger.common.money import MOST
-from projections.invoices.bill import DAY
+from ledger.providers.bills import DAY
 
 T = TypeVar("T")
 Column = Mapping[int, str]  # by line number
