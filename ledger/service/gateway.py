@@ -85,7 +85,7 @@ class MountedGateway:
         self._require_open(run)
 
         def submit(commands: Sequence[Command]) -> list[Receipt | RuntabError]:
-            return backend.submit([boundary.Request(command, who) for command in commands])
+            return backend.submit([boundary.Request(command, who) for command in commands], small=True)
 
         return Tab(run, token.stage or "work", None, submit)
 
