@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ledger.agents.gateway import GatewayAccess, NoteFormat, Upstream
+from ledger.agents.gateway import GatewayAccess, NoteFormat
+from ledger.config.upstreams import Upstream
 from ledger.transcripts.parser import Session
 from ledger.views.activity import Activity
 
@@ -79,9 +80,12 @@ class AgentCommand:
     def credentials(environment: Mapping[str, str]) -> Credentials:
         return Credentials()
 
-    def check_upstream(self, upstream: Upstream) -> str | None:
-        """Refuses settings that go around the gateway. Gives a URL if its calls belong elsewhere than usual."""
-        return None
+    def check_upstream(self, upstream: Upstream) -> None:
+        """Refuses settings with which its calls would go around the gateway, or to the wrong place."""
+
+    def has_a_subscription(self) -> bool:
+        """One that its provider serves at another address than its API."""
+        return False
 
     def behind(self, gateway: GatewayAccess, upstream: Upstream) -> tuple[list[str], dict[str, str]]:
         """The command that calls the gateway, and the variables that it needs beyond the usual ones."""

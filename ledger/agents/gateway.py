@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from ledger.common.errors import InvalidInput
 from ledger.system.files import read_text
@@ -11,17 +11,6 @@ from ledger.system.files import read_text
 LOOPBACK = "127.0.0.1"
 NO_PROXY = "no_proxy", "NO_PROXY"  # clients differ in which they read first
 LARGEST_SETTINGS = 4 * 1024 * 1024
-
-
-class Upstream(Protocol):
-    """Where the gateway sends the calls of an agent's provider."""
-
-    @property
-    def is_chosen(self) -> bool:
-        """Whether the user named its URL."""
-
-    @property
-    def key(self) -> str | None: ...
 
 
 class GatewayAccess(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from ledger.agents.registry import command_type
+from ledger.agents.registry import command_type, command_types
 from ledger.cli.common import command, open_client, wants_json, warn
 from ledger.cli.loop_display import Display
 from ledger.cli.supervised import job_options, set_up
@@ -25,6 +25,8 @@ from ledger.runners.loop.loop import Loop, Orders, prompted
 from ledger.views.summary import Summary
 from projections.reports.brief import brief
 
+_PROGRAMS = ", ".join(kind.program for kind in command_types())
+
 
 @command("loop")
 @click.argument("plan", type=click.Path(path_type=Path))
@@ -32,7 +34,7 @@ from projections.reports.brief import brief
     "--agent",
     metavar="COMMAND",
     default="claude",
-    help="claude (the default), codex, gemini, or any command that takes the prompt as its last argument.",
+    help=f"{_PROGRAMS}, or any command that takes the prompt as its last argument. Default: claude.",
 )
 @click.option("--test", metavar="COMMAND", help="A shell command that must succeed once every task is done.")
 @click.option("--review", metavar="COMMAND", help="The reviewer, whose last line must be PASS. Default: the agent.")

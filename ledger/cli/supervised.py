@@ -110,14 +110,15 @@ def _follows(plans: list[Followed], run: str, plan: str) -> bool:
 
 def outcome_lines(job: Job, outcome: Outcome, what: str = "command") -> Iterator[str]:
     if outcome.backstopped:
-        yield ""  # claude's own last line has no end
+        yield ""  # the agent's own last line has no end
     yield from (f"runtab: the gateway refused a call: {problem}" for problem in outcome.problems)
     if outcome.cut_short:
         yield "runtab: the last answer was cut short to fit the budget"
     if outcome.stopped_by is not None:
         yield from (f"runtab: {line}" for line in decision_lines(outcome.stopped_by, job.summary().steps))
     elif outcome.backstopped:
-        yield "runtab: claude stopped at --max-budget-usd, which is what remained when it started"
+        agent = outcome.agent
+        yield f"runtab: {agent.program} stopped at {agent.cap_option}, which is what remained when it started"
     if not outcome.metered and job.gateway:
         yield f"runtab: the {what} made no call through the gateway, but may have had a key or a sign-in of its own"
         yield "runtab: if it cost nothing, use --free"

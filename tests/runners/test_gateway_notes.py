@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from ledger.agents.gemini.command import GeminiCommand
 from ledger.runners.exec.gateway_notes import GatewayNotes
 
 GEMINI = "/gemini/v1beta/models/gemini-2.5-pro:streamGenerateContent"
@@ -19,7 +20,7 @@ def notes():
         told.add(who)
         return ("for a subagent" if who[1] else "for the agent") if is_new else None
 
-    return GatewayNotes("gemini", once_each)
+    return GatewayNotes(GeminiCommand.note_format, once_each)
 
 
 def passed_on(notes, body, path=GEMINI):

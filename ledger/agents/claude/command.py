@@ -20,7 +20,6 @@ from ledger.agents.claude.totals import Result
 from ledger.agents.command import AgentCommand, Credentials, Reply, Spend
 from ledger.agents.gateway import (
     GatewayAccess,
-    Upstream,
     require_unset,
     settings_text,
     unknown_upstream,
@@ -28,6 +27,7 @@ from ledger.agents.gateway import (
 )
 from ledger.common.errors import InvalidInput
 from ledger.common.money import CENT
+from ledger.config.upstreams import Upstream
 from ledger.system.environment import own_program
 from ledger.transcripts.parser import Session
 from ledger.views.activity import Activity

@@ -19,9 +19,10 @@ from ledger.agents.codex.lines import CodexParser
 from ledger.agents.codex.transcript import FORMAT
 from ledger.agents.command import AgentCommand, Credentials, Reply, Spend
 from ledger.agents.excess import excess, spend_of
-from ledger.agents.gateway import GatewayAccess, NoteFormat, Upstream, bypass, settings_text, unknown_upstream
+from ledger.agents.gateway import GatewayAccess, NoteFormat, bypass, settings_text, unknown_upstream
 from ledger.agents.task_list import TaskList
 from ledger.common.text import plain
+from ledger.config.upstreams import Upstream
 from ledger.rules.budget.calls import ObservedCall, Tokens
 from ledger.transcripts.parser import Id, Session
 from ledger.transcripts.reader import TranscriptReader
@@ -29,7 +30,6 @@ from ledger.views.activity import Activity
 
 _CHOOSE_A_SANDBOX = {"--full-auto", "--approve-for-me", "--yolo", "--dangerously-bypass-approvals-and-sandbox"}
 _OVERRIDE = re.compile(r"(-c=?|--config=)?(?P<name>model_provider|openai_base_url)\s*=(?P<value>.*)")
-_CHATGPT = "https://chatgpt.com/backend-api/codex"  # OpenAI serves a subscription at another address than its API
 
 
 class _Todo(Struct):
@@ -77,7 +77,7 @@ class CodexCommand(AgentCommand):
     def credentials(environment: Mapping[str, str]) -> Credentials:
         return Credentials((config_folder(environment) / "auth.json").exists())
 
-    def check_upstream(self, upstream: Upstream) -> str | None:
+    def check_upstream(self, upstream: Upstream) -> None:
         home, options = config_folder(self.environment), self._options()
         if "--oss" in options:
             raise bypass("Codex has --oss")
@@ -91,8 +91,9 @@ class CodexCommand(AgentCommand):
             raise bypass("Codex's model_provider is amazon-bedrock")
         if (name != "openai" or config.get("openai_base_url")) and not upstream.is_chosen:
             raise unknown_upstream("Codex is set to use a provider of its own", "OPENAI_BASE_URL")
-        is_subscriber = not upstream.key and re.search(r'"access_token"\s*:\s*"', settings_text(home / "auth.json"))
-        return _CHATGPT if is_subscriber else None
+
+    def has_a_subscription(self) -> bool:
+        return bool(re.search(r'"access_token"\s*:\s*"', settings_text(config_folder(self.environment) / "auth.json")))
 
     def behind(self, gateway: GatewayAccess, upstream: Upstream) -> tuple[list[str], dict[str, str]]:
         """It ignores OPENAI_BASE_URL, and prints the URL of a refused call. So the secret goes in a header."""

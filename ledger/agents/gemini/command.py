@@ -15,12 +15,13 @@ from msgspec import Struct, ValidationError, convert
 
 from ledger.agents.command import AgentCommand, Credentials, Reply, Spend
 from ledger.agents.excess import excess, spend_of
-from ledger.agents.gateway import GatewayAccess, NoteFormat, Upstream, bypass, settings_text
+from ledger.agents.gateway import GatewayAccess, NoteFormat, bypass, settings_text
 from ledger.agents.gemini.home import config_folder
 from ledger.agents.gemini.tasks import ChatTasks, why_no_list
 from ledger.agents.gemini.transcript import WEB_TOOLS
 from ledger.common.errors import InvalidInput
 from ledger.common.text import path_as_text
+from ledger.config.upstreams import Upstream
 from ledger.providers.google.usage import tokens_of
 from ledger.providers.usage import Unreadable
 from ledger.rules.budget.calls import ObservedCall, Tokens

@@ -1,55 +1,32 @@
-"""Notes for Codex and Gemini CLI, which the gateway of `exec` adds to their requests.
+"""Notes that the gateway of `exec` adds to the requests of an agent that has no hook.
 
-Neither client runs a hook that its user has not trusted or installed, and runtab leaves that choice alone. The client
+Such a client runs no hook that its user has not trusted or installed, and runtab leaves that choice alone. The client
 never learns of a note, so each is put back in the same place in every later request, which keeps the prompt cache.
 """
 
 import asyncio
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 from uuid import uuid4
 
 import msgspec
 from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Receive, Scope
 
+from ledger.agents.gateway import NoteFormat
 from ledger.common.errors import RuntabError
 from ledger.gateway.encodings import LARGEST_BODY
 
 Ask = Callable[[str, str | None], str | None]  # the note for a listener and its subagent; it may block
 
 
-class _Format(NamedTuple):
-    path: re.Pattern[str]
-    field: str  # the list that is the conversation
-    message: Callable[[str], object]
-
-
-def _for_codex(text: str) -> object:
-    return {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": text}]}
-
-
-def _for_gemini(text: str) -> object:
-    """A turn of its own, since one that answers tool calls may hold nothing else."""
-    return {"role": "user", "parts": [{"text": text}]}
-
-
-FORMATS = {
-    "codex": _Format(re.compile(r"/openai/v1/responses"), "input", _for_codex),
-    # Its calls that do not stream are side calls, such as the choice of a model.
-    "gemini": _Format(re.compile(r"/gemini/.*:streamGenerateContent"), "contents", _for_gemini),
-}
-
-
 class GatewayNotes:
     """For one command. A conversation that is compacted loses its notes, and so is told again where things stand."""
 
-    def __init__(self, program: str, ask: Ask) -> None:
-        self._format, self._ask, self._session = FORMATS[program], ask, uuid4().hex
+    def __init__(self, note_format: NoteFormat, ask: Ask) -> None:
+        self._format, self._ask, self._session = note_format, ask, uuid4().hex
         self._notes: dict[bytes, str] = {}  # by the digest of all that comes before
         self._main: set[object] = set()  # the signs of the agent that asked first
         self._last_told: dict[str | None, bytes] = {}  # by subagent, the place of its latest note
@@ -66,7 +43,7 @@ class GatewayNotes:
         if messages[-1]["type"] == "http.request" and not messages[-1].get("more_body"):
             with suppress(msgspec.MsgspecError, LookupError, RecursionError):
                 body = b"".join(message.get("body", b"") for message in messages)
-                body = await asyncio.to_thread(self._with_notes, body, headers.get("thread-id"))
+                body = await asyncio.to_thread(self._with_notes, body, headers.get(self._format.thread_header))
                 messages, headers["content-length"] = [{"type": "http.request", "body": body}], str(len(body))
 
         async def again() -> Message:
@@ -76,22 +53,22 @@ class GatewayNotes:
 
     def _with_notes(self, body: bytes, thread: str | None) -> bytes:
         request = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
-        items = msgspec.json.decode(request[self._format.field], type=list[msgspec.Raw])
+        items = msgspec.json.decode(request[self._format.conversation], type=list[msgspec.Raw])
         digest, places = hashlib.sha256((thread or "").encode()), []
         for item in items:
             digest.update(item)
             places.append(digest.digest())
         if places[-1] not in self._notes:  # or else it is a retry
-            self._listen(self._subagent(thread, bytes(request.get("systemInstruction", b"")), places[0]), places)
+            self._listen(self._subagent(thread, bytes(request.get(self._format.instructions, b"")), places[0]), places)
         if not any(place in self._notes for place in places):
             return body
         noted: list[object] = []
         for item, place in zip(items, places, strict=True):
-            noted += [item, self._format.message(self._notes[place])] if place in self._notes else [item]
-        return msgspec.json.encode(request | {self._format.field: noted})
+            noted += [item, self._format.turn(self._notes[place])] if place in self._notes else [item]
+        return msgspec.json.encode(request | {self._format.conversation: noted})
 
     def _subagent(self, thread: str | None, instructions: bytes, opening: bytes) -> str | None:
-        """Gemini CLI names no agent. The main one's instructions or its first turn may change, but not both at once."""
+        """With no thread to go by: the main agent's instructions or first turn may change, but not both at once."""
         signs = {thread} if thread else {instructions, opening}
         if self._main and not self._main & signs:
             return hashlib.sha256(thread.encode() if thread else opening).hexdigest()[:16]

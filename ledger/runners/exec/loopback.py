@@ -16,15 +16,15 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import Receive, Scope, Send
 
 from ledger.agents.command import AgentCommand
+from ledger.agents.gateway import LOOPBACK
 from ledger.common.errors import Unauthorized
 from ledger.config.settings import load_settings
 from ledger.config.upstreams import Upstreams
 from ledger.gateway.app import Tab, make_gateway
 from ledger.gateway.forwarding import TOKEN_HEADER
 from ledger.runners.exec.gateway_calls import Calls
-from ledger.runners.exec.gateway_notes import FORMATS, Ask, GatewayNotes
-from ledger.runners.exec.other_ways_to_pay import has_another_way_to_pay
-from ledger.runners.exec.pointing import LOOPBACK, Door, pointer_for
+from ledger.runners.exec.gateway_notes import Ask, GatewayNotes
+from ledger.runners.exec.pointing import is_the_only_way, pointed, upstreams_for
 from ledger.runners.hook.notes import wants_notes
 
 RENEWAL_SECONDS = 10  # of the lease, while the last calls end
@@ -34,7 +34,7 @@ class Loopback:
     def __init__(self, project: Path, agent: AgentCommand) -> None:
         """Refuses a command that cannot be put behind the gateway, before anything is recorded."""
         self.project, self.settings = project, load_settings(project, only="gateway").gateway
-        self.providers = pointer_for(agent, Upstreams.found_in(agent.environment, self.settings)).providers
+        self.upstreams = upstreams_for(agent, Upstreams.found_in(agent.environment, self.settings))
         self.was_the_only_way = False  # for the latest command to pay for a call
 
     @contextmanager
@@ -43,18 +43,17 @@ class Loopback:
     ) -> Iterator[tuple[list[str], dict[str, str]]]:
         """Gives the command and its environment. If the block ends well, its last calls are read to their end."""
         with TemporaryDirectory(prefix="runtab-") as folder, socket.create_server((LOOPBACK, 0)) as listener:
-            door = Door(f"http://{LOOPBACK}:{listener.getsockname()[1]}", secrets.token_hex(16), Path(folder))
-            pointer = pointer_for(agent, self.providers)
-            pointed = pointer.pointed(door, environment)
-            given = pointed[1] | dict(word.split("=", 1) for word in agent.wrapper_words if "=" in word)
-            self.was_the_only_way = pointer.keeps_its_key and not has_another_way_to_pay(given)
-            is_told = agent.program in FORMATS and wants_notes(self.project)
-            # While a refused call waits, an allowed check would start the run's clock again.
-            notes = GatewayNotes(agent.program, lambda *who: None if calls.parked else ask(*who)) if is_told else None
-            server = _Server(self, door.secret, calls.tab(), notes)
+            origin, secret = f"http://{LOOPBACK}:{listener.getsockname()[1]}", secrets.token_hex(16)
+            upstreams = upstreams_for(agent, self.upstreams)  # its settings may have changed since the last launch
+            argv, variables = pointed(agent, upstreams, environment, origin, secret, Path(folder))
+            self.was_the_only_way, notes = is_the_only_way(agent, upstreams, variables), None
+            if agent.note_format and wants_notes(self.project):
+                # While a refused call waits, an allowed check would start the run's clock again.
+                notes = GatewayNotes(agent.note_format, lambda *who: None if calls.parked else ask(*who))
+            server = _Server(self, secret, calls.tab(), notes)
             Thread(target=server.run, args=(listener,), daemon=True).start()
             try:
-                yield pointed
+                yield argv, variables
                 calls.wait_no_more()
                 server.draining.set()
                 if wait([server.ended], 2).not_done and calls.in_flight:
@@ -70,7 +69,7 @@ class _Server:
     def __init__(self, loopback: Loopback, secret: str, tab: Tab, notes: GatewayNotes | None) -> None:
         self._notes = notes
         self._secret, self._tab = secret, tab
-        self._gateway = make_gateway(loopback.providers, loopback.settings.shorten, loopback.project, self._open_tab)
+        self._gateway = make_gateway(loopback.upstreams, loopback.settings.shorten, loopback.project, self._open_tab)
         self.draining, self._stopping, self.ended = Event(), Event(), Future[None]()
 
     def run(self, listener: socket.socket) -> None:

@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     signalled: bool = False  # someone told `exec` to end
     printed: str = ""  # the end of its last launch's standard output, if the job has a sink or is overheard
     said: str = ""  # the same, shorter, and with its standard error
+    agent: type[AgentCommand] = AgentCommand
 
     @property
     def ran_out(self) -> bool:
@@ -127,6 +128,7 @@ class _Supervisor:
                 bool(ending.signalled),
                 ending.output.printed,
                 ending.output.said,
+                type(self.agent),
             )
             if backstopped and not stop and not (last := job.ask()).allowed:  # so that the ledger shows why it stopped
                 stop = Stop(job.question(underway=True), last)
