@@ -2,24 +2,29 @@
 
 import zlib
 from collections.abc import Callable
+from functools import partial
 
-import zstandard
-
+from ledger.common.zstd import Frames, ZstdError
 from ledger.gateway.errors import Failure
 
 LARGEST_BODY = 64 * 2**20
 MOST_EXPANSION = 100  # of a compressed request, once it is past a size that is cheap to read anyway
 _CHEAP = 4 * 2**20
 _SLICE = 1024  # which no encoding expands past 32 MiB
+_MOST_FRAMES = 100_000  # each takes time, even an empty one
 
 Decode = Callable[[bytes], bytes]
-Undecodable = zlib.error, zstandard.ZstdError
+Undecodable = zlib.error, ZstdError
 _DECODERS: dict[str, Callable[[], Decode]] = {
     "identity": lambda: bytes,
     "gzip": lambda: zlib.decompressobj(16 + zlib.MAX_WBITS).decompress,
     "deflate": lambda: zlib.decompressobj().decompress,
-    "zstd": lambda: zstandard.ZstdDecompressor().decompressobj(read_across_frames=True).decompress,
+    "zstd": lambda: partial(_unpacked, Frames(_MOST_FRAMES)),
 }
+
+
+def _unpacked(frames: Frames, data: bytes) -> bytes:
+    return b"".join(frames.unpack(data))
 
 
 def decoder(encoding: str | None) -> Decode | None:

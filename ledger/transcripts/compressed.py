@@ -71,16 +71,13 @@ class _Unpacked(io.RawIOBase):
 
 
 def _unpack(file: io.FileIO) -> Iterator[bytes]:
-    from zstandard import ZstdDecompressor, ZstdError  # a hook process pays for every import
+    from ledger.common.zstd import Frames, ZstdError  # a hook process pays for every import
 
-    data = file.read(_FEED)
-    while data:
-        frame = ZstdDecompressor().decompressobj()
-        while not frame.eof:
-            if not data:
-                raise EOFError("the file ends within a frame")
-            try:
-                yield frame.decompress(data)
-            except ZstdError as error:
-                raise EOFError(str(error)) from error
-            data = frame.unused_data or file.read(_FEED)
+    frames = Frames()
+    try:
+        while data := file.read(_FEED):
+            yield from frames.unpack(data)
+    except ZstdError as error:
+        raise EOFError(str(error)) from error
+    if frames.is_within_a_frame:
+        raise EOFError("the file ends within a frame")

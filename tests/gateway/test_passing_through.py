@@ -5,9 +5,9 @@ import json
 from http.client import IncompleteRead
 
 import pytest
-import zstandard
 
 from ledger import Ledger
+from ledger.common import zstd
 from ledger.providers.openai.chat import WithoutUsageChunk
 from tests.support.commands import runtab
 from tests.support.gateway import KEY_HEADERS, KEYS, Call, chat, embeddings, gemini, messages, responses
@@ -56,7 +56,7 @@ def test_requests_and_answers_pass_byte_for_byte(run, key, gateway, providers, e
     assert_billed(run, providers)
 
 
-@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("zstd", zstandard.compress)])
+@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("zstd", zstd.compress)])
 def test_a_compressed_request_passes_as_it_is_unless_it_needs_a_cap(run, key, gateway, providers, encoding, compress):
     for cap in (4000, None):
         call = responses(cap=cap)
@@ -64,6 +64,15 @@ def test_a_compressed_request_passes_as_it_is_unless_it_needs_a_cap(run, key, ga
         assert gateway.call(key, call._replace(body=body), {"content-encoding": encoding}).status == 200
         seen = providers.calls[-1]
         assert seen.body == body if cap else seen.json == call.body | {"max_output_tokens": seen.cap}
+    assert_billed(run, providers)
+
+
+def test_a_request_may_come_in_several_frames_but_not_in_countless_ones(run, key, gateway, providers):
+    call = responses(cap=4000)
+    text = json.dumps(call.body).encode()
+    for empty, status in (3, 200), (100_000, 400):
+        body = zstd.compress(text[:9]) + zstd.compress(b"") * empty + zstd.compress(text[9:])
+        assert gateway.call(key, call._replace(body=body), {"content-encoding": "zstd"}).status == status
     assert_billed(run, providers)
 
 

@@ -1,6 +1,7 @@
 """A copy of the project, installed as a newcomer would. These reach the package index."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,10 @@ from tests.support.docs import block
 from tests.support.needs import ROOT, program
 from tests.support.transcripts import answer, session, subagent, tool_result
 
-PIP_SETTINGS = {"XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME") or str(Path.home() / ".config")}
+PIP_SETTINGS = {
+    "XDG_CONFIG_HOME": os.environ.get("XDG_CONFIG_HOME") or str(Path.home() / ".config"),
+    "PIP_COMPILE": "0",  # most of what is installed is never imported here
+}
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
 
 
@@ -49,8 +53,12 @@ def test_installed_outside_the_checkout_it_does_the_main_job(package, clone, tmp
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     pins = ROOT / "scripts/constraints.txt"
     run(tmp_path / "venv/bin/pip", "install", "--constraint", pins, package(clone), env=PIP_SETTINGS)
-    shutil.rmtree(clone)
     runtab = tmp_path / "venv/bin/runtab"
+    refused = subprocess.run([runtab, "calibrate"], capture_output=True, text=True)
+    advice = shlex.split(refused.stderr.partition("Install the calibrate extra: ")[2])
+    assert (refused.returncode, Path(advice[0]).parent) == (1, runtab.parent)
+    assert "scipy-" in run(*advice, "--dry-run", "--constraint", pins, env=PIP_SETTINGS)
+    shutil.rmtree(clone)
     subagent("x", answer("b", dollars=1))
     transcript = session(answer("a", dollars=1, model="claude-opus-5-6"), tool_result(agentId="x"))
 

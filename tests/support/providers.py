@@ -13,8 +13,7 @@ from decimal import Decimal
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import zstandard
-
+from ledger.common import zstd
 from tests.support import provider_answers as answers
 
 RATES = {  # dollars for a million tokens of input, cached input and output
@@ -44,7 +43,7 @@ SHELLS = {
     answers.responses: lambda command: ("exec_command", {"cmd": command, "login": False}),
     answers.gemini: lambda command: ("run_shell_command", {"command": command}),
 }
-COMPRESS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstandard.compress}
+COMPRESS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstd.compress}
 
 
 @dataclass
@@ -79,7 +78,7 @@ class Exchange:
     @property
     def json(self):
         encoding = self.headers["content-encoding"]
-        return json.loads({"gzip": gzip.decompress, "zstd": zstandard.decompress}.get(encoding, bytes)(self.body))
+        return json.loads({"gzip": gzip.decompress, "zstd": zstd.decompress}.get(encoding, bytes)(self.body))
 
 
 class Providers(ThreadingHTTPServer):

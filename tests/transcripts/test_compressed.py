@@ -1,8 +1,8 @@
 from pathlib import Path
 
 import pytest
-import zstandard
 
+from ledger.common import zstd
 from ledger.metering.scan import has_content, scan
 from tests.support.commands import runtab, write
 from tests.support.other_agents import UNIT, count, line, rollout
@@ -11,7 +11,7 @@ from tests.support.transcripts import grow, priced
 
 def compress(path, frames=lambda data: [data]):
     packed = Path(f"{path}.zst")
-    packed.write_bytes(b"".join(map(zstandard.compress, frames(path.read_bytes()))))
+    packed.write_bytes(b"".join(map(zstd.compress, frames(path.read_bytes()))))
     path.unlink()
     return packed
 

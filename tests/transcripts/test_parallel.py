@@ -5,9 +5,9 @@ import signal
 from pathlib import Path
 
 import pytest
-import zstandard
 
 from ledger.agents.registry import formats
+from ledger.common import zstd
 from ledger.metering import parallel
 from ledger.metering.scan import scan, scan_with
 from ledger.system.environment import cache_folder
@@ -28,7 +28,7 @@ def history():
     cut.write_text(cut.read_text() + "{")
     lines = other.line("session_meta", id="x"), other.line("turn_context", model="gpt-5"), other.count(1, 1)
     plain = session(*lines, path="transcripts/rollout-x.jsonl")
-    Path(f"{plain}.zst").write_bytes(zstandard.compress(plain.read_bytes()))
+    Path(f"{plain}.zst").write_bytes(zstd.compress(plain.read_bytes()))
     plain.unlink()
     (FOLDER / "dangling.jsonl").symlink_to("nowhere")
 
