@@ -81,6 +81,7 @@ def test_an_unknown_cost_is_not_shown_as_known(ledger, clock, leave):
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.slow
 def test_a_trial_stops_the_checks_that_the_real_cap_does(clock, seed):
     free, capped = Client("free.db", clock=clock), Client("capped.db", clock=clock)
     capped.execute(command := daily(cost=30))

@@ -15,6 +15,7 @@ def costing(cost, *plans, **how):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_fit_to_200_runs_covers_85_to_95_percent_of_fresh_ones(seed):
     random = Random(seed)
     result = calibrate([as_recorded(whole_run(random), random) for _ in range(200)], TODAY, 90)

@@ -32,6 +32,7 @@ def records(run):
 
 
 @pytest.mark.parametrize("role", ["runner", "admin"])
+@pytest.mark.quick
 def test_the_command_gets_an_agents_token_that_ends_with_it(service, act_as, monkeypatch, role):
     own = act_as(role)
     monkeypatch.setenv("CI_SECRET", own)

@@ -24,6 +24,7 @@ from tests.support.service import served
         ("reconcile /dev/zero", "larger than the limit"),
     ],
 )
+@pytest.mark.slow
 def test_a_device_is_refused(line, said):
     runtab("start r")
     assert said in runtab(line, status=2).err

@@ -91,6 +91,7 @@ def input_held(bare, model=OPUS):
 
 @pytest.mark.parametrize("caches", [True, False], ids=["cached", "cache expired"])
 @pytest.mark.parametrize(("context", "limit"), [(150_000, 15), (94_000, 5)])
+@pytest.mark.slow
 def test_a_lone_caller_uses_its_budget_with_no_counting_route(bare, providers, context, limit, caches):
     runtab(f"start r --cost {limit}")
     providers.counts, providers.caches, providers.output_tokens = False, caches, 8000
@@ -232,6 +233,7 @@ def test_only_so_many_counts_are_kept(request, monkeypatch):
     assert input_held(short) > 100_000
 
 
+@pytest.mark.slow
 def test_the_thinking_budget_steps_down_twice_at_most(bare, providers):
     runtab("start r --cost 0.8")
     until_refused(lambda call: send(bare, call), lambda n: claude(texts(5000, n), SONNET, 32_000, thinking=THINKING))

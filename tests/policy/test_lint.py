@@ -209,8 +209,7 @@ SITUATIONS = list(_situations())
 def test_a_rule_that_really_fires_is_never_called_dead(when):
     policy = Policy(hash="", text="", rules=(Rule(rule_id="R", when=when, verdict="BLOCK", message="m"),))
     hits = (judge(run.tree, Check(run="r", **options), run.clock.now, policy).hits for run, options in SITUATIONS)
-    fires = any(hit.rule_id == "R" for found in hits for hit in found)
-    assert can_fire(when, all_paths()) or not fires
+    assert can_fire(when, all_paths()) or not any(hit.rule_id == "R" for found in hits for hit in found)
 
 
 def test_lint_goes_on_past_a_rule_that_is_no_mapping_and_looks_inside_not():

@@ -24,6 +24,7 @@ def status(run="r"):
     return Ledger().run(run).status()
 
 
+@pytest.mark.quick
 def test_streams_environment_and_exit_status_pass_through(project):
     script = 'cat; echo "$RUNTAB_RUN $RUNTAB_STAGE $RUNTAB_UNIT $RUNTAB_STORE"; echo oops >&2; exit 7'
     ran = spawn("exec r --stage verify --unit tests --free -- sh -c", script, stdin="in\n", status=7)

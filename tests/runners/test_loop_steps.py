@@ -55,6 +55,7 @@ def assert_it_waits(ran):
     assert f"runtab: {why.lower()[:-1]}" in ran.err and why in ran.out and why in runtab("status plan").out
 
 
+@pytest.mark.quick
 def test_it_works_tests_reviews_and_lands_and_does_none_of_that_twice():
     agent()
     ran = loop(f"--test 'echo test >> ../turns' {LAND} --max-cost 60")

@@ -90,6 +90,7 @@ def test_it_answers_as_the_hook_would_on_either_store(store, residents):
     runtab("replay")
 
 
+@pytest.mark.quick
 def test_it_works_through_the_service(service, residents, monkeypatch):
     monkeypatch.setenv("RUNTAB_STORE", service.url)
     monkeypatch.setenv("RUNTAB_TOKEN", service.token("ci", "runner"))

@@ -5,6 +5,7 @@ import subprocess
 from contextlib import suppress
 
 import jsonschema
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ledger.engine import wire
@@ -18,6 +19,7 @@ from tests.support.postgres import sql
 from tests.support.service import served
 
 
+@pytest.mark.quick
 def test_each_outcome_has_its_status(service):
     secret = service.token("ci", "runner")
     assert service.command(secret, "start", run="r", cost=1).status == 200

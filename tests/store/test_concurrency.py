@@ -73,6 +73,7 @@ def test_racing_readers_of_a_growing_transcript_count_each_call_once(store):
     runtab("replay")
 
 
+@pytest.mark.slow
 def test_many_threads_share_one_ledger(store):
     run = Ledger(timeout=120).start("r")
 
