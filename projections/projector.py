@@ -41,7 +41,7 @@ class Outdated(Exception):
     """The file is not a projection of this log by this code."""
 
 
-class Followed(NamedTuple):
+class Projected(NamedTuple):
     """A tree as far as it has been projected, its latest command and who gave it, and why it can go no further."""
 
     snapshot: Snapshot = Snapshot()
@@ -83,12 +83,12 @@ def unreadable_cap_change(db: Database) -> dict[str, Any] | None:
     return next(db.table("cap_changes").rows_where("change = ?", [UNREADABLE], order_by="seq"), None)
 
 
-def _load(db: Database, name: str) -> Followed:
+def _load(db: Database, name: str) -> Projected:
     for row in db.query("SELECT state FROM _folds WHERE tree = ?", [name]):
-        if followed := cache.decode(row["state"], Followed):
+        if followed := cache.decode(row["state"], Projected):
             return followed
         raise Outdated
-    return Followed()
+    return Projected()
 
 
 class Projector:
@@ -146,12 +146,12 @@ class Projector:
             raise Outdated
         return int(saved["position"])
 
-    def _is_mended(self, name: str, followed: Followed) -> bool:
+    def _is_mended(self, name: str, followed: Projected) -> bool:
         row = self._log.row(name, followed.snapshot.seq + 1) if followed.unreadable else None
         return row is not None and not _follow(name, followed, row)[0].unreadable
 
 
-def _follow(name: str, before: Followed, row: StoredEvent) -> tuple[Followed, list[Row]]:
+def _follow(name: str, before: Projected, row: StoredEvent) -> tuple[Projected, list[Row]]:
     """The tree after one more event, and the rows that the event adds."""
     try:
         line = line_of(row)
@@ -160,7 +160,7 @@ def _follow(name: str, before: Followed, row: StoredEvent) -> tuple[Followed, li
             raise damaged(name, row.originator_version, "it belongs to another tree, run or seq")
         if isinstance(event := record.data, CommandEvent):
             op, who = event.command.op, who_gave(record, event.command)
-        return Followed(after, op, who), storable(history_rows(record, op, who, before.snapshot.tree, after.tree))
+        return Projected(after, op, who), storable(history_rows(record, op, who, before.snapshot.tree, after.tree))
     except (Damaged, TooNew) as error:
         why = str(error)
     except LookupError as error:  # a forged event can name a run or a hold that its tree lacks
@@ -172,7 +172,7 @@ def _follow(name: str, before: Followed, row: StoredEvent) -> tuple[Followed, li
     return before._replace(unreadable=why), []
 
 
-def _standing(name: str, followed: Followed) -> list[Row]:
+def _standing(name: str, followed: Projected) -> list[Row]:
     """The rows that say how the tree stands. What reports will ask of it is tried here, where it fails alone."""
     tree, followed = followed.snapshot.tree, followed._replace(unshown=None)
     try:
@@ -193,7 +193,7 @@ def _cause(error: Exception) -> str:
 
 
 def _project(db: Database, batch: Sequence[Notification]) -> None:
-    trees: dict[str, Followed] = {}
+    trees: dict[str, Projected] = {}
     rows: defaultdict[str, list[dict[str, object]]] = defaultdict(list)
     for notification in batch:
         if (stream := str(notification.originator_id)) == TREE + CAPS:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sqlite_utils import Database
 
 
-class Table(NamedTuple):
+class TableSpec(NamedTuple):
     about: str
     key: tuple[str, ...]
     columns: dict[str, type]
@@ -18,30 +18,32 @@ _COSTS = {"cost_nanos": int, "at_least_nanos": int, "held_nanos": int}
 
 # A tree's rows in these tables are replaced whenever it changes.
 CURRENT = {
-    "trees": Table(
+    "trees": TableSpec(
         "A tree. `cost_nanos` is null while its cost is unknown, and `at_most_nanos` while nothing bounds it. "
         "`unreadable` says why it cannot be read past `seq`",
         ("tree",),
         {"tree": str, "state": str, "outcome": str, "seq": int, "last_at": str, **_COSTS}
         | {"grace_seq": int, "stopped_by": str, "unreadable": str, "at_most_nanos": int, "reserved_nanos": int},
     ),
-    "limits": Table(
+    "limits": TableSpec(
         "A limit, what is used of it, and its ceiling under the grace, in dollars, minutes or counts",
         ("tree", "name"),
         {"tree": str, "name": str, "value": float, "used": float, "ceiling": float},
     ),
-    "parts": Table(
+    "parts": TableSpec(
         "A part, its plan and the cost limit that the plan earned",
         ("tree", "part"),
         {"tree": str, **_PART, "tasks": int, "criteria": int, "done": int, "cost_limit_nanos": int},
     ),
-    "runs": Table("A run, its parent and its part", ("tree", "run"), {"tree": str, "run": str, "parent": str, **_PART}),
-    "labels": Table(
+    "runs": TableSpec(
+        "A run, its parent and its part", ("tree", "run"), {"tree": str, "run": str, "parent": str, **_PART}
+    ),
+    "labels": TableSpec(
         "A run's label, its own or inherited",
         ("tree", "run", "name"),
         {"tree": str, "run": str, "name": str, "value": str},
     ),
-    "flags": Table(
+    "flags": TableSpec(
         "An unknown cost that is not yet resolved, with the models and times that it could belong to. "
         "`margin_nanos` is the most that it can add, or null if nothing bounds it",
         ("tree", "number"),
@@ -51,7 +53,7 @@ CURRENT = {
 }
 # Rows are only ever added to these, though an import may lower a spend's `net_nanos`.
 HISTORY = {
-    "spends": Table(
+    "spends": TableSpec(
         "What a spend or a call cost, dated by `at`. `net_nanos` leaves out what another tree had counted. "
         "It may be too low while a flag has the same `source`. The columns from `call` on match a call across trees",
         ("tree", "seq", "line"),
@@ -59,44 +61,44 @@ HISTORY = {
         | {"net_nanos": int, "net_tokens": int, "family": str, "recorded_at": str}
         | {"call": str, "earlier_nanos": int, "cited_nanos": int, "in_full": int},
     ),
-    "decisions": Table(
+    "decisions": TableSpec(
         "A check and its answer",
         ("tree", "seq"),
         {**_EVENT, "stage": str, "unit": str, "tool": str, "runner": str}
         | {"decision": str, "would_decision": str, "rules": str, "grace": int},
     ),
-    "limited_calls": Table(
+    "limited_calls": TableSpec(
         "A call that the gateway `shortened` or `refused`, with the most that it could cost as it was sent",
         ("tree", "seq"),
         {**_EVENT, "stage": str, "outcome": str, "most_nanos": int, "held_nanos": int, "why": str},
     ),
-    "changes": Table(
+    "changes": TableSpec(
         "A rise of a limit, with who raised it and why. `command` is `raise`, or one that earned it, such as `plan`",
         ("tree", "seq"),
         {**_EVENT, "name": str, "old": float, "new": float, "who": str, "reason": str, "command": str, **_WHO},
     ),
-    "interventions": Table(
+    "interventions": TableSpec(
         "A raise, an approval or a change of policy, with who made it",
         ("tree", "seq"),
         {**_EVENT, "type": str, "what": str, "who": str, **_WHO},
     ),
-    "certainty": Table(
+    "certainty": TableSpec(
         "A moment when a cost became unknown, bounded or known. `step` orders those of one event",
         ("tree", "seq", "step"),
         {**_EVENT, "known": int, "bounded": int, "step": int},
     ),
-    "expiries": Table(
+    "expiries": TableSpec(
         "A hold that expired unsettled, once a later event has been recorded. `seq` is that event's",
         ("tree", "seq", "hold"),
         {**_EVENT, "hold": str, "why": str, "margin_nanos": int},
     ),
-    "timeline": Table(
+    "timeline": TableSpec(
         "An event in words. Routine spends, readings, releases and allowed checks are left out. "
         "A `landmark` is shown however long the history is",
         ("tree", "seq"),
         {**_EVENT, "type": str, "who": str, "text": str, "landmark": int},
     ),
-    "cap_changes": Table(
+    "cap_changes": TableSpec(
         "A cap that was `set`, `extended` or `removed`, with who did it and why. A change may also be `unreadable`",
         ("seq",),
         {"seq": int, "at": str, "change": str, "name": str, "value": str, "cost_nanos": int, "per": str}

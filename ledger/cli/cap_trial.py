@@ -6,10 +6,9 @@ from zoneinfo import ZoneInfo
 from ledger.audit.cap_trial import CapTrial, TrialPeriod, cap_trial
 from ledger.cli.common import reply
 from ledger.client.client import Client
-from ledger.common.money import dollars
 from ledger.rules.caps.cap import EACH_LABEL, Cap
 from ledger.rules.caps.commands import SetCap
-from ledger.views.descriptions import counted
+from ledger.views.descriptions import counted, spent_text
 from ledger.views.tables import Table
 from ledger.views.totals import total_between
 
@@ -45,8 +44,7 @@ def _heading(period: TrialPeriod, cap: Cap) -> str:
     whose = ""
     if cap.each:
         whose = f" for {period.value}" if period.value else f" (no {cap.each.removeprefix(EACH_LABEL)})"
-    spent = dollars(period.at_least, period.at_most)
-    return f"{when}{whose}: {spent} of {dollars(period.amount)}"
+    return f"{when}{whose}: {spent_text(period.at_least, period.at_most, period.amount)}"
 
 
 def _stops(period: TrialPeriod, cap: Cap) -> Table:

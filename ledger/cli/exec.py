@@ -10,14 +10,13 @@ from ledger.cli.common import command, emit, wants_json, warn
 from ledger.cli.options import options_from
 from ledger.cli.supervised import Setup, job_options, outcome_lines, set_up
 from ledger.common.errors import InvalidInput
-from ledger.common.money import dollars
 from ledger.rules.budget.commands import Check
 from ledger.runners.exec import verify
 from ledger.runners.exec.job import Job
 from ledger.runners.exec.review_command import review_argv
 from ledger.runners.exec.supervise import Outcome, pause, starts_the_clock, supervise
 from ledger.views.advice import FAILED, VERIFIED
-from ledger.views.descriptions import amount_text, counted
+from ledger.views.descriptions import counted, spent_text
 
 
 class _Exec(click.Command):
@@ -65,8 +64,7 @@ def exec_command(test: str | None, review: str | None, **options: Any) -> None:
             exit_status = outcome.exit_status
     warn(*(f"runtab: {line}" for line in _plan_lines(job)))
     status = job.client.status(job.run)
-    limit = f" of {amount_text(status.limits.cost)}" if status.limits.cost else ""
-    warn(f"runtab: {job.run} has spent {dollars(status.cost.at_least, status.cost.at_most)}{limit}")
+    warn(f"runtab: {job.run} has spent {spent_text(status.cost.at_least, status.cost.at_most, status.limits.cost)}")
     if wants_json():
         emit(status)
     context.exit(exit_status)

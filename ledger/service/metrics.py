@@ -27,7 +27,7 @@ from ledger.views.status import Status
 from ledger.views.totals import Total, summed
 from projections.projector import Projector
 from projections.queries.caps import CapsNow
-from projections.queries.tally import Tally, tally
+from projections.queries.tally import FleetTally, tally
 
 MOST_MODELS = 100
 OTHER_MODELS = "(other)"
@@ -80,7 +80,7 @@ def _number(amount: Decimal | None) -> float:
     return math.inf if amount is None else float(amount)
 
 
-def _runs(counted: Tally) -> Iterator[Metric]:
+def _runs(counted: FleetTally) -> Iterator[Metric]:
     states = Gauge("runtab_runs", "Run trees.", labels=["state"])
     for state in get_args(Phase):
         states.add_metric([state], counted.states.get(state, 0))

@@ -107,11 +107,6 @@ def tasks_done(tree: Tree) -> tuple[int, int] | None:
     return (sum(part.done for part in planned), sum(part.tasks or 0 for part in planned)) if planned else None
 
 
-def remedies(tree: Tree, now: datetime, balances: Balances | None = None) -> list[str]:
-    """Ready to paste. Empty if nothing stops the tree, or if only more work or a change of policy would help."""
-    return [step.command for step in situation(tree, now, balances).steps]
-
-
 def extension(balance: Balance, estimate: Decimal | None = None) -> str:
     return extension_step(balance, estimate).command
 

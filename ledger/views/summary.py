@@ -9,14 +9,14 @@ from zlib import crc32
 
 from msgspec import Struct
 
-from ledger.common.money import at_most_of, dollars
+from ledger.common.money import at_most_of
 from ledger.rules.budget.balances import Balances
 from ledger.rules.budget.events import CheckDecided, Part, PlanCounts, PlanSource
 from ledger.rules.budget.limits import MINUTE
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Tree
 from ledger.views.advice import results, situation, tasks_done
-from ledger.views.descriptions import amount_text
+from ledger.views.descriptions import spent_text
 from ledger.views.plan_notes import deleted_note, limit_notes, most_cost_note, unread_notes
 
 
@@ -82,8 +82,7 @@ class Summary(Struct, frozen=True, kw_only=True):
 
     @property
     def spent(self) -> str:
-        limit = f" of {amount_text(self.cost_limit)}" if self.cost_limit else ""
-        return dollars(self.at_least, self.at_most) + limit
+        return spent_text(self.at_least, self.at_most, self.cost_limit)
 
 
 def summary(tree: Tree, run: str, now: datetime, balances: Balances) -> Summary:

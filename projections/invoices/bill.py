@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from ledger.common.errors import InvalidInput
 from ledger.common.money import ZERO, dollars
-from ledger.providers.bills import DAY, Export, Line
+from ledger.providers.bills import DAY, BillLine, Export
 
 
 class Bill(NamedTuple):
     provider: str
     days: frozenset[date]
-    lines: Sequence[Line]
+    lines: Sequence[BillLine]
     notes: Sequence[str]
 
 
@@ -26,7 +26,7 @@ def bills_of(exports: Sequence[Export]) -> list[Bill]:
 
 def _bill(provider: str, exports: Sequence[Export]) -> Bill:
     days = frozenset(day for export in exports for day in export.days)
-    versions: defaultdict[date, defaultdict[int, list[Line]]] = defaultdict(lambda: defaultdict(list))
+    versions: defaultdict[date, defaultdict[int, list[BillLine]]] = defaultdict(lambda: defaultdict(list))
     for number, export in enumerate(exports):
         if export.has_more and (following := max(export.days) + DAY) not in days:
             raise InvalidInput(
@@ -45,7 +45,7 @@ def _bill(provider: str, exports: Sequence[Export]) -> Bill:
     return Bill(provider, days, lines, notes)
 
 
-def _once(day: date, versions: list[tuple[str, list[Line]]]) -> tuple[list[Line], list[str]]:
+def _once(day: date, versions: list[tuple[str, list[BillLine]]]) -> tuple[list[BillLine], list[str]]:
     """Exports of other accounts add up. Otherwise the fullest counts, since one made during the day has only part."""
     (first, kept), *others = sorted(versions, key=lambda one: (_by_model(one[1]), _sum(one[1])), reverse=True)
     notes = []
@@ -61,7 +61,7 @@ def _once(day: date, versions: list[tuple[str, list[Line]]]) -> tuple[list[Line]
     return kept, notes
 
 
-def _includes(whole: list[Line], part: list[Line]) -> bool:
+def _includes(whole: list[BillLine], part: list[BillLine]) -> bool:
     by_model = _by_model(whole) and _by_model(part)
     room: defaultdict[str | None, Decimal] = defaultdict(Decimal)
     for sign, lines in ((1, whole), (-1, part)):
@@ -70,9 +70,9 @@ def _includes(whole: list[Line], part: list[Line]) -> bool:
     return min(room.values()) >= 0
 
 
-def _by_model(lines: Iterable[Line]) -> bool:
+def _by_model(lines: Iterable[BillLine]) -> bool:
     return all(line.model or line.fee for line in lines)
 
 
-def _sum(lines: Iterable[Line]) -> Decimal:
+def _sum(lines: Iterable[BillLine]) -> Decimal:
     return sum((line.amount for line in lines), ZERO)

@@ -7,11 +7,11 @@ from datetime import date
 from decimal import Decimal
 
 from ledger.common.money import ZERO, dollars
-from ledger.providers.bills import ALL_MODELS, Line
+from ledger.providers.bills import ALL_MODELS, BillLine
 from ledger.providers.models import common_name, provider_of
 from ledger.views.totals import Total, Unknown, summed
 from projections.invoices.bill import Bill
-from projections.invoices.recorded import Spent
+from projections.invoices.recorded import Recorded
 
 NO_MODEL = "no model"
 
@@ -81,10 +81,10 @@ class Comparison:
         return self.recorded.at_most is not None and self.mismatch <= self.allowed
 
 
-def compare(bill: Bill, spending: Iterable[Spent], tolerance: Decimal) -> Comparison:
+def compare(bill: Bill, spending: Iterable[Recorded], tolerance: Decimal) -> Comparison:
     """`tolerance` is a percentage of the bill."""
     billed_models = {line.item for line in bill.lines if line.model}
-    lines: defaultdict[date, list[Line]] = defaultdict(list)
+    lines: defaultdict[date, list[BillLine]] = defaultdict(list)
     for line in bill.lines:
         lines[line.day].append(line)
     named: defaultdict[date, defaultdict[str, Total]] = defaultdict(lambda: defaultdict(Total))
@@ -127,7 +127,7 @@ def largest_first(row: Row) -> tuple[Decimal, date, str]:
     return -abs(row.difference), row.day, row.item
 
 
-def _rows(day: date, lines: Sequence[Line], recorded: dict[str, Total]) -> list[Row]:
+def _rows(day: date, lines: Sequence[BillLine], recorded: dict[str, Total]) -> list[Row]:
     """If any of the day's bill is not grouped by model, the day can only be compared as a whole."""
     whole = any(line.amount and line.item == ALL_MODELS for line in lines)
     rows: dict[str, Row] = {}

@@ -13,17 +13,17 @@ from projections.queries.scope import Scope
 from projections.queries.spending import slices
 
 
-class Spent(NamedTuple):
+class Recorded(NamedTuple):
     day: date
     model: str | None
     cost: Total
 
 
-def spending(db: Database, bill: Bill, now: datetime) -> list[Spent]:
+def spending(db: Database, bill: Bill, now: datetime) -> list[Recorded]:
     since, until = (datetime.combine(day, time.min, UTC) for day in (min(bill.days), max(bill.days) + DAY))
     trees = load_trees(db, [row["tree"] for row in db.query("SELECT tree FROM trees")])
     pieces = slices(db, trees, Scope(now, since, until, zone=UTC))
-    found = [Spent(piece.at.astimezone(UTC).date(), piece.model, piece.cost) for piece in pieces]
+    found = [Recorded(piece.at.astimezone(UTC).date(), piece.model, piece.cost) for piece in pieces]
     if unreadable_trees(db):  # what they spent could belong to any day
-        found += [Spent(day, None, unknown_if(True)) for day in bill.days]
+        found += [Recorded(day, None, unknown_if(True)) for day in bill.days]
     return [spent for spent in found if spent.day in bill.days]

@@ -20,7 +20,7 @@ from projections.queries.spending import Slice, settled_under, slices, unsettled
 from projections.rows import UNREADABLE, from_nanos
 
 
-class Change(NamedTuple):
+class CapChange(NamedTuple):
     seq: int
     at: datetime
     name: str
@@ -36,9 +36,9 @@ class Term:
     """A cap from when it was set until it was set again or removed."""
 
     cap: Cap
-    set: Change
-    extensions: list[Change] = field(default_factory=list)
-    end: Change | None = None
+    set: CapChange
+    extensions: list[CapChange] = field(default_factory=list)
+    end: CapChange | None = None
 
 
 @dataclass
@@ -65,10 +65,10 @@ class CapPeriod:
         end = self.terms[-1].end
         return end.at if end and end.at < self.cap.bounds(self.first_day)[1] else None
 
-    def extensions(self, term: Term) -> list[Change]:
+    def extensions(self, term: Term) -> list[CapChange]:
         return [each for each in term.extensions if self.cap.period_of(each.at) == self.first_day]
 
-    def changes(self) -> Iterator[Change]:
+    def changes(self) -> Iterator[CapChange]:
         for term in self.terms:
             yield from (term.set, *self.extensions(term))
             if term.end and term.end.change == "removed" and self.cap.period_of(term.end.at) == self.first_day:
@@ -114,9 +114,9 @@ def _terms(db: Database) -> tuple[list[Term], datetime | None]:
     return terms, at
 
 
-def _change(row: Mapping[str, Any]) -> Change:
+def _change(row: Mapping[str, Any]) -> CapChange:
     at, cost = datetime.fromisoformat(row["at"]), from_nanos(row["cost_nanos"])
-    return Change(row["seq"], at, row["name"], row["change"], row["value"], cost, row["who"], row["reason"])
+    return CapChange(row["seq"], at, row["name"], row["change"], row["value"], cost, row["who"], row["reason"])
 
 
 def _first_days(term: Term, window: Window, scope: Scope) -> Iterator[date]:

@@ -33,18 +33,18 @@ _MATCHING = """
     ORDER BY last_at DESC, tree"""
 
 
-class Found(NamedTuple):
+class Match(NamedTuple):
     name: str
     state: str
     standing: Standing | None  # an unreadable tree has none
 
 
-def find_runs(db: Database, now: datetime, search: str, state: str, page: int) -> tuple[list[Found], Paging]:
+def find_runs(db: Database, now: datetime, search: str, state: str, page: int) -> tuple[list[Match], Paging]:
     """Each word must be in a name, repo, spec, label or user of the tree, or be a model that it used."""
     rows, paging = paged(db, _MATCHING, {"words": json.dumps(search.split()), "state": state}, page)
     trees = load_trees(db, [row["tree"] for row in rows if not row["unreadable"]])
     standings = {name: Standing(tree, now, situation(tree, now)) for name, tree in trees.items()}
-    return [Found(row["tree"], row["state"], standings.get(row["tree"])) for row in rows], paging
+    return [Match(row["tree"], row["state"], standings.get(row["tree"])) for row in rows], paging
 
 
 def list_runs(db: Database, now: datetime) -> Iterator[dict[str, Cell]]:

@@ -18,14 +18,14 @@ from projections.rows import from_nanos
 _SPENT = "SELECT model, sum(net_nanos / 1000000000), sum(net_nanos % 1000000000) FROM spends GROUP BY 1"
 
 
-class Tally(NamedTuple):
+class FleetTally(NamedTuple):
     states: dict[str, int]
     waiting: int
     unknown: int  # that nothing bounds
     by_model: dict[str | None, Total]
 
 
-def tally(db: Database, caps: CapsNow, now: datetime) -> Tally:
+def tally(db: Database, caps: CapsNow, now: datetime) -> FleetTally:
     """Only trees that are stopped or unsettled are loaded, and only one at a time."""
     unreadable = unreadable_trees(db)
     waiting, unknown = 0, len(unreadable) + bool(caps.unreadable)
@@ -43,4 +43,4 @@ def tally(db: Database, caps: CapsNow, now: datetime) -> Tally:
             costs.setdefault((piece.model,), Total())
             unknowns |= {((piece.model,), reach._replace(span=None), each) for reach, each in piece.reaches}
     by_model = {model: cost for (model,), cost in breakdown(costs, unknowns, ["model"], None).items()}
-    return Tally(dict(db.execute("SELECT state, count(*) FROM trees GROUP BY state")), waiting, unknown, by_model)
+    return FleetTally(dict(db.execute("SELECT state, count(*) FROM trees GROUP BY state")), waiting, unknown, by_model)

@@ -28,7 +28,7 @@ COLOURS = 6  # the groups past these share one more
 MOST_SHOWN = 10
 
 
-class Box(NamedTuple):
+class Rect(NamedTuple):
     x: float
     y: float
     width: float
@@ -59,14 +59,14 @@ class RunChart(NamedTuple):
 
     spend: str
     limit: str
-    grace: list[Box]
-    unknown: list[Box]
+    grace: list[Rect]
+    unknown: list[Rect]
     stops: list[tuple[float, float, int]]  # with how many checks each marker stands for
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
 
 
-class Expiry(Box):
+class Expiry(Rect):
     """The moment when a hold expired unsettled, which is drawn over the unknown stretch that it is in."""
 
     is_expiry = True
@@ -127,7 +127,7 @@ def run_chart(db: Database, tree: Tree, scope: Scope) -> RunChart | None:
         spend=plot.steps(spend),
         limit=plot.steps(limit),
         grace=[
-            Box(
+            Rect(
                 max(x, since),
                 plot.axis.y(ceiling),
                 max(to - max(x, since), 0.4),
@@ -144,10 +144,10 @@ def run_chart(db: Database, tree: Tree, scope: Scope) -> RunChart | None:
     )
 
 
-def _unknown_stretches(plot: _Plot, certainty: Series) -> list[Box]:
+def _unknown_stretches(plot: _Plot, certainty: Series) -> list[Rect]:
     ends = [*(plot.x(at) for at, _ in certainty[1:]), 100.0]
     widest = {plot.x(at): end for (at, known), end in zip(certainty, ends, strict=False) if not known}
-    return [Box(x, 0, max(end - x, 0.3), 100) for x, end in widest.items()]
+    return [Rect(x, 0, max(end - x, 0.3), 100) for x, end in widest.items()]
 
 
 def _markers(plot: _Plot, stops: Iterable[datetime], spend: Series) -> list[tuple[float, float, int]]:
@@ -172,8 +172,8 @@ class Group(NamedTuple):
 class Column(NamedTuple):
     day: date
     cost: Total
-    box: Box
-    stack: list[tuple[Group, Box]]
+    box: Rect
+    stack: list[tuple[Group, Rect]]
 
 
 class DailyChart(NamedTuple):
@@ -210,7 +210,7 @@ def daily_chart(db: Database, now: datetime, days: int, by: str) -> DailyChart:
         for colour, cost in sorted(stacks.get(str(when), {}).items()):
             top -= (height := axis.height(float(cost.at_least)))
             group = Group(groups[colour].name if colour < COLOURS else "Others", cost, colour)
-            boxes.append((group, Box((number + 0.14) * width, top, width * 0.72, height)))
-        columns.append(Column(when, daily.get((str(when),), nothing), Box(number * width, 0, width, 100), boxes))
+            boxes.append((group, Rect((number + 0.14) * width, top, width * 0.72, height)))
+        columns.append(Column(when, daily.get((str(when),), nothing), Rect(number * width, 0, width, 100), boxes))
     runs = [(name, cost) for (name,), cost in costs("run").items()]
     return DailyChart(total(pieces) + nothing, groups, runs[:MOST_SHOWN], columns, axis.ticks())

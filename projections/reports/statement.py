@@ -11,7 +11,7 @@ from ledger.common.calendar import period_name
 from ledger.common.money import ZERO, dollars
 from ledger.views.tables import Cell, Table
 from ledger.views.totals import Total, share, unknown_if
-from projections.queries.cap_periods import CapPeriod, Change, cap_periods
+from projections.queries.cap_periods import CapChange, CapPeriod, cap_periods
 from projections.queries.groups import LABEL
 from projections.queries.scope import Scope, Window
 from projections.queries.spending import TEAM, Slice, grouped, total
@@ -30,7 +30,7 @@ class _Allowance(NamedTuple):
     period: CapPeriod
     value: str | None
     pieces: list[Slice]
-    extensions: list[Change]
+    extensions: list[CapChange]
 
     def cells(self) -> list[Cell]:
         cap, (begins, _) = self.period.cap, self.period.cap.bounds(self.period.first_day)

@@ -20,7 +20,7 @@ HEAD, TAIL = 50, 100
 MOST_LANDMARKS = 1000  # a page's size does not grow with its events
 
 
-class _Entry(NamedTuple):
+class _Moment(NamedTuple):
     seq: int
     at: datetime
     run: str
@@ -38,7 +38,7 @@ def timeline(db: Database, tree: Tree, scope: Scope) -> Table:
     def is_kept(number: int) -> bool:
         return not HEAD <= number < len(entries) - TAIL or number in landmarks or entries[number].is_grace
 
-    shown: list[_Entry] = []
+    shown: list[_Moment] = []
     for kept, numbers in groupby(range(len(entries)), is_kept):
         stretch = [entries[number] for number in numbers]
         shown += stretch if kept or len(stretch) == 1 else [_left_out(stretch)]
@@ -74,7 +74,7 @@ def _expiry_text(row: dict[str, Any]) -> str:
     return f"{row['hold']}: {row['why']}; cost {'unknown' if margin is None else dollars(ZERO, from_nanos(margin))}"
 
 
-def _folded(rows: Iterator[dict[str, Any]], scope: Scope) -> Iterator[_Entry]:
+def _folded(rows: Iterator[dict[str, Any]], scope: Scope) -> Iterator[_Moment]:
     for (run, _), group in groupby(rows, lambda row: (row["run"], _subject(row))):
         same = list(group)
         first, last = same[0], same[-1]
@@ -85,7 +85,7 @@ def _folded(rows: Iterator[dict[str, Any]], scope: Scope) -> Iterator[_Entry]:
             text += f" ({len(same):,} {what}, the last at {until})"
         at, events = datetime.fromisoformat(first["at"]), len(same) if first["type"] else 0
         landmark, is_grace = any(row["landmark"] for row in same), first["type"] == GraceGranted.type
-        yield _Entry(first["seq"], at, run, text, events, last["seq"], landmark, is_grace)
+        yield _Moment(first["seq"], at, run, text, events, last["seq"], landmark, is_grace)
 
 
 def _subject(row: dict[str, Any]) -> str:
@@ -94,6 +94,6 @@ def _subject(row: dict[str, Any]) -> str:
     return (row["type"] == PlanChecked.type and text.rpartition(": ")[0]) or text
 
 
-def _left_out(stretch: list[_Entry]) -> _Entry:
+def _left_out(stretch: list[_Moment]) -> _Moment:
     first, last = stretch[0].seq, stretch[-1].last_seq
     return stretch[0]._replace(text=f"… {counted(last - first + 1, 'event')} left out")

@@ -1,6 +1,6 @@
 import pytest
 
-from ledger.views.advice import Step, remedies, situation
+from ledger.views.advice import Step, situation
 from tests.support.story import Story, call
 
 RULES = """
@@ -12,7 +12,7 @@ rules:
 
 
 def steps(run):
-    return remedies(run.tree, run.clock.now)
+    return [step.command for step in situation(run.tree, run.clock.now).steps]
 
 
 def test_every_used_up_limit_is_raised_past_what_is_used():
