@@ -1,19 +1,30 @@
-"""Before a call: what it can cost, and how much of that the ledger holds for it."""
+"""Before a call: what it can cost, its wait for money, and how much the ledger holds for it."""
 
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
 from decimal import Decimal
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeVar
+from weakref import WeakValueDictionary
 
-from ledger.common.errors import RuntabError
+from ledger.common.errors import Busy, RuntabError
 from ledger.common.money import MOST, ZERO, dollars
-from ledger.gateway.errors import Failure
-from ledger.gateway.tab import Tab
+from ledger.gateway.errors import ClientLeft, Failure
+from ledger.gateway.payers import Payer
+from ledger.gateway.waiting import StopEvent, Timing
 from ledger.pricing.prices import Prices
 from ledger.providers.call import ModelCall
-from ledger.rules.budget.commands import GATEWAY, Check, parse
+from ledger.rules.budget.commands import GATEWAY, Check, Command, parse
 from ledger.views.answers import Decision, Receipt
 
 SMALLEST_CAP = 1025  # a thinking budget is at least 1,024, and under the cap
 SMALLEST_CAP_WHILE_BUSY = 16_000
+THREADS = 256
+THREADS_FOR_A_RUN = 4  # so that a run whose writes stall leaves threads for the others
+
+T = TypeVar("T")
 
 
 class Admitted(NamedTuple):
@@ -21,7 +32,7 @@ class Admitted(NamedTuple):
     lowered_to: Decimal | None  # what is held, if that is less than the most
 
 
-def check_for(tab: Tab, call: ModelCall, prices: Prices, shorten: bool, hold_seconds: int) -> Check:
+def check_for(payer: Payer, call: ModelCall, prices: Prices, shorten: bool, hold_seconds: int) -> Check:
     """It prices the call as it was asked for, in its smallest form, and in the smallest worth not waiting for."""
     caps = {"estimate_cost": call.output_cap, "least_cost": SMALLEST_CAP, "least_while_busy": SMALLEST_CAP_WHILE_BUSY}
     amounts = {}
@@ -29,23 +40,97 @@ def check_for(tab: Tab, call: ModelCall, prices: Prices, shorten: bool, hold_sec
         if (amount := call.hold_for(prices, min(cap, call.output_cap) if shorten else call.output_cap)) is None:
             model = call.unpriced(prices) or call.model
             reason = f"there is no price for {model!r}; add one under `prices:` in the settings"
-            _refuse(tab, None, reason, reason)
+            _refuse(payer, None, reason, reason)
         amounts[name] = min(amount, MOST)
-    asked = {"run": tab.run, "stage": tab.stage, "unit": tab.unit, "runner": GATEWAY, "underway": True, "hold": True}
+    asked = {
+        "run": payer.run,
+        "stage": payer.stage,
+        "unit": payer.unit,
+        "runner": GATEWAY,
+        "underway": True,
+        "hold": True,
+    }
     return parse(Check, asked | amounts | {"hold_seconds": hold_seconds, "bounded": call.is_bounded(prices)})
 
 
-def admitted(tab: Tab, check: Check, answer: Receipt | RuntabError) -> Admitted:
+def admitted(payer: Payer, check: Check, answer: Receipt | RuntabError) -> Admitted:
     if isinstance(answer, RuntabError):
-        tab.on_refusal(check, str(answer))
+        payer.on_refusal(check, str(answer))
         raise answer
     assert isinstance(answer, Decision)
     if not answer.hold or answer.held is None:
         needs = dollars(check.least_cost or ZERO, exact=True)
-        _refuse(tab, check, answer, f"{answer.words} (run {tab.run!r}; this call needs {needs})")
+        _refuse(payer, check, answer, f"{answer.words} (run {payer.run!r}; this call needs {needs})")
     return Admitted(answer.hold, answer.held if answer.held < (check.estimate_cost or ZERO) else None)
 
 
-def _refuse(tab: Tab, check: Check | None, why: Decision | str, message: str) -> NoReturn:
-    tab.on_refusal(check, why)
+def _refuse(payer: Payer, check: Check | None, why: Decision | str, message: str) -> NoReturn:
+    payer.on_refusal(check, why)
     raise Failure(402, message) from None
+
+
+class LedgerQueue:
+    """The way to the ledger, which blocks, and the queue in which each run's calls wait for money."""
+
+    def __init__(self, timing: Timing) -> None:
+        self.timing, self.closing = timing, StopEvent()
+        self._threads = ThreadPoolExecutor(THREADS, "gateway")
+        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._writers: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+        self._next_settle = asyncio.Event()
+
+    async def in_thread(self, work: Callable[..., T], *arguments: object) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, copy_context().run, work, *arguments)
+
+    async def submit(self, payer: Payer, commands: Sequence[Command]) -> Sequence[Receipt | RuntabError]:
+        async with self._turn_to_write(payer):
+            return await self.in_thread(payer.submit, commands)
+
+    async def admit(
+        self, payer: Payer, check: Callable[[], Check], narrow: Callable[[], Awaitable[bool]], gone: StopEvent
+    ) -> Receipt | RuntabError:
+        """First come, first served: only the head of a run's queue asks, and `asyncio.Lock` is fair.
+
+        `check` may block. It is called for each try, on the same trip to a thread as the write.
+        `narrow` is called when money is short, and says whether there is a new check to try.
+        """
+
+        def ask(is_last_try: bool) -> Receipt | RuntabError:
+            asked = check()
+            return payer.submit([asked.model_copy(update={"least_while_busy": None}) if is_last_try else asked])[0]
+
+        now = asyncio.get_running_loop().time
+        deadline, queue = now() + payer.wait_seconds, self._queues.setdefault(payer.run, asyncio.Lock())
+        if queue.locked():  # a request that has a mistake need not wait to be told
+            await self.in_thread(check)
+        try:
+            async with gone.interrupts():
+                await queue.acquire()
+        except TimeoutError:
+            raise ClientLeft from None
+        try:
+            while not gone.is_set:
+                settled, is_last_try = self._next_settle, now() >= deadline  # taken first, so that no settle is missed
+                async with self._turn_to_write(payer):
+                    answer = await self.in_thread(ask, is_last_try)
+                if isinstance(answer, Busy) and await narrow():
+                    continue
+                if is_last_try or not isinstance(answer, Busy):
+                    return answer
+                with suppress(TimeoutError):
+                    async with gone.interrupts(min(self.timing.poll, deadline - now())):
+                        await settled.wait()
+            raise ClientLeft
+        finally:
+            queue.release()
+
+    def note_settled(self) -> None:
+        """Every queue wakes, since runs share trees and caps."""
+        self._next_settle.set()
+        self._next_settle = asyncio.Event()
+
+    def close(self) -> None:
+        self._threads.shutdown()
+
+    def _turn_to_write(self, payer: Payer) -> asyncio.Semaphore:
+        return self._writers.setdefault(payer.run, asyncio.Semaphore(THREADS_FOR_A_RUN))

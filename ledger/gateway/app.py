@@ -12,17 +12,15 @@ from starlette.types import Receive, Scope, Send
 
 from ledger.config.upstreams import Upstream
 from ledger.gateway import forwarding
-from ledger.gateway.admission import admitted, check_for
-from ledger.gateway.books import Books
-from ledger.gateway.counts import WORTH_COUNTING, Counts, ask_provider, is_worth_counting
+from ledger.gateway.admission import LedgerQueue, admitted, check_for
+from ledger.gateway.counts import WORTH_COUNTING, PromptCounts, ask_provider, is_worth_counting
 from ledger.gateway.downstream import Downstream
 from ledger.gateway.encodings import decoded
 from ledger.gateway.errors import ClientLeft, Failure, error_response
-from ledger.gateway.hold import Hold
+from ledger.gateway.payers import FindPayer, KnownPayers
 from ledger.gateway.relay import Relay, pass_unmetered
-from ledger.gateway.settlement import Settlement
-from ledger.gateway.tab import OpenTab, Tab, Timing
-from ledger.gateway.tokens import Tokens
+from ledger.gateway.settlement import CallHold, Settlement
+from ledger.gateway.waiting import Timing
 from ledger.pricing.prices import Prices, current_prices
 from ledger.providers.call import ModelCall
 from ledger.providers.meter import Meter
@@ -31,8 +29,6 @@ from ledger.providers.routes import RefusedRoute, route_for
 from ledger.rules.access.tokens import hash_of
 from ledger.rules.budget.commands import Check
 from ledger.views.answers import Decision
-
-__all__ = ["Gateway", "Tab", "Timing", "make_gateway"]
 
 
 class _Read(NamedTuple):
@@ -43,17 +39,24 @@ class _Read(NamedTuple):
 
 
 class Gateway:
+    """Serve it with uvicorn's `ws="none"` and `lifespan="off"`, between `start()` and `close()`."""
+
     def __init__(
-        self, upstreams: Mapping[str, Upstream], shorten: bool, project: Path, open_tab: OpenTab, timing: Timing
+        self,
+        upstreams: Mapping[str, Upstream],
+        shorten: bool,
+        project: Path,
+        find_payer: FindPayer,
+        timing: Timing | None = None,
     ) -> None:
         self._upstreams, self._shorten, self._project = upstreams, shorten, project
-        self._books, self._tokens = Books(timing), Tokens(open_tab)
-        self._counts = Counts()
+        self._ledger, self._payers = LedgerQueue(timing or Timing()), KnownPayers(find_payer)
+        self._counts = PromptCounts()
         self._calls: dict[asyncio.Task[None], Downstream] = {}
 
     async def start(self) -> None:
         """On the loop that will serve."""
-        self._session = forwarding.new_session(self._books.timing)
+        self._session = forwarding.new_session(self._ledger.timing)
 
     async def drain(self, seconds: float | None = None) -> None:
         """Wait until the calls in flight have settled, or for that long."""
@@ -64,17 +67,17 @@ class Gateway:
 
     async def close(self) -> None:
         """A call that is still in flight is cut, and recorded as an unknown cost."""
-        self._books.closing.set()
+        self._ledger.closing.set()
         for client in self._calls.values():
             client.gone.set()
         await self.drain()
         await self._session.close()
-        self._books.close()
+        self._ledger.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":  # so the server runs it with no lifespan, and leaves upgrades to it
             return
-        client = Downstream(scope, receive, send, self._books.timing.reader)
+        client = Downstream(scope, receive, send, self._ledger.timing.reader)
         call = asyncio.create_task(self._answer(scope, client))  # it outlives a client that leaves
         self._calls[call] = client
         call.add_done_callback(lambda done: self._calls.pop(done).gone.set())
@@ -93,14 +96,14 @@ class Gateway:
                 await client.write(bytes(response.body), is_last=True)
 
     async def _pass_on(self, provider: str, scope: Scope, client: Downstream) -> None:
-        books, headers = self._books, client.headers
+        ledger, headers = self._ledger, client.headers
         method, query = scope["method"], scope["query_string"].decode("latin-1")
         path = scope["path"].removeprefix(f"/{provider}")
-        if books.closing.is_set:
+        if ledger.closing.is_set:
             raise Failure(503, "the gateway is stopping", may_retry=True)
         token, route = forwarding.token_in(headers, query), self._route(provider, method, path, headers)
-        known = self._tokens.last_tab(token) if isinstance(route, type) else None
-        tab = known or await books.in_thread(self._tokens.check, token, headers)
+        known = self._payers.last_payer(token) if isinstance(route, type) else None
+        payer = known or await ledger.in_thread(self._payers.check, token, headers)
         if isinstance(route, RefusedRoute):
             raise Failure(*route)
         request = forwarding.outgoing(self._upstreams[provider], method, path, query, headers)
@@ -120,11 +123,11 @@ class Gateway:
         @cache
         def check_when(is_narrowed: bool) -> Check:
             _, call, prices, _ = read()
-            check = check_for(tab, call, prices, self._shorten, books.timing.hold)
+            check = check_for(payer, call, prices, self._shorten, ledger.timing.hold)
             return check.model_copy(update={"whole_only": not is_narrowed and is_worth_counting(call)})
 
         def before_each_try() -> Check:
-            self._tokens.check(token, headers)  # it may have ended while the call waited
+            self._payers.check(token, headers)  # it may have ended while the call waited
             return check_when(is_narrowed)
 
         async def narrow() -> bool:
@@ -134,12 +137,12 @@ class Gateway:
             await self._narrow(provider, headers, read())
             return (is_narrowed := True)
 
-        answer = await books.admit(tab, before_each_try, narrow, client.gone)
+        answer = await ledger.admit(payer, before_each_try, narrow, client.gone)
         plain, call, prices, prompt = read()
         if isinstance(answer, Decision) and answer.remaining is not None:
             client.told[forwarding.REMAINING_HEADER] = f"{answer.remaining.normalize():f}"
-        hold_id, lowered_to = admitted(tab, check_when(is_narrowed), answer)
-        hold = Hold(books, tab, hold_id)
+        hold_id, lowered_to = admitted(payer, check_when(is_narrowed), answer)
+        hold = CallHold(ledger, payer, hold_id)
         try:
             if client.gone.is_set:
                 raise ClientLeft
@@ -156,42 +159,35 @@ class Gateway:
             if prompt:
                 self._counts.note(prompt.digests[-1], call, settlement.meter)
             if cap < call.output_cap and _ran_into(cap, settlement.meter):
-                tab.on_shortened()
+                payer.on_shortened()
 
         request = request if body is plain else request.with_plain(body)
         request = request.for_plain_answer() if call.stream_filter else request
-        await Relay(books, client, hold, settlement, call.stream_filter).run(self._session, request, on_answer)
+        await Relay(ledger, client, hold, settlement, call.stream_filter).run(self._session, request, on_answer)
 
     async def _narrow(self, provider: str, headers: Headers, read: _Read) -> None:
         """Bound the input by an earlier call's count, and ask the provider if that leaves much open."""
-        books, call = self._books, read.call
-        if read.prompt and (recalled := await books.in_thread(self._counts.recall, read.prompt, call)):
+        ledger, call = self._ledger, read.call
+        if read.prompt and (recalled := await ledger.in_thread(self._counts.recall, read.prompt, call)):
             call.bound_input(recalled.counted + recalled.uncounted)
             if recalled.uncounted <= WORTH_COUNTING:
                 return
-        if counting := await books.in_thread(call.counting):
+        if counting := await ledger.in_thread(call.counting):
             upstream = self._upstreams[provider]
             request = forwarding.outgoing(upstream, "POST", counting.path, counting.query, headers)
             request = request.with_plain(counting.body)
-            if tokens := await ask_provider(self._session, request, call, books.timing.counting):
+            if tokens := await ask_provider(self._session, request, call, ledger.timing.counting):
                 call.bound_input(tokens + counting.left_out)
 
     def _route(self, provider: str, method: str, path: str, headers: Headers) -> type[ModelCall] | RefusedRoute | None:
         """`None` for one that costs nothing."""
         if provider not in self._upstreams:
             return RefusedRoute(404, f"this gateway has upstreams only for: {', '.join(self._upstreams) or 'none'}")
-        if "websocket" in headers.get("upgrade", "").lower():  # at this status, Codex falls back to HTTP at once
+        if "websocket" in headers.get("upgrade", "").lower():  # at this status, a client falls back to HTTP at once
             return RefusedRoute(426, "the gateway does not take WebSockets; use HTTP")
         if not forwarding.is_plain(path):
             return RefusedRoute(400, "the path has an empty segment, a dot segment or an unusual character")
         return route_for(self._upstreams[provider].provider, method, path)
-
-
-def make_gateway(
-    upstreams: Mapping[str, Upstream], shorten: bool, project: Path, open_tab: OpenTab, timing: Timing | None = None
-) -> Gateway:
-    """Serve it with uvicorn's `ws="none"` and `lifespan="off"`, between `start()` and `close()`."""
-    return Gateway(upstreams, shorten, project, open_tab, timing or Timing())
 
 
 def _ran_into(cap: int, meter: Meter) -> bool:

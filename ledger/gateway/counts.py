@@ -30,7 +30,7 @@ class Recalled(NamedTuple):
     uncounted: int  # at most
 
 
-class Counts:
+class PromptCounts:
     """What earlier calls were billed for, by the digest of their prompt and of whose they were."""
 
     def __init__(self) -> None:

@@ -10,14 +10,14 @@ from starlette.types import Message, Receive, Scope, Send
 
 from ledger.gateway.encodings import require_within_limit
 from ledger.gateway.errors import ClientLeft
-from ledger.gateway.flag import Flag
+from ledger.gateway.waiting import StopEvent
 
 Write = Callable[[bytes, bool], Awaitable[None]]  # the data, and whether it is the last
 
 
 class Downstream:
     def __init__(self, scope: Scope, receive: Receive, send: Send, patience: float) -> None:
-        self.headers, self.gone, self.has_begun = Headers(scope=scope), Flag(), False
+        self.headers, self.gone, self.has_begun = Headers(scope=scope), StopEvent(), False
         self._receive, self._send, self._patience = receive, send, patience
         self.told: dict[str, str] = {}  # the gateway's own headers, for whichever answer comes
         self._has_asked = asyncio.Event()

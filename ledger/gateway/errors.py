@@ -26,12 +26,12 @@ class ClientLeft(Exception):
 
 def error_response(api_name: str, error: Exception) -> Response:
     """In that provider's shape. It logs what the client is not told."""
-    failure = _as_failure(error)
+    failure = _for_the_client(error)
     body = msgspec.json.encode(BY_API_NAME.get(api_name, MOST_COPIED).error(failure.status, str(failure)))
     return Response(body, failure.status, {"x-should-retry": str(failure.may_retry).lower()}, "application/json")
 
 
-def _as_failure(error: Exception) -> Failure:
+def _for_the_client(error: Exception) -> Failure:
     if isinstance(error, Failure):
         return error
     for kind, status in (Unauthorized, 401), (Forbidden, 403), (InvalidInput, 400), (Refused, 402), (Behind, 503):

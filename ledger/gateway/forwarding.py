@@ -13,7 +13,7 @@ from yarl import URL
 from ledger.config.upstreams import Upstream, address
 from ledger.gateway.encodings import readable
 from ledger.gateway.errors import Failure
-from ledger.gateway.tab import Timing
+from ledger.gateway.waiting import Timing
 from ledger.providers.registry import PROVIDERS
 from ledger.system.network import proxy_for, tls_context
 

@@ -6,13 +6,12 @@ from contextlib import suppress
 
 import aiohttp
 
-from ledger.gateway.books import Books
+from ledger.gateway.admission import LedgerQueue
 from ledger.gateway.downstream import Downstream
 from ledger.gateway.encodings import Decode, Undecodable, decoder
 from ledger.gateway.errors import Failure
 from ledger.gateway.forwarding import NeverSent, Outgoing, returned_headers
-from ledger.gateway.hold import Hold
-from ledger.gateway.settlement import Settlement
+from ledger.gateway.settlement import CallHold, Settlement
 
 # The provider's own word that it did nothing. Any other error may be from a proxy that gave up on a call under way.
 COST_NOTHING = frozenset({*range(300, 500), 500, 501, 503, 529}) - {408, 499}
@@ -35,9 +34,14 @@ async def pass_unmetered(session: aiohttp.ClientSession, request: Outgoing, clie
 
 class Relay:
     def __init__(
-        self, books: Books, client: Downstream, hold: Hold, settlement: Settlement, stream_filter: Filter | None
+        self,
+        ledger: LedgerQueue,
+        client: Downstream,
+        hold: CallHold,
+        settlement: Settlement,
+        stream_filter: Filter | None,
     ) -> None:
-        self._books, self._client, self._hold, self._settlement = books, client, hold, settlement
+        self._ledger, self._client, self._hold, self._settlement = ledger, client, hold, settlement
         self._meter, self._stream_filter = settlement.meter, stream_filter
         self._status: int | None = None
         self._ending: asyncio.Future[None] | None = None
@@ -47,7 +51,7 @@ class Relay:
         """However it ends, the hold does too. To return with the answer unfinished is to abort the client."""
         self._hold.keep()
         try:
-            async with self._books.closing.interrupts(), await request.send(session) as response:
+            async with self._ledger.closing.interrupts(), await request.send(session) as response:
                 self._status = response.status
                 if response.status < 300:
                     await self._pass_metered(response, on_answer)
@@ -101,7 +105,7 @@ class Relay:
         """Some upstreams send their counts after the event that ends the answer."""
         rest = bytearray()
         with suppress(*_CUT):
-            async with asyncio.timeout(self._books.timing.linger):
+            async with asyncio.timeout(self._ledger.timing.linger):
                 while len(rest) < LONGEST_TAIL and (chunk := await self._read(body)):
                     rest += chunk
         return bytes(rest)
@@ -116,7 +120,7 @@ class Relay:
         return chunk
 
     def _why_cut(self, error: Exception) -> str:
-        if self._books.closing.is_set:
+        if self._ledger.closing.is_set:
             return "the gateway was stopped during the call"
         return "the upstream went silent" if isinstance(error, TimeoutError) else "the upstream broke the connection"
 
@@ -128,7 +132,7 @@ class Relay:
     async def _end(self, ending: Awaitable[None]) -> None:
         """The answer is paid for, so a ledger that is down does not keep it from the client for good."""
         self._ending = asyncio.ensure_future(ending)
-        await asyncio.wait([self._ending], timeout=self._books.timing.settle)
+        await asyncio.wait([self._ending], timeout=self._ledger.timing.settle)
 
 
 async def _pass_whole(request: Outgoing, response: aiohttp.ClientResponse, client: Downstream) -> None:

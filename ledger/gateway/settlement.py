@@ -1,16 +1,32 @@
-"""After a call: its spends, and for an unknown cost, the most that it can have been."""
+"""The end of a call's hold: the spends that settle it, and for an unknown cost, the most that it can have been."""
 
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from math import ceil
 from time import monotonic
+from uuid import uuid4
 
+from ledger.common.durations import back_off
+from ledger.common.errors import InvalidInput, RuntabError, Unauthorized
+from ledger.gateway.admission import LedgerQueue
+from ledger.gateway.payers import Payer
 from ledger.pricing.prices import Prices
-from ledger.providers.call import ModelCall, Turn
+from ledger.providers.call import ModelCall, ModelTurn
 from ledger.providers.estimates import HIDDEN_THINKING
 from ledger.providers.usage import Options
 from ledger.rules.budget.calls import ObservedCall, Tokens
+from ledger.rules.budget.commands import Command, Release, Spend, parse
+from ledger.views.answers import Receipt
+
+LONGEST_PAUSE = 10
 
 _COUNTS = *(f"{kind}_tokens" for kind in Tokens._fields[:-1]), "web_searches"
+_NOT_TAKEN = {"unknown_cost": True, "why": "the ledger did not take the usage that the answer gave"}
+
+logger = logging.getLogger("runtab.gateway")
 
 
 class Settlement:
@@ -38,7 +54,7 @@ class Settlement:
         if call.further_turns or not call.is_bounded(prices):
             return None
         counted = Tokens._make(spend.get(name, 0) for name in _COUNTS)
-        answered = Turn(spend["model"], spend.get("tier", ""))
+        answered = ModelTurn(spend["model"], spend.get("tier", ""))
         seen = ObservedCall(answered.model, "", counted, answered.tier, details=spend.get("detail"))
         if counted.total and prices.of(seen) is None:
             return None
@@ -54,3 +70,79 @@ class Settlement:
             hidden = HIDDEN_THINKING * ceil(monotonic() - self._began) * call.answers
             most = min(most, max(counted, meter.output_bytes) + hidden)
         return max(most, counted)
+
+
+class CallHold:
+    """Renewed while the call lasts, and then settled or freed."""
+
+    def __init__(self, ledger: LedgerQueue, payer: Payer, hold_id: str) -> None:
+        self._ledger, self._payer, self._id = ledger, payer, hold_id
+        self._timer: asyncio.TimerHandle | None = None
+        self._renewing: asyncio.Task[None] | None = None
+
+    def keep(self) -> None:
+        self._renew_in(self._ledger.timing.renewal)
+
+    async def free(self) -> None:
+        await self._end([Release(run=self._payer.run, hold=self._id, key=uuid4().hex)])
+
+    async def settle(self, spends: list[Options]) -> None:
+        """In one commit. Whatever the ledger will not take as it is becomes an unknown cost."""
+        *first, last = spends
+        commands = [*(self._spend(options, so_far=True) for options in first), self._spend(last)]
+        refused = [isinstance(answer, RuntabError) for answer in await self._end(commands)]
+        if any(refused):
+            unknown = self._spend(_NOT_TAKEN)
+            retried = await self._end([unknown]) if refused[-1] else None
+            if retried is None or any(isinstance(answer, RuntabError) for answer in retried):
+                await self._end([self._spend(_NOT_TAKEN, hold=None)])  # the hold is no longer there
+
+    def _spend(self, options: Options, **own: object) -> Spend:
+        own = {"run": self._payer.run, "unit": self._payer.unit, "hold": self._id, "key": uuid4().hex} | own
+        try:
+            return parse(Spend, options | own)
+        except InvalidInput:
+            return parse(Spend, _NOT_TAKEN | own)
+
+    def _renew_in(self, seconds: float) -> None:
+        def start() -> None:
+            self._renewing = asyncio.create_task(self._renew())
+
+        self._timer = asyncio.get_running_loop().call_later(seconds, start)
+
+    async def _renew(self) -> None:
+        """It records no counts, since a stream may yet correct them downward."""
+        pause = self._ledger.timing.renewal
+        try:
+            await self._ledger.submit(self._payer, [self._spend({"cost": 0}, so_far=True)])
+        except Exception as error:
+            self._warn("was not renewed", error)
+            pause = min(pause, LONGEST_PAUSE)
+        self._renew_in(pause)
+
+    async def _end(self, commands: Sequence[Command]) -> Sequence[Receipt | RuntabError]:
+        """Each command has a key, since a write that seemed to fail may have been committed."""
+        while self._renewing and not self._renewing.done():
+            await asyncio.wait([self._renewing])
+        if self._timer:
+            self._timer.cancel()
+        ledger, now = self._ledger, asyncio.get_running_loop().time
+        pauses, deadline = back_off(0.1, LONGEST_PAUSE), now() + ledger.timing.retry
+        while True:
+            try:
+                answers = await ledger.submit(self._payer, commands)
+            except Exception as error:
+                if isinstance(error, Unauthorized) or ledger.closing.is_set or now() >= deadline:
+                    self._warn("was not settled, and will become an unknown cost", error)
+                    return []
+                self._warn("is not settled yet", error)
+            else:
+                ledger.note_settled()
+                return answers
+            with suppress(TimeoutError):
+                async with ledger.closing.interrupts():
+                    await asyncio.sleep(next(pauses))
+
+    def _warn(self, what: str, error: Exception) -> None:
+        why = error if isinstance(error, RuntabError) else type(error).__name__
+        logger.warning("Hold %s of run %r %s: %s", self._id, self._payer.run, what, why)

@@ -22,7 +22,7 @@ Dollars = Annotated[str, Field(pattern="^(usd|USD)$")]
 Rows = dict[int, dict[str, str]]  # of a CSV file, by line number
 
 
-class Line(NamedTuple):
+class BillLine(NamedTuple):
     day: date
     model: str | None
     fee: str | None
@@ -44,7 +44,7 @@ class Export(NamedTuple):
     source: str
     provider: str
     days: frozenset[date]
-    lines: Sequence[Line]
+    lines: Sequence[BillLine]
     has_more: bool = False
 
 
@@ -63,7 +63,7 @@ class BilledCost(BaseModel):
     """One result in a cost report."""
 
     @abstractmethod
-    def line(self, day: date) -> Line: ...
+    def line(self, day: date) -> BillLine: ...
 
 
 Cost = TypeVar("Cost", bound=BilledCost)

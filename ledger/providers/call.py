@@ -21,7 +21,7 @@ from ledger.providers.estimates import (
     is_measurable,
 )
 from ledger.providers.fields import Fields, require_few_values
-from ledger.providers.meter import Asked, Meter, Tally
+from ledger.providers.meter import AnswerTally, Meter, PriceOptions
 from ledger.providers.prompt import Prompt
 from ledger.providers.registry import PROVIDERS
 from ledger.providers.usage import Json, count, name_of
@@ -46,7 +46,7 @@ _MILLION = 1_000_000
 _ROUTER = re.compile(r"(?i)^openrouter/|(\b|_)(auto|router)(\b|_)")  # a name that stands for whichever model suits
 
 
-class Turn(NamedTuple):
+class ModelTurn(NamedTuple):
     """One run of a model over the prompt. A fallback or a compaction is a further one in the same call."""
 
     model: str
@@ -67,7 +67,7 @@ class Counting(NamedTuple):
 class ModelCall(ABC):
     """Each API reads its request into these attributes, and says which fields carry the cap."""
 
-    tally: ClassVar[type[Tally]]
+    tally: ClassVar[type[AnswerTally]]
     meter_kind: ClassVar[type[Meter]] = Meter
     camel_case: ClassVar[bool] = False
     conversation: ClassVar[str] = ""  # the field that grows from call to call
@@ -103,7 +103,7 @@ class ModelCall(ABC):
         self.fields = Fields(body, camel=self.camel_case)
         self.session = next(filter(None, (name_of(headers.get(name)) for name in _SESSION_HEADERS)), None)
         self.input_tokens = len(body) + FRAMING
-        self.further_turns: list[Turn] = []
+        self.further_turns: list[ModelTurn] = []
         self.dear_kinds: set[str] = set()  # such as output_audio_tokens
         self.read()
         self.beyond_bytes = self.input_tokens - len(body)
@@ -144,8 +144,8 @@ class ModelCall(ABC):
     def lets_provider_choose(self) -> bool:
         return self.may_fall_back or bool(_ROUTER.search(self.model))
 
-    def first_turn(self) -> Turn:
-        return Turn(self.model, self.tier)
+    def first_turn(self) -> ModelTurn:
+        return ModelTurn(self.model, self.tier)
 
     def body_with(self, output_tokens: int) -> bytes:
         changes = self.changes(min(output_tokens, self.output_cap))
@@ -153,7 +153,7 @@ class ModelCall(ABC):
 
     def meter(self) -> Meter:
         tiers = [(turn.model, turn.tier) for turn in self._turns()]
-        asked = Asked(tiers, self.region, self.one_hour_cache, self.may_search)
+        asked = PriceOptions(tiers, self.region, self.one_hour_cache, self.may_search)
         return self.meter_kind(self.tally(self.answers), asked, self.session)
 
     def hold_for(self, prices: Prices, output_tokens: int) -> Decimal | None:
@@ -174,7 +174,7 @@ class ModelCall(ABC):
         rates = (_of_kind(prices, turn, kind) for turn in turns for kind in self.dear_kinds)
         return not self.has_guess and all(turn.can_shorten for turn in turns) and None not in rates
 
-    def most_for(self, prices: Prices, answered: Turn, counted: Tokens, output_tokens: int) -> Decimal | None:
+    def most_for(self, prices: Prices, answered: ModelTurn, counted: Tokens, output_tokens: int) -> Decimal | None:
         """The most that one turn can have cost with that output. With no prompt counted, the request's size stands."""
         prompt = counted.prompt or self.input_tokens
         found = [self._dearest(prices, turn, prompt) for turn in (self.first_turn(), answered)]
@@ -213,10 +213,10 @@ class ModelCall(ABC):
         self.searches += searches
         self.has_guess = True
 
-    def _turns(self) -> list[Turn]:
+    def _turns(self) -> list[ModelTurn]:
         return [self.first_turn(), *self.further_turns]
 
-    def _dearest(self, prices: Prices, turn: Turn, prompt: int) -> Price | None:
+    def _dearest(self, prices: Prices, turn: ModelTurn, prompt: int) -> Price | None:
         """Its `input` is the highest rate that a token of the prompt can meet, cached or not."""
         tiers = dict.fromkeys((turn.tier, "", self.default_tier))  # a provider may serve it at the standard tier
         found = [prices.dearest(turn.model, prompt, tier, us_only=self.us_only) for tier in tiers]
@@ -229,13 +229,13 @@ class ModelCall(ABC):
             output=price.output + self._extra(prices, turn, "output"),
         )
 
-    def _extra(self, prices: Prices, turn: Turn, side: str) -> Decimal:
+    def _extra(self, prices: Prices, turn: ModelTurn, side: str) -> Decimal:
         """What audio or pictures add to the rate for a million tokens. Without a rate, they settle as unknown."""
         found = (_of_kind(prices, turn, kind) for kind in self.dear_kinds if kind.startswith(side))
         return max((price.extra for price in found if price), default=ZERO)
 
 
-def _of_kind(prices: Prices, turn: Turn, kind: str) -> Price | None:
+def _of_kind(prices: Prices, turn: ModelTurn, kind: str) -> Price | None:
     tokens = Tokens(**{kind.partition("_")[0]: _MILLION})
     return prices.of(ObservedCall(turn.model, "", tokens, turn.tier, details={kind: _MILLION}))
 

@@ -27,7 +27,7 @@ _WRAPPING = re.compile(
 _ERROR_NAME = re.compile(r"[A-Za-z_]{1,40}|\d{3}")
 
 
-class Asked(NamedTuple):
+class PriceOptions(NamedTuple):
     """The options of a request that raise its price. Each stands unless the answer names something else."""
 
     tiers: list[tuple[str, str]]  # each model with its tier, the request's own first
@@ -51,7 +51,7 @@ class Asked(NamedTuple):
         return self.region if answered in UNSTATED_REGIONS else answered
 
 
-class Tally(ABC):
+class AnswerTally(ABC):
     """Gathers an API's events into the one response that `spends_of` reads."""
 
     marks: ClassVar[tuple[re.Pattern[bytes], ...]] = ()  # an event with none of these is not decoded
@@ -75,16 +75,16 @@ class Tally(ABC):
         """An event of a stream, or an answer that is not streamed."""
 
     @abstractmethod
-    def assuming(self, asked: Asked) -> Json:
+    def assuming(self, asked: PriceOptions) -> Json:
         """The response, with what was asked for wherever it is silent."""
 
-    def may_be_dearer(self, asked: Asked) -> bool:
+    def may_be_dearer(self, asked: PriceOptions) -> bool:
         """Whether its counts leave open how many tokens met a rate that was asked for."""
         return False
 
 
 class Meter:
-    def __init__(self, tally: Tally, asked: Asked, session: str | None) -> None:
+    def __init__(self, tally: AnswerTally, asked: PriceOptions, session: str | None) -> None:
         self._tally, self._asked, self._session = tally, asked, session
         self._framing: Events | Objects | None = None
         self.output_bytes = 0  # at least those that the model wrote and sent

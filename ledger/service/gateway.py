@@ -15,9 +15,10 @@ from ledger.common.errors import Forbidden, Refused, RuntabError, Unauthorized
 from ledger.config.settings import load_settings
 from ledger.config.upstreams import Upstreams
 from ledger.engine import boundary
-from ledger.gateway.app import Tab, make_gateway
+from ledger.gateway.app import Gateway
 from ledger.gateway.errors import error_response
 from ledger.gateway.forwarding import token_in
+from ledger.gateway.payers import Payer
 from ledger.rules.access.tokens import Token
 from ledger.rules.budget.commands import Command
 from ledger.service.service import Service
@@ -46,7 +47,7 @@ class MountedGateway:
         self._service, self._providers = service, Upstreams.as_set(os.environ, settings)
         # A provider with no key is left out, or the gateway would pass on whatever the client signed in with.
         self.upstreams = {name: upstream for name, upstream in self._providers.items() if upstream.key}
-        self._gateway = make_gateway(self.upstreams, settings.shorten, service.project, self._open_tab)
+        self._gateway = Gateway(self.upstreams, settings.shorten, service.project, self._find_payer)
         self.routes = [
             Route(f"/{name}/{{path:path}}", self._gateway)
             if name in self.upstreams
@@ -78,7 +79,7 @@ class MountedGateway:
             raise Unauthorized("the API key must be an agent's token, as made by `runtab token create --role agent`")
         return token
 
-    def _open_tab(self, secret: str, headers: Mapping[str, str]) -> Tab:
+    def _find_payer(self, secret: str, headers: Mapping[str, str]) -> Payer:
         token, backend = self._agent(secret), self._service.backend
         run, who = token.run or "", _OnBehalf(token.name, "")
         backend.require(boundary.Caller(token.name, "", token), "gateway", run)
@@ -87,7 +88,7 @@ class MountedGateway:
         def submit(commands: Sequence[Command]) -> list[Receipt | RuntabError]:
             return backend.submit([boundary.Request(command, who) for command in commands], small=True)
 
-        return Tab(run, token.stage or "work", None, submit)
+        return Payer(run, token.stage or "work", None, submit)
 
     def _require_open(self, run: str) -> None:
         """So that a closed run's requests are not even parsed. While the run is open, this costs no query."""

@@ -268,7 +268,7 @@ def hold_it_all(gateway, providers):
 def test_waiting_calls_go_in_turn_and_one_whose_client_left_does_not_go(start, providers):
     gateway = start(poll=600)  # so only a settle can wake them
     (twist, _first), waiting, asked = hold_it_all(gateway, providers), [], []
-    queue = lambda: gateway.app._books._queues["r"]._waiters or ()  # noqa: E731
+    queue = lambda: gateway.app._ledger._queues["r"]._waiters or ()  # noqa: E731
     for place in range(5):
         waiting.append(gateway.ask(messages(f"number {place}", cap=128_000)))
         until(lambda place=place: len(gateway.commits) == 2 and len(queue()) == place)
@@ -294,7 +294,7 @@ def test_a_call_waits_for_the_hold_of_another_process(start, providers):
 
 def test_a_call_that_has_waited_long_enough_is_refused(start, providers):
     gateway, refusals = start(), []
-    gateway.tab = {"wait_seconds": 0.2, "on_refusal": lambda check, why: refusals.append(why.decision)}
+    gateway.payer = {"wait_seconds": 0.2, "on_refusal": lambda check, why: refusals.append(why.decision)}
     _stalled = hold_it_all(gateway, providers)
     response = answer(gateway)
     assert (response.status, response.headers["x-should-retry"], refusals) == (402, "false", ["BLOCK"])
@@ -304,7 +304,7 @@ def test_a_call_that_has_waited_long_enough_is_refused(start, providers):
 
 def test_only_an_answer_that_runs_into_a_lowered_cap_counts_as_shortened(start, providers):
     gateway, shortened = start(), []
-    gateway.tab = {"on_shortened": lambda: shortened.append(len(providers.calls))}
+    gateway.payer = {"on_shortened": lambda: shortened.append(len(providers.calls))}
     answer(gateway, messages(cap=128_000))
     providers.output_tokens = 128_000
     answer(gateway, messages(cap=2000))

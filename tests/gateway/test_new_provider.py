@@ -50,10 +50,10 @@ PROVIDER = Provider(
 """
 SAY = """
 from ledger.providers.call import ModelCall, model_in
-from ledger.providers.meter import Tally
+from ledger.providers.meter import AnswerTally
 
 
-class SayTally(Tally):
+class SayTally(AnswerTally):
     def take(self, event):
         self.response, self.is_whole, self.is_finished = dict(event), True, True
 

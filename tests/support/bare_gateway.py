@@ -13,7 +13,9 @@ import uvicorn
 from ledger.client.client import Client
 from ledger.common.errors import Unauthorized
 from ledger.config.upstreams import Upstream
-from ledger.gateway.app import Tab, Timing, make_gateway
+from ledger.gateway.app import Gateway
+from ledger.gateway.payers import Payer
+from ledger.gateway.waiting import Timing
 from ledger.providers.registry import BY_API_NAME
 from tests.support.gateway import KEYS
 
@@ -21,22 +23,22 @@ TOKEN = "token-of-"
 
 
 class BareGateway:
-    """`commits` has the commands of each submit. A test may replace `submit`, and set `tab`'s options."""
+    """`commits` has the commands of each submit. A test may replace `submit`, and set `payer`'s options."""
 
     def __init__(self, url, shorten=True, keys=KEYS, **timing):
-        self.client, self.commits, self.tab = Client(), [], {}
+        self.client, self.commits, self.payer = Client(), [], {}
         self.submit = self.client.submit
         upstreams = {name: Upstream(BY_API_NAME[name], url, keys.get(name)) for name in KEYS}
         timing = Timing(**{"renewal": 600} | timing)
-        self.app = make_gateway(upstreams, shorten, self.client.project, self._open_tab, timing)
+        self.app = Gateway(upstreams, shorten, self.client.project, self._find_payer, timing)
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port, self.loop = self.listener.getsockname()[1], asyncio.new_event_loop()
         self.server = uvicorn.Server(uvicorn.Config(self.app, http="h11", ws="none", lifespan="off", log_config=None))
 
-    def _open_tab(self, secret, headers):
+    def _find_payer(self, secret, headers):
         if not secret.startswith(TOKEN):
             raise Unauthorized("that is no token")
-        return Tab(secret.removeprefix(TOKEN), "work", None, self._submit, **self.tab)
+        return Payer(secret.removeprefix(TOKEN), "work", None, self._submit, **self.payer)
 
     def _submit(self, commands):
         answers = self.submit(commands)

@@ -11,9 +11,9 @@ from ledger.providers.bills import (
     Amount,
     BilledCost,
     BillFormats,
+    BillLine,
     Dollars,
     Export,
-    Line,
     Page,
     Rows,
     column,
@@ -30,8 +30,8 @@ class _Cost(BilledCost):
     model: str | None = None
     cost_type: str | None = None
 
-    def line(self, day: date) -> Line:
-        return Line(day, self.model, None if self.cost_type == "tokens" else self.cost_type, self.amount / 100)
+    def line(self, day: date) -> BillLine:
+        return BillLine(day, self.model, None if self.cost_type == "tokens" else self.cost_type, self.amount / 100)
 
 
 def _page(path: Path, page: object) -> Export | None:
@@ -50,7 +50,7 @@ def _console(path: Path, rows: Rows, separator: str) -> Export:
         model, kind = (row.get(name, "").strip("-") or None for name in ("model", "cost_type"))
         fee = None if model or (kind or "").lower() == "token" else kind
         account = f"{row.get('workspace', '')} {row.get('api_key', '')}".strip()
-        lines.append(Line(days[row["usage_date_utc"]], model, fee, amounts[row["cost_usd"]], HALF_A_CENT, account))
+        lines.append(BillLine(days[row["usage_date_utc"]], model, fee, amounts[row["cost_usd"]], HALF_A_CENT, account))
     # Idle days have no rows, so only the file's name tells of those at either end.
     span = days_between(min(days.values()), max(days.values()))
     return Export(str(path), "anthropic", named if span <= named else span, lines)

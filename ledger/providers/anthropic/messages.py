@@ -10,7 +10,7 @@ from ledger.providers.call import (
     NOT_PROMPT,
     Counting,
     ModelCall,
-    Turn,
+    ModelTurn,
     checked_name,
     model_in,
     object_of,
@@ -18,7 +18,7 @@ from ledger.providers.call import (
 )
 from ledger.providers.estimates import BUILT_IN_TOOL, SEARCHES, UNCAPPED_OUTPUT, blocks, usual_cap
 from ledger.providers.fields import Fields
-from ledger.providers.meter import Asked, Tally
+from ledger.providers.meter import AnswerTally, PriceOptions
 from ledger.providers.service_tiers import tier_of
 from ledger.providers.usage import Json, Unreadable, count, part, parts
 
@@ -31,7 +31,7 @@ class _Tool(Struct):
     max_uses: int | None = None
 
 
-class MessageTally(Tally):
+class MessageTally(AnswerTally):
     marks = re.compile(rb'"message_'), re.compile(rb'"server_tool_use"'), re.compile(rb'"error"')
 
     def __init__(self, answers: int) -> None:
@@ -61,7 +61,7 @@ class MessageTally(Tally):
                 self.is_whole = self.is_finished = True
                 self._take_message(event)
 
-    def assuming(self, asked: Asked) -> Json:
+    def assuming(self, asked: PriceOptions) -> Json:
         fallback = next((step for step in self._steps() if step.get("type") == "fallback_message"), {})
         usage = self._usage | {
             "speed": asked.tier(self._usage.get("speed"), fallback.get("speed"), model=fallback.get("model")),
@@ -72,10 +72,10 @@ class MessageTally(Tally):
         content = [{"type": "server_tool_use", "name": name} for name in self._tools]
         return self.response | {"type": "message", "usage": usage, "content": content}
 
-    def may_be_dearer(self, asked: Asked) -> bool:
+    def may_be_dearer(self, asked: PriceOptions) -> bool:
         return asked.one_hour_cache and any(map(_has_unsplit_writes, [self._usage, *self._steps()]))
 
-    def _with_speed(self, step: dict[str, Any], asked: Asked) -> Json:
+    def _with_speed(self, step: dict[str, Any], asked: PriceOptions) -> Json:
         """A step of the message's own model has the message's speed."""
         if step.get("model") in (None, self.response.get("model")):
             return step
@@ -117,7 +117,7 @@ class Messages(ModelCall):
         self._read_tools()
         self._read_fallbacks()
         if fields.mentions("context_management", b'"compact'):
-            self.further_turns.append(Turn(self.model, self.tier, UNCAPPED_OUTPUT, can_shorten=False))
+            self.further_turns.append(ModelTurn(self.model, self.tier, UNCAPPED_OUTPUT, can_shorten=False))
         edits = blocks(fields.get("context_management", Any), "edits")
         self.may_be_trimmed = any(
             not str(edit["type"]).startswith("clear_thinking") for edit in edits if "type" in edit
@@ -141,8 +141,8 @@ class Messages(ModelCall):
     def counted(self, answer: Json) -> int:
         return max(super().counted(answer), count(part(answer, "context_management"), "original_input_tokens"))
 
-    def first_turn(self) -> Turn:
-        return Turn(self.model, self.tier, self._cap)
+    def first_turn(self) -> ModelTurn:
+        return ModelTurn(self.model, self.tier, self._cap)
 
     def _read_block(self, block: Json) -> None:
         if isinstance(source := block.get("source"), dict) and source.get("type") not in ("text", "content"):
@@ -157,19 +157,19 @@ class Messages(ModelCall):
             searches = (tool.max_uses or SEARCHES for tool in hosted if tool.type.startswith("web_search"))
             self.allow_for_server_tools(sum(min(abs(uses), 1000) for uses in searches))
         advisors = (checked_name(tool.model) for tool in hosted if tool.model)
-        self.further_turns += (Turn(model, "", UNCAPPED_OUTPUT, can_shorten=False) for model in advisors)
+        self.further_turns += (ModelTurn(model, "", UNCAPPED_OUTPUT, can_shorten=False) for model in advisors)
 
     def _read_fallbacks(self) -> None:
         self._fallbacks: list[Fields] = []
         if isinstance(self.fields.get("fallbacks", Any), str):  # the provider chooses the model
-            self.further_turns.append(Turn(self.model, self.tier))
+            self.further_turns.append(ModelTurn(self.model, self.tier))
             self.has_guess = self.may_fall_back = True
             return
         self._fallbacks = self.fields.parts("fallbacks")
         self.may_fall_back = bool(self._fallbacks)
         for each in self._fallbacks:
             tier = tier_of(each.get("speed", str, self.tier))
-            self.further_turns.append(Turn(model_in(each), tier, each.number("max_tokens") or self._cap))
+            self.further_turns.append(ModelTurn(model_in(each), tier, each.number("max_tokens") or self._cap))
         # One number lowers every cap, so the request is unchanged only at the highest of them.
         self.output_cap = max([self._cap, *(each.number("max_tokens") or 0 for each in self._fallbacks)])
 

@@ -9,7 +9,7 @@ from msgspec import Raw
 from ledger.common.errors import InvalidInput
 from ledger.providers.call import MOST_ANSWERS, NOT_PROMPT, Counting, ModelCall, checked_name, object_of
 from ledger.providers.estimates import BUILT_IN_TOOL, SEARCHES, blocks, usual_cap
-from ledger.providers.meter import Asked, Tally
+from ledger.providers.meter import AnswerTally, PriceOptions
 from ledger.providers.prompt import sometimes_read
 from ledger.providers.service_tiers import tier_of
 from ledger.providers.usage import Json, count, part, parts, snake_case
@@ -18,7 +18,7 @@ _NEVER_SEARCH = {"url_context", "code_execution", "computer_use"}
 _PARAMETERS = {"alt", "key", "prettyPrint"}  # others can set fields of the request, or take the usage out of the answer
 
 
-class ContentTally(Tally):
+class ContentTally(AnswerTally):
     marks = tuple(map(re.compile, (rb'Reason"', rb'"groundingMetadata"', rb'"error"')))
     running_count = b'"usageMetadata"'
     id_key, model_key = "responseId", "modelVersion"
@@ -47,7 +47,7 @@ class ContentTally(Tally):
         if error := event.get("error"):
             self.fail(error)
 
-    def assuming(self, asked: Asked) -> Json:
+    def assuming(self, asked: PriceOptions) -> Json:
         usage = self.response.get("usageMetadata", {})
         tier = {"serviceTier": asked.tier(usage.get("serviceTier"), usage.get("trafficType")), "trafficType": None}
         # With no tool that searches, a source on the web is a page that the prompt named.

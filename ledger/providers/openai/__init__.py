@@ -22,12 +22,12 @@ _ERRORS = {
 def _routes() -> Routes:
     from ledger.providers.openai.chat import ChatCompletion
     from ledger.providers.openai.embeddings import Embeddings
-    from ledger.providers.openai.responses import Compaction, Response
+    from ledger.providers.openai.responses import CompactionCall, ResponsesCall
 
     return {
         "POST /v1/chat/completions": ChatCompletion,
-        "POST /v1/responses": Response,
-        "POST /v1/responses/compact": Compaction,
+        "POST /v1/responses": ResponsesCall,
+        "POST /v1/responses/compact": CompactionCall,
         "POST /v1/embeddings": Embeddings,
         "POST /v1/responses/input_tokens": None,
         r"GET /v1/models(/\w[\w.:@-]*)?": None,

@@ -13,9 +13,9 @@ from ledger.providers.bills import (
     Amount,
     BilledCost,
     BillFormats,
+    BillLine,
     Dollars,
     Export,
-    Line,
     Page,
     Rows,
     column,
@@ -41,9 +41,9 @@ class _Cost(BilledCost):
     model: str | None = None
     project_id: str | None = None
 
-    def line(self, day: date) -> Line:
+    def line(self, day: date) -> BillLine:
         model = model_in(self.line_item or "") or self.model
-        return Line(day, model, self.line_item, self.amount.value, account=self.project_id or "")
+        return BillLine(day, model, self.line_item, self.amount.value, account=self.project_id or "")
 
 
 def _page(path: Path, page: object) -> Export | None:
@@ -68,7 +68,7 @@ def _dashboard(path: Path, rows: Rows, separator: str) -> Export:
         if re.fullmatch(r"\d{10} \d{10}", f"{start} {end}") and int(end) - int(start) > DAY.total_seconds():
             raise InvalidInput(f"line {number} covers more than a day; export the cost by day")
         item, amount = row.get("line_item", ""), amounts[row["amount_value"]]
-        lines.append(Line(days[start], model_in(item), item or None, amount, account=row.get("project_id", "")))
+        lines.append(BillLine(days[start], model_in(item), item or None, amount, account=row.get("project_id", "")))
     return Export(str(path), "openai", days_between(min(days.values()), max(days.values())), lines)
 
 

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from ledger.providers.call import MOST_ANSWERS, Turn, checked_name, with_thinking_under
+from ledger.providers.call import MOST_ANSWERS, ModelTurn, checked_name, with_thinking_under
 from ledger.providers.estimates import blocks, usual_cap
-from ledger.providers.meter import Asked, Tally
+from ledger.providers.meter import AnswerTally, PriceOptions
 from ledger.providers.models import family_of
 from ledger.providers.openai.call import OpenAiCall
 from ledger.providers.usage import Json, part, parts
@@ -31,7 +31,7 @@ class WithoutUsageChunk:
         return kept
 
 
-class ChatTally(Tally):
+class ChatTally(AnswerTally):
     marks = tuple(map(re.compile, (rb'"usage"\s*:\s*\{', rb'"finish_reason"\s*:\s*"', rb"\[DONE\]", rb'"error"')))
     _has_ended = False
 
@@ -48,7 +48,7 @@ class ChatTally(Tally):
         if error := event.get("error"):
             self.fail(error)
 
-    def assuming(self, asked: Asked) -> Json:
+    def assuming(self, asked: PriceOptions) -> Json:
         return self.response | {"service_tier": asked.tier(self.response.get("service_tier"))}
 
 
@@ -64,7 +64,7 @@ class ChatCompletion(OpenAiCall):
         self._caps = {name: cap for name in _CAPS if (cap := fields.number(name))}
         self.output_cap = max(self._caps.values(), default=0) or usual_cap(self.model)
         self.answers = max(fields.number(name, most=MOST_ANSWERS) or 1 for name in ("n", "best_of"))
-        self.further_turns += (Turn(checked_name(model), self.tier) for model in fields.get("models", list, []))
+        self.further_turns += (ModelTurn(checked_name(model), self.tier) for model in fields.get("models", list, []))
         self.may_fall_back = bool(self.further_turns)
         self.has_guess |= bool(fields.get("plugins", Any)) or ":online" in self.model  # OpenRouter's own tools
         self.may_be_trimmed = any(map(fields.has, ("transforms", "plugins", "context_management")))

@@ -3,7 +3,7 @@
 import re
 
 from ledger.providers.call import ModelCall, model_in
-from ledger.providers.meter import Asked, Meter, Tally
+from ledger.providers.meter import AnswerTally, Meter, PriceOptions
 from ledger.providers.usage import Json
 
 _EDGE = 4096
@@ -11,12 +11,12 @@ _USAGE = re.compile(rb'"usage"\s*:\s*\{(?:[^{}]|\{[^{}]*\})*\}')
 _MODEL = re.compile(rb'"model"\s*:\s*"[^"\\]*"')
 
 
-class EmbeddingsTally(Tally):
+class EmbeddingsTally(AnswerTally):
     def take(self, event: Json) -> None:
         self.response = dict(event)
         self.is_whole = self.is_finished = True
 
-    def assuming(self, asked: Asked) -> Json:
+    def assuming(self, asked: PriceOptions) -> Json:
         return self.response | {"object": "list"}
 
 

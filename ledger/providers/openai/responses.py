@@ -6,9 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from ledger.common.errors import InvalidInput
-from ledger.providers.call import NOT_PROMPT, Counting, Turn, object_of
+from ledger.providers.call import NOT_PROMPT, Counting, ModelTurn, object_of
 from ledger.providers.estimates import BUILT_IN_TOOL, UNCAPPED_OUTPUT, blocks, usual_cap
-from ledger.providers.meter import Asked, Tally
+from ledger.providers.meter import AnswerTally, PriceOptions
 from ledger.providers.openai.call import OpenAiCall
 from ledger.providers.usage import Json, part, parts
 
@@ -21,7 +21,7 @@ class _Tool(Struct):
     type: str = "function"
 
 
-class ResponseTally(Tally):
+class ResponseTally(AnswerTally):
     marks = re.compile(rb'"response\.(?:completed|incomplete|failed|output_item\.done)"'), re.compile(rb'"error"')
 
     def __init__(self, answers: int) -> None:
@@ -47,7 +47,7 @@ class ResponseTally(Tally):
                 self.is_whole = self.is_finished = True
                 self._take_response(event)
 
-    def assuming(self, asked: Asked) -> Json:
+    def assuming(self, asked: PriceOptions) -> Json:
         tier = asked.tier(self.response.get("service_tier"))
         return self.response | {"object": "response", "service_tier": tier, "output": self._calls}
 
@@ -70,7 +70,7 @@ def _type_of(value: object) -> object:
     return value.get("type") if isinstance(value, dict) else None
 
 
-class Response(OpenAiCall):
+class ResponsesCall(OpenAiCall):
     tally = ResponseTally
     conversation = "input"
 
@@ -86,7 +86,7 @@ class Response(OpenAiCall):
         if any(tool not in _CLIENT_TOOLS for tool in tools):
             self.allow_for_server_tools()
         if fields.mentions("context_management", b'"compaction"'):
-            self.further_turns.append(Turn(self.model, self.tier, UNCAPPED_OUTPUT, can_shorten=False))
+            self.further_turns.append(ModelTurn(self.model, self.tier, UNCAPPED_OUTPUT, can_shorten=False))
         self.may_be_trimmed = fields.mentions("truncation", b"auto") or fields.has("context_management")
         is_stored = any(map(fields.has, ("previous_response_id", "conversation", "prompt")))
         if fields.mentions("input", b'"image_url"', b'"file_', b'"id"'):
@@ -116,15 +116,15 @@ def _is_reference(item: Json) -> bool:
     return "id" in item and item.get("type") in (None, "item_reference") and "content" not in item
 
 
-class Compaction(Response):
+class CompactionCall(ResponsesCall):
     """It takes no output cap, so it cannot be shortened."""
 
     def read(self) -> None:
         super().read()
         self.output_cap = 0
 
-    def first_turn(self) -> Turn:
-        return Turn(self.model, self.tier, UNCAPPED_OUTPUT, can_shorten=False)
+    def first_turn(self) -> ModelTurn:
+        return ModelTurn(self.model, self.tier, UNCAPPED_OUTPUT, can_shorten=False)
 
     def changes(self, output_tokens: int) -> dict[str, object]:
         return {}

@@ -12,7 +12,7 @@ from ledger.runners.exec.job import RUNNER, Job, Stop
 from ledger.views.answers import Decision, Receipt
 
 if TYPE_CHECKING:
-    from ledger.gateway.tab import Tab
+    from ledger.gateway.payers import Payer
 
 
 class Parked(NamedTuple):
@@ -39,11 +39,11 @@ class Calls:
         # A trip to the service is dear, and there the command cannot attach a plan.
         self._may_follow_a_plan = not job.client.is_remote or bool(job.summary().plans)
 
-    def tab(self) -> "Tab":
-        from ledger.gateway.tab import Tab
+    def payer(self) -> "Payer":
+        from ledger.gateway.payers import Payer
 
         check = self._job.check
-        return Tab(check.run, check.stage, check.unit, self._submit, self._on_refusal, self._on_shortened)
+        return Payer(check.run, check.stage, check.unit, self._submit, self._on_refusal, self._on_shortened)
 
     def unpark(self, decision: Decision) -> None:
         parked, self.parked = cast(Parked, self.parked), None

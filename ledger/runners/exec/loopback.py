@@ -20,8 +20,9 @@ from ledger.agents.gateway import LOOPBACK
 from ledger.common.errors import Unauthorized
 from ledger.config.settings import load_settings
 from ledger.config.upstreams import Upstreams
-from ledger.gateway.app import Tab, make_gateway
+from ledger.gateway.app import Gateway
 from ledger.gateway.forwarding import TOKEN_HEADER
+from ledger.gateway.payers import Payer
 from ledger.runners.exec.gateway_calls import Calls
 from ledger.runners.exec.gateway_notes import Ask, GatewayNotes
 from ledger.runners.exec.pointing import is_the_only_way, pointed, upstreams_for
@@ -50,7 +51,7 @@ class Loopback:
             if agent.note_format and wants_notes(self.project):
                 # While a refused call waits, an allowed check would start the run's clock again.
                 notes = GatewayNotes(agent.note_format, lambda *who: None if calls.parked else ask(*who))
-            server = _Server(self, secret, calls.tab(), notes)
+            server = _Server(self, secret, calls.payer(), notes)
             Thread(target=server.run, args=(listener,), daemon=True).start()
             try:
                 yield argv, variables
@@ -66,10 +67,10 @@ class Loopback:
 
 
 class _Server:
-    def __init__(self, loopback: Loopback, secret: str, tab: Tab, notes: GatewayNotes | None) -> None:
+    def __init__(self, loopback: Loopback, secret: str, payer: Payer, notes: GatewayNotes | None) -> None:
         self._notes = notes
-        self._secret, self._tab = secret, tab
-        self._gateway = make_gateway(loopback.upstreams, loopback.settings.shorten, loopback.project, self._open_tab)
+        self._secret, self._payer = secret, payer
+        self._gateway = Gateway(loopback.upstreams, loopback.settings.shorten, loopback.project, self._find_payer)
         self.draining, self._stopping, self.ended = Event(), Event(), Future[None]()
 
     def run(self, listener: socket.socket) -> None:
@@ -118,10 +119,10 @@ class _Server:
             receive = await self._notes.added(scope, receive)
         await self._gateway(scope, receive, send)
 
-    def _open_tab(self, token: str, _: Mapping[str, str]) -> Tab:
+    def _find_payer(self, token: str, _: Mapping[str, str]) -> Payer:
         if not self._is_secret(token):
             raise Unauthorized("this gateway is for one command of `runtab exec`; use the base URL that it was given")
-        return self._tab
+        return self._payer
 
     def _is_secret(self, text: str) -> bool:
         return secrets.compare_digest(text.encode(errors="replace"), self._secret.encode())
