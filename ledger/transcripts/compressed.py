@@ -1,4 +1,4 @@
-"""Codex turns an old `NAME.jsonl` into `NAME.jsonl.zst`, and back on a resume. Both go by the plain name."""
+"""An agent may turn an old `NAME.jsonl` into `NAME.jsonl.zst`, and back. Both go by the plain name."""
 
 import io
 import os

@@ -9,6 +9,10 @@ from threading import Thread
 import pytest
 
 from ledger.agents.claude.command import GO_ON
+from ledger.agents.codex.command import CodexCommand
+from ledger.config.settings import GatewaySettings
+from ledger.config.upstreams import Upstreams
+from ledger.runners.exec.pointing import upstreams_for
 from tests.support.commands import runtab, spawn, write
 from tests.support.needs import program
 from tests.support.stored import stored_log, stored_tree
@@ -134,3 +138,17 @@ def test_other_traffic_still_uses_the_proxy_and_the_users_exceptions_stay(provid
     assert (len(providers.calls), proxy.asked) == (1, ["GET http://elsewhere.invalid/ HTTP/1.1\r\n"])
     assert ran.out.split() == ["a.invalid,b.invalid,127.0.0.1"] * 2
     assert spawn("exec r --gateway -- printenv no_proxy", env=env | {"NO_PROXY": "*"}).out == "*\n"
+
+
+@pytest.mark.parametrize(
+    ("variables", "url"),
+    [
+        ({}, "https://chatgpt.com/backend-api/codex"),
+        ({"OPENAI_API_KEY": "dummy"}, "https://api.openai.com"),
+        ({"OPENAI_BASE_URL": "https://relay.example/v1"}, "https://relay.example/v1"),
+    ],
+)
+def test_a_subscription_has_its_own_address_unless_a_key_or_an_address_is_given(variables, url):
+    home = write("codex/auth.json", json.dumps({"tokens": {"access_token": "dummy"}})).parent
+    codex = CodexCommand(["env", f"CODEX_HOME={home}", "codex"])
+    assert upstreams_for(codex, Upstreams.found_in(variables, GatewaySettings()))["openai"].url == url

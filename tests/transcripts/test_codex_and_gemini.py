@@ -181,6 +181,14 @@ def test_a_gap_has_the_models_and_times_of_its_own_session():
     assert found.extents == {found.gaps[0]: (("gpt-5.4",), *map(datetime.fromisoformat, times))}
 
 
+def test_gaps_that_read_alike_stay_apart_and_are_stored_with_the_extent_of_both():
+    for name in "ab":
+        chat(HEADER, message(name, model=name), message(f"{name}?", tokens=None), name=f"{name}/session-1.jsonl")
+    found = scan([Path("chats")])
+    assert [found.extents[gap].models for gap in found.gaps] == [("a",), ("b",)]
+    assert [extent.models for extent in found.extents_to_store(found.gaps).values()] == [("a", "b")]
+
+
 def test_a_gap_that_two_sessions_share_belongs_to_both():
     for name in "ab":
         chat(HEADER, message(name), message("c", tokens=None), name=f"{name}/session-1.jsonl")
