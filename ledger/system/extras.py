@@ -21,7 +21,8 @@ def _origin(extra: str) -> list[str] | None:
     with suppress(PackageNotFoundError, KeyError, ValueError):
         record = json.loads(distribution("runtab").read_text("direct_url.json") or "")
         if git := record.get("vcs_info"):
-            return [f"runtab[{extra}] @ {git['vcs']}+{record['url']}@{git['commit_id']}"]
+            where = record["url"].replace("file:///", "file://localhost/")  # older pips insist on a host
+            return [f"runtab[{extra}] @ {git['vcs']}+{where}@{git['commit_id']}"]
         url = urlsplit(record["url"])
         if url.scheme == "file" and os.path.exists(path := unquote(url.path)):
             editable = ["--editable"] if record.get("dir_info", {}).get("editable") else []

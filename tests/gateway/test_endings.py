@@ -178,6 +178,7 @@ def test_a_call_is_read_to_its_end_after_the_client_leaves(start, providers, aft
     assert standing(gateway) == (providers.bill, True, 0)
 
 
+@pytest.mark.slow
 def test_a_client_that_does_not_read_is_dropped_and_its_call_settled(start, providers):
     gateway, providers.text = start(reader=0.5), "x" * 30_000_000
     connection = gateway.ask(STREAM)
