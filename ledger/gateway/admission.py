@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from ledger.common.errors import Busy, RuntabError
 from ledger.common.money import MOST, ZERO, dollars
-from ledger.gateway.errors import ClientLeft, Failure
+from ledger.gateway.errors import ClientLeft, GatewayError
 from ledger.gateway.payers import Payer
 from ledger.gateway.waiting import StopEvent, Timing
 from ledger.pricing.prices import Prices
@@ -66,7 +66,7 @@ def admitted(payer: Payer, check: Check, answer: Receipt | RuntabError) -> Admit
 
 def _refuse(payer: Payer, check: Check | None, why: Decision | str, message: str) -> NoReturn:
     payer.on_refusal(check, why)
-    raise Failure(402, message) from None
+    raise GatewayError(402, message) from None
 
 
 class LedgerQueue:

@@ -16,7 +16,7 @@ from ledger.gateway.admission import LedgerQueue, admitted, check_for
 from ledger.gateway.counts import WORTH_COUNTING, PromptCounts, ask_provider, is_worth_counting
 from ledger.gateway.downstream import Downstream
 from ledger.gateway.encodings import decoded
-from ledger.gateway.errors import ClientLeft, Failure, error_response
+from ledger.gateway.errors import ClientLeft, GatewayError, error_response
 from ledger.gateway.payers import FindPayer, KnownPayers
 from ledger.gateway.relay import Relay, pass_unmetered
 from ledger.gateway.settlement import CallHold, Settlement
@@ -100,12 +100,12 @@ class Gateway:
         method, query = scope["method"], scope["query_string"].decode("latin-1")
         path = scope["path"].removeprefix(f"/{provider}")
         if ledger.closing.is_set:
-            raise Failure(503, "the gateway is stopping", may_retry=True)
+            raise GatewayError(503, "the gateway is stopping", may_retry=True)
         token, route = forwarding.token_in(headers, query), self._route(provider, method, path, headers)
         known = self._payers.last_payer(token) if isinstance(route, type) else None
         payer = known or await ledger.in_thread(self._payers.check, token, headers)
         if isinstance(route, RefusedRoute):
-            raise Failure(*route)
+            raise GatewayError(*route)
         request = forwarding.outgoing(self._upstreams[provider], method, path, query, headers)
         request = request._replace(body=await client.body())
         if route is None:

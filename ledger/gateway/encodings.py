@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ledger.common.zstd import Frames, ZstdError
-from ledger.gateway.errors import Failure
+from ledger.gateway.errors import GatewayError
 
 LARGEST_BODY = 64 * 2**20
 MOST_EXPANSION = 100  # of a compressed request, once it is past a size that is cheap to read anyway
@@ -40,21 +40,23 @@ def readable(accept_encoding: str) -> str:
 
 def require_within_limit(size: int) -> None:
     if size > LARGEST_BODY:
-        raise Failure(413, f"a request is at most {LARGEST_BODY // 2**20} MiB, compressed or not")
+        raise GatewayError(413, f"a request is at most {LARGEST_BODY // 2**20} MiB, compressed or not")
 
 
 def decoded(body: bytes, encoding: str | None) -> bytes:
     if not encoding:
         return body
     if (decode := decoder(encoding)) is None:
-        raise Failure(415, f"a request's content-encoding is one of {', '.join(_DECODERS)}")
+        raise GatewayError(415, f"a request's content-encoding is one of {', '.join(_DECODERS)}")
     plain = bytearray()
     try:
         for start in range(0, len(body), _SLICE):
             plain += decode(body[start : start + _SLICE])
             require_within_limit(len(plain))
             if len(plain) > max(_CHEAP, MOST_EXPANSION * len(body)):
-                raise Failure(413, f"a compressed request may expand at most {MOST_EXPANSION} times; send it plain")
+                raise GatewayError(
+                    413, f"a compressed request may expand at most {MOST_EXPANSION} times; send it plain"
+                )
     except Undecodable:
-        raise Failure(400, "the request is not compressed as its content-encoding says") from None
+        raise GatewayError(400, "the request is not compressed as its content-encoding says") from None
     return bytes(plain)

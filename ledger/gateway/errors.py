@@ -12,7 +12,7 @@ from ledger.providers.registry import BY_API_NAME, MOST_COPIED
 logger = logging.getLogger("runtab.gateway")
 
 
-class Failure(Exception):
+class GatewayError(Exception):
     """The gateway answers by itself. The message goes to the client, so it quotes no key and no prompt."""
 
     def __init__(self, status: int, message: str, *, may_retry: bool = False) -> None:
@@ -31,15 +31,15 @@ def error_response(api_name: str, error: Exception) -> Response:
     return Response(body, failure.status, {"x-should-retry": str(failure.may_retry).lower()}, "application/json")
 
 
-def _for_the_client(error: Exception) -> Failure:
-    if isinstance(error, Failure):
+def _for_the_client(error: Exception) -> GatewayError:
+    if isinstance(error, GatewayError):
         return error
     for kind, status in (Unauthorized, 401), (Forbidden, 403), (InvalidInput, 400), (Refused, 402), (Behind, 503):
         if isinstance(error, kind):
-            return Failure(status, str(error))
+            return GatewayError(status, str(error))
     if isinstance(error, RuntabError):  # where the store is, is the server's business
         logger.warning("A call was not made: %s", error)
-        return Failure(503, "the ledger could not be reached, so the call was not made", may_retry=True)
+        return GatewayError(503, "the ledger could not be reached, so the call was not made", may_retry=True)
     # Without its message, which could quote a key or a prompt.
     logger.error("A call failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-    return Failure(500, "the gateway failed; its log says where")
+    return GatewayError(500, "the gateway failed; its log says where")

@@ -12,7 +12,7 @@ from yarl import URL
 
 from ledger.config.upstreams import Upstream, address
 from ledger.gateway.encodings import readable
-from ledger.gateway.errors import Failure
+from ledger.gateway.errors import GatewayError
 from ledger.gateway.waiting import Timing
 from ledger.providers.registry import PROVIDERS
 from ledger.system.network import proxy_for, tls_context
@@ -100,7 +100,7 @@ def outgoing(upstream: Upstream, method: str, path: str, query: str, headers: He
         sent.append(upstream.key_header())
     for name, value in sent:  # found only while sending, it would be an unknown cost
         if _CONTROL.search(value):
-            raise Failure(400, f"the {name} header for the upstream has a line break or another control character")
+            raise GatewayError(400, f"the {name} header for the upstream has a line break or another control character")
     kept = [
         pair
         for pair in query.split("&")
@@ -124,7 +124,7 @@ def _proxy(url: str) -> URL | None:
     with suppress(ValueError):
         if (proxy := URL(given)).scheme in ("http", "https") and proxy.host:
             return proxy
-    raise Failure(502, "the gateway's HTTPS_PROXY or HTTP_PROXY must be an http:// or https:// URL")
+    raise GatewayError(502, "the gateway's HTTPS_PROXY or HTTP_PROXY must be an http:// or https:// URL")
 
 
 def _as_text(value: str) -> str:

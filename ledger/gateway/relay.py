@@ -9,7 +9,7 @@ import aiohttp
 from ledger.gateway.admission import LedgerQueue
 from ledger.gateway.downstream import Downstream
 from ledger.gateway.encodings import Decode, Undecodable, decoder
-from ledger.gateway.errors import Failure
+from ledger.gateway.errors import GatewayError
 from ledger.gateway.forwarding import NeverSent, Outgoing, returned_headers
 from ledger.gateway.settlement import CallHold, Settlement
 
@@ -137,31 +137,31 @@ class Relay:
 
 async def _pass_whole(request: Outgoing, response: aiohttp.ClientResponse, client: Downstream) -> None:
     if 300 <= response.status < 400 and response.status != 304:  # the client would follow it, past the gateway
-        raise Failure(502, "the upstream answered with a redirect, which is not followed; check the gateway's url")
+        raise GatewayError(502, "the upstream answered with a redirect, which is not followed; check the gateway's url")
     error = await response.read() if response.status >= 400 else b""
     with suppress(*Undecodable):
         plain = (decoder(response.headers.get("content-encoding")) or bytes)(error)
         if request.key and request.key.encode() in plain:
-            raise Failure(response.status, "the upstream's error quotes the gateway's key, so it is not passed on")
+            raise GatewayError(response.status, "the upstream's error quotes the gateway's key, so it is not passed on")
     await client.begin(response.status, returned_headers(response))
     async for chunk in response.content.iter_any():
         await client.write(chunk)
     await client.write(error, is_last=True)
 
 
-def _no_answer(error: Exception) -> Failure:
+def _no_answer(error: Exception) -> GatewayError:
     """In our own words, since the library's quote URLs and headers."""
     cause = error.__cause__
     if isinstance(cause, aiohttp.ClientSSLError):
         hint = "for a private CA, set NODE_EXTRA_CA_CERTS to its certificate"
-        return Failure(502, f"the upstream's TLS certificate or handshake was not accepted; {hint}")
+        return GatewayError(502, f"the upstream's TLS certificate or handshake was not accepted; {hint}")
     if isinstance(cause, aiohttp.ClientHttpProxyError):
         refusal = f"the proxy refused to connect to the upstream, with status {cause.status}"
-        return Failure(502, refusal, may_retry=cause.status >= 500)
+        return GatewayError(502, refusal, may_retry=cause.status >= 500)
     if isinstance(cause, aiohttp.ClientProxyConnectionError):
-        return Failure(502, "the proxy could not be reached", may_retry=True)
+        return GatewayError(502, "the proxy could not be reached", may_retry=True)
     if isinstance(error, _NEVER_SENT):
-        return Failure(502, "the upstream could not be reached", may_retry=True)
+        return GatewayError(502, "the upstream could not be reached", may_retry=True)
     if isinstance(error, TimeoutError):
-        return Failure(504, "the upstream did not answer in time", may_retry=True)
-    return Failure(502, "the upstream broke off before it answered", may_retry=True)
+        return GatewayError(504, "the upstream did not answer in time", may_retry=True)
+    return GatewayError(502, "the upstream broke off before it answered", may_retry=True)

@@ -11,6 +11,7 @@ from ledger.rules.budget.calls import ObservedCall, Tokens
 
 MOST_COUNT = 10**12
 
+# An answer or a line that breaks these bounds is unreadable.
 Count = Annotated[int, Meta(ge=0, le=MOST_COUNT)]
 Id = Annotated[str, Meta(max_length=300)]
 Json = Mapping[str, Any]

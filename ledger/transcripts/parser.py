@@ -3,17 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import ObservedCall
-
-# A line that breaks these bounds is unreadable.
-Count = Annotated[int, Meta(ge=0, le=10**12)]
-Id = Annotated[str, Meta(max_length=300)]
-
 
 Calls = dict[CallId, ObservedCall]
 

@@ -13,9 +13,10 @@ import pytest
 from ledger.agents import registry
 from ledger.agents.agent import Agent
 from ledger.agents.command import AgentCommand
+from ledger.providers.usage import Count, Id
 from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import ObservedCall, Tokens
-from ledger.transcripts.parser import Calls, Count, Id, Parser, Session, add_call
+from ledger.transcripts.parser import Calls, Parser, Session, add_call
 from ledger.transcripts.reader import Format
 from tests.support.commands import json_lines, runtab, write
 

@@ -10,9 +10,10 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.json import Decoder
 
+from ledger.providers.usage import Count, Id
 from ledger.rules.budget.call_ids import CallId, logged_again
 from ledger.rules.budget.calls import ObservedCall, Tokens
-from ledger.transcripts.parser import Calls, Count, Id
+from ledger.transcripts.parser import Calls
 
 OVERLOADED = 529
 

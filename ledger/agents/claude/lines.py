@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from ledger.agents.claude.calls import MessageIds, Requests
 from ledger.agents.claude.totals import CostState, Result, Total, Totals
 from ledger.providers.anthropic.usage import decoded_usage, tool_fees, usage_of
+from ledger.providers.usage import Id
 from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import ObservedCall, Tokens
-from ledger.transcripts.parser import Calls, Id, Parser, add_call
+from ledger.transcripts.parser import Calls, Parser, add_call
 
 CHARACTERS_PER_TOKEN = 8  # about twice what prose and code have, so that a true count is never doubted
 _FILLED_IN_BY_THE_CLIENT = ("ExitPlanMode",)  # its input is logged with the plan, which an earlier call wrote

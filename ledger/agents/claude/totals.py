@@ -8,8 +8,8 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct, field
 
 from ledger.common.money import EXACT, NANO, ZERO
+from ledger.providers.usage import Count, Id
 from ledger.rules.budget.calls import ObservedCall
-from ledger.transcripts.parser import Count, Id
 
 Usd = Annotated[float, Meta(ge=0, le=1e9)]
 

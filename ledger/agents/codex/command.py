@@ -23,8 +23,9 @@ from ledger.agents.gateway import GatewayAccess, NoteFormat, bypass, settings_te
 from ledger.agents.task_list import TaskList
 from ledger.common.text import plain
 from ledger.config.upstreams import Upstream
+from ledger.providers.usage import Id
 from ledger.rules.budget.calls import ObservedCall, Tokens
-from ledger.transcripts.parser import Id, Session
+from ledger.transcripts.parser import Session
 from ledger.transcripts.reader import TranscriptReader
 from ledger.views.activity import Activity
 

@@ -8,9 +8,8 @@ from msgspec import Raw, Struct
 
 from ledger.providers.openai.usage import billed_as
 from ledger.providers.service_tiers import tier_of
-from ledger.providers.usage import split_prompt
+from ledger.providers.usage import Count, Id, split_prompt
 from ledger.rules.budget.calls import Tokens
-from ledger.transcripts.parser import Count, Id
 
 SEARCH = "web_search_call"
 _LOGS_CACHE_WRITES = 0, 147  # a version that is known to

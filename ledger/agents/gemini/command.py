@@ -23,9 +23,9 @@ from ledger.common.errors import InvalidInput
 from ledger.common.text import path_as_text
 from ledger.config.upstreams import Upstream
 from ledger.providers.google.usage import tokens_of
-from ledger.providers.usage import Unreadable
+from ledger.providers.usage import Count, Id, Unreadable
 from ledger.rules.budget.calls import ObservedCall, Tokens
-from ledger.transcripts.parser import Count, Id, Session
+from ledger.transcripts.parser import Session
 from ledger.views.activity import Activity, StatedCall
 
 _SEARCH = "google_web_search"

@@ -12,10 +12,11 @@ from msgspec.json import Decoder
 
 from ledger.common.text import path_as_text
 from ledger.providers.google.usage import tokens_of
+from ledger.providers.usage import Count, Id
 from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import ObservedCall, Tokens
 from ledger.rules.budget.gaps import MISSING
-from ledger.transcripts.parser import Calls, Count, FillableGap, Id, Parser, Session, add_call
+from ledger.transcripts.parser import Calls, FillableGap, Parser, Session, add_call
 from ledger.transcripts.reader import Format, TranscriptReader, first_line
 
 WEB_TOOLS = "web-tools"  # a kind of gap

@@ -83,7 +83,7 @@ class MessageUsage(Struct, forbid_unknown_fields=True, gc=False):
         return self.type in _TURNS and self.model in (None, model)
 
 
-_PARTS = {"cache_creation": _CacheWrites, "server_tool_use": _ServerTools}
+_PARTS: dict[str, type[Struct]] = {"cache_creation": _CacheWrites, "server_tool_use": _ServerTools}
 _KNOWN = {name for kind in (MessageUsage, *_PARTS.values()) for name in kind.__struct_fields__} - _PARTS.keys()
 _USAGE = Decoder(MessageUsage)
 
