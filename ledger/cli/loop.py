@@ -23,7 +23,7 @@ from ledger.runners.loop import prompts
 from ledger.runners.loop.files import desk_of
 from ledger.runners.loop.loop import Loop, Orders, prompted
 from ledger.views.summary import Summary
-from projections.reports.brief import brief
+from projections.reports.brief import Brief
 
 _PROGRAMS = ", ".join(kind.program for kind in command_types())
 
@@ -68,7 +68,7 @@ def loop(plan: Path, **options: Any) -> None:
         warn(f"runtab: {ending.why}")
     if ending.exit_status and (handoff := prompts.handoff_of(orders.plan)).exists():
         warn(f"runtab: the agent's handoff is in {handoff}")
-    summary = brief(client.tree(run), tuple(cap.balance for cap in client.status(run).caps), client.now())
+    summary = Brief(client.summary(run))
     click.echo(summary.json() if wants_json() else summary.text(), nl=False)
     click.get_current_context().exit(ending.exit_status)
 

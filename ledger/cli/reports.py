@@ -17,7 +17,7 @@ from projections.queries.groups import GROUPINGS, LABEL, groupings
 from projections.queries.runs import list_runs, resumable
 from projections.queries.scope import Scope, Window, unmatched_labels
 from projections.queries.standing import RESUMABLE
-from projections.reports.brief import BRIEF_FORMATS, brief
+from projections.reports.brief import BRIEF_FORMATS, Brief
 from projections.reports.document import Report
 from projections.reports.folder import INDEX, linked_pages
 from projections.reports.formats import FORMATS
@@ -132,9 +132,7 @@ def _brief(run: str, form: str | None, target: str | None) -> None:
         raise InvalidInput("--brief writes one file; give --output the name of a file")
     if (form := _format(form, output)) not in BRIEF_FORMATS:
         raise InvalidInput(f"--brief comes as text, markdown or json, not as {form}")
-    client = open_client()
-    tree = client.tree(run)
-    _write(BRIEF_FORMATS[form](brief(tree, CapsNow(client).balances(tree), client.now())), output)
+    _write(BRIEF_FORMATS[form](Brief(open_client().summary(run))), output)
 
 
 def _is_folder(target: str) -> bool:

@@ -1,4 +1,7 @@
-"""Past sessions become closed runs, through the ordinary commands. Every step is safe to repeat."""
+"""Past sessions become closed runs, through the ordinary commands. Every step is safe to repeat.
+
+Like a report, it reads the log: a session is left out if any run has it.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -20,6 +23,7 @@ from ledger.rules.budget import commands as c
 from ledger.rules.budget.events import Reading
 from ledger.rules.budget.readings import changes_anything
 from ledger.rules.budget.state import Tree
+from ledger.store.repository import Repository
 from ledger.system.environment import host_name
 from ledger.system.machine import machine_id
 from ledger.transcripts.gaps import shortened
@@ -37,10 +41,11 @@ class Outcome(NamedTuple):
 class Backfill:
     def __init__(self, client: Client, found: Scan, labels: Mapping[str, str]) -> None:
         self._client, self._found, self._labels = client, found, labels
+        self._trees = Repository(client.log)
         self._elsewhere: set[str] = set()  # the sessions of runs that are no backfill
         self._their_calls: set[str] = set()
         self._recorded_gaps: set[tuple[str, str]] = set()
-        for tree in _other_trees(client):
+        for tree in _other_trees(self._trees):
             self._note_gaps(tree)
             self._elsewhere.update(tree.calls.sessions)
             self._their_calls.update(tree.calls.entries)
@@ -53,7 +58,7 @@ class Backfill:
         """One session, with the forks that are counted under its id."""
         run, family = _name(PREFIX + session_id), self.families[session_id]
         lacking = [branch.session for branch in family if not self._is_elsewhere(branch)]
-        before = self._client.find_tree(run)
+        before = self._find(run)
         if before:
             self._note_gaps(before)
         unread = [session for session in lacking if before is None or self._has_news(before, session)]
@@ -63,10 +68,10 @@ class Backfill:
             self._start(run, unread[0])
         for session in unread:
             self._client.execute(c.parse(c.Read, {"run": run, "transcript": session.path}))
-        if self._client.tree(run).phase != "closed":
+        if self._client.summary(run).state != "closed":
             with suppress(Refused):  # another backfill has just closed it
                 self._client.execute(c.Close(run=run, outcome="backfilled"))
-        self._note_gaps(after := self._client.tree(run))
+        self._note_gaps(after := self._trees.tree_of(run))
         unknown = [flag.reason for flag in after.flags(self._client.now()) if flag.margin is None]
         return Outcome(run, "updated" if before and before.phase == "closed" else "added", unknown)
 
@@ -74,6 +79,11 @@ class Backfill:
         """Once all is recorded: the gaps that belong to no session, so that no run can show them."""
         unplaced = (gap for gap in self._found.gaps if gap not in self._found.extents)
         return [gap.text for gap in unplaced if self._recorded_gaps.isdisjoint([gap.key, ("", gap.text)])]
+
+    def _find(self, run: str) -> Tree | None:
+        with suppress(NoLedger, Forbidden):  # to a token, the runs of others are not there
+            return self._trees.find_tree(run)
+        return None
 
     def _note_gaps(self, tree: Tree) -> None:
         for each in tree.transcripts.values():
@@ -109,13 +119,13 @@ class Backfill:
             except Forbidden:  # but a runner's token starts nothing uncapped
                 self._client.execute(c.parse(c.Start, start))
         except Refused:
-            if self._client.find_tree(run) is None:  # else another backfill has just started it
+            if self._client.find(run) is None:  # else another backfill has just started it
                 raise
 
 
-def _other_trees(client: Client) -> Iterator[Tree]:
+def _other_trees(trees: Repository) -> Iterator[Tree]:
     with suppress(NoLedger):
-        yield from (client.tree(name) for name in client.log.trees() if not name.startswith(PREFIX))
+        yield from (trees.tree_of(name) for name in trees.log.trees() if not name.startswith(PREFIX))
 
 
 def _name(text: str) -> str:

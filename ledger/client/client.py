@@ -29,9 +29,8 @@ from ledger.engine.boundary import (
 from ledger.engine.local import LocalBackend
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.events import PlanCounts
-from ledger.rules.budget.state import Tree
 from ledger.rules.caps.commands import CapCommand, ListCaps
-from ledger.store.log import StoredLog
+from ledger.store.log import RUN, StoredLog
 from ledger.store.opening import open_database
 from ledger.system.environment import host_name, project_folder, seconds_from, store_address
 from ledger.system.machine import machine_id
@@ -204,17 +203,10 @@ class Client:
         return (found.plans, found.lineage) if (found := self.find(run)) else ([], [run])
 
     def root_of(self, run: str) -> str:
-        return self._backend.trees.require_root(run)
-
-    def tree(self, run: str) -> Tree:
-        """Folded from the log, so only for reports."""
-        return self._backend.trees.tree_of(run)
-
-    def find_tree(self, run: str) -> Tree | None:
-        try:
-            return self._backend.trees.find_tree(run)
-        except (NoLedger, Forbidden):  # to a token, the runs of others are not there
-            return None
+        """For those who read the log, whose streams are the trees'."""
+        if root := self.log.claim(RUN + run):
+            return root
+        raise self.log.no_such_run(run)
 
     def load(self, bundle: BinaryIO) -> tuple[int, int]:
         return self._backend.load(bundle, self._who)

@@ -18,7 +18,6 @@ from ledger.engine.requests import ANSWERS, AnyRequest, line_for
 from ledger.rules.access.tokens import CreateToken, RenewToken, RevokeToken
 from ledger.rules.budget.commands import Asked, Check, StatusQuery
 from ledger.store.log import PAGE, Log, Notification, StoredEvent
-from ledger.store.repository import Repository
 from ledger.system.cache import file_name
 from ledger.system.environment import cache_folder
 from ledger.views.activity import Activity
@@ -63,7 +62,7 @@ class RemoteBackend:
         token = (token or "").strip()
         self._connection = Connection(url, token, timeout, {wire.INSIDE_AGENT_HEADER: "1"} if inside_agent else {})
         self.address, self.log = self._connection.name, RemoteLog(self._connection, token)
-        self.trees, self.warning = Repository(self.log), self._connection.warning
+        self.warning = self._connection.warning
 
     def submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:
         submitted = list(map(_submitted, requests))

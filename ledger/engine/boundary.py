@@ -18,7 +18,6 @@ from ledger.rules.budget.state import Transcript
 from ledger.rules.caps.commands import CapCommand, ListCaps
 from ledger.store.lines import Stamp
 from ledger.store.log import Log
-from ledger.store.repository import Repository
 from ledger.transcripts.parser import Session
 from ledger.views.activity import Activity
 from ledger.views.answers import Receipt, View
@@ -168,9 +167,6 @@ class Backend(Protocol):
     @property
     def log(self) -> Log:
         """For replay, export and reports."""
-
-    @property
-    def trees(self) -> Repository: ...
 
     def submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:
         """The requests share one commit. Each is answered or refused by itself."""

@@ -138,7 +138,13 @@ class LocalBackend:
         require_unrevoked(self.log, now := self.now(), who.token)
         self.require(who, "status", run)
         with localcontext(EXACT):
-            tree, accounts = self.trees.tree_of(run), self.trees.caps.current().accounts
+            tree = self.trees.tree_of(run)
+            try:
+                accounts = self.trees.caps.current().accounts
+            except (Damaged, TooNew):
+                if check:
+                    raise
+                return replace(summary(tree, run, now, None), role=who.role)  # a report can still be made
             balances = balances_of(accounts, covering(accounts, tree.owner), now)
             found = replace(summary(tree, run, now, balances), role=who.role)
             if check is None:

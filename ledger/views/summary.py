@@ -85,7 +85,7 @@ class Summary(Struct, frozen=True, kw_only=True):
         return spent_text(self.at_least, self.at_most, self.cost_limit)
 
 
-def summary(tree: Tree, run: str, now: datetime, balances: Balances) -> Summary:
+def summary(tree: Tree, run: str, now: datetime, balances: Balances | None) -> Summary:
     found, at = situation(tree, now, balances), tree.time_at(now)
     flags, part = tree.flags(at), tree.parts[tree.runs[run].part]
     counts = {"invocations": tree.invocations, "reruns": tree.reruns, "steps": tree.steps, "tokens": tree.tokens}
