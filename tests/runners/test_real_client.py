@@ -261,7 +261,7 @@ def test_at_the_keyboard_a_halt_tells_the_person_how_to_go_on_and_not_the_model(
         person.says("carry on")
         person.sees("finished")
     assert was_told(api, "carry on") and was_told(api, "budget exhausted")
-    assert not any(was_told(api, text) for text in ("runtab raise", "another terminal", "of $0.25"))
+    assert not any(was_told(api, text) for text in ("runtab raise", "another terminal", "exhausted: $"))
 
 
 def test_at_the_keyboard_a_question_comes_again_after_a_no_and_not_after_a_yes(api, env):
