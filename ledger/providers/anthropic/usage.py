@@ -84,7 +84,7 @@ class MessageUsage(Struct, forbid_unknown_fields=True, gc=False):
 
 
 _PARTS: dict[str, type[Struct]] = {"cache_creation": _CacheWrites, "server_tool_use": _ServerTools}
-_KNOWN = {name for kind in (MessageUsage, *_PARTS.values()) for name in kind.__struct_fields__} - _PARTS.keys()
+_KNOWN = {*MessageUsage.__struct_fields__, *_CacheWrites.__struct_fields__, *_ServerTools.__struct_fields__} - {*_PARTS}
 _USAGE = Decoder(MessageUsage)
 
 
