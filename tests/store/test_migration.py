@@ -4,8 +4,6 @@ import json
 import os
 import shutil
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -13,8 +11,9 @@ import pytest
 
 from ledger import Ledger, StoreError
 from tests.support.commands import runtab
-from tests.support.needs import ROOT, program
+from tests.support.needs import ROOT
 from tests.support.raw import sql
+from tests.support.releases import released
 from tests.support.transcripts import answer, session
 
 SAMPLES = ROOT / "tests/project"
@@ -144,20 +143,7 @@ def test_a_role_that_does_not_own_the_table_is_told_who_must_migrate(postgres_st
 
 @pytest.mark.parametrize("release", ["ab8ee3d", "79a2a0b"])
 def test_a_released_runtab_refuses_its_own_store_once_that_is_migrated(store, release, tmp_path):
-    archive = subprocess.run([program("git"), "-C", ROOT, "archive", release], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"needs commit {release} in the git history")
-    (code := tmp_path / release).mkdir()
-    subprocess.run(["tar", "-x", "-C", code], input=archive.stdout, check=True)
-    main = f"import ledger.cli.root as r; assert r.__file__.startswith({str(code)!r}); r.runtab()"
-
-    def old(line, stdin=""):
-        argv, env = (
-            [sys.executable, "-c", main, *line.split()],
-            os.environ | {"PYTHONPATH": str(code), "RUNTAB_RUN": "r"},
-        )
-        return subprocess.run(argv, input=stdin, env=env, capture_output=True, text=True, timeout=120)
-
+    old = released(release, tmp_path)
     assert old("start r").returncode == 0
     runtab("migrate")
     for done in map(old, ("check r", "start other")):
