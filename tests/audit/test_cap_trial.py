@@ -97,7 +97,7 @@ def test_a_trial_stops_the_checks_that_the_real_cap_does(clock, seed):
             first.setdefault((clock.now.date(), run), (run, seq, real.rules))
         elif dice.random() < 0.3:
             hold = Check(run=run, estimate_cost=1, hold=True, hold_seconds=7200)
-            if capped.would_allow(hold):
+            if capped.summary(run, hold).would_allow:
                 free.execute(hold), capped.execute(hold)
         spend = Spend(run=run, cost=dice.randint(0, 4))
         free.execute(spend), capped.execute(spend)
