@@ -85,15 +85,21 @@ class ModelPrice(Model):
 
 
 class HookSettings(Model):
-    on_error: Literal["block", "allow"] = "block"
-    may_raise: bool = False
-    resident: bool = True
-    notes: bool = True
+    on_error: Literal["block", "allow"] = Field(
+        default="block", description="What the hook does if it cannot check the budget: `block` or `allow`."
+    )
+    may_raise: bool = Field(default=False, description="Lets Claude Code run `runtab raise` and the like.")
+    resident: bool = Field(default=True, description="Keeps runtab loaded between hooks.")
+    notes: bool = Field(default=True, description="Tells the model where its budget stands.")
 
 
 class UpstreamSettings(Model):
-    url: Text | None = None
-    key_env: Name | None = None
+    url: Text | None = Field(
+        default=None, description="The only place where this provider's calls go. Default: the provider's own API."
+    )
+    key_env: Name | None = Field(
+        default=None, description="The variable that has the real key. Default: the provider's usual one."
+    )
 
     @model_validator(mode="after")
     def _is_a_base_url(self) -> Self:
@@ -115,22 +121,39 @@ else:
 class GatewaySettings(_OneForEachProvider):
     """What is left out of a provider is the gateway's default for it."""
 
-    shorten: bool = True
+    shorten: bool = Field(default=True, description="If false, a call that does not fit whole waits or is refused.")
 
     def of(self, provider: Provider) -> UpstreamSettings:
         return cast(UpstreamSettings, getattr(self, provider.api_name))
 
 
 class Settings(Model):
-    budget: LimitValues = Field(default_factory=LimitValues.model_construct)
-    budget_max: LimitValues = Field(default_factory=LimitValues.model_construct)
-    formula: FormulaSettings = Field(default_factory=FormulaSettings.model_construct)
-    prices: dict[Name, ModelPrice] = Field(default={})
-    discounts: dict[Name, Percent] = Field(default={})
-    labels: Labels = Field(default={})
-    plan: Text | None = None
-    notify: tuple[Text, ...] = ()
-    public_url: Text | None = None
+    budget: LimitValues = Field(
+        default_factory=LimitValues.model_construct,
+        description="The floor of each limit, such as `{cost: 25, steps: 500}`. 0 is uncapped.",
+    )
+    budget_max: LimitValues = Field(
+        default_factory=LimitValues.model_construct,
+        description="The most that plans and parts can raise each limit to.",
+    )
+    formula: FormulaSettings = Field(
+        default_factory=FormulaSettings.model_construct,
+        description="What a plan earns of `cost`, `minutes` and `invocations`: `base`, `per_task`, `per_criterion`.",
+    )
+    prices: dict[Name, ModelPrice] = Field(
+        default={}, description="The rates of models that runtab does not know, or prices otherwise."
+    )
+    discounts: dict[Name, Percent] = Field(default={}, description="The percentage off, by provider or by model.")
+    labels: Labels = Field(
+        default={}, description="Labels for every new run. A `--label` of the same name overrides one."
+    )
+    plan: Text | None = Field(
+        default=None, description="A plan for new runs to follow: a path from the project's root, or `agent`."
+    )
+    notify: tuple[Text, ...] = Field(default=(), description="The receivers of the service's alerts.")
+    public_url: Text | None = Field(
+        default=None, description="The address at which people reach the service, for links."
+    )
     gateway: GatewaySettings = Field(default_factory=GatewaySettings.model_construct)
     hook: HookSettings = Field(default_factory=HookSettings.model_construct)
 
