@@ -230,6 +230,8 @@ def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
         return replace(tree, phase="paused") if any(map(is_from_a_cap, event.hits)) else tree
     if event.hold:
         tree = replace(tree, holds=tree.holds.including(event.hold, _new_hold(tree, event, expires)))
+        if check.stage == "work" and tree.expiring:  # so that an old pass cannot land new work
+            tree = replace(tree, passed={n: ok for n, ok in tree.passed.items() if not (ok and n in tree.expiring)})
     return replace(
         tree,
         phase="open",

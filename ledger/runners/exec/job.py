@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self, cast
 
-from ledger.client.client import Client
+from ledger.client.client import Client, Order
 from ledger.client.waiting import Waiter
 from ledger.common.errors import Refused
 from ledger.rules.budget import commands as c
@@ -83,9 +83,10 @@ class Job:
         """A check that takes no lease."""
         return cast(Decision, self.client.execute(self.question(underway=True, lease_seconds=None)))
 
-    def read(self, path: str, *, finished: bool = False) -> None:
+    def read(self, path: str, *, finished: bool = False, if_needed: bool = False) -> None:
         check = self.check
-        self.client.execute(c.Read(run=self.run, transcript=path, unit=check.unit, by=check.by, finished=finished))
+        read = c.Read(run=self.run, transcript=path, unit=check.unit, by=check.by, finished=finished)
+        self.client.send(Order(read, if_needed))
 
     def spend(self, **options: object) -> None:
         check = self.check

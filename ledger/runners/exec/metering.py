@@ -11,7 +11,7 @@ from ledger.views.answers import Decision
 def attach_new_transcripts(job: Job, agent: AgentCommand) -> None:
     for path in [*job.transcripts, *agent.transcripts()]:
         if not job.client.is_attached(job.run, path) and has_content(Path(path)):
-            job.read(path)
+            job.read(path, if_needed=True)  # its hook may have attached it since
 
 
 def record_cost(job: Job, agent: AgentCommand, admission: Decision, *, gateway_saw_all: bool) -> bool:
