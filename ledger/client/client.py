@@ -19,6 +19,7 @@ from ledger.engine.boundary import (
     Caller,
     Details,
     Files,
+    Head,
     NotNeeded,
     Observation,
     Overtaken,
@@ -28,7 +29,6 @@ from ledger.engine.boundary import (
 )
 from ledger.engine.local import LocalBackend
 from ledger.rules.budget import commands as c
-from ledger.rules.budget.events import PlanCounts
 from ledger.rules.caps.commands import CapCommand, ListCaps
 from ledger.store.log import RUN, StoredLog
 from ledger.store.opening import open_database
@@ -224,7 +224,7 @@ class Client:
     def _before_a_long_reading(self, orders: Sequence[Order]) -> dict[int, Reply]:
         """Attaches the transcript as unread, after any start. If that is refused, the reading itself says so."""
         for at, (command, _, attach, _) in enumerate(orders):
-            name = command.transcript if isinstance(command, c.Read) else attach
+            name = command.transcript if type(command) is c.Read else attach
             if name and not self.is_attached(command.run, name) and (unread := placeholder(name, self._who)):
                 read = c.parse(c.Read, {"run": command.run, "transcript": name, "unit": getattr(command, "unit", None)})
                 *earlier, _ = self._attempt([*orders[:at], Order(read, if_needed=True)], unread=unread)
@@ -242,10 +242,16 @@ class Client:
             if main:  # what was seen of an earlier run of that name no longer matters
                 head.seq, head.hash = 0, ""
             for at, (command, if_needed, attach, wants_summary) in enumerate(orders):
-                files = Files(transcripts=[unread]) if unread and type(command) is c.Read else named_files(command)
-                if tracked and at == main:
-                    files = self._looked(command, files, attach, tracked, requests[0].files.plan if main else None)
-                    files = files._replace(seen=max(head.seq, files.seen), can_read_again=can_read_again)
+                if unread and type(command) is c.Read:
+                    files = Files(transcripts=[unread])
+                elif not tracked or at != main:
+                    files = named_files(command)
+                elif type(command) in (c.Check, c.Read):
+                    files = self._looked(command, attach, tracked, head, can_read_again)
+                else:  # it only learns what it has attached
+                    files = named_files(command)._replace(cursor=tracked.known.cursor(None))
+                if at and files.cursor and (new := requests[0].files.plan) and new.source:
+                    files.cursor.plans.append(new.source)  # the start has just looked at it
                 if self.is_remote and type(command) is c.Start and not command.parent:
                     command = with_own_labels(command, self.project)
                 details = Details(wants_summary) if wants_summary or files.cursor else None
@@ -257,22 +263,22 @@ class Client:
         return [_reply(result, request.details) for result, request in zip(results, requests, strict=True)]
 
     def _looked(
-        self, command: c.Command, files: Files, attach: str | None, tracked: Tracked, new_plan: PlanCounts | None
+        self, command: c.Command, attach: str | None, tracked: Tracked, head: Head, can_read_again: bool
     ) -> Files:
-        """With the cursor, and what the tree's transcripts and plans show past it."""
+        """What the tree's transcripts and plans show past the cursor."""
         with tracked.lock:
-            known = tracked.known
-            reads = isinstance(command, c.Read) or (isinstance(command, c.Check) and (attach or known.transcripts))
+            known, transcripts, is_check = tracked.known, list[Observation](), type(command) is c.Check
+            reads = not is_check or attach or known.transcripts
             cursor = known.cursor(machine_id() if reads else None)
-            cursor.plans += [new_plan.source] if new_plan and new_plan.source else []
-            plans = [*looks_at(known.plans).values()] if isinstance(command, c.Check) and known.plans else ()
-            if reads and isinstance(command, c.Read | c.Check):
+            if reads:
                 from ledger.client.observer import Observer  # most commands read no transcript
 
                 observer, tracked.observer = tracked.observer or Observer(known, self._who), None
-                files = files._replace(transcripts=observer.transcripts(command, attach))
+                transcripts = observer.transcripts(cast("c.Read | c.Check", command), attach)
                 tracked.observer = observer  # not after an error, which may have left it half moved
-            return files._replace(seen=cursor.seq, plans=plans, cursor=cursor)
+            plans = [*looks_at(known.plans).values()] if is_check and known.plans else []
+        seen = max(head.seq, cursor.seq) if reads or cursor.seq else 0
+        return Files(transcripts=transcripts, seen=seen, can_read_again=can_read_again, plans=plans, cursor=cursor)
 
 
 def _reply(result: Receipt | RuntabError, details: Details | None) -> Reply | RuntabError:

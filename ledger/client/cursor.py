@@ -118,7 +118,8 @@ class Cursors:
             tracked.unsaved = 0
 
     def _tree(self, root: str) -> Tracked:
-        tracked = self._trees[root] = self._trees.get(root) or Tracked(root, self._load(root))
+        if not (tracked := self._trees.get(root)) or tracked.known.seq:  # only one with attachments is dear to lose
+            tracked = self._trees[root] = tracked or Tracked(root, self._load(root))
         return tracked
 
     def _load(self, root: str) -> Known:

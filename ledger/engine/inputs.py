@@ -38,7 +38,7 @@ def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime)
         raise InvalidInput(
             "the service opens no path that a client names; use the runtab command, which sends the file"
         )
-    if isinstance(command, c.Check | c.Read) and tree and files.transcripts:
+    if files.transcripts and tree and isinstance(command, c.Check | c.Read):
         read = [Step(*each, tree.seq) for each in readings(request, tree, project)]
         return [*read, Step(command)] if isinstance(command, c.Check) else read
     if isinstance(command, c.Read):

@@ -277,7 +277,8 @@ class LocalBackend:
         tree, clock = batch.tree(root).tree, self.now()
         at, behind, remaining = clock, None, None
         if tree:
-            if (files.cursor or files.seen) and type(command) in (c.Check, c.Read):
+            has_files = files.seen or files.transcripts or tree.transcripts or tree.plans
+            if has_files and (files.cursor or files.seen) and type(command) in (c.Check, c.Read):
                 steps = self._as_of_now(batch, root, request, steps)
             steps = [*plan_steps(request, tree), *steps] if type(command) is c.Check and request.files.plans else steps
             at = tree.time_at(clock)
@@ -304,7 +305,7 @@ class LocalBackend:
 
     def _as_of_now(self, batch: Batch, root: str, request: Request, steps: list[Step]) -> list[Step]:
         """Raises `Overtaken`, and tells the client what it lacks, unless what it has read will do."""
-        snapshot, cursor = batch.tree(root), request.files.cursor or Cursor()
+        snapshot, cursor = batch.snapshots[root], request.files.cursor or Cursor()
         tree = cast(Tree, snapshot.tree)
         try:
             if not self._is_in_history(cursor, snapshot) or lacks_calls(request, cursor, tree):
@@ -324,13 +325,14 @@ class LocalBackend:
         command, details, cursor = request.command, request.details, request.files.cursor
         if not details:
             return
-        snapshot, now = batch.tree(root), self.now()
+        snapshot = batch.snapshots[root]
         tree = cast(Tree, snapshot.tree)
         if cursor and (cursor.seq or tree.transcripts or tree.plans):
-            is_checked = is_recorded and type(command) in (c.Check, c.Read)
+            is_checked = is_recorded and request.files.seen and type(command) in (c.Check, c.Read)
             since = cursor.seq if is_checked or self._is_in_history(cursor, snapshot) else 0
             details.update = update_for(request, tree, snapshot.hash, since, is_recorded=is_recorded)
         if details.wants_summary:
+            now = self.now()
             details.summary = summary(tree, command.run, now, _balances(batch, tree, now) if tree.stopped_by else ())
             details.words = [] if type(command) is c.Check else receipt_words(list(events))
 
