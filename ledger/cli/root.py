@@ -120,8 +120,8 @@ def runtab() -> None:
     """A budget ledger for unattended agent runs.
 
     \b
-      runtab exec night --cost 20 -- claude -p "fix the build"
-      runtab status night
+      runtab loop specs/001-search --test "make test" --max-cost 60
+      runtab report --since 12h
     """
 
 

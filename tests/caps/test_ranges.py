@@ -29,7 +29,7 @@ def test_calls_of_unknown_cost_cannot_pass_a_limit_or_a_cap(ledger, caps, bound,
         made += 1
     assert made == 3
     assert figures(run.status().cost) == figures(caps["c"]) == [0, 0.9 if bounded else None, 0.9]
-    assert bound == "cap" or "frees the rest" in runtab("status r").out  # by the real clock, the cap has reset
+    assert bound == "cap" or "--resolves 3 --cost USD" in runtab("status r").out  # by the real clock, the cap has reset
     assert run.check(), "it is no spend, and exhausts nothing"
 
 
