@@ -11,6 +11,7 @@ from ledger.rules.access.tokens import CreateToken
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.events import Reading
 from ledger.service.service import Service
+from ledger.transcripts.gaps import MOST_GAPS
 from tests.support.team import fresh
 
 
@@ -33,10 +34,10 @@ def test_a_tree_that_is_full_of_unknown_costs_does_no_more_work_but_records_what
     held = team.agent.do("check", run=team.run, hold=True, estimate_cost=1)["hold"]
 
     def read(path):
-        seen = [{"host": "laptop", "path": path, "gaps": list(map(str, range(1000)))}, []]
+        seen = [{"host": "laptop", "path": path, "gaps": list(map(str, range(MOST_GAPS)))}, []]
         return team.agent.submit("read", [None, None, [seen]], run=team.run, transcript=path)
 
-    *fit, refused = [read(f"/{n}") for n in range(quotas.MOST_UNKNOWNS // 1000 + 1)]
+    *fit, refused = [read(f"/{n}") for n in range(quotas.MOST_UNKNOWNS // MOST_GAPS + 1)]
     assert ({reply.status for reply in fit}, refused.status) == ({200}, 409)
     assert team.agent.send("spend", run=team.run, unknown_cost=True).status == 409
     assert "5,000 unknown costs" in team.agent.send("check", run=team.run).json["error"]

@@ -101,12 +101,11 @@ def test_it_works_through_the_service(service, residents, monkeypatch):
     assert hook_process(event("PreToolUse"), env=os.environ | {"RUNTAB_TOKEN": "wrong"})["continue"] is False
 
 
-def test_a_tool_call_takes_four_requests_to_the_service(service, monkeypatch):
+def test_a_tool_call_takes_two_requests_to_the_service(service, monkeypatch):
     """The fleet's simulated agents send the same."""
     remote = Client(service.url, token=service.token("ci", "runner"))
     session(answer("a", dollars=1))
     handle(event("PreToolUse"), None, 100, client_for=lambda run: remote)
-    remote.tree("s")
     service.stop()
     service.output.unlink()
     service.start()
@@ -114,8 +113,8 @@ def test_a_tool_call_takes_four_requests_to_the_service(service, monkeypatch):
     for name in "PreToolUse", "PostToolBatch":
         assert handle(event(name), None, 100, key=name, client_for=lambda run: remote) == {}
     service.stop()
-    routes = re.findall(r" /v1/(\S+) 200 ", service.output.read_text())
-    assert routes == ["log/stream", "submit", "log/stream", "submit"]
+    routes = re.findall(r" (/\S+) 200 ", service.output.read_text())
+    assert routes == ["/v2/submit"] * 2
 
 
 def test_through_the_service_an_unknown_cost_is_told_by_the_end_of_the_tool_call(service):
@@ -198,7 +197,7 @@ def test_it_gives_way_when_the_code_changes(residents, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(code.parent))
     old = residents.start()
     assert served(event("PreToolUse")) == {}
-    with open(code / "runners" / "session.py", "a") as file:
+    with open(code / "runners" / "hook" / "session.py", "a") as file:
         file.write("\nhandle = lambda *_, **__: {'systemMessage': 'new code'}\n")
     assert hook_process(event("PreToolUse")) == hook_process(event("PreToolUse")) == {"systemMessage": "new code"}
     assert residents.pids() != [old] and served(event("PreToolUse")) == {"systemMessage": "new code"}
