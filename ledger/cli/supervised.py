@@ -16,6 +16,7 @@ from ledger.cli.record import decision_lines, starting, wait_option, waiter
 from ledger.client.client import Client
 from ledger.client.plans import first_look, followed_here
 from ledger.client.waiting import Waiter
+from ledger.common.errors import Refused
 from ledger.rules.budget.commands import AGENTS_OWN, Check, Plan, Start
 from ledger.runners.exec.job import Job
 from ledger.runners.exec.shell import ending_with_the_shell
@@ -92,13 +93,15 @@ def set_up(argv: list[str], options: Mapping[str, Any], review: list[str] | None
 
 def _join(client: Client, start: Start) -> None:
     """A run that has started takes the plan, and none of the other options."""
+    given = start.model_fields_set - {"run", "by", "plan"}
+    first = (given and client.activity(start.run).start) or start
+    if start.max_cost and not 0 < (first.cost or first.max_cost or 0) <= start.max_cost:
+        raise Refused(f"{start.run} was started with a higher --max-cost, or none, and keeps it; name a new run")
     if start.plan and not _follows(client.summary(start.run).plans, start.run, start.plan):
         client.execute(Plan(run=start.run, by=start.by, file=start.plan, follow=True))
-    if given := start.model_fields_set - {"run", "by", "plan"}:
-        first = client.activity(start.run).start or start
-        same_labels = start.label.items() <= first.label.items()
-        if not same_labels or any(getattr(start, name) != getattr(first, name) for name in given - {"label"}):
-            warn(f"runtab: {start.run} had already started, so it kept its own limits and options; see `runtab raise`")
+    same_labels = start.label.items() <= first.label.items()
+    if not same_labels or any(getattr(start, name) != getattr(first, name) for name in given - {"label"}):
+        warn(f"runtab: {start.run} had already started, so it kept its own limits and options; see `runtab raise`")
 
 
 def _follows(plans: list[Followed], run: str, plan: str) -> bool:

@@ -62,6 +62,21 @@ def test_a_plan_that_lost_its_open_task_is_not_all_done(ledger, states):
     assert run.check("verify").grace
 
 
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_a_plan_cut_at_any_byte_is_not_all_done_and_leaves_no_trace(ledger, end):
+    whole = "- [x] parse\n  with care\n- [x] index\n- [ ] search" + end
+    write("plan.md", whole)
+    run = ledger.start("r", plan="plan.md")
+    for size in range(len(whole) + 1):
+        write("plan.md", whole[:size])
+        done, tasks = progress(run)
+        assert done < tasks, whole[:size]
+    write("plan.md", whole[:-3])
+    run.check()
+    write("plan.md", whole.replace("[ ]", "[x]") + "\n")
+    assert progress(run) == (3, 3)
+
+
 def test_half_a_json_plan_changes_nothing(ledger):
     whole = json.dumps({"userStories": [{"id": "1", "passes": True}, {"id": "2", "passes": False}]})
     write("prd.json", whole)

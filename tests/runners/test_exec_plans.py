@@ -71,3 +71,11 @@ def test_a_script_that_goes_back_to_work_or_uses_up_the_grace_is_ended(work):
 def test_an_agent_cannot_give_itself_the_grace_by_saying_that_it_verifies():
     write("codex", f"#!/bin/sh\n{DONE_AND_SPENT}; runtab check --stage verify; sleep 1000").chmod(0o755)
     spawn(f"{EXEC} -- ./codex", status=3)
+
+
+@pytest.mark.parametrize("started_with", ["", "--max-cost 60"])
+def test_a_max_cost_that_the_run_cannot_keep_is_refused_before_its_plan_counts(started_with):
+    write("plan.md", "- [ ] task\n" * 40)
+    runtab(f"start r {started_with}")
+    assert "name a new run" in spawn("exec r --plan plan.md --max-cost 20 --free -- true", status=1).err
+    assert runtab("status r --json").json["limits"]["cost"] == "15.00"

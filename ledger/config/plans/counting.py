@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -39,6 +40,7 @@ def look_at_plan(path: Path) -> PlanCounts:
         update={
             "open": tuple(key for key, task in ids.items() if task in still_open),
             "others": tuple(key for key, task in ids.items() if task not in still_open),
+            "unended": next((key for key, task in ids.items() if task.place == found.last_line), None),
         }
     )
 
@@ -78,10 +80,10 @@ def _counts(found: Found) -> PlanCounts:
 
 
 def _ids(tasks: list[Task]) -> dict[str, Task]:
-    """By a task's words, so that it keeps its id when it moves, and the log does not get them."""
+    """By a task's first line, so that it keeps its id when it moves, and the log does not get them."""
     ids, repeats = {}, Counter[str]()
     for task in tasks:
-        repeats[words := " ".join(task.title.split())] += 1
+        repeats[words := " ".join(task.title.partition("\n")[0].split())] += 1
         ids[sha256(f"{repeats[words]} {words}".encode(errors="replace")).hexdigest()[:10]] = task
     return ids
 
@@ -98,7 +100,9 @@ def _first_in(folder: Path, names: Sequence[str]) -> Path | None:
 
 def _read(path: Path) -> Found:
     text = read_text(path, LARGEST_PLAN)
-    return read_json(text, path) if path.suffix.lower() == ".json" else read_markdown(text)
+    if path.suffix.lower() == ".json":
+        return read_json(text, path)
+    return replace(read_markdown(text), last_line=str(text.count("\n") + 1))
 
 
 def _note_optional(found: Found) -> None:

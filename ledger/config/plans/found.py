@@ -19,6 +19,7 @@ class Found:
     place: str  # the word for a task's place
     tasks: list[Task] = field(default_factory=list)
     criteria: int = 0
+    last_line: str | None = None  # its number. After a final line break, nothing is on it.
     notes: list[str] = field(default_factory=list)
 
 

@@ -92,7 +92,8 @@ class StartInputs(Model):
 
 
 MOST_FOLLOWED = 2000
-TaskIds = Annotated[tuple[Annotated[str, Field(max_length=16)], ...], Field(max_length=MOST_FOLLOWED)]
+TaskId = Annotated[str, Field(max_length=16)]
+TaskIds = Annotated[tuple[TaskId, ...], Field(max_length=MOST_FOLLOWED)]
 
 
 class PlanSource(NamedTuple):
@@ -115,6 +116,7 @@ class PlanCounts(Model):
     source: Annotated[PlanSource, KEYED] | None = None
     open: TaskIds = ()
     others: TaskIds = ()  # done, or optional
+    unended: TaskId | None = None  # the one on the last line, if that has no line break
 
 
 class Reading(Model):

@@ -33,8 +33,8 @@ def after_reading(tree: Tree, run: str, part: Part, seen: PlanCounts) -> Followe
     known = tree.plans.get(part.number) or FollowedPlan(run, seen, tree.seq, part.limits)
     if not seen.tasks:
         return known._replace(run=run, seen=seen)
-    still_open = (*seen.open, *_deleted(known, seen))
-    return known._replace(run=run, seen=seen, open=still_open, met=known.met.union(seen.open, seen.others))
+    still_open, done = (*seen.open, *_deleted(known, seen)), known.done | ({*seen.others} - {seen.unended})
+    return known._replace(run=run, seen=seen, open=still_open, done=done)
 
 
 def restated(known: FollowedPlan) -> FollowedPlan:
@@ -61,11 +61,15 @@ def most_cost(tree: Tree) -> Decimal | None:
 
 
 def _deleted(known: FollowedPlan | None, seen: PlanCounts) -> list[str]:
-    """Each task that is new may be one of them in other words, so it takes that one's place."""
+    """Each task that is new may be one of them in other words, so it takes that one's place.
+
+    Not so a ticked one whose line has no end: that may be an old task, cut short as the file is written.
+    """
     if known is None:
         return []
     present = {*seen.open, *seen.others}
-    return [task for task in known.open if task not in present][len(present - known.met) :]
+    new = present - known.done - {*known.open} - ({seen.unended} & {*seen.others})
+    return [task for task in known.open if task not in present][len(new) :]
 
 
 def _most(tree: Tree, number: int) -> Limits:

@@ -50,7 +50,7 @@ class FollowedPlan(NamedTuple):
     attached_at: int
     first: Limits  # the part's, once it was attached
     open: tuple[str, ...] = ()  # the tasks that are open, with those that were deleted while they were
-    met: frozenset[str] = frozenset()  # every task that it has had
+    done: frozenset[str] = frozenset()  # every task that it has had as done or optional
 
 
 class Hold(Struct, frozen=True):
