@@ -31,6 +31,9 @@ class Agent(NamedTuple):
     command: Callable[[], type["AgentCommand"]]
     is_parent: Callable[[Mapping[str, str]], bool]  # whether it started the process that has this environment
     transcripts_within: str = ""  # a pattern for the parts of `folders` that hold transcripts, if not all do
+    other_transcripts: tuple[str, ...] = ()  # patterns for the names of those that do not end in `.jsonl`
+    not_transcripts: tuple[str, ...] = ()  # the names of its other `.jsonl` files
+    largest_prompt: int | None = None  # tokens; it bounds the cost of a request that has no logged answer
     matching: GatewayMatching = GatewayMatching()
 
 

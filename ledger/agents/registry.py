@@ -1,6 +1,7 @@
 """The agents that runtab knows. To add one, write its package and list its record here."""
 
 import os
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from ledger.agents import claude, codex, gemini
@@ -20,6 +21,16 @@ def formats() -> "Formats":
 
 def matching_of(name: str) -> GatewayMatching:
     return next((agent.matching for agent in AGENTS if agent.name == name), GatewayMatching())
+
+
+def largest_prompt_of(name: str) -> int | None:
+    return next((agent.largest_prompt for agent in AGENTS if agent.name == name), None)
+
+
+def is_transcript(file_name: str) -> bool:
+    if file_name.endswith(".jsonl"):
+        return not any(file_name in agent.not_transcripts for agent in AGENTS)
+    return any(fnmatchcase(file_name, pattern) for agent in AGENTS for pattern in agent.other_transcripts)
 
 
 def command_types() -> list[type["AgentCommand"]]:

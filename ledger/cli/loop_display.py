@@ -12,6 +12,7 @@ from typing import TextIO
 from ledger.agents.answers import last_answer
 from ledger.cli.common import warn
 from ledger.cli.supervised import outcome_lines
+from ledger.client.waiting import Notice
 from ledger.common.text import bar, plain
 from ledger.runners.exec.job import Job
 from ledger.runners.exec.supervise import Outcome
@@ -22,7 +23,7 @@ _CLEAR, _NO_WRAP, _WRAP = "\r\x1b[K", "\x1b[?7l", "\x1b[?7h"
 
 
 class Display:
-    def __init__(self, job: Job, notice: Callable[[Decision], object]) -> None:
+    def __init__(self, job: Job, notice: Notice) -> None:
         self._job, self._notice = job, notice
         self._step, self._since, self._standing = "", 0.0, ""
 

@@ -277,8 +277,10 @@ class Client:
                 transcripts = observer.transcripts(cast("c.Read | c.Check", command), attach)
                 tracked.observer = observer  # not after an error, which may have left it half moved
             plans = [*looks_at(known.plans).values()] if is_check and known.plans else []
-        seen = max(head.seq, cursor.seq) if reads or cursor.seq else 0
-        return Files(transcripts=transcripts, seen=seen, can_read_again=can_read_again, plans=plans, cursor=cursor)
+        as_of = max(head.seq, cursor.seq) if reads or cursor.seq else 0
+        return Files(
+            transcripts=transcripts, read_as_of=as_of, can_read_again=can_read_again, plans=plans, cursor=cursor
+        )
 
 
 def _reply(result: Receipt | RuntabError, details: Details | None) -> Reply | RuntabError:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ledger.common.text import path_as_text, path_from_text
+from ledger.engine.boundary import is_here
 from ledger.rules.budget.commands import AGENTS_OWN
 from ledger.rules.budget.events import PlanCounts, PlanSource
 from ledger.system.environment import host_name, state_folder
@@ -33,7 +34,7 @@ def changed_plans(plans: Iterable[Followed]) -> dict[Followed, PlanCounts]:
 
 
 def followed_here(plans: Iterable[Followed]) -> list[Followed]:
-    return [plan for plan in plans if plan.host == host_name() or (plan.machine and plan.machine == machine_id())]
+    return [plan for plan in plans if is_here(plan, host_name(), machine_id())]
 
 
 def _look(source: PlanSource) -> PlanCounts:

@@ -19,6 +19,8 @@ from ledger.views.answers import Decision
 POLL_SECONDS = 1.0
 LONGEST_DAYS = 90
 
+Notice = Callable[[Decision], object]  # shows a decision to the user
+
 
 def seconds_of(duration: str | float) -> float:
     """From a text such as `90s` or `1h30m`, or a number of seconds."""
@@ -34,7 +36,7 @@ def seconds_of(duration: str | float) -> float:
 class Waiter:
     """Waits for `seconds` in all, however many checks share them. `on_wait` is told why a wait begins."""
 
-    def __init__(self, client: Client, seconds: float, on_wait: Callable[[Decision], object] | None = None) -> None:
+    def __init__(self, client: Client, seconds: float, on_wait: Notice | None = None) -> None:
         self.client, self.seconds_left, self._on_wait = client, seconds, on_wait
         self.steps: list[str] = []  # what would let the run go on, as of the latest answer
 

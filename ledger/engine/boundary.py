@@ -81,7 +81,7 @@ class Update(Struct):
 T = TypeVar("T", Transcript, Attachment)
 
 
-def is_here(known: Transcript | Attachment, host: str, machine: str | None) -> bool:
+def is_here(known: Transcript | Attachment | Followed, host: str, machine: str | None) -> bool:
     """Either will do: a machine's name may change, and another home folder on it has another id."""
     return known.host == host or (machine is not None and known.machine == machine)
 
@@ -96,7 +96,7 @@ class Files(NamedTuple):
     plan: PlanCounts | None = None
     policy: str | None = None
     transcripts: Sequence[Observation] = ()
-    seen: int = 0  # the latest seq that the client knew of before it read the transcripts
+    read_as_of: int = 0  # the latest seq that the client knew of before it read the transcripts
     can_read_again: bool = False
     error: str | None = None  # raised only if the command is no retry: by then its file may well be gone
     plans: Sequence[PlanCounts] = ()  # for a check: the plans that the tree follows on this machine

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ledger.common.errors import InvalidInput
 from ledger.engine.boundary import Files, Request
 from ledger.engine.readings import already_attached, first_problem, readings
-from ledger.rules.access.guards import MOST_COST, owner_for, require_within
+from ledger.rules.access.guards import DEFAULT_MAX_COST, owner_for, require_within
 from ledger.rules.access.roles import may
 from ledger.rules.access.tokens import Token
 from ledger.rules.budget import commands as c
@@ -98,7 +98,7 @@ def _start_inputs(start: c.Start, policy_text: str | None, token: Token | None, 
     else:
         policy = _policy(start.policy, policy_text, project)
     settings = load_settings(project)
-    budget = settings.budget_settings(MOST_COST if token else None)
+    budget = settings.budget_settings(DEFAULT_MAX_COST if token else None)
     if start.max_cost is not None:
         budget = budget.with_most_cost(start.max_cost, within_own=bool(token))
     if token:

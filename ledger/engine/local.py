@@ -277,8 +277,8 @@ class LocalBackend:
         tree, clock = batch.tree(root).tree, self.now()
         at, behind, remaining = clock, None, None
         if tree:
-            has_files = files.seen or files.transcripts or tree.transcripts or tree.plans
-            if has_files and (files.cursor or files.seen) and type(command) in (c.Check, c.Read):
+            has_files = files.read_as_of or files.transcripts or tree.transcripts or tree.plans
+            if has_files and (files.cursor or files.read_as_of) and type(command) in (c.Check, c.Read):
                 steps = self._as_of_now(batch, root, request, steps)
             steps = [*plan_steps(request, tree), *steps] if type(command) is c.Check and request.files.plans else steps
             at = tree.time_at(clock)
@@ -328,7 +328,7 @@ class LocalBackend:
         snapshot = batch.snapshots[root]
         tree = cast(Tree, snapshot.tree)
         if cursor and (cursor.seq or tree.transcripts or tree.plans):
-            is_checked = is_recorded and request.files.seen and type(command) in (c.Check, c.Read)
+            is_checked = is_recorded and request.files.read_as_of and type(command) in (c.Check, c.Read)
             since = cursor.seq if is_checked or self._is_in_history(cursor, snapshot) else 0
             details.update = update_for(request, tree, snapshot.hash, since, is_recorded=is_recorded)
         if details.wants_summary:
@@ -387,7 +387,7 @@ def _not_overtaken(steps: list[Step], request: Request, tree: Tree) -> list[Step
         step
         for step in steps
         if isinstance(step.inputs, Reading)
-        and is_overtaken(step.inputs, tree, looked_at=files.seen, matched_at=step.matched_at)
+        and is_overtaken(step.inputs, tree, looked_at=files.read_as_of, matched_at=step.matched_at)
     ]
     if files.can_read_again and (stale or (files.cursor and has_missed_anything(request, files.cursor, tree))):
         raise Overtaken(_OVERTAKEN)

@@ -163,7 +163,7 @@ def _acknowledged(seen: Observation, tree: Tree, request: Request) -> Acknowledg
         again += trimmed(index, session._replace(total=None)).calls
         borrowed += (key for key in session.calls if (entry := index.entries.get(key)) and entry.session != session.id)
     known = already_attached(tree, seen.reading)
-    if not known or seen.may_be_a_copy or known.read_at > request.files.seen:
+    if not known or seen.may_be_a_copy or known.read_at > request.files.read_as_of:
         return Acknowledged(again, borrowed)
     # A new price, or a call through the gateway, can change the reading of a file that stays as it is.
     lacks_a_price = known.unpriced or any(gap.kind == "prices" for gap in known.gaps)

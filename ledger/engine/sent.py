@@ -19,7 +19,7 @@ LONGEST_ID = 1000  # a call's may be made of several of an agent's
 
 def require_sound(host: str, files: Files) -> None:
     _require_short("a host's name", [host], LONGEST_NAME)
-    _require_counts([files.seen])
+    _require_counts([files.read_as_of])
     _require_short("a machine's id", [(files.cursor and files.cursor.machine) or ""], LONGEST_NAME)
     for reading, sessions, *_ in files.transcripts:
         _require_sound_reading(reading)

@@ -17,7 +17,6 @@ from ledger.transcripts.parser import Session
 from ledger.transcripts.reader import TranscriptReader
 
 IDLE_SECONDS = 24 * 3600
-_NOT_TRANSCRIPTS = ("journal.jsonl", "history.jsonl", "session_index.jsonl")
 _OTHER_ARCHIVES = (".jsonl.gz", ".jsonl.bz2", ".jsonl.xz")
 
 Ahead = Callable[[TranscriptReader, list[Path]], None]
@@ -90,7 +89,7 @@ def _entries(reader: TranscriptReader, path: Path) -> list[Path]:
         return [path.parent / plain_name(path.name)]
     found = []
     for file in reader.files_under(path):
-        if _is_transcript(file.name):
+        if registry.is_transcript(file.name):
             found.append(file)
         elif _is_other_archive(file):
             reader.unreadable(file, "it is compressed, and only zstd is read; unpack it")
@@ -102,11 +101,5 @@ def _entries(reader: TranscriptReader, path: Path) -> list[Path]:
 
 def _is_other_archive(file: Path) -> bool:
     """A transcript that is kept only in a form that is not read."""
-    is_archive = file.name.endswith(_OTHER_ARCHIVES) and _is_transcript(file.stem)
+    is_archive = file.name.endswith(_OTHER_ARCHIVES) and registry.is_transcript(file.stem)
     return is_archive and not os.path.exists(stored(file.with_suffix("")))
-
-
-def _is_transcript(name: str) -> bool:
-    if name.endswith(".jsonl"):
-        return name not in _NOT_TRANSCRIPTS
-    return name.startswith("session-") and name.endswith(".json")

@@ -37,4 +37,6 @@ AGENT = Agent(
     format=_format,
     command=_command,
     is_parent=_is_parent,
+    not_transcripts=("journal.jsonl", "history.jsonl"),
+    largest_prompt=1_000_000,
 )

@@ -31,6 +31,7 @@ AGENT = Agent(
     format=_format,
     command=_command,
     is_parent=lambda environment: bool(environment.get("CODEX_THREAD_ID")),
+    not_transcripts=("history.jsonl", "session_index.jsonl"),
     matching=GatewayMatching(
         by_counts=True,
         logs_searches_early=True,

@@ -31,5 +31,6 @@ AGENT = Agent(
     command=_command,
     is_parent=lambda environment: bool(environment.get("GEMINI_CLI")),
     transcripts_within="*/chats",  # beside them it keeps the output of tools, which may be any kind of file
+    other_transcripts=("session-*.json",),
     matching=GatewayMatching(by_counts=True, session_names=lambda session: {session.id, ""}),  # it names no session
 )

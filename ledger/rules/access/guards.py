@@ -11,7 +11,7 @@ from ledger.rules.budget.events import Owner
 from ledger.rules.budget.limits import Limits, is_higher
 from ledger.rules.budget.state import Tree
 
-MOST_COST = Decimal(250)  # the service's budget_max.cost, where its settings give none
+DEFAULT_MAX_COST = Decimal(250)  # the service's budget_max.cost, where its settings give none
 
 
 def as_given_by(token: Token, command: c.Command) -> c.Command:

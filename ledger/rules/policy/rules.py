@@ -20,6 +20,8 @@ CAP_USED_UP, CAP_OVERRUN = "CAP-001", "CAP-002"
 NO_ROOM = "RUN-003"
 # Of the baseline. They stop a run that is out of money although its known cost is under the limit.
 OVERRUN, UNKNOWN_OVER_LIMIT = "AG-BUD-003", ("AG-BUD-005", "AG-BUD-006")
+NEARING_A_LIMIT = "AG-BUD-002"  # also of the baseline
+OUT_OF_BUDGET = frozenset({EXHAUSTED, NO_ROOM, CAP_USED_UP, CAP_OVERRUN, OVERRUN, *UNKNOWN_OVER_LIMIT})
 LABELS = "run.labels."
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
@@ -98,6 +100,11 @@ def decision_of(hits: Iterable[Hit], *, shadow: bool = False) -> Verdict:
         if decision != "BLOCK" and (shadow or hit.mode == "enforce"):
             decision = hit.verdict
     return decision
+
+
+def halts(decision: Verdict, *, unattended: bool) -> bool:
+    """With nobody to ask for an approval, an agent would be refused the one tool and go on spending."""
+    return decision == "BLOCK" or (unattended and decision == "REQUIRE_APPROVAL")
 
 
 def deciding(hits: tuple[Hit, ...]) -> list[Hit]:

@@ -11,7 +11,7 @@ from ledger.client.waiting import Waiter
 from ledger.common.errors import Refused
 from ledger.rules.budget import commands as c
 from ledger.rules.policy.fields import Stage
-from ledger.rules.policy.rules import CAP_OVERRUN, CAP_USED_UP, EXHAUSTED, NO_ROOM
+from ledger.rules.policy.rules import OUT_OF_BUDGET
 from ledger.views.answers import Decision
 from ledger.views.summary import Summary
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from ledger.runners.exec.loopback import Loopback
 
 RUNNER = "exec"
-_OUT_OF_BUDGET = {EXHAUSTED, NO_ROOM, CAP_USED_UP, CAP_OVERRUN, "AG-BUD-003", "AG-BUD-005", "AG-BUD-006"}
 
 
 class Stop(NamedTuple):
@@ -67,7 +66,7 @@ class Job:
         rules = set(tree.refused_by or ())
         if refusal is not None:
             rules = {hit.rule_id for hit in refusal.hits if hit.mode == "enforce" and hit.verdict == "BLOCK"}
-        return bool(rules) and rules <= _OUT_OF_BUDGET and tree.only_verification_is_left
+        return bool(rules) and rules <= OUT_OF_BUDGET and tree.only_verification_is_left
 
     def may_wait(self, waiter: Waiter) -> bool:
         """Of a refusal that has just been recorded."""

@@ -2,15 +2,16 @@
 
 import os
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, cast
 
 from ledger.agents.command import AgentCommand
-from ledger.client.waiting import Waiter
+from ledger.client.waiting import Notice, Waiter
 from ledger.common.errors import Forbidden, StoreError
 from ledger.rules.budget.commands import Check
-from ledger.rules.policy.rules import EXHAUSTED
+from ledger.rules.policy.rules import EXHAUSTED, halts
+from ledger.runners import hook
 from ledger.runners.exec import agent_token, metering, watchdog
 from ledger.runners.exec.agent_token import AgentToken
 from ledger.runners.exec.gateway_calls import Calls
@@ -20,7 +21,6 @@ from ledger.runners.exec.keyless import without_secrets
 from ledger.runners.exec.output import Output
 from ledger.runners.exec.plan_watch import PlanWatch
 from ledger.runners.exec.process import Process
-from ledger.runners.hook import session
 from ledger.views.activity import Activity
 from ledger.views.answers import Decision
 
@@ -40,9 +40,7 @@ class Ending(NamedTuple):
 class Launch:
     """`notice` is shown each decision that is made while the command runs."""
 
-    def __init__(
-        self, job: Job, agent: AgentCommand, admission: Decision, waiter: Waiter, notice: Callable[[Decision], object]
-    ) -> None:
+    def __init__(self, job: Job, agent: AgentCommand, admission: Decision, waiter: Waiter, notice: Notice) -> None:
         self.job, self.agent, self.admission, self.waiter, self.notice = job, agent, admission, waiter, notice
         self.unattended = bool(os.environ.get("RUNTAB_UNATTENDED")) or job.unattended or not agent.can_ask
         self._token, self._renewals = AgentToken(), agent_token.Renewals(job)
@@ -69,17 +67,25 @@ class Launch:
                     job.release(self.admission.hold)  # what never started cost nothing
             agent_token.end(job.client, token)  # after any failure, the watchdog does this
         job.client.record_plans(job.run)
-        done = job.client.activity(job.run, self.admission.seq, session.RUNNER)
+        done = job.client.activity(job.run, self.admission.seq, hook.RUNNER)
         # A halted claude exits 0, so only the ledger can tell.
         refused = (Stop(each.check, each.decision) for each in done.refusals)
-        halts = [each for each in refused if session.halts(each.decision.decision, unattended=self.unattended)]
-        read, prompted = set(done.transcripts), not halts or halts[0].decision.seq != done.first_check
+        halted = [each for each in refused if halts(each.decision.decision, unattended=self.unattended)]
+        read, prompted = set(done.transcripts), not halted or halted[0].decision.seq != done.first_check
         if not self.agent.program and job.summary().plans:
-            halts = _still_standing(halts, done)
+            halted = _still_standing(halted, done)
         status = process.wait(0) or 0
-        stop = calls.stop(status) or stop or next(iter(halts), None)
+        stop = calls.stop(status) or stop or next(iter(halted), None)
         return Ending(
-            status, stop, metered, process.signalled, prompted, read, calls.is_cut_short, [*calls.problems], output
+            exit_status=status,
+            stop=stop,
+            metered=metered,
+            signalled=process.signalled,
+            prompted=prompted,
+            transcripts=read,
+            cut_short=calls.is_cut_short,
+            problems=[*calls.problems],
+            output=output,
         )
 
     def _orders(self, pauses: bool, token: AgentToken) -> watchdog.Orders:
@@ -206,7 +212,7 @@ class Launch:
         return {f"RUNTAB_{name}": value for name, value in ours.items()}
 
 
-def _still_standing(halts: list[Stop], done: Activity) -> list[Stop]:
+def _still_standing(halted: list[Stop], done: Activity) -> list[Stop]:
     """A script has got past a used-up limit if its next agent was let work, or if it went on to verify on the grace."""
     went_on = max(done.allowed, done.under_grace)
-    return [halt for halt in halts if halt.decision.seq > went_on or EXHAUSTED not in halt.decision.rules]
+    return [halt for halt in halted if halt.decision.seq > went_on or EXHAUSTED not in halt.decision.rules]

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 from ledger.agents.command import AgentCommand
 from ledger.agents.registry import command_type, command_types
 from ledger.client.client import Client
-from ledger.client.waiting import Waiter
+from ledger.client.waiting import Notice, Waiter
 from ledger.common.errors import EXIT_STATUS, Forbidden, InvalidInput, Refused
 from ledger.common.money import ZERO
 from ledger.common.text import one_of
@@ -63,7 +63,7 @@ def start_if_new(client: Client, start: c.Start) -> bool:
 def supervise(
     job: Job,
     waiter: Waiter,
-    notice: Callable[[Decision], object],
+    notice: Notice,
     *,
     started: bool,
     in_a_word: Callable[[Outcome], str | None] = lambda _: None,
@@ -97,7 +97,7 @@ def pause(job: Job, outcome: str | None, reason: str | None = None) -> None:
 
 
 class _Supervisor:
-    def __init__(self, job: Job, waiter: Waiter, notice: Callable[[Decision], object]) -> None:
+    def __init__(self, job: Job, waiter: Waiter, notice: Notice) -> None:
         self.job, self.waiter, self.notice = job, waiter, notice
         self.agent = AgentCommand(job.argv)  # until it is launched
         self.ceiling: Decimal | None = None  # what the run could have come to, as of the latest launch
@@ -120,15 +120,14 @@ class _Supervisor:
             status = status or int(bool(ending.problems))  # a command that ignores a refusal has not succeeded
             outcome = Outcome(
                 status,
-                None,
-                backstopped,
-                metered,
-                ending.cut_short,
-                ending.problems,
-                bool(ending.signalled),
-                ending.output.printed,
-                ending.output.said,
-                type(self.agent),
+                backstopped=backstopped,
+                metered=metered,
+                cut_short=ending.cut_short,
+                problems=ending.problems,
+                signalled=bool(ending.signalled),
+                printed=ending.output.printed,
+                said=ending.output.said,
+                agent=type(self.agent),
             )
             if backstopped and not stop and not (last := job.ask()).allowed:  # so that the ledger shows why it stopped
                 stop = Stop(job.question(underway=True), last)
@@ -150,7 +149,7 @@ class _Supervisor:
             if not again or (not stop and self._gained(job.summary()) == 0):
                 return outcome
             argv, admission = again, self._check(job.question(underway=True))
-        return Outcome(EXIT_STATUS[admission.decision], admission, metered=metered)
+        return Outcome(EXIT_STATUS[admission.decision], stopped_by=admission, metered=metered)
 
     def _check(self, question: c.Check) -> Decision:
         if self.job.is_verified and self.waiter.seconds_left:  # the refusal tells whether to wait

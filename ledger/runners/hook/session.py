@@ -24,9 +24,9 @@ from ledger.common.errors import InvalidInput, NoLedger, Refused, StoreError
 from ledger.common.models import validate
 from ledger.common.text import plain
 from ledger.rules.budget import commands as c
-from ledger.rules.policy.rules import EXHAUSTED, Verdict
+from ledger.rules.policy.rules import EXHAUSTED, NEARING_A_LIMIT, halts
 from ledger.runners import markers
-from ledger.runners.hook import late_totals, questions
+from ledger.runners.hook import RUNNER, late_totals, questions
 from ledger.runners.hook.notes import wants_notes
 from ledger.system.side_files import SideFiles
 from ledger.views.answers import Decision
@@ -35,8 +35,6 @@ from ledger.views.summary import Followed, Summary
 
 C = TypeVar("C", bound=c.Command)
 
-RUNNER = "claude-code"
-NEARING_A_LIMIT = "AG-BUD-002"
 _AFTER_A_CALL = ("PostToolBatch", "Stop")
 
 
@@ -68,11 +66,6 @@ def new_client(store: str | None, seconds: float) -> Client:
 
 def _run_of(event: dict[str, Any]) -> str:
     return os.environ.get("RUNTAB_RUN") or str(event["session_id"])
-
-
-def halts(decision: Verdict, *, unattended: bool) -> bool:
-    """With nobody to ask, Claude Code would refuse the one tool and go on spending."""
-    return decision == "BLOCK" or (unattended and decision == "REQUIRE_APPROVAL")
 
 
 class _Session:
