@@ -21,7 +21,7 @@ _LONGEST_OUTPUT = 16 * 1024 * 1024
 _WRAPPERS = ("timeout", "env", "nice", "ionice", "nohup", "time", "stdbuf", "caffeinate")  # same machine, same files
 
 
-class Reply(NamedTuple):
+class AnswerPart(NamedTuple):
     """What one printed event says of the agent's answer. After an error, its text is empty."""
 
     text: str
@@ -72,7 +72,7 @@ class AgentCommand:
         return [*argv, prompt]
 
     @staticmethod
-    def reply_in(event: dict[str, Any]) -> Reply | None:
+    def reply_in(event: dict[str, Any]) -> AnswerPart | None:
         """Any agent may have printed the event, since a script may start any of them."""
         return None
 

@@ -28,7 +28,7 @@ class _Task(Struct):
     taken_over: bool = False  # by a task of another session, until its own session shows that it is still at work
 
 
-class _Saved(Struct):
+class _SavedList(Struct):
     tasks: list[_Task] = []
     criteria: int = 0
 
@@ -82,10 +82,10 @@ class TaskList:
             saved.tasks += [_Task(self.session, None, _short(title), accepted=True) for title in titles]
             saved.criteria = max(saved.criteria, criteria)
 
-    def _listed(self, saved: _Saved) -> dict[str, _Task]:
+    def _listed(self, saved: _SavedList) -> dict[str, _Task]:
         return {task.key: task for task in saved.tasks if task.key and task.session == self.session}
 
-    def _append(self, saved: _Saved, key: str, title: str) -> _Task:
+    def _append(self, saved: _SavedList, key: str, title: str) -> _Task:
         new = _Task(self.session, key, _short(title))
         left = [task for task in saved.tasks if not (task.done or task.key)]
         left += [task for task in saved.tasks if task.session != self.session and not (task.done or task.taken_over)]
@@ -96,7 +96,7 @@ class TaskList:
         return new
 
     @contextmanager
-    def _editing(self) -> Iterator[_Saved]:
+    def _editing(self) -> Iterator[_SavedList]:
         self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         state, folder = self.file.with_suffix(".json"), os.open(self.file.parent, os.O_RDONLY)
         try:
@@ -117,20 +117,20 @@ class TaskList:
         finally:
             os.close(folder)
 
-    def _own(self, saved: _Saved) -> list[_Task]:
+    def _own(self, saved: _SavedList) -> list[_Task]:
         return [task for task in saved.tasks if task.session == self.session and not task.accepted]
 
 
-def _checkboxes(saved: _Saved) -> str:
+def _checkboxes(saved: _SavedList) -> str:
     tasks = (f'- [{"x" if task.done else " "}] "{task.title}"\n' for task in saved.tasks if not task.taken_over)
     return "".join(tasks) + "\n## Acceptance criteria\n" * bool(saved.criteria) + "- Met\n" * saved.criteria
 
 
-def _load(path: Path) -> _Saved:
+def _load(path: Path) -> _SavedList:
     try:
-        return msgspec.json.decode(path.read_bytes(), type=_Saved)
+        return msgspec.json.decode(path.read_bytes(), type=_SavedList)
     except (FileNotFoundError, msgspec.DecodeError):
-        return _Saved()
+        return _SavedList()
 
 
 def _short(title: str) -> str:

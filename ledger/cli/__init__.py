@@ -9,10 +9,10 @@ def main() -> None:
     if sys.argv[1:] == ["hook"]:  # runs before every tool call of an agent, so it does not even load click
         from ledger.runners.hook.resident.client import try_resident
 
-        call = try_resident()
+        attempt = try_resident()
         from ledger.runners.hook import main as hook
 
-        hook.main(call=call)
+        hook.main(attempt=attempt)
     from ledger.cli import root
 
     root.main()

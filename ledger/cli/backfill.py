@@ -8,7 +8,7 @@ import click
 
 from ledger.cli.common import command, open_client, reply
 from ledger.cli.cost import nothing_found, paths_argument
-from ledger.client.backfill import Backfill, Outcome
+from ledger.client.backfill import Backfill, Backfilled
 from ledger.metering.folders import folders_in_use
 from ledger.metering.scan import scan
 from ledger.rules.budget.commands import Start, parse
@@ -44,7 +44,7 @@ def backfill(paths: tuple[Path, ...], label: tuple[str, ...]) -> None:
         click.get_current_context().exit(1)
 
 
-def _lines(runs: dict[str, list[str]], outcomes: list[Outcome], left_out: list[str]) -> Iterator[str]:
+def _lines(runs: dict[str, list[str]], outcomes: list[Backfilled], left_out: list[str]) -> Iterator[str]:
     added, updated, skipped = (len(runs[result]) for result in _RESULTS)
     yield f"Added {counted(added, 'session')}, updated {updated}, and skipped {skipped} that the ledger already had."
     if unknown := [f"  {each.run}: {reason}" for each in outcomes for reason in each.unknown]:

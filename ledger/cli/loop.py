@@ -21,7 +21,7 @@ from ledger.config.plans.counting import look_at_plan, read_plan
 from ledger.runners.exec.review_command import review_argv
 from ledger.runners.loop import prompts
 from ledger.runners.loop.files import desk_of
-from ledger.runners.loop.loop import Loop, Orders, prompted
+from ledger.runners.loop.loop import Loop, LoopOptions, prompted
 from ledger.views.summary import Summary
 from projections.reports.brief import Brief
 
@@ -73,7 +73,7 @@ def loop(plan: Path, **options: Any) -> None:
     click.get_current_context().exit(ending.exit_status)
 
 
-def _orders(plan: Path, options: dict[str, Any]) -> Orders:
+def _orders(plan: Path, options: dict[str, Any]) -> LoopOptions:
     read_plan(plan)  # a wrong path is refused before anything is recorded
     if not (seen := look_at_plan(plan)).tasks:
         raise InvalidInput(" ".join(seen.notes))
@@ -89,7 +89,7 @@ def _orders(plan: Path, options: dict[str, Any]) -> Orders:
     review = review_argv(options["review"], gateway=options["gateway"]) if options["review"] else None
     if not (review or options["no_review"]):
         review = prompted(agent, prompts.for_review(plan), edits=False)
-    return Orders(plan, agent, options["test"], review, options["land"])
+    return LoopOptions(plan, agent, options["test"], review, options["land"])
 
 
 def _name_for(plan: Path, client: Client) -> str:

@@ -32,7 +32,7 @@ from ledger.transcripts.parser import Session
 PREFIX = "backfill/"  # the session's own name is left for the hook, in case the session is resumed
 
 
-class Outcome(NamedTuple):
+class Backfilled(NamedTuple):
     run: str
     result: Literal["added", "updated", "skipped"]
     unknown: Sequence[str] = ()
@@ -54,7 +54,7 @@ class Backfill:
             if branch.own or branch.session.total:
                 self.families.setdefault(branch.session.id, []).append(branch)
 
-    def record(self, session_id: str) -> Outcome:
+    def record(self, session_id: str) -> Backfilled:
         """One session, with the forks that are counted under its id."""
         run, family = _name(PREFIX + session_id), self.families[session_id]
         lacking = [branch.session for branch in family if not self._is_elsewhere(branch)]
@@ -63,7 +63,7 @@ class Backfill:
             self._note_gaps(before)
         unread = [session for session in lacking if before is None or self._has_news(before, session)]
         if not unread and (before is None or before.phase == "closed"):
-            return Outcome(run, "skipped")
+            return Backfilled(run, "skipped")
         if before is None:
             self._start(run, unread[0])
         for session in unread:
@@ -73,7 +73,7 @@ class Backfill:
                 self._client.execute(c.Close(run=run, outcome="backfilled"))
         self._note_gaps(after := self._trees.tree_of(run))
         unknown = [flag.reason for flag in after.flags(self._client.now()) if flag.margin is None]
-        return Outcome(run, "updated" if before and before.phase == "closed" else "added", unknown)
+        return Backfilled(run, "updated" if before and before.phase == "closed" else "added", unknown)
 
     def left_out(self) -> list[str]:
         """Once all is recorded: the gaps that belong to no session, so that no run can show them."""

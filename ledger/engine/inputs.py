@@ -20,42 +20,44 @@ from ledger.rules.budget.state import Tree
 from ledger.rules.policy.rules import Policy
 
 
-class Step(NamedTuple):
+class PreparedCommand(NamedTuple):
     command: c.Command
     inputs: RecordedInputs = None
     matched_at: int = 0  # the tree's seq when a reading was matched to it
 
 
-def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime) -> list[Step]:
+def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime) -> list[PreparedCommand]:
     """The command with its inputs, and before a check, each re-reading that changes anything."""
     # Each import waits until it is needed, because a hook process pays for every one.
     command, who, files, *_ = request
     if files.error:
         raise InvalidInput(files.error)
     if isinstance(command, c.Spend):
-        return [Step(command, _price(command, now, project) if command.needs_price else None)]
+        return [PreparedCommand(command, _price(command, now, project) if command.needs_price else None)]
     if _lacks_its_file(command, files):
         raise InvalidInput(
             "the service opens no path that a client names; use the runtab command, which sends the file"
         )
     if files.transcripts and tree and isinstance(command, c.Check | c.Read):
-        read = [Step(*each, tree.seq) for each in readings(request, tree, project)]
-        return [*read, Step(command)] if isinstance(command, c.Check) else read
+        read = [PreparedCommand(*each, tree.seq) for each in readings(request, tree, project)]
+        return [*read, PreparedCommand(command)] if isinstance(command, c.Check) else read
     if isinstance(command, c.Read):
         raise InvalidInput(f"run {command.run!r} had not started when its transcript was sent; send it again")
     if isinstance(command, c.ApplyPolicy):
-        return [Step(command, _policy(command.policy, files.policy, project))]
+        return [PreparedCommand(command, _policy(command.policy, files.policy, project))]
     if isinstance(command, c.Start):
-        start = Step(command, None if command.parent else _start_inputs(command, files.policy, who.token, project))
+        start = PreparedCommand(
+            command, None if command.parent else _start_inputs(command, files.policy, who.token, project)
+        )
         follow = c.Plan(run=command.run, by=command.by, file=command.plan, follow=True)
-        return [start, Step(follow, files.plan)] if command.plan else [start]
-    return [Step(command, files.plan if isinstance(command, c.Plan | c.Progress) else None)]
+        return [start, PreparedCommand(follow, files.plan)] if command.plan else [start]
+    return [PreparedCommand(command, files.plan if isinstance(command, c.Plan | c.Progress) else None)]
 
 
-def plan_steps(request: Request, tree: Tree) -> list[Step]:
+def plan_steps(request: Request, tree: Tree) -> list[PreparedCommand]:
     """What a check first records. An agent's check records nothing of the plan, which would let it raise its limits."""
     return [
-        Step(c.Plan(run=known.run, file=seen.source.path, follow=True), seen)
+        PreparedCommand(c.Plan(run=known.run, file=seen.source.path, follow=True), seen)
         for seen in {seen.source: seen for seen in request.files.plans}.values()
         if seen.source and may(request.who.token, "plan", own=True) and has_changed(tree, seen)
         for known in tree.plans.values()

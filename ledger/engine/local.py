@@ -14,7 +14,7 @@ from ledger.common.errors import Damaged, Forbidden, InvalidInput, NoLedger, Ref
 from ledger.common.money import EXACT
 from ledger.engine.append import append
 from ledger.engine.boundary import Caller, Cursor, Head, NotNeeded, Overtaken, Query, Request
-from ledger.engine.inputs import Step, is_needed, plan_steps, steps_for
+from ledger.engine.inputs import PreparedCommand, is_needed, plan_steps, steps_for
 from ledger.engine.losses import Losses, involves_holds
 from ledger.engine.readings import has_missed_anything, is_overtaken, lacks_calls, update_for
 from ledger.rules.access.guards import as_given_by, authorise
@@ -49,7 +49,7 @@ from ledger.views.status import Status, status
 from ledger.views.summary import Summary, summary
 
 _OVERTAKEN = "the run's history changed while its transcripts were read; try again"
-Steps = list[Step] | InvalidInput | Forbidden
+Steps = list[PreparedCommand] | InvalidInput | Forbidden
 
 
 class Gathered(NamedTuple):
@@ -303,7 +303,9 @@ class LocalBackend:
         receipt = answer(*answered, tree=tree)
         return receipt if remaining is None else receipt.model_copy(update={"remaining": remaining})
 
-    def _as_of_now(self, batch: Batch, root: str, request: Request, steps: list[Step]) -> list[Step]:
+    def _as_of_now(
+        self, batch: Batch, root: str, request: Request, steps: list[PreparedCommand]
+    ) -> list[PreparedCommand]:
         """Raises `Overtaken`, and tells the client what it lacks, unless what it has read will do."""
         snapshot, cursor = batch.snapshots[root], request.files.cursor or Cursor()
         tree = cast(Tree, snapshot.tree)
@@ -375,12 +377,12 @@ def _joins(command: c.Command) -> str:
     return command.parent if type(command) is c.Start and command.parent else command.run
 
 
-def _as_started(start: Step, now: datetime) -> Tree:
+def _as_started(start: PreparedCommand, now: datetime) -> Tree:
     """The tree that a start will make, for the commands that go with it."""
     return evolve(None, decide(None, start.command, now, start.inputs)[0], now)
 
 
-def _not_overtaken(steps: list[Step], request: Request, tree: Tree) -> list[Step]:
+def _not_overtaken(steps: list[PreparedCommand], request: Request, tree: Tree) -> list[PreparedCommand]:
     """A reading that was overtaken may still be the newer one, so reading again comes before dropping it."""
     files = request.files
     stale = [

@@ -59,7 +59,7 @@ _OWNER = f"""SELECT pg_get_userbyid(relowner) AS name, pg_has_role(relowner, 'US
 FROM pg_class WHERE oid = '{TABLE}'::regclass"""
 
 
-class _Connection(psycopg.Connection[DictRow]):
+class _PostgresConnection(psycopg.Connection[DictRow]):
     """A server that has stopped answering sends no error, so every wait for it has a deadline."""
 
     patience: float | None = None
@@ -83,7 +83,7 @@ class _Connection(psycopg.Connection[DictRow]):
         return not hung_up.poll(0)
 
 
-class _Datastore(PostgresDatastore):
+class _PostgresDatastore(PostgresDatastore):
     """Gives the recorder our connections. The library's own take no URL, keep session state and have no deadline."""
 
     def __init__(self, database: "Postgres", schema: str) -> None:
@@ -91,13 +91,13 @@ class _Datastore(PostgresDatastore):
         self._database = database
 
     @contextmanager
-    def get_connection(self) -> Iterator[_Connection]:
+    def get_connection(self) -> Iterator[_PostgresConnection]:
         with self._database.connection() as connection:
             yield connection
 
 
 class _Recorder(PostgresApplicationRecorder):
-    datastore: _Datastore
+    datastore: _PostgresDatastore
 
     def insert_events(self, stored_events: Sequence[StoredEvent], **_: Any) -> None:
         # Our locks already make ids follow commit order, and LOCK TABLE would need more than INSERT rights.
@@ -115,7 +115,7 @@ class Postgres(Database):
 
     def __init__(self, url: str, timeout: float) -> None:
         self.address, self.name, self.timeout = url, _without_secrets(url), timeout
-        self._pool: Pool[_Connection] = Pool(timeout)
+        self._pool: Pool[_PostgresConnection] = Pool(timeout)
         self._recorder: _Recorder | None = None
 
     @property
@@ -143,21 +143,21 @@ class Postgres(Database):
             return connection.execute(sql.replace("?", "%s"), values or None).fetchall()
 
     @contextmanager
-    def connection(self) -> Iterator[_Connection]:
+    def connection(self) -> Iterator[_PostgresConnection]:
         if held := self._pool.held:
             yield held
             return
         try:
-            with self._pool.borrow(self._connect, _Connection.is_usable, write=False) as connection:
+            with self._pool.borrow(self._connect, _PostgresConnection.is_usable, write=False) as connection:
                 yield connection
         except psycopg.Error as error:
             raise self._failure(error) from None
 
     @contextmanager
-    def _transaction(self, trees: Collection[str] = ()) -> Iterator[_Connection]:
+    def _transaction(self, trees: Collection[str] = ()) -> Iterator[_PostgresConnection]:
         way_out = _NOT_RECORDED
         try:
-            with self._pool.borrow(self._connect, _Connection.is_usable, write=True) as connection:
+            with self._pool.borrow(self._connect, _PostgresConnection.is_usable, write=True) as connection:
                 some = connection.tree_locks = TreeLocks(connection, trees) if 0 < len(trees) <= MOST_TREES else None
                 try:
                     locks = some.statements if some else LOCK_STORE
@@ -176,7 +176,7 @@ class Postgres(Database):
         except psycopg.Error as error:
             raise self._failure(error, way_out) from None
 
-    def _migrate_if_old(self, connection: _Connection) -> None:
+    def _migrate_if_old(self, connection: _PostgresConnection) -> None:
         if not (mark := self._find_ledger()[1]):
             raise NoLedger(self.name)
         connection.saw_current_mark = mark == _KNOWN_MARKS[-1]
@@ -192,8 +192,8 @@ class Postgres(Database):
             )
         connection.execute(_MIGRATION)
 
-    def _connect(self) -> _Connection:
-        connection = _Connection.connect(
+    def _connect(self) -> _PostgresConnection:
+        connection = _PostgresConnection.connect(
             self.address,
             autocommit=True,
             row_factory=dict_row,
@@ -213,7 +213,7 @@ class Postgres(Database):
         return self._recorder
 
     def _recorder_in(self, schema: str) -> _Recorder:
-        return _Recorder(_Datastore(self, schema), events_table_name=TABLE)
+        return _Recorder(_PostgresDatastore(self, schema), events_table_name=TABLE)
 
     def _find_ledger(self) -> tuple[str, str | None]:
         """The current schema, and the mark of its ledger if it has one."""

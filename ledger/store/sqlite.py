@@ -42,7 +42,7 @@ _WAYS_OUT = {
 Mode = Literal["ro", "rw", "rwc"]
 
 
-class _Connection(sqlite3.Connection):
+class _SqliteConnection(sqlite3.Connection):
     writable = False
     inode: int | None = None  # of its file, for as long as it may be used again
 
@@ -51,7 +51,7 @@ class _Connection(sqlite3.Connection):
         super().close()
 
 
-class _Datastore(SQLiteDatastore):
+class _SqliteDatastore(SQLiteDatastore):
     """Gives the recorder our connections. The library's own set no pragmas, race to WAL and cannot be read-only."""
 
     def __init__(self, database: "Sqlite") -> None:
@@ -70,12 +70,12 @@ class Sqlite(Database):
 
     def __init__(self, path: Path, timeout: float) -> None:
         self._path, self.address, self.name, self.timeout = path, str(path), str(path), timeout
-        self._pool: Pool[_Connection] = Pool(timeout)
+        self._pool: Pool[_SqliteConnection] = Pool(timeout)
         self._lock = FileLock(Path(f"{path}-lock"), timeout)
 
     @cached_property
     def recorder(self) -> SQLiteApplicationRecorder:
-        return SQLiteApplicationRecorder(_Datastore(self), TABLE)
+        return SQLiteApplicationRecorder(_SqliteDatastore(self), TABLE)
 
     @property
     def side_folder(self) -> Path:
@@ -95,12 +95,12 @@ class Sqlite(Database):
         with self.connection() as connection:
             return connection.execute(sql, values).fetchall()
 
-    def connection(self) -> AbstractContextManager[_Connection]:
+    def connection(self) -> AbstractContextManager[_SqliteConnection]:
         return nullcontext(held) if (held := self._pool.held) else self._borrow("ro")
 
     @contextmanager
-    def _borrow(self, mode: Mode) -> Iterator[_Connection]:
-        def usable(connection: _Connection) -> bool:
+    def _borrow(self, mode: Mode) -> Iterator[_SqliteConnection]:
+        def usable(connection: _SqliteConnection) -> bool:
             return (connection.writable or mode == "ro") and self._same_file(connection)
 
         try:
@@ -116,14 +116,14 @@ class Sqlite(Database):
     def _may_write(self) -> bool:
         return os.access(self._path, os.W_OK) and os.access(self._path.parent, os.W_OK)
 
-    def _same_file(self, connection: _Connection) -> bool:
+    def _same_file(self, connection: _SqliteConnection) -> bool:
         """Writes to a file that has been deleted or replaced would be acknowledged, and lost."""
         try:
             return os.stat(self.name).st_ino == connection.inode
         except OSError:
             return False
 
-    def _connect(self, mode: Mode) -> _Connection:
+    def _connect(self, mode: Mode) -> _SqliteConnection:
         if mode == "rwc":
             self._make_folder()
         elif not self._path.exists():
@@ -133,7 +133,12 @@ class Sqlite(Database):
         frozen = mode == "ro" and not self._may_write() and not os.path.exists(f"{self._path}-wal")
         uri = self._path.as_uri() + ("?immutable=1" if frozen else f"?mode={mode}")
         connection = sqlite3.connect(
-            uri, timeout=self.timeout, uri=True, isolation_level=None, check_same_thread=False, factory=_Connection
+            uri,
+            timeout=self.timeout,
+            uri=True,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=_SqliteConnection,
         )
         try:
             connection.row_factory, connection.writable = sqlite3.Row, mode != "ro"

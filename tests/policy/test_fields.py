@@ -70,7 +70,7 @@ def test_a_cap_of_0_makes_every_field_null_but_money_known(bounds, known):
 
 
 def test_a_field_added_to_the_model_is_lintable_and_documented_with_no_other_edit(monkeypatch):
-    class Budget(fields.Budget, frozen=True):
+    class Budget(fields.BudgetFacts, frozen=True):
         holds_open: Annotated[int, msgspec.Meta(ge=0, description="Holds that are not settled")]
 
     class Derived(msgspec.Struct):

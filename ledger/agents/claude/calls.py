@@ -63,20 +63,20 @@ class Params(Struct):
     speed: Id | None = None
 
 
-class Request(Struct):
+class RequestLine(Struct):
     id: Id
     timestamp: str = ""
     params: Params = field(default_factory=Params)
 
 
-class Failure(Struct, rename="camel"):
+class FailureLine(Struct, rename="camel"):
     """The client's note of a retry, or its own message after the last attempt."""
 
     error: Any = None
     api_error_status: Any = None
 
 
-_REQUEST, _FAILURE = Decoder(Request), Decoder(Failure)
+_REQUEST, _FAILURE = Decoder(RequestLine), Decoder(FailureLine)
 
 
 class Requests(Struct):

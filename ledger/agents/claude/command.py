@@ -16,8 +16,8 @@ from ledger.agents.claude.arguments import Arguments
 from ledger.agents.claude.home import config_folder, state_file
 from ledger.agents.claude.settings import has_denials, may_raise, with_denials
 from ledger.agents.claude.tasks import SWITCH
-from ledger.agents.claude.totals import Result
-from ledger.agents.command import AgentCommand, Credentials, Reply, Spend
+from ledger.agents.claude.totals import ResultLine
+from ledger.agents.command import AgentCommand, AnswerPart, Credentials, Spend
 from ledger.agents.gateway import (
     GatewayAccess,
     require_unset,
@@ -48,7 +48,7 @@ class ClaudeCommand(AgentCommand):
     def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:
         super().__init__(argv, money_left, named)
         self._args = Arguments(self.words)
-        self._results: dict[str, Result] = {}  # the last of each session: `/clear` begins another
+        self._results: dict[str, ResultLine] = {}  # the last of each session: `/clear` begins another
         self.prints = self._args.has("--print")
         self.can_ask = not self.prints or self._args.has("--permission-prompt-tool")
         self.runs_hooks = not self._args.has("--bare", "--safe-mode")
@@ -71,12 +71,12 @@ class ClaudeCommand(AgentCommand):
         return [*argv, *added, "--", prompt]  # a list of tools would take the prompt for one more
 
     @staticmethod
-    def reply_in(event: dict[str, Any]) -> Reply | None:
+    def reply_in(event: dict[str, Any]) -> AnswerPart | None:
         match event:
             case {"is_error": True} | {"stop_reason": "max_tokens"}:
-                return Reply("")
+                return AnswerPart("")
             case {"type": "result", "result": str(text)}:
-                return Reply(text)
+                return AnswerPart(text)
         return None
 
     @staticmethod
@@ -178,7 +178,7 @@ class ClaudeCommand(AgentCommand):
 
     def take(self, event: dict[str, Any]) -> None:
         if self._args.value("--output-format") in ("json", "stream-json"):  # otherwise it is the model's own text
-            result = msgspec.convert(event, Result)
+            result = msgspec.convert(event, ResultLine)
             self._results[result.session_id] = result
 
     @property

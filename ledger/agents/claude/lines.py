@@ -9,7 +9,7 @@ from msgspec.json import Decoder
 from msgspec.structs import replace
 
 from ledger.agents.claude.calls import MessageIds, Requests
-from ledger.agents.claude.totals import CostState, Result, Total, Totals
+from ledger.agents.claude.totals import CostState, ResultLine, RunningTotal, Totals
 from ledger.providers.anthropic.usage import decoded_usage, tool_fees, usage_of
 from ledger.providers.usage import Id
 from ledger.rules.budget.call_ids import CallId
@@ -52,13 +52,13 @@ class ToolResult(Struct, rename="camel", gc=False):
     usage: Any = None
 
 
-class Progress(Struct, rename="camel"):
+class ProgressData(Struct, rename="camel"):
     type: Any = None
     agent_id: Any = None
     message: Raw = Raw()
 
 
-class Line(Struct, rename="camel", gc=False):
+class ClaudeLine(Struct, rename="camel", gc=False):
     type: str = ""
     subtype: Any = None
     timestamp: Any = None
@@ -74,7 +74,12 @@ class Line(Struct, rename="camel", gc=False):
     data: Raw = Raw()
 
 
-_LINE, _PROGRESS, _COST_STATE, _RESULT = Decoder(Line), Decoder(Progress), Decoder(CostState), Decoder(Result)
+_LINE, _PROGRESS, _COST_STATE, _RESULT = (
+    Decoder(ClaudeLine),
+    Decoder(ProgressData),
+    Decoder(CostState),
+    Decoder(ResultLine),
+)
 _BLOCKS, _BLOCK_NAMES, _NULL = Decoder(list[Block] | str | None), Decoder(list[BlockName] | str), Raw(b"null")
 _AGENT_ID = re.compile(rb"agentId: ([\w-]{1,100})")
 _OPENERS = ("user", "assistant", "system", "result", "summary", "progress", "cost-state", "file-history-snapshot")
@@ -138,7 +143,7 @@ class ClaudeParser(Parser):
             result = _RESULT.decode(line)
             self.session, self.lacks_result = result.session_id, result.total is None
             if result.total is not None:
-                self.totals.take(Total(result.total, result.session_id, len(self.calls)))
+                self.totals.take(RunningTotal(result.total, result.session_id, len(self.calls)))
         elif isinstance(entry.message, Message) and entry.message.usage and entry.message.usage != _NULL:
             self._take_call(entry)
 
@@ -146,7 +151,7 @@ class ClaudeParser(Parser):
         self.new = {call_id: None for call_id in call_ids if call_id in self.calls}
         return True
 
-    def _take_call(self, entry: Line) -> None:
+    def _take_call(self, entry: ClaudeLine) -> None:
         message = entry.message
         if isinstance(message, Message) and message.model == "<synthetic>":
             return
@@ -195,13 +200,13 @@ class ClaudeParser(Parser):
         if finished and output >= sum(self.written.get(call_id, ())):
             self.written.pop(call_id, None)
 
-    def _take_compaction(self, entry: Line) -> None:
+    def _take_compaction(self, entry: ClaudeLine) -> None:
         """A boundary and the summary after it are one compaction. Older versions write only the summary."""
         if not self.is_compacted:
             self.compactions[entry.uuid or self.totals.now] = self.totals.now
         self.is_compacted = not entry.is_compact_summary
 
-    def _take_tool_result(self, entry: Line) -> None:
+    def _take_tool_result(self, entry: ClaudeLine) -> None:
         result = entry.tool_use_result
         named = isinstance(result, ToolResult) and isinstance(result.agent_id, str)
         if isinstance(result, ToolResult):
@@ -218,7 +223,7 @@ class ClaudeParser(Parser):
                     for agent in [] if named else _AGENT_ID.findall(block.content)[-1:]:
                         self.agents.setdefault(agent.decode(), [])
 
-    def _take_progress(self, progress: Progress) -> None:
+    def _take_progress(self, progress: ProgressData) -> None:
         if progress.type == "agent_progress":
             if isinstance(progress.agent_id, str):
                 self.agents.setdefault(progress.agent_id, [])

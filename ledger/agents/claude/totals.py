@@ -14,7 +14,7 @@ from ledger.rules.budget.calls import ObservedCall
 Usd = Annotated[float, Meta(ge=0, le=1e9)]
 
 
-class Total(Struct):
+class RunningTotal(Struct):
     """One figure of a running total, and where in the file it stands."""
 
     amount: Decimal
@@ -46,7 +46,7 @@ class Span(NamedTuple):
 class Totals(Struct):
     """After a kill, the client carries on from the last total that it wrote, or from zero if it wrote none."""
 
-    each: list[Total] = []
+    each: list[RunningTotal] = []
     now: str = ""  # the time of the last line that had one
 
     @property
@@ -62,7 +62,7 @@ class Totals(Struct):
                 break
             total.resumed_at = at
 
-    def take(self, total: Total) -> None:
+    def take(self, total: RunningTotal) -> None:
         place = next((n for n in reversed(range(len(self.each))) if self.each[n].counter == total.counter), None)
         if place is not None and total.amount >= self.each[place].amount:
             total.continues, total.since = place, self.each[place].since
@@ -75,7 +75,7 @@ class Totals(Struct):
         paid = (total for total in self.each if total.amount)
         return [Span(self._since(total, newest_first), total.resumed_at, total.calls_before) for total in paid]
 
-    def _since(self, total: Total, newest_first: list[ObservedCall]) -> str:
+    def _since(self, total: RunningTotal, newest_first: list[ObservedCall]) -> str:
         """A total that rose by fewer tokens than were logged leaves out the oldest calls: those of a killed process."""
         if total.continues is None or not total.prompt or not (earlier := self.each[total.continues]).resumed_at:
             return total.since
@@ -109,14 +109,14 @@ class CostState(Struct, rename="camel"):
     start_time: Annotated[float, Meta(ge=0, le=1e14)] | None = None  # in milliseconds; a resume or a fork keeps it
     model_usage: dict[str, ModelUsage] | None = None
 
-    def after(self, calls: int) -> Total:
+    def after(self, calls: int) -> RunningTotal:
         began = datetime.fromtimestamp((self.start_time or 0) / 1000, UTC)
         since = began.isoformat(timespec="milliseconds").replace("+00:00", "Z") if self.start_time else ""
         prompt = sum(usage.prompt for usage in (self.model_usage or {}).values())
-        return Total(_without_noise(self.total), self.start_time, calls, since, prompt)
+        return RunningTotal(_without_noise(self.total), self.start_time, calls, since, prompt)
 
 
-class Result(Struct, rename={"models": "modelUsage"}):
+class ResultLine(Struct, rename={"models": "modelUsage"}):
     """The last line of `claude -p --output-format json` or `stream-json`."""
 
     session_id: Id

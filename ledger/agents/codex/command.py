@@ -13,11 +13,11 @@ from typing import Any
 
 from msgspec import Struct, ValidationError, convert
 
-from ledger.agents.codex.format import Usage
+from ledger.agents.codex.format import CodexUsage
 from ledger.agents.codex.home import config_folder
 from ledger.agents.codex.lines import CodexParser
 from ledger.agents.codex.transcript import FORMAT
-from ledger.agents.command import AgentCommand, Credentials, Reply, Spend
+from ledger.agents.command import AgentCommand, AnswerPart, Credentials, Spend
 from ledger.agents.excess import excess, spend_of
 from ledger.agents.gateway import GatewayAccess, NoteFormat, bypass, settings_text, unknown_upstream
 from ledger.agents.task_list import TaskList
@@ -33,7 +33,7 @@ _CHOOSE_A_SANDBOX = {"--full-auto", "--approve-for-me", "--yolo", "--dangerously
 _OVERRIDE = re.compile(r"(-c=?|--config=)?(?P<name>model_provider|openai_base_url)\s*=(?P<value>.*)")
 
 
-class _Todo(Struct):
+class _CodexTodo(Struct):
     text: str
     completed: bool
 
@@ -66,12 +66,12 @@ class CodexCommand(AgentCommand):
         return [*given.launcher, *words, *added, "--", prompt]
 
     @staticmethod
-    def reply_in(event: dict[str, Any]) -> Reply | None:
+    def reply_in(event: dict[str, Any]) -> AnswerPart | None:
         match event:
             case {"type": "turn.failed"}:
-                return Reply("")
+                return AnswerPart("")
             case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
-                return Reply(text)
+                return AnswerPart(text)
         return None
 
     @staticmethod
@@ -129,7 +129,7 @@ class CodexCommand(AgentCommand):
             case {"type": "turn.completed", "usage": usage}:
                 self._usage = usage
             case {"item": {"type": "todo_list", "items": items}} if self._task_file:
-                todos = [(todo.text, todo.completed) for todo in convert(items, list[_Todo])]
+                todos = [(todo.text, todo.completed) for todo in convert(items, list[_CodexTodo])]
                 TaskList(self._task_file, self._thread or "").replace_or_warn(todos)
         if self._retells:
             self._retell(event)
@@ -162,7 +162,7 @@ class CodexCommand(AgentCommand):
         if self._usage is None:
             return
         try:
-            reported = convert(self._usage, Usage).tokens()
+            reported = convert(self._usage, CodexUsage).tokens()
         except (ValidationError, ValueError):
             yield {"unknown_cost": True}
             return

@@ -15,7 +15,7 @@ SEARCH = "web_search_call"
 _LOGS_CACHE_WRITES = 0, 147  # a version that is known to
 
 
-class Usage(Struct):
+class CodexUsage(Struct):
     input_tokens: Count
     output_tokens: Count
     cached_input_tokens: Count = 0
@@ -27,11 +27,11 @@ class Usage(Struct):
 
 
 class Info(Struct):
-    total_token_usage: Usage
-    last_token_usage: Usage
+    total_token_usage: CodexUsage
+    last_token_usage: CodexUsage
 
 
-class Settings(Struct):
+class ThreadSettings(Struct):
     service_tier: Id | None = None
 
     @property
@@ -44,7 +44,7 @@ class Typed(Struct):
     type: str = ""
 
 
-class Item(Struct):
+class ConversationItem(Struct):
     """A part of the conversation."""
 
     type: Id = ""
@@ -65,13 +65,13 @@ class Item(Struct):
         return self.status != "failed" and billed_as(self.type, action, environment) is not None
 
 
-class Event(Struct):
+class CodexEvent(Struct):
     type: str = ""
     info: Raw = Raw()
     new_thread_id: Id | None = None
     agent_thread_id: Id | None = None
     item: Any = None
-    thread_settings: Settings | None = None
+    thread_settings: ThreadSettings | None = None
 
 
 class Meta(Struct):
@@ -104,7 +104,7 @@ class Turn(Struct):
 
 class UsageRecord(Struct):
     response_id: Id
-    usage: Usage
+    usage: CodexUsage
     thread_id: Id | None = None
     model: Id | None = None
 
@@ -113,7 +113,7 @@ class Compaction(Struct):
     compaction_response_id: Id | None = None
 
 
-class Line(Struct):
+class CodexLine(Struct):
     type: str = ""
     timestamp: str = ""
     ordinal: int | None = None

@@ -6,16 +6,26 @@ from typing import Any
 from msgspec import MsgspecError, Struct
 from msgspec.json import Decoder, decode
 
-from ledger.agents.codex.format import SEARCH, Compaction, Event, Info, Item, Line, Meta, Turn, UsageRecord
+from ledger.agents.codex.format import (
+    SEARCH,
+    CodexEvent,
+    CodexLine,
+    Compaction,
+    ConversationItem,
+    Info,
+    Meta,
+    Turn,
+    UsageRecord,
+)
 from ledger.rules.budget.calls import ObservedCall, Tokens
 from ledger.transcripts.parser import Parser
 
-_LINE, _EVENT, _INFO = Decoder(Line), Decoder(Event), Decoder(Info | None)
+_LINE, _EVENT, _INFO = Decoder(CodexLine), Decoder(CodexEvent), Decoder(Info | None)
 _META, _TURN, _RECORD = Decoder(Meta), Decoder(Turn), Decoder(UsageRecord)
-_ITEM, _COMPACTION = Decoder(Item), Decoder(Compaction)
+_ITEM, _COMPACTION = Decoder(ConversationItem), Decoder(Compaction)
 
 
-class Counted(Struct, array_like=True):
+class TokenCount(Struct, array_like=True):
     """A `token_count` event that moved the running total."""
 
     total: Tokens
@@ -39,7 +49,7 @@ class CodexParser(Parser):
     model: str = "unknown"
     mode: str = ""
     total: Tokens | None = None
-    counted: list[Counted] = []
+    counted: list[TokenCount] = []
     recorded: dict[str, ObservedCall] = {}
     children: list[str] = []
     compactions: list[int] = []  # how many calls were counted before each that is not one of them
@@ -82,19 +92,19 @@ class CodexParser(Parser):
             case _ if not inherited and _states_usage(decode(entry.payload or b"null")):
                 raise ValueError("usage on a line of unknown type")
 
-    def _take_item(self, item: Item, at: str) -> None:
+    def _take_item(self, item: ConversationItem, at: str) -> None:
         self.turn_has_answer |= item.is_answer
         if item.has_fee:
             call = self._observed(Tokens(web_searches=int(item.type == SEARCH)), at)
             self.tools.append(HostedTool(item.type, item.id, len(self.counted), call))
 
-    def _take_event(self, event: Event, at: str, inherited: bool) -> None:
+    def _take_event(self, event: CodexEvent, at: str, inherited: bool) -> None:
         if event.type == "token_count" and (info := _INFO.decode(event.info or b"null")):
             total, call = info.total_token_usage.tokens(), self._observed(info.last_token_usage.tokens(), at)
             if (latest := next(reversed(self.recorded.values()), None)) and self._rise_to(total) == latest.tokens:
                 call = self._observed(latest.tokens, at)  # after an answer that hit its cap, the last usage is stale
             if total != self.total and call.tokens.total and not inherited:
-                self.counted.append(Counted(total, call, info.last_token_usage.cache_write_input_tokens is not None))
+                self.counted.append(TokenCount(total, call, info.last_token_usage.cache_write_input_tokens is not None))
                 self.turn_has_count = True
                 self.skips += self.total is not None and total.total - self.total.total > call.tokens.total
             self.total = total

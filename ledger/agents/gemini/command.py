@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from msgspec import Struct, ValidationError, convert
 
-from ledger.agents.command import AgentCommand, Credentials, Reply, Spend
+from ledger.agents.command import AgentCommand, AnswerPart, Credentials, Spend
 from ledger.agents.excess import excess, spend_of
 from ledger.agents.gateway import GatewayAccess, NoteFormat, bypass, settings_text
 from ledger.agents.gemini.home import config_folder
@@ -102,14 +102,14 @@ class GeminiCommand(AgentCommand):
         return [*given.argv, *added, "-p", prompt]
 
     @staticmethod
-    def reply_in(event: dict[str, Any]) -> Reply | None:
+    def reply_in(event: dict[str, Any]) -> AnswerPart | None:
         match event:
             case {"status": "error"}:
-                return Reply("")
+                return AnswerPart("")
             case {"response": str(text)}:
-                return Reply("" if event.get("error") else text)
+                return AnswerPart("" if event.get("error") else text)
             case {"type": "message", "role": "assistant", "content": str(text)}:
-                return Reply(text, is_piece=True)
+                return AnswerPart(text, is_piece=True)
         return None
 
     @staticmethod

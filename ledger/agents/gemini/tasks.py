@@ -16,13 +16,13 @@ TOOL = "write_todos"
 POLL_SECONDS = 0.05
 
 
-class _Todo(Struct):
+class _GeminiTodo(Struct):
     description: str
     status: str
 
 
 class _Arguments(Struct):
-    todos: list[_Todo]
+    todos: list[_GeminiTodo]
 
 
 class _Call(Struct):

@@ -23,7 +23,7 @@ WEB_TOOLS = "web-tools"  # a kind of gap
 _ASK_A_MODEL = ("google_web_search", "web_fetch")  # and the chat leaves that call out
 
 
-class Usage(Struct):
+class GeminiUsage(Struct):
     input: Count
     output: Count
     cached: Count | None = 0
@@ -41,7 +41,7 @@ class ToolCall(Struct, rename="camel"):
     agent_id: Id | None = None
 
 
-class Line(Struct, rename="camel"):
+class GeminiLine(Struct, rename="camel"):
     """The header, a message, an update, or an older version's whole document."""
 
     session_id: Id | None = None
@@ -50,10 +50,10 @@ class Line(Struct, rename="camel"):
     content: Raw = Raw()
     thoughts: list[Raw] | None = None
     model: Id | None = None
-    tokens: Usage | None = None
+    tokens: GeminiUsage | None = None
     tool_calls: list[ToolCall] | None = None
-    messages: "list[Line] | None" = None
-    update: "Line | None" = field(default=None, name="$set")
+    messages: "list[GeminiLine] | None" = None
+    update: "GeminiLine | None" = field(default=None, name="$set")
 
     @property
     def is_cancellation(self) -> bool:
@@ -62,7 +62,7 @@ class Line(Struct, rename="camel"):
         return is_empty and {call.status for call in self.tool_calls or ()} == {"cancelled"}
 
 
-_LINE = Decoder(Line)
+_LINE = Decoder(GeminiLine)
 
 
 class GeminiParser(Parser):
@@ -80,7 +80,7 @@ class GeminiParser(Parser):
     def take(self, line: bytes) -> None:
         self._take(_LINE.decode(line))
 
-    def _take(self, entry: Line) -> None:
+    def _take(self, entry: GeminiLine) -> None:
         self.session = self.session or entry.session_id
         for inner in [*(entry.messages or ()), *([entry.update] if entry.update else ())]:
             self._take(inner)

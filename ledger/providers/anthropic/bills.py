@@ -24,7 +24,7 @@ HALF_A_CENT = Decimal("0.005")
 _PERIOD = re.compile(r"(20\d\d[-_]\d\d[-_]\d\d)_to_(20\d\d[-_]\d\d[-_]\d\d)")
 
 
-class _Cost(BilledCost):
+class _AnthropicCost(BilledCost):
     amount: Amount
     currency: Dollars = "USD"
     model: str | None = None
@@ -37,7 +37,7 @@ class _Cost(BilledCost):
 def _page(path: Path, page: object) -> Export | None:
     match page:
         case {"data": [{"starting_at": _, "results": _}, *_]}:
-            return Page[_Cost].model_validate(page).export(path, "anthropic")
+            return Page[_AnthropicCost].model_validate(page).export(path, "anthropic")
     return None
 
 

@@ -25,7 +25,7 @@ from ledger.providers.usage import Json, Unreadable, count, part, parts
 _CLIENT_TOOLS = "bash_", "text_editor_", "computer_", "memory_"
 
 
-class _Tool(Struct):
+class _AnthropicTool(Struct):
     type: str | None = None
     model: str | None = None
     max_uses: int | None = None
@@ -150,7 +150,9 @@ class Messages(ModelCall):
             self.allow_for_attachment(media_type, source.get("data"))
 
     def _read_tools(self) -> None:
-        tools = [tool for tool in self.fields.get("tools", list[_Tool], []) if tool.type not in (None, "custom")]
+        tools = [
+            tool for tool in self.fields.get("tools", list[_AnthropicTool], []) if tool.type not in (None, "custom")
+        ]
         self.input_tokens += BUILT_IN_TOOL * len(tools)
         hosted = [tool for tool in tools if not tool.type.startswith(_CLIENT_TOOLS)]
         if hosted or self.fields.get("mcp_servers", list):

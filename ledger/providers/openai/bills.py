@@ -35,7 +35,7 @@ class _Money(BaseModel):
     currency: Dollars = "usd"
 
 
-class _Cost(BilledCost):
+class _OpenAICost(BilledCost):
     amount: _Money
     line_item: str | None = None
     model: str | None = None
@@ -49,7 +49,7 @@ class _Cost(BilledCost):
 def _page(path: Path, page: object) -> Export | None:
     match page:
         case {"data": [{"start_time": _, "results": _}, *_]}:
-            return Page[_Cost].model_validate(page).export(path, "openai")
+            return Page[_OpenAICost].model_validate(page).export(path, "openai")
     return None
 
 

@@ -17,7 +17,7 @@ _CLIENT_TOOLS = "local_shell", "apply_patch", "computer", "computer_use_preview"
 _KEPT = "id", "model", "service_tier", "status", "usage", "tool_usage"
 
 
-class _Tool(Struct):
+class _OpenAITool(Struct):
     type: str = "function"
 
 
@@ -81,7 +81,7 @@ class ResponsesCall(OpenAiCall):
             raise InvalidInput("runtab's gateway refuses background responses: it cannot tell the cost from the answer")
         self._cap = fields.number("max_output_tokens")
         self.output_cap = self._cap or usual_cap(self.model)
-        tools = [tool.type for tool in fields.get("tools", list[_Tool], []) if tool.type not in _OWN_TOOLS]
+        tools = [tool.type for tool in fields.get("tools", list[_OpenAITool], []) if tool.type not in _OWN_TOOLS]
         self.input_tokens += BUILT_IN_TOOL * len(tools)
         if any(tool not in _CLIENT_TOOLS for tool in tools):
             self.allow_for_server_tools()

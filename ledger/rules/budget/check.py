@@ -16,7 +16,7 @@ from ledger.rules.budget.limits import LIMITS, MINUTE, Amount, Limit, Limits, gr
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Tree
 from ledger.rules.policy.fields import (
-    Context,
+    ContextFacts,
     CostEstimate,
     Derived,
     Facts,
@@ -172,6 +172,6 @@ def _facts(tree: Tree, check: Check, bounds: Limits, usage: Usage, balances: Bal
     estimate = CostEstimate(ceil(cost * 100), check.estimate_tokens or 0, known)
     return Facts(
         Derived(compute_derived(bounds, usage, cost if known else None), cap_facts(balances)),
-        Context(estimate, check.stage, check.unit, check.tool, check.runner),
+        ContextFacts(estimate, check.stage, check.unit, check.tool, check.runner),
         RunFacts(tree.runs[check.run].labels),
     )

@@ -25,7 +25,7 @@ def _doc(meaning: str) -> Meta:
     return Meta(description=meaning)
 
 
-class Budget(Struct, frozen=True):
+class BudgetFacts(Struct, frozen=True):
     money_pct_used: Annotated[ShareBelowAll | None, _doc("Percent of the cost bound that is counted, truncated")]
     seconds_pct_used: Annotated[ShareBelowAll | None, _doc("Percent of the minutes used, truncated")]
     invocations_pct_used: Annotated[Share | None, _doc("Percent of the invocations used, truncated")]
@@ -49,7 +49,7 @@ class CapFacts(Struct, frozen=True):
 
 
 class Derived(Struct, frozen=True):
-    budget: Budget
+    budget: BudgetFacts
     cap: CapFacts = CapFacts(None, None)
 
 
@@ -59,7 +59,7 @@ class CostEstimate(Struct, frozen=True):
     known: Annotated[bool, _doc("False if the check said that it cannot estimate")]
 
 
-class Context(Struct, frozen=True):
+class ContextFacts(Struct, frozen=True):
     cost_estimate: CostEstimate
     stage: Annotated[Stage, _doc("The check's stage")]
     unit: Annotated[str | None, _doc("The check's unit of work")]
@@ -73,7 +73,7 @@ class RunFacts(Struct, frozen=True):
 
 class Facts(Struct, frozen=True):
     derived: Derived
-    context: Context
+    context: ContextFacts
     run: RunFacts
 
 
@@ -91,11 +91,11 @@ class Usage(NamedTuple):
     known: bool
 
 
-def compute_derived(bounds: Bounds, usage: Usage, estimate: Decimal | None) -> Budget:
+def compute_derived(bounds: Bounds, usage: Usage, estimate: Decimal | None) -> BudgetFacts:
     """`estimate` is `None` where it is not known, and a bound where it is uncapped."""
     cost, minutes, invocations, reruns, steps, tokens = bounds
     micros, used_micros = minutes and minutes * 60_000_000, usage.time // _MICROSECOND
-    return Budget(
+    return BudgetFacts(
         money_pct_used=_percent(usage.counted, cost),
         seconds_pct_used=_percent(used_micros, micros),
         invocations_pct_used=_percent(usage.invocations, invocations),

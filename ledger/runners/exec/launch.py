@@ -49,7 +49,7 @@ class Launch:
     def run(self, *, pauses: bool) -> Ending:
         job, output = self.job, Output(self.job, self.agent)
         token = self._token = AgentToken() if job.keyless else agent_token.make(job, self.admission)
-        with watchdog.watching(job.client.address, self._orders(pauses, token)) as guard:
+        with watchdog.watching(job.client.address, self._cleanup(pauses, token)) as guard:
             calls = Calls(job, guard.announce_hold, self._may_suspend)
             process = None
             try:
@@ -88,9 +88,9 @@ class Launch:
             output=output,
         )
 
-    def _orders(self, pauses: bool, token: AgentToken) -> watchdog.Orders:
+    def _cleanup(self, pauses: bool, token: AgentToken) -> watchdog.Cleanup:
         job, lease = self.job, self.admission.hold
-        return watchdog.Orders(job.run, job.check.unit, job.check.by, lease, pauses, job.kill_after, token.name)
+        return watchdog.Cleanup(job.run, job.check.unit, job.check.by, lease, pauses, job.kill_after, token.name)
 
     @contextmanager
     def _prepared(self, token: AgentToken, calls: Calls) -> Iterator[tuple[list[str], dict[str, str]]]:

@@ -20,7 +20,7 @@ LONGEST_WAIT = 2.0  # from SIGTERM to SIGKILL: nothing checks the budget meanwhi
 WHY = "exec ended before it could record the cost"
 
 
-class Orders(NamedTuple):
+class Cleanup(NamedTuple):
     run: str
     unit: str | None
     by: str | None
@@ -43,10 +43,10 @@ class Watchdog(NamedTuple):
 
 
 @contextmanager
-def watching(store: str, orders: Orders) -> Iterator[Watchdog]:
-    """Carries out the orders unless the block ends well."""
+def watching(store: str, cleanup: Cleanup) -> Iterator[Watchdog]:
+    """Cleans up unless the block ends well."""
     reader, writer = os.pipe()
-    argv = [sys.executable, "-P", "-m", __name__, json.dumps(orders)]
+    argv = [sys.executable, "-P", "-m", __name__, json.dumps(cleanup)]
     env = os.environ | {"RUNTAB_STORE": store}  # an argument would show a password to `ps`
     with (
         open(reader, "rb") as waits_on,
@@ -58,9 +58,9 @@ def watching(store: str, orders: Orders) -> Iterator[Watchdog]:
         watchdog.kill()
 
 
-def main(orders: Orders) -> None:
+def main(cleanup: Cleanup) -> None:
     group, *holds = sys.stdin.read().split() or ["0"]
-    ending = threading.Thread(target=_end, args=(int(group), orders.kill_after))
+    ending = threading.Thread(target=_end, args=(int(group), cleanup.kill_after))
     ending.start()
 
     from ledger.client.client import Client
@@ -69,14 +69,14 @@ def main(orders: Orders) -> None:
 
     client = Client()
     with suppress(RuntabError):  # the holds then expire, which also makes the cost unknown
-        unknown = Spend(run=orders.run, unit=orders.unit, by=orders.by, unknown_cost=True, why=WHY)
-        if spends := [unknown.model_copy(update={"hold": hold}) for hold in (*holds, orders.lease) if hold]:
+        unknown = Spend(run=cleanup.run, unit=cleanup.unit, by=cleanup.by, unknown_cost=True, why=WHY)
+        if spends := [unknown.model_copy(update={"hold": hold}) for hold in (*holds, cleanup.lease) if hold]:
             client.submit(spends, if_needed=True)
     ending.join()  # a last check by the command would start the clock again
-    agent_token.end(client, agent_token.AgentToken(orders.token))
+    agent_token.end(client, agent_token.AgentToken(cleanup.token))
     with suppress(RuntabError):
-        if orders.pause:
-            client.submit([Pause(run=orders.run, by=orders.by)], if_needed=True)
+        if cleanup.pause:
+            client.submit([Pause(run=cleanup.run, by=cleanup.by)], if_needed=True)
     client.close()
 
 
@@ -93,4 +93,4 @@ def _end(group: int, kill_after: float) -> None:
 
 
 if __name__ == "__main__":
-    main(Orders(*json.loads(sys.argv[1])))
+    main(Cleanup(*json.loads(sys.argv[1])))

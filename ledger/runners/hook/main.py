@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 from ledger.agents.claude.hook_protocol import GATES, TASK_TOOLS, TOOL_RAN, Answer, halt
 from ledger.common.errors import RuntabError, TooLarge
 from ledger.runners.hook import questions
-from ledger.runners.hook.resident.client import LARGEST_EVENT, Call
+from ledger.runners.hook.resident.client import LARGEST_EVENT, Attempt
 from ledger.system.environment import enter_project, project_folder, seconds_from
 from ledger.system.variables import HOOK_SECONDS
 
@@ -24,26 +24,26 @@ ASSUMED = {"hook_event_name": "PreToolUse"}  # until the input says otherwise
 _answering = threading.Lock()
 
 
-def main(store: str | None = None, call: Call | None = None) -> NoReturn:
-    """`call` is an event that the resident process has not answered."""
+def main(store: str | None = None, attempt: Attempt | None = None) -> NoReturn:
+    """`attempt` is an event that the resident process has not answered."""
     event: dict[str, Any] = dict(ASSUMED)
-    call = call or Call()
+    attempt = attempt or Attempt()
     try:
         seconds = deadline()
-        left = call.began + seconds - time.monotonic()
+        left = attempt.began + seconds - time.monotonic()
         threading.Timer(left, _give_up, [event, f"no answer within {seconds:g} s"]).start()
-        if len(text := call.input + sys.stdin.buffer.read(LARGEST_EVENT + 1)) > LARGEST_EVENT:
+        if len(text := attempt.input + sys.stdin.buffer.read(LARGEST_EVENT + 1)) > LARGEST_EVENT:
             raise TooLarge(f"the hook's input is at most {LARGEST_EVENT // 1024**2} MiB")
         event |= json.loads(text)
         if not enter(event):
             _finish({})
-        if call.found_nobody:
+        if attempt.found_nobody:
             from ledger.runners.hook.resident.start import start
 
             start()
         from ledger.runners.hook.session import handle
 
-        _finish(handle(event, store, seconds, key=call.key))
+        _finish(handle(event, store, seconds, key=attempt.key))
     except RuntabError as error:
         _give_up(event, str(error))
     except Exception as error:

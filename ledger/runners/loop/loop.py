@@ -44,7 +44,7 @@ _CHECKED = "checked "  # starts the key of the pause after the checks, which say
 _CANNOT_RUN = 126, 127  # the shell's exit statuses
 
 
-class Orders(NamedTuple):
+class LoopOptions(NamedTuple):
     plan: Path
     agent: list[str]
     test: str | None
@@ -56,7 +56,7 @@ class Orders(NamedTuple):
         return [name for name, command in ((TESTS, self.test), (REVIEW, self.review)) if command]
 
 
-class Ending(NamedTuple):
+class LoopResult(NamedTuple):
     exit_status: int
     outcome: str | None = None
     why: str = ""
@@ -72,7 +72,7 @@ class Onlooker(Protocol):
 class Loop:
     job: Job
     waiter: Waiter
-    orders: Orders
+    options: LoopOptions
     desk: Desk
     onlooker: Onlooker
     idle_turns: int = 0
@@ -80,7 +80,7 @@ class Loop:
     open_titles: list[str] = field(default_factory=list)  # as they last were, in case the agent deletes them
     ever_done: set[tuple[str, int]] = field(default_factory=set)
 
-    def run(self) -> Ending:
+    def run(self) -> LoopResult:
         if self.job.summary().state == "closed":
             return self._closed()
         ending = None
@@ -89,28 +89,28 @@ class Loop:
             while not ending:
                 ending = self._step()
         except KeyboardInterrupt:  # between two commands
-            ending = Ending(INTERRUPTED)
+            ending = LoopResult(INTERRUPTED)
         finally:
             self._record(ending and ending.outcome, ending.why if ending else "")
         return ending
 
     def _prepare(self) -> None:
         expiring = self.job.summary().expiring
-        require(self.job, [name for name in self.orders.checks if name not in expiring])
+        require(self.job, [name for name in self.options.checks if name not in expiring])
         self._record(None)  # each command starts the clock for itself
         self.ever_done = self._done_tasks()
 
-    def _step(self) -> Ending | None:
+    def _step(self) -> LoopResult | None:
         self._withdraw_stale_passes()
         if not self._is_all_done():
             return self._work()
         failure = self._verify()
-        if isinstance(failure, Ending):
+        if isinstance(failure, LoopResult):
             return failure
         return self._mend(*failure) if failure else self._finish()
 
-    def _work(self) -> Ending | None:
-        plan, found = self.orders.plan, self._read_plan()
+    def _work(self) -> LoopResult | None:
+        plan, found = self.options.plan, self._read_plan()
         if tasks := open_tasks(found):
             self.open_titles = [task.title for task in tasks]
             step, prompt = tasks[0].title, prompts.for_task(plan, found, tasks[0])
@@ -130,19 +130,19 @@ class Loop:
         has_handed_off = self._handoff() != handoff
         cost = self.job.summary().at_least - spent
         if outcome.stopped_by is not None or (has_handed_off and not self._can_afford(cost)):
-            return Ending(STOPPED)
+            return LoopResult(STOPPED)
         return self._count_turn(progressed, outcome)
 
-    def _verify(self) -> tuple[str, str] | Ending | None:
+    def _verify(self) -> tuple[str, str] | LoopResult | None:
         """Gives the check that failed, and what it said."""
-        orders, tree, findings = self.orders, self.job.summary(), self.desk.findings
-        if all(tree.results.get(name) for name in orders.checks):
+        options, tree, findings = self.options, self.job.summary(), self.desk.findings
+        if all(tree.results.get(name) for name in options.checks):
             return None
-        if orders.review and tree.results.get(REVIEW) is False and findings.exists() and self._is_as_checked():
+        if options.review and tree.results.get(REVIEW) is False and findings.exists() and self._is_as_checked():
             return REVIEW, findings.read_text()
         findings.unlink(missing_ok=True)
-        failure = run_checks(self.job, orders.checks, self._check)
-        self._record(None, key=f"{_CHECKED}{self._digest()} {fingerprint(orders.review)} {self.job.summary().seq}")
+        failure = run_checks(self.job, options.checks, self._check)
+        self._record(None, key=f"{_CHECKED}{self._digest()} {fingerprint(options.review)} {self.job.summary().seq}")
         if not failure:
             return None
         name, verdict = failure
@@ -150,11 +150,13 @@ class Loop:
             return ending
         if name == REVIEW:
             if not says_fail(verdict):
-                return Ending(1, FAILED, "the reviewer gave no verdict")
+                return LoopResult(1, FAILED, "the reviewer gave no verdict")
             findings.write_text(verdict.said)
         elif (status := verdict.outcome.exit_status) in _CANNOT_RUN:
             if self.tests_could_not_run:  # one mend may add what is missing, but none can correct the option
-                return Ending(1, FAILED, f"the shell cannot find or run the command of --test (exit status {status})")
+                return LoopResult(
+                    1, FAILED, f"the shell cannot find or run the command of --test (exit status {status})"
+                )
             self.tests_could_not_run = True
         return name, verdict.said
 
@@ -166,16 +168,16 @@ class Loop:
         underway = name == TESTS or most is None or tree.used["invocations"] < most
         job = replace(self.job, check=self.job.check.model_copy(update={"underway": underway}))
         if name == TESTS:
-            verdict = run_tests(job, self.waiter, self.onlooker.notice, self.orders.test or "")
+            verdict = run_tests(job, self.waiter, self.onlooker.notice, self.options.test or "")
         else:
-            verdict = run_review(job, self.waiter, self.onlooker.notice, self.orders.review or [])
+            verdict = run_review(job, self.waiter, self.onlooker.notice, self.options.review or [])
         self.onlooker.end("passed" if verdict.passed else "failed", verdict.outcome._replace(said=verdict.said))
         return verdict
 
-    def _mend(self, check: str, said: str) -> Ending | None:
+    def _mend(self, check: str, said: str) -> LoopResult | None:
         work = self._digest()
         outcome = self._turn(
-            f"mend what the {check} found", prompts.for_mending(self.orders.plan, check, said), "rerun"
+            f"mend what the {check} found", prompts.for_mending(self.options.plan, check, said), "rerun"
         )
         progressed = self._digest() != work
         self.onlooker.end("done" if progressed else "no change", outcome)
@@ -184,40 +186,42 @@ class Loop:
         self._withdraw_stale_passes()
         return _cut_off(outcome) or self._count_turn(progressed, outcome)
 
-    def _finish(self) -> Ending:
+    def _finish(self) -> LoopResult:
         if needed := left_out(self.job):
-            return Ending(1, FAILED, f"this run needs its {' and '.join(needed)}, which this loop was not given")
-        verified = VERIFIED if self.orders.checks else "succeeded"
-        if not self.orders.land:
-            return Ending(0, verified)
+            return LoopResult(1, FAILED, f"this run needs its {' and '.join(needed)}, which this loop was not given")
+        verified = VERIFIED if self.options.checks else "succeeded"
+        if not self.options.land:
+            return LoopResult(0, verified)
         self._record(verified)  # which a wait, or a refusal, leaves standing
         self.onlooker.begin("land")
-        verdict = run_free(self.job, self.waiter, self.onlooker.notice, self.orders.land, "land")
+        verdict = run_free(self.job, self.waiter, self.onlooker.notice, self.options.land, "land")
         self.onlooker.end("done" if verdict.passed else "failed", verdict.outcome)
         if verdict.passed:
-            return Ending(0, LANDED)
-        return _cut_off(verdict.outcome) or Ending(
+            return LoopResult(0, LANDED)
+        return _cut_off(verdict.outcome) or LoopResult(
             1, FAILED, f"the command of --land failed, with exit status {verdict.outcome.exit_status}"
         )
 
-    def _closed(self) -> Ending:
+    def _closed(self) -> LoopResult:
         if self.job.summary().outcome == LANDED and not open_tasks(self._read_plan()):
-            return Ending(0, why=f"{self.job.run} has landed already")
-        return Ending(1, why=f"{self.job.run} is closed; for more work, name a new run with --run")
+            return LoopResult(0, why=f"{self.job.run} has landed already")
+        return LoopResult(1, why=f"{self.job.run} is closed; for more work, name a new run with --run")
 
     def _turn(self, step: str, prompt: str, counts: Literal["invocation", "rerun"]) -> Outcome:
         self.onlooker.begin(step)
-        argv = prompted(self.orders.agent, prompt, edits=True)
+        argv = prompted(self.options.agent, prompt, edits=True)
         job = replace(self.job, argv=argv, counts=counts, is_verified=counts != "rerun")  # mending gets no grace
         return supervise(job, self.waiter, self.onlooker.notice, started=False)
 
-    def _count_turn(self, progressed: bool, outcome: Outcome) -> Ending | None:
+    def _count_turn(self, progressed: bool, outcome: Outcome) -> LoopResult | None:
         self.idle_turns = 0 if progressed else self.idle_turns + 1
         if self.idle_turns < MOST_IDLE_TURNS:
             return None
         if outcome.exit_status:
-            return _cut_off(outcome) or Ending(1, FAILED, f"the agent failed, with exit status {outcome.exit_status}")
-        return Ending(1, NO_PROGRESS, f"{MOST_IDLE_TURNS} turns in a row made no progress")
+            return _cut_off(outcome) or LoopResult(
+                1, FAILED, f"the agent failed, with exit status {outcome.exit_status}"
+            )
+        return LoopResult(1, NO_PROGRESS, f"{MOST_IDLE_TURNS} turns in a row made no progress")
 
     def _can_afford(self, cost: Decimal) -> bool:
         """After a handoff, a fresh agent would spend the last cents on reading it."""
@@ -228,12 +232,12 @@ class Loop:
 
     def _handoff(self) -> int | None:
         with suppress(OSError):
-            return prompts.handoff_of(self.orders.plan).stat().st_mtime_ns
+            return prompts.handoff_of(self.options.plan).stat().st_mtime_ns
         return None
 
     def _read_plan(self) -> Found:
         with suppress(InvalidInput):
-            return read_plan(self.orders.plan)
+            return read_plan(self.options.plan)
         return Found("line")
 
     def _done_tasks(self) -> set[tuple[str, int]]:
@@ -248,14 +252,14 @@ class Loop:
         return bool(found.tasks) and not open_tasks(found) and not tree.own_open_tasks
 
     def _digest(self) -> str:
-        return fingerprint([digest_of_work(self.job.client.address, [self.orders.plan.absolute()]), self.orders.test])
+        return fingerprint([digest_of_work(self.job.client.address, [self.options.plan.absolute()]), self.options.test])
 
     def _is_as_checked(self) -> bool:
         keys = self.job.client.activity(self.job.run).pause_keys
         if not (seen := [key.split()[1:3] for key in keys if key.startswith(_CHECKED)]):
             return False
         work, reviewer = seen[-1]
-        return work == self._digest() and (not self.orders.review or reviewer == fingerprint(self.orders.review))
+        return work == self._digest() and (not self.options.review or reviewer == fingerprint(self.options.review))
 
     def _withdraw_stale_passes(self) -> None:
         passed = [name for name, has_passed in self.job.summary().results.items() if has_passed]
@@ -278,7 +282,7 @@ def prompted(agent: list[str], prompt: str, *, edits: bool) -> list[str]:
     return command_type(agent).prompted(agent, prompt, edits=edits)
 
 
-def _cut_off(outcome: Outcome) -> Ending | None:
+def _cut_off(outcome: Outcome) -> LoopResult | None:
     if outcome.signalled:
-        return Ending(outcome.exit_status if outcome.exit_status > 128 else INTERRUPTED)
-    return Ending(STOPPED) if outcome.ran_out else None
+        return LoopResult(outcome.exit_status if outcome.exit_status > 128 else INTERRUPTED)
+    return LoopResult(STOPPED) if outcome.ran_out else None

@@ -35,7 +35,7 @@ class Form(NamedTuple):
         return {"op": self.op, "place": self.place, **{n: self.values[n] for n in _NAMING if self.values.get(n)}}
 
 
-class Failure(NamedTuple):
+class FailedForm(NamedTuple):
     sent: Values
     error: RuntabError
 
@@ -51,7 +51,7 @@ class Forms:
     """Those of one page. The one that failed comes back as it was filled in."""
 
     may: Callable[[str], bool]
-    failure: Failure | None = None  # until its form has shown it
+    failure: FailedForm | None = None  # until its form has shown it
 
     def offer(self, op: str, place: str, **values: str) -> Form | None:
         if not self.may(op):

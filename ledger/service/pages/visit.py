@@ -20,7 +20,7 @@ from ledger.rules.access import roles
 from ledger.rules.budget.balances import Balances
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import Accounts, balances_of, covering
-from ledger.service.pages.forms import Failure, Forms, Values, command_of
+from ledger.service.pages.forms import FailedForm, Forms, Values, command_of
 from ledger.service.pages.rendering import HEADERS, render
 from ledger.service.pages.signin import checked_form, csrf_token, signed_in
 from ledger.service.service import Service
@@ -103,7 +103,7 @@ def _answer(request: Request, view: View, sent: Values | None) -> Response:
                 visit.service.ask(command := command_of(sent), visit.who)
                 return RedirectResponse(visit.link(done=command.op), 303)
             except RuntabError as error:
-                visit.forms.failure, status = Failure(sent, error), _status(error)
+                visit.forms.failure, status = FailedForm(sent, error), _status(error)
         elif (version := _version(visit)) == request.headers.get("if-none-match"):
             return Response(status_code=304, headers=HEADERS)
         else:

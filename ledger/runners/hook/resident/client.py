@@ -17,7 +17,7 @@ LARGEST_EVENT = 64 * 1024 * 1024
 PATIENCE = 0.25  # the resident's share of the deadline, which leaves the hook time to do the work itself
 
 
-class Call:
+class Attempt:
     """What has become of one event so far."""
 
     def __init__(self) -> None:
@@ -27,12 +27,12 @@ class Call:
         self.found_nobody = False
 
 
-def try_resident() -> Call:
+def try_resident() -> Attempt:
     """It ends the process if the resident answers."""
-    call, seconds = Call(), seconds_in("RUNTAB_HOOK_SECONDS", HOOK_SECONDS)
+    attempt, seconds = Attempt(), seconds_in("RUNTAB_HOOK_SECONDS", HOOK_SECONDS)
     if seconds and os.environ.get("RUNTAB_RESIDENT", "").lower() not in ("0", "false", "no", "off"):
         try:
-            answer = _ask(call, until=call.began + seconds * PATIENCE)
+            answer = _ask(attempt, until=attempt.began + seconds * PATIENCE)
         except (OSError, ValueError):
             pass
         else:
@@ -40,13 +40,13 @@ def try_resident() -> Call:
                 sys.stdout.buffer.write(answer)
                 sys.stdout.flush()
             os._exit(0)
-    return call
+    return attempt
 
 
-def _ask(call: Call, until: float) -> bytes:
+def _ask(attempt: Attempt, until: float) -> bytes:
     while chunk := _read(0, until):
-        call.input += chunk
-        if len(call.input) > LARGEST_EVENT:
+        attempt.input += chunk
+        if len(attempt.input) > LARGEST_EVENT:
             raise ValueError
     umask = os.umask(0o077)
     os.umask(umask)
@@ -57,11 +57,11 @@ def _ask(call: Call, until: float) -> bytes:
             with address.InFolder():
                 connection.connect(address.name())
         except (FileNotFoundError, ConnectionRefusedError):
-            call.found_nobody = True
+            attempt.found_nobody = True
             raise
-        call.key = f"hook-{os.urandom(10).hex()}"
+        attempt.key = f"hook-{os.urandom(10).hex()}"
         return _exchange(
-            connection, marshal.dumps((call.input, call.key, os.getcwd(), dict(os.environb), umask)), until
+            connection, marshal.dumps((attempt.input, attempt.key, os.getcwd(), dict(os.environb), umask)), until
         )
     finally:
         connection.close()  # which ends a worker that still has this call
