@@ -9,7 +9,7 @@ from ledger.client.cursor import Known
 from ledger.client.files import transcript_path
 from ledger.common.text import path_from_text
 from ledger.engine.boundary import Attachment, Caller, Observation, Update, attached_here, is_here
-from ledger.metering.following import Follower
+from ledger.metering.follower import Follower
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.events import Reading
 from ledger.system.environment import seconds_from

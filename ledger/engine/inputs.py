@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ledger.common.errors import InvalidInput
 from ledger.engine.boundary import Files, Request
-from ledger.engine.readings import already_attached, first_problem, readings
+from ledger.engine.observations import already_attached, first_problem, readings
 from ledger.rules.access.guards import DEFAULT_MAX_COST, owner_for, require_within
 from ledger.rules.access.roles import may
 from ledger.rules.access.tokens import Token

@@ -16,7 +16,7 @@ from ledger.engine.append import append
 from ledger.engine.boundary import Caller, Cursor, Head, NotNeeded, Overtaken, Query, Request
 from ledger.engine.inputs import PreparedCommand, is_needed, plan_steps, steps_for
 from ledger.engine.losses import Losses, involves_holds
-from ledger.engine.readings import has_missed_anything, is_overtaken, lacks_calls, update_for
+from ledger.engine.observations import has_missed_anything, is_overtaken, lacks_calls, update_for
 from ledger.rules.access.guards import as_given_by, authorise
 from ledger.rules.access.holds import ending_with, is_retry
 from ledger.rules.access.quotas import require_room

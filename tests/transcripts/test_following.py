@@ -9,8 +9,8 @@ import pytest
 
 from ledger.client import files, observer
 from ledger.client.client import Client
-from ledger.engine import readings
-from ledger.metering import following
+from ledger.engine import observations
+from ledger.metering import follower
 from ledger.rules.budget import commands as c
 from ledger.system.environment import cache_folder
 from ledger.transcripts import watch
@@ -28,14 +28,14 @@ def client(ledger, monkeypatch):
 @pytest.fixture
 def scanned(monkeypatch):
     """How many calls each scan went through."""
-    sizes, scan = [], following.scan_with
+    sizes, scan = [], follower.scan_with
 
     def counting(*arguments):
         found = scan(*arguments)
         sizes.append(sum(len(each.calls) for each in found.sessions))
         return found
 
-    monkeypatch.setattr(following, "scan_with", counting)
+    monkeypatch.setattr(follower, "scan_with", counting)
     return sizes
 
 
@@ -118,7 +118,7 @@ def test_calls_that_were_read_but_not_recorded_are_offered_again(client, monkeyp
     checked(client)
     grow(answer("b", dollars=2))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(readings, "_priced", lambda *arguments: 1 / 0)
+        patch.setattr(observations, "_priced", lambda *arguments: 1 / 0)
         checked(client)
     assert checked(client) == (3, [])
 

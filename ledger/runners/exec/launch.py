@@ -12,15 +12,15 @@ from ledger.common.errors import Forbidden, StoreError
 from ledger.rules.budget.commands import Check
 from ledger.rules.policy.rules import EXHAUSTED, halts
 from ledger.runners import hook
-from ledger.runners.exec import agent_token, metering, watchdog
+from ledger.runners.exec import agent_token, watchdog
 from ledger.runners.exec.agent_token import AgentToken
 from ledger.runners.exec.gateway_calls import Calls
 from ledger.runners.exec.inner_verification import InnerVerification
 from ledger.runners.exec.job import Job, Stop
 from ledger.runners.exec.keyless import without_secrets
 from ledger.runners.exec.output import Output
-from ledger.runners.exec.plan_watch import PlanWatch
 from ledger.runners.exec.process import Process
+from ledger.runners.exec.recording import PlanWatch, attach_new_transcripts, record_cost
 from ledger.views.activity import Activity
 from ledger.views.answers import Decision
 
@@ -62,7 +62,7 @@ class Launch:
             finally:
                 if process:
                     all_seen = calls.came or bool(job.gateway and job.gateway.was_the_only_way)
-                    metered = metering.record_cost(job, self.agent, self.admission, gateway_saw_all=all_seen)
+                    metered = record_cost(job, self.agent, self.admission, gateway_saw_all=all_seen)
                 else:
                     job.release(self.admission.hold)  # what never started cost nothing
             agent_token.end(job.client, token)  # after any failure, the watchdog does this
@@ -139,7 +139,7 @@ class Launch:
                 if job.abandoned.is_set():  # nobody is left to end a command that ignores SIGTERM
                     process.end(job.kill_after)
                     return None
-                metering.attach_new_transcripts(job, self.agent)
+                attach_new_transcripts(job, self.agent)
                 if parked := calls.parked:
                     self._let_calls_end(process, calls)
                     self._renew(self.waiter.seconds_left)
