@@ -12,7 +12,7 @@ from ledger.agents.claude.command import GO_ON
 from ledger.agents.codex.command import CodexCommand
 from ledger.config.settings import GatewaySettings
 from ledger.config.upstreams import Upstreams
-from ledger.runners.exec.pointing import upstreams_for
+from ledger.runners.exec.loopback import upstreams_for
 from tests.support.commands import runtab, spawn, write
 from tests.support.needs import program
 from tests.support.stored import stored_log, stored_tree

@@ -12,12 +12,11 @@ from ledger.common.errors import Forbidden, StoreError
 from ledger.rules.budget.commands import Check
 from ledger.rules.policy.rules import EXHAUSTED, halts
 from ledger.runners import hook
-from ledger.runners.exec import agent_token, watchdog
-from ledger.runners.exec.agent_token import AgentToken
+from ledger.runners.exec import watchdog
+from ledger.runners.exec.credentials import AgentToken, Renewals, end_token, make_token, without_secrets
 from ledger.runners.exec.gateway_calls import Calls
 from ledger.runners.exec.inner_verification import InnerVerification
 from ledger.runners.exec.job import Job, Stop
-from ledger.runners.exec.keyless import without_secrets
 from ledger.runners.exec.output import Output
 from ledger.runners.exec.process import Process
 from ledger.runners.exec.recording import PlanWatch, attach_new_transcripts, record_cost
@@ -43,12 +42,12 @@ class Launch:
     def __init__(self, job: Job, agent: AgentCommand, admission: Decision, waiter: Waiter, notice: Notice) -> None:
         self.job, self.agent, self.admission, self.waiter, self.notice = job, agent, admission, waiter, notice
         self.unattended = bool(os.environ.get("RUNTAB_UNATTENDED")) or job.unattended or not agent.can_ask
-        self._token, self._renewals = AgentToken(), agent_token.Renewals(job)
+        self._token, self._renewals = AgentToken(), Renewals(job)
         self._inner = InnerVerification(job, agent, admission)
 
     def run(self, *, pauses: bool) -> Ending:
         job, output = self.job, Output(self.job, self.agent)
-        token = self._token = AgentToken() if job.keyless else agent_token.make(job, self.admission)
+        token = self._token = AgentToken() if job.keyless else make_token(job, self.admission)
         with watchdog.watching(job.client.address, self._cleanup(pauses, token)) as guard:
             calls = Calls(job, guard.announce_hold, self._may_suspend)
             process = None
@@ -65,7 +64,7 @@ class Launch:
                     metered = record_cost(job, self.agent, self.admission, gateway_saw_all=all_seen)
                 else:
                     job.release(self.admission.hold)  # what never started cost nothing
-            agent_token.end(job.client, token)  # after any failure, the watchdog does this
+            end_token(job.client, token)  # after any failure, the watchdog does this
         job.client.record_plans(job.run)
         done = job.client.activity(job.run, self.admission.seq, hook.RUNNER)
         # A halted claude exits 0, so only the ledger can tell.

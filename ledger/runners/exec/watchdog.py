@@ -65,7 +65,7 @@ def main(cleanup: Cleanup) -> None:
 
     from ledger.client.client import Client
     from ledger.rules.budget.commands import Pause, Spend
-    from ledger.runners.exec import agent_token
+    from ledger.runners.exec.credentials import AgentToken, end_token
 
     client = Client()
     with suppress(RuntabError):  # the holds then expire, which also makes the cost unknown
@@ -73,7 +73,7 @@ def main(cleanup: Cleanup) -> None:
         if spends := [unknown.model_copy(update={"hold": hold}) for hold in (*holds, cleanup.lease) if hold]:
             client.submit(spends, if_needed=True)
     ending.join()  # a last check by the command would start the clock again
-    agent_token.end(client, agent_token.AgentToken(cleanup.token))
+    end_token(client, AgentToken(cleanup.token))
     with suppress(RuntabError):
         if cleanup.pause:
             client.submit([Pause(run=cleanup.run, by=cleanup.by)], if_needed=True)

@@ -1,18 +1,27 @@
-"""The token that `exec` gives its command under the service: for one tree and one stage, and for as long as it runs."""
+"""The secrets that `exec` gives its command, and those that it keeps from it.
+
+Under the service the command gets a token for one tree and one stage, for as long as it runs. A free command runs the
+agent's code, so it gets nothing with which to pay for a model.
+"""
 
 import os
 import shlex
 import shutil
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
 from math import ceil
+from pathlib import Path
 from typing import NamedTuple, cast
 from uuid import uuid4
 
 from ledger.client.client import Client
 from ledger.common.errors import Forbidden, Refused, StoreError, Unauthorized
 from ledger.common.text import plain
+from ledger.config.settings import load_settings
+from ledger.providers.keys import holds_a_key
+from ledger.providers.registry import PROVIDERS
 from ledger.rules.access.tokens import CreateToken, RenewToken, RevokeToken
 from ledger.runners.exec.job import Job
 from ledger.views.answers import Decision
@@ -20,6 +29,8 @@ from ledger.views.tokens import NewToken
 
 VARIABLE = "RUNTAB_TOKEN"
 LIFETIME, RENEW_EVERY = timedelta(hours=1), timedelta(minutes=20)
+_OUR_SECRETS = VARIABLE, "RUNTAB_GATEWAY_SECRET"
+_SHORTEST_TO_SEARCH_FOR = 12  # a shorter one, such as `test`, may be in another value by chance
 
 
 class AgentToken(NamedTuple):
@@ -49,7 +60,7 @@ class Renewals:
                 self._last = now
 
 
-def make(job: Job, admission: Decision) -> AgentToken:
+def make_token(job: Job, admission: Decision) -> AgentToken:
     if not job.client.is_remote:
         return AgentToken()
     if job.summary().role == "agent":  # an `exec` inside another, which will end this token
@@ -58,7 +69,7 @@ def make(job: Job, admission: Decision) -> AgentToken:
     return AgentToken(made.name, made.token)
 
 
-def end(client: Client, token: AgentToken) -> None:
+def end_token(client: Client, token: AgentToken) -> None:
     if not token.name:
         return
     try:
@@ -87,3 +98,18 @@ def _create(job: Job, admission: Decision, attempts: int = 3) -> NewToken:
             job.release(admission.hold)  # what never started cost nothing
             raise
     return _create(job, admission, attempts - 1)  # the name is taken if an answer was lost, and the secret with it
+
+
+def without_secrets(environment: Mapping[str, str], project: Path) -> dict[str, str]:
+    """Leaves out each variable that holds a provider's key or a runtab token, whatever its name."""
+    gateway = load_settings(project, only="gateway").gateway
+    named = {gateway.of(provider).key_env for provider in PROVIDERS}
+    names = (name for name in os.environ if name in named or name.upper() in _OUR_SECRETS or holds_a_key(name))
+    secrets = {os.environ[name].strip() for name in names}
+    secrets.discard("")
+    long = [secret for secret in secrets if len(secret) >= _SHORTEST_TO_SEARCH_FOR]
+    return {
+        name: value
+        for name, value in environment.items()
+        if value.strip() not in secrets and not any(secret in value for secret in long)
+    }
