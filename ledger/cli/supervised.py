@@ -21,8 +21,7 @@ from ledger.rules.budget.commands import AGENTS_OWN, Check, Plan, Start
 from ledger.runners.exec.job import Job
 from ledger.runners.exec.shell import ending_with_the_shell
 from ledger.runners.exec.supervise import Outcome, require_runnable, start_if_new
-from ledger.runners.own_plan import with_settings_plan
-from ledger.runners.project_label import with_project_label
+from ledger.runners.new_run import with_project_label, with_settings_plan
 from ledger.views.answers import Decision
 from ledger.views.summary import Followed
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from ledger.rules.budget.commands import Start
-from ledger.runners.project_label import with_project_label
+from ledger.runners.new_run import with_project_label
 from tests.support.commands import write
 
 

@@ -195,8 +195,7 @@ class _Session:
         from ledger.agents.claude import (
             tasks as claude_tasks,  # only a first event pays for these, and for the settings
         )
-        from ledger.runners.own_plan import with_settings_plan
-        from ledger.runners.project_label import with_project_label
+        from ledger.runners.new_run import with_project_label, with_settings_plan
 
         start = with_settings_plan(self._command(c.Start, key="session"), self.client.project)
         warnings = [markers.loss_warning(self.client, self.run)]
