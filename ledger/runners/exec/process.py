@@ -31,16 +31,24 @@ class Process:
         detached: bool = False,
     ) -> None:
         output, errors = (subprocess.PIPE if each else None for each in (listen, listen_to_errors))
-        self._child = subprocess.Popen(
-            argv,
-            env=env,
-            stdin=stdin,
-            stdout=output,
-            stderr=errors,
-            process_group=None if detached else 0,
-            start_new_session=detached,
-            preexec_fn=announce,
-        )
+        # The command may signal us as soon as it starts.
+        nohup, self._early = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN, list[int]()
+        numbers = [number for number in _PASSED_ON if not (nohup and number == signal.SIGHUP)]
+        self._handlers = {n: signal.signal(n, lambda number, _: self._early.append(number)) for n in numbers}
+        try:
+            self._child = subprocess.Popen(
+                argv,
+                env=env,
+                stdin=stdin,
+                stdout=output,
+                stderr=errors,
+                process_group=None if detached else 0,
+                start_new_session=detached,
+                preexec_fn=announce,
+            )
+        except BaseException:
+            self._restore_handlers()
+            raise
         self._detached, self._is_suspended = detached, False
         self._status: int | None = None
         self.signalled = 0  # the first signal that was passed on, of those that end a program
@@ -48,8 +56,10 @@ class Process:
         self._copiers = [threading.Thread(target=_copy, args=pipe, daemon=True) for pipe in pipes]
 
     def __enter__(self) -> Self:
-        nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-        self._handlers = {n: signal.signal(n, self._pass_on) for n in _PASSED_ON if not (nohup and n == signal.SIGHUP)}
+        for number in self._handlers:
+            signal.signal(number, self._pass_on)
+        for early in self._early:
+            self._pass_on(early, None)
         self._handlers[signal.SIGTTOU] = signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # to take the terminal back
         if self._detached:
             self._handlers[signal.SIGTSTP] = signal.signal(signal.SIGTSTP, self._stop_with_it)
@@ -63,6 +73,9 @@ class Process:
         for copier in self._copiers:
             copier.join(max(0, deadline - time.monotonic()))
         _hand_terminal(self._child.pid, os.getpgrp())
+        self._restore_handlers()
+
+    def _restore_handlers(self) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
