@@ -289,4 +289,4 @@ def test_a_question_that_nobody_answers_approves_nothing_and_does_not_tell_the_m
     api.turns = 3
     result = client(*CLAUDE, status=0)
     assert len(refused(result)) == 2 and not stored_tree(result["session_id"]).approved
-    assert was_told(api, "rule EARLY") and not was_told(api, "runtab approve")
+    assert was_told(api, "runtab: ask.") and not was_told(api, "runtab approve")

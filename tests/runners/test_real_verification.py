@@ -91,7 +91,7 @@ def test_a_plan_that_is_written_as_the_money_ends_lets_it_go_on(api, night):
     plan = shlex.quote("- [ ] One\n- [ ] Two\n")
     api.turns, api.commands = 14, [*["echo working"] * 2, f"echo {plan} > plan.md"]
     tree, _ = night("--interval", "1000", "--max-cost", "20")
-    assert (api.calls["main"], tree.outcome, tree.limits.cost) == (14, "succeeded", 13)
+    assert (api.calls["main"], tree.outcome, tree.limits.cost) == (14, "unfinished", 13)
 
 
 @pytest.mark.parametrize("way", ["service"])
@@ -99,4 +99,4 @@ def test_a_hook_that_halted_it_before_the_plan_was_recorded_does_not_end_the_nig
     os.remove("plan.md")
     api.turns, api.commands = 3, ["runtab spend --cost 1; echo '- [ ] One' > plan.md"]
     tree, _ = night("--interval", "1000", "--max-cost", "20")
-    assert (api.calls["main"], tree.outcome) == (3, "succeeded")
+    assert (api.calls["main"], tree.outcome) == (3, "unfinished")

@@ -161,13 +161,12 @@ import sys
 from ledger.cli.root import runtab
 for line in "--help", "start r", "check r", "token create t --role admin", "report", "replay", "exec r -- true":
     assert not runtab(line.split(), standalone_mode=False), line
-import ledger.client.remote, ledger.runners.hook.main
+import ledger.cli.serve, ledger.client.remote, ledger.runners.hook.main
 print(*sys.modules, file=sys.stderr)
 """
 
 
 def test_no_other_command_imports_the_servers_libraries():
-    """`--help` loads every command's module."""
     ran = subprocess.run([sys.executable, "-c", OTHER_COMMANDS], capture_output=True, text=True)
     loaded = set(ran.stderr.split())
     assert "ledger.cli.serve" in loaded, ran.stderr
