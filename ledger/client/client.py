@@ -215,6 +215,7 @@ class Client:
         return self._backend.now()
 
     def close(self) -> None:
+        self._heads.save()
         self._backend.close()
 
     def _submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:

@@ -1,7 +1,10 @@
 """What this machine last saw of each run's tree. It goes with the run's next command, for the ledger to judge."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
+from weakref import finalize
 
 from ledger.common.recent import Recent
 from ledger.engine.boundary import Head
@@ -9,33 +12,61 @@ from ledger.system.environment import state_folder
 from ledger.system.side_files import SideFiles
 
 MOST_IN_MEMORY = 16_384
+SAVE_SECONDS = 1  # a write for every command would slow the ledger's own commits by a sixth
+
+
+class _Seen(NamedTuple):
+    head: bytes
+    in_file: bytes | None  # what its file had when this process last looked
+    saved_at: float
 
 
 class Heads:
-    """The files come before this process's own memory: another may have started the run anew, or told of its loss."""
+    """A file that has changed comes before this process's memory: another may have started the run anew."""
 
     def __init__(self, store: str) -> None:
         self._store, self._files = store, SideFiles(state_folder() / "seen", days=365)
-        self._kept: Recent[str, bytes] = Recent(MOST_IN_MEMORY)
+        self._kept: Recent[str, _Seen] = Recent(MOST_IN_MEMORY)
+        self._unsaved: dict[str, _Seen] = {}
+        finalize(self, _save_all, self._files, self._unsaved)
 
     def has_seen(self, run: str) -> bool:
-        return self._read(f"{self._store}\n{run}")[0] > 0
+        return _parsed(self._read(f"{self._store}\n{run}")).seq > 0
 
     @contextmanager
     def of(self, runs: Sequence[str]) -> Iterator[list[Head | None]]:
         """A head for the first command of each run. What the ledger makes of them in the block is kept."""
         before = {run: self._read(f"{self._store}\n{run}") for run in set(runs)}
-        heads = {run: Head(*seen) for run, seen in before.items()}
+        heads = {run: _parsed(seen) for run, seen in before.items()}
         unsent = dict(heads)
         yield [unsent.pop(run, None) for run in runs]
         for run, head in heads.items():
-            if (head.seq, head.hash) != before[run]:
-                self._write(f"{self._store}\n{run}", head)
+            if head != (old := _parsed(before[run])):
+                self._keep(f"{self._store}\n{run}", head, before[run], goes_on=0 < old.seq < head.seq)
 
-    def _read(self, key: str) -> tuple[int, str]:
-        seq, _, digest = (self._files.get(key) or self._kept.get(key, b"0")).decode().partition(" ")
-        return int(seq), digest
+    def save(self) -> None:
+        _save_all(self._files, self._unsaved)
 
-    def _write(self, key: str, head: Head) -> None:
-        self._kept[key] = seen = f"{head.seq:020} {head.hash}".encode()  # of one length, so racing writers leave one
-        self._files.put(key, seen)
+    def _read(self, key: str) -> _Seen:
+        in_file, kept = self._files.get(key), self._kept.get(key)
+        return kept if kept and in_file in (None, kept.in_file) else _Seen(in_file or b"0", in_file, -SAVE_SECONDS)
+
+    def _keep(self, key: str, head: Head, before: _Seen, *, goes_on: bool) -> None:
+        text = f"{head.seq:020} {head.hash}".encode()  # of one length, so racing writers leave one
+        if goes_on and time.monotonic() < before.saved_at + SAVE_SECONDS:
+            self._kept[key] = self._unsaved[key] = _Seen(text, before.in_file, before.saved_at)
+        else:
+            self._files.put(key, text)
+            self._kept[key] = _Seen(text, text, time.monotonic())
+            self._unsaved.pop(key, None)
+
+
+def _parsed(seen: _Seen) -> Head:
+    seq, _, digest = seen.head.decode().partition(" ")
+    return Head(int(seq), digest)
+
+
+def _save_all(files: SideFiles, unsaved: dict[str, _Seen]) -> None:
+    for key in list(unsaved):
+        if (seen := unsaved.pop(key, None)) and files.get(key) == seen.in_file:
+            files.put(key, seen.head)

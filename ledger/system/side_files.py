@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from zlib import crc32
 
@@ -26,7 +27,7 @@ class SideFiles:
 
     def path(self, key: str) -> Path:
         """For a caller that writes the file itself, and then calls `prune`."""
-        return self.folder / file_name(key)
+        return _path(self.folder, key)
 
     def get(self, key: str) -> bytes | None:
         return _read(self.path(key))
@@ -84,6 +85,11 @@ class SideFiles:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.prune()
         return os.open(self.path(key), os.O_WRONLY | os.O_CREAT | flags, 0o600)
+
+
+@lru_cache(maxsize=1024)  # a runner asks for the same one at every command
+def _path(folder: Path, key: str) -> Path:
+    return folder / file_name(key)
 
 
 def _read(path: Path) -> bytes | None:
