@@ -16,7 +16,7 @@ def project_folder(start: Path) -> Path:
     """In git, the main worktree's `.runtab`; elsewhere the nearest one upward, or else a new one at `start`."""
     upward = [start, *start.parents]
     for folder in upward:
-        if os.path.exists(folder / ".git"):
+        if _is_a_worktree(folder):
             return _main_worktree(folder) / FOLDER
     return next((folder for folder in upward if os.path.isdir(folder / FOLDER)), start) / FOLDER
 
@@ -26,6 +26,11 @@ def enter_project(fallback: str | None) -> None:
     if folder := os.environ.get("CLAUDE_PROJECT_DIR") or fallback:
         with suppress(OSError):
             os.chdir(folder)
+
+
+def _is_a_worktree(folder: Path) -> bool:
+    """While Codex runs, its sandbox puts an empty `.git` in each folder that it may write to, /tmp included."""
+    return os.path.exists(folder / ".git" / "HEAD") or os.path.isfile(folder / ".git")
 
 
 def _main_worktree(worktree: Path) -> Path:

@@ -143,6 +143,12 @@ def test_a_write_to_a_deleted_store_is_never_acknowledged(sqlite_store, ledger):
         run.spend(1)
 
 
+def test_an_empty_git_folder_above_the_project_does_not_move_its_ledger(project):
+    runtab("start r")
+    (project.parent / ".git").mkdir()  # as Codex's sandbox does while it runs
+    assert runtab("status r --json").json["seq"] == 1
+
+
 def test_all_worktrees_share_one_ledger_that_git_does_not_see(project, monkeypatch):
     git = "git -c user.name=t -c user.email=t@example.com"
     subprocess.run(f"git init -q && {git} commit -qm x --allow-empty && git worktree add -q ../side", shell=True)
