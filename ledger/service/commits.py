@@ -11,7 +11,8 @@ from starlette.concurrency import run_in_threadpool
 
 from ledger.common.errors import Damaged, InvalidInput, Refused, RuntabError, StoreError, TooNew, Unauthorized
 from ledger.engine.boundary import Request
-from ledger.engine.local import Gathered, LocalBackend
+from ledger.engine.committer import Gathered
+from ledger.engine.local import LocalBackend
 from ledger.rules.budget.commands import Start
 from ledger.service.groups import GroupQueue
 from ledger.store.log import StoredLog
@@ -39,7 +40,7 @@ class GroupCommitBackend(LocalBackend):
 
     def submit(self, requests: Sequence[Request], *, small: bool = False) -> Results:
         """It blocks. Unless it is small it has a commit to itself, so that small ones can pass it."""
-        submission = _Submission(requests, self.gather(requests), monotonic())
+        submission = _Submission(requests, self.committer.gather(requests), monotonic())
         return self._queue.wait(submission, alone=not small or _has_a_start(requests))
 
     async def submit_small(self, requests: Sequence[Request]) -> Results:
@@ -57,8 +58,8 @@ class GroupCommitBackend(LocalBackend):
     def _commit_together(self, group: Sequence[_Submission]) -> list[Results | Exception]:
         """If one spoils the commit, each half is tried by itself."""
         try:
-            gathered = [each for one in group for each in one.gathered or self.gather(one.requests)]
-            results = iter(self.commit(gathered))
+            gathered = [each for one in group for each in one.gathered or self.committer.gather(one.requests)]
+            results = iter(self.committer.commit(gathered))
         except Exception as error:
             if len(group) == 1 or not _worth_splitting(error, group):
                 return [error] * len(group)

@@ -101,7 +101,7 @@ def test_a_client_that_was_overtaken_reads_the_transcript_that_it_missed(service
 
 
 def test_a_submission_that_is_slow_to_gather_holds_up_nobody(own, monkeypatch):
-    gather, begun, resume = own.backend.gather, Event(), Event()
+    gather, begun, resume = own.backend.committer.gather, Event(), Event()
 
     def slowly(requests):
         if requests[0].command.run == "r0":
@@ -109,7 +109,7 @@ def test_a_submission_that_is_slow_to_gather_holds_up_nobody(own, monkeypatch):
             assert resume.wait(60)
         return gather(requests)
 
-    monkeypatch.setattr(own.backend, "gather", slowly)
+    monkeypatch.setattr(own.backend.committer, "gather", slowly)
     with ThreadPoolExecutor() as threads:
         slow = threads.submit(own.backend.submit, [Request(Spend(run="r0", cost=Decimal(1)), OWNER)])
         assert begun.wait(60)

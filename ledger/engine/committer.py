@@ -1,0 +1,242 @@
+"""Commits a run's commands. Inputs are gathered first; then, under the lock: catch up, decide and append."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from decimal import localcontext
+from pathlib import Path
+from typing import NamedTuple, cast
+
+from ledger.common.errors import Forbidden, InvalidInput, NoLedger, Refused, RuntabError
+from ledger.common.money import EXACT
+from ledger.engine.append import append
+from ledger.engine.boundary import Head, NotNeeded, Overtaken, Request
+from ledger.engine.cursors import as_of_now, moved
+from ledger.engine.inputs import PreparedCommand, is_needed, plan_steps, steps_for
+from ledger.engine.losses import Losses, involves_holds
+from ledger.engine.queries import no_such_run
+from ledger.rules.access.guards import as_given_by, authorise
+from ledger.rules.access.holds import ending_with, is_retry
+from ledger.rules.access.quotas import require_room
+from ledger.rules.access.roles import may, owns
+from ledger.rules.budget import commands as c
+from ledger.rules.budget.balances import Balances
+from ledger.rules.budget.check import money_left, require_still_allowed
+from ledger.rules.budget.decide import decide
+from ledger.rules.budget.events import CheckDecided, CommandEvent, Event
+from ledger.rules.budget.evolve import evolve
+from ledger.rules.budget.state import Tree
+from ledger.rules.caps.accounts import balances_of, covering
+from ledger.store.batch import Batch, writing
+from ledger.store.database import Collision
+from ledger.store.lines import Line
+from ledger.store.log import StoredLog
+from ledger.store.losses import loss_streams
+from ledger.store.repository import Repository
+from ledger.store.tokens import require_unrevoked
+from ledger.views.answers import Receipt, answer
+from ledger.views.descriptions import receipt_words
+from ledger.views.summary import summary
+
+Steps = list[PreparedCommand] | InvalidInput | Forbidden
+
+
+class Gathered(NamedTuple):
+    """A request, ready for the lock. `root` is its tree, if that was known."""
+
+    request: Request
+    root: str | None
+    steps: Steps
+
+
+class Committer:
+    def __init__(self, log: StoredLog, trees: Repository, project: Path, now: Callable[[], datetime]) -> None:
+        self.log, self.trees, self._project, self.now = log, trees, project, now
+
+    def gather(self, requests: Sequence[Request]) -> list[Gathered]:
+        """The slow part, which takes no lock."""
+        with localcontext(EXACT):
+            requests = [_as_given(request) for request in requests]
+            now, gathered, new = self.now(), list[Gathered](), dict[str, Tree | None]()
+            for request in requests:
+                command = request.command
+                root = command.run if command.run in new else self._root_for(command)
+                tree = new[command.run] if command.run in new else self._tree_for(request, root)
+                gathered.append(Gathered(request, root, steps := self._steps(request, tree, now)))
+                if request.if_needed and _starts_a_tree(command) and not self._exists(command.run):
+                    new[command.run] = None if isinstance(steps, RuntabError) else _as_started(steps[0], now)
+            return gathered
+
+    def commit(self, gathered: Sequence[Gathered]) -> list[Receipt | RuntabError]:
+        known = {each.root for each in gathered if each.root}
+        losses = loss_streams(known) if involves_holds(each.request.command for each in gathered) else set()
+        with localcontext(EXACT):
+            try:
+                return self._commit(gathered, losses, only=known)
+            except Collision:
+                return self._commit(gathered, losses)
+
+    def _commit(
+        self, gathered: Sequence[Gathered], loss_streams: set[str], only: Collection[str] = ()
+    ) -> list[Receipt | RuntabError]:
+        results: list[Receipt | RuntabError] = []
+        judged: list[tuple[Head, str]] = []
+        creates = any(_starts_a_tree(each.request.command) for each in gathered)
+        with writing(self.log, self.trees, create=creates, only=only) as batch:
+            tokens = {token.hash: token for each in gathered if (token := each.request.who.token)}.values()
+            losses = Losses(self.log, batch, require_unrevoked(self.log, self.now(), *tokens, also=loss_streams))
+            for request, _, steps in gathered:
+                try:
+                    results.append(self._apply(batch, losses, request, steps, judged))
+                except (Refused, InvalidInput, Overtaken, NotNeeded) as error:
+                    results.append(error)
+        for head, root in judged:
+            head.seq, head.hash = batch.snapshots[root].seq, batch.snapshots[root].hash
+        return results
+
+    def _root_for(self, command: c.Command) -> str | None:
+        return command.run if _starts_a_tree(command) else self.trees.root_of(_joins(command))
+
+    def _exists(self, run: str) -> bool:
+        with suppress(NoLedger):
+            return self.trees.root_of(run) is not None
+        return False
+
+    def _tree_for(self, request: Request, root: str | None) -> Tree | None:
+        """Folding a long history here keeps the lock short. Only matching a transcript needs the very latest."""
+        if not root or _starts_a_tree(request.command):
+            return None
+        return (self.trees.current(root) if request.files.transcripts else self.trees.recent(root)).tree
+
+    def _steps(self, request: Request, tree: Tree | None, now: datetime) -> Steps:
+        command = request.command
+        try:
+            return steps_for(request, tree, self._project, now)
+        except (InvalidInput, Forbidden) as error:
+            if _starts_a_tree(command) and not (command.key or request.who.token):  # before the store is created for it
+                raise
+            return error
+
+    def _apply(
+        self, batch: Batch, losses: Losses, request: Request, steps: Steps, judged: list[tuple[Head, str]]
+    ) -> Receipt:
+        command, who, files, head, if_needed, _ = request
+        root = command.run if command.run in batch.snapshots else self.trees.root_of(command.run)
+        exists = if_needed and root and type(command) is c.Start and batch.tree(root).tree
+        if exists and (not who.token or may(who.token, "status", owns(who.token, exists))):
+            raise NotNeeded  # even for a token that may start no run
+        if who.token:
+            joined = root or self.trees.root_of(_joins(command))
+            authorise(who.token, command, batch.tree(joined).tree if joined else None)
+        if head and root and losses.judge(root, request, head, self.now()):
+            judged.append((head, root))
+        if if_needed and root and (tree := batch.tree(root).tree) and not is_needed(request, tree):
+            raise NotNeeded
+        if type(command) is c.Release and root and losses.may_be_reissued(root, who):
+            raise Refused(
+                f"the store has lost history, so hold {command.hold!r} may now be another's; see `runtab status`"
+            )
+        if type(command) is c.Spend and (counted := losses.counted(command, root, who)) is not command:
+            root = root if counted.run == command.run else counted.run
+            command, request = counted, request._replace(command=counted)
+            steps = steps if isinstance(steps, RuntabError) else [steps[0]._replace(command=counted)]
+        if root and command.key and (first := batch.first_under_key(root, command.run, command.key)):
+            receipt = self._repeat(batch, first, request, batch.tree(root).tree)
+            self._tell(batch, root, request, self._events_from(first, command), is_recorded=False)
+            return receipt
+        if type(command) is c.Start:
+            if root:
+                raise Refused(f"run {command.run!r} already exists; choose another name")
+            root = self.trees.root_of(command.parent) if command.parent else command.run
+        if root is None:
+            raise no_such_run(self.log, self.trees, _joins(command), who)
+        if isinstance(steps, RuntabError):
+            raise steps
+        tree, clock = batch.tree(root).tree, self.now()
+        at, behind, remaining = clock, None, None
+        if tree:
+            has_files = files.read_as_of or files.transcripts or tree.transcripts or tree.plans
+            if has_files and (files.cursor or files.read_as_of) and type(command) in (c.Check, c.Read):
+                try:
+                    steps = as_of_now(self.log, batch.snapshots[root], request, steps)
+                except Overtaken:
+                    self._tell(batch, root, request, (), is_recorded=False)
+                    raise
+            steps = [*plan_steps(request, tree), *steps] if type(command) is c.Check and request.files.plans else steps
+            at = tree.time_at(clock)
+            behind = clock if tree.is_far_ahead_of(clock) else None
+        told: list[Event] = []
+        for asked, inputs, _ in steps:
+            step = ending_with(who.token, asked, tree, clock) if who.token and tree else asked
+            if tree and type(step) is c.Check:
+                inputs = _balances(batch, tree, behind or at) or None
+                remaining = None if step.least_cost is None else money_left(tree, step.stage, at, inputs or ())
+            seq = tree.seq + 1 if tree else 1
+            events = decide(tree, step, at, inputs, era=losses.era(root))
+            if who.token and tree:
+                require_room(who.token, tree, events)
+            tree = append(batch, root, events, who.stamp(step.run, at, step, behind))
+            told += events
+            if asked is command:
+                answered = events[0], seq
+        if head and type(command) is c.Start:  # what was seen of an earlier run of that name no longer matters
+            judged.append((head, root))
+        self._tell(batch, root, request, told, is_recorded=True)
+        receipt = answer(*answered, tree=tree)
+        return receipt if remaining is None else receipt.model_copy(update={"remaining": remaining})
+
+    def _tell(self, batch: Batch, root: str, request: Request, events: Iterable[Event], *, is_recorded: bool) -> None:
+        """Fills in the request's details."""
+        command, details = request.command, request.details
+        if not details:
+            return
+        snapshot = batch.snapshots[root]
+        tree = cast(Tree, snapshot.tree)
+        details.update = moved(self.log, snapshot, request, is_recorded=is_recorded)
+        if details.wants_summary:
+            now = self.now()
+            details.summary = summary(tree, command.run, now, _balances(batch, tree, now) if tree.stopped_by else ())
+            details.words = [] if type(command) is c.Check else receipt_words(list(events))
+
+    def _events_from(self, first: Line, command: c.Command) -> Iterator[Event]:
+        """Those of a command that is repeated. A start's plan follows it as a command of its own."""
+        yield first.record.data
+        seq, has_plan = first.record.seq, type(command) is c.Start and command.plan
+        for record, _, _ in self.log.lines(first.record.tree, after=seq):
+            if isinstance(record.data, CommandEvent) and not (has_plan and record.seq == seq + 1):
+                return
+            yield record.data
+
+    def _repeat(self, batch: Batch, first: Line, request: Request, tree: Tree | None) -> Receipt:
+        (command, who, *_), event, seq = request, first.record.data, first.record.seq
+        # A spend may be retried under a new token, but an ALLOW and its hold are for the one who asked.
+        if who.token and isinstance(event, CheckDecided) and first.record.writer != who.writer:
+            raise Forbidden(f"key {command.key!r} was used at seq {seq} with another token; use a new key")
+        if not isinstance(event, CommandEvent) or not is_retry(who.token, command, event.command):
+            raise Refused(f"key {command.key!r} was used at seq {seq} with other arguments; use a new key")
+        if tree and isinstance(event, CheckDecided) and event.decision == "ALLOW":
+            require_still_allowed(tree, event, seq, tree.time_at(self.now()), _balances(batch, tree, self.now()))
+        return answer(event, seq, repeat=True, tree=tree)
+
+
+def _as_given(request: Request) -> Request:
+    token = request.who.token
+    return request._replace(command=as_given_by(token, request.command)) if token else request
+
+
+def _balances(batch: Batch, tree: Tree, now: datetime) -> Balances:
+    accounts = batch.caps.accounts
+    return balances_of(accounts, covering(accounts, tree.owner), now) if accounts else ()
+
+
+def _starts_a_tree(command: c.Command) -> bool:
+    return type(command) is c.Start and command.parent is None
+
+
+def _joins(command: c.Command) -> str:
+    return command.parent if type(command) is c.Start and command.parent else command.run
+
+
+def _as_started(start: PreparedCommand, now: datetime) -> Tree:
+    """The tree that a start will make, for the commands that go with it."""
+    return evolve(None, decide(None, start.command, now, start.inputs)[0], now)

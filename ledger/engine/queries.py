@@ -1,0 +1,132 @@
+"""Answers to all that is not a run's command, for those who may ask."""
+
+from collections.abc import Callable
+from datetime import datetime
+from decimal import localcontext
+from itertools import takewhile
+from typing import cast
+
+from msgspec.structs import replace
+
+from ledger.common.errors import Damaged, Refused, TooNew
+from ledger.common.money import EXACT
+from ledger.engine.boundary import Caller, Query
+from ledger.rules.access.guards import as_given_by
+from ledger.rules.access.roles import is_own, may, owns, require
+from ledger.rules.access.tokens import Token
+from ledger.rules.budget import commands as c
+from ledger.rules.budget.check import judge, money_left
+from ledger.rules.caps.accounts import balances_of, covering
+from ledger.rules.caps.commands import CapCommand, ListCaps
+from ledger.rules.caps.decide import require_cap
+from ledger.rules.policy.rules import decision_of
+from ledger.store.log import StoredLog, run_hint
+from ledger.store.repository import Repository
+from ledger.store.tokens import require_unrevoked
+from ledger.views.activity import Activity, activity
+from ledger.views.answers import View
+from ledger.views.caps import CapList, cap_list
+from ledger.views.status import Status, status
+from ledger.views.summary import Summary, summary
+
+
+class Queries:
+    def __init__(self, log: StoredLog, trees: Repository, clock: Callable[[], datetime]) -> None:
+        self.log, self.trees, self._clock = log, trees, clock
+
+    def now(self) -> datetime:
+        return self._clock()
+
+    def ask(self, query: Query, who: Caller) -> View:
+        require_unrevoked(self.log, self.now(), who.token)
+        with localcontext(EXACT):
+            if isinstance(query, c.StatusQuery):
+                self.require(who, "status", query.run)
+                return self._status(query.run, query.at)
+            if isinstance(query, ListCaps):
+                require(who.token, query.op)
+                return self._caps(query.name)
+            if isinstance(query, CapCommand):
+                from ledger.engine.caps import change_cap
+
+                require(who.token, query.op)
+                return change_cap(self.log, self.trees, query, who, self.now)
+            from ledger.engine.tokens import answer_about_tokens
+
+            return answer_about_tokens(self.log, self.trees, query, who, self.now())
+
+    def summary(self, run: str, who: Caller, check: c.Check | None = None) -> Summary:
+        require_unrevoked(self.log, now := self.now(), who.token)
+        self.require(who, "status", run)
+        with localcontext(EXACT):
+            tree = self.trees.tree_of(run)
+            try:
+                accounts = self.trees.caps.current().accounts
+            except (Damaged, TooNew):
+                if check:
+                    raise
+                return replace(summary(tree, run, now, None), role=who.role)  # a report can still be made
+            balances = balances_of(accounts, covering(accounts, tree.owner), now)
+            found = replace(summary(tree, run, now, balances), role=who.role)
+            if check is None:
+                return found
+            as_given = cast(c.Check, as_given_by(who.token, check)) if who.token else check
+            verdict = decision_of(judge(tree, as_given, tree.time_at(now), tree.policy, balances).hits)
+            return replace(
+                found, would_allow=verdict == "ALLOW", money_left=money_left(tree, check.stage, now, balances)
+            )
+
+    def activity(self, run: str, who: Caller, since: int, runner: str) -> Activity:
+        require_unrevoked(self.log, self.now(), who.token)
+        self.require(who, "read_events", run)
+        tree = self.trees.tree_of(run)
+        records = (line.record for line in self.log.lines(tree.name, after=since))
+        with localcontext(EXACT):
+            return activity(tree, run, takewhile(lambda record: record.seq <= tree.seq, records), runner)
+
+    def require(self, who: Caller, action: str, run: str) -> None:
+        """For reading. A command is authorised under the lock."""
+        if who.token:
+            exists = self.trees.root_of(run) is not None
+            if not may(who.token, action):
+                require(who.token, action, is_own(who.token, run, self.trees.tree_of(run) if exists else None))
+            if not exists:
+                raise no_such_run(self.log, self.trees, run, who)
+
+    def _caps(self, name: str | None) -> CapList:
+        accounts = self.trees.caps.current().accounts
+        if name:
+            require_cap(accounts, name)
+        return CapList(caps=cap_list(accounts, [name] if name else accounts, self.now()))
+
+    def _status(self, run: str, at: int | datetime | None) -> Status:
+        if at is None:
+            return status(self.trees.tree_of(run), run, self.now(), self.trees.caps.current().accounts)
+        root = self.trees.require_root(run)
+        if isinstance(at, int):
+            tree = self.trees.until(root, lambda record: record.seq <= at)
+            if tree is None or tree.seq < at:
+                last = self.trees.tree_of(run).seq
+                raise Refused(f"the history of {root!r} runs from seq 1 to {last}, and has no {at}")
+            return status(tree, run, tree.at)
+        tree = self.trees.until(root, lambda record: record.at <= at)
+        if tree is None:
+            raise Refused(f"{root!r} had not started at {at.isoformat()}")
+        return status(tree, run, at)
+
+
+def no_such_run(log: StoredLog, trees: Repository, run: str, who: Caller) -> Refused:
+    if not who.token:
+        return log.no_such_run(run)
+    # A suggestion must not name other people's runs, and the store's name is the server's business.
+    runs = log.runs()
+    if not may(who.token, "status"):
+        runs = [name for name in runs if name.startswith(run) and _is_own(trees, who.token, name)]
+    return Refused(f"there is no run {run!r}{run_hint(run, runs)}")
+
+
+def _is_own(trees: Repository, token: Token, run: str) -> bool:
+    try:
+        return owns(token, trees.tree_of(run))
+    except (Damaged, TooNew):  # whose it is cannot be told
+        return False
