@@ -9,8 +9,7 @@ import click
 from ledger.cli.common import command, open_client, reply
 from ledger.cli.cost import nothing_found, paths_argument
 from ledger.client.backfill import Backfill, Backfilled
-from ledger.metering.folders import folders_in_use
-from ledger.metering.scan import scan
+from ledger.metering.scan import folders_in_use, scan
 from ledger.rules.budget.commands import Start, parse
 from ledger.views.descriptions import counted
 

@@ -15,7 +15,7 @@ from ledger.common.errors import InvalidInput
 from ledger.common.money import ZERO, at_most_of, dollars
 from ledger.common.text import one_of
 from ledger.metering.costing import Costing, cost_of_transcripts
-from ledger.metering.folders import folders_in_use, usual_folders
+from ledger.metering.scan import folders_in_use, usual_folders
 from ledger.system.environment import project_folder
 from ledger.views.tables import Cell, Table, cost_fields
 from projections.transcript_costs import GROUPINGS, Sum, between, sums_by, total_of

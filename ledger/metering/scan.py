@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
@@ -103,3 +103,21 @@ def _is_other_archive(file: Path) -> bool:
     """A transcript that is kept only in a form that is not read."""
     is_archive = file.name.endswith(_OTHER_ARCHIVES) and registry.is_transcript(file.stem)
     return is_archive and not os.path.exists(stored(file.with_suffix("")))
+
+
+def usual_folders() -> list[Path]:
+    """Whether or not they exist."""
+    return [folder for agent in registry.AGENTS for folder in agent.folders()]
+
+
+def folders_in_use() -> list[Path]:
+    """One that this user may not read is kept, so that it shows as a gap."""
+    in_use = (folder for folder in _existing() if has_content(folder) or not os.access(folder, os.R_OK))
+    return list(dict.fromkeys(folder.resolve() for folder in in_use))
+
+
+def _existing() -> Iterator[Path]:
+    for agent in registry.AGENTS:
+        for folder in filter(os.path.isdir, agent.folders()):
+            is_searched = agent.transcripts_within and os.access(folder, os.R_OK)
+            yield from sorted(folder.glob(agent.transcripts_within)) if is_searched else [folder]
