@@ -108,7 +108,7 @@ def first_problem(error: InvalidInput) -> str:
 
 def _matched(seen: Observation, tree: Tree) -> Observation:
     """Without what the tree has already, and what the gateway has seen."""
-    from ledger.metering.covered import beyond_the_gateway
+    from ledger.metering.settled import beyond_the_gateway
     from ledger.metering.unrecorded import trimmed
     from ledger.transcripts.gaps import shortened
 
