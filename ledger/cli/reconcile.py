@@ -15,9 +15,8 @@ from ledger.providers.bills import DAY
 from ledger.providers.registry import BY_NAME
 from ledger.views.tables import Cell, Table
 from ledger.views.totals import Total
-from projections.invoices.comparison import Comparison, Row, compare, largest_first
+from projections.invoices.comparison import Comparison, Row, compare, largest_first, spending
 from projections.invoices.files import read_bills
-from projections.invoices.recorded import spending
 from projections.projector import Projector
 
 MOST_SHOWN = 20
