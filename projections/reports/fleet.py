@@ -7,15 +7,17 @@ from datetime import datetime, timedelta
 from sqlite_utils import Database
 
 from ledger.rules.budget.state import Tree
-from ledger.views.advice import situation
+from ledger.rules.policy.rules import message_of
+from ledger.views.advice import is_stopped, situation
+from ledger.views.descriptions import counted
 from ledger.views.plan_notes import outsized_note
 from ledger.views.tables import Cell, Table
 from ledger.views.totals import share, unknown_if
-from projections.projector import load_trees, unreadable_cap_change, unreadable_trees
+from projections.projector import each_tree, load_trees, unreadable_cap_change, unreadable_trees
 from projections.queries.caps import CapsNow
 from projections.queries.scope import Scope, active_trees, labelled
 from projections.queries.spending import Slice, counted_elsewhere, grouped, slices, spent, total
-from projections.queries.standing import state_of
+from projections.queries.standing import RESUMABLE, standing, state_of, stopped_trees
 from projections.reports.document import Report
 from projections.reports.interventions import fleet_interventions
 from projections.reports.sections import (
@@ -26,11 +28,12 @@ from projections.reports.sections import (
     unknown_costs,
     unreadable_caps,
 )
-from projections.reports.waiting import stopped_tables, with_freed
 from projections.rows import UNREADABLE
 
 SILENT_AFTER = timedelta(minutes=30)
 MOST_SHOWN = 10
+_STOPPED = "run", "state", "why", "labels", "cost", "limit", "last_event", "situation", "outcome"
+_WAITING = "run", "why", "labels", "situation", "to_go_on", "cap_resets"
 
 
 def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -> Report:
@@ -127,3 +130,53 @@ def _plans(trees: Mapping[str, Tree], now: datetime) -> Table:
     rows.sort(key=lambda row: -(row[-1].percent if row[-1] else 0))
     columns = "run", "tasks", "done", "criteria", "given", "cost", "used"
     return Table("plans", "What plans were given, and used", columns, rows, most_shown=2 * MOST_SHOWN)
+
+
+def stopped_tables(db: Database, active: Mapping[str, Tree], scope: Scope, caps: CapsNow) -> tuple[Table, Table]:
+    """Stopped has the window's trees. Waiting has every tree that waits now, however long ago it stopped.
+
+    It also has the window's trees whose command failed.
+    """
+    stopped: list[list[Cell]] = []
+    waiting: list[list[Cell]] = []
+    failed: list[list[Cell]] = []
+    freed: list[list[Cell]] = []
+    others = 0
+    for tree in each_tree(db, labelled(db, stopped_trees(db), scope)):
+        name, labels, run = tree.name, labels_of(tree), standing(tree, scope.now, caps.balances)
+        words, waits = run.situation.words, run.situation.waits
+        if not (tree.stopped_by and is_stopped(tree)):
+            if waits or name in active:
+                failed.append([name, tree.outcome, labels, words, run.steps, run.cap_resets])
+            continue
+        why = message_of(tree.stopped_by.hits)
+        row: list[Cell] = [name, tree.phase, why, labels, run.spent, tree.limits.cost, tree.at, words, tree.outcome]
+        if name in active:
+            stopped.append(row)
+        if waits:
+            waiting.append([name, why, labels, words, run.steps, run.cap_resets])
+        elif name in active:
+            freed.append(row)
+        else:
+            others += 1
+    waiting += failed
+    note = f"Outside this period: {counted(others, 'more run')} to resume." if others else ""
+    return (
+        Table(
+            "stopped",
+            "Stopped, and free to go on",
+            _STOPPED,
+            stopped,
+            empty=note,
+            note=note,
+            json_only=["state", "why", "outcome"],
+            for_people=freed,
+        ),
+        Table("waiting", "Waiting for a person", _WAITING, waiting, "Nothing waits for a person.", json_only=["why"]),
+    )
+
+
+def with_freed(table: Table, stopped: Table) -> Table:
+    """A table that begins with a run and its state. People are not told "escalated" of a run that may go on."""
+    freed = {row[0] for row in stopped.for_people or ()}
+    return replace(table, for_people=[[row[0], RESUMABLE, *row[2:]] if row[0] in freed else row for row in table.rows])
