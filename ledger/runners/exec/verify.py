@@ -1,7 +1,11 @@
 """The tests and the review. They run in stage `verify`, and their results are attested as mandatory checks."""
 
+import hashlib
+import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+import subprocess
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -13,9 +17,9 @@ from ledger.client.waiting import Waiter
 from ledger.common.text import path_from_text
 from ledger.rules.budget.commands import Attest
 from ledger.rules.policy.fields import Stage
-from ledger.runners.exec.digest import digest_of_work
 from ledger.runners.exec.job import Job
 from ledger.runners.exec.supervise import Outcome, supervise
+from ledger.system.environment import FOLDER
 from ledger.views.answers import Decision
 
 TESTS, REVIEW = "tests", "review"
@@ -116,3 +120,45 @@ def _attested(job: Job, name: str, verdict: Verdict) -> Verdict:
 
 def _attest(job: Job, name: str, result: Literal["pass", "fail", "pending"]) -> None:
     job.client.execute(Attest(run=job.run, name=name, result=result, by=job.check.by))
+
+
+def digest_of_work(store: str, plans: Sequence[Path]) -> str:
+    """Of the files' contents, so a commit changes nothing. Our ledger and our own output are not work."""
+    ledger, digest = os.path.abspath(store), hashlib.sha256()
+    ours = [os.fstat(stream) for stream in (1, 2)]
+    for path in sorted({*_work(), *plans, *(file for plan in plans for file in _under(plan))}):
+        with suppress(OSError):  # deleted, or unreadable
+            if str(path).startswith(ledger) or any(os.path.samestat(path.lstat(), each) for each in ours):
+                continue
+            if path.is_symlink():
+                digest.update(b"%b\0%b\0" % (bytes(path), bytes(path.readlink())))
+            elif path.is_file():
+                with open(path, "rb") as file:
+                    digest.update(b"%b\0%b" % (bytes(path), hashlib.file_digest(file, "sha256").digest()))
+    return digest.hexdigest()
+
+
+def _work() -> Iterator[Path]:
+    top = _git(Path.cwd(), "rev-parse", "--show-toplevel")
+    return _under(Path.cwd()) if top is None else _in_git(Path(top.removesuffix("\n")))
+
+
+def _in_git(folder: Path) -> Iterator[Path]:
+    names = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--exclude", f"{FOLDER}/")
+    for path in (folder / name for name in (names or "").split("\0") if name):
+        is_a_submodule = path != folder and not path.is_symlink() and os.path.exists(path / ".git")
+        yield from _in_git(path) if is_a_submodule else [path]
+
+
+def _under(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name not in (FOLDER, ".git")]
+        yield from (Path(parent, name) for name in names)
+
+
+def _git(folder: Path, *words: str) -> str | None:
+    # The agent can write git's settings, and a monitor that is named there would run with our keys.
+    argv = ["git", "-c", "core.fsmonitor=false", *words]
+    with suppress(OSError, subprocess.CalledProcessError):
+        return os.fsdecode(subprocess.run(argv, cwd=folder, capture_output=True, check=True).stdout)
+    return None

@@ -16,13 +16,13 @@ from ledger.common.money import CENT
 from ledger.config.plans.counting import open_tasks, read_plan
 from ledger.config.plans.found import Found
 from ledger.rules.budget import commands as c
-from ledger.runners.exec.digest import digest_of_work
 from ledger.runners.exec.job import RUNNER, Job
 from ledger.runners.exec.supervise import Outcome, supervise
 from ledger.runners.exec.verify import (
     REVIEW,
     TESTS,
     Verdict,
+    digest_of_work,
     left_out,
     require,
     run_checks,
