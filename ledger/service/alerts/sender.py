@@ -11,18 +11,56 @@ from threading import Event
 from typing import Literal
 from uuid import uuid4
 
+import msgspec
+
 from ledger.common.durations import back_off
 from ledger.common.errors import RuntabError, StoreError
-from ledger.service.alerts.bookmark import AlertBookmark, AlertBookmarks, Lease
 from ledger.service.alerts.feed import Feed, Place, logger
 from ledger.service.alerts.messages import Alert, stand_in_for
 from ledger.service.alerts.receivers import Receiver, Undelivered
-from ledger.store.log import StoredLog
+from ledger.store.log import StoredEvent, StoredLog, text_of
 
 POLL_SECONDS, LONGEST_PAUSE_SECONDS = 1, 300
 LEASE = timedelta(seconds=60)  # half of it is left when a message sets out
 PATIENCE = 5  # failures that could be an outage or a rejection, before finding out which
 SAVE_EVERY = 10_000  # rows with no alert, which a restart would read again
+
+
+class Lease(msgspec.Struct, frozen=True):
+    holder: str
+    until: datetime
+
+
+class AlertBookmark(msgspec.Struct, frozen=True):
+    version: int
+    place: Place
+    lease: Lease | None = None
+
+
+class AlertBookmarks:
+    def __init__(self, log: StoredLog, digest: str) -> None:
+        self._log, self._stream = log, f"alerts:{digest}"
+
+    def latest(self, now: datetime) -> AlertBookmark:
+        return self._read() or self.open(now, create=False)
+
+    def open(self, now: datetime, *, create: bool) -> AlertBookmark:
+        """A receiver that has no bookmark starts at the end of the log, so it gets no old history."""
+        with self._log.database.write_lock(create=create):
+            return self._read() or self._append(AlertBookmark(1, Place(self._log.last_position(), now)))
+
+    def replace(self, old: AlertBookmark, place: Place, lease: Lease | None) -> AlertBookmark | None:
+        """`None` if another server has replaced it first."""
+        with self._log.database.write_lock(create=False):
+            return self._append(AlertBookmark(old.version + 1, place, lease)) if self._read() == old else None
+
+    def _read(self) -> AlertBookmark | None:
+        rows = self._log.select(self._stream, desc=True, limit=1)
+        return msgspec.json.decode(text_of(rows[0]), type=AlertBookmark) if rows else None
+
+    def _append(self, bookmark: AlertBookmark) -> AlertBookmark:
+        self._log.insert([StoredEvent(self._stream, bookmark.version, "bookmark", msgspec.json.encode(bookmark))])
+        return bookmark
 
 
 class Sender:
