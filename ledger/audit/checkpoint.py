@@ -10,7 +10,7 @@ from ledger.store.lines import Line
 from ledger.store.log import Log, damaged, line_of
 
 HEADER = "runtab checkpoint v1"
-LARGEST = 64 * 1024 * 1024
+LARGEST_CHECKPOINT = 64 * 1024 * 1024
 _MARK = re.compile(r"([1-9][0-9]{0,17}) ([0-9a-f]{64}) (.+)")
 
 

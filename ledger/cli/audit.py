@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from ledger.audit import checkpoint as checkpoints
 from ledger.audit import signed_note
 from ledger.audit.bundle import bundled_histories, export, trees_with_run
 from ledger.audit.chain import ChainHead
+from ledger.audit.checkpoint import LARGEST_CHECKPOINT, checkpoint_text, marks_in
 from ledger.audit.parallel import replay_log
 from ledger.audit.replay import Audit, replay
 from ledger.cli.common import (
@@ -49,7 +49,7 @@ def replay_command(run: str | None, bundle: Path | None, checkpoint: Path | None
         raise InvalidInput("give --checkpoint and --verifier together")
     marks = None
     if checkpoint and verifier:
-        marks = checkpoints.marks_in(signed_note.open_note(read_text(checkpoint, checkpoints.LARGEST), verifier))
+        marks = marks_in(signed_note.open_note(read_text(checkpoint, LARGEST_CHECKPOINT), verifier))
     try:
         audit = _replay_bundle(bundle, run, marks) if bundle else _replay_store(run, marks)
     except (Refused, NoLedger):
@@ -194,7 +194,7 @@ def keygen(name: str, output: Path) -> None:
 def checkpoint_command(run: str | None, key_file: Path) -> None:
     """Print a signed note of each tree's last seq and hash. Keep it where runners cannot write."""
     client = open_client()
-    text = checkpoints.checkpoint_text(client.log, _heads(client, run), client.now())
+    text = checkpoint_text(client.log, _heads(client, run), client.now())
     note = signed_note.sign(text, read_text(key_file, _LARGEST_KEY))
     if wants_json():
         emit({"ok": True, "checkpoint": note})

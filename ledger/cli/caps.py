@@ -34,10 +34,8 @@ def _options(model: type[CapCommand], *own: str) -> list[str]:
 @click.option("--dry-run", is_flag=True, help="Set nothing, and show which past runs the cap would have stopped.")
 def set_cap(dry_run: bool, **options: Any) -> None:
     if dry_run:
-        from ledger.cli.caps import show_trial
-
         trial = build(SetCap, options | {"reason": "a dry run"})
-        return show_trial(open_client(), trial)
+        return _show_trial(open_client(), trial)
     request, client = build(SetCap, options), open_client()
     receipt = client.execute(request)
     reply(receipt, _set_lines(request, receipt, client.now()))
@@ -92,18 +90,12 @@ def _headline(receipt: CapReceipt, what: str) -> str:
     return f"cap {receipt.name}: {what}" + (" (a repeat: nothing was appended)" if receipt.repeat else "")
 
 
-cap = click.Group(
-    "cap", [set_cap, extend, remove, list_caps], help="Bound what many runs spend together in a day, week or month."
-)
-COMMANDS = [cap]
-
-
-def show_trial(client: Client, command: SetCap) -> None:
+def _show_trial(client: Client, command: SetCap) -> None:
     trial = cap_trial(client.log, command.name, command.cap, client.now())
-    reply(trial.model_dump(mode="json", by_alias=True), _lines(trial, command.cap))
+    reply(trial.model_dump(mode="json", by_alias=True), _trial_lines(trial, command.cap))
 
 
-def _lines(trial: CapTrial, cap: Cap) -> Iterator[str]:
+def _trial_lines(trial: CapTrial, cap: Cap) -> Iterator[str]:
     covers = f"{counted(trial.runs, 'run')}, with {counted(trial.checks, 'check')}"
     yield f"Cap {trial.name} would cover {covers}. This is a dry run: nothing was set."
     if not trial.runs and (cap.labels or cap.repo):
@@ -118,12 +110,12 @@ def _lines(trial: CapTrial, cap: Cap) -> Iterator[str]:
     for period in reached:
         yield from ["", *_stops(period, cap).lines(ZoneInfo(cap.timezone))]
     if not reached:
-        yield f"The highest was {_heading(max(trial.periods, key=lambda period: period.at_least), cap)}"
+        yield f"The highest was {_period_heading(max(trial.periods, key=lambda period: period.at_least), cap)}"
     if unsure := sum(not period.known for period in trial.periods):
         yield from ["", f"Some costs are unknown in {counted(unsure, 'period')}, so more may have been spent."]
 
 
-def _heading(period: TrialPeriod, cap: Cap) -> str:
+def _period_heading(period: TrialPeriod, cap: Cap) -> str:
     day = period.from_.date().isoformat()
     when = {"day": day, "week": f"the week of {day}", "month": day[:7]}[cap.per]
     whose = ""
@@ -139,4 +131,10 @@ def _stops(period: TrialPeriod, cap: Cap) -> Table:
         rows.append((stop.run, str(stop.seq), stop.at, ", ".join(stop.rules), after))
     none = "No check was allowed after it was used up, so there was none to stop."
     columns = "run", "at_seq", "when", "by", "spent_after_that"
-    return Table("runs", _heading(period, cap), columns, rows, none, most_shown=None)
+    return Table("runs", _period_heading(period, cap), columns, rows, none, most_shown=None)
+
+
+cap = click.Group(
+    "cap", [set_cap, extend, remove, list_caps], help="Bound what many runs spend together in a day, week or month."
+)
+COMMANDS = [cap]

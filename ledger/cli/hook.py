@@ -4,22 +4,22 @@ from pathlib import Path
 
 import click
 
-from ledger.agents.claude import settings as claude_settings
+from ledger.agents.claude import settings
 from ledger.agents.claude.settings import has_denials
 from ledger.cli.common import command, reply
-from ledger.runners.hook import main as claude_hook
+from ledger.runners.hook.main import main
 
 
 @click.group("hook", invoke_without_command=True)
 def hook() -> None:
     """Budget every Claude Code session. Alone, it answers the hook event on standard input."""
     if click.get_current_context().invoked_subcommand is None:
-        claude_hook.main(click.get_current_context().meta.get("--store"))
+        main(click.get_current_context().meta.get("--store"))
 
 
 _scope_option = click.option(
     "--scope",
-    type=click.Choice(claude_settings.SCOPES),
+    type=click.Choice(settings.SCOPES),
     default="local",
     help="This project for you (the default), this project for everyone, or all your projects.",
 )
@@ -29,17 +29,17 @@ _scope_option = click.option(
 @_scope_option
 def install(scope: str) -> None:
     """Add the hook to Claude Code's settings, keeping all else in them."""
-    path = claude_settings.settings_path(scope, Path.cwd())
-    changed = claude_settings.install(path, scope)
+    path = settings.settings_path(scope, Path.cwd())
+    changed = settings.install(path, scope)
     lines = [f"{'Installed the hook in' if changed else 'The hook is already in'} {path}"]
-    if has_denials(claude_settings.read_settings(path)):
+    if has_denials(settings.read_settings(path)):
         lines += [
             "Claude Code is denied `runtab raise`, `approve` and the other commands that loosen a budget.",
             "To allow them, put `hook: {may_raise: true}` in runtab's settings, and install again.",
         ]
     lines += [
         f"It is also in {other}; uninstall one, or each step may count twice."
-        for other in claude_settings.installed_in(Path.cwd())
+        for other in settings.installed_in(Path.cwd())
         if other != path
     ]
     reply({"ok": True, "path": str(path), "changed": changed}, lines)
@@ -49,8 +49,8 @@ def install(scope: str) -> None:
 @_scope_option
 def uninstall(scope: str) -> None:
     """Take the hook out of Claude Code's settings, keeping all else in them."""
-    path = claude_settings.settings_path(scope, Path.cwd())
-    changed = claude_settings.uninstall(path)
+    path = settings.settings_path(scope, Path.cwd())
+    changed = settings.uninstall(path)
     line = f"{'Removed the hook from' if changed else 'The hook is not in'} {path}"
     reply({"ok": True, "path": str(path), "changed": changed}, [line])
 

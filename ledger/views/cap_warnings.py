@@ -11,14 +11,14 @@ def cap_warnings(decision: Decision) -> dict[str, str]:
     """Each under a key that stands for its allowance and period, so that the caller can give it only once."""
     balances = [cap.balance for cap in decision.caps]
     with localcontext(EXACT):
-        return {_key(balance): _text(balance) for balance in balances if nearly_used(balance)}
+        return {_warning_key(balance): _warning(balance) for balance in balances if nearly_used(balance)}
 
 
-def _key(balance: Balance) -> str:
+def _warning_key(balance: Balance) -> str:
     return f"cap {balance.name!r} {balance.value!r} until {balance.resets.isoformat()}"
 
 
-def _text(balance: Balance) -> str:
+def _warning(balance: Balance) -> str:
     share = int(balance.at_least * 100 // balance.amount)
     spent = f"{dollars(balance.at_least)} of {dollars(balance.amount)}"
     if balance.reserved:
