@@ -5,11 +5,13 @@ import subprocess
 import threading
 from base64 import b64encode
 from contextlib import contextmanager, suppress
-from socketserver import StreamRequestHandler, ThreadingTCPServer
+from itertools import takewhile
+from socketserver import StreamRequestHandler
 
 import pytest
 
 from tests.support.commands import runtab
+from tests.support.mock_server import MockServer
 from tests.support.service import served
 
 HOST = "runtab.test"  # only the proxy knows where this is
@@ -21,7 +23,7 @@ class _Forwarding(StreamRequestHandler):
     rbufsize = 0
 
     def handle(self):
-        head = b"".join(iter(self.rfile.readline, b"\r\n"))
+        head = b"".join(takewhile(bytes.strip, self.rfile))
         self.server.heads.append(head.decode())
         with socket.create_connection(("127.0.0.1", self.server.upstream)) as upstream:
             if head.startswith(b"CONNECT"):
@@ -41,13 +43,9 @@ def _pump(source, sink):
 
 @contextmanager
 def company_proxy(service):
-    with ThreadingTCPServer(("127.0.0.1", 0), _Forwarding) as server:
-        server.upstream, server.heads, server.daemon_threads = service.port, [], True
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
-        try:
-            yield f"127.0.0.1:{server.server_address[1]}", server.heads
-        finally:
-            server.shutdown()
+    with MockServer(_Forwarding) as server:
+        server.upstream, server.heads = service.port, []
+        yield f"127.0.0.1:{server.server_address[1]}", server.heads
 
 
 @pytest.fixture(autouse=True)

@@ -3,8 +3,7 @@
 import json
 import os
 import sys
-from socketserver import StreamRequestHandler, ThreadingTCPServer
-from threading import Thread
+from socketserver import StreamRequestHandler
 
 import pytest
 
@@ -14,6 +13,7 @@ from ledger.config.settings import GatewaySettings
 from ledger.config.upstreams import Upstreams
 from ledger.runners.exec.loopback import upstreams_for
 from tests.support.commands import runtab, spawn, write
+from tests.support.mock_server import MockServer
 from tests.support.needs import program
 from tests.support.stored import stored_log, stored_tree
 from tests.support.waiting import waiting
@@ -38,11 +38,9 @@ class _Proxy(StreamRequestHandler):
 @pytest.fixture
 def proxy():
     """It forwards nothing. `asked` has the first line of each request."""
-    with ThreadingTCPServer(("127.0.0.1", 0), _Proxy) as server:
-        server.daemon_threads, server.asked, server.url = True, [], f"http://127.0.0.1:{server.server_address[1]}"
-        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with MockServer(_Proxy) as server:
+        server.asked = []
         yield server
-        server.shutdown()
 
 
 def assert_all_came_through(providers, header, value):

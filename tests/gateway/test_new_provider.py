@@ -6,14 +6,13 @@ import shutil
 import subprocess
 import sys
 from decimal import Decimal
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from threading import Thread
 
 import pytest
 
 import ledger as source
 from tests.support.commands import write
+from tests.support.mock_server import MockHandler, MockServer
 
 PACKAGE = """
 from ledger.providers.provider import Provider
@@ -91,9 +90,9 @@ except urllib.error.HTTPError as error:
 """
 
 
-class Toyco(BaseHTTPRequestHandler):
+class Toyco(MockHandler):
     def do_POST(self):
-        self.rfile.read(int(self.headers["content-length"]))
+        self.body()
         self.server.seen.append((self.path, self.headers["x-toy-key"]))
         self.send_response(200)
         self.send_header("content-length", str(len(body := json.dumps(ANSWER).encode())))
@@ -103,12 +102,10 @@ class Toyco(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def toyco():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Toyco) as server:
+    with MockServer(Toyco) as server:
         server.seen = []
-        Thread(target=server.serve_forever, daemon=True).start()
-        write(".runtab/settings.yaml", SETTINGS % f"http://127.0.0.1:{server.server_port}")
+        write(".runtab/settings.yaml", SETTINGS % server.url)
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

@@ -3,10 +3,8 @@
 import socket
 import ssl
 import subprocess
-import threading
 from base64 import b64encode
 from contextlib import ExitStack, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from select import select
 from types import SimpleNamespace
 
@@ -17,6 +15,7 @@ from ledger.system.network import proxy_for
 from tests.support.bare_gateway import bare_gateway
 from tests.support.commands import write
 from tests.support.gateway import messages
+from tests.support.mock_server import MockHandler, MockServer
 from tests.support.needs import program
 from tests.support.proxy import proxy as reverse_proxy
 from tests.support.stored import stored_tree
@@ -49,7 +48,7 @@ def test_which_proxy_a_url_goes_through(monkeypatch, url, no_proxy, proxy):
     assert proxy_for(url) == proxy
 
 
-class _Tunnel(BaseHTTPRequestHandler):
+class _Tunnel(MockHandler):
     """Whichever host is asked for, it leads to the server's `port` on loopback."""
 
     def do_CONNECT(self):
@@ -65,11 +64,8 @@ class _Tunnel(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.server.asked.append((self.path, self.headers["proxy-authorization"]))
-        self.rfile.read(int(self.headers["content-length"]))
+        self.body()
         self.send_error(407)
-
-    def log_message(self, *_):
-        pass
 
 
 def _unchunked(path, body, answer):
@@ -91,13 +87,11 @@ def tunnel(providers, sqlite_store, monkeypatch):
     with Ledger() as ledger, ExitStack() as stack:
         ledger.start("r", cost=1)
         url = stack.enter_context(reverse_proxy(SimpleNamespace(port=providers.server_port), _unchunked, tls=tls))
-        server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), _Tunnel))
+        server = stack.enter_context(MockServer(_Tunnel))
         server.port, server.status, server.asked = int(url.rpartition(":")[2]), 200, []
         for name in ("HTTPS_PROXY", "HTTP_PROXY"):
             monkeypatch.setenv(name, f"http://me:dummy@127.0.0.1:{server.server_port}")
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
         yield server
-        server.shutdown()
 
 
 def call_through(providers, url="https://upstream.invalid"):

@@ -61,7 +61,6 @@ def provider(monkeypatch):
         monkeypatch.setenv("ANTHROPIC_BASE_URL", api.url)
         monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
         yield api
-        api.shutdown()
 
 
 def test_how_a_budget_works():

@@ -45,7 +45,6 @@ def test_a_cancelled_job_ends_its_agent_and_a_rerun_goes_on(service, number):
 
         for step in agent, close:
             subprocess.run(step, check=True, timeout=120, **options)
-        api.shutdown()
     status = spawn("status --json", env=env).json
     assert (status["state"], status["used"]["invocations"], api.calls.total()) == ("closed", 2, 3)
 

@@ -25,7 +25,6 @@ def usual_folders(monkeypatch):
 def api():
     with OtherApis() as serving:
         yield serving
-        serving.shutdown()
 
 
 def cost():

@@ -27,7 +27,6 @@ def api():
     program("claude")
     with MessagesApi() as serving:
         yield serving
-        serving.shutdown()
 
 
 @pytest.fixture

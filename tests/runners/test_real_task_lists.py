@@ -22,14 +22,12 @@ def claude():
     with MessagesApi() as serving:
         serving.turns = 0
         yield serving
-        serving.shutdown()
 
 
 @pytest.fixture
 def others():
     with OtherApis() as serving:
         yield serving
-        serving.shutdown()
 
 
 def run(*argv, status=0, **env):

@@ -38,7 +38,6 @@ def api(monkeypatch):
         monkeypatch.setenv("ANTHROPIC_BASE_URL", serving.url)
         monkeypatch.setenv("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
         yield serving
-        serving.shutdown()
 
 
 @pytest.fixture

@@ -6,9 +6,7 @@ import queue
 import re
 import subprocess
 import sys
-import threading
 from decimal import Decimal
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import yaml
@@ -17,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.commands import runtab, spawn, write
 from tests.support.docs import block
 from tests.support.messages_api import MessagesApi
+from tests.support.mock_server import MockHandler, MockServer
 from tests.support.needs import ROOT, program
 from tests.support.service import served
 from tests.support.waiting import waiting
@@ -41,23 +40,18 @@ class GreedyApi(MessagesApi):
         return number, ("Bash", {"command": tries[number]}) if number in tries else tool
 
 
-class Webhook(BaseHTTPRequestHandler):
+class Webhook(MockHandler):
     def do_POST(self):
-        self.server.alerts.put(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        self.server.alerts.put(json.loads(self.body()))
         self.send_response(200)
         self.end_headers()
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture
 def webhook():
-    with HTTPServer(("127.0.0.1", 0), Webhook) as server:
+    with MockServer(Webhook) as server:
         server.alerts, server.url = queue.Queue(), f"json://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -108,7 +102,6 @@ def test_an_agent_cannot_raise_its_limit_and_on_call_can_from_a_phone(sqlite_sto
             form.locator("[name=reason]").fill("nearly there")
             form.get_by_role("button", name="Raise").tap()
             out, err = running.communicate(timeout=240)
-        api.shutdown()
 
         assert (running.returncode, json.loads(out)["result"]) == (0, "finished"), err
         assert "toolu_1" in json.dumps(api.last_request)  # it is the same session
@@ -143,7 +136,6 @@ def test_the_team_page_works_as_written(sqlite_store, webhook, tmp_path, monkeyp
         job = yaml.safe_load(block("docs/guide/ci.md", "runs-on"))["jobs"]["agent"]
         github = {"RUNTAB_RUN": job["env"]["RUNTAB_RUN"].replace("${{ github.run_id }}", "7")}
         said = [shell(step["run"], machine(service, runner, api) | github) for step in job["steps"][2:]][-1]
-        api.shutdown()
 
         assert "$0.20 of $20.00" in said
         assert runtab("status shop-7 --json").json["state"] == "closed"

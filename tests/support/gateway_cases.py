@@ -5,17 +5,14 @@ import json
 import os
 import re
 import sys
-import threading
 import time
-import urllib.error
-import urllib.request
-from http.client import HTTPException
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from typing import NamedTuple
 
-BASE_URLS = {"anthropic": "ANTHROPIC_BASE_URL", "openai": "OPENAI_BASE_URL", "gemini": "GOOGLE_GEMINI_BASE_URL"}
-KEYS = {api: f"{api.upper()}_API_KEY" for api in BASE_URLS}
+from tests.support import case_client
+from tests.support.case_client import BASE_URLS, KEYS
+from tests.support.commands import runtab, spawn, write
+from tests.support.mock_server import MockHandler, MockServer
+
 CAPS = "max_completion_tokens", "max_tokens", "max_output_tokens", "maxOutputTokens"
 _OUTPUT = re.compile(r'"(?:completion_tokens|output_tokens|candidatesTokenCount)": (\d+)')
 _TOTAL = re.compile(r'(?:(?<="total_tokens": )|(?<="totalTokenCount": ))\d+')
@@ -28,26 +25,19 @@ class Played(NamedTuple):
 
 
 def play(case):
-    from tests.support.commands import runtab, spawn, write  # the client below runs this file by itself
-
     write(".runtab/settings.yaml", json.dumps(case.get("settings", {})))
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Mock) as mock:
+    with MockServer(_Mock) as mock:
         mock.calls, mock.billed, mock.numbers = case["calls"], [], itertools.count(1)
-        url = f"http://127.0.0.1:{mock.server_port}"
-        env = os.environ | dict.fromkeys(BASE_URLS.values(), url) | dict.fromkeys(KEYS.values(), "dummy")
-        threading.Thread(target=mock.serve_forever, args=(0.02,)).start()
-        try:
-            command = sys.executable, "-P", __file__, write("calls.json", json.dumps(case["calls"]))
-            ran = spawn(f"exec case --cost {case.get('limit', 20)} --gateway --", *command, env=env, status=None)
-        finally:
-            mock.shutdown()
+        env = os.environ | dict.fromkeys(BASE_URLS.values(), mock.url) | dict.fromkeys(KEYS.values(), "dummy")
+        command = sys.executable, "-P", case_client.__file__, write("calls.json", json.dumps(case["calls"]))
+        ran = spawn(f"exec case --cost {case.get('limit', 20)} --gateway --", *command, env=env, status=None)
     assert ran.status in (0, 3), ran
     return Played(ran.answers, mock.billed, runtab("status case --json").json["cost"])
 
 
-class _Mock(BaseHTTPRequestHandler):
+class _Mock(MockHandler):
     def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        request = json.loads(self.body())
         call, caps = self.server.calls[int(self.headers["x-call"])], request | request.get("generationConfig", {})
         cap = next((caps[name] for name in CAPS if name in caps), None)
         if call.get("reject_field") in request or call.get("prompt", 0) + (cap or 0) > call.get("window", 10**9):
@@ -67,25 +57,3 @@ class _Mock(BaseHTTPRequestHandler):
         for event in answer:
             self.wfile.write(f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode())
             time.sleep(call.get("delay", 0))
-
-    def log_message(self, *_):
-        pass
-
-
-def _ask(place, call):
-    body = json.dumps(call["request"]).replace("@PAD@", "word " * call.get("pad", 0)).encode()
-    headers = {"x-api-key": os.environ[KEYS[call["api"]]], "x-call": str(place), "content-type": "application/json"}
-    request = urllib.request.Request(os.environ[BASE_URLS[call["api"]]] + call["path"], body, headers)
-    try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
-            return answer.status, answer.read().decode()
-    except urllib.error.HTTPError as error:
-        return error.code, error.read().decode()
-    except HTTPException:
-        return None, ""
-
-
-if __name__ == "__main__":
-    for place, call in enumerate(json.loads(Path(sys.argv[1]).read_text())):
-        for _ in range(call.get("times", 1)):
-            print(json.dumps(_ask(place, call)), flush=True)

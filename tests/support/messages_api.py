@@ -3,24 +3,24 @@
 import json
 import threading
 from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.mock_server import MockHandler, MockServer
 
 USAGE = {"input_tokens": 20_000, "output_tokens": 1000}  # $0.10 on the client's default model
 BASH = "Bash", {"command": "echo working"}
 
 
-class MessagesApi(ThreadingHTTPServer):
+class MessagesApi(MockServer):
     """`calls` counts each agent's requests. An agent stops by itself only after `turns` of them."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.calls, self.turns, self.subagent = Counter(), 40, None
         self.commands = []  # shell commands to run, one a turn, before it goes on as usual
         self.steps = []  # after those: a tool and its input, or None to end the turn
         self.answer = "finished"  # with which a turn ends
         self.on_call, self.last_request, self.received = lambda number: None, None, []
-        self.url, self._lock = f"http://127.0.0.1:{self.server_port}", threading.Lock()
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        self._lock = threading.Lock()
 
     def next_step(self, agent):
         with self._lock:
@@ -37,9 +37,9 @@ class MessagesApi(ThreadingHTTPServer):
         return number, BASH if turn < self.turns else None
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(MockHandler):
     def do_POST(self):
-        body = self.rfile.read(int(self.headers["content-length"]))
+        body = self.body()
         if "count_tokens" in self.path:  # it is free, and no turn
             self.send_response(200)
             self.send_header("content-type", "application/json")
@@ -68,6 +68,3 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         events = (f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n" for kind, data in stream.items())
         self.wfile.write("".join(events).encode())
-
-    def log_message(self, *_):
-        pass

@@ -1,8 +1,8 @@
 """OpenAI's Responses API and the Gemini API, scripted on loopback. Every call uses the same tokens."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.mock_server import MockHandler, MockServer
 
 _OPENAI = {
     "input_tokens": 100_000,
@@ -20,21 +20,19 @@ _GOOGLE = {
 }
 
 
-class OtherApis(ThreadingHTTPServer):
+class OtherApis(MockServer):
     """The first `empty_answers` of Gemini's streams have no text, which makes its client ask again."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.calls, self.empty_answers = 0, 0
         self.commands = []  # shell commands to run, one a turn, before it answers
         self.steps = []  # after those: a Responses item, or a function call of Gemini's
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(MockHandler):
     def do_POST(self):
-        self.rfile.read(int(self.headers["content-length"]))
+        self.body()
         self.server.calls += 1
         if self.path.endswith("/responses"):
             item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "finished"}]}
@@ -68,9 +66,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("content-type", kind)
         self.end_headers()
         self.wfile.write(body.encode())
-
-    def log_message(self, *_):
-        pass
 
 
 def _gemini_answer(text, part=None):

@@ -7,14 +7,13 @@ import re
 import threading
 import zlib
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from email.message import Message
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from ledger.common import zstd
 from tests.support import provider_answers as answers
+from tests.support.mock_server import MockHandler, MockServer
 
 RATES = {  # dollars for a million tokens of input, cached input and output
     "claude-opus-5-6": ("4", "0.2", "20"),
@@ -81,14 +80,12 @@ class Exchange:
         return json.loads({"gzip": gzip.decompress, "zstd": zstd.decompress}.get(encoding, bytes)(self.body))
 
 
-class Providers(ThreadingHTTPServer):
+class Providers(MockServer):
     """`url` is the upstream of all three. `requests` has all that came, and `calls` those that were billed."""
 
-    request_queue_size = 256
-
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url, self.requests, self.calls = f"http://127.0.0.1:{self.server_port}", [], []
+        super().__init__(_Handler)
+        self.requests, self.calls = [], []
         self.input_tokens = None  # or else one for every four bytes of the request
         self.cached_tokens, self.output_tokens, self.text = 0, 2000, "finished"
         self.commands = []  # shell commands for an agent to run, one a turn
@@ -97,7 +94,6 @@ class Providers(ThreadingHTTPServer):
         self.on_call = lambda exchange: None  # before the answer, on the call's own thread
         self.by_agent, self._twists, self._used = Counter(), [], []
         self._numbers, self._lock = itertools.count(1), threading.Lock()
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     @property
     def bill(self):
@@ -115,8 +111,7 @@ class Providers(ThreadingHTTPServer):
 
     def __exit__(self, *_):
         self.resume_all()
-        self.shutdown()
-        self.server_close()
+        super().__exit__()
 
     def answer(self, api, exchange):
         request = exchange.json
@@ -171,15 +166,11 @@ class Providers(ThreadingHTTPServer):
         return SHELLS[api](f"echo turn {turn}") if turn < self.turns else None  # Gemini CLI stops at repeats
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(MockHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
-    def handle(self):
-        with suppress(ConnectionError):
-            super().handle()
-
     def do_POST(self):
-        body = self.rfile.read(int(self.headers.get("content-length", 0)))
+        body = self.body()
         self.server.requests.append(exchange := Exchange(self.command, self.path, self.headers, body))
         api = next((api for end, api in ROUTES.items() if self.path.partition("?")[0].endswith(end)), None)
         if api and self.command == "POST":
@@ -214,9 +205,6 @@ class _Handler(BaseHTTPRequestHandler):
                     self.send_header(name, value)
                 self.end_headers()
             self.wfile.write(b"%x\r\n%b\r\n" % (len(part), part))
-
-    def log_message(self, *_):
-        pass
 
 
 def _event(name, data):

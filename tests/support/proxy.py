@@ -1,12 +1,12 @@
 """A reverse proxy on loopback that can lose an answer, give its own, or speak TLS."""
 
-import threading
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.mock_server import MockHandler, MockServer
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(MockHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
@@ -24,9 +24,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _body(self):
         if "Transfer-Encoding" not in self.headers:
-            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            return self.body()
         body = b""
-        while chunk := self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2]:
+        while chunk := self.read(int(self.rfile.readline() or b"0", 16) + 2)[:-2]:
             body += chunk
         return body
 
@@ -37,19 +37,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def log_message(self, *_):
-        pass
-
 
 @contextmanager
 def proxy(service, meddle=lambda path, body, answer: answer, *, tls=None, prefix=""):
     """Gives its URL. `meddle` gets each of the service's answers, and returns it, another, or None to hang up."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+    with MockServer(_Handler, tls) as server:
         server.upstream, server.meddle, server.prefix = service.port, meddle, prefix
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
-        try:
-            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}{prefix}"
-        finally:
-            server.shutdown()
+        yield server.url + prefix

@@ -3,17 +3,18 @@
 import json
 from contextlib import contextmanager
 from email import message_from_bytes, policy
-from http.server import BaseHTTPRequestHandler
+from itertools import takewhile
 from queue import Queue
-from socketserver import StreamRequestHandler, ThreadingTCPServer
-from threading import Thread
+from socketserver import StreamRequestHandler
+
+from tests.support.mock_server import MockHandler, MockServer
 
 SECRET = "s3cr3t-path"
 
 
-class _Webhook(BaseHTTPRequestHandler):
+class _Webhook(MockHandler):
     def do_POST(self):
-        body, status = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server.status
+        body, status = json.loads(self.body()), self.server.status
         status = self.server.rejects(body) or status
         self.server.meanwhile()
         if status == 200:
@@ -23,9 +24,6 @@ class _Webhook(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(b"ok")
 
-    def log_message(self, *_):
-        pass
-
 
 class _Mail(StreamRequestHandler):
     def handle(self):
@@ -33,22 +31,18 @@ class _Mail(StreamRequestHandler):
         for line in self.rfile:
             if line.upper().startswith(b"DATA"):
                 self.wfile.write(b"354 go on\r\n")
-                text = b"".join(iter(self.rfile.readline, b".\r\n"))
+                text = b"".join(takewhile(b".\r\n".__ne__, self.rfile))
                 self.server.messages.append(message_from_bytes(text, policy=policy.default))
             self.wfile.write(b"250 ok\r\n")
 
 
 @contextmanager
 def _listening(handler, url):
-    with ThreadingTCPServer(("127.0.0.1", 0), handler) as server:
-        server.daemon_threads, server.port = True, server.server_address[1]
+    with MockServer(handler) as server:
+        server.port = server.server_port
         server.url, server.messages, server.arrivals = url.format(server.port), [], Queue()
         server.status, server.meanwhile, server.rejects = 200, lambda: None, lambda body: None
-        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+        yield server
 
 
 def webhook():
