@@ -3,7 +3,7 @@
 import warnings
 
 from ledger.views.answers import Decision
-from ledger.views.cap_warnings import cap_warnings
+from ledger.views.cap_text import cap_warnings
 
 # Python's own "once" goes by the text, which changes with every spend.
 _given: dict[tuple[str, str], object] = {}

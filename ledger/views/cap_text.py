@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from decimal import localcontext
 from zoneinfo import ZoneInfo
 
-from ledger.common.money import dollars
+from ledger.common.money import EXACT, dollars
 from ledger.common.text import bar, columns
-from ledger.rules.budget.balances import nearly_used, stops
+from ledger.rules.budget.balances import Balance, nearly_used, stops
 from ledger.views.advice import extension
+from ledger.views.answers import Decision
 from ledger.views.caps import CapView
 from ledger.views.descriptions import spent_text
 
@@ -75,3 +77,22 @@ def used_up_at(cap: CapView, now: datetime) -> datetime | None:
     if share <= elapsed / (cap.resets - cap.from_):
         return None
     return (cap.from_ + elapsed / share).astimezone(ZoneInfo(cap.timezone))
+
+
+def cap_warnings(decision: Decision) -> dict[str, str]:
+    """Each under a key that stands for its allowance and period, so that the caller can give it only once."""
+    balances = [cap.balance for cap in decision.caps]
+    with localcontext(EXACT):
+        return {_warning_key(balance): _warning(balance) for balance in balances if nearly_used(balance)}
+
+
+def _warning_key(balance: Balance) -> str:
+    return f"cap {balance.name!r} {balance.value!r} until {balance.resets.isoformat()}"
+
+
+def _warning(balance: Balance) -> str:
+    share = int(balance.at_least * 100 // balance.amount)
+    spent = f"{dollars(balance.at_least)} of {dollars(balance.amount)}"
+    if balance.reserved:
+        spent += f", with {dollars(balance.reserved)} more reserved for calls of unknown cost"
+    return f"{balance.title} is {share}% used: {spent}, and it resets at {balance.resets.isoformat(' ', 'minutes')}"

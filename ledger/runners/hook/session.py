@@ -30,7 +30,7 @@ from ledger.runners.hook import RUNNER, late_totals, questions
 from ledger.runners.hook.notes import wants_notes
 from ledger.system.side_files import SideFiles
 from ledger.views.answers import Decision
-from ledger.views.cap_warnings import cap_warnings
+from ledger.views.cap_text import cap_warnings
 from ledger.views.summary import Followed, Summary
 
 C = TypeVar("C", bound=c.Command)
