@@ -13,9 +13,9 @@ from ledger.common.errors import InvalidInput
 from ledger.views.tables import Table
 from projections.projector import Projector, digest
 from projections.queries.caps import CapsNow
-from projections.queries.groups import GROUPINGS, LABEL, groupings
 from projections.queries.runs import list_runs, resumable
 from projections.queries.scope import Scope, Window, unmatched_labels
+from projections.queries.spending import GROUPINGS, LABEL, groupings
 from projections.queries.standing import RESUMABLE
 from projections.reports.brief import BRIEF_FORMATS, Brief
 from projections.reports.document import Report

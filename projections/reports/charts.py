@@ -14,9 +14,8 @@ from ledger.common.money import dollars
 from ledger.rules.budget.state import Tree
 from ledger.views.totals import Total, unknown_if
 from projections.projector import load_trees, unreadable_trees
-from projections.queries.groups import NONE, costs_by
 from projections.queries.scope import Scope, active_trees
-from projections.queries.spending import slices, total
+from projections.queries.spending import NONE, costs_by, slices, total
 from projections.reports.timeline import expiries
 
 COLUMNS = 800  # a page's size does not grow with its events

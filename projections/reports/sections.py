@@ -10,9 +10,8 @@ from ledger.views.caps import CapView
 from ledger.views.tables import Cell, Commands, Labels, Table
 from ledger.views.totals import Total, Unknown, share
 from projections.queries.caps import spent_under
-from projections.queries.groups import NONE, costs_by
 from projections.queries.scope import Scope
-from projections.queries.spending import Slice
+from projections.queries.spending import NONE, Slice, costs_by
 
 
 def cost_table(pieces: list[Slice], by: Sequence[str], scope: Scope, unreadable: Collection[str] = ()) -> Table:

@@ -12,9 +12,8 @@ from ledger.common.money import ZERO, dollars
 from ledger.views.tables import Cell, Table
 from ledger.views.totals import Total, share, unknown_if
 from projections.queries.cap_periods import CapChange, CapPeriod, cap_periods
-from projections.queries.groups import LABEL
 from projections.queries.scope import Scope, Window
-from projections.queries.spending import TEAM, Slice, grouped, total
+from projections.queries.spending import LABEL, TEAM, Slice, grouped, total
 from projections.reports.interventions import cap_changes
 from projections.reports.sections import cost_table
 
