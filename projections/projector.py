@@ -28,9 +28,8 @@ from ledger.views.advice import situation
 from ledger.views.plan_notes import outsized_note
 from ledger.views.who import Who, who_gave
 from projections import schema
-from projections.cap_rows import BOOKKEEPING, cap_row
 from projections.repeats import count_once
-from projections.rows import UNREADABLE, Row, current_rows, history_rows, storable
+from projections.rows import BOOKKEEPING, UNREADABLE, Row, cap_row, current_rows, history_rows, storable
 
 BATCH = 5000
 LOCK_SECONDS = 600  # another process may be in the middle of a long rebuild

@@ -7,6 +7,7 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import overload
 
+from ledger.common.errors import Damaged, TooNew
 from ledger.common.money import dollars
 from ledger.providers.models import family_of
 from ledger.rules.budget import events as e
@@ -14,12 +15,14 @@ from ledger.rules.budget.calls import Charge
 from ledger.rules.budget.limits import LIMITS
 from ledger.rules.budget.parts import find_part
 from ledger.rules.budget.state import Flag, Tree, spend_source
+from ledger.rules.caps import events as caps
 from ledger.rules.policy.rules import decision_of, message_of
+from ledger.store.log import StoredEvent, damaged, line_of
 from ledger.views.advice import is_stopped, tasks_done
 from ledger.views.descriptions import describe, gateway_outcome, verdict_text
 from ledger.views.interventions import intervention
 from ledger.views.status import Status, status
-from ledger.views.who import Who, who_text
+from ledger.views.who import Who, who_gave, who_text
 from projections.breakdown import Reach
 from projections.times import EARLIEST, is_sound, time_text
 
@@ -28,6 +31,8 @@ Rows = Iterator[Row]
 UNREADABLE = "unreadable"
 _LARGEST_INTEGER = 2**63 - 1
 _LANDMARKS = e.GraceGranted, e.RaiseRequested, e.RuleApproved, e.PolicyApplied, e.CheckAttested
+# Nearly all of the stream. They repeat what the trees' own events say, so they are not even parsed.
+BOOKKEEPING = {caps.CapPosted.type, caps.CapsCarried.type, caps.CapsRecounted.type}
 
 
 def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | None, tree: Tree) -> Rows:
@@ -196,3 +201,22 @@ def from_nanos(count: int | None) -> Decimal | None:
 
 def nanos(amount: Decimal | None) -> int | None:
     return None if amount is None else min(int(amount.scaleb(9)), _LARGEST_INTEGER)
+
+
+def cap_row(stored: StoredEvent) -> dict[str, object]:
+    seq = stored.originator_version
+    try:
+        record = line_of(stored).record
+        if not (isinstance(event := record.data, caps.CapEvent) and (record.tree, record.seq) == (caps.CAPS, seq)):
+            raise damaged(caps.CAPS, seq, "it belongs to another tree or seq")
+    except (Damaged, TooNew) as error:
+        return {"seq": seq, "change": UNREADABLE, "reason": str(error)}
+    row: dict[str, object] = {"seq": seq, "at": time_text(record.when), "change": event.type.removeprefix("cap.")}
+    row.update(who_gave(record, event.command).named(), name=event.command.name, reason=event.command.reason)
+    if isinstance(event, caps.CapSet):
+        cap = event.command.cap
+        row.update(cost_nanos=nanos(cap.cost), per=cap.per, timezone=cap.timezone)
+        row.update(labels=json.dumps(cap.labels), repo=cap.repo, each=cap.each)
+    elif isinstance(event, caps.CapExtended):
+        row.update(cost_nanos=nanos(event.command.cost), value=event.command.value or None)
+    return row

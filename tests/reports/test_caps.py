@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+import projections.rows
 from ledger.cli import reports
 from ledger.client.client import Client
-from projections import cap_rows
 from tests.support.commands import runtab
 from tests.support.raw import drop_the_guards, sql
 from tests.support.transcripts import answer, session
@@ -166,8 +166,8 @@ def test_a_run_waits_at_a_cap_until_it_is_extended(december, cap):
 
 
 def test_postings_are_not_parsed(december, monkeypatch):
-    parsed, line_of = [], cap_rows.line_of
-    monkeypatch.setattr(cap_rows, "line_of", lambda row: parsed.append(row.topic) or line_of(row))
+    parsed, line_of = [], projections.rows.line_of
+    monkeypatch.setattr(projections.rows, "line_of", lambda row: parsed.append(row.topic) or line_of(row))
     report()
     assert parsed == ["cap.set", "cap.set", "cap.extended"]
 
