@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 from functools import cached_property
 
 from ledger.agents.registry import matching_of
-from ledger.rules.budget.call_ids import CallId, Pair, pairs_among, search_of
+from ledger.rules.budget.call_ids import CallId, Pair, billed_with, pairs_among, search_of
 from ledger.rules.budget.calls import Call, CallIndex, ObservedCall, Price, RecordedCall, Tokens
 from ledger.rules.budget.state import Tree
 from ledger.transcripts.parser import FillableGap, Session
@@ -28,7 +28,7 @@ class Pairs:
         return _recorded_pairs(self._index) if self._settled else {}
 
     def has(self, call_id: CallId) -> bool:
-        return call_id in self._by_logged_id or call_id in self._settled
+        return billed_with(call_id) in self._by_logged_id or call_id in self._settled
 
     def without_settled(self, session: Session) -> Session:
         """The session less the calls that have a pair, whether from earlier or from now."""
@@ -38,7 +38,7 @@ class Pairs:
         for key, tokens, entry in self._free(session):
             free[tokens].append((key, entry))
         for call_id, seen in session.calls.items():
-            if call_id in self._index.entries or self.has(call_id):
+            if call_id in self._index.entries or self.has(call_id) or billed_with(call_id) != call_id:
                 continue
             if pair := next((pair for pair in free[seen.tokens] if _could_be(pair[1], seen)), None):
                 free[seen.tokens].remove(pair)
@@ -69,7 +69,8 @@ def _recorded_pairs(index: CallIndex) -> dict[CallId, CallId]:
 
 
 def _without(session: Session, call_ids: Container[CallId]) -> Session:
-    return session._replace(calls={key: seen for key, seen in session.calls.items() if key not in call_ids})
+    calls = {key: seen for key, seen in session.calls.items() if billed_with(key) not in call_ids}
+    return session._replace(calls=calls)
 
 
 def _could_be(settled: RecordedCall, seen: ObservedCall) -> bool:

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from ledger.common.money import ZERO
 from ledger.metering.settled import Pairs, without_pairs
-from ledger.rules.budget.call_ids import is_logged_again, logged_again
+from ledger.rules.budget.call_ids import billed_with, is_logged_again, logged_again
 from ledger.rules.budget.calls import Call, CallIndex, ObservedCall, Price
 from ledger.rules.budget.counting import after_discounts
 from ledger.transcripts.parser import Session
@@ -108,4 +108,5 @@ def time_of(call: ObservedCall) -> datetime | None:
 
 def _as_sessions(index: CallIndex, call_ids: Iterable[str]) -> Iterable[Session]:
     for call in map(index.call, call_ids):
-        yield Session(call.session, {call.id: ObservedCall(call.model, "", call.tokens, call.mode)})
+        if billed_with(call.id) == call.id:  # the index lacks the counts of fees, so here they would be free
+            yield Session(call.session, {call.id: ObservedCall(call.model, "", call.tokens, call.mode)})

@@ -11,15 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ledger.common.money import ZERO
-from ledger.pricing.tiers import TOKEN_RATES, Tier
-from ledger.providers.models import provider_of, spellings
+from ledger.pricing.tiers import TOKEN_RATES, Tier, us_only_factor
+from ledger.providers.models import family_of, provider_of, spellings
 from ledger.providers.service_tiers import STANDARD
 from ledger.rules.budget.calls import ObservedCall, Price
 from ledger.system import cache
 from ledger.system.environment import cache_folder, settings_files
 from ledger.system.files import LARGEST_YAML, read_text
 
-US_ONLY = Decimal("1.1")
 MOST_KEPT, MOST_SAVES = 4096, 64  # a client can make up any number of models, and each save writes them all
 
 
@@ -77,7 +76,7 @@ class Prices:
 
     def _on_our_terms(self, price: Price, model: str, us_only: bool) -> Price:
         discount = self.discount_of(model)
-        return _adjusted(price, discount, us_only) if discount or us_only else price
+        return _adjusted(price, model, discount, us_only) if discount or us_only else price
 
     def _tiers(self, model: str, mode: str, at: str) -> list[Tier]:
         at = at if at.endswith("Z") else _utc(at).isoformat()
@@ -132,7 +131,8 @@ def _discount_names(model: str) -> tuple[str | None, ...]:
 
 
 @lru_cache(maxsize=64)
-def _adjusted(price: Price, discount: Decimal, us_only: bool) -> Price:
+def _adjusted(price: Price, model: str, discount: Decimal, us_only: bool) -> Price:
     if us_only:
-        price = price._replace(**{kind: getattr(price, kind) * US_ONLY for kind in (*TOKEN_RATES, "extra")})
+        factor = us_only_factor(family_of(model))
+        price = price._replace(**{kind: getattr(price, kind) * factor for kind in (*TOKEN_RATES, "extra")})
     return price._replace(discount=discount)

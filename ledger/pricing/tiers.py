@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from ledger.common.money import ZERO
-from ledger.providers.registry import BY_NAME
+from ledger.providers.registry import BY_NAME, PROVIDERS
 from ledger.rules.budget.calls import Price, Tokens
 
 TOKEN_RATES = "input", "output", "cache_read", "cache_write", "cache_write_1h"
@@ -26,6 +26,12 @@ class Tier(NamedTuple):
 
 def search_rate(family: str | None) -> Decimal | None:
     return BY_NAME[family].search_rate if family in BY_NAME else None
+
+
+def us_only_factor(family: str | None) -> Decimal:
+    """For a maker whose own is not known, the dearest that is."""
+    known = {provider.name: provider.us_only_factor for provider in PROVIDERS if provider.us_only_factor}
+    return known.get(family or "") or max(known.values())
 
 
 def filled(rates: Mapping[str, Decimal], family: str | None, *, writes_cost_more: bool = True) -> Price:

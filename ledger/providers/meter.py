@@ -13,6 +13,7 @@ from ledger.providers.framing import Events, Objects
 from ledger.providers.reader import spends_of
 from ledger.providers.service_tiers import DISCOUNTED, states_a_tier, tier_of
 from ledger.providers.usage import UNSTATED_REGIONS, Json, Options, Unreadable, name_of
+from ledger.rules.budget.call_ids import made_up
 from ledger.rules.budget.calls import Tokens
 
 LARGEST_EVENT = 64 * 2**20  # also of an answer that is not streamed
@@ -154,7 +155,7 @@ class Meter:
     def _read(self) -> list[Options]:
         tally = self._tally
         response = dict(tally.assuming(self._asked))
-        call_id = name_of(response.get(tally.id_key)) or f"gateway-{uuid4().hex}"
+        call_id = name_of(response.get(tally.id_key)) or made_up(uuid4().hex)
         model = name_of(response.get(tally.model_key)) or self._asked.model
         response |= {tally.id_key: call_id, tally.model_key: model}
         spends = spends_of(response)

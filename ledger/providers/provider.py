@@ -28,10 +28,11 @@ class Provider(Struct, frozen=True, kw_only=True):
     common_name: Callable[[str], str] = str  # one spelling for a model that has several; it leaves others alone
     output_caps: Mapping[str, int] = {}  # the first match is a cap that the model accepts, mostly its own limit
     search_rate: Decimal | None = None  # its dearest, for a thousand, where a price list has none
+    us_only_factor: Decimal | None = None  # on its token rates, for a call that is kept in the US
     cache_writes_cost_more: bool = False  # than input, where a price list has no rate for them
 
     # Its answers.
-    spends: Callable[["Json"], "dict[str, Options] | None"]  # by what follows the answer's id; `None` if another's
+    spends: Callable[["Json"], "dict[str, Options] | None"]  # by step, its own being ""; `None` if another's
     tool_fees: Callable[[Collection[str]], Mapping[str, int]] = lambda tools: {}  # that no usage shows, by tools' names
     answer_fields: Mapping[str, str] = {}  # its own words for `id`, `model` and `created`, in snake_case
 

@@ -9,6 +9,7 @@ import msgspec
 from ledger.common.errors import InvalidInput
 from ledger.providers.registry import PROVIDERS
 from ledger.providers.usage import Json, Options, Unreadable, name_of, snake_case
+from ledger.rules.budget.call_ids import step_of
 
 *_FIRST, _LAST = (provider.title for provider in PROVIDERS)
 _NOT_A_RESPONSE = f"give a response of the {', '.join(_FIRST)} or {_LAST} SDK, or its JSON"
@@ -22,7 +23,7 @@ def spends_of(response: object) -> list[Options]:
     except Unreadable:
         calls = {"": {"unknown_cost": True, "model": name_of(_field(body, "model"))}}
     call_id, at = name_of(_field(body, "id")), _time(body)
-    spends = [options | {"call_id": call_id and call_id + suffix, "at": at} for suffix, options in calls.items()]
+    spends = [options | {"call_id": call_id and step_of(call_id, step), "at": at} for step, options in calls.items()]
     return [{name: value for name, value in options.items() if value is not None} for options in spends]
 
 

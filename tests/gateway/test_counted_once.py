@@ -75,6 +75,15 @@ def test_a_search_that_is_logged_while_its_answer_streams_is_counted_once(run, s
     assert read(grow(count(1, 1), path=path)) == (True, UNIT + Decimal("0.01"))
 
 
+def test_a_file_search_is_counted_once_with_the_answer_that_made_it(settle):
+    search, fee = line("response_item", type="file_search_call"), Decimal("0.0025")
+    settle("resp_1", "gpt-5.4", 100_000, "t", detail={"storage_searches": 1})
+    path = rollout("t", search, count(1, 1))
+    assert read(path) == read(path) == (True, UNIT + fee)
+    assert read(grow(search, search, path=path)) == (False, UNIT + fee)
+    assert read(grow(count(1, 2), path=path)) == (True, 2 * UNIT + 3 * fee)
+
+
 @pytest.mark.parametrize(("settled", "known"), [("a", False), ("c", False), ("ac", True)])
 def test_a_compaction_is_covered_by_a_further_call_of_a_session_that_went_through_the_gateway(settle, settled, known):
     for call_id in settled:

@@ -222,6 +222,8 @@ def test_a_fallback_and_a_compaction_are_spends_of_their_own():
 def test_server_tools_in_a_stream_are_counted():
     search = {"type": "response.output_item.done", "item": {"type": "web_search_call"}}
     assert fed(RESPONSES, sse(CREATED, search, search, COMPLETED)).spends() == [SPEND | {"web_searches": 2}]
+    failed = search | {"item": search["item"] | {"status": "failed"}}
+    assert fed(RESPONSES, sse(CREATED, search, failed, COMPLETED)).spends() == [SPEND | {"web_searches": 1}]
     code = {"type": "content_block_start", "content_block": {"type": "server_tool_use", "name": "code_execution"}}
     assert fed(MESSAGES, sse(START, code, DELTA, STOP)).spends() == [SPEND | {"detail": {"container_sessions": 1}}]
     grounded = PIECE | {"candidates": [{"groundingMetadata": {"webSearchQueries": ["a", "b"]}}]}

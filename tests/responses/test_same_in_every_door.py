@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.transcripts import HAIKU, WHEN, session
+from tests.support.transcripts import HAIKU, WHEN, grow, session
 
 TURN = {"type": "message", "input_tokens": 50_000, "output_tokens": 10_000}  # ten cents
 ADVICE = TURN | {"type": "advisor_message", "model": "claude-opus-4-8"}
@@ -56,6 +56,10 @@ def test_an_anthropic_answer(ledger, door, usage, blocks, least, known):
 ITEMS = {
     "a search": ({"type": "web_search_call", "action": {"type": "search"}}, "0.235", True),
     "a page": ({"type": "web_search_call", "action": {"type": "open_page"}}, "0.225", True),
+    "a failed search": ({"type": "web_search_call", "status": "failed", "action": {"type": "search"}}, "0.225", True),
+    "a file search": ({"type": "file_search_call"}, "0.2275", True),
+    "a failed file search": ({"type": "file_search_call", "status": "failed"}, "0.2275", True),
+    "failed code": ({"type": "code_interpreter_call", "status": "failed"}, "0.225", False),
     "tool search": ({"type": "tool_search_call"}, "0.225", True),
     "an MCP tool": ({"type": "mcp_call"}, "0.225", True),
     "a local shell": ({"type": "shell_call", "environment": {"type": "local"}}, "0.225", True),
@@ -67,27 +71,43 @@ ITEMS = {
 @pytest.mark.parametrize("door", ["record", "transcript"])
 @pytest.mark.parametrize(("item", "least", "known"), ITEMS.values(), ids=ITEMS)
 def test_an_openai_answer(ledger, door, item, least, known):
+    assert cost_of_an_item(ledger, door, item, "gpt-5") == (Decimal(least), known)
+
+
+@pytest.mark.parametrize("door", ["record", "transcript"])
+def test_a_file_search_with_no_rate_stays_unknown(ledger, door):
+    assert cost_of_an_item(ledger, door, {"type": "file_search_call"}, "gemini-2.5-flash") == (Decimal("0.055"), False)
+
+
+def cost_of_an_item(ledger, door, item, model):
     run, usage = ledger.start("r"), {"input_tokens": 100_000, "output_tokens": 10_000}
     if door == "record":
-        run.record({"id": "resp_1", "object": "response", "model": "gpt-5", "usage": usage, "output": [item]})
+        run.record({"id": "resp_1", "object": "response", "model": model, "usage": usage, "output": [item]})
     else:
         lines = {
             "session_meta": {"id": "t", "cli_version": "0.150.0"},
-            "turn_context": {"model": "gpt-5"},
+            "turn_context": {"model": model},
             "response_item": item,
             "event_msg": {"type": "token_count", "info": {"total_token_usage": usage, "last_token_usage": usage}},
         }
-        run.read(session(*({"type": kind, "timestamp": WHEN, "payload": each} for kind, each in lines.items())))
+        path = session(*({"type": kind, "timestamp": WHEN, "payload": each} for kind, each in lines.items()))
+        run.read(path)
+        run.read(grow({"type": "event_msg", "payload": {"type": "task_complete"}}, path=path))  # prices are tried again
     cost = run.status().cost
-    assert (cost.at_least, cost.known) == (Decimal(least), known)
+    return cost.at_least, cost.known
 
 
-def test_a_gemini_answer(ledger):
+@pytest.mark.parametrize(("total", "known"), [(None, True), (110_000, True), (120_000, True), (120_001, False)])
+def test_a_gemini_answer(ledger, total, known):
     recorded, logged = ledger.start("recorded"), ledger.start("logged")
     counts = {"input": 100_000, "cached": 50_000, "tool": 10_000, "output": 4000, "thoughts": 6000}
     names = "prompt", "cachedContent", "toolUsePrompt", "candidates", "thoughts"
     usage = {f"{name}TokenCount": count for name, count in zip(names, counts.values(), strict=True)}
+    usage["totalTokenCount"] = counts["total"] = total
     recorded.record({"modelVersion": "gemini-2.5-flash", "usageMetadata": usage})
     answer = {"type": "gemini", "id": "a", "timestamp": WHEN, "model": "gemini-2.5-flash", "tokens": counts}
     logged.read(session({"sessionId": "s", "projectHash": "p"}, answer))
-    assert recorded.status().used.cost == logged.status().used.cost == Decimal("0.0445")
+    for run in recorded, logged:
+        status = run.status()
+        assert (status.cost.at_least, status.cost.known) == (Decimal("0.0445"), known)
+        assert not known or status.used.cost == Decimal("0.0445")

@@ -12,7 +12,7 @@ from ledger.agents.claude.calls import MessageIds, Requests
 from ledger.agents.claude.totals import CostState, ResultLine, RunningTotal, Totals
 from ledger.providers.anthropic.usage import decoded_usage, tool_fees, usage_of
 from ledger.providers.usage import Id
-from ledger.rules.budget.call_ids import CallId
+from ledger.rules.budget.call_ids import CallId, step_of
 from ledger.rules.budget.calls import ObservedCall, Tokens
 from ledger.transcripts.parser import Calls, Parser, add_call
 
@@ -161,8 +161,8 @@ class ClaudeParser(Parser):
         calls = usage.calls(message.model, entry.timestamp if isinstance(entry.timestamp, str) else "")
         request = entry.request_id if isinstance(entry.request_id, str) else None
         call_id = self.ids.of(self.calls, CallId(message.id or entry.uuid or ""), request, calls[""], finished=finished)
-        for suffix, call in calls.items():
-            self._add(CallId(call_id + suffix), call)
+        for step, call in calls.items():
+            self._add(step_of(call_id, step), call)
         self.is_compacted = any(step.type == "compaction" for step in usage.iterations) if usage.iterations else False
         content = bytes(message.content)
         self._weigh(call_id, content, finished=finished)

@@ -11,7 +11,6 @@ from ledger.providers.service_tiers import tier_of
 from ledger.providers.usage import Count, Id, split_prompt
 from ledger.rules.budget.calls import Tokens
 
-SEARCH = "web_search_call"
 _LOGS_CACHE_WRITES = 0, 147  # a version that is known to
 
 
@@ -59,10 +58,10 @@ class ConversationItem(Struct):
         return self.role == "assistant" or self.type == "reasoning" or self.type.endswith("_call")
 
     @property
-    def has_fee(self) -> bool:
-        """Whether the provider ran a tool that it bills apart."""
+    def fee(self) -> str | None:
+        """If the provider ran a tool that it bills apart."""
         action, environment = self.action and self.action.type, self.environment and self.environment.type
-        return self.status != "failed" and billed_as(self.type, action, environment) is not None
+        return billed_as(self.type, self.status, action, environment)
 
 
 class CodexEvent(Struct):

@@ -7,7 +7,6 @@ from msgspec import MsgspecError, Struct
 from msgspec.json import Decoder, decode
 
 from ledger.agents.codex.format import (
-    SEARCH,
     CodexEvent,
     CodexLine,
     Compaction,
@@ -17,6 +16,7 @@ from ledger.agents.codex.format import (
     Turn,
     UsageRecord,
 )
+from ledger.providers.openai.usage import SEARCHES
 from ledger.rules.budget.calls import ObservedCall, Tokens
 from ledger.transcripts.parser import Parser
 
@@ -37,6 +37,7 @@ class HostedTool(Struct, array_like=True):
     """One use of a tool that the provider runs."""
 
     kind: str
+    fee: str
     id: str | None
     after: int  # how many calls were counted before it
     call: ObservedCall
@@ -94,9 +95,9 @@ class CodexParser(Parser):
 
     def _take_item(self, item: ConversationItem, at: str) -> None:
         self.turn_has_answer |= item.is_answer
-        if item.has_fee:
-            call = self._observed(Tokens(web_searches=int(item.type == SEARCH)), at)
-            self.tools.append(HostedTool(item.type, item.id, len(self.counted), call))
+        if fee := item.fee:
+            call = self._observed(Tokens(web_searches=int(fee == SEARCHES)), at)
+            self.tools.append(HostedTool(item.type, fee, item.id, len(self.counted), call))
 
     def _take_event(self, event: CodexEvent, at: str, inherited: bool) -> None:
         if event.type == "token_count" and (info := _INFO.decode(event.info or b"null")):

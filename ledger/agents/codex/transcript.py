@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import takewhile
+from itertools import count, takewhile
 from pathlib import Path
 
-from ledger.agents.codex.format import SEARCH
+from msgspec.structs import replace
+
 from ledger.agents.codex.home import ROLLOUT_FOLDERS
 from ledger.agents.codex.lines import CodexParser, meta_in
 from ledger.common.text import path_as_text
-from ledger.rules.budget.call_ids import from_counts, search_of
+from ledger.providers.openai.usage import FILE_SEARCHES, SEARCHES
+from ledger.rules.budget.call_ids import CallId, fees_of, from_counts, search_of
 from ledger.rules.budget.calls import ObservedCall
 from ledger.rules.budget.gaps import MISSING, SERVER_TOOL
 from ledger.transcripts.compressed import plain_name
@@ -106,7 +108,7 @@ def _own_calls(
         reader.gap(path, "no-counts", f"{silent} turn(s) have an answer but no token counts", [silent])
     if parsed.meta is None:
         reader.gap(path, "no-beginning", "its beginning is missing")
-    return counted | recorded | _searches(reader, path, thread, parsed, parent, copied)
+    return counted | recorded | _tools(reader, path, thread, parsed, parent, copied, list(counted))
 
 
 def _unsplit(thread: str, parsed: CodexParser, copied: int) -> Calls:
@@ -118,17 +120,35 @@ def _unsplit(thread: str, parsed: CodexParser, copied: int) -> Calls:
     return {key: call for (key, call), event in calls if call.tokens.input and not event.has_cache_writes}
 
 
-def _searches(
-    reader: TranscriptReader, path: Path, thread: str, parsed: CodexParser, parent: CodexParser | None, copied: int
+def _tools(
+    reader: TranscriptReader,
+    path: Path,
+    thread: str,
+    parsed: CodexParser,
+    parent: CodexParser | None,
+    copied: int,
+    answers: list[CallId],
 ) -> Calls:
-    """Each search is a call of its own, so it counts even if its answer never ends. Other hosted tools are gaps."""
+    """Each web search is a call of its own, so it counts even if its answer never ends.
+
+    The file searches of an answer are one call beside it. Any other use of a hosted tool is a gap.
+    """
     theirs = {tool.id for tool in parent.tools if tool.id} if parent else set()
     # Between the last copied call and the first new one, only its id tells whose a tool is.
     own = [tool for tool in parsed.tools if tool.after > copied or (tool.after == copied and tool.id not in theirs)]
-    for kind, uses in Counter(tool.kind for tool in own if tool.kind != SEARCH).items():
+    calls: Calls = {}
+    searches, fees, unpriced = count(1), Counter[CallId](), Counter[str]()
+    for tool in own:
+        if tool.fee == SEARCHES:
+            calls[search_of(thread, next(searches))] = tool.call
+        elif tool.fee == FILE_SEARCHES and tool.after < len(parsed.counted):
+            fees[key := fees_of(answers[tool.after - copied])] += 1
+            calls[key] = replace(tool.call, details={tool.fee: fees[key]})
+        else:
+            unpriced[tool.kind] += 1
+    for kind, uses in unpriced.items():
         reader.gap(path, SERVER_TOOL, f"the cost of {uses} {kind}(s) was not recorded", [f"{uses} {kind}"])
-    searches = (tool.call for tool in own if tool.kind == SEARCH)
-    return {search_of(thread, number): call for number, call in enumerate(searches, 1)}
+    return calls
 
 
 def _copied(reader: TranscriptReader, path: Path, parsed: CodexParser, parent: CodexParser | None) -> int:

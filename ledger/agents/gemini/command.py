@@ -22,7 +22,7 @@ from ledger.agents.gemini.transcript import WEB_TOOLS
 from ledger.common.errors import InvalidInput
 from ledger.common.text import path_as_text
 from ledger.config.upstreams import Upstream
-from ledger.providers.google.usage import tokens_of
+from ledger.providers.google.usage import tokens_of, unexplained
 from ledger.providers.usage import Count, Id, Unreadable
 from ledger.rules.budget.calls import ObservedCall, Tokens
 from ledger.transcripts.parser import Session
@@ -38,6 +38,7 @@ class _Counts(Struct):
     candidates: Count
     thoughts: Count
     tool: Count
+    total: Count = 0
 
 
 class _Requests(Struct, rename="camel"):
@@ -194,7 +195,8 @@ class GeminiCommand(AgentCommand):
         for name, model in models.items():
             if any(unseen[name]):
                 is_one_call = isinstance(model, _Model) and model.api.total_requests - len(recorded[name]) == 1
-                yield spend_of(ObservedCall(name, "", unseen[name]), is_one_call=is_one_call)
+                is_short = isinstance(model, _Model) and unexplained(model.tokens.total, used[name]) > 0
+                yield spend_of(ObservedCall(name, "", unseen[name]), is_one_call=is_one_call, is_complete=not is_short)
         if len(new) == len(calls) and any(map(any, unseen.values())):
             yield from self._web_gaps_paid(done)
 

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct, field
 from msgspec.json import Decoder
 
 from ledger.common.text import path_as_text
-from ledger.providers.google.usage import tokens_of
+from ledger.providers.google.usage import tokens_of, unexplained
 from ledger.providers.usage import Count, Id
 from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import ObservedCall, Tokens
@@ -29,6 +29,7 @@ class GeminiUsage(Struct):
     cached: Count | None = 0
     thoughts: Count | None = 0
     tool: Count | None = 0
+    total: Count | None = 0
 
     def tokens(self) -> Tokens:
         return tokens_of(self.input, self.cached or 0, self.tool or 0, self.output, self.thoughts or 0)
@@ -69,6 +70,7 @@ class GeminiParser(Parser):
     session: str | None = None
     calls: Calls = {}
     uncounted: set[str] = set()  # answers whose tokens have not been written
+    totals: dict[CallId, int] = {}  # of the answers whose total was above their parts
     agents: set[str] = set()
     web_calls: set[str] = set()
 
@@ -93,12 +95,11 @@ class GeminiParser(Parser):
         if entry.tokens:
             if entry.id is None:
                 raise ValueError("an answer without an id")
-            add_call(
-                self.calls,
-                CallId(entry.id),
-                ObservedCall(entry.model or "unknown", entry.timestamp, entry.tokens.tokens()),
-            )
-            if self.calls[CallId(entry.id)].tokens.prompt:
+            call_id, tokens, total = CallId(entry.id), entry.tokens.tokens(), entry.tokens.total or 0
+            add_call(self.calls, call_id, ObservedCall(entry.model or "unknown", entry.timestamp, tokens))
+            if unexplained(total, tokens):
+                self.totals[call_id] = max(total, self.totals.get(call_id, 0))
+            if self.calls[call_id].tokens.prompt:
                 self.uncounted.discard(entry.id)
             else:  # the client writes 0 for a count that it was not given
                 self.uncounted.add(entry.id)
@@ -115,6 +116,8 @@ def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Sessio
             add_call(calls, call_id, call)
         if parsed.uncounted:
             reader.gap(path, "no-counts", f"{len(parsed.uncounted)} answer(s) have no token counts", parsed.uncounted)
+        if above := [key for key, total in parsed.totals.items() if unexplained(total, parsed.calls[key].tokens)]:
+            reader.gap(path, "unexplained-tokens", f"{len(above)} answer(s) have a total above their counts", above)
         if parsed.web_calls:
             problem = f"the cost of {len(parsed.web_calls)} web search(es) or fetch(es) was not recorded"
             gap = reader.gap(path, WEB_TOOLS, problem, parsed.web_calls)

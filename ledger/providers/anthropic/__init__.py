@@ -69,6 +69,7 @@ PROVIDER = Provider(
     common_name=_common_name,
     output_caps={r"claude-3-(opus|sonnet|haiku)": 4_096, r"claude-3-5": 8_192, r"claude": 32_000},
     search_rate=Decimal(10),
+    us_only_factor=Decimal("1.1"),
     cache_writes_cost_more=True,
     spends=_spends,
     tool_fees=_tool_fees,

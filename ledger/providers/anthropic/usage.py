@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from ledger.providers.service_tiers import is_standard, tier_of
 from ledger.providers.usage import Count, Id, Json, Options, Unreadable, observed, part, parts, spend, unread
-from ledger.rules.budget.call_ids import step_suffix
 from ledger.rules.budget.calls import ObservedCall, Tokens
 
 _TURNS = (None, "message", "fallback_message")
@@ -55,7 +54,7 @@ class MessageUsage(Struct, forbid_unknown_fields=True, gc=False):
         return Tokens(self.input_tokens, self.output_tokens, self.cache_read_input_tokens or 0, minutes, hour, searches)
 
     def calls(self, model: str, at: str = "") -> dict[str, ObservedCall]:
-        """The message's own call, and each iteration that its counts leave out, by what follows the message's id.
+        """The message's own call, and each iteration that its counts leave out, by its number.
 
         Those are a compaction, an advisor, and an attempt before a fallback.
         """
@@ -67,7 +66,7 @@ class MessageUsage(Struct, forbid_unknown_fields=True, gc=False):
         found = {"": observed(model, tokens, self.unread_counts, tier, self.inference_geo, at)}
         for number, step in enumerate(steps):
             if not step._is_a_turn_of(model) and any(step.tokens()):
-                found[step_suffix(number)] = self._apart(step, found[""])
+                found[str(number)] = self._apart(step, found[""])
         return found
 
     def _apart(self, step: "MessageUsage", own: ObservedCall) -> ObservedCall:
@@ -117,7 +116,7 @@ def spends(message: Json) -> dict[str, Options] | None:
     tools = [str(block.get("name")) for block in parts(message, "content") if block.get("type") == "server_tool_use"]
     calls[""] = replace(calls[""], details=(calls[""].details or {}) | tool_fees(tools))
     is_cut = message.get("stop_reason", "") is None  # such a stream has only its first counts
-    return {suffix: spend(call, whole=bool(suffix) or not is_cut) for suffix, call in calls.items()}
+    return {step: spend(call, whole=bool(step) or not is_cut) for step, call in calls.items()}
 
 
 def _sorted_out(counts: Json) -> Json:

@@ -40,6 +40,11 @@ def tokens_of(prompt: int, cached: int, tool_prompt: int, candidates: int, thoug
     return split_prompt(prompt + tool_prompt, candidates + thoughts, cached)
 
 
+def unexplained(total: int | None, tokens: Tokens) -> int:
+    """What an answer's total has beyond its parts. It may be billed, at a rate that nothing shows."""
+    return max(0, (total or 0) - tokens.total)
+
+
 def spends(response: Json) -> dict[str, Options] | None:
     """`response` has its own keys in snake_case already."""
     if "usage_metadata" not in response:
@@ -54,7 +59,7 @@ def spends(response: Json) -> dict[str, Options] | None:
     if re.search(r"gemini-[12]\b", str(model)):  # these bill a grounded prompt, and later models each query
         searches = min(searches, 1)
     detail = unread(usage, _KNOWN) | _modalities(usage) | grounding
-    detail[UNEXPLAINED] = max(0, count(usage, "total_token_count") - tokens.total)
+    detail[UNEXPLAINED] = unexplained(count(usage, "total_token_count"), tokens)
     whole = all(candidate.get("finish_reason") for candidate in candidates) and not _asked_again(response)
     tier = tier_of(usage.get("service_tier"), usage.get("traffic_type"))
     return {"": spend(observed(model, tokens._replace(web_searches=searches), detail, tier), whole=whole)}

@@ -60,7 +60,8 @@ class ResponseTally(AnswerTally):
 def _calls_among(items: list[Json]) -> list[Json]:
     """Only what their price depends on."""
     return [
-        {"type": item["type"]} | {name: {"type": _type_of(item.get(name))} for name in ("action", "environment")}
+        {"type": item["type"], "status": item.get("status")}
+        | {name: {"type": _type_of(item.get(name))} for name in ("action", "environment")}
         for item in items
         if str(item.get("type")).endswith("_call")
     ]

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from ledger.providers.service_tiers import tier_of
 from ledger.providers.usage import UNEXPLAINED, Json, Options, count, observed, part, parts, spend, split_prompt, unread
 
-SEARCHES = "web_search_calls"
+SEARCHES, FILE_SEARCHES = "web_search_calls", "storage_searches"  # the fees for which there are rates
 
 _KNOWN = {"total_tokens", "cached_tokens", "cache_write_tokens", "ttl_30m_tokens", "text_tokens", "reasoning_tokens"}
 _KNOWN_IN_A_RESPONSE = _KNOWN | {"input_tokens", "output_tokens"}
@@ -37,14 +37,17 @@ def spends(body: Json) -> dict[str, Options] | None:
     return {"": _of_chat(body)} if "prompt_tokens" in part(body, "usage") else None
 
 
-def billed_as(kind: str, action: object = None, environment: object = None) -> str | None:
-    """The fee for an item of a response, if it has one. Each argument is a `type`."""
-    if kind == "web_search_call" and action in ("open_page", "find_in_page"):
+def billed_as(kind: str, status: object, action: object, environment: object) -> str | None:
+    """The fee for an item of a response, if it has one. `action` and `environment` are each a `type`.
+
+    A web search that failed is free. Any other tool may have been paid for before it failed.
+    """
+    if kind == "web_search_call" and (status == "failed" or action in ("open_page", "find_in_page")):
         return None
     if kind == "shell_call" and environment in (None, "local"):
         return None
     if kind == "file_search_call":
-        return "storage_searches"
+        return FILE_SEARCHES
     return f"{kind}s" if kind.endswith("_call") and kind not in _FREE_CALLS else None
 
 
@@ -73,7 +76,7 @@ def _fee_for(item: Json) -> str | None:
     if not (kind := str(item.get("type"))).endswith("_call"):
         return None
     action = part(item, "action").get("type") if kind == "web_search_call" else None
-    return billed_as(kind, action, part(item, "environment").get("type"))
+    return billed_as(kind, item.get("status"), action, part(item, "environment").get("type"))
 
 
 def _of_chat(completion: Json) -> Options:

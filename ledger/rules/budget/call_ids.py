@@ -12,6 +12,8 @@ CallId = NewType("CallId", str)
 
 _PAIRED = " = "
 _TOTAL = "total "
+_FEES = "/fees"
+# Replay depends on this pattern, so it belongs to the rules and not to the providers' packages.
 # Google's ids have no prefix: they are random, in base 64.
 _PROVIDERS_ID = re.compile(r"(msg|resp)_.+|(chatcmpl|gen)-.{8,}|(?=(.*[A-Z]){3})(?=.*[a-z])(?!.*[a-z]{7})[\w-]{22,24}")
 
@@ -51,9 +53,24 @@ def as_given(spent: CallId) -> CallId:
 # Calls that nobody gave an id.
 
 
-def step_suffix(number: int) -> str:
-    """What follows an answer's id, for a step that its own counts leave out, such as a compaction."""
-    return f"/{number}"
+def made_up(unique: str) -> CallId:
+    """For an answer through the gateway."""
+    return CallId(f"gateway-{unique}")
+
+
+def step_of(answer: str, step: str) -> CallId:
+    """For a step that an answer's own counts leave out, such as a compaction. With no `step`, the answer itself."""
+    return CallId(f"{answer}/{step}" if step else answer)
+
+
+def fees_of(answer: CallId) -> CallId:
+    """For the fees of an answer's tools, where a transcript has them apart from its tokens."""
+    return CallId(answer + _FEES)
+
+
+def billed_with(call: CallId) -> CallId:
+    """The answer whose fees these are. Any other call is billed by itself."""
+    return CallId(call.removesuffix(_FEES))
 
 
 def search_of(call_or_thread: str, number: int) -> CallId:
