@@ -12,14 +12,12 @@ import time
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ledger.agents.claude.hook_protocol import GATES, TASK_TOOLS, TOOL_RAN, Answer, halt
+from ledger.agents.claude.hook_protocol import ASSUMED, Answer, HookEvent, halt, message
 from ledger.common.errors import RuntabError, TooLarge
 from ledger.runners.hook import questions
 from ledger.runners.hook.resident.client import LARGEST_EVENT, Attempt
 from ledger.system.environment import enter_project, project_folder, seconds_from
 from ledger.system.variables import HOOK_SECONDS
-
-ASSUMED = {"hook_event_name": "PreToolUse"}  # until the input says otherwise
 
 _answering = threading.Lock()
 
@@ -35,7 +33,7 @@ def main(store: str | None = None, attempt: Attempt | None = None) -> NoReturn:
         if len(text := attempt.input + sys.stdin.buffer.read(LARGEST_EVENT + 1)) > LARGEST_EVENT:
             raise TooLarge(f"the hook's input is at most {LARGEST_EVENT // 1024**2} MiB")
         event |= json.loads(text)
-        if not enter(event):
+        if not enter(HookEvent(event)):
             _finish({})
         if attempt.found_nobody:
             from ledger.runners.hook.resident.start import start
@@ -54,21 +52,17 @@ def deadline() -> float:
     return seconds_from("RUNTAB_HOOK_SECONDS", HOOK_SECONDS)
 
 
-def enter(event: dict[str, Any]) -> bool:
+def enter(event: HookEvent) -> bool:
     """Goes to the event's project, unless there is nothing to do."""
-    if (
-        event["hook_event_name"] == TOOL_RAN
-        and event.get("tool_name") not in TASK_TOOLS
-        and not questions.answered(event)
-    ):
+    if event.is_after_a_tool and not event.is_about_tasks and not questions.answered(event):
         return False
-    enter_project(event.get("cwd"))
+    enter_project(event.folder)
     return True
 
 
-def _give_up(event: dict[str, Any], cause: str) -> NoReturn:
-    name, reason = event["hook_event_name"], f"runtab could not check the budget: {cause}"
-    _finish(halt(name, reason) if name in GATES and not _lets_through() else {"systemMessage": reason})
+def _give_up(fields: dict[str, Any], cause: str) -> NoReturn:
+    event, reason = HookEvent(fields), f"runtab could not check the budget: {cause}"
+    _finish(halt(event, reason) if event.is_a_gate and not _lets_through() else message(reason))
 
 
 def _lets_through() -> bool:

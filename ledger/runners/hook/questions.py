@@ -4,20 +4,20 @@ This is consulted after every tool call, so it imports next to nothing.
 """
 
 import json
-from typing import Any
 
+from ledger.agents.claude.hook_protocol import HookEvent
 from ledger.system.environment import state_folder
 from ledger.system.side_files import SideFiles
 
 
-def remember(event: dict[str, Any], rules: list[str]) -> None:
-    _questions().put(_agent(event), json.dumps([event["tool_use_id"], rules]).encode())
+def remember(event: HookEvent, rules: list[str]) -> None:
+    _questions().put(_agent(event), json.dumps([event.tool_call, rules]).encode())
 
 
-def answered(event: dict[str, Any]) -> list[str]:
+def answered(event: HookEvent) -> list[str]:
     """The rules that were asked about before this tool call."""
     call, rules = json.loads(_questions().get(_agent(event)) or "[null, []]")
-    return list(rules) if call == event.get("tool_use_id") else []
+    return list(rules) if call == event.tool_call else []
 
 
 def _questions() -> SideFiles:
@@ -25,5 +25,5 @@ def _questions() -> SideFiles:
     return SideFiles(state_folder() / "questions", days=7)
 
 
-def _agent(event: dict[str, Any]) -> str:
-    return f"{event.get('session_id')}\n{event.get('agent_id')}"
+def _agent(event: HookEvent) -> str:
+    return f"{event.session}\n{event.subagent}"

@@ -7,18 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from ledger.agents.claude.hook_protocol import (
-    BEFORE_A_CALL,
-    GATES,
-    STOPS,
-    TASK_TOOLS,
-    TOOL_RAN,
-    WAITS,
-    Answer,
-    halt,
-    note,
-    permission,
-)
+from ledger.agents.claude import hook_protocol as claude
+from ledger.agents.claude.hook_protocol import Answer, HookEvent
 from ledger.client.client import Client, Order, Reply
 from ledger.common.errors import InvalidInput, NoLedger, Refused, StoreError
 from ledger.common.models import validate
@@ -35,11 +25,9 @@ from ledger.views.summary import Followed, Summary
 
 C = TypeVar("C", bound=c.Command)
 
-_AFTER_A_CALL = ("PostToolBatch", "Stop")
-
 
 def handle(
-    event: dict[str, Any],
+    fields: dict[str, Any],
     store: str | None,
     seconds: float,
     *,
@@ -47,15 +35,15 @@ def handle(
     client_for: Callable[[str], Client] | None = None,
 ) -> Answer:
     """Under one `key`, an event can be handled twice and counts once. `client_for` gives a run's kept client."""
-    name = event["hook_event_name"]
-    if name not in (*GATES, *WAITS, TOOL_RAN, "SubagentStop"):
+    event = HookEvent(fields)
+    if not event.is_of_interest:
         return {}
-    if not isinstance(event.get("session_id"), str) or not isinstance(event.get("transcript_path"), str):
-        raise InvalidInput("the hook's input has no session_id or transcript_path")
+    if event.lacks:
+        raise InvalidInput(f"the hook's input has no {event.lacks}")
     client = client_for(_run_of(event)) if client_for else new_client(store, seconds)
     late_totals.collect(client)
     session = _Session(client, event)
-    answer = session.gate(key) if name in GATES else session.tool_ran() if name == TOOL_RAN else session.record()
+    answer = session.gate(key) if event.is_a_gate else session.tool_ran() if event.is_after_a_tool else session.record()
     client.close()
     return answer
 
@@ -64,17 +52,17 @@ def new_client(store: str | None, seconds: float) -> Client:
     return Client(store, timeout=seconds / 2)
 
 
-def _run_of(event: dict[str, Any]) -> str:
-    return os.environ.get("RUNTAB_RUN") or str(event["session_id"])
+def _run_of(event: HookEvent) -> str:
+    return os.environ.get("RUNTAB_RUN") or event.session
 
 
 class _Session:
-    def __init__(self, client: Client, event: dict[str, Any]) -> None:
-        self.client, self.event, self.name = client, event, event["hook_event_name"]
+    def __init__(self, client: Client, event: HookEvent) -> None:
+        self.client, self.event = client, event
         self.has_own_run = not os.environ.get("RUNTAB_RUN")
         self.run = _run_of(event)
         self.unit = os.environ.get("RUNTAB_UNIT") or None
-        self.transcript = event["transcript_path"]
+        self.transcript = event.transcript
         self.start_warnings: list[str | None] = []
 
     def gate(self, key: str | None) -> Answer:
@@ -82,14 +70,17 @@ class _Session:
         if halts(decision.decision, unattended=bool(os.environ.get("RUNTAB_UNATTENDED"))):
             return self._halt(decision, tree)
         if decision.decision == "REQUIRE_APPROVAL":
-            return self._ask(decision, tree) if self.name == "PreToolUse" else {}  # only a tool call can ask
+            return self._ask(decision, tree) if self.event.is_before_a_tool else {}
         warnings = self._warnings(decision, tree)
-        return note(self.name, decision.note) | ({"systemMessage": plain(" ".join(warnings))} if warnings else {})
+        return claude.note(self.event, decision.note) | claude.message(plain(" ".join(warnings)))
 
     def record(self) -> Answer:
-        pause = [Order(self._command(c.Pause), if_needed=True)] if self.has_own_run and self._waits() else []
+        pauses = self.has_own_run and self.event.leaves_the_session_idle
+        pause = [Order(self._command(c.Pause), if_needed=True)] if pauses else []
         if self._should_have_a_file():
-            read = self._command(c.Read, transcript=self.transcript, unit=self.unit, finished=self.name == "SessionEnd")
+            read = self._command(
+                c.Read, transcript=self.transcript, unit=self.unit, finished=self.event.ends_the_session
+            )
             if read.finished:
                 late_totals.expect(self.client, read)
             self._send(Order(read), *pause)
@@ -99,12 +90,12 @@ class _Session:
         return {}
 
     def tool_ran(self) -> Answer:
-        if self.event.get("tool_name") in TASK_TOOLS:
+        if self.event.is_about_tasks:
             plans, lineage = self.client.plans_of(self.run)
             if file := self._list_file(plans, lineage):
                 from ledger.agents.claude import tasks as claude_tasks
 
-                claude_tasks.take(self.event, file)
+                claude_tasks.take(self.event.fields, file)
                 self.client.record_plans(self.run, plans)  # no check may follow
         reason = "answered Yes in Claude Code"
         if approvals := [self._command(c.Approve, rule=rule, reason=reason) for rule in questions.answered(self.event)]:
@@ -136,20 +127,19 @@ class _Session:
     def _is_a_free_tick(self, decision: Decision, tree: Summary) -> bool:
         """The call that asks for it is paid for, and without the last tick there is no grace for the review."""
         refusals = {hit.rule_id for hit in decision.hits if hit.mode == "enforce"}
-        if self.name != "PreToolUse" or refusals != {EXHAUSTED} or not self._list_file(tree.plans, tree.lineage):
+        if not self.event.is_before_a_tool or refusals != {EXHAUSTED} or not self._list_file(tree.plans, tree.lineage):
             return False
         from ledger.agents.claude import tasks as claude_tasks
 
-        return claude_tasks.only_ticks(self.event)
+        return claude_tasks.only_ticks(self.event.fields)
 
     def _halt(self, decision: Decision, tree: Summary) -> Answer:
         from ledger.runners.hook.text import halt_text
 
         # The reason has no word of `raise`, which the model could run itself.
-        answer = halt(self.name, plain(f"runtab: {decision.words} (run {self.run})"))
-        if self._is_a_free_tick(decision, tree):
-            del answer["hookSpecificOutput"]
-        return answer | {"systemMessage": halt_text(tree, decision, self.client.project)}
+        reason = plain(f"runtab: {decision.words} (run {self.run})")
+        answer = claude.halt(self.event, reason, after_the_tool=self._is_a_free_tick(decision, tree))
+        return answer | claude.message(halt_text(tree, decision, self.client.project))
 
     def _ask(self, decision: Decision, tree: Summary) -> Answer:
         from ledger.runners.hook.text import question_text
@@ -157,16 +147,9 @@ class _Session:
         hits = [hit for hit in decision.hits if hit.mode == "enforce"]
         # A rule about a tool guards each call of it. With the service, the agent's token may not approve.
         lasting = not self.client.is_remote and not any("context.tool" in hit.values for hit in hits)
-        if lasting and self.event.get("tool_use_id"):
+        if lasting and self.event.tool_call:
             questions.remember(self.event, [hit.rule_id for hit in hits])
-        # With nobody at a terminal, Claude Code refuses the call and gives the question to the model.
-        private = not os.environ.get("CLAUDE_CODE_ENTRYPOINT", "").startswith("sdk")
-        return permission("ask", question_text(tree, hits, lasting=lasting, with_commands=private))
-
-    def _waits(self) -> bool:
-        if self.name in STOPS:  # other agents of the session may still be at work
-            return not self.event.get("background_tasks") and not self.event.get("agent_id")
-        return self.name in WAITS
+        return claude.ask(question_text(tree, hits, lasting=lasting, with_commands=claude.questions_reach_a_person()))
 
     def _send(self, *orders: Order) -> list[Reply]:
         """The session's own run is started with them, if it is new."""
@@ -206,22 +189,21 @@ class _Session:
     def _should_have_a_file(self) -> bool:
         """A new session has none yet. Once a call has certainly been made, a missing one is an unknown cost."""
         written = os.path.exists(self.transcript) and os.path.getsize(self.transcript) > 0
-        return written or self.name in _AFTER_A_CALL
+        return written or self.event.is_after_a_call
 
     def _question(self) -> dict[str, Any]:
-        prompt = str(self.event.get("prompt", ""))
-        invokes = self.name == "UserPromptSubmit" and self.has_own_run and not prompt.startswith("<task-notification>")
-        listens = self.name in BEFORE_A_CALL and wants_notes(self.client.project)
+        invokes = self.has_own_run and self.event.is_a_persons_prompt
+        listens = self.event.is_before_a_call and wants_notes(self.client.project)
         return {
-            "listener": self.event["session_id"] if listens else None,
-            "subagent": self.event.get("agent_id") or None if listens else None,
+            "listener": self.event.session if listens else None,
+            "subagent": self.event.subagent if listens else None,
             "stage": os.environ.get("RUNTAB_STAGE") or "work",
             "unit": self.unit,
-            "tool": self.event.get("tool_name"),
+            "tool": self.event.tool,
             "runner": RUNNER,
             "underway": not invokes,
             "estimate_unknown": True,
-            "count": "invocation" if invokes else "step" if self.name == "PreToolUse" else None,
+            "count": "invocation" if invokes else "step" if self.event.is_before_a_tool else None,
         }
 
     def _warnings(self, decision: Decision, tree: Summary) -> list[str]:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from ledger.agents.claude.hook_protocol import Answer
+from ledger.agents.claude.hook_protocol import ASSUMED, Answer, HookEvent
 from ledger.client.client import Client
 from ledger.common.errors import RuntabError
 from ledger.common.recent import Recent
@@ -28,7 +28,7 @@ from ledger.system.cache import code_stamp
 from ledger.system.environment import project_folder
 
 MOST_CLIENTS = 8
-_USUAL_MODULES = "store.sqlite", "metering.covered", "metering.scan", "metering.unrecorded", "pricing.prices"
+_USUAL_MODULES = "store.sqlite", "metering.scan", "metering.settled", "metering.unrecorded", "pricing.prices"
 
 _clients: Recent[object, Client] = Recent(MOST_CLIENTS)  # each keeps its trees
 
@@ -60,9 +60,9 @@ def _take(connection: socket.socket, is_current: Callable[[], bool]) -> Answer |
     if has_hung_up or not is_current():
         return None
     _become(folder, environment, umask)
-    seconds, event = hook.deadline(), hook.ASSUMED | json.loads(text)
+    seconds, event = hook.deadline(), ASSUMED | json.loads(text)
     signal.alarm(int(seconds) + 1)  # ends a stuck worker even if the resident is gone
-    if not hook.enter(event):
+    if not hook.enter(HookEvent(event)):
         return {}
     if not is_wanted():
         return None
