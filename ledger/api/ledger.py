@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Self
 
 from ledger.api.run import AnyMoney, AnyPath, Run, options_of
@@ -30,9 +31,10 @@ class Ledger:
         *,
         timeout: float | None = None,
         token: str | None = None,
-        clock: Callable[[], datetime] = lambda: datetime.now(UTC),
+        clock: Callable[[], datetime] | None = None,
     ) -> None:
-        self._client = Client(store, timeout=timeout, token=token, clock=lambda: _in_utc(clock()))
+        now = (lambda: _in_utc(clock())) if clock else partial(datetime.now, UTC)
+        self._client = Client(store, timeout=timeout, token=token, clock=now)
         if self._client.warning:
             warnings.warn(f"runtab: {self._client.warning}", stacklevel=2)
 

@@ -19,6 +19,8 @@ NOT_YET_READ = Gap(UNREAD, "", "its first reading has not finished; the next che
 
 
 def named_files(command: c.Command) -> Files:
+    if type(command) not in (c.Plan, c.Progress, c.Start, c.ApplyPolicy):
+        return Files()
     try:
         if isinstance(command, c.Plan) and command.follow and command.file:
             return Files(plan=first_look(command.file))

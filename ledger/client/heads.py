@@ -16,7 +16,8 @@ SAVE_SECONDS = 1  # a write for every command would slow the ledger's own commit
 
 
 class _Seen(NamedTuple):
-    head: bytes
+    seq: int
+    hash: str
     in_file: bytes | None  # what its file had when this process last looked
     saved_at: float
 
@@ -31,42 +32,43 @@ class Heads:
         finalize(self, _save_all, self._files, self._unsaved)
 
     def has_seen(self, run: str) -> bool:
-        return _parsed(self._read(f"{self._store}\n{run}")).seq > 0
+        return self._read(f"{self._store}\n{run}").seq > 0
 
     @contextmanager
     def of(self, runs: Sequence[str]) -> Iterator[list[Head | None]]:
         """A head for the first command of each run. What the ledger makes of them in the block is kept."""
         before = {run: self._read(f"{self._store}\n{run}") for run in set(runs)}
-        heads = {run: _parsed(seen) for run, seen in before.items()}
+        heads = {run: Head(seen.seq, seen.hash) for run, seen in before.items()}
         unsent = dict(heads)
         yield [unsent.pop(run, None) for run in runs]
         for run, head in heads.items():
-            if head != (old := _parsed(before[run])):
-                self._keep(f"{self._store}\n{run}", head, before[run], goes_on=0 < old.seq < head.seq)
+            if head.hash != before[run].hash:
+                self._keep(f"{self._store}\n{run}", head, before[run])
 
     def save(self) -> None:
         _save_all(self._files, self._unsaved)
 
     def _read(self, key: str) -> _Seen:
         in_file, kept = self._files.get(key), self._kept.get(key)
-        return kept if kept and in_file in (None, kept.in_file) else _Seen(in_file or b"0", in_file, -SAVE_SECONDS)
+        if kept and in_file in (None, kept.in_file):
+            return kept
+        seq, _, digest = (in_file or b"0").decode().partition(" ")
+        return _Seen(int(seq), digest, in_file, -SAVE_SECONDS)
 
-    def _keep(self, key: str, head: Head, before: _Seen, *, goes_on: bool) -> None:
-        text = f"{head.seq:020} {head.hash}".encode()  # of one length, so racing writers leave one
-        if goes_on and time.monotonic() < before.saved_at + SAVE_SECONDS:
-            self._kept[key] = self._unsaved[key] = _Seen(text, before.in_file, before.saved_at)
+    def _keep(self, key: str, head: Head, before: _Seen) -> None:
+        if 0 < before.seq < head.seq and time.monotonic() < before.saved_at + SAVE_SECONDS:
+            self._kept[key] = self._unsaved[key] = _Seen(head.seq, head.hash, before.in_file, before.saved_at)
         else:
-            self._files.put(key, text)
-            self._kept[key] = _Seen(text, text, time.monotonic())
+            self._files.put(key, text := _text(head))
+            self._kept[key] = _Seen(head.seq, head.hash, text, time.monotonic())
             self._unsaved.pop(key, None)
 
 
-def _parsed(seen: _Seen) -> Head:
-    seq, _, digest = seen.head.decode().partition(" ")
-    return Head(int(seq), digest)
+def _text(head: Head | _Seen) -> bytes:
+    return f"{head.seq:020} {head.hash}".encode()  # of one length, so racing writers leave one
 
 
 def _save_all(files: SideFiles, unsaved: dict[str, _Seen]) -> None:
     for key in list(unsaved):
         if (seen := unsaved.pop(key, None)) and files.get(key) == seen.in_file:
-            files.put(key, seen.head)
+            files.put(key, _text(seen))

@@ -1,7 +1,6 @@
 """A dict that cannot outgrow its bound."""
 
 from collections import OrderedDict
-from contextlib import suppress
 from typing import TypeVar
 
 K = TypeVar("K")
@@ -17,7 +16,9 @@ class Recent(OrderedDict[K, V]):
 
     def __setitem__(self, key: K, value: V) -> None:
         super().__setitem__(key, value)
-        with suppress(KeyError):  # another thread took it out
+        try:
             self.move_to_end(key)
             while len(self) > self._most:
                 self.popitem(last=False)
+        except KeyError:  # another thread took it out
+            pass

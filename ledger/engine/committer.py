@@ -84,7 +84,7 @@ class Committer:
         creates = any(_starts_a_tree(each.request.command) for each in gathered)
         with writing(self.log, self.trees, create=creates, only=only) as batch:
             tokens = {token.hash: token for each in gathered if (token := each.request.who.token)}.values()
-            losses = Losses(self.log, batch, require_unrevoked(self.log, self.now(), *tokens, also=loss_streams))
+            losses = Losses(self.log, batch, require_unrevoked(batch, self.now(), *tokens, also=loss_streams))
             for request, _, steps in gathered:
                 try:
                     results.append(self._apply(batch, losses, request, steps, judged))

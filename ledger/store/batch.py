@@ -14,7 +14,7 @@ from ledger.store.database import Locks
 from ledger.store.history import CapsSnapshot, Snapshot
 from ledger.store.lines import Line, Stamp, seal
 from ledger.store.log import StoredLog, call_row, damaged, key_stream, line_of, rows_for
-from ledger.store.repository import Repository
+from ledger.store.repository import LastCommit, Repository
 
 
 class Batch:
@@ -26,7 +26,10 @@ class Batch:
         self._keyed: dict[tuple[str, str], Line] = {}
         self.snapshots: dict[str, Snapshot] = {}
         self.rows: list[StoredEvent] = []
-        self.caps_seen: CapsSnapshot | None = None
+        last, revision = trees.last_commit, locks.revision()
+        self._last = last if revision and revision == last.revision else LastCommit()
+        self._last_rows: dict[str, StoredEvent | None] = {}
+        self.caps_seen = self._last.caps
 
     @property
     def caps(self) -> CapsSnapshot:
@@ -37,11 +40,19 @@ class Batch:
         """It locks the tree, and the caps if one covers it."""
         if root not in self.snapshots:
             self._locks.require_tree(root)
-            self.snapshots[root] = self._trees.current(root)
+            self.snapshots[root] = self._trees.current(root, self._last.hashes.get(root))
         snapshot = self.snapshots[root]
         if snapshot.tree:
             self._lock_caps_over(snapshot.tree)
         return snapshot
+
+    def last_rows(self, streams: Collection[str]) -> dict[str, StoredEvent]:
+        """Of those streams that had any before this batch."""
+        known = self._last.last_rows
+        read = self._log.last_rows(new) if (new := [stream for stream in streams if stream not in known]) else {}
+        found = {stream: known.get(stream) or read.get(stream) for stream in streams}
+        self._last_rows |= found
+        return {stream: row for stream, row in found.items() if row}
 
     def first_under_key(self, root: str, run: str, key: str) -> Line | None:
         if pending := self._keyed.get((run, key)):
@@ -85,7 +96,13 @@ class Batch:
     def flush(self) -> None:
         if self.rows:
             self._log.insert(self.rows)
+        for row in self.rows:
+            self._last_rows.pop(str(row.originator_id), None)
         self.rows, self._calls = [], {}
+
+    def as_last_commit(self) -> LastCommit:
+        hashes = {root: snapshot.hash for root, snapshot in self.snapshots.items()}
+        return LastCommit(self._locks.revision(), hashes, self.caps_seen, self._last_rows)
 
     def _claim_calls(self, line: Line) -> None:
         made = list(claims_made(line.record.tree, line.record.data))
@@ -114,6 +131,8 @@ def writing(log: StoredLog, trees: Repository, *, create: bool = False, only: Co
         batch = Batch(log, trees, locks)
         yield batch
         batch.flush()
+        last_commit = batch.as_last_commit()
+    trees.last_commit = last_commit
     trees.caps.kept = batch.caps_seen or trees.caps.kept
     for root, snapshot in batch.snapshots.items():
         trees.keep(root, snapshot)

@@ -27,6 +27,10 @@ class Locks:
 
     has_caps = True
 
+    def revision(self) -> object | None:
+        """Equal to an earlier one only if nothing was written in between. `None` if the database cannot tell."""
+        return None
+
     def require_tree(self, root: str) -> None:
         """Raises a `Collision` unless the tree is locked."""
 

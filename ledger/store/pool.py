@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakSet, finalize
 
@@ -38,18 +38,22 @@ class Pool(Generic[C]):
 
     @contextmanager
     def borrow(self, connect: Callable[[], C], usable: Callable[[C], bool], *, write: bool) -> Iterator[C]:
-        with ExitStack() as undo:
+        taken, thread = [], threading.get_ident()
+        try:
             for lock in (self._writer, self._slots) if write else (self._slots,):
                 if not lock.acquire(timeout=self._timeout):
                     raise StoreError(
                         f"another thread kept the ledger for over {self._timeout:g} s; nothing was recorded"
                     )
-                undo.callback(lock.release)
-            connection = self._lent[threading.get_ident()] = self._reuse(usable) or connect()
+                taken.append(lock)
+            connection = self._lent[thread] = self._reuse(usable) or connect()
             try:
                 yield connection
             finally:
-                self._idle.append(self._lent.pop(threading.get_ident()))
+                self._idle.append(self._lent.pop(thread))
+        finally:
+            for lock in reversed(taken):
+                lock.release()
 
     def close(self) -> None:
         _close(self._idle)

@@ -1,9 +1,12 @@
 """Trees and caps as they stand now: kept in memory between commands, and trees in snapshots between processes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import localcontext
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
+
+from eventsourcing.persistence import StoredEvent
 
 from ledger.common.money import EXACT
 from ledger.common.recent import Recent
@@ -44,9 +47,18 @@ class CapsRepository:
         return snapshot
 
 
+class LastCommit(NamedTuple):
+    """What it read and wrote. While the store is at that revision, the next commit need not read these again."""
+
+    revision: object = None
+    hashes: Mapping[str, str] = {}  # by tree
+    caps: CapsSnapshot | None = None
+    last_rows: Mapping[str, StoredEvent | None] = {}
+
+
 class Repository:
     def __init__(self, log: Log) -> None:
-        self.log, self.caps = log, CapsRepository(log)
+        self.log, self.caps, self.last_commit = log, CapsRepository(log), LastCommit()
         self._kept: Recent[str, Snapshot] = Recent(MOST_KEPT)
 
     def root_of(self, run: str) -> str | None:
@@ -74,8 +86,11 @@ class Repository:
         """The tree as this process last saw it, which costs no query."""
         return self._kept.get(root) or self.current(root)
 
-    def current(self, root: str) -> Snapshot:
+    def current(self, root: str, last_hash: str | None = None) -> Snapshot:
+        """One who knows the hash of the tree's last event saves the query."""
         snapshot = self._kept.get(root) or cache.load(self._snapshot(root), Snapshot) or Snapshot()
+        if snapshot.hash == last_hash:
+            return snapshot
         # Reading from the last known event on also shows that the log still has it: the store may have been replaced.
         rows = self.log.rows(root, after=max(snapshot.seq - 1, 0))
         if snapshot.tree and not ((last := next(rows, None)) and stated_hash(text_of(last)) == snapshot.hash):

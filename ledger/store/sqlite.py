@@ -44,11 +44,20 @@ Mode = Literal["ro", "rw", "rwc"]
 
 class _SqliteConnection(sqlite3.Connection):
     writable = False
+    data_version: int | None = None  # at its last write. SQLite moves it when another connection commits
     inode: int | None = None  # of its file, for as long as it may be used again
 
     def close(self) -> None:
         self.inode = None
         super().close()
+
+
+class _WholeFile(Locks):
+    def __init__(self, connection: _SqliteConnection) -> None:
+        self._connection = connection
+
+    def revision(self) -> object:
+        return self._connection, self._connection.data_version, self._connection.total_changes
 
 
 class _SqliteDatastore(SQLiteDatastore):
@@ -85,11 +94,15 @@ class Sqlite(Database):
     def write_lock(self, *, create: bool, trees: Collection[str] = ()) -> Iterator[Locks]:
         with self._borrow("rwc" if create else "rw") as connection, self._lock, connection:
             connection.execute("BEGIN IMMEDIATE")
-            # For each write, since a backup can be restored into a file that is open.
-            if self._known(connection.execute("PRAGMA user_version").fetchone()[0]) < FORMAT:
+            version = connection.execute("PRAGMA data_version").fetchone()[0]
+            # A backup can be restored into a file that is open, so any other writer may have changed the mark.
+            if version != connection.data_version and self._mark(connection) < FORMAT:
                 for statement in _MIGRATION:
                     connection.execute(statement)
-            yield Locks()
+                yield Locks()
+            else:
+                connection.data_version = version
+                yield _WholeFile(connection)
 
     def query(self, sql: str, *values: str) -> Sequence[Any]:
         with self.connection() as connection:
@@ -167,6 +180,9 @@ class Sqlite(Database):
         if not application and not tables:
             return True
         raise StoreError(f"{self.name} is a database, but not a runtab ledger; name another with --store")
+
+    def _mark(self, connection: sqlite3.Connection) -> int:
+        return self._known(connection.execute("PRAGMA user_version").fetchone()[0])
 
     def _known(self, version: int) -> int:
         if version > FORMAT:

@@ -8,6 +8,7 @@ from eventsourcing.persistence import StoredEvent
 from ledger.common.errors import Unauthorized
 from ledger.common.models import Model
 from ledger.rules.access.tokens import Token, maker_of
+from ledger.store.batch import Batch
 from ledger.store.log import Log, StoredLog, text_of
 
 TOKEN = "token:"
@@ -22,7 +23,7 @@ class Revocation(Model):
 class ValidTokens:
     """Those of these names that hold now. One query finds them, and the runners' tokens that made them."""
 
-    def __init__(self, log: StoredLog, names: Iterable[str], now: datetime, also: Iterable[str] = ()) -> None:
+    def __init__(self, log: StoredLog | Batch, names: Iterable[str], now: datetime, also: Iterable[str] = ()) -> None:
         self.rows = log.last_rows({*also, *(TOKEN + each for name in names for each in (name, maker_of(name)))})
         self._now = now
 
@@ -45,7 +46,7 @@ def find_token(log: StoredLog, name: str, now: datetime) -> Token | None:
 
 
 def require_unrevoked(
-    log: StoredLog, now: datetime, *tokens: Token | None, also: Iterable[str] = ()
+    log: StoredLog | Batch, now: datetime, *tokens: Token | None, also: Iterable[str] = ()
 ) -> dict[str, StoredEvent]:
     """A request can be let in, and then wait for its body or the lock while its token ends.
 

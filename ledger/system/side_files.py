@@ -93,11 +93,15 @@ def _path(folder: Path, key: str) -> Path:
 
 
 def _read(path: Path) -> bytes | None:
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        data = file.read()
-        if data[:8] == _checksum(data[8:]):
-            return data[8:]
-    return None
+    try:
+        file = os.open(path, os.O_RDONLY)  # a file object takes twice as long, and a runner reads one at every command
+        try:
+            data = os.read(file, os.fstat(file).st_size)
+        finally:
+            os.close(file)
+    except OSError:
+        return None
+    return data[8:] if data[:8] == _checksum(data[8:]) else None
 
 
 def _checksum(value: bytes) -> bytes:
