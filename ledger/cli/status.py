@@ -10,7 +10,6 @@ from click.core import ParameterSource
 
 from ledger.cli.common import command, open_client, reply
 from ledger.cli.options import build, options_from
-from ledger.client.client import Client
 from ledger.common.errors import InvalidInput, NoLedger, Refused, RuntabError
 from ledger.rules.budget.commands import StatusQuery
 from ledger.system.environment import enter_project
@@ -30,18 +29,9 @@ def status(line: bool, latest: bool, **options: Any) -> None:
     if not (options["run"] or latest):
         raise InvalidInput("name a run, set RUNTAB_RUN or use --latest; `runtab runs` lists them")
     client = open_client()
-    query = build(StatusQuery, options | {"run": _latest(client)} if latest else options)
+    query = build(StatusQuery, options | {"run": client.latest()} if latest else options)
     view = client.status(query.run, query.at)
     reply(view, status_lines(view))
-
-
-def _latest(client: Client) -> str:
-    from projections.projector import Projector
-
-    newest = "SELECT tree FROM timeline WHERE seq = 1 ORDER BY at DESC, rowid DESC LIMIT 1"
-    if row := Projector(client.log).read(lambda db: db.execute(newest).fetchone()):
-        return str(row[0])
-    raise Refused("there is no run yet; `runtab start` makes one")
 
 
 def _status_line(run: str | None) -> None:

@@ -4,9 +4,12 @@ import os
 import pwd
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast, overload
+
+from msgspec.structs import replace
 
 from ledger.agents.registry import inside_agent
 from ledger.client.cursor import Cursors, Tracked
@@ -25,6 +28,7 @@ from ledger.engine.boundary import (
     Overtaken,
     Query,
     Request,
+    Traces,
     attached_here,
 )
 from ledger.engine.local import LocalBackend
@@ -144,6 +148,16 @@ class Client:
         """Commands that share one commit, and read no file. Each is answered or refused by itself."""
         return self._submit([Request(command, self._who, if_needed=if_needed) for command in commands])
 
+    def submit_with_plans(
+        self, commands: Sequence[c.Command], plans: Sequence[Followed]
+    ) -> tuple[list[Receipt | RuntabError], Sequence[Followed]]:
+        """As `submit`, and the first check records what those plans show. Also gives the plans as it left them."""
+        requests, details = [Request(command, self._who) for command in commands], Details(wants_summary=True)
+        first = next((at for at, command in enumerate(commands) if type(command) is c.Check), None)
+        if plans and first is not None:
+            requests[first] = requests[first]._replace(files=Files(plans=[*looks_at(plans).values()]), details=details)
+        return self._submit(requests), details.summary.plans if details.summary else plans
+
     def record_plans(self, run: str, plans: Sequence[Followed] | None = None) -> bool:
         """What a check first does, without the check. True if it recorded a change, which an agent's token may not.
 
@@ -184,6 +198,28 @@ class Client:
 
     def activity(self, run: str, since: int = 0, runner: str = "") -> Activity:
         return self._backend.activity(run, self._who, since, runner)
+
+    def latest(self) -> str:
+        """The tree that started last."""
+        if name := self._backend.latest(self._who):
+            return name
+        raise Refused("there is no run yet; `runtab start` makes one")
+
+    def traces(self, wanted: Traces) -> Traces:
+        """Those of the wanted that a run has."""
+        found = Traces()
+        with suppress(NoLedger):
+            while True:
+                page = self._backend.traces(replace(wanted, after=found.after), self._who)
+                found = Traces(
+                    found.sessions | page.sessions, found.calls | page.calls, found.gaps | page.gaps, page.after
+                )
+                if not page.after:
+                    break
+        return found
+
+    def has_news(self, run: str, look: Observation) -> bool:
+        return self._backend.has_news(run, look, self._who)
 
     def has_seen(self, run: str) -> bool:
         """Whether the ledger has answered this machine for that run. This asks it nothing."""

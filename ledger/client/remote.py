@@ -13,7 +13,7 @@ import msgspec
 from ledger.client.connection import Connection
 from ledger.common.errors import RuntabError, TooLarge
 from ledger.engine import wire
-from ledger.engine.boundary import Caller, Query, Request
+from ledger.engine.boundary import Caller, Observation, Query, Request, Traces
 from ledger.engine.requests import ANSWERS, AnyRequest, line_for
 from ledger.rules.access.tokens import CreateToken, RenewToken, RevokeToken
 from ledger.rules.budget.commands import Asked, Check, StatusQuery
@@ -92,6 +92,15 @@ class RemoteBackend:
 
     def activity(self, run: str, who: Caller, since: int, runner: str) -> Activity:
         return wire.decode(self._connection.get("/v2/activity", run=run, since=since, runner=runner), Activity)
+
+    def latest(self, who: Caller) -> str | None:
+        return cast(str | None, json.loads(self._connection.get("/v2/latest"))["tree"])
+
+    def traces(self, wanted: Traces, who: Caller) -> Traces:
+        return wire.decode(self._connection.send("/v2/traces", wire.encode(wanted)), Traces)
+
+    def has_news(self, run: str, look: Observation, who: Caller) -> bool:
+        return bool(json.loads(self._connection.send("/v2/news", wire.encode(wire.Offered(run, look))))["has_news"])
 
     def load(self, bundle: BinaryIO, who: Caller) -> tuple[int, int]:
         from ledger.audit.bundle import copy_to_send

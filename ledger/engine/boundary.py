@@ -24,6 +24,7 @@ from ledger.views.answers import Receipt, View
 from ledger.views.summary import Followed, Summary
 
 Query = StatusQuery | CapCommand | ListCaps | TokenRequest
+BACKFILL = "backfill/"  # begins a past session's run. Its own name is left for the hook, in case it is resumed.
 Seq = Annotated[int, Meta(ge=0, lt=2**53)]
 Hash = Annotated[str, Meta(pattern=r"\A([0-9a-f]{64})?\Z")]
 
@@ -149,6 +150,15 @@ class Request(NamedTuple):
     details: Details | None = None
 
 
+class Traces(Struct):
+    """The ids of sessions and calls, and the keys of gaps: those that a backfill asks about, or that runs have."""
+
+    sessions: set[str] = set()
+    calls: set[str] = set()
+    gaps: set[tuple[str, str]] = set()
+    after: str = ""  # the trees up to this name have been searched. In an answer, it is empty once all have.
+
+
 class Overtaken(RuntabError):
     """The client read its files by what is no longer so, and must read them again. Nothing was appended."""
 
@@ -179,6 +189,15 @@ class Backend(Protocol):
 
     def activity(self, run: str, who: Caller, since: int, runner: str) -> Activity:
         """What the run has recorded after that seq. `runner` is the one whose checks are wanted."""
+
+    def latest(self, who: Caller) -> str | None:
+        """The tree that started last, of those that the caller may see."""
+
+    def traces(self, wanted: Traces, who: Caller) -> Traces:
+        """Those that are in the next page of the trees that the caller may see."""
+
+    def has_news(self, run: str, look: Observation, who: Caller) -> bool:
+        """Whether recording that look would change the tree."""
 
     def load(self, bundle: BinaryIO, who: Caller) -> tuple[int, int]:
         """Import a bundle. Returns how many trees it has, and how many of its events were new."""

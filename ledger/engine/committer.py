@@ -158,7 +158,7 @@ class Committer:
             has_files = files.read_as_of or files.transcripts or tree.transcripts or tree.plans
             if has_files and (files.cursor or files.read_as_of) and type(command) in (c.Check, c.Read):
                 try:
-                    steps = as_of_now(self.log, batch.snapshots[root], request, steps)
+                    steps = as_of_now(self.log, batch.snapshots[root], request, steps, self._project)
                 except Overtaken:
                     self._tell(batch, root, request, (), is_recorded=False)
                     raise

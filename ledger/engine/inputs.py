@@ -39,8 +39,7 @@ def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime)
             "the service opens no path that a client names; use the runtab command, which sends the file"
         )
     if files.transcripts and tree and isinstance(command, c.Check | c.Read):
-        read = [PreparedCommand(*each, tree.seq) for each in readings(request, tree, project)]
-        return [*read, PreparedCommand(command)] if isinstance(command, c.Check) else read
+        return reading_steps(request, tree, project)
     if isinstance(command, c.Read):
         raise InvalidInput(f"run {command.run!r} had not started when its transcript was sent; send it again")
     if isinstance(command, c.ApplyPolicy):
@@ -52,6 +51,12 @@ def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime)
         follow = c.Plan(run=command.run, by=command.by, file=command.plan, follow=True)
         return [start, PreparedCommand(follow, files.plan)] if command.plan else [start]
     return [PreparedCommand(command, files.plan if isinstance(command, c.Plan | c.Progress) else None)]
+
+
+def reading_steps(request: Request, tree: Tree, project: Path, *, keep_gaps: bool = False) -> list[PreparedCommand]:
+    """A `read`, or a check after its readings. With `keep_gaps`, none clears a gap that it may be older than."""
+    read = [PreparedCommand(*each, tree.seq) for each in readings(request, tree, project, keep_gaps=keep_gaps)]
+    return [*read, PreparedCommand(request.command)] if isinstance(request.command, c.Check) else read
 
 
 def plan_steps(request: Request, tree: Tree) -> list[PreparedCommand]:

@@ -20,7 +20,7 @@ from ledger.views.answers import Receipt
 
 class LocalBackend(Queries):
     def __init__(self, log: StoredLog, project: Path, clock: Callable[[], datetime]) -> None:
-        super().__init__(log, Repository(log), clock)
+        super().__init__(log, Repository(log), project, clock)
         self.address = log.database.address
         self.committer = Committer(log, self.trees, project, self.now)
 

@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 # Each import of the metering waits until it is needed, because a hook process pays for every one.
 
 
-def readings(request: Request, tree: Tree, project: Path) -> Iterator[tuple[c.Read, Reading]]:
+def readings(
+    request: Request, tree: Tree, project: Path, *, keep_gaps: bool = False
+) -> Iterator[tuple[c.Read, Reading]]:
     """What a `read` records, or what a check first does: each look that attaches or changes anything."""
     from ledger.pricing.prices import current_prices
 
@@ -39,12 +41,20 @@ def readings(request: Request, tree: Tree, project: Path) -> Iterator[tuple[c.Re
         if seen.may_be_a_copy and isinstance(command, c.Check) and not _goes_on(tree, seen):
             continue
         reading, known = _priced(seen, tree, prices), attached(tree, seen.reading)
+        if keep_gaps and known.read_at > request.files.read_as_of:
+            reading = _with_gaps_of(known, reading)
         if isinstance(command, c.Read):
             yield command, reading
         elif seen.attach_as and reading.source not in tree.transcripts and isinstance(command, c.Check):
             yield c.parse(c.Read, {"run": command.run, "transcript": seen.attach_as, "unit": command.unit}), reading
         elif changes_anything(tree, reading):
             yield c.Read(run=known.run, transcript=known.path, unit=known.unit), reading
+
+
+def reading_of(look: Observation, tree: Tree, project: Path) -> Reading:
+    from ledger.pricing.prices import current_prices
+
+    return _priced(_matched(look, tree), tree, cache(lambda: current_prices(project)))
 
 
 def is_overtaken(reading: Reading, tree: Tree, *, looked_at: int, matched_at: int) -> bool:
@@ -153,6 +163,19 @@ def _priced(seen: Observation, tree: Tree, prices: Callable[[], "Prices"]) -> Re
         extents |= {gap.text: known.extents[gap.text] for gap in kept if gap.text in known.extents}
     found = {"calls": tuple(calls), "totals": totals, "gaps": tuple(gaps), "extents": extents, "deleted": deleted}
     return reading.model_copy(update=found)
+
+
+def _with_gaps_of(known: Transcript, reading: Reading) -> Reading:
+    """Nobody can tell which of two looks is the newer, so the gaps of both stand until the next one."""
+    gaps = {gap.key: gap for gap in known.gaps}
+    for gap in reading.gaps:
+        other = gaps.setdefault(gap.key, gap)
+        if other.margin is not None and (gap.margin is None or gap.margin > other.margin):
+            gaps[gap.key] = gap
+    both = reading.extents | known.extents
+    extents = {gap.text: both[gap.text] for gap in gaps.values() if gap.text in both}
+    finished = reading.finished and known.finished
+    return reading.model_copy(update={"gaps": tuple(gaps.values()), "extents": extents, "finished": finished})
 
 
 def _acknowledged(seen: Observation, tree: Tree, request: Request) -> Acknowledged:

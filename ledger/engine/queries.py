@@ -1,16 +1,18 @@
 """Answers to all that is not a run's command, for those who may ask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from decimal import localcontext
 from itertools import takewhile
+from pathlib import Path
 from typing import cast
 
 from msgspec.structs import replace
 
 from ledger.common.errors import Damaged, Refused, TooNew
 from ledger.common.money import EXACT
-from ledger.engine.boundary import Caller, Query
+from ledger.engine.backfills import has_news, page_of, traces_in
+from ledger.engine.boundary import Caller, Observation, Query, Traces
 from ledger.rules.access.guards import as_given_by
 from ledger.rules.access.roles import is_own, may, owns, require
 from ledger.rules.access.tokens import Token
@@ -19,6 +21,7 @@ from ledger.rules.budget.check import judge, money_left
 from ledger.rules.caps.accounts import balances_of, covering
 from ledger.rules.caps.commands import CapCommand, ListCaps
 from ledger.rules.caps.decide import require_cap
+from ledger.rules.caps.events import CAPS
 from ledger.rules.policy.rules import decision_of
 from ledger.store.log import StoredLog, run_hint
 from ledger.store.repository import Repository
@@ -31,8 +34,8 @@ from ledger.views.summary import Summary, summary
 
 
 class Queries:
-    def __init__(self, log: StoredLog, trees: Repository, clock: Callable[[], datetime]) -> None:
-        self.log, self.trees, self._clock = log, trees, clock
+    def __init__(self, log: StoredLog, trees: Repository, project: Path, clock: Callable[[], datetime]) -> None:
+        self.log, self.trees, self._project, self._clock = log, trees, project, clock
 
     def now(self) -> datetime:
         return self._clock()
@@ -83,6 +86,28 @@ class Queries:
         records = (line.record for line in self.log.lines(tree.name, after=since))
         with localcontext(EXACT):
             return activity(tree, run, takewhile(lambda record: record.seq <= tree.seq, records), runner)
+
+    def latest(self, who: Caller) -> str | None:
+        require_unrevoked(self.log, self.now(), who.token)
+        return next(self._visible(reversed(self.log.trees_by_start()), who), None)
+
+    def traces(self, wanted: Traces, who: Caller) -> Traces:
+        require_unrevoked(self.log, self.now(), who.token)
+        heads = self.log.heads()
+        heads.pop(CAPS, None)
+        # Only the caller's own are paged, since an answer names the last of its page.
+        names, after = page_of({name: heads[name] for name in self._visible(heads, who)}, wanted.after)
+        return replace(traces_in(map(self.trees.tree_of, names), wanted), after=after)
+
+    def has_news(self, run: str, look: Observation, who: Caller) -> bool:
+        require_unrevoked(self.log, self.now(), who.token)
+        self.require(who, "read_events", run)
+        with localcontext(EXACT):
+            return has_news(self.trees.tree_of(run), look, self._project)
+
+    def _visible(self, names: Iterable[str], who: Caller) -> Iterator[str]:
+        sees_all = may(who.token, "read_events")
+        return (name for name in names if sees_all or (who.token and _is_own(self.trees, who.token, name)))
 
     def require(self, who: Caller, action: str, run: str) -> None:
         """For reading. A command is authorised under the lock."""

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from ledger.common import errors
-from ledger.engine.boundary import Details, Files, Head, NotNeeded, Overtaken
+from ledger.engine.boundary import Details, Files, Head, NotNeeded, Observation, Overtaken
 from ledger.engine.requests import require_few_values
 from ledger.engine.sent import require_sound
 from ledger.rules.access.quotas import MOST_TRANSCRIPTS
@@ -43,6 +43,11 @@ class Submitted(msgspec.Struct):
     wants_summary: bool = False
 
 
+class Offered(msgspec.Struct):
+    run: str
+    look: Observation
+
+
 class Result(msgspec.Struct):
     status: int
     answer: msgspec.Raw
@@ -71,14 +76,24 @@ def _known_fields(kind: Any, data: Any) -> Any:
     return kind.model_validate({name: value for name, value in data.items() if name in kind.model_fields})
 
 
-def submission_in(body: bytes) -> list[Submitted]:
+def sent_in(body: bytes, kind: type[T]) -> T:
     require_few_values(body, MOST_VALUES, MOST_NESTED)
     try:
-        submitted = msgspec.json.decode(body, type=list[Submitted], dec_hook=_model)
+        return msgspec.json.decode(body, type=kind, dec_hook=_model)
     except (msgspec.MsgspecError, ValueError, ArithmeticError, RecursionError) as error:
         if isinstance(error.__cause__, errors.TooLarge):
             raise error.__cause__ from None
         raise errors.InvalidInput(f"the submission is not in runtab's form: {str(error)[:1000]}") from None
+
+
+def offered_in(body: bytes) -> Offered:
+    offered = sent_in(body, Offered)
+    require_sound("", Files(transcripts=[offered.look]))
+    return offered
+
+
+def submission_in(body: bytes) -> list[Submitted]:
+    submitted = sent_in(body, list[Submitted])
     if len(submitted) > MOST_COMMANDS:
         raise errors.TooLarge(f"a submission has at most {MOST_COMMANDS:,} commands")
     if sum(len(each.files.transcripts) for each in submitted) > MOST_TRANSCRIPTS:

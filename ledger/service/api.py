@@ -107,8 +107,12 @@ async def submit(request: Request, service: Service, who: Caller) -> Response:
     if len(body) <= LARGEST_SHARED:
         requests = _requests_in(body, who)
         return _answers(requests, await service.submit(requests))
+    return await _in_turn(who, lambda body: _submit_alone(service, body, who), body)
+
+
+async def _in_turn(who: Caller, answer: Callable[[bytes], Response], body: bytes) -> Response:
     async with _turns.setdefault(who.writer, asyncio.Semaphore(THREADS_FOR_A_TOKEN)):
-        return await run_in_threadpool(_submit_alone, service, body, who)
+        return await run_in_threadpool(answer, body)
 
 
 def _submit_alone(service: Service, body: bytes, who: Caller) -> Response:
@@ -151,6 +155,26 @@ async def activity(request: Request, service: Service, who: Caller) -> Response:
     run, runner = parse(StatusQuery, {"run": request.query_params.get("run")}).run, request.query_params.get("runner")
     found = await run_in_threadpool(service.backend.activity, run, who, _number(request, "since") or 0, runner or "")
     return respond(wire.encode(found))
+
+
+async def latest(request: Request, service: Service, who: Caller) -> Response:
+    return respond(wire.encode({"tree": await run_in_threadpool(service.backend.latest, who)}))
+
+
+async def traces(request: Request, service: Service, who: Caller) -> Response:
+    def answer(body: bytes) -> Response:
+        return respond(wire.encode(service.backend.traces(wire.sent_in(body, boundary.Traces), who)))
+
+    return await _in_turn(who, answer, await body_of(request, wire.LARGEST_SUBMISSION))
+
+
+async def news(request: Request, service: Service, who: Caller) -> Response:
+    def answer(body: bytes) -> Response:
+        offered = wire.offered_in(body)
+        run = parse(StatusQuery, {"run": offered.run}).run
+        return respond(wire.encode({"has_news": service.backend.has_news(run, offered.look, who)}))
+
+    return await _in_turn(who, answer, await body_of(request, wire.LARGEST_SUBMISSION))
 
 
 async def retired(request: Request, service: Service, who: Caller) -> Response:
@@ -217,6 +241,9 @@ ROUTES = [
     route("/v2/submit", "POST", submit),
     route("/v2/summary", "POST", summary),
     route("/v2/activity", "GET", activity),
+    route("/v2/latest", "GET", latest),
+    route("/v2/traces", "POST", traces),
+    route("/v2/news", "POST", news),
     route("/v1/import", "POST", load),
     route("/v2/log/stream", "GET", stream),
     route("/v2/log/streams", "GET", streams),

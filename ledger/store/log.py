@@ -7,13 +7,15 @@ Claims are only an index: an audit does not rely on them, and an import makes th
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from datetime import datetime
 from decimal import Decimal
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 from eventsourcing.persistence import Notification as Notification
 from eventsourcing.persistence import StoredEvent as StoredEvent
 
@@ -30,6 +32,10 @@ MOST_SUGGESTED = 3
 TREE, RUN = "tree:", "run:"
 CLAIM = "claim"
 _IS_LAST = f"originator_version = (SELECT max(originator_version) FROM {TABLE} WHERE originator_id = e.originator_id)"
+
+
+class _Dated(msgspec.Struct):
+    at: Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class Log(ABC):
@@ -135,6 +141,16 @@ class StoredLog(Log):
 
     def last_position(self) -> int:
         return self.database.recorder.max_notification_id() or 0
+
+    def trees_by_start(self) -> list[str]:
+        """The earliest first. An imported tree has its place by its own time."""
+        sql = f"SELECT * FROM {TABLE} WHERE originator_id LIKE '{TREE}%' AND originator_version = 1"
+        starts = []
+        for row in self.database.query(f"{sql} ORDER BY {self.database.position}"):
+            with suppress(msgspec.MsgspecError):  # when a damaged one started cannot be told
+                at = msgspec.json.decode(text_of(stored_event(row)), type=_Dated).at
+                starts.append((at, row["originator_id"].removeprefix(TREE)))
+        return [name for _, name in sorted(starts, key=lambda start: start[0]) if name != CAPS]
 
     def last_rows(self, streams: Iterable[str]) -> dict[str, StoredEvent]:
         """Of those streams that have any."""

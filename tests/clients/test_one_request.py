@@ -11,6 +11,11 @@ from pathlib import Path
 import pytest
 
 from ledger import Ledger
+from ledger.client.client import READ_ATTEMPTS, Client
+from ledger.engine.local import LocalBackend
+from ledger.rules.budget.commands import Check
+from ledger.runners.exec.gateway_calls import Calls
+from ledger.runners.exec.job import Job
 from ledger.runners.hook.session import handle
 from ledger.system.environment import cache_folder, state_folder
 from tests.support.commands import json_lines, runtab, spawn, write
@@ -97,6 +102,55 @@ def test_a_first_event_starts_the_run_follows_its_plan_attaches_and_pauses_in_on
     assert Ledger().run("s").status().parts[0].tasks == 2
 
 
+def test_the_latest_run_is_asked_for(sent):
+    for name in "z", "a":
+        runtab("start", name)
+    sent.paths()
+    assert runtab("status --latest --json").json["run"] == "a"
+    assert sent.paths() == ["/v2/latest?", "/v1/commands"]
+
+
+def test_a_backfill_asks_what_the_ledger_has(sent):
+    def backfill():
+        got = runtab("backfill t --json").json
+        return got["added"], got["updated"], got["skipped"], sent.paths()
+
+    runtab("start night")
+    runtab("read night --transcript", session(answer("a", dollars=1, session_id="a"), path="t/a.jsonl"))
+    session(answer("b", dollars=2, session_id="b"), path="t/b.jsonl")
+    traces, summary, news, status = "/v2/traces", "/v2/summary", "/v2/news", "/v1/commands"
+    sent.paths()
+    assert backfill() == (["backfill/b"], [], 1, [traces, summary, summary, SUBMIT, SUBMIT, summary, SUBMIT, status])
+    assert backfill() == ([], [], 2, [traces, summary, summary, news])
+    grow(answer("c", dollars=4, session_id="b"), path="t/b.jsonl")
+    assert backfill() == ([], ["backfill/b"], 1, [traces, summary, summary, news, news, SUBMIT, summary, status])
+    assert cost("backfill/b") == 6
+
+
+def test_a_backfill_searches_every_page_of_trees(monkeypatch):
+    monkeypatch.setattr("ledger.engine.backfills.EVENTS_A_PAGE", 1)
+    for name in "abc":
+        runtab("start", name)
+        path = session(answer(name, dollars=1, session_id=name), path=f"t/{name}.jsonl")
+        runtab("read", name, "--transcript", path)
+    assert runtab("backfill t --json").json["skipped"] == 3
+
+
+def test_a_call_through_the_gateway_takes_its_plan_along(sent):
+    runtab("start r --plan", write("plan.md", "- [ ] a"))
+    client = Client()
+    calls = Calls(
+        Job(client, [], Check(run="r"), (), free=False, interval=1, kill_after=1), lambda hold: None, lambda: False
+    )
+    for tasks in 2, 3:
+        write("plan.md", "".join(f"- [ ] task {number}\n" for number in range(tasks)))
+        sent.paths()
+        (decision,) = calls.payer().submit([Check(run="r", estimate_cost=Decimal(1), hold=True)])
+        assert (decision.allowed, sent.paths()) == (True, [SUBMIT])
+        assert Ledger().run("r").status().parts[0].tasks == tasks
+    client.close()
+
+
 @pytest.mark.parametrize("run", ["r", "child"])
 def test_lost_side_files_cost_one_more_request_and_no_call(sent, run):
     runtab("start r --plan", write("plan.md", "- [ ] a"))
@@ -168,3 +222,27 @@ def test_a_gap_that_another_reading_has_cleared_is_raised_again():
     assert cost() == 1
     run.check()
     assert cost() is None
+
+
+@pytest.mark.parametrize("command", ["check", "read"])
+@pytest.mark.parametrize("mine, theirs", [(["{cut"], []), ([], ["{cut"])])
+def test_a_reading_that_is_overtaken_at_every_try_loses_no_call_and_no_gap(command, mine, theirs):
+    run, submit, tries = Ledger().start("r"), LocalBackend.submit, []
+    run.read(path := session(answer("a", dollars=1)))
+    lines = answer("a", dollars=1), answer("b", dollars=2), *mine
+
+    def overtaken(backend, requests):
+        tries.append(requests)
+        with pytest.MonkeyPatch.context() as other:
+            other.setattr(LocalBackend, "submit", submit)
+            runtab("read r --transcript", session(answer("a", dollars=1), *theirs))
+        session(*lines)
+        return submit(backend, requests)
+
+    session(*lines)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(LocalBackend, "submit", overtaken)
+        run.check() if command == "check" else run.read(path)
+    assert (len(tries), run.status().cost.at_least, cost()) == (READ_ATTEMPTS, 3, None)
+    run.check()
+    assert cost() == (None if mine else 3)

@@ -52,6 +52,9 @@ ROUTES_TABLE = """
     /v2/submit            own    own     no        no       yes
     /v2/summary           own    own     yes       yes      yes
     /v2/activity          own    own     yes       yes      yes
+    /v2/latest            yes    yes     yes       yes      yes
+    /v2/traces            own    own     yes       yes      yes
+    /v2/news              own    own     yes       yes      yes
     /v1/import            no     no      no        no       yes
     /v2/log/stream        own    own     yes       yes      yes
     /v2/log/streams       own    own     yes       yes      yes
@@ -181,6 +184,15 @@ def call(path, who, run, admin):
             return who.http("POST", path, json.dumps({"op": "check", "run": run})), b'"lineage"'
         case "/v2/activity":
             return who.http("GET", path, run=run), b'"start"'
+        case "/v2/latest":  # whose tree it names is tested with `status --latest`
+            return who.http("GET", path), b'"tree"'
+        case "/v2/traces":
+            look = {"host": "laptop", "path": "/s.jsonl", "gaps": [{"kind": "k", "subject": run, "text": "cut"}]}
+            admin.submit("read", run=run, transcript="s.jsonl", files=(None, None, [[look, []]]))
+            return who.http("POST", path, json.dumps({"gaps": [["k", run]]})), f'"{run}"'.encode()
+        case "/v2/news":
+            look = [{"host": "laptop", "path": "/s.jsonl"}, []]
+            return who.http("POST", path, json.dumps({"run": run, "look": look})), b'"has_news"'
         case "/v1/import":
             bundle = b"".join(row[3] + b"\n" for row in admin.http("GET", "/v2/log/stream", name=f"tree:{run}").rows)
             return who.http("POST", path, bundle), b'"trees"'

@@ -10,6 +10,7 @@ from ledger.common.errors import RuntabError
 from ledger.rules.budget.commands import Check, Command, Release, Spend
 from ledger.runners.exec.job import RUNNER, Job, Stop
 from ledger.views.answers import Decision, Receipt
+from ledger.views.summary import Followed
 
 if TYPE_CHECKING:
     from ledger.gateway.payers import Payer
@@ -36,8 +37,7 @@ class Calls:
         self.problems: dict[str, None] = {}  # refusals that no budget would mend
         self._latest: Check | None = None
         self._parking = threading.Lock()
-        # A trip to the service is dear, and there the command cannot attach a plan.
-        self._may_follow_a_plan = not job.client.is_remote or bool(job.summary().plans)
+        self._plans: Sequence[Followed] = job.summary().plans if job.client.is_remote else []
 
     def payer(self) -> "Payer":
         from ledger.gateway.payers import Payer
@@ -78,10 +78,11 @@ class Calls:
     def _submit(self, commands: Sequence[Command]) -> list[Receipt | RuntabError]:
         by = {"by": self._job.check.by} if self._job.check.by else {}
         commands = [command.model_copy(update=by) for command in commands]
-        if self._may_follow_a_plan and any(isinstance(command, Check) for command in commands):
+        # With a service, the command cannot attach a plan, and each check's answer tells of any others.
+        if not self._job.client.is_remote and any(isinstance(command, Check) for command in commands):
             with suppress(RuntabError):  # the check itself tells what is wrong with the ledger
-                self._job.client.record_plans(self._job.run)
-        answers = self._job.client.submit(commands)
+                self._plans = self._job.client.summary(self._job.run).plans
+        answers, self._plans = self._job.client.submit_with_plans(commands, self._plans)
         for at, (command, answer) in enumerate(zip(commands, answers, strict=True)):
             if isinstance(command, Check) and isinstance(answer, Decision):
                 final = command.model_copy(update={"least_while_busy": None, "whole_only": False})
