@@ -48,7 +48,7 @@ class AgentCommand:
     to_allow_more = ""  # an example of a command that may do more than edit files
     cap_option = ""  # with which it stops itself at the money that is left
 
-    provider = ""  # whose API it calls
+    api = ""  # the name of the one that it calls
     bypass_variables: tuple[str, ...] = ()  # any of which sends its calls around the gateway
     heeds_base_url = False  # the usual variables are enough to point it at the gateway
     note_format: NoteFormat | None = None  # for an agent that gets its notes from the gateway

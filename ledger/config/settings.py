@@ -11,8 +11,8 @@ from ledger.common.errors import Forbidden, InvalidInput, TooLarge
 from ledger.common.models import Model, Money, Name, Text, problems
 from ledger.common.money import MOST, parse_money
 from ledger.common.yaml_document import Problem, parse
-from ledger.providers.provider import Provider
-from ledger.providers.registry import BY_API_NAME
+from ledger.providers.provider import Api
+from ledger.providers.registry import APIS
 from ledger.rules.budget.commands import Labels, LimitValues
 from ledger.rules.budget.limits import FLOORS, FORMULA, BudgetSettings, Growth, Limit, Limits
 from ledger.rules.policy.lint import lint
@@ -109,22 +109,22 @@ class UpstreamSettings(Model):
 
 
 if TYPE_CHECKING:
-    _OneForEachProvider = Model
+    _OneForEachApi = Model
 else:
-    _OneForEachProvider = create_model(
-        "_OneForEachProvider",
+    _OneForEachApi = create_model(
+        "_OneForEachApi",
         __base__=Model,
-        **{name: (UpstreamSettings, Field(default_factory=UpstreamSettings.model_construct)) for name in BY_API_NAME},
+        **{name: (UpstreamSettings, Field(default_factory=UpstreamSettings.model_construct)) for name in APIS},
     )
 
 
-class GatewaySettings(_OneForEachProvider):
+class GatewaySettings(_OneForEachApi):
     """What is left out of a provider is the gateway's default for it."""
 
     shorten: bool = Field(default=True, description="If false, a call that does not fit whole waits or is refused.")
 
-    def of(self, provider: Provider) -> UpstreamSettings:
-        return cast(UpstreamSettings, getattr(self, provider.api_name))
+    def of(self, api: Api) -> UpstreamSettings:
+        return cast(UpstreamSettings, getattr(self, api.name))
 
 
 class Settings(Model):

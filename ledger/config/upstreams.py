@@ -1,4 +1,4 @@
-"""Where a gateway sends each provider's calls and with which key, and what the command of `exec` gets in its place."""
+"""Where a gateway sends its calls and with which key, and what the command of `exec` gets in its place."""
 
 import re
 from collections.abc import Mapping
@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from ledger.common.errors import InvalidInput
 from ledger.config.settings import GatewaySettings, UpstreamSettings
 from ledger.providers.keys import KEY_VARIABLES
-from ledger.providers.provider import Provider
-from ledger.providers.registry import BY_API_NAME
+from ledger.providers.provider import Api
+from ledger.providers.registry import APIS
 
 SECRET_VARIABLE = "RUNTAB_GATEWAY_SECRET"
 STAND_IN_KEY = "runtab-gateway"  # always the same, since Claude Code asks its user about each new key
@@ -20,7 +20,7 @@ STAND_IN_KEY = "runtab-gateway"  # always the same, since Claude Code asks its u
 class Upstream:
     """With no key, a client's own sign-in passes through."""
 
-    provider: Provider
+    api: Api
     url: str
     key: str | None = field(default=None, repr=False)
     key_variable: str | None = None
@@ -28,46 +28,44 @@ class Upstream:
     is_bearer_token: bool = False  # the key is one, and not an API key
 
     def key_header(self) -> tuple[str, str]:
-        name = "authorization" if self.is_bearer_token else self.provider.key_header
+        name = "authorization" if self.is_bearer_token else self.api.key_header
         return name, f"Bearer {self.key}" if name == "authorization" else f"{self.key}"
 
 
-def address(provider: Provider, base: str, path: str) -> str:
+def address(api: Api, base: str, path: str) -> str:
     """Where clients end a base URL with the version, its own path takes that place. Otherwise the version follows."""
     base = base.rstrip("/")
-    if provider.url_version and urlsplit(base).path:
-        return base + path.removeprefix(provider.url_version)
+    if api.url_version and urlsplit(base).path:
+        return base + path.removeprefix(api.url_version)
     return base.removesuffix("/v1") + path
 
 
 class Upstreams(dict[str, Upstream]):
-    """By the name of the provider's API."""
+    """By the name of its API."""
 
     @classmethod
     def found_in(cls, environment: Mapping[str, str], settings: GatewaySettings) -> Self:
         """For `exec`: by the variables that the command would have read, and then by the settings."""
-        return cls({name: _find(each, settings.of(each), environment) for name, each in BY_API_NAME.items()})
+        return cls({name: _find(each, settings.of(each), environment) for name, each in APIS.items()})
 
     @classmethod
     def as_set(cls, environment: Mapping[str, str], settings: GatewaySettings) -> Self:
         """For the service, where only the settings choose a URL or a variable."""
         found = cls()
-        for name, provider in BY_API_NAME.items():
-            own = settings.of(provider)
-            variable = own.key_env or provider.key_variables[0]
-            found[name] = Upstream(
-                provider, own.url or provider.url, _key(environment, variable), variable, bool(own.url)
-            )
+        for name, api in APIS.items():
+            own = settings.of(api)
+            variable = own.key_env or api.key_variables[0]
+            found[name] = Upstream(api, own.url or api.url, _key(environment, variable), variable, bool(own.url))
         return found
 
     @property
     def variables(self) -> set[str]:
-        urls = {name for each in self.values() for name in each.provider.url_variables}
+        urls = {name for each in self.values() for name in each.api.url_variables}
         return urls | {*KEY_VARIABLES} | {each.key_variable for each in self.values() if each.key_variable}
 
     def with_subscription(self, name: str) -> Self:
         own = self[name]
-        url = own.url if own.is_chosen else own.provider.subscription_url or own.url
+        url = own.url if own.is_chosen else own.api.subscription_url or own.url
         return type(self)(self | {name: replace(own, url=url)})
 
     def without_keys(self, environment: Mapping[str, str]) -> dict[str, str]:
@@ -79,30 +77,30 @@ class Upstreams(dict[str, Upstream]):
         """Where the gateway has no key, the command gets none, and so uses its own sign-in."""
         variables: dict[str, str] = {}
         for name, each in self.items():
-            variables |= dict.fromkeys(each.provider.url_variables, f"{base}/{name}{each.provider.url_version}")
+            variables |= dict.fromkeys(each.api.url_variables, f"{base}/{name}{each.api.url_version}")
             if each.key and not each.is_bearer_token:
-                variables[each.provider.key_variables[0]] = STAND_IN_KEY
+                variables[each.api.key_variables[0]] = STAND_IN_KEY
         return variables
 
 
-def _find(provider: Provider, settings: UpstreamSettings, environment: Mapping[str, str]) -> Upstream:
+def _find(api: Api, settings: UpstreamSettings, environment: Mapping[str, str]) -> Upstream:
     def first(*names: str | None) -> str | None:
         return next((name for name in names if name and environment.get(name, "").strip()), None)
 
     url = settings.url
-    if variable := first(*provider.url_variables):
+    if variable := first(*api.url_variables):
         try:
             url = UpstreamSettings(url=environment[variable].strip()).url
         except ValueError:
-            example = provider.url + provider.url_version
+            example = api.url + api.url_version
             raise InvalidInput(f"{variable} should look like {example}, with no password") from None
-    usual = first(provider.bearer_variable, *provider.key_variables)
+    usual = first(api.bearer_variable, *api.key_variables)
     variable = first(settings.key_env) if settings.key_env else usual
     if usual and not variable:
         raise InvalidInput(f"the settings' gateway takes its key from {settings.key_env}, but only {usual} is set")
     key = _key(environment, variable) if variable else None
-    is_bearer_token = variable is not None and variable == provider.bearer_variable
-    return Upstream(provider, url or provider.url, key, variable, bool(url), is_bearer_token)
+    is_bearer_token = variable is not None and variable == api.bearer_variable
+    return Upstream(api, url or api.url, key, variable, bool(url), is_bearer_token)
 
 
 def _key(environment: Mapping[str, str], variable: str) -> str | None:

@@ -1,4 +1,4 @@
-"""The gateway as an ASGI app, with a prefix for each provider. It may be mounted."""
+"""The gateway as an ASGI app, with a prefix for each upstream. It may be mounted."""
 
 import asyncio
 from collections.abc import Mapping
@@ -25,6 +25,7 @@ from ledger.pricing.prices import Prices, current_prices
 from ledger.providers.call import ModelCall
 from ledger.providers.meter import Meter
 from ledger.providers.prompt import Prompt
+from ledger.providers.registry import MOST_COPIED
 from ledger.providers.routes import RefusedRoute, route_for
 from ledger.rules.access.tokens import hash_of
 from ledger.rules.budget.commands import Check
@@ -84,29 +85,29 @@ class Gateway:
         await client.attend()
 
     async def _answer(self, scope: Scope, client: Downstream) -> None:
-        provider = scope["path"][1:].partition("/")[0]
+        upstream = self._upstreams.get(name := scope["path"][1:].partition("/")[0])
         try:
-            await self._pass_on(provider, scope, client)
+            await self._pass_on(name, scope, client)
         except ClientLeft:
             pass
         except Exception as error:
-            response = error_response(provider, error)
+            response = error_response(upstream.api if upstream else MOST_COPIED, error)
             if not client.has_begun:
                 await client.begin(response.status_code, response.raw_headers)
                 await client.write(bytes(response.body), is_last=True)
 
-    async def _pass_on(self, provider: str, scope: Scope, client: Downstream) -> None:
+    async def _pass_on(self, name: str, scope: Scope, client: Downstream) -> None:
         ledger, headers = self._ledger, client.headers
         method, query = scope["method"], scope["query_string"].decode("latin-1")
-        path = scope["path"].removeprefix(f"/{provider}")
+        path = scope["path"].removeprefix(f"/{name}")
         if ledger.closing.is_set:
             raise GatewayError(503, "the gateway is stopping", may_retry=True)
-        token, route = forwarding.token_in(headers, query), self._route(provider, method, path, headers)
+        token, route = forwarding.token_in(headers, query), self._route(name, method, path, headers)
         known = self._payers.last_payer(token) if isinstance(route, type) else None
         payer = known or await ledger.in_thread(self._payers.check, token, headers)
         if isinstance(route, RefusedRoute):
             raise GatewayError(*route)
-        request = forwarding.outgoing(self._upstreams[provider], method, path, query, headers)
+        request = forwarding.outgoing(self._upstreams[name], method, path, query, headers)
         request = request._replace(body=await client.body())
         if route is None:
             return await pass_unmetered(self._session, request, client)
@@ -134,7 +135,7 @@ class Gateway:
             nonlocal is_narrowed
             if not check_when(is_narrowed).whole_only:
                 return False
-            await self._narrow(provider, headers, read())
+            await self._narrow(name, headers, read())
             return (is_narrowed := True)
 
         answer = await ledger.admit(payer, before_each_try, narrow, client.gone)
@@ -165,7 +166,7 @@ class Gateway:
         request = request.for_plain_answer() if call.stream_filter else request
         await Relay(ledger, client, hold, settlement, call.stream_filter).run(self._session, request, on_answer)
 
-    async def _narrow(self, provider: str, headers: Headers, read: _Read) -> None:
+    async def _narrow(self, name: str, headers: Headers, read: _Read) -> None:
         """Bound the input by an earlier call's count, and ask the provider if that leaves much open."""
         ledger, call = self._ledger, read.call
         if read.prompt and (recalled := await ledger.in_thread(self._counts.recall, read.prompt, call)):
@@ -173,21 +174,21 @@ class Gateway:
             if recalled.uncounted <= WORTH_COUNTING:
                 return
         if counting := await ledger.in_thread(call.counting):
-            upstream = self._upstreams[provider]
+            upstream = self._upstreams[name]
             request = forwarding.outgoing(upstream, "POST", counting.path, counting.query, headers)
             request = request.with_plain(counting.body)
             if tokens := await ask_provider(self._session, request, call, ledger.timing.counting):
                 call.bound_input(tokens + counting.left_out)
 
-    def _route(self, provider: str, method: str, path: str, headers: Headers) -> type[ModelCall] | RefusedRoute | None:
+    def _route(self, name: str, method: str, path: str, headers: Headers) -> type[ModelCall] | RefusedRoute | None:
         """`None` for one that costs nothing."""
-        if provider not in self._upstreams:
+        if name not in self._upstreams:
             return RefusedRoute(404, f"this gateway has upstreams only for: {', '.join(self._upstreams) or 'none'}")
         if "websocket" in headers.get("upgrade", "").lower():  # at this status, a client falls back to HTTP at once
             return RefusedRoute(426, "the gateway does not take WebSockets; use HTTP")
         if not forwarding.is_plain(path):
             return RefusedRoute(400, "the path has an empty segment, a dot segment or an unusual character")
-        return route_for(self._upstreams[provider].provider, method, path)
+        return route_for(self._upstreams[name].api, method, path)
 
 
 def _ran_into(cap: int, meter: Meter) -> bool:

@@ -7,7 +7,7 @@ import msgspec
 from starlette.responses import Response
 
 from ledger.common.errors import Behind, Forbidden, InvalidInput, Refused, RuntabError, Unauthorized
-from ledger.providers.registry import BY_API_NAME, MOST_COPIED
+from ledger.providers.provider import Api
 
 logger = logging.getLogger("runtab.gateway")
 
@@ -24,10 +24,10 @@ class ClientLeft(Exception):
     """Before its call was made."""
 
 
-def error_response(api_name: str, error: Exception) -> Response:
-    """In that provider's shape. It logs what the client is not told."""
+def error_response(api: Api, error: Exception) -> Response:
+    """In that API's shape. It logs what the client is not told."""
     failure = _for_the_client(error)
-    body = msgspec.json.encode(BY_API_NAME.get(api_name, MOST_COPIED).error(failure.status, str(failure)))
+    body = msgspec.json.encode(api.error(failure.status, str(failure)))
     return Response(body, failure.status, {"x-should-retry": str(failure.may_retry).lower()}, "application/json")
 
 

@@ -14,14 +14,14 @@ from ledger.config.upstreams import Upstream, address
 from ledger.gateway.encodings import readable
 from ledger.gateway.errors import GatewayError
 from ledger.gateway.waiting import Timing
-from ledger.providers.registry import PROVIDERS
+from ledger.providers.registry import APIS
 from ledger.system.network import proxy_for, tls_context
 
 TOKEN_HEADER = "x-runtab-token"  # for a client whose own sign-in takes the place of a key
 REMAINING_HEADER, SHORTENED_HEADER = "x-runtab-remaining", "x-runtab-shortened"
-_KEY_HEADERS = sorted({provider.key_header for provider in PROVIDERS} - {"authorization"}, reverse=True)
+_KEY_HEADERS = sorted({api.key_header for api in APIS.values()} - {"authorization"}, reverse=True)
 _CREDENTIALS = *_KEY_HEADERS, "authorization"  # that one last, since a proxy may have set it
-_KEY_PARAMETERS = [name for provider in PROVIDERS for name in provider.key_parameters]
+_KEY_PARAMETERS = [name for api in APIS.values() for name in api.key_parameters]
 _ONE_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 _NOT_SENT = _ONE_HOP | {TOKEN_HEADER, "host", "content-length", "expect", "cookie", "forwarded", "x-real-ip"}
 _REROUTING = "proxy-", "x-forwarded-", "x-http-method", "x-method-", "x-original-", "x-rewrite-"
@@ -106,7 +106,7 @@ def outgoing(upstream: Upstream, method: str, path: str, query: str, headers: He
         for pair in query.split("&")
         if unquote_plus(pair.partition("=")[0]) not in _KEY_PARAMETERS and not _has(token, unquote_plus(pair))
     ]
-    url = address(upstream.provider, str(URL(upstream.url)), path) + (f"?{'&'.join(kept)}" if any(kept) else "")
+    url = address(upstream.api, str(URL(upstream.url)), path) + (f"?{'&'.join(kept)}" if any(kept) else "")
     return Outgoing(method, URL(url, encoded=True), sent, upstream.key, _proxy(upstream.url))
 
 

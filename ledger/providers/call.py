@@ -23,7 +23,7 @@ from ledger.providers.estimates import (
 from ledger.providers.fields import Fields, require_few_values
 from ledger.providers.meter import AnswerTally, Meter, PriceOptions
 from ledger.providers.prompt import Prompt
-from ledger.providers.registry import PROVIDERS
+from ledger.providers.registry import APIS
 from ledger.providers.usage import Json, count, name_of
 from ledger.rules.budget.calls import ObservedCall, Price, Tokens, price_name
 
@@ -34,7 +34,7 @@ MOST_TURNS = 20
 MOST_MESSAGES = 20_000  # that are worth a digest each
 MOST_ANSWERS = 1000
 _SESSION_HEADERS = "x-claude-code-session-id", "session-id", "session_id"
-_VERSION_HEADERS = [name for provider in PROVIDERS for name in provider.version_headers]  # a relay may take any
+_VERSION_HEADERS = [name for api in APIS.values() for name in api.version_headers]  # a relay may take any
 _THINKING_STEPS = 8_192, 1_024  # few, since each change of the budget empties the prompt cache
 # The fields that have no bearing on the prompt's count. Any other may have.
 NOT_PROMPT = (

@@ -2,18 +2,18 @@
 
 import re
 
-from ledger.providers.registry import PROVIDERS
+from ledger.providers.registry import APIS
 
 # Of the hosts that have no package here.
 _OTHER_WORDS = "OPENROUTER|LITELLM|MISTRAL|GROQ|DEEPSEEK|XAI|COHERE|TOGETHER|FIREWORKS|CEREBRAS|PERPLEXITY|MOONSHOT"
 _OTHER_KEYS = "AWS_BEARER_TOKEN_BEDROCK"
 _OTHER_SIGN_INS = "API_?KEY|OAUTH_TOKEN|HF_TOKEN|AWS_(ACCESS_KEY_ID|BEARER_TOKEN|PROFILE|WEB_IDENTITY)"
 
-KEY_VARIABLES = tuple(name for each in PROVIDERS for name in (each.bearer_variable, *each.key_variables) if name)
-_WORDS = "|".join(word for each in PROVIDERS for word in each.key_words)
-_SECRETS = "|".join((*KEY_VARIABLES, *(name for each in PROVIDERS for name in each.secret_variables)))
-_SIGN_INS = "|".join((*KEY_VARIABLES, *(name for each in PROVIDERS for name in each.sign_in_variables)))
-_PREFIXES = "|".join(re.escape(each.key_prefix) for each in PROVIDERS if each.key_prefix)
+KEY_VARIABLES = tuple(name for each in APIS.values() for name in (each.bearer_variable, *each.key_variables) if name)
+_WORDS = "|".join(word for each in APIS.values() for word in each.key_words)
+_SECRETS = "|".join((*KEY_VARIABLES, *(name for each in APIS.values() for name in each.secret_variables)))
+_SIGN_INS = "|".join((*KEY_VARIABLES, *(name for each in APIS.values() for name in each.sign_in_variables)))
+_PREFIXES = "|".join(re.escape(each.key_prefix) for each in APIS.values() if each.key_prefix)
 
 
 def holds_a_key(variable: str) -> bool:

@@ -1,4 +1,4 @@
-"""The record by which the rest of runtab knows a provider.
+"""The records by which the rest of runtab knows a provider and its APIs.
 
 Every command loads every record, so a record imports its package's modules only inside its functions.
 """
@@ -15,6 +15,30 @@ if TYPE_CHECKING:
     from ledger.providers.usage import Json, Options
 
 Routes = Mapping[str, "type[ModelCall] | None"]  # by a pattern for the method and path; `None` costs nothing
+
+
+class Api(Struct, frozen=True, kw_only=True):
+    """One way to call a provider, as the gateway serves it."""
+
+    name: str  # in the gateway's routes and settings
+    url: str
+    url_variables: tuple[str, ...]  # that its clients read, the strongest first
+    url_version: str = ""  # with which its clients' base URL ends; without one, they add the version themselves
+    subscription_url: str | None = None  # if a sign-in is served at another address than a key
+    routes: Callable[[], Routes]
+    billed_elsewhere: Mapping[str, str] = {}  # patterns for the paths that are refused, by what to call them
+    version_headers: tuple[str, ...] = ()  # which can change how a prompt is counted
+    error: Callable[[int, str], object]  # the body for a status and a message
+
+    # Its keys.
+    key_header: str
+    key_parameters: tuple[str, ...] = ()  # of a query
+    key_variables: tuple[str, ...]  # the usual one first
+    bearer_variable: str | None = None  # is stronger than those, and goes in the `authorization` header
+    key_words: tuple[str, ...] = ()  # a variable with one of these and `KEY` or `TOKEN` in its name holds a key
+    key_prefix: str | None = None
+    secret_variables: tuple[str, ...] = ()  # others that may have a key in them
+    sign_in_variables: tuple[str, ...] = ()  # these lead to an account, which may also be for other things
 
 
 class Provider(Struct, frozen=True, kw_only=True):
@@ -39,26 +63,7 @@ class Provider(Struct, frozen=True, kw_only=True):
     # Its exported costs, if `reconcile` reads them.
     bills: Callable[[], "BillFormats"] | None = None
 
-    # Its API.
-    api_name: str  # in the gateway's routes and settings
-    url: str
-    url_variables: tuple[str, ...]  # that its clients read, the strongest first
-    url_version: str = ""  # with which its clients' base URL ends; without one, they add the version themselves
-    subscription_url: str | None = None  # if a sign-in is served at another address than a key
-    routes: Callable[[], Routes]
-    billed_elsewhere: Mapping[str, str] = {}  # patterns for the paths that are refused, by what to call them
-    version_headers: tuple[str, ...] = ()  # which can change how a prompt is counted
-    error: Callable[[int, str], object]  # the body for a status and a message
-
-    # Its keys.
-    key_header: str
-    key_parameters: tuple[str, ...] = ()  # of a query
-    key_variables: tuple[str, ...]  # the usual one first
-    bearer_variable: str | None = None  # is stronger than those, and goes in the `authorization` header
-    key_words: tuple[str, ...] = ()  # a variable with one of these and `KEY` or `TOKEN` in its name holds a key
-    key_prefix: str | None = None
-    secret_variables: tuple[str, ...] = ()  # others that may have a key in them
-    sign_in_variables: tuple[str, ...] = ()  # these lead to an account, which may also be for other things
+    apis: tuple[Api, ...] = ()
 
 
 def for_status(words: Mapping[int, str], status: int) -> str:

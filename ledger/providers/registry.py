@@ -8,5 +8,5 @@ _PACKAGES = "anthropic", "openai", "google"
 
 PROVIDERS: tuple[Provider, ...] = tuple(import_module(f"ledger.providers.{name}").PROVIDER for name in _PACKAGES)
 BY_NAME = {provider.name: provider for provider in PROVIDERS}
-BY_API_NAME = {provider.api_name: provider for provider in PROVIDERS}
-MOST_COPIED = BY_NAME["openai"]  # so a client of any other host is likeliest to read its errors
+APIS = {api.name: api for provider in PROVIDERS for api in provider.apis}
+MOST_COPIED = APIS["openai"]  # so a client of any other host is likeliest to read its errors

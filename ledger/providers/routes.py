@@ -4,9 +4,9 @@ import re
 from typing import NamedTuple
 
 from ledger.providers.call import ModelCall
-from ledger.providers.provider import Provider
+from ledger.providers.provider import Api
 
-# The usual words for them. A provider's record adds its own.
+# The usual words for them. An API's record adds its own.
 _BILLED_ELSEWHERE = {
     "batches": r"/batches",
     "stored files": r"/files|/uploads?\b",
@@ -22,12 +22,12 @@ class RefusedRoute(NamedTuple):
     message: str
 
 
-def route_for(provider: Provider, method: str, path: str) -> type[ModelCall] | RefusedRoute | None:
-    """`None` for one that costs nothing. `path` is what follows the provider's prefix, without the query."""
-    for pattern, route in provider.routes().items():
+def route_for(api: Api, method: str, path: str) -> type[ModelCall] | RefusedRoute | None:
+    """`None` for one that costs nothing. `path` is what follows the upstream's prefix, without the query."""
+    for pattern, route in api.routes().items():
         if re.fullmatch(pattern, f"{method} {path}", re.ASCII):
             return route
-    for name, pattern in (*provider.billed_elsewhere.items(), *_BILLED_ELSEWHERE.items()):
+    for name, pattern in (*api.billed_elsewhere.items(), *_BILLED_ELSEWHERE.items()):
         if re.search(pattern, path):
             return RefusedRoute(403, f"runtab's gateway refuses {name}: it cannot tell the cost from the answer")
     # The path is not repeated, since a client may have put a key in it.

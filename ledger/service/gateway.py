@@ -44,15 +44,15 @@ class _OnBehalf(boundary.Caller):
 class MountedGateway:
     def __init__(self, service: Service) -> None:
         settings = load_settings(service.project).gateway
-        self._service, self._providers = service, Upstreams.as_set(os.environ, settings)
-        # A provider with no key is left out, or the gateway would pass on whatever the client signed in with.
-        self.upstreams = {name: upstream for name, upstream in self._providers.items() if upstream.key}
+        self._service, self._all = service, Upstreams.as_set(os.environ, settings)
+        # An upstream with no key is left out, or the gateway would pass on whatever the client signed in with.
+        self.upstreams = {name: upstream for name, upstream in self._all.items() if upstream.key}
         self._gateway = Gateway(self.upstreams, settings.shorten, service.project, self._find_payer)
         self.routes = [
             Route(f"/{name}/{{path:path}}", self._gateway)
             if name in self.upstreams
             else Route(f"/{name}/{{path:path}}", self._refuse_keyless, methods=list(HTTPMethod))
-            for name in self._providers
+            for name in self._all
         ]
 
     @asynccontextmanager
@@ -65,13 +65,12 @@ class MountedGateway:
         await self._gateway.close()
 
     def _refuse_keyless(self, request: Request) -> Response:
-        provider = request.scope["path"].split("/")[1]
+        upstream = self._all[name := request.scope["path"].split("/")[1]]
         try:
             self._agent(token_in(request.headers, request.scope["query_string"].decode("latin-1")))
-            variable = self._providers[provider].key_variable
-            raise Forbidden(f"the service has no key for {provider}; start it with {variable} set")
+            raise Forbidden(f"the service has no key for {name}; start it with {upstream.key_variable} set")
         except RuntabError as error:
-            return error_response(provider, error)
+            return error_response(upstream.api, error)
 
     def _agent(self, secret: str) -> Token:
         token = self._service.authenticate(secret, "").token if secret else None

@@ -12,7 +12,7 @@ from ledger.common.errors import InvalidInput
 from ledger.config.upstreams import address
 from ledger.pricing.prices import current_prices
 from ledger.providers.fields import Fields
-from ledger.providers.registry import BY_API_NAME
+from ledger.providers.registry import APIS
 from ledger.providers.routes import RefusedRoute, route_for
 from ledger.rules.budget.calls import ObservedCall, Tokens
 
@@ -32,12 +32,12 @@ def prices(tmp_path):
 def call(route, body, query="", headers=None):
     provider, path = route
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return route_for(BY_API_NAME[provider], "POST", path)(path, query, headers or {}, body)
+    return route_for(APIS[provider], "POST", path)(path, query, headers or {}, body)
 
 
 def route_of(request_line):
     provider, method, path = request_line.split()
-    return route_for(BY_API_NAME[provider], method, path)
+    return route_for(APIS[provider], method, path)
 
 
 def hold(prices, route, body):
@@ -348,7 +348,7 @@ def test_input_that_the_request_does_not_show_is_guessed(route, body):
 
 
 def test_errors_have_each_providers_shape():
-    anthropic, openai, gemini = (BY_API_NAME[name].error(402, "no") for name in ("anthropic", "openai", "gemini"))
+    anthropic, openai, gemini = (APIS[name].error(402, "no") for name in ("anthropic", "openai", "gemini"))
     assert anthropic == {"type": "error", "error": {"type": "billing_error", "message": "no"}}
     assert (openai["error"]["message"], gemini["error"]["message"], gemini["error"]["code"]) == ("no", "no", 402)
 
@@ -364,9 +364,7 @@ def test_errors_have_each_providers_shape():
     ],
 )
 def test_an_upstreams_version_is_in_its_address_once(provider, base, sent_to):
-    assert (
-        address(BY_API_NAME[provider], f"http://127.0.0.1{base}", "/v1/models") == f"http://127.0.0.1{sent_to}/models"
-    )
+    assert address(APIS[provider], f"http://127.0.0.1{base}", "/v1/models") == f"http://127.0.0.1{sent_to}/models"
 
 
 def with_source(kind, **source):

@@ -7,7 +7,7 @@ import pytest
 
 from ledger.providers import meter as meters
 from ledger.providers.reader import spends_of
-from ledger.providers.registry import BY_API_NAME
+from ledger.providers.registry import APIS
 from ledger.providers.routes import route_for
 from ledger.rules.budget.commands import Spend, parse
 
@@ -22,7 +22,7 @@ TEXT = 'é "usage": {"error" }] [DONE]\n\ndata: "message_stop" \\'
 def fed(route, answer, size=10**9, **fields):
     provider, path = route
     body = json.dumps({"model": "asked"} | fields).encode()
-    meter = route_for(BY_API_NAME[provider], "POST", path)(path, "", {"session-id": "s"}, body).meter()
+    meter = route_for(APIS[provider], "POST", path)(path, "", {"session-id": "s"}, body).meter()
     for start in range(0, len(answer), size):
         meter.feed(answer[start : start + size])
     return meter

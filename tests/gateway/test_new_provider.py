@@ -15,7 +15,7 @@ from tests.support.commands import write
 from tests.support.mock_server import MockHandler, MockServer
 
 PACKAGE = """
-from ledger.providers.provider import Provider
+from ledger.providers.provider import Api, Provider
 
 
 def _routes():
@@ -33,18 +33,21 @@ def _spends(answer):
     return {"": spend(observed(answer["model"], tokens, {}, ""))}
 
 
-PROVIDER = Provider(
-    name="toyco",
-    title="Toyco",
-    models="teddy",
-    spends=_spends,
-    api_name="toy",
+API = Api(
+    name="toy",
     url="https://toy.example",
     url_variables=("TOY_URL",),
     routes=_routes,
     error=lambda status, message: {"oops": message},
     key_header="x-toy-key",
     key_variables=("TOY_PASS",),
+)
+PROVIDER = Provider(
+    name="toyco",
+    title="Toyco",
+    models="teddy",
+    spends=_spends,
+    apis=(API,),
 )
 """
 SAY = """

@@ -16,7 +16,7 @@ from ledger.config.upstreams import Upstream
 from ledger.gateway.app import Gateway
 from ledger.gateway.payers import Payer
 from ledger.gateway.waiting import Timing
-from ledger.providers.registry import BY_API_NAME
+from ledger.providers.registry import APIS
 from tests.support.gateway import KEYS
 
 TOKEN = "token-of-"
@@ -28,7 +28,7 @@ class BareGateway:
     def __init__(self, url, shorten=True, keys=KEYS, **timing):
         self.client, self.commits, self.payer = Client(), [], {}
         self.submit = self.client.submit
-        upstreams = {name: Upstream(BY_API_NAME[name], url, keys.get(name)) for name in KEYS}
+        upstreams = {name: Upstream(APIS[name], url, keys.get(name)) for name in KEYS}
         timing = Timing(**{"renewal": 600} | timing)
         self.app = Gateway(upstreams, shorten, self.client.project, self._find_payer, timing)
         self.listener = socket.create_server(("127.0.0.1", 0))

@@ -41,7 +41,7 @@ class ClaudeCommand(AgentCommand):
     program = "claude"
     to_allow_more = "claude --allowedTools 'Bash(make *)' 'Bash(git *)'"
     cap_option = "--max-budget-usd"
-    provider = "anthropic"
+    api = "anthropic"
     bypass_variables = (*(f"CLAUDE_CODE_USE_{cloud}" for cloud in _CLOUDS), "ANTHROPIC_UNIX_SOCKET")
     heeds_base_url = True
 

@@ -45,7 +45,7 @@ def _note(text: str) -> object:
 class CodexCommand(AgentCommand):
     program = "codex"
     to_allow_more = "codex --sandbox danger-full-access"
-    provider = "openai"
+    api = "openai"
     note_format = NoteFormat(re.compile(r"/openai/v1/responses"), "input", _note, thread_header="thread-id")
 
     def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:

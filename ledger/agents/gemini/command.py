@@ -77,7 +77,7 @@ def _note(text: str) -> object:
 class GeminiCommand(AgentCommand):
     program = "gemini"
     to_allow_more = "gemini --allowed-tools 'run_shell_command(make)'"
-    provider = "gemini"
+    api = "gemini"
     bypass_variables = "GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE"
     # Its calls that do not stream are side calls, such as the choice of a model.
     note_format = NoteFormat(

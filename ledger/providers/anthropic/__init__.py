@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from ledger.providers.provider import Provider, Routes, for_status
+from ledger.providers.provider import Api, Provider, Routes, for_status
 
 if TYPE_CHECKING:
     from ledger.providers.bills import BillFormats
@@ -62,6 +62,20 @@ def _common_name(name: str) -> str:
     return f"claude-{family}{(before + after).removesuffix('-0')}{rest}"
 
 
+API = Api(
+    name="anthropic",
+    url="https://api.anthropic.com",
+    url_variables=("ANTHROPIC_BASE_URL",),
+    routes=_routes,
+    version_headers=("anthropic-beta", "anthropic-version"),
+    error=_error,
+    key_header="x-api-key",
+    key_variables=("ANTHROPIC_API_KEY",),
+    bearer_variable="ANTHROPIC_AUTH_TOKEN",
+    key_words=("ANTHROPIC", "CLAUDE"),
+    key_prefix="sk-",
+    secret_variables=("ANTHROPIC_CUSTOM_HEADERS",),
+)
 PROVIDER = Provider(
     name="anthropic",
     title="Anthropic",
@@ -74,16 +88,5 @@ PROVIDER = Provider(
     spends=_spends,
     tool_fees=_tool_fees,
     bills=_bills,
-    api_name="anthropic",
-    url="https://api.anthropic.com",
-    url_variables=("ANTHROPIC_BASE_URL",),
-    routes=_routes,
-    version_headers=("anthropic-beta", "anthropic-version"),
-    error=_error,
-    key_header="x-api-key",
-    key_variables=("ANTHROPIC_API_KEY",),
-    bearer_variable="ANTHROPIC_AUTH_TOKEN",
-    key_words=("ANTHROPIC", "CLAUDE"),
-    key_prefix="sk-",
-    secret_variables=("ANTHROPIC_CUSTOM_HEADERS",),
+    apis=(API,),
 )

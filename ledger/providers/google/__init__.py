@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
-from ledger.providers.provider import Provider, Routes, for_status
+from ledger.providers.provider import Api, Provider, Routes, for_status
 
 _ERRORS = {
     400: "INVALID_ARGUMENT",
@@ -38,16 +38,8 @@ def _error(status: int, message: str) -> object:
     return {"error": {"code": status, "message": message, "status": for_status(_ERRORS, status)}}
 
 
-PROVIDER = Provider(
-    name="google",
-    title="Google",
-    models=r"gemini|gemma|imagen|veo",
-    resold_models=r"claude-.*@",  # Vertex writes `claude-…@20250514`
-    output_caps={r"gemini-(1|2\.0)|gemini.*-tts": 8_192, r"gemini.*-image": 32_768, r"gemini": 65_535},
-    search_rate=Decimal(35),
-    spends=_spends,
-    answer_fields={"id": "response_id", "model": "model_version", "created": "create_time"},
-    api_name="gemini",
+API = Api(
+    name="gemini",
     url="https://generativelanguage.googleapis.com",
     url_variables=("GOOGLE_GEMINI_BASE_URL",),
     routes=_routes,
@@ -67,4 +59,15 @@ PROVIDER = Provider(
     key_words=("GEMINI", "GENERATIVE_AI"),
     key_prefix="AIza",
     sign_in_variables=("GOOGLE_APPLICATION_CREDENTIALS",),
+)
+PROVIDER = Provider(
+    name="google",
+    title="Google",
+    models=r"gemini|gemma|imagen|veo",
+    resold_models=r"claude-.*@",  # Vertex writes `claude-…@20250514`
+    output_caps={r"gemini-(1|2\.0)|gemini.*-tts": 8_192, r"gemini.*-image": 32_768, r"gemini": 65_535},
+    search_rate=Decimal(35),
+    spends=_spends,
+    answer_fields={"id": "response_id", "model": "model_version", "created": "create_time"},
+    apis=(API,),
 )

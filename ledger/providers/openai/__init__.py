@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from ledger.providers.provider import Provider, Routes, for_status
+from ledger.providers.provider import Api, Provider, Routes, for_status
 
 if TYPE_CHECKING:
     from ledger.providers.bills import BillFormats
@@ -57,6 +57,21 @@ def _error(status: int, message: str) -> object:
     return {"error": {"message": message, "type": kind, "param": None, "code": kind}}
 
 
+API = Api(
+    name="openai",
+    url="https://api.openai.com",
+    url_variables=("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+    url_version="/v1",
+    subscription_url="https://chatgpt.com/backend-api/codex",
+    routes=_routes,
+    billed_elsewhere={"fine-tuning": r"/fine_tuning", "stored files": r"/vector_stores"},
+    version_headers=("openai-beta",),
+    error=_error,
+    key_header="authorization",
+    key_variables=("OPENAI_API_KEY", "CODEX_API_KEY"),
+    key_words=("OPENAI", "CODEX"),
+    key_prefix="sk-",
+)
 PROVIDER = Provider(
     name="openai",
     title="OpenAI",
@@ -76,17 +91,5 @@ PROVIDER = Provider(
     tool_fees=_tool_fees,
     answer_fields={"created": "created_at"},
     bills=_bills,
-    api_name="openai",
-    url="https://api.openai.com",
-    url_variables=("OPENAI_BASE_URL", "OPENAI_API_BASE"),
-    url_version="/v1",
-    subscription_url="https://chatgpt.com/backend-api/codex",
-    routes=_routes,
-    billed_elsewhere={"fine-tuning": r"/fine_tuning", "stored files": r"/vector_stores"},
-    version_headers=("openai-beta",),
-    error=_error,
-    key_header="authorization",
-    key_variables=("OPENAI_API_KEY", "CODEX_API_KEY"),
-    key_words=("OPENAI", "CODEX"),
-    key_prefix="sk-",
+    apis=(API,),
 )

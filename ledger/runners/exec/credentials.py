@@ -21,7 +21,7 @@ from ledger.common.errors import Forbidden, Refused, StoreError, Unauthorized
 from ledger.common.text import plain
 from ledger.config.settings import load_settings
 from ledger.providers.keys import holds_a_key
-from ledger.providers.registry import PROVIDERS
+from ledger.providers.registry import APIS
 from ledger.rules.access.tokens import CreateToken, RenewToken, RevokeToken
 from ledger.runners.exec.job import Job
 from ledger.views.answers import Decision
@@ -103,7 +103,7 @@ def _create(job: Job, admission: Decision, attempts: int = 3) -> NewToken:
 def without_secrets(environment: Mapping[str, str], project: Path) -> dict[str, str]:
     """Leaves out each variable that holds a provider's key or a runtab token, whatever its name."""
     gateway = load_settings(project, only="gateway").gateway
-    named = {gateway.of(provider).key_env for provider in PROVIDERS}
+    named = {gateway.of(api).key_env for api in APIS.values()}
     names = (name for name in os.environ if name in named or name.upper() in _OUR_SECRETS or holds_a_key(name))
     secrets = {os.environ[name].strip() for name in names}
     secrets.discard("")

@@ -142,10 +142,10 @@ def upstreams_for(agent: AgentCommand, upstreams: Upstreams) -> Upstreams:
             raise InvalidInput(f"with --gateway, set {name} before `runtab exec`, not inside the command")
     for kind in [type(agent)] if agent.program else command_types():  # an unknown command may start any of the agents
         require_unset(kind.bypass_variables, agent.environment, "the environment")
-    if upstream := upstreams.get(agent.provider):
+    if upstream := upstreams.get(agent.api):
         agent.check_upstream(upstream)
         if not upstream.key and agent.has_a_subscription():
-            return upstreams.with_subscription(agent.provider)
+            return upstreams.with_subscription(agent.api)
     return upstreams
 
 
@@ -155,13 +155,13 @@ def _pointed(
     """The command and its environment."""
     usual = upstreams.stand_ins(f"{origin}/{secret}") | {SECRET_VARIABLE: secret}
     gateway = GatewayAccess(origin, usual, SECRET_VARIABLE, TOKEN_HEADER, folder)
-    argv, own = agent.behind(gateway, upstreams[agent.provider]) if agent.provider else (agent.argv, {})
+    argv, own = agent.behind(gateway, upstreams[agent.api]) if agent.api else (agent.argv, {})
     return argv, upstreams.without_keys(environment) | usual | own | without_proxy(environment)
 
 
 def _is_the_only_way(agent: AgentCommand, upstreams: Upstreams, environment: Mapping[str, str]) -> bool:
     """Whether the gateway has the key that the pointed command would have used, and the command has no other."""
-    keeps_its_key = any(upstream.key for name, upstream in upstreams.items() if agent.provider in (name, ""))
+    keeps_its_key = any(upstream.key for name, upstream in upstreams.items() if agent.api in (name, ""))
     given = dict(environment) | dict(word.split("=", 1) for word in agent.wrapper_words if "=" in word)
     try:
         return keeps_its_key and not _has_a_key_or_sign_in(given)
