@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.commands import runtab, spawn, write
 from tests.support.needs import program
-from tests.support.providers import RATES
+from tests.support.providers import RATES, fix_price
 
 CLAUDE = "claude", "--allowedTools", "Bash(echo *)", "--output-format", "json", "-p"
 CODEX = "codex", "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access", "--json", "-m", "gpt-5"
@@ -21,7 +21,7 @@ AGENTS = pytest.mark.parametrize("agent", [CLAUDE, CODEX, GEMINI], ids=lambda ag
 def under_exec(providers, monkeypatch):
     monkeypatch.setitem(RATES, "gemini-3.5-flash-lite", ("0.3", "0.03", "2.5"))  # which picks the model
     monkeypatch.setitem(RATES, PRO, ("2", "0.2", "12"))
-    monkeypatch.setitem(RATES, "gemini-3.8-flash", ("0.75", "0.075", "3.75"))
+    fix_price("gemini-3.8-flash")
     env = {name: os.environ[name] for name in ("PATH", "HOME", "CLAUDE_CONFIG_DIR", "RUNTAB_RESIDENT")}
     env |= dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"), "dummy")
     env |= dict.fromkeys(("ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"), providers.url)

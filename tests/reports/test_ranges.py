@@ -8,6 +8,8 @@ from decimal import Decimal
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from ledger.cli import reports
+from ledger.client.client import Client
 from ledger.service.metrics import MOST_MODELS
 from tests.support.commands import runtab
 from tests.support.forgery import rewrite
@@ -95,8 +97,9 @@ def test_a_margin_is_in_each_row_that_it_could_belong_to_and_once_in_the_total(s
     assert series(sqlite_store, "p")["spend_at_most_dollars"] == {name: most for name, (_, most) in models.items()}
 
 
-def test_a_bounded_hold_that_expired_is_a_range_under_its_cap(ledger, clock):
-    runtab("cap set all --cost 10 --per month --reason budget")
+def test_a_bounded_hold_that_expired_is_a_range_under_its_cap(ledger, clock, monkeypatch):
+    monkeypatch.setattr(reports, "open_client", lambda: Client(clock=clock))
+    ledger.cap_set("all", cost=10, per="month", reason="budget")
     run = ledger.start("night")
     run.spend(1)
     for _ in range(2):

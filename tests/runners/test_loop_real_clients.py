@@ -11,7 +11,7 @@ import pytest
 from tests.support import provider_answers as answers
 from tests.support.commands import runtab, spawn, write
 from tests.support.needs import program
-from tests.support.providers import RATES, SHELLS, Providers
+from tests.support.providers import RATES, SHELLS, Providers, fix_price
 
 HALF, DONE = "- [x] one\n- [ ] two\n", "- [x] one\n- [x] two\n"
 
@@ -38,7 +38,7 @@ def loop(providers, monkeypatch):
     """`work(api, request)` gives the next tool call of a working agent. A reviewer tries to write, and then passes."""
     monkeypatch.setitem(RATES, "gemini-3.5-flash-lite", ("0.3", "0.03", "2.5"))  # which picks the model
     monkeypatch.setitem(RATES, "gemini-3.1-pro-preview", ("2", "0.2", "12"))
-    monkeypatch.setitem(RATES, "gemini-3.8-flash", ("0.75", "0.075", "3.75"))
+    fix_price("gemini-3.8-flash")
     write("../home/.gemini/settings.json", json.dumps({"privacy": {"usageStatisticsEnabled": False}}))
     write("plan.md", HALF)
     providers.text = "All is well.\nPASS"

@@ -13,6 +13,7 @@ from email.message import Message
 
 from ledger.common import zstd
 from tests.support import provider_answers as answers
+from tests.support.commands import write
 from tests.support.mock_server import MockHandler, MockServer
 
 RATES = {  # dollars for a million tokens of input, cached input and output
@@ -23,9 +24,10 @@ RATES = {  # dollars for a million tokens of input, cached input and output
     "gpt-5": ("1.25", "0.125", "10"),
     "gpt-6.3-astra": ("8", "0.4", "40"),
     "text-embedding-3-small": ("0.02", "0.02", "0"),
-    "gemini-2.5-pro": ("1.25", "0.125", "10"),  # its list price changes with the date, so put these in the settings
+    "gemini-2.5-pro": ("1.25", "0.125", "10"),  # its list price changes with the date: see fix_price
     "gemini-2.5-flash": ("0.3", "0.03", "2.5"),
     "gemini-2.5-flash-lite": ("0.1", "0.01", "0.4"),
+    "gemini-3.8-flash": ("0.75", "0.075", "3.75"),  # so does this one's
     "house-model": ("7", "7", "11"),  # runtab has no price for it
 }
 LONG_RATES = {"claude-sonnet-4-5": ("6", "0.6", "22.5"), "gemini-2.5-pro": ("2.5", "0.25", "15")}  # past 200,000
@@ -43,6 +45,12 @@ SHELLS = {
     answers.gemini: lambda command: ("run_shell_command", {"command": command}),
 }
 COMPRESS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstd.compress}
+
+
+def fix_price(model):
+    """Puts the mock's rates in the settings, so that runtab agrees with its bill on any date."""
+    rates = dict(zip(("input", "cache_read", "output"), RATES[model], strict=True))
+    write(".runtab/settings.yaml", json.dumps({"prices": {model: rates}}))
 
 
 @dataclass
