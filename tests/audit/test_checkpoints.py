@@ -1,9 +1,10 @@
 import os
 import subprocess
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from ledger.audit import signed_note
 from ledger.common.errors import Refused
@@ -74,15 +75,19 @@ def test_a_cosigner_may_have_a_long_name(verifier):
     assert against(verifier, "--json", note=cosigned("witness.example/" * 100)).json["shown"] == "matches-checkpoint"
 
 
+def signed_elsewhere(text, private):
+    name, key_id, key = private.split("+", 4)[2:]
+    signature = Ed25519PrivateKey.from_private_bytes(b64decode(key)[1:]).sign(text.encode())
+    return f"{text}\n— {name} {b64encode(bytes.fromhex(key_id) + signature).decode()}\n"
+
+
 @pytest.mark.parametrize("control", "\0\t\r\x1b\x1f")
-def test_a_note_has_no_control_characters(control, monkeypatch):
+def test_a_note_has_no_control_characters(control):
     private, verifier = signed_note.generate_key("a")
     with pytest.raises(Refused, match="control character"):
         signed_note.sign(f"one{control}two\n", private)
-    with monkeypatch.context() as another_signer:
-        another_signer.setattr(signed_note, "_refuse_control_characters", lambda text: None)
-        in_the_text = signed_note.sign(f"one{control}two\n", private)
-    for note in (in_the_text, signed_note.sign("one\n", private) + control):
+    assert signed_elsewhere("one\n", private) == signed_note.sign("one\n", private)
+    for note in (signed_elsewhere(f"one{control}two\n", private), signed_note.sign("one\n", private) + control):
         with pytest.raises(Refused, match="control character"):
             signed_note.open_note(note, verifier)
 

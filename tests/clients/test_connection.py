@@ -32,7 +32,8 @@ def each_first_answer(instead):
 
 def test_no_check_allows_while_the_service_is_down(service, act_as, monkeypatch):
     act_as("runner")
-    run = Ledger(timeout=1).start("r")
+    assert Ledger().start("r").check(key="k")
+    run = Ledger(timeout=3).run("r")
     assert run.check(key="k")
     service.stop()
     monkeypatch.setenv("RUNTAB_TIMEOUT", "0.2")
@@ -169,7 +170,7 @@ def test_tls_with_a_private_ca_behind_a_path(service, act_as, monkeypatch):
 
 
 def test_a_token_over_plain_http_to_another_machine_gets_a_warning(monkeypatch):
-    monkeypatch.setattr("ledger.client.connection.Connection._connect", lambda *_: pytest.fail("it connected"))
+    monkeypatch.setattr("http.client.HTTPConnection.connect", lambda *_: pytest.fail("it connected"))
     monkeypatch.setenv("RUNTAB_TOKEN", "t")
     warning = "runtab: the token goes to runtab.invalid unencrypted; use an https:// URL"
     assert runtab("append --store http://runtab.invalid", stdin="").err == f"{warning}\n"

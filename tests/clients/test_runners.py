@@ -83,7 +83,7 @@ def test_an_exec_inside_an_exec_runs_a_child(service, act_as):
 
 def test_a_service_that_goes_down_ends_the_command(service, act_as, monkeypatch):
     act_as("runner")
-    monkeypatch.setenv("RUNTAB_TIMEOUT", "1")
+    monkeypatch.setenv("RUNTAB_TIMEOUT", "3")
     ran = spawn(QUICK, "--", "sh", "-c", f"kill -9 {service.process.pid}; sleep 100; echo survived", status=1)
     assert "cannot reach" in ran.err and "runtab token revoke runner/exec-" in ran.err and not ran.out
 

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -91,7 +92,7 @@ def test_each_command_answers_as_it_does_on_a_file(service, act_as, project, mon
     write("rules.yaml", f"rules: [{rule}]")
     session(answer("a", dollars=1), cost_state(1.25))
     session(answer("b", dollars=2, session_id="old"), path="past/old.jsonl")
-    monkeypatch.setattr("ledger.client.client._user_name", lambda: "ana")
+    monkeypatch.setattr("pwd.getpwuid", lambda _: SimpleNamespace(pw_name="ana"))
     monkeypatch.setenv("RUNTAB_HOST", "here")
 
     def day(*stores):

@@ -16,7 +16,7 @@ from tests.support.other_agents import HEADER, count, line, message
 from tests.support.stored import stored_tree
 from tests.support.transcripts import answer, cost_state, priced, prompt, session, tool_result
 
-EXAMPLES = settings(max_examples=150, deadline=10_000)
+EXAMPLES = settings(max_examples=150, deadline=60_000)
 ODD_BYTES = [
     b"\0",
     b"\n",

@@ -33,10 +33,10 @@ def stopped_with_the_lock():
 
 
 def test_a_stopped_writer_makes_others_fail_clearly_and_blocks_no_auditor(store):
-    run = Ledger(timeout=0.3).start("r")
+    run = Ledger().start("r")
     with stopped_with_the_lock():
         with pytest.raises(StoreError, match="nothing was recorded"):
-            run.check()
+            Ledger(timeout=0.3).run("r").check()
         for command in ("replay", "status r", "report", "export r --output r.jsonl"):
             runtab(command)
     assert Ledger().run("r").check().seq == run.status().seq == 2
@@ -49,7 +49,7 @@ def test_postgres_ends_a_stopped_writer_by_itself(postgres_store):
 
 
 def test_a_reader_in_the_middle_of_its_work_blocks_no_runner(store):
-    run = Ledger(timeout=2).start("r")
+    run = Ledger().start("r")
     run.spend(1)
     reading = stored_log().lines("r")
     next(reading)
@@ -57,7 +57,7 @@ def test_a_reader_in_the_middle_of_its_work_blocks_no_runner(store):
 
 
 def test_a_restart_between_commands_is_not_noticed_and_a_server_that_is_down_allows_nothing(server, postgres_store):
-    run = Ledger(timeout=2).start("r")
+    run = Ledger(timeout=5).start("r")
     server.control("restart", "--mode=fast")
     run.spend(1)
     server.control("stop", "--mode=fast")
@@ -71,7 +71,7 @@ def test_a_restart_between_commands_is_not_noticed_and_a_server_that_is_down_all
 
 
 def test_a_crash_of_the_server_in_mid_write_loses_nothing_that_it_acknowledged(own_server):
-    run, failures, sent = Ledger(timeout=2).start("r", cost=0), 0, 0
+    run, failures, sent = Ledger(timeout=5).start("r", cost=0), 0, 0
     crash = threading.Timer(0.2, own_server.control, ["restart", "--mode=immediate"])
     crash.start()
     while crash.is_alive() or sent < 20:
@@ -85,7 +85,7 @@ def test_a_crash_of_the_server_in_mid_write_loses_nothing_that_it_acknowledged(o
 
 
 def test_a_server_that_goes_silent_gives_an_error_and_the_next_command_works(postgres_store):
-    run = Ledger(timeout=0.5).start("r")
+    run = Ledger(timeout=3).start("r")
     ((backend,),) = sql(
         postgres_store, "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle'"
     )

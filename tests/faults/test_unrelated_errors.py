@@ -2,6 +2,7 @@
 
 import os
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 
@@ -62,6 +63,6 @@ def test_another_users_private_transcript_is_left_to_that_user(monkeypatch):
 
     monkeypatch.setattr(os, "stat", forbidden)  # tests may run as root, to whom nothing is forbidden
     as_owner = Ledger().run("r")
-    monkeypatch.setattr("ledger.client.client._user_name", lambda: "someone-else")
+    monkeypatch.setattr("pwd.getpwuid", lambda _: SimpleNamespace(pw_name="someone-else"))
     assert Ledger().run("r").check(runner="exec") and run.status().used.cost == Decimal(1)
     assert as_owner.check(runner="exec") and run.status().used.cost is None

@@ -1,5 +1,6 @@
 """However a call ends, no hold is left standing for good and no cost is silently low."""
 
+import asyncio
 import json
 import socket
 import threading
@@ -14,9 +15,8 @@ from ledger import Ledger
 from ledger.common.errors import Refused, StoreError
 from ledger.rules.budget.commands import Spend
 from tests.support.bare_gateway import bare_gateway
-from tests.support.commands import write
 from tests.support.gateway import KEYS, chat, embeddings, gemini, messages, responses
-from tests.support.providers import RATES
+from tests.support.providers import fix_price
 from tests.support.stored import stored_tree
 
 STREAM = messages(stream=True)
@@ -28,8 +28,7 @@ every_kind = pytest.mark.parametrize("call", EVERY_KIND, ids=lambda call: f"{cal
 @pytest.fixture
 def start(providers, sqlite_store):
     providers.input_tokens = 100
-    fresh, _, output = RATES["gemini-2.5-pro"]  # its list price changes with the date
-    write(".runtab/settings.yaml", json.dumps({"prices": {"gemini-2.5-pro": {"input": fresh, "output": output}}}))
+    fix_price("gemini-2.5-pro")
     with Ledger() as ledger, ExitStack() as stack:
         ledger.start("r", cost=1)
         ledger.start("other", cost=1)
@@ -266,17 +265,28 @@ def hold_it_all(gateway, providers):
     return twist, connection
 
 
-def test_waiting_calls_go_in_turn_and_one_whose_client_left_does_not_go(start, providers):
+def test_waiting_calls_go_in_turn_and_one_whose_client_left_does_not_go(start, providers, monkeypatch):
+    queue = set()
+
+    class WatchedLock(asyncio.Lock):
+        async def acquire(self):
+            if self.locked():
+                queue.add(asyncio.current_task())
+            try:
+                return await super().acquire()
+            finally:
+                queue.discard(asyncio.current_task())
+
+    monkeypatch.setattr(asyncio, "Lock", WatchedLock)
     gateway = start(poll=600)  # so only a settle can wake them
     (twist, _first), waiting, asked = hold_it_all(gateway, providers), [], []
-    queue = lambda: gateway.app._ledger._queues["r"]._waiters or ()  # noqa: E731
     for place in range(5):
         waiting.append(gateway.ask(messages(f"number {place}", cap=128_000)))
-        until(lambda place=place: len(gateway.commits) == 2 and len(queue()) == place)
+        until(lambda place=place: len(gateway.commits) == 2 and len(queue) == place)
     assert answer(gateway, run="other").status == 200
     waiting.pop(2).close()
     waiting.pop(0).close()
-    until(lambda: len(queue()) == 2)
+    until(lambda: len(queue) == 2)
     providers.on_call = lambda exchange: asked.append(exchange.json["messages"][0]["content"])
     twist.resume.set()
     assert [connection.getresponse().status for connection in waiting] == [200] * 3

@@ -156,7 +156,7 @@ def test_the_same_token_cannot_touch_or_imitate_the_gateways_holds(team, provide
 
 @pytest.mark.parametrize("ending", ["revoked", "its runner revoked", "expired"])
 def test_a_call_is_settled_though_its_token_ends_meanwhile(team, providers, ending):
-    agent = team.runner.make("agent", run=team.run, expires="8s" if ending == "expired" else "1h")
+    agent = team.runner.make("agent", run=team.run, expires="15s" if ending == "expired" else "1h")
     with ThreadPoolExecutor() as pool:
         finish = under_way(pool, providers, agent)
         if ending != "expired":

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from projections import projector
 from tests.support.commands import runtab
+from tests.support.loaded import note_loaded_trees
 
 
 def exhaust(ledger, name, **options):
@@ -32,8 +32,7 @@ def test_runs_wait_whatever_the_window_and_no_other_tree_is_loaded(ledger, clock
     ledger.start("quiet", label={"team": "web"})
     clock.wait(hours=5)
     runtab("runs")  # the projections catch up
-    loaded, load = [], projector._load
-    monkeypatch.setattr(projector, "_load", lambda db, name: loaded.append(name) or load(db, name))
+    loaded = note_loaded_trees(monkeypatch)
     report = runtab("report --json --since 2h --label team=web").json
     assert [(row["run"], row["labels"]) for row in report["waiting"]] == [("old", {"team": "web"})]
     assert (report["summary"]["waiting"], report["stopped"], loaded) == (1, [], ["old"])

@@ -12,6 +12,7 @@ from projections.queries.tally import tally
 from projections.reports.charts import daily_chart
 from projections.reports.fleet import fleet_report
 from projections.reports.statement import statement
+from tests.support.loaded import note_loaded_trees
 from tests.support.stored import stored_log
 
 
@@ -24,10 +25,10 @@ def ask(ledger, clock, monkeypatch):
     ledger.start("held", label={"team": "b"}).check(estimate_cost=1, hold=True)
     clock.wait(days=1)
     ledger.start("new", label={"team": "a"}).spend(1)
-    projections, loaded, load = projector.Projector(stored_log()), set(), projector._load
+    projections = projector.Projector(stored_log())
     projections.read(lambda db: None)
-    monkeypatch.setattr(projector, "_load", lambda db, name: loaded.add(name) or load(db, name))
-    return lambda query: (projections.read(lambda db: query(db, clock())), loaded)
+    loaded = note_loaded_trees(monkeypatch)
+    return lambda query: (projections.read(lambda db: query(db, clock())), set(loaded))
 
 
 def test_the_morning_report(ask, clock):

@@ -44,13 +44,13 @@ def test_the_digest_does_not_depend_on_how_catching_up_was_divided(tables, monke
 
 
 def test_rows_and_position_move_together(tables, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise KeyboardInterrupt
 
     before = tables("SELECT count(*) FROM spends")
     runtab("spend night --cost 1")
     with monkeypatch.context() as interrupted:
-        interrupted.setattr(projector, "_save_position", fail)
+        interrupted.setattr("sqlite_utils.db.Table.upsert", fail)  # only the position is upserted
         runtab("runs", status=1)
     assert tables("SELECT count(*) FROM spends") == before
     assert "at least $36.25" in runtab("runs").out

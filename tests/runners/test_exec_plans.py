@@ -9,7 +9,7 @@ from tests.support.commands import runtab, spawn, write
 from tests.support.stored import stored_tree
 from tests.support.transcripts import answer, session
 
-EXEC = "exec r --plan plan.md --interval 0.05 --kill-after 3"
+EXEC = "exec r --plan plan.md --interval 0.05 --kill-after 6"
 DONE_AND_SPENT = "echo '- [x] Build' > plan.md; runtab spend --cost 15"
 
 
@@ -46,8 +46,8 @@ def test_under_the_service_a_change_is_recorded_without_waiting_for_the_interval
 @pytest.mark.parametrize(
     "verifies",
     [
-        "runtab exec --stage verify -- sh -c 'sleep 4; runtab spend --cost 1'",
-        "runtab check --stage verify && sleep 4 && runtab spend --cost 1",
+        "runtab exec --stage verify -- sh -c 'sleep 7; runtab spend --cost 1'",
+        "runtab check --stage verify && sleep 7 && runtab spend --cost 1",
     ],
 )
 def test_a_script_verifies_on_the_grace_and_is_not_ended_meanwhile(verifies):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from itertools import count
 from pathlib import Path
-from threading import Event
+from threading import Condition, Event, get_ident
 
 import pytest
 
@@ -119,8 +119,15 @@ def test_a_submission_that_is_slow_to_gather_holds_up_nobody(own, monkeypatch):
         assert slow.result()[0].run == "r0"
 
 
-def test_threads_and_the_loop_share_a_group_which_passes_those_that_go_alone():
-    groups, resume = [], Event()
+def test_threads_and_the_loop_share_a_group_which_passes_those_that_go_alone(monkeypatch):
+    groups, resume, waiting = [], Event(), set()
+
+    class WatchedCondition(Condition):
+        def wait(self):
+            waiting.add(get_ident())
+            return super().wait()
+
+    monkeypatch.setattr("ledger.service.groups.Condition", WatchedCondition)
 
     def serve(items):
         groups.append(sorted(items))
@@ -129,14 +136,9 @@ def test_threads_and_the_loop_share_a_group_which_passes_those_that_go_alone():
 
     async def arrive(threads):
         waits = []
-        for item, has_come in [
-            ("large 1", lambda: groups),
-            ("large 2", lambda: queue._alone),
-            ("large 3", lambda: len(queue._alone) == 2),
-            ("gateway", lambda: queue._sharing),
-        ]:
+        for place, item in enumerate(["large 1", "large 2", "large 3", "gateway"]):
             waits.append(asyncio.wrap_future(threads.submit(queue.wait, item, alone="large" in item)))
-            while not has_come():
+            while not groups or len(waiting) < place:
                 await asyncio.sleep(0.001)
         waits.append(asyncio.create_task(queue("check")))
         await asyncio.sleep(0)

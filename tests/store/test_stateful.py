@@ -4,6 +4,7 @@ import tempfile
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
+from unittest.mock import patch
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -29,11 +30,15 @@ class Machine(RuleBasedStateMachine):
         super().__init__()
         self.folder, self.clock = Path(tempfile.mkdtemp(dir=".")).absolute(), Clock()
         self.store = self.folder / "ledger.db"
-        self.ledger = Ledger(self.store, clock=self.clock)
-        self.trees = self.ledger._client._backend.trees  # what the writer remembers is the thing under test
+        with patch("ledger.engine.local.Repository", self.keep_repository):
+            self.ledger = Ledger(self.store, clock=self.clock)
         self.transcript = session(answer("first", dollars=1), path=self.folder / "s.jsonl")
         self.ledger.start("r", require=["review"], steps=5)
         self.before = self.trees.tree_of("r")
+
+    def keep_repository(self, log):
+        self.trees = repository.Repository(log)  # what the writer remembers is the thing under test
+        return self.trees
 
     def send(self, run, method, *words, **options):
         with suppress(Refused):

@@ -50,36 +50,42 @@ def spend_together(runs):
     return Client().submit([Spend(run=run, cost=Decimal(1)) for run in runs])
 
 
+def impatient(run):
+    return Ledger(timeout=0.3).run(run)
+
+
 def total():
     return Decimal(runtab("report --json").json["summary"]["cost"]["cost"])
 
 
 def test_a_locked_tree_holds_up_only_its_own_runs():
-    ledger = Ledger(timeout=0.3)
+    ledger = Ledger()
     ledger.start("busy")
-    child, other = ledger.start("child", parent="busy"), ledger.start("other")
+    ledger.start("child", parent="busy")
+    other = ledger.start("other")
     with stored_log().database.write_lock(create=False, trees={"busy"}):
         assert other.check().allowed
         with pytest.raises(StoreError, match="nothing was recorded"):
-            child.check()
+            impatient("child").check()
 
 
 def test_only_trees_under_a_cap_wait_for_the_caps():
-    ledger = Ledger(timeout=0.3)
-    covered, free = ledger.start("covered", label={"team": "a"}), ledger.start("free")
+    ledger = Ledger()
+    ledger.start("covered", label={"team": "a"})
+    free = ledger.start("free")
     runtab("cap set a --cost 5 --per day --label team=a --reason test")
     with stored_log().database.write_lock(create=False, trees={"another"}) as locks:
         locks.take_caps()
         assert free.check().allowed
         with pytest.raises(StoreError, match="nothing was recorded"):
-            covered.check()
+            impatient("covered").check()
 
 
 @pytest.mark.parametrize("lock", [FIRST_RELEASES_LOCK, END_OF_THE_LOG])
 def test_a_lock_on_the_store_or_the_end_of_its_log_holds_up_every_tree(postgres_store, lock):
-    run = Ledger(timeout=0.3).start("r")
+    run = Ledger().start("r")
     with holding(postgres_store, lock), pytest.raises(StoreError, match="nothing was recorded"):
-        run.spend(1)
+        impatient("r").spend(1)
     assert run.spend(1).seq == 2
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import socket
 import subprocess
 import time
 from contextlib import closing, contextmanager
@@ -75,9 +74,3 @@ def served(store, *options, **popen):
         yield service
     finally:
         service.stop()
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

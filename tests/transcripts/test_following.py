@@ -118,7 +118,7 @@ def test_calls_that_were_read_but_not_recorded_are_offered_again(client, monkeyp
     checked(client)
     grow(answer("b", dollars=2))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(observations, "_priced", lambda *arguments: 1 / 0)
+        patch.setattr(observations, "changes_anything", lambda *arguments: 1 / 0)
         checked(client)
     assert checked(client) == (3, [])
 

@@ -37,7 +37,7 @@ def history():
 def taken_here(monkeypatch):
     """The lines that this process parses itself, on three cores that share any amount of work."""
     monkeypatch.setattr(parallel, "BYTES_A_WORKER", 1)
-    monkeypatch.setattr(parallel, "_cores", lambda: 3)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2}, raising=False)
     lines, take = [], Bookmark.take
     monkeypatch.setattr(Bookmark, "take", lambda mark, line, kinds: lines.append(line) or take(mark, line, kinds))
     return lines
