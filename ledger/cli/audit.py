@@ -45,6 +45,8 @@ _LARGEST_KEY = 4096
 @click.option("--verifier", metavar="KEY", help="The verifier key that keygen printed.")
 def replay_command(run: str | None, bundle: Path | None, checkpoint: Path | None, verifier: str | None) -> None:
     """Check every hash, decide every command again, and compare. Exits 1 on any finding."""
+    if verifier == "":
+        raise InvalidInput("--verifier is empty; give the verifier key that keygen printed")
     if (checkpoint is None) != (verifier is None):
         raise InvalidInput("give --checkpoint and --verifier together")
     marks = None

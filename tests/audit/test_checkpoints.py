@@ -55,6 +55,10 @@ def test_one_trees_checkpoint_vouches_for_its_bundle_and_for_no_other(verifier):
     assert "about none of it" in against(verifier, "b c", note="a.note", status=1).err
 
 
+def test_an_empty_verifier_is_refused_and_does_not_skip_the_checkpoint(verifier):
+    assert "--verifier is empty" in against("", status=2).err
+
+
 def test_a_changed_note_or_another_key_is_refused(verifier):
     changed = write("changed", Path("note").read_text().replace("\n2 ", "\n1 "))
     assert "changed after signing" in against(verifier, note=changed, status=1).err
