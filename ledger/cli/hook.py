@@ -51,8 +51,9 @@ def uninstall(scope: str) -> None:
     """Take the hook out of Claude Code's settings, keeping all else in them."""
     path = settings.settings_path(scope, Path.cwd())
     changed = settings.uninstall(path)
-    line = f"{'Removed the hook from' if changed else 'The hook is not in'} {path}"
-    reply({"ok": True, "path": str(path), "changed": changed}, [line])
+    lines = [f"{'Removed the hook from' if changed else 'The hook is not in'} {path}"]
+    lines += [f"It is still in {other}; choose that file with --scope." for other in settings.installed_in(Path.cwd())]
+    reply({"ok": True, "path": str(path), "changed": changed}, lines)
 
 
 hook.add_command(install)

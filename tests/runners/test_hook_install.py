@@ -35,6 +35,12 @@ def test_install_and_uninstall_keep_everything_else_and_are_safe_to_repeat(scope
     assert (json.loads(path.read_text()), path.stat().st_mode & 0o777) == (THEIRS, 0o600)
 
 
+def test_uninstall_names_another_file_that_still_has_the_hook():
+    runtab("hook install --scope project")
+    assert f"It is still in {Path(PATHS['project']).resolve()}" in runtab("hook uninstall").out
+    assert "still in" not in runtab("hook uninstall --scope project").out
+
+
 def test_a_linked_settings_file_stays_a_link():
     Path(".claude").mkdir()
     Path(PATHS["local"]).symlink_to(write("dotfiles/claude.json", "{}").absolute())
