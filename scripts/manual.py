@@ -47,7 +47,7 @@ SIZES = {
         ("A request to the gateway", BYTES, "ledger.gateway.encodings:LARGEST_BODY"),
         ("Its JSON values", "{}", "ledger.providers.fields:MOST_VALUES"),
         ("The expansion of a large compressed request", "{} times", "ledger.gateway.encodings:MOST_EXPANSION"),
-        ("A checkpoint", BYTES, "ledger.audit.checkpoint:LARGEST"),
+        ("A checkpoint", BYTES, "ledger.audit.checkpoint:LARGEST_CHECKPOINT"),
         ("A line of a bundle", BYTES, "ledger.audit.bundle:LONGEST_LINE"),
         ("Lines in a row that are not events, in a bundle", "{}", "ledger.audit.bundle:MOST_STRAY_LINES"),
         ("A file of a bill", BYTES, "projections.invoices.files:LARGEST"),
