@@ -5,12 +5,21 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, cast
 
-from pydantic import Field, PlainSerializer, PlainValidator, ValidationError, create_model, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    create_model,
+    model_validator,
+)
 
 from ledger.common.errors import Forbidden, InvalidInput, TooLarge
 from ledger.common.models import Model, Money, Name, Text, problems
 from ledger.common.money import MOST, parse_money
 from ledger.common.yaml_document import Problem, parse
+from ledger.providers.hosts import checked_provider
 from ledger.providers.provider import Api
 from ledger.providers.registry import APIS
 from ledger.rules.budget.commands import Labels, LimitValues
@@ -99,6 +108,9 @@ class UpstreamSettings(Model):
     )
     key_env: Name | None = Field(
         default=None, description="The variable that has the real key. Default: the provider's usual one."
+    )
+    provider: Annotated[Name, AfterValidator(checked_provider)] | None = Field(
+        default=None, description="Whose prices apply, such as `groq`, or `free`. Default: told from the URL."
     )
 
     @model_validator(mode="after")

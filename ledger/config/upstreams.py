@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from ledger.common.errors import InvalidInput
 from ledger.config.settings import GatewaySettings, UpstreamSettings
+from ledger.providers.hosts import provider_at
 from ledger.providers.keys import KEY_VARIABLES
 from ledger.providers.provider import Api
 from ledger.providers.registry import APIS
@@ -26,6 +27,10 @@ class Upstream:
     key_variable: str | None = None
     is_chosen: bool = False  # the user named the URL
     is_bearer_token: bool = False  # the key is one, and not an API key
+    provider: str = ""  # who bills its calls; left out, it is told from the API or the URL
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "provider", self.provider or self.api.billed_by or provider_at(self.url))
 
     def key_header(self) -> tuple[str, str]:
         name = "authorization" if self.is_bearer_token else self.api.key_header
@@ -55,7 +60,8 @@ class Upstreams(dict[str, Upstream]):
         for name, api in APIS.items():
             own = settings.of(api)
             variable = own.key_env or api.key_variables[0]
-            found[name] = Upstream(api, own.url or api.url, _key(environment, variable), variable, bool(own.url))
+            url, key = own.url or api.url, _key(environment, variable)
+            found[name] = Upstream(api, url, key, variable, bool(own.url), provider=own.provider or "")
         return found
 
     @property
@@ -100,7 +106,7 @@ def _find(api: Api, settings: UpstreamSettings, environment: Mapping[str, str]) 
         raise InvalidInput(f"the settings' gateway takes its key from {settings.key_env}, but only {usual} is set")
     key = _key(environment, variable) if variable else None
     is_bearer_token = variable is not None and variable == api.bearer_variable
-    return Upstream(api, url or api.url, key, variable, bool(url), is_bearer_token)
+    return Upstream(api, url or api.url, key, variable, bool(url), is_bearer_token, settings.provider or "")
 
 
 def _key(environment: Mapping[str, str], variable: str) -> str | None:

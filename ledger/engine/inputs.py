@@ -126,7 +126,7 @@ def _price(spend: c.Spend, now: datetime, project: Path) -> Price | Unpriced | N
     at = min(spend.at or now, now).isoformat()
     call = ObservedCall(spend.model or "", at, spend.used, spend.tier or "", spend.us_only, spend.detail or None)
     try:
-        prices = current_prices(project)
+        prices = current_prices(project).on(spend.provider)
         price = prices.of(call)
         if price is None and call.details and (plain := prices.of(replace(call, details=None))):
             return Unpriced(

@@ -119,7 +119,7 @@ class Gateway:
             plain = decoded(request.body, headers.get("content-encoding"))
             call = route(path, query, headers, plain)
             prompt = call.prompt(owner) if is_worth_counting(call) else None
-            return _Read(plain, call, current_prices(self._project), prompt)
+            return _Read(plain, call, current_prices(self._project).on(self._upstreams[name].provider), prompt)
 
         @cache
         def check_when(is_narrowed: bool) -> Check:

@@ -42,6 +42,8 @@ class Settlement:
         if not self._call.lets_provider_choose and not self._prices.dearest(answered := own["model"], 1):
             for spend in spends:  # a relay has its own names for the model that was asked for
                 spend |= {"model": self._call.model} if spend.get("model") == answered else {}
+        for spend in spends:
+            spend["provider"] = self._prices.provider
         if own.get("unknown_cost"):
             own["why"] = why
             if not others and (most := self._most(own)) is not None:

@@ -20,10 +20,10 @@ _UNITS = UnitRegistry(unit_data).units
 _KEYS = {kind: f"{kind}_mtok" for kind in TOKEN_RATES} | {k: f"{k}_kcount" for k in ("web_searches", "requests")}
 
 
-def listed_tiers(model: str, mode: str, at: datetime) -> tuple[list[Tier], bool]:
+def listed_tiers(model: str, mode: str, at: datetime, provider: str | None = None) -> tuple[list[Tier], bool]:
     """No tiers if the model has no price in that mode. The flag says whether they hold for the whole day."""
     named = (each.name for each in PROVIDERS if each.unlisted_models and re.match(each.unlisted_models, model))
-    provider = cloud_of(model) or next(named, None)
+    provider = provider or cloud_of(model) or next(named, None)
     try:
         found = calc_price(Usage(), model, provider_id=provider, genai_request_timestamp=at)
     except LookupError:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from ledger.common.money import ZERO
 from ledger.pricing.tiers import TOKEN_RATES, Tier, us_only_factor
-from ledger.providers.models import family_of, provider_of, spellings
+from ledger.providers.hosts import billed_by
+from ledger.providers.models import family_of, spellings
 from ledger.providers.service_tiers import STANDARD
 from ledger.rules.budget.calls import ObservedCall, Price
 from ledger.system import cache
@@ -27,18 +28,32 @@ class _Table(NamedTuple):
     discounts: dict[str, Decimal] | None = None
 
 
+class _Kept:
+    """What has been looked up, for every provider."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.table, self._saves = path, cache.load(path, _Table) or _Table(), count()
+
+    def keep(self, table: _Table) -> None:
+        self.table = table
+        if next(self._saves) < MOST_SAVES:
+            cache.save(self.path, table)
+
+
 class Prices:
     """Its methods raise `InvalidInput` if the settings' prices or discounts have a mistake."""
 
-    def __init__(self, project: Path, saved: Path) -> None:
-        self._project, self._saved = project, saved
-        self._table = cache.load(saved, _Table) or _Table()
-        self._saves = count()
+    def __init__(self, project: Path, kept: _Kept, provider: str | None = None) -> None:
+        self._project, self._kept, self.provider = project, kept, provider
+
+    def on(self, provider: str | None) -> "Prices":
+        """What that provider charges. With none, a model's name tells whose price it has."""
+        return Prices(self._project, self._kept, provider)
 
     @property
     def edition(self) -> str:
         """Differs wherever a price may: with the settings, the library and, for a call with no time, the day."""
-        return f"{self._saved.name} {datetime.now(UTC):%F}"
+        return f"{self._kept.path.name} {datetime.now(UTC):%F}"
 
     def of(self, call: ObservedCall) -> Price | None:
         prompt = call.tokens.prompt
@@ -64,15 +79,15 @@ class Prices:
 
     def discount_of(self, model: str) -> Decimal:
         """Percent off the list price: the model's own, else its provider's. A surcharge is negative."""
-        discounts = self._table.discounts
+        discounts = self._kept.table.discounts
         if discounts is None:
             from ledger.pricing.rates import own_discounts
 
             discounts = own_discounts(self._project)
-            self._keep(self._table._replace(discounts=discounts))
+            self._kept.keep(self._kept.table._replace(discounts=discounts))
         if not discounts:
             return ZERO
-        return next((discounts[name] for name in _discount_names(model) if name in discounts), ZERO)
+        return next((discounts[name] for name in _discount_names(model, self.provider) if name in discounts), ZERO)
 
     def _on_our_terms(self, price: Price, model: str, us_only: bool) -> Price:
         discount = self.discount_of(model)
@@ -80,21 +95,18 @@ class Prices:
 
     def _tiers(self, model: str, mode: str, at: str) -> list[Tier]:
         at = at if at.endswith("Z") else _utc(at).isoformat()
-        key = f"{at[:10]} {mode}\0{model}"
-        tiers = self._table.tiers.get(key)
+        key = f"{at[:10]} {mode}\0{model}\0{self.provider or ''}"
+        tiers = self._kept.table.tiers.get(key)
         if tiers is None:
             from ledger.pricing.rates import find_tiers, own_prices
 
-            tiers, steady = find_tiers(own_prices(self._project), model, "" if mode in STANDARD else mode, _utc(at))
+            mode = "" if mode in STANDARD else mode
+            tiers, steady = find_tiers(own_prices(self._project), model, mode, _utc(at), self.provider)
             if steady:
-                kept = self._table.tiers if len(self._table.tiers) < MOST_KEPT else {}
-                self._keep(self._table._replace(tiers=kept | {key: tiers}))
+                table = self._kept.table
+                kept = table.tiers if len(table.tiers) < MOST_KEPT else {}
+                self._kept.keep(table._replace(tiers=kept | {key: tiers}))
         return tiers
-
-    def _keep(self, table: _Table) -> None:
-        self._table = table
-        if next(self._saves) < MOST_SAVES:
-            cache.save(self._saved, table)
 
 
 def current_prices(project: Path) -> Prices:
@@ -105,7 +117,7 @@ def current_prices(project: Path) -> Prices:
 
 @lru_cache(maxsize=8)
 def _prices(project: Path, folder: Path, settings: str) -> Prices:
-    return Prices(project, folder / "prices" / cache.file_name(_library_version() + settings))
+    return Prices(project, _Kept(folder / "prices" / cache.file_name(_library_version() + settings)))
 
 
 @memoised
@@ -126,8 +138,8 @@ def _utc(at: str) -> datetime:
 
 
 @lru_cache(maxsize=64)
-def _discount_names(model: str) -> tuple[str | None, ...]:
-    return *spellings(model.lower()), provider_of(model)
+def _discount_names(model: str, provider: str | None) -> tuple[str | None, ...]:
+    return *spellings(model.lower()), provider, billed_by(model, provider)
 
 
 @lru_cache(maxsize=64)

@@ -8,8 +8,18 @@ from pathlib import Path
 from ledger.common.errors import InvalidInput
 from ledger.config.settings import ModelPrice, load_settings, read_settings
 from ledger.pricing.tiers import Tier, filled, with_long_context
-from ledger.providers.models import MAKERS, cloud_of, family_of, makers_name, spellings, unmarked
-from ledger.rules.budget.calls import price_name
+from ledger.providers.hosts import FREE, is_relay
+from ledger.providers.models import (
+    MAKERS,
+    cloud_of,
+    family_of,
+    is_closed,
+    makers_name,
+    provider_of,
+    spellings,
+    unmarked,
+)
+from ledger.rules.budget.calls import Price, price_name
 
 SUPPLEMENT = Path(__file__).with_name("supplement.yaml")
 
@@ -30,8 +40,12 @@ def own_discounts(project: Path) -> dict[str, Decimal]:
     return {name.lower(): percent for name, percent in discounts.items()}
 
 
-def find_tiers(own: Mapping[str, ModelPrice], model: str, mode: str, at: datetime) -> tuple[list[Tier], bool]:
+def find_tiers(
+    own: Mapping[str, ModelPrice], model: str, mode: str, at: datetime, provider: str | None = None
+) -> tuple[list[Tier], bool]:
     """No tiers if the model has no price. The flag says whether they hold for the whole day."""
+    if provider == FREE:
+        return [Tier(-1, Price())], True
     followed = set()
     while (model, mode) not in followed:
         followed.add((model, mode))
@@ -44,7 +58,23 @@ def find_tiers(own: Mapping[str, ModelPrice], model: str, mode: str, at: datetim
             model = like
         else:
             break
-    return _listed(unmarked(model), mode, at)
+    model = unmarked(model)
+    if provider is None or (provider == provider_of(model) and is_closed(model)):
+        return _listed(model, mode, at)
+    tiers, steady = ([], True) if is_relay(provider) else _hosted(model, mode, at, provider)
+    if not tiers and (is_closed(model) or len(followed) > 1):  # the settings chose the model that it is like
+        return _listed(model, mode, at)
+    return tiers, steady
+
+
+def _hosted(model: str, mode: str, at: datetime, provider: str) -> tuple[list[Tier], bool]:
+    from ledger.pricing.library import listed_tiers
+
+    tiers, steady = listed_tiers(model, mode, at, provider)
+    if is_closed(model):
+        makers, _ = find_tiers(read_settings(SUPPLEMENT).prices, makers_name(model), "", at)
+        tiers = with_long_context(tiers, makers)
+    return tiers, steady
 
 
 def _listed(model: str, mode: str, at: datetime) -> tuple[list[Tier], bool]:

@@ -18,6 +18,14 @@ MAKERS = tuple(_FAMILIES)
 # Bedrock writes `us.anthropic.claude-…-v1:0`, perhaps at the end of an ARN.
 _BEDROCK = re.compile(r"(?:[a-z-]+\.)?(?:anthropic|amazon|openai|meta|mistral|cohere|deepseek|google|qwen)\.(.+)")
 
+# The models that only their makers serve or license, so that the price is the same wherever they are bought.
+_CLOSED = re.compile(
+    r"claude|(ft-)?(gpt-(?!oss|j|neo|2)|chatgpt|codex|o\d\b|davinci|babbage)|computer-use|text-embedding-(3|ada|00)"
+    r"|gemini|grok|nova-|titan-"
+    r"|(mistral-(large|medium|saba|embed)|magistral-medium|devstral-medium|codestral|pixtral-large)(-latest|-\d{4})?$"
+    r"|(mi[sx]|devs|magis|minis|pix)tral-.*latest$"
+)
+
 
 def provider_of(model: str) -> str | None:
     """Who bills it: a cloud, if the name is in that cloud's form, and otherwise its maker."""
@@ -35,6 +43,12 @@ def family_of(model: str) -> str | None:
     """Who made it."""
     name = makers_name(model)
     return next((family for family, pattern in _FAMILIES.items() if re.match(pattern, name)), None)
+
+
+def is_closed(model: str) -> bool:
+    """Any host may serve an open-weight model, at a price of its own."""
+    name = makers_name(model)
+    return bool(_CLOSED.match(name)) or (family_of(model) is not None and cloud_of(model) is not None)
 
 
 def makers_name(model: str) -> str:

@@ -25,6 +25,7 @@ class Api(Struct, frozen=True, kw_only=True):
     url_variables: tuple[str, ...]  # that its clients read, the strongest first
     url_version: str = ""  # with which its clients' base URL ends; without one, they add the version themselves
     subscription_url: str | None = None  # if a sign-in is served at another address than a key
+    billed_by: str | None = None  # a cloud's: who bills it where the settings name nobody, whatever the URL
     routes: Callable[[], Routes]
     billed_elsewhere: Mapping[str, str] = {}  # patterns for the paths that are refused, by what to call them
     version_headers: tuple[str, ...] = ()  # which can change how a prompt is counted

@@ -155,6 +155,9 @@ class Spend(Command):
     model: Name | None = Field(
         default=None, description="The model. Without a cost, its price and the tokens give one."
     )
+    provider: Name | None = Field(
+        default=None, description="Who bills it, such as openrouter, or free. Default: told from the model's name."
+    )
     input_tokens: Count | None = Field(default=None, description="Uncached input tokens.")
     output_tokens: Count | None = Field(default=None, description="Output tokens, reasoning included.")
     cache_read_tokens: Count | None = Field(default=None, description="Input tokens read from the cache.")

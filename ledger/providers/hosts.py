@@ -1,0 +1,53 @@
+"""Who bills a call: a provider that genai-prices lists, nobody, or a relay that runtab does not know."""
+
+import re
+from difflib import get_close_matches
+from functools import cache
+from urllib.parse import urlsplit
+
+from ledger.providers.models import provider_of
+from ledger.providers.registry import BY_NAME, PROVIDERS
+
+FREE = "free"  # one's own machines
+_RELAY = "relay:"  # before the name of its host, which alone could be taken for a provider's
+
+
+def provider_at(url: str) -> str:
+    for provider in PROVIDERS:
+        own = (each for api in provider.apis for each in (api.url, api.subscription_url) if each)
+        if any(f"{url}/".startswith(f"{each}/") for each in own):
+            return provider.name
+    patterns = _listed() if url.startswith("https:") else {}
+    found = (name for name, pattern in patterns.items() if re.match(pattern, url.lower()))
+    return next(found, f"{_RELAY}{urlsplit(url).hostname}")
+
+
+def is_relay(provider: str) -> bool:
+    return provider.startswith(_RELAY)
+
+
+def is_provider(name: str) -> bool:
+    return name == FREE or name in BY_NAME or bool(re.fullmatch(rf"{_RELAY}\S+", name)) or name in _listed()
+
+
+def checked_provider(name: str) -> str:
+    """In lower case. Raises `ValueError`, since a misspelt name would lose the host's prices."""
+    if is_provider(name := name.strip().lower()):
+        return name
+    names = [FREE, *_listed()]
+    close = get_close_matches(name, names, n=1)
+    hint = f"did you mean {close[0]}?" if close else f"use one of {', '.join(names)}"
+    raise ValueError(f"{name[:40]!r} is not a provider that runtab knows; {hint}")
+
+
+def billed_by(model: str, provider: str | None) -> str | None:
+    """On whose bill a call is. A relay passes it on to whoever the model's name points to."""
+    return provider_of(model) if not provider or is_relay(provider) else provider
+
+
+@cache
+def _listed() -> dict[str, str]:
+    """Each provider's pattern for its URLs. Slow."""
+    from genai_prices.data import providers
+
+    return {provider.id: provider.api_pattern for provider in providers}
