@@ -117,6 +117,8 @@ class Relay:
                 self._meter.feed(self._decode(chunk))
             except Undecodable:
                 self._decode = None
+        if body.at_eof() and self._decode:
+            self._meter.close()
         return chunk
 
     def _why_cut(self, error: Exception) -> str:

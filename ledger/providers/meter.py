@@ -79,6 +79,9 @@ class AnswerTally(ABC):
     def assuming(self, asked: PriceOptions) -> Json:
         """The response, with what was asked for wherever it is silent."""
 
+    def close(self) -> None:  # noqa: B027 (most APIs always end an answer with an event)
+        """The upstream has sent all that it will."""
+
     def may_be_dearer(self, asked: PriceOptions) -> bool:
         """Whether its counts leave open how many tokens met a rate that was asked for."""
         return False
@@ -128,6 +131,13 @@ class Meter:
             self._take(document.strip())
         if len(self._framing.pending) > LARGEST_EVENT:
             self._framing, self._overflowed, self._missed = None, True, True
+
+    def close(self) -> None:
+        """The upstream ended its answer in good order. It may have left out the last blank line, or the last event."""
+        if isinstance(self._framing, Events) and not self.is_finished:
+            self.feed(b"\n\n")
+            if not self._missed:
+                self._tally.close()
 
     def spends(self) -> list[Options]:
         """What to record if the answer ends here. There is always a spend: unknown, unless the counts are final."""

@@ -20,6 +20,12 @@ Options = dict[str, Any]  # of a spend
 # A detail that has no price makes the cost unknown, and what the rest of the call cost becomes its floor.
 UNEXPLAINED = "unexplained_tokens"
 
+# Hosts put these among their counts. They say how long a call took or what it cost, and are not themselves billed.
+_NO_COUNT = re.compile(
+    r"(queue|prompt|completion|total|start|end)_time|(total|load|(prompt_)?eval)_duration|time_(to_first|per_output)_token"
+    r"|\w*latency\w*|\w+_per_sec(ond)?\w*|cost|cost_details|cost_in_usd_ticks"
+)
+
 UNSTATED_REGIONS = None, "", "not_available"
 _PRICED_REGIONS = *UNSTATED_REGIONS, "global", "us"
 
@@ -69,7 +75,7 @@ def unread(usage: Json, known: Collection[str]) -> dict[str, int]:
     """The counts, at any depth, that the reader does not know. Each may be billed."""
     found: dict[str, int] = {}
     for name, value in usage.items():
-        if name in known or not value:
+        if name in known or not value or _NO_COUNT.fullmatch(name):
             continue
         if isinstance(value, Mapping):
             found |= unread(value, known)

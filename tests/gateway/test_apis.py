@@ -76,7 +76,7 @@ def test_counting_and_listing_pass(request_line):
         ("openai POST /v1/images/generations", "image"),
         ("gemini POST /v1beta/models/m:batchGenerateContent", "batches"),
         ("gemini POST /v1beta/cachedContents", "caches"),
-        ("gemini POST /v1beta/models/m:embedContent", "embeddings"),
+        ("gemini POST /v1beta/models/m:asyncBatchEmbedContent", "batches"),
         ("gemini GET /v1beta/models/m:generateContent", "does not know"),
         ("openai DELETE /v1/models/m", "does not know"),
         ("openai GET /v1/models/..", "does not know"),

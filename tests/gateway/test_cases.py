@@ -27,3 +27,14 @@ def test_a_page_that_gemini_reads_is_no_search():
     answers, billed, cost = played("gemini-url-context")
     assert cost["known"] and answers[-1][0] == 402
     assert Decimal("0.4") < Decimal(cost["at_least"]) == len(billed) * Decimal("0.011509") <= Decimal("0.45")
+
+
+def test_a_cache_count_in_two_spellings_is_counted_once():
+    cost = played("deepseek-cache-counts").cost
+    assert (cost["known"], Decimal(cost["at_least"])) == (True, Decimal("0.001204"))
+
+
+def test_a_stream_that_has_finished_needs_no_done():
+    ((status, text),), _, cost = played("stream-without-done")
+    assert (status, text.count("data: ")) == (200, 2)
+    assert (cost["known"], Decimal(cost["at_least"])) == (True, Decimal("0.0011"))

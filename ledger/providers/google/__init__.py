@@ -18,11 +18,13 @@ _ERRORS = {
 
 
 def _routes() -> Routes:
+    from ledger.providers.google.embeddings import EmbedContent
     from ledger.providers.google.generate import GenerateContent
 
     models = r"/v1(alpha|beta)?/models"
     return {
         rf"POST {models}/\w[\w.-]*:(generateContent|streamGenerateContent)": GenerateContent,
+        rf"POST {models}/\w[\w.-]*:(embedContent|batchEmbedContents)": EmbedContent,
         rf"POST {models}/\w[\w.-]*:countTokens": None,
         rf"GET {models}(/\w[\w.-]*)?": None,
     }
@@ -50,7 +52,6 @@ API = Api(
         "stored caches": r"/cachedContents",
         "realtime sessions": r"BidiGenerate",
         "image, audio and video routes": r":predict",
-        "Gemini's embeddings": r":embedContent|:batchEmbedContents",
     },
     error=_error,
     key_header="x-goog-api-key",

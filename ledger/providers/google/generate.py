@@ -9,6 +9,7 @@ from msgspec import Raw
 from ledger.common.errors import InvalidInput
 from ledger.providers.call import MOST_ANSWERS, NOT_PROMPT, Counting, ModelCall, checked_name, object_of
 from ledger.providers.estimates import BUILT_IN_TOOL, SEARCHES, blocks, usual_cap
+from ledger.providers.fields import Fields
 from ledger.providers.meter import AnswerTally, PriceOptions
 from ledger.providers.prompt import sometimes_read
 from ledger.providers.service_tiers import tier_of
@@ -61,6 +62,16 @@ def _without_web(grounding: Json) -> Json:
     return {**grounding, "groundingChunks": sources}
 
 
+def model_of(path: str, query: str, *requests: Fields) -> str:
+    """The one in the path, if nothing else can name another."""
+    model = checked_name(path.rpartition("/")[2].partition(":")[0])
+    if any(name not in _PARAMETERS for name, _ in parse_qsl(query, keep_blank_values=True)):
+        raise InvalidInput(f"runtab's gateway takes only these in Gemini's query: {', '.join(sorted(_PARAMETERS))}")
+    if any(request.get("model", str, model).removeprefix("models/") != model for request in requests):
+        raise InvalidInput("the request names one model in its path and another in its body")
+    return model
+
+
 class GenerateContent(ModelCall):
     tally = ContentTally
     camel_case = True
@@ -69,12 +80,7 @@ class GenerateContent(ModelCall):
 
     def read(self) -> None:
         fields = self.fields
-        name, _, method = self.path.rpartition("/")[2].partition(":")
-        self.model, self.streams = checked_name(name), method.startswith("stream")
-        if any(name not in _PARAMETERS for name, _ in parse_qsl(self.query, keep_blank_values=True)):
-            raise InvalidInput(f"runtab's gateway takes only these in Gemini's query: {', '.join(sorted(_PARAMETERS))}")
-        if fields.get("model", str, self.model).removeprefix("models/") != self.model:
-            raise InvalidInput("the request names one model in its path and another in its body")
+        self.model, self.streams = model_of(self.path, self.query, fields), ":stream" in self.path
         self._config = config = fields.part("generation_config")
         self._cap = config.number("max_output_tokens")
         self.output_cap = self._cap or usual_cap(self.model)

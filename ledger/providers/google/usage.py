@@ -29,6 +29,7 @@ _KNOWN = {
 }
 _BREAKDOWNS = {
     "prompt_tokens_details": "input_{}_tokens",
+    "prompt_token_details": "input_{}_tokens",  # as embeddings spell it
     "tool_use_prompt_tokens_details": "input_{}_tokens",
     "cache_tokens_details": "cache_{}_read_tokens",
     "candidates_tokens_details": "output_{}_tokens",

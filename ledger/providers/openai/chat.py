@@ -8,7 +8,7 @@ from ledger.providers.estimates import blocks, usual_cap
 from ledger.providers.meter import AnswerTally, PriceOptions
 from ledger.providers.models import family_of
 from ledger.providers.openai.call import OpenAiCall
-from ledger.providers.usage import Json, part, parts
+from ledger.providers.usage import Json, count, part, parts
 
 _CAPS = "max_completion_tokens", "max_tokens"
 _LARGEST_USAGE_CHUNK = 2**16  # a longer event is not kept waiting
@@ -32,12 +32,25 @@ class WithoutUsageChunk:
 
 
 class ChatTally(AnswerTally):
-    marks = tuple(map(re.compile, (rb'"usage"\s*:\s*\{', rb'"finish_reason"\s*:\s*"', rb"\[DONE\]", rb'"error"')))
-    _has_ended = False
+    marks = tuple(
+        map(
+            re.compile, (rb'"usage"\s*:\s*\{', rb'"finish_reason"\s*:\s*"', rb"\[DONE\]", rb'"e(?:rror|xecuted_tools)"')
+        )
+    )
+
+    def __init__(self, answers: int) -> None:
+        super().__init__(answers)
+        self._has_ended = self._ran_tools = False
+        self._ended: set[int] = set()
 
     def take(self, event: Json) -> None:
-        self.response |= {name: event[name] for name in ("id", "model", "service_tier", "usage") if event.get(name)}
-        choices, usage = parts(event, "choices"), part(event, "usage")
+        choices, usage = parts(event, "choices"), part(event, "usage") or part(part(event, "x_groq"), "usage")
+        self.response |= {name: event[name] for name in ("id", "model", "service_tier") if event.get(name)}
+        self.response |= {"usage": usage} if usage else {}
+        for choice in choices:
+            self._ran_tools |= any(part(choice, name).get("executed_tools") for name in ("message", "delta"))
+            if choice.get("finish_reason"):
+                self._ended.add(count(choice, "index"))
         is_all = any("message" in choice and "delta" not in choice for choice in choices)
         is_last = not choices and bool(usage.get("completion_tokens"))  # some upstreams send no [DONE] after it
         ends_a_choice = any(choice.get("finish_reason") for choice in choices)
@@ -48,8 +61,13 @@ class ChatTally(AnswerTally):
         if error := event.get("error"):
             self.fail(error)
 
+    def close(self) -> None:
+        self.is_finished |= len(self._ended) >= self.answers
+
     def assuming(self, asked: PriceOptions) -> Json:
-        return self.response | {"service_tier": asked.tier(self.response.get("service_tier"))}
+        # Groq bills for the tools that it runs, and does not count them.
+        usage = self.response.get("usage", {}) | ({"executed_tools": 1} if self._ran_tools else {})
+        return self.response | {"usage": usage, "service_tier": asked.tier(self.response.get("service_tier"))}
 
 
 class ChatCompletion(OpenAiCall):

@@ -1,42 +1,18 @@
 """OpenAI's embeddings."""
 
-import re
-
 from ledger.providers.call import ModelCall, model_in
-from ledger.providers.meter import AnswerTally, Meter, PriceOptions
+from ledger.providers.embeddings import EmbeddingsMeter, EmbeddingsTally
+from ledger.providers.meter import PriceOptions
 from ledger.providers.usage import Json
 
-_EDGE = 4096
-_USAGE = re.compile(rb'"usage"\s*:\s*\{(?:[^{}]|\{[^{}]*\})*\}')
-_MODEL = re.compile(rb'"model"\s*:\s*"[^"\\]*"')
 
-
-class EmbeddingsTally(AnswerTally):
-    def take(self, event: Json) -> None:
-        self.response = dict(event)
-        self.is_whole = self.is_finished = True
-
+class ListTally(EmbeddingsTally):
     def assuming(self, asked: PriceOptions) -> Json:
         return self.response | {"object": "list"}
 
 
-class EmbeddingsMeter(Meter):
-    """The vectors can run to hundreds of megabytes, so it keeps only what is before and after them."""
-
-    _head = _tail = b""
-    _depth = 0
-
-    def feed(self, chunk: bytes) -> None:
-        self._head += chunk[: _EDGE - len(self._head)]
-        self._tail = (self._tail + chunk[-_EDGE:])[-_EDGE:]
-        self._depth += chunk.count(b"{") - chunk.count(b"}")  # no string in this answer has a brace
-        if not self._depth and b"}" in chunk:
-            found = (field.search(self._tail) or field.search(self._head) for field in (_USAGE, _MODEL))
-            super().feed(b"{" + b",".join(field[0] for field in found if field) + b"}")
-
-
 class Embeddings(ModelCall):
-    tally, meter_kind = EmbeddingsTally, EmbeddingsMeter
+    tally, meter_kind = ListTally, EmbeddingsMeter
     output_cap = 0
 
     def read(self) -> None:

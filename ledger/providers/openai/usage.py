@@ -1,23 +1,27 @@
 """The usage of OpenAI's Responses, Chat Completions and embeddings."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
+from ledger.providers.models import family_of
 from ledger.providers.service_tiers import tier_of
 from ledger.providers.usage import UNEXPLAINED, Json, Options, count, observed, part, parts, spend, split_prompt, unread
+from ledger.rules.budget.calls import Tokens
 
 SEARCHES, FILE_SEARCHES = "web_search_calls", "storage_searches"  # the fees for which there are rates
 
-_KNOWN = {"total_tokens", "cached_tokens", "cache_write_tokens", "ttl_30m_tokens", "text_tokens", "reasoning_tokens"}
-_KNOWN_IN_A_RESPONSE = _KNOWN | {"input_tokens", "output_tokens"}
-_KNOWN_IN_A_CHAT = _KNOWN | {
-    "prompt_tokens",
-    "completion_tokens",
-    "audio_tokens",
-    "image_tokens",
-    "accepted_prediction_tokens",
-    "rejected_prediction_tokens",
+# Each host's words for the cached tokens. They may stand in the usage itself, or in its details of the prompt.
+_READ = "cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cache_read_input_tokens", "cache_read_tokens"
+_WRITTEN = "cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens"
+_LIFETIMES = "cache_creation", "cache_creation_token_details"
+_MODALITIES = "audio", "image", "video"
+_PROMPT, _OUTPUT = ("prompt_tokens", "input_tokens"), ("completion_tokens", "output_tokens")
+_KNOWN = {
+    *(*_READ, *_WRITTEN, "prompt_cache_miss_tokens", "total_tokens"),
+    *("ttl_30m_tokens", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens"),
+    *("text_tokens", "reasoning_tokens", "accepted_prediction_tokens", "rejected_prediction_tokens"),
 }
+_KNOWN_IN_A_CHAT = _KNOWN | {f"{kind}_tokens" for kind in _MODALITIES}
 # The calls that cost only their tokens. Any other kind of call is counted under its own name, which has no price.
 _FREE_CALLS = {
     "function_call",
@@ -59,16 +63,16 @@ def tool_fees(tools: Collection[str]) -> dict[str, int]:
 
 def _of_response(response: Json) -> Options:
     usage, tools = part(response, "usage"), part(response, "tool_usage")
-    prompt, output = count(usage, "input_tokens", required=True), count(usage, "output_tokens", required=True)
-    sent = part(usage, "input_tokens_details")
+    count(usage, "input_tokens", required=True)
+    count(usage, "output_tokens", required=True)
+    tokens, unexplained = _tokens(usage)
     billed = Counter(filter(None, map(_fee_for, parts(response, "output"))))
     searches = max(billed.pop(SEARCHES, 0), count(part(tools, "web_search"), "num_requests"))
-    detail = unread(usage, _KNOWN_IN_A_RESPONSE) | billed
+    detail = _unread(usage, _KNOWN) | billed | {UNEXPLAINED: unexplained}
     # A tool's tokens are another model's, which the response does not name.
     detail |= {f"{name}_uses": 1 for name in tools if name != "web_search" and unread(part(tools, name), ())}
-    detail[UNEXPLAINED] = max(0, count(usage, "total_tokens") - prompt - output)
-    tokens = split_prompt(prompt, output, count(sent, "cached_tokens"), count(sent, "cache_write_tokens"), searches)
-    call = observed(response.get("model"), tokens, detail, tier_of(response.get("service_tier")))
+    tier = tier_of(response.get("service_tier"))
+    call = observed(response.get("model"), tokens._replace(web_searches=searches), detail, tier)
     return spend(call, whole=response.get("status") not in ("queued", "in_progress"))
 
 
@@ -82,16 +86,45 @@ def _fee_for(item: Json) -> str | None:
 def _of_chat(completion: Json) -> Options:
     """Embeddings count in the same words."""
     usage, model = part(completion, "usage"), completion.get("model")
-    sent, answered = part(usage, "prompt_tokens_details"), part(usage, "completion_tokens_details")
-    prompt = count(usage, "prompt_tokens", required=True)
-    output = count(usage, "completion_tokens", required=completion.get("object") != "list")
+    count(usage, "prompt_tokens", required=True)
+    count(usage, "completion_tokens", required=completion.get("object") != "list")
+    tokens, unexplained = _tokens(usage)
+    if family_of(str(model)) == "google":  # Gemini shows its thoughts in nothing but the total
+        tokens, unexplained = tokens._replace(output=tokens.output + unexplained), 0
+    detail = _unread(usage, _KNOWN_IN_A_CHAT) | {UNEXPLAINED: unexplained}
+    for side, name in ("input", "prompt_tokens_details"), ("output", "completion_tokens_details"):
+        detail |= {f"{side}_{kind}_tokens": count(part(usage, name), f"{kind}_tokens") for kind in _MODALITIES}
     searches = int("-search-" in str(model))  # such a model searches once for each call, and does not say so
-    detail = unread(usage, _KNOWN_IN_A_CHAT) | {
-        "input_audio_tokens": count(sent, "audio_tokens"),
-        "input_image_tokens": count(sent, "image_tokens"),
-        "output_audio_tokens": count(answered, "audio_tokens"),
-        "output_image_tokens": count(answered, "image_tokens"),
-        UNEXPLAINED: max(0, count(usage, "total_tokens") - prompt - output),
-    }
-    tokens = split_prompt(prompt, output, count(sent, "cached_tokens"), count(sent, "cache_write_tokens"), searches)
-    return spend(observed(model, tokens, detail, tier_of(completion.get("service_tier"))))
+    tier = tier_of(completion.get("service_tier"))
+    return spend(observed(model, tokens._replace(web_searches=searches), detail, tier))
+
+
+def _tokens(usage: Json) -> tuple[Tokens, int]:
+    """With the number that no count explains. Where two spellings of a count disagree, the dearer one stands."""
+    sent = usage, part(usage, "prompt_tokens_details"), part(usage, "input_tokens_details")
+    answered = usage, part(usage, "completion_tokens_details"), part(usage, "output_tokens_details")
+    lifetimes = [part(holder, name) for holder in sent for name in _LIFETIMES]
+    read = min(filter(None, _counts(sent, *_READ)), default=0)
+    minutes, hour = (max(_counts(lifetimes, f"ephemeral_{time}_input_tokens")) for time in ("5m", "1h"))
+    written = max(minutes + hour, *_counts(sent, *_WRITTEN))
+    prompt, output = max(_counts([usage], *_PROMPT)), max(_counts([usage], *_OUTPUT))
+    reasoning = max(_counts(answered, "reasoning_tokens"))
+    # Some hosts count the reasoning, or the cached tokens, beside the output and the prompt. Their total shows it.
+    beyond = max(0, count(usage, "total_tokens") - prompt - output)
+    if beyond == reasoning or reasoning > output:
+        output += reasoning
+    elif beyond == read + written:
+        prompt += beyond
+    if missed := count(usage, "prompt_cache_miss_tokens"):
+        prompt = max(prompt, missed + read)
+    tokens = split_prompt(prompt, output, read, written, hour=hour)
+    return tokens, max(0, count(usage, "total_tokens") - tokens.total)
+
+
+def _unread(usage: Json, known: Collection[str]) -> dict[str, int]:
+    """A prompt or an output that is counted further in is another model's."""
+    return unread({name: value for name, value in usage.items() if name not in (*_PROMPT, *_OUTPUT)}, known)
+
+
+def _counts(holders: Iterable[Json], *names: str) -> list[int]:
+    return [count(holder, name) for holder in holders for name in names]
