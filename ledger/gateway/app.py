@@ -26,7 +26,7 @@ from ledger.providers.call import ModelCall
 from ledger.providers.meter import Meter
 from ledger.providers.prompt import Prompt
 from ledger.providers.registry import MOST_COPIED
-from ledger.providers.routes import RefusedRoute, route_for
+from ledger.providers.routes import FreeIf, RefusedRoute, Route, route_for
 from ledger.rules.access.tokens import hash_of
 from ledger.rules.budget.commands import Check
 from ledger.views.answers import Decision
@@ -108,15 +108,17 @@ class Gateway:
         if isinstance(route, RefusedRoute):
             raise GatewayError(*route)
         request = forwarding.outgoing(self._upstreams[name], method, path, query, headers)
-        request = request._replace(body=await client.body())
-        if route is None:
+        request, encoding = request._replace(body=await client.body()), headers.get("content-encoding")
+        if isinstance(route, FreeIf):
+            await ledger.in_thread(route.require, await ledger.in_thread(decoded, request.body, encoding))
+        if not isinstance(route, type):
             return await pass_unmetered(self._session, request, client)
 
         owner, is_narrowed = hash_of(token), False
 
         @cache
         def read() -> _Read:
-            plain = decoded(request.body, headers.get("content-encoding"))
+            plain = decoded(request.body, encoding)
             call = route(path, query, headers, plain)
             prompt = call.prompt(owner) if is_worth_counting(call) else None
             return _Read(plain, call, current_prices(self._project).on(self._upstreams[name].provider), prompt)
@@ -180,7 +182,7 @@ class Gateway:
             if tokens := await ask_provider(self._session, request, call, ledger.timing.counting):
                 call.bound_input(tokens + counting.left_out)
 
-    def _route(self, name: str, method: str, path: str, headers: Headers) -> type[ModelCall] | RefusedRoute | None:
+    def _route(self, name: str, method: str, path: str, headers: Headers) -> Route:
         """`None` for one that costs nothing."""
         if name not in self._upstreams:
             return RefusedRoute(404, f"this gateway has upstreams only for: {', '.join(self._upstreams) or 'none'}")

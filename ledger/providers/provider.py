@@ -12,9 +12,10 @@ from msgspec import Struct
 if TYPE_CHECKING:
     from ledger.providers.bills import BillFormats
     from ledger.providers.call import ModelCall
+    from ledger.providers.routes import FreeIf
     from ledger.providers.usage import Json, Options
 
-Routes = Mapping[str, "type[ModelCall] | None"]  # by a pattern for the method and path; `None` costs nothing
+Routes = Mapping[str, "type[ModelCall] | FreeIf | None"]  # by a pattern for the method and path; `None` costs nothing
 
 
 class Api(Struct, frozen=True, kw_only=True):

@@ -48,6 +48,11 @@ def test_cached_tokens_are_counted_once_in_any_spelling(usage):
     assert counted(**usage) == {"input": 40, "cache_read": 60, "output": 20}
 
 
+def test_a_cache_that_one_call_makes_and_reads_is_billed_both_ways():
+    found = counted(prompt_tokens_details={"cached_tokens": 90, "cache_write_tokens": 90})
+    assert found == {"input": 10, "cache_read": 90, "cache_write": 90, "output": 20}
+
+
 def test_cache_writes_keep_their_lifetime():
     details = {"cache_creation_tokens": 50, "cache_creation_token_details": {"ephemeral_1h_input_tokens": 30}}
     found = counted(cache_creation_input_tokens=50, prompt_tokens_details=details)

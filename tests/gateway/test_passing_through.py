@@ -186,3 +186,21 @@ def test_no_key_prompt_or_answer_is_kept_or_shown(run, key, gateway, providers, 
     for where, content in (kept | dict(enumerate(shown + [error.body for error in errors]))).items():
         for secret in (prompt, providers.text, key, *KEYS.values()):
             assert secret.encode() not in content, where
+
+
+@pytest.mark.parametrize(
+    ("path", "free", "billed"),
+    [
+        ("moderations", {"input": "hi"}, {"input": "hi", "model": "mistral-moderation-latest"}),
+        ("conversations", {"items": [], "metadata": {}}, {"inputs": "hi", "model": "mistral-large-latest"}),
+        ("conversations/conv_1", {"metadata": {}}, {"inputs": "hi"}),
+    ],
+)
+def test_a_free_route_passes_unless_the_request_is_one_that_a_host_bills(
+    run, key, gateway, providers, path, free, billed
+):
+    gateway.call(key, Call(f"/openai/v1/{path}", free))
+    refusal = gateway.call(key, Call(f"/openai/v1/{path}", billed))
+    assert [(seen.path, json.loads(seen.body)) for seen in providers.requests] == [(f"/v1/{path}", free)]
+    assert refusal.status == 400 and "cannot tell the cost" in refusal.json["error"]["message"]
+    assert run.status().cost.counted == 0

@@ -22,6 +22,7 @@ _ERRORS = {
 def _routes() -> Routes:
     from ledger.providers.openai.chat import ChatCompletion
     from ledger.providers.openai.embeddings import Embeddings
+    from ledger.providers.openai.free import FREE_ROUTES
     from ledger.providers.openai.responses import CompactionCall, ResponsesCall
 
     return {
@@ -29,8 +30,7 @@ def _routes() -> Routes:
         "POST /v1/responses": ResponsesCall,
         "POST /v1/responses/compact": CompactionCall,
         "POST /v1/embeddings": Embeddings,
-        "POST /v1/responses/input_tokens": None,
-        r"GET /v1/models(/\w[\w.:@-]*)?": None,
+        **FREE_ROUTES,
     }
 
 
@@ -76,7 +76,7 @@ PROVIDER = Provider(
     name="openai",
     title="OpenAI",
     models=r"gpt|chatgpt|codex|o\d\b|text-embedding-(3|ada)|dall-e|whisper|tts-|sora|computer-use|davinci|babbage",
-    unlisted_models=r"text-embedding-",
+    unlisted_models=r"text-embedding-|computer-use|chatgpt-|codex-mini|babbage|davinci|ft:",
     common_name=lambda name: re.sub(r"^ft:([^:]+).*", r"ft-\1", name),  # a bill names only what was fine-tuned
     output_caps={
         r"gpt-3|gpt-4(-|$)|gpt-4o-2024-05": 4_096,

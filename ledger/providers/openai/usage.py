@@ -115,6 +115,8 @@ def _tokens(usage: Json) -> tuple[Tokens, int]:
         output += reasoning
     elif beyond == read + written:
         prompt += beyond
+    if read == written <= prompt < read + written:  # one call made a cache and read it, and is billed for both
+        prompt += written
     if missed := count(usage, "prompt_cache_miss_tokens"):
         prompt = max(prompt, missed + read)
     tokens = split_prompt(prompt, output, read, written, hour=hour)
