@@ -25,13 +25,14 @@ TOKEN = "token-of-"
 class BareGateway:
     """`commits` has the commands of each submit. A test may replace `submit`, and set `payer`'s options."""
 
-    def __init__(self, url, shorten=True, keys=KEYS, **timing):
+    def __init__(self, url, shorten=True, keys=KEYS, upstreams=None, **timing):
         self.client, self.commits, self.payer = Client(), [], {}
         self.submit = self.client.submit
-        upstreams = {name: Upstream(APIS[name], url, keys.get(name)) for name in KEYS}
+        upstreams = upstreams or {name: Upstream(APIS[name], url, keys.get(name)) for name in KEYS}
         timing = Timing(**{"renewal": 600} | timing)
         self.app = Gateway(upstreams, shorten, self.client.project, self._find_payer, timing)
         self.listener = socket.create_server(("127.0.0.1", 0))
+        self.listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.port, self.loop = self.listener.getsockname()[1], asyncio.new_event_loop()
         self.server = uvicorn.Server(uvicorn.Config(self.app, http="h11", ws="none", lifespan="off", log_config=None))
 

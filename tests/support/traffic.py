@@ -1,0 +1,178 @@
+"""Replays real calls through the gateway, to a mock that gives the recorded answers. Each call has a run of its own."""
+
+import json
+import lzma
+import re
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from functools import cached_property
+from http.client import HTTPConnection, HTTPException
+
+import genai_prices
+
+from ledger.config.upstreams import Upstream
+from ledger.providers.hosts import is_relay, provider_at
+from ledger.providers.registry import APIS
+from ledger.rules.budget.commands import Start, parse
+from ledger.rules.budget.events import SpendRecorded
+from tests.support.bare_gateway import TOKEN, bare_gateway
+from tests.support.mock_server import MockHandler, MockServer
+
+LIMIT = 1000  # dollars, so that no call is short of money
+
+
+@dataclass
+class Exchange:
+    """A recorded call, and what can be told of its cost without runtab."""
+
+    source: str
+    host: str
+    api: str
+    path: str
+    request: str
+    response: str
+    status: int
+    content_type: str
+
+    @cached_property
+    def provider(self):
+        return provider_at(f"https://{self.host}")
+
+    @cached_property
+    def model(self):
+        in_path = re.search(r"/models?/(.+)[:/]\w+(\?|$)", self.path)
+        return in_path[1] if in_path else json.loads(self.request)["model"]
+
+    @cached_property
+    def answer(self):
+        """With a stream's events merged into one."""
+        try:
+            events = json.loads(self.response)
+        except ValueError:
+            events = [json.loads(line[5:]) for line in self.response.splitlines() if line.startswith("data: {")]
+        whole = {}
+        for event in events if isinstance(events, list) else [events]:
+            body = _given(event.get("response") or event.get("message") or event)
+            usage = whole.get("usage", {}) | _given(body.get("usage") or body.get("x_groq", {}).get("usage", {}))
+            whole |= body | ({"usage": usage} if usage else {})
+        return whole
+
+    @cached_property
+    def stated(self):
+        """The cost that the host states, with what was billed to the caller's own key."""
+        usage = self.answer.get("usage", {})
+        if "cost_in_usd_ticks" in usage:
+            return Decimal(usage["cost_in_usd_ticks"]) / 10**10
+        if "cost" not in usage:
+            return None
+        own_key = usage["cost_details"]["upstream_inference_cost"] if usage.get("is_byok") else 0
+        return Decimal(str(usage["cost"])) + Decimal(str(own_key))
+
+    @cached_property
+    def is_listed(self):
+        """Whether genai-prices has a price for the model on this host, or by its name on a host that it lacks."""
+        with suppress(LookupError):
+            provider = None if is_relay(self.provider) else self.provider
+            return bool(genai_prices.calc_price(genai_prices.Usage(), self.model, provider_id=provider))
+        return False
+
+    def by_library(self, at):
+        """The cost as genai-prices reads and prices the answer for this host, if it can."""
+        flavors = {"/chat": "chat", "/resp": "responses", "/embe": "embeddings"}
+        for flavor in flavors.get(self.path[:5], "anthropic"), "default":
+            with suppress(LookupError, ValueError):
+                read = genai_prices.extract_usage(self.answer, provider_id=self.provider, api_flavor=flavor)
+                return read.calc_price(genai_request_timestamp=at).total_price
+        return None
+
+
+def _given(holder):
+    return {name: value for name, value in holder.items() if value is not None}
+
+
+@dataclass
+class Replayed:
+    exchange: Exchange
+    status: int | None  # as the client got it; `None` if its connection broke
+    body: bytes
+    was_sent: bool
+    spends: list[SpendRecorded]
+    at: datetime
+
+    @property
+    def is_unchanged(self):
+        return (self.status, self.body) == (self.exchange.status, self.exchange.response.encode())
+
+    @property
+    def is_paid(self):
+        """It succeeded when it was recorded, and did more than count tokens."""
+        is_count = any(word in self.exchange.path for word in ("count_tokens", "countTokens", "input_tokens"))
+        return self.exchange.status == 200 and not is_count
+
+    @property
+    def could_be_known(self):
+        return self.is_paid and (self.exchange.is_listed or self.exchange.stated is not None)
+
+    @property
+    def known(self):
+        """Its cost, if the ledger knows it."""
+        costs = [spend.cost for spend in self.spends]
+        return sum(costs) if costs and None not in costs else None
+
+    @property
+    def why(self):
+        """It was refused, or its cost is unknown."""
+        if not self.was_sent:
+            return json.loads(self.body)["error"]["message"]
+        return next((spend.why_unknown for spend in self.spends if spend.cost is None), None)
+
+
+def replay(path):
+    with lzma.open(path) as lines:
+        exchanges = [Exchange(**json.loads(line)) for line in lines]
+    exchanges = [each for each in exchanges if each.api in APIS]
+    with MockServer(_Mock) as mock:
+        mock.exchanges, mock.sent = exchanges, set()
+        upstreams = {
+            _name(each): Upstream(APIS[each.api], mock.url, "dummy", provider=each.provider) for each in exchanges
+        }
+        with bare_gateway(mock.url, upstreams=upstreams) as gateway:
+            gateway.client.submit([parse(Start, {"run": f"r{n}", "cost": LIMIT}) for n in range(len(exchanges))])
+            with closing(HTTPConnection("127.0.0.1", gateway.port, timeout=60)) as connection:
+                answers = [_send(connection, n, each) for n, each in enumerate(exchanges)]
+            gateway.run(gateway.app.drain())
+            logs = [[line.record for line in gateway.client.log.lines(f"r{n}")] for n in range(len(exchanges))]
+    spends = [[record.data for record in log if isinstance(record.data, SpendRecorded)] for log in logs]
+    return [Replayed(each, *answers[n], n in mock.sent, spends[n], logs[n][-1].at) for n, each in enumerate(exchanges)]
+
+
+def _name(exchange):
+    return f"{exchange.api}-{exchange.host}".replace(".", "-")
+
+
+def _send(connection, number, exchange):
+    headers = {"x-api-key": f"{TOKEN}r{number}", "x-exchange": number, "content-type": "application/json"}
+    path = f"/{_name(exchange)}{APIS[exchange.api].url_version}{exchange.path}"
+    try:
+        connection.request("POST", path, exchange.request.encode(), headers)
+        answer = connection.getresponse()
+        return answer.status, answer.read()
+    except (HTTPException, ConnectionError):
+        connection.close()
+        return None, b""
+
+
+class _Mock(MockHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def do_POST(self):
+        self.body()
+        self.server.sent.add(number := int(self.headers["x-exchange"]))
+        exchange = self.server.exchanges[number]
+        self.send_response(exchange.status)
+        self.send_header("content-type", exchange.content_type)
+        self.send_header("content-length", len(body := exchange.response.encode()))
+        self.end_headers()
+        self.wfile.write(body)
