@@ -31,6 +31,7 @@ from ledger.system.files import LARGEST_YAML, read_text
 
 BASELINE = Path(__file__).parents[1] / "rules" / "policy" / "baseline.yaml"
 LARGEST_EXPANDED = 4 * LARGEST_YAML
+_SERVICE_PATHS = r"v\d+|healthz|metrics|static|signin|signout|welcome|caps|runs?|spend|raises"
 Rate = Annotated[Money, Field(le=Decimal(100_000))]
 
 
@@ -120,6 +121,27 @@ class UpstreamSettings(Model):
         return self
 
 
+def _an_api(name: str) -> str:
+    if name not in APIS:
+        raise ValueError(f"should be one of {', '.join(APIS)}; most hosts speak openai")
+    return name
+
+
+def _a_free_prefix(name: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name):
+        raise ValueError("an upstream's name is part of a URL, so use a-z, 0-9, - and _, starting with a letter")
+    if name in APIS or re.fullmatch(_SERVICE_PATHS, name):
+        raise ValueError(f"runtab itself serves /{name}; choose another name")
+    return name
+
+
+class NamedUpstreamSettings(UpstreamSettings):
+    """It has no usual key, so that none goes to a host that it is not for."""
+
+    api: Annotated[Name, AfterValidator(_an_api)]
+    url: Text
+
+
 if TYPE_CHECKING:
     _OneForEachApi = Model
 else:
@@ -133,10 +155,17 @@ else:
 class GatewaySettings(_OneForEachApi):
     """What is left out of a provider is the gateway's default for it."""
 
+    upstreams: dict[Annotated[Name, AfterValidator(_a_free_prefix)], NamedUpstreamSettings] = Field(
+        default={}, description="More hosts, by name. Each has `api` and `url`, and may have `key_env` and `provider`."
+    )
     shorten: bool = Field(default=True, description="If false, a call that does not fit whole waits or is refused.")
 
     def of(self, api: Api) -> UpstreamSettings:
         return cast(UpstreamSettings, getattr(self, api.name))
+
+    @property
+    def key_variables(self) -> set[str]:
+        return {each.key_env for each in (*map(self.of, APIS.values()), *self.upstreams.values()) if each.key_env}
 
 
 class Settings(Model):
@@ -188,6 +217,8 @@ def load_settings(project: Path, *weaker: Path, only: str | None = None) -> Sett
             for section, values in read_settings(path, only).model_dump(exclude_unset=True, exclude_none=True).items():
                 if section == "formula":  # each coefficient is a setting of its own, whereas a price is one whole
                     values = {name: merged.get(section, {}).get(name, {}) | given for name, given in values.items()}
+                if section == "gateway" and "upstreams" in values:
+                    values["upstreams"] = merged.get(section, {}).get("upstreams", {}) | values["upstreams"]
                 merged[section] = merged.get(section, {}) | values if isinstance(values, dict) else values
     return Settings.model_validate(merged)
 
@@ -204,7 +235,7 @@ def read_settings(path: Path, only: str | None = None) -> Settings:
     try:
         settings = Settings.model_validate(data)
     except ValidationError as error:
-        sections = LimitValues, GrowthSettings, ModelPrice, HookSettings, GatewaySettings, UpstreamSettings
+        sections = LimitValues, GrowthSettings, ModelPrice, HookSettings, GatewaySettings, NamedUpstreamSettings
         described = problems(error, Settings, *sections)
         found = found + [Problem(document.line(place), text) for place, text in described]
     if found:

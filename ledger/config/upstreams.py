@@ -1,26 +1,25 @@
 """Where a gateway sends its calls and with which key, and what the command of `exec` gets in its place."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 from urllib.parse import urlsplit
 
 from ledger.common.errors import InvalidInput
-from ledger.config.settings import GatewaySettings, UpstreamSettings
-from ledger.providers.hosts import provider_at
+from ledger.config.settings import GatewaySettings, NamedUpstreamSettings, UpstreamSettings
+from ledger.providers.hosts import FREE, is_relay, provider_at
 from ledger.providers.keys import KEY_VARIABLES
 from ledger.providers.provider import Api
 from ledger.providers.registry import APIS
 
 SECRET_VARIABLE = "RUNTAB_GATEWAY_SECRET"
+URL_VARIABLE = "RUNTAB_GATEWAY_URL"  # under which each upstream has its name
 STAND_IN_KEY = "runtab-gateway"  # always the same, since Claude Code asks its user about each new key
 
 
 @dataclass(frozen=True)
 class Upstream:
-    """With no key, a client's own sign-in passes through."""
-
     api: Api
     url: str
     key: str | None = field(default=None, repr=False)
@@ -28,9 +27,17 @@ class Upstream:
     is_chosen: bool = False  # the user named the URL
     is_bearer_token: bool = False  # the key is one, and not an API key
     provider: str = ""  # who bills its calls; left out, it is told from the API or the URL
+    passes_sign_in: bool = True  # a client's own, if there is no key
+    needs_key: bool = True
 
     def __post_init__(self) -> None:
+        if self.provider == FREE and not is_relay(host := provider_at(self.url)):
+            raise InvalidInput(f"`provider: free` is for your own machines, but {self.url} is billed by {host}")
         object.__setattr__(self, "provider", self.provider or self.api.billed_by or provider_at(self.url))
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.key) or not self.needs_key
 
     def key_header(self) -> tuple[str, str]:
         name = "authorization" if self.is_bearer_token else self.api.key_header
@@ -46,12 +53,14 @@ def address(api: Api, base: str, path: str) -> str:
 
 
 class Upstreams(dict[str, Upstream]):
-    """By the name of its API."""
+    """By the name of its API, or by its name in the settings."""
 
     @classmethod
     def found_in(cls, environment: Mapping[str, str], settings: GatewaySettings) -> Self:
         """For `exec`: by the variables that the command would have read, and then by the settings."""
-        return cls({name: _find(each, settings.of(each), environment) for name, each in APIS.items()})
+        named = {name: _named(own, environment) for name, own in settings.upstreams.items()}
+        usual = {name: _find(api, settings.of(api), environment, named.values()) for name, api in APIS.items()}
+        return cls(usual | named)
 
     @classmethod
     def as_set(cls, environment: Mapping[str, str], settings: GatewaySettings) -> Self:
@@ -61,8 +70,12 @@ class Upstreams(dict[str, Upstream]):
             own = settings.of(api)
             variable = own.key_env or api.key_variables[0]
             url, key = own.url or api.url, _key(environment, variable)
-            found[name] = Upstream(api, url, key, variable, bool(own.url), provider=own.provider or "")
-        return found
+            needs_key = bool(own.key_env) or own.provider != FREE
+            found[name] = Upstream(
+                api, url, key, variable, bool(own.url), provider=own.provider or "", needs_key=needs_key
+            )
+        found |= {name: _named(own, environment) for name, own in settings.upstreams.items()}
+        return cls({name: replace(each, passes_sign_in=False) for name, each in found.items()})
 
     @property
     def variables(self) -> set[str]:
@@ -79,17 +92,31 @@ class Upstreams(dict[str, Upstream]):
         keys = {environment.get(name, "").strip() for name in KEY_VARIABLES} | {each.key for each in self.values()}
         return {name: STAND_IN_KEY if value.strip() in keys - {""} else value for name, value in environment.items()}
 
-    def stand_ins(self, base: str) -> dict[str, str]:
+    def stand_ins(self, base: str, environment: Mapping[str, str]) -> dict[str, str]:
         """Where the gateway has no key, the command gets none, and so uses its own sign-in."""
-        variables: dict[str, str] = {}
+        variables, named = {URL_VARIABLE: base}, {}
         for name, each in self.items():
-            variables |= dict.fromkeys(each.api.url_variables, f"{base}/{name}{each.api.url_version}")
+            served_at = f"{base}/{name}{each.api.url_version}"
+            if name not in APIS:
+                named |= {variable: served_at for variable, value in environment.items() if _same(value, each.url)}
+                continue
+            variables |= dict.fromkeys(each.api.url_variables, served_at)
             if each.key and not each.is_bearer_token:
                 variables[each.api.key_variables[0]] = STAND_IN_KEY
-        return variables
+        return named | variables
 
 
-def _find(api: Api, settings: UpstreamSettings, environment: Mapping[str, str]) -> Upstream:
+def _same(url: str, other: str) -> bool:
+    return url.strip().rstrip("/") == other.rstrip("/")
+
+
+def _named(settings: NamedUpstreamSettings, environment: Mapping[str, str]) -> Upstream:
+    api, variable = APIS[settings.api], settings.key_env
+    key = _key(environment, variable) if variable else None
+    return Upstream(api, settings.url, key, variable, True, provider=settings.provider or "", needs_key=bool(variable))
+
+
+def _find(api: Api, settings: UpstreamSettings, environment: Mapping[str, str], named: Iterable[Upstream]) -> Upstream:
     def first(*names: str | None) -> str | None:
         return next((name for name in names if name and environment.get(name, "").strip()), None)
 
@@ -100,13 +127,18 @@ def _find(api: Api, settings: UpstreamSettings, environment: Mapping[str, str]) 
         except ValueError:
             example = api.url + api.url_version
             raise InvalidInput(f"{variable} should look like {example}, with no password") from None
+        for each in named:
+            if each.api is api and each.is_ready and _same(environment[variable], each.url):
+                return each
+    # The settings' provider is that of their own URL, and a variable may have chosen another.
+    provider = settings.provider if not settings.url or _same(url or "", settings.url) else None
     usual = first(api.bearer_variable, *api.key_variables)
     variable = first(settings.key_env) if settings.key_env else usual
     if usual and not variable:
         raise InvalidInput(f"the settings' gateway takes its key from {settings.key_env}, but only {usual} is set")
     key = _key(environment, variable) if variable else None
     is_bearer_token = variable is not None and variable == api.bearer_variable
-    return Upstream(api, url or api.url, key, variable, bool(url), is_bearer_token, settings.provider or "")
+    return Upstream(api, url or api.url, key, variable, bool(url), is_bearer_token, provider or "")
 
 
 def _key(environment: Mapping[str, str], variable: str) -> str | None:

@@ -89,7 +89,7 @@ def token_in(headers: Headers, query: str) -> str:
 
 def outgoing(upstream: Upstream, method: str, path: str, query: str, headers: Headers) -> Outgoing:
     token = token_in(headers, query)
-    signs_in = upstream.key is None and TOKEN_HEADER in headers
+    signs_in = upstream.key is None and upstream.passes_sign_in and TOKEN_HEADER in headers
     dropped = _NOT_SENT | _named_in(headers.getlist("connection")) | set(() if signs_in else _CREDENTIALS)
     sent = [
         (name, readable(value) if name == "accept-encoding" else _as_text(value))

@@ -45,8 +45,7 @@ class MountedGateway:
     def __init__(self, service: Service) -> None:
         settings = load_settings(service.project).gateway
         self._service, self._all = service, Upstreams.as_set(os.environ, settings)
-        # An upstream with no key is left out, or the gateway would pass on whatever the client signed in with.
-        self.upstreams = {name: upstream for name, upstream in self._all.items() if upstream.key}
+        self.upstreams = {name: each for name, each in self._all.items() if each.is_ready}
         self._gateway = Gateway(self.upstreams, settings.shorten, service.project, self._find_payer)
         self.routes = [
             Route(f"/{name}/{{path:path}}", self._gateway)
@@ -59,7 +58,7 @@ class MountedGateway:
     async def lifespan(self, app: Starlette) -> AsyncIterator[None]:
         await self._gateway.start()
         if self.upstreams:
-            logger.info("The gateway has keys for %s", ", ".join(self.upstreams))
+            logger.info("The gateway serves %s", ", ".join(self.upstreams))
         yield
         await self._gateway.drain(DRAIN_SECONDS)  # the calls whose clients have left
         await self._gateway.close()

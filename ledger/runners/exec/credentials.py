@@ -20,8 +20,8 @@ from ledger.client.client import Client
 from ledger.common.errors import Forbidden, Refused, StoreError, Unauthorized
 from ledger.common.text import plain
 from ledger.config.settings import load_settings
+from ledger.config.upstreams import SECRET_VARIABLE, URL_VARIABLE
 from ledger.providers.keys import holds_a_key
-from ledger.providers.registry import APIS
 from ledger.rules.access.tokens import CreateToken, RenewToken, RevokeToken
 from ledger.runners.exec.job import Job
 from ledger.views.answers import Decision
@@ -29,7 +29,7 @@ from ledger.views.tokens import NewToken
 
 VARIABLE = "RUNTAB_TOKEN"
 LIFETIME, RENEW_EVERY = timedelta(hours=1), timedelta(minutes=20)
-_OUR_SECRETS = VARIABLE, "RUNTAB_GATEWAY_SECRET"
+_OUR_SECRETS = VARIABLE, SECRET_VARIABLE, URL_VARIABLE
 _SHORTEST_TO_SEARCH_FOR = 12  # a shorter one, such as `test`, may be in another value by chance
 
 
@@ -102,8 +102,7 @@ def _create(job: Job, admission: Decision, attempts: int = 3) -> NewToken:
 
 def without_secrets(environment: Mapping[str, str], project: Path) -> dict[str, str]:
     """Leaves out each variable that holds a provider's key or a runtab token, whatever its name."""
-    gateway = load_settings(project, only="gateway").gateway
-    named = {gateway.of(api).key_env for api in APIS.values()}
+    named = load_settings(project, only="gateway").gateway.key_variables
     names = (name for name in os.environ if name in named or name.upper() in _OUR_SECRETS or holds_a_key(name))
     secrets = {os.environ[name].strip() for name in names}
     secrets.discard("")

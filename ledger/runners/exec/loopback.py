@@ -153,7 +153,7 @@ def _pointed(
     agent: AgentCommand, upstreams: Upstreams, environment: Mapping[str, str], origin: str, secret: str, folder: Path
 ) -> tuple[list[str], dict[str, str]]:
     """The command and its environment."""
-    usual = upstreams.stand_ins(f"{origin}/{secret}") | {SECRET_VARIABLE: secret}
+    usual = upstreams.stand_ins(f"{origin}/{secret}", environment) | {SECRET_VARIABLE: secret}
     gateway = GatewayAccess(origin, usual, SECRET_VARIABLE, TOKEN_HEADER, folder)
     argv, own = agent.behind(gateway, upstreams[agent.api]) if agent.api else (agent.argv, {})
     return argv, upstreams.without_keys(environment) | usual | own | without_proxy(environment)
