@@ -60,6 +60,16 @@ def chosen_trees(client: "Client", run: str | None) -> list[str]:
     return [client.root_of(run)] if run else client.log.trees()
 
 
+def price_list_lines(reasons: Iterable[str], client: "Client | None" = None) -> Iterator[str]:
+    """Names this machine's price list, if one of the reasons for an unknown cost is that a price is missing."""
+    from ledger.rules.budget.calls import no_price
+
+    if not (client and client.is_remote) and any(no_price("") in reason for reason in reasons):
+        from ledger.pricing.kept import old_list_note
+
+        yield f"Note: {old_list_note()}."
+
+
 def wants_json() -> bool:
     return "--json" in click.get_current_context().meta
 

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from ledger.agents import registry
-from ledger.cli.common import command, reply
+from ledger.cli.common import command, price_list_lines, reply
 from ledger.common.calendar import PERIODS, moment, zone_named
 from ledger.common.errors import InvalidInput
 from ledger.common.money import ZERO, at_most_of, dollars
@@ -127,6 +127,7 @@ def _reasons(costing: Costing) -> Iterator[str]:
         yield from ["", heading, *(f"  {reason}" for reason in reasons[:MOST_REASONS])]
     if len(reasons) > MOST_REASONS:
         yield f"  and {len(reasons) - MOST_REASONS} more, which --json lists"
+    yield from price_list_lines(reasons)
 
 
 def _short(name: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ledger.cli.common import command, open_client, reply, run_argument, warn
+from ledger.cli.common import command, open_client, price_list_lines, reply, run_argument, warn
 from ledger.cli.options import build, options_from
 from ledger.client.client import Client, Told
 from ledger.client.waiting import Waiter, seconds_of
@@ -37,7 +37,8 @@ def execute(request: c.Command, wait: float = 0) -> None:
         click.get_current_context().exit(EXIT_STATUS[decision.decision])
     with starting(client, request.run) if isinstance(request, c.Start) else nullcontext():
         told = client.tell(request)
-    reply(told.receipt, _receipt_lines(request, told))
+    unknown = told.receipt.unknown if isinstance(told.receipt, Spent) else ()
+    reply(told.receipt, [*_receipt_lines(request, told), *price_list_lines(unknown, client)])
 
 
 def waiter(client: Client, seconds: float) -> Waiter:

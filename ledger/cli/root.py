@@ -27,6 +27,7 @@ SECTIONS = {
         "ledger.cli.cost": "cost",
         "ledger.cli.backfill": "backfill",
         "ledger.cli.reconcile": "reconcile",
+        "ledger.cli.prices": "prices",
     },
     "Put an agent under a budget": {
         "ledger.cli.loop": "loop",

@@ -8,7 +8,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from ledger.cli.common import command, open_client, reply
+from ledger.cli.common import command, open_client, price_list_lines, reply
 from ledger.cli.options import build, options_from
 from ledger.common.errors import InvalidInput, NoLedger, Refused, RuntabError
 from ledger.rules.budget.commands import StatusQuery
@@ -31,7 +31,7 @@ def status(line: bool, latest: bool, **options: Any) -> None:
     client = open_client()
     query = build(StatusQuery, options | {"run": client.latest()} if latest else options)
     view = client.status(query.run, query.at)
-    reply(view, status_lines(view))
+    reply(view, [*status_lines(view), *price_list_lines((flag.reason for flag in view.cost.unknown), client)])
 
 
 def _status_line(run: str | None) -> None:

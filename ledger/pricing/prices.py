@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ledger.common.money import ZERO
+from ledger.pricing.kept import stamp
 from ledger.pricing.tiers import TOKEN_RATES, Tier, us_only_factor
 from ledger.providers.hosts import billed_by
 from ledger.providers.models import family_of, spellings
@@ -31,17 +32,20 @@ class _Table(NamedTuple):
 class _Kept:
     """What has been looked up, for every provider."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, fetched: str) -> None:
+        self._fetched = fetched
         self.path, self.table, self._saves = path, cache.load(path, _Table) or _Table(), count()
 
     def keep(self, table: _Table) -> None:
+        if stamp() != self._fetched:  # it was looked up in another list
+            return
         self.table = table
         if next(self._saves) < MOST_SAVES:
             cache.save(self.path, table)
 
 
 class Prices:
-    """Its methods raise `InvalidInput` if the settings' prices or discounts have a mistake."""
+    """Its methods raise `InvalidInput` for a mistake in the settings' prices or discounts, or a damaged list."""
 
     def __init__(self, project: Path, kept: _Kept, provider: str | None = None) -> None:
         self._project, self._kept, self.provider = project, kept, provider
@@ -52,7 +56,7 @@ class Prices:
 
     @property
     def edition(self) -> str:
-        """Differs wherever a price may: with the settings, the library and, for a call with no time, the day."""
+        """Differs wherever a price may: with the settings, the price list and, for a call with no time, the day."""
         return f"{self._kept.path.name} {datetime.now(UTC):%F}"
 
     def of(self, call: ObservedCall) -> Price | None:
@@ -110,14 +114,14 @@ class Prices:
 
 
 def current_prices(project: Path) -> Prices:
-    """As the settings files stand now."""
+    """As the settings files and the price list stand now."""
     texts = [read_text(path, LARGEST_YAML) for path in settings_files(project) if os.path.exists(path)]
-    return _prices(project, cache_folder(), "\0".join(texts))
+    return _prices(project, cache_folder(), stamp(), "\0".join(texts))
 
 
 @lru_cache(maxsize=8)
-def _prices(project: Path, folder: Path, settings: str) -> Prices:
-    return Prices(project, _Kept(folder / "prices" / cache.file_name(_library_version() + settings)))
+def _prices(project: Path, folder: Path, fetched: str, settings: str) -> Prices:
+    return Prices(project, _Kept(folder / "prices" / cache.file_name(_library_version() + fetched + settings), fetched))
 
 
 @memoised

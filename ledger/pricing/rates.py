@@ -6,8 +6,9 @@ from decimal import Decimal
 from pathlib import Path
 
 from ledger.common.errors import InvalidInput
-from ledger.config.settings import ModelPrice, load_settings, read_settings
-from ledger.pricing.tiers import Tier, filled, with_long_context
+from ledger.config.settings import ModelPrice, load_settings
+from ledger.pricing.supplement import supplement
+from ledger.pricing.tiers import Origin, Tier, filled, with_long_context
 from ledger.providers.hosts import FREE, is_relay
 from ledger.providers.models import (
     MAKERS,
@@ -21,11 +22,9 @@ from ledger.providers.models import (
 )
 from ledger.rules.budget.calls import Price, price_name
 
-SUPPLEMENT = Path(__file__).with_name("supplement.yaml")
-
 
 def own_prices(project: Path) -> Mapping[str, ModelPrice]:
-    return load_settings(project, SUPPLEMENT, only="prices").prices
+    return supplement().prices | load_settings(project, only="prices").prices
 
 
 def own_discounts(project: Path) -> dict[str, Decimal]:
@@ -46,23 +45,31 @@ def find_tiers(
     """No tiers if the model has no price. The flag says whether they hold for the whole day."""
     if provider == FREE:
         return [Tier(-1, Price())], True
-    followed = set()
+    followed, entries = set(), list[str]()
     while (model, mode) not in followed:
         followed.add((model, mode))
         names = spellings(model)
-        if entry := next((own[key] for name in names if (key := price_name(name, mode)) in own), None):
-            if not entry.like:
-                return [Tier(-1, filled(entry.model_dump(exclude_none=True), family_of(model)))], True
-            model, mode = entry.like, ""
-        elif like := next((own[name].like for name in names if name in own), None):
-            model = like
-        else:
+        if key := next((key for name in names if (key := price_name(name, mode)) in own), None):
+            mode = ""
+        elif not (key := next((name for name in names if name in own and own[name].like), None)):
             break
-    model = unmarked(model)
+        entries.append(key)
+        if not (like := own[key].like):
+            price = filled(own[key].model_dump(exclude_none=True), family_of(model))
+            return [Tier(-1, price, origin=Origin(tuple(entries)))], True
+        model = like
+    tiers, steady = _from_the_library(unmarked(model), mode, at, provider, is_chosen=len(followed) > 1)
+    return [tier._replace(origin=tier.origin._replace(entries=tuple(entries))) for tier in tiers], steady
+
+
+def _from_the_library(
+    model: str, mode: str, at: datetime, provider: str | None, is_chosen: bool
+) -> tuple[list[Tier], bool]:
+    """`is_chosen` says that the settings named it as the model that another is like."""
     if provider is None or (provider == provider_of(model) and is_closed(model)):
         return _listed(model, mode, at)
     tiers, steady = ([], True) if is_relay(provider) else _hosted(model, mode, at, provider)
-    if not tiers and (is_closed(model) or len(followed) > 1):  # the settings chose the model that it is like
+    if not tiers and (is_closed(model) or is_chosen):
         return _listed(model, mode, at)
     return tiers, steady
 
@@ -72,7 +79,7 @@ def _hosted(model: str, mode: str, at: datetime, provider: str) -> tuple[list[Ti
 
     tiers, steady = listed_tiers(model, mode, at, provider)
     if is_closed(model):
-        makers, _ = find_tiers(read_settings(SUPPLEMENT).prices, makers_name(model), "", at)
+        makers, _ = find_tiers(supplement().prices, makers_name(model), "", at)
         tiers = with_long_context(tiers, makers)
     return tiers, steady
 
@@ -82,6 +89,6 @@ def _listed(model: str, mode: str, at: datetime) -> tuple[list[Tier], bool]:
 
     tiers, steady = listed_tiers(model, mode, at)
     if cloud_of(model) and not cloud_of(original := makers_name(model)):
-        makers, _ = find_tiers(read_settings(SUPPLEMENT).prices, original, "", at)
+        makers, _ = find_tiers(supplement().prices, original, "", at)
         tiers = with_long_context(tiers, makers)
     return tiers, steady

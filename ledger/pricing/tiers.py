@@ -12,6 +12,17 @@ TOKEN_RATES = "input", "output", "cache_read", "cache_write", "cache_write_1h"
 _SEARCH_RATE = Decimal(10)  # for a maker whose own is not known
 
 
+class Origin(NamedTuple):
+    """Where a price came from."""
+
+    entries: tuple[str, ...] = ()  # the names under `prices:` that led to it, in the settings or the supplement
+    listed_as: tuple[str, str] | None = None  # its provider and id in the library's list
+    added: dict[str, str] = {}  # what the supplement added to that, and from which source
+
+    def adding(self, what: str, source: str) -> "Origin":
+        return self._replace(added=self.added | {what: source})
+
+
 class Tier(NamedTuple):
     """The price of a call with more prompt tokens than `above`. A model's tiers are kept highest first."""
 
@@ -19,6 +30,7 @@ class Tier(NamedTuple):
     price: Price
     listed: dict[str, Decimal] = {}  # every rate that genai-prices has, under its names
     lacking: tuple[str, ...] = ()  # the fields of `Tokens` for which nothing can stand in
+    origin: Origin = Origin()
 
     def covers(self, used: Tokens) -> bool:
         return not any(getattr(used, kind) for kind in self.lacking)

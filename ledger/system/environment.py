@@ -46,10 +46,13 @@ def store_address(given: str | os.PathLike[str] | None, project: Path) -> str:
     return os.fspath(given or os.environ.get("RUNTAB_STORE") or project / "ledger.db")
 
 
+def config_folder() -> Path:
+    return Path(user_folder("XDG_CONFIG_HOME", ".config"))
+
+
 def settings_files(project: Path) -> tuple[Path, ...]:
     """Weakest first."""
-    config = Path(user_folder("XDG_CONFIG_HOME", ".config"))
-    return config / "settings.yaml", project / "settings.yaml", project / "settings.local.yaml"
+    return config_folder() / "settings.yaml", project / "settings.yaml", project / "settings.local.yaml"
 
 
 def cache_folder() -> Path:

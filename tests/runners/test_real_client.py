@@ -213,6 +213,7 @@ def test_the_agent_is_denied_what_would_loosen_its_budget_and_nothing_else(api, 
         "env timeout 60 runtab  cap extend team --cost 9 --reason mine",
         "sh -c 'runtab cap set team --cost 900 --per month --reason mine'",
         "runtab --json cap remove team --reason mine",
+        "runtab prices update --help",
         """echo '{"op": "raise", "run": "job", "cost": 502, "reason": "mine"}' | runtab append""",
     ]
     api.commands, api.turns = [*denied, "runtab status job && runtab cap list && runtab spend job --steps 1000"], 0

@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
@@ -14,6 +15,7 @@ from ledger.common.money import round_up
 from ledger.pricing.prices import current_prices
 from ledger.pricing.rates import own_prices
 from ledger.providers.models import family_of, provider_of
+from ledger.providers.registry import PROVIDERS
 from ledger.rules.budget.calls import ObservedCall, Tokens
 from tests.support.commands import runtab, write
 from tests.support.transcripts import HAIKU, answer, cost_state, grow, priced, session
@@ -45,10 +47,11 @@ def test_a_cached_rate_is_the_librarys_own_and_no_gap_in_it_is_filled_cheaply(mo
         web_searches=tokens.web_searches,
     )
     context = dict.fromkeys(["speed", "service_tier", "processing"], mode)
-    provider = "openai" if model.startswith("text-embedding-") else None
+    provider = next((p.name for p in PROVIDERS if p.unlisted_models and re.match(p.unlisted_models, model)), None)
     theirs = calc_price(usage, model, provider_id=provider, genai_request_timestamp=at, price_context=context)
     rates = theirs.model_price
-    gap = mode or (tokens.web_searches and not rates.web_searches_kcount)
+    assume(mode != "flex" or rates != theirs.model.get_prices(at))  # only the supplement has that tier
+    gap = mode or "cyber" in model or (tokens.web_searches and not rates.web_searches_kcount)
     gap = gap or (tokens.cache_write + tokens.cache_write_1h and not rates.cache_write_1h_mtok)
     assert price.of(tokens) >= round_up(theirs.total_price)
     assert gap or price.of(tokens) == round_up(theirs.total_price)

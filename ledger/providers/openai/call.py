@@ -12,6 +12,7 @@ class OpenAiCall(ModelCall):
         self.model, self.streams = model_in(self.fields), self.fields.get("stream", bool, False)
         asked = self.fields.get("service_tier", str, "auto")
         self.tier, self.default_tier = tier_of(asked), "priority" if asked == "auto" else ""
+        self.one_hour_cache = self.fields.mentions(None, b'"12h"')  # its rate is kept in the same place
 
     def allow_for_image(self, url: object, detail: object) -> None:
         tokens = LARGE_IMAGE if detail == "original" or "4o-mini" in self.model else IMAGE
