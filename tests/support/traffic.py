@@ -70,13 +70,19 @@ class Exchange:
         own_key = usage["cost_details"]["upstream_inference_cost"] if usage.get("is_byok") else 0
         return Decimal(str(usage["cost"])) + Decimal(str(own_key))
 
+    @property
+    def is_paid(self):
+        """It succeeded, and did more than count tokens."""
+        return self.status == 200 and not re.search("count_tokens|countTokens|input_tokens", self.path)
+
     @cached_property
-    def is_listed(self):
-        """Whether genai-prices has a price for the model on this host, or by its name on a host that it lacks."""
+    def has_a_price(self):
+        """It is paid, and the host states a cost or genai-prices lists the model: for the host, if it knows that."""
         with suppress(LookupError):
             provider = None if is_relay(self.provider) else self.provider
-            return bool(genai_prices.calc_price(genai_prices.Usage(), self.model, provider_id=provider))
-        return False
+            genai_prices.calc_price(genai_prices.Usage(), self.model, provider_id=provider)
+            return self.is_paid
+        return self.is_paid and self.stated is not None
 
     def by_library(self, at):
         """The cost as genai-prices reads and prices the answer for this host, if it can."""
@@ -104,16 +110,6 @@ class Replayed:
     @property
     def is_unchanged(self):
         return (self.status, self.body) == (self.exchange.status, self.exchange.response.encode())
-
-    @property
-    def is_paid(self):
-        """It succeeded when it was recorded, and did more than count tokens."""
-        is_count = any(word in self.exchange.path for word in ("count_tokens", "countTokens", "input_tokens"))
-        return self.exchange.status == 200 and not is_count
-
-    @property
-    def could_be_known(self):
-        return self.is_paid and (self.exchange.is_listed or self.exchange.stated is not None)
 
     @property
     def known(self):
