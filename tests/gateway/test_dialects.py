@@ -8,7 +8,20 @@ import pytest
 from ledger.common.errors import InvalidInput
 from ledger.pricing.prices import current_prices
 from tests.gateway.test_apis import call, hold
-from tests.gateway.test_meters import CHAT, CHAT_USAGE, LAST_WORD, NAMED, SPEND, WORD, fed, plain, sse
+from tests.gateway.test_meters import (
+    CHAT,
+    CHAT_USAGE,
+    LAST_WORD,
+    MESSAGE,
+    MESSAGES,
+    NAMED,
+    SPEND,
+    WORD,
+    fed,
+    plain,
+    sse,
+)
+from tests.support.gateway_cases import play
 
 COUNTS = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
 EMBED = "gemini", "/v1beta/models/gemini-embedding-2:batchEmbedContents"
@@ -86,6 +99,13 @@ def test_what_may_be_billed_is_kept(more, detail):
     assert counted(**more)["detail"] == detail
 
 
+@pytest.mark.parametrize(("total", "more"), [(30, {}), (31, {"detail": {"total_tokens": 31}})])
+def test_a_message_may_repeat_its_counts_in_openais_words(total, more):
+    again = {"prompt_tokens": 10, "cached_tokens": 3, "completion_tokens": 20, "total_tokens": total}
+    answer = MESSAGE | {"usage": MESSAGE["usage"] | {"output_tokens": 20} | again}
+    assert fed(MESSAGES, plain(answer)).spends() == [SPEND | more]
+
+
 @pytest.mark.parametrize(
     "answer",
     [
@@ -137,3 +157,11 @@ def test_geminis_embeddings_are_held_at_the_rate_for_what_they_embed(tmp_path):
 def test_a_batch_of_embeddings_cannot_name_another_model():
     with pytest.raises(InvalidInput, match="another in its body"):
         call(EMBED, {"requests": [{"model": "models/gemini-embedding-9"}]})
+
+
+def test_embeddings_with_no_counts_cost_a_small_range_and_the_next_call_goes_on():
+    request = {"requests": [{"model": "models/gemini-embedding-001", "content": {"parts": [{"text": "hello"}]}}]}
+    path, answer = "/v1beta/models/gemini-embedding-001:batchEmbedContents", {"embeddings": [{"values": [0.5]}]}
+    played = play({"calls": [{"api": "gemini", "path": path, "request": request, "answer": answer, "times": 2}]})
+    assert [status for status, _ in played.answers] == [200, 200]
+    assert not played.cost["known"] and 0 < Decimal(played.cost["at_most"]) < Decimal("0.001")

@@ -8,7 +8,7 @@ from msgspec.json import Decoder, decode
 from msgspec.structs import replace
 
 from ledger.providers.service_tiers import is_standard, tier_of
-from ledger.providers.usage import Count, Id, Json, Options, Unreadable, observed, part, parts, spend, unread
+from ledger.providers.usage import Count, Id, Json, Options, Unreadable, count, observed, part, parts, spend, unread
 from ledger.rules.budget.calls import ObservedCall, Tokens
 
 _TURNS = (None, "message", "fallback_message")
@@ -130,5 +130,13 @@ def _sorted_out(counts: Json) -> Json:
     return fields(counts, MessageUsage) | {
         **{name: fields(part(counts, name), kind) for name, kind in _PARTS.items()},
         "iterations": list(map(_sorted_out, parts(counts, "iterations"))),
-        "unread_counts": used | unread(counts, _KNOWN),
+        "unread_counts": used | unread(_without_repeats(counts), _KNOWN),
     }
+
+
+def _without_repeats(counts: Json) -> Json:
+    """Other hosts give the counts again in OpenAI's words. One that says more than Anthropic's own is kept."""
+    read, output = count(counts, "cache_read_input_tokens"), count(counts, "output_tokens")
+    prompt = count(counts, "input_tokens") + count(counts, "cache_creation_input_tokens") + read
+    own = {"prompt_tokens": prompt, "cached_tokens": read, "completion_tokens": output, "total_tokens": prompt + output}
+    return {name: value for name, value in counts.items() if name not in own or count(counts, name) > own[name]}
