@@ -23,6 +23,7 @@ from ledger.runners.exec.shell import ending_with_the_shell
 from ledger.runners.exec.supervise import Outcome, require_runnable, start_if_new
 from ledger.runners.new_run import with_project_label, with_settings_plan
 from ledger.views.answers import Decision
+from ledger.views.descriptions import counted
 from ledger.views.summary import Followed
 
 _START_OPTIONS = [name for name in Start.model_fields if name not in ("run", "by", "key")]
@@ -114,6 +115,8 @@ def outcome_lines(job: Job, outcome: Outcome, what: str = "command") -> Iterator
     if outcome.backstopped:
         yield ""  # the agent's own last line has no end
     yield from (f"runtab: the gateway refused a call: {problem}" for problem in outcome.problems)
+    if earlier := outcome.cut_answers - outcome.cut_short:
+        yield f"runtab: the gateway cut {counted(earlier, 'earlier answer')} short to fit the budget"
     if outcome.cut_short:
         yield "runtab: the last answer was cut short to fit the budget"
     if outcome.stopped_by is not None:

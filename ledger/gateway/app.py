@@ -3,27 +3,29 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
+from ledger.common.recent import Recent
 from ledger.config.upstreams import Upstream
 from ledger.gateway import forwarding
 from ledger.gateway.admission import LedgerQueue, admitted, check_for
+from ledger.gateway.attempts import Attempts
 from ledger.gateway.counts import WORTH_COUNTING, PromptCounts, ask_provider, is_worth_counting
 from ledger.gateway.downstream import Downstream
 from ledger.gateway.encodings import decoded
-from ledger.gateway.errors import ClientLeft, GatewayError, error_response
+from ledger.gateway.errors import ClientLeft, GatewayError, error_response, logger
 from ledger.gateway.payers import FindPayer, KnownPayers
 from ledger.gateway.relay import Relay, pass_unmetered
 from ledger.gateway.settlement import CallHold, Settlement
 from ledger.gateway.waiting import Timing
 from ledger.pricing.prices import Prices, current_prices
-from ledger.providers.call import ModelCall
-from ledger.providers.meter import Meter
+from ledger.pricing.windows import context_window
+from ledger.providers.call import Host, ModelCall
 from ledger.providers.prompt import Prompt
 from ledger.providers.registry import MOST_COPIED
 from ledger.providers.routes import FreeIf, RefusedRoute, Route, route_for
@@ -33,7 +35,6 @@ from ledger.views.answers import Decision
 
 
 class _Read(NamedTuple):
-    plain: bytes
     call: ModelCall
     prices: Prices
     prompt: Prompt | None
@@ -53,6 +54,7 @@ class Gateway:
         self._upstreams, self._shorten, self._project = upstreams, shorten, project
         self._ledger, self._payers = LedgerQueue(timing or Timing()), KnownPayers(find_payer)
         self._counts = PromptCounts()
+        self._reject_usage_option: Recent[tuple[str, str], bool] = Recent(1000)  # by upstream and model
         self._calls: dict[asyncio.Task[None], Downstream] = {}
 
     async def start(self) -> None:
@@ -120,12 +122,13 @@ class Gateway:
         def read() -> _Read:
             plain = decoded(request.body, encoding)
             call = route(path, query, headers, plain)
+            call.going_to(_host(self._upstreams[name], headers))
             prompt = call.prompt(owner) if is_worth_counting(call) else None
-            return _Read(plain, call, current_prices(self._project).on(self._upstreams[name].provider), prompt)
+            return _Read(call, current_prices(self._project).on(self._upstreams[name].provider), prompt)
 
         @cache
         def check_when(is_narrowed: bool) -> Check:
-            _, call, prices, _ = read()
+            call, prices, _ = read()
             check = check_for(payer, call, prices, self._shorten, ledger.timing.hold)
             return check.model_copy(update={"whole_only": not is_narrowed and is_worth_counting(call)})
 
@@ -141,7 +144,7 @@ class Gateway:
             return (is_narrowed := True)
 
         answer = await ledger.admit(payer, before_each_try, narrow, client.gone)
-        plain, call, prices, prompt = read()
+        call, prices, prompt = read()
         if isinstance(answer, Decision) and answer.remaining is not None:
             client.told[forwarding.REMAINING_HEADER] = f"{answer.remaining.normalize():f}"
         hold_id, lowered_to = admitted(payer, check_when(is_narrowed), answer)
@@ -150,23 +153,24 @@ class Gateway:
             if client.gone.is_set:
                 raise ClientLeft
             cap = call.output_cap if lowered_to is None else call.output_that_fits(prices, lowered_to)
-            body, settlement = call.body_with(cap), Settlement(call, prices, cap)
+            if self._reject_usage_option.get((name, call.model)):
+                call.stream_filter = None
+            attempts = Attempts(call, request, cap)
+            settlement = Settlement(call, prices, attempts.cap)
         except Exception:
             await hold.free()
             raise
 
-        if cap < call.output_cap:
-            client.told[forwarding.SHORTENED_HEADER] = str(cap)
-
         def on_answer() -> None:
             if prompt:
                 self._counts.note(prompt.digests[-1], call, settlement.meter)
-            if cap < call.output_cap and _ran_into(cap, settlement.meter):
+            if attempts.dropped_usage_option:
+                self._reject_usage_option[name, call.model] = True
+            if attempts.cut_short(settlement.meter):
+                logger.info("An answer in run %r was cut short to fit the budget", payer.run)
                 payer.on_shortened()
 
-        request = request if body is plain else request.with_plain(body)
-        request = request.for_plain_answer() if call.stream_filter else request
-        await Relay(ledger, client, hold, settlement, call.stream_filter).run(self._session, request, on_answer)
+        await Relay(ledger, client, hold, settlement, attempts).run(self._session, on_answer)
 
     async def _narrow(self, name: str, headers: Headers, read: _Read) -> None:
         """Bound the input by an earlier call's count, and ask the provider if that leaves much open."""
@@ -193,6 +197,10 @@ class Gateway:
         return route_for(self._upstreams[name].api, method, path)
 
 
-def _ran_into(cap: int, meter: Meter) -> bool:
-    """Such an answer may report a few tokens less than its cap."""
-    return bool(sum(spend.get("output_tokens") or 0 for spend in meter.spends()) >= 0.98 * cap)
+def _host(upstream: Upstream, headers: Headers) -> Host:
+    """A relay may stand before a subscription. The header counts only where the client's own sign-in pays."""
+    api = upstream.api
+    is_subscription = upstream.url.rstrip("/") == api.subscription_url or (
+        upstream.key is None and api.subscription_header is not None and api.subscription_header in headers
+    )
+    return Host(upstream.provider, partial(context_window, provider=upstream.provider), is_subscription)

@@ -1,6 +1,7 @@
 """What of a request goes upstream, and what of an answer's headers comes back."""
 
 import re
+import socket
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -29,6 +30,8 @@ _REROUTING = "proxy-", "x-forwarded-", "x-http-method", "x-method-", "x-original
 _NOT_RETURNED = _ONE_HOP | {"date", "set-cookie", "alt-svc", "strict-transport-security", "proxy-authenticate"}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _PLAIN_PATH = re.compile(r"(/[\w:@~+=,-][\w:@~+=,.-]*)+", re.ASCII)
+# In seconds, and then a count. macOS has its own name for the first.
+_KEEPALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 30, "TCP_KEEPCNT": 6}
 
 
 class NeverSent(aiohttp.ClientError):
@@ -38,9 +41,21 @@ class NeverSent(aiohttp.ClientError):
 class _Connector(aiohttp.TCPConnector):
     async def connect(self, *arguments: Any, **options: Any) -> aiohttp.connector.Connection:
         try:
-            return await super().connect(*arguments, **options)
+            connection = await super().connect(*arguments, **options)
         except Exception as error:
             raise NeverSent from error
+        if connection.transport and (own := connection.transport.get_extra_info("socket")):
+            _keep_alive(own)
+        return connection
+
+
+def _keep_alive(own: socket.socket) -> None:
+    """Routers forget a connection that is silent for minutes. It also finds out when the upstream is gone."""
+    with suppress(OSError):
+        own.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _KEEPALIVE.items():
+            if hasattr(socket, name):
+                own.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 class Outgoing(NamedTuple):

@@ -7,10 +7,11 @@ from contextlib import suppress
 import aiohttp
 
 from ledger.gateway.admission import LedgerQueue
+from ledger.gateway.attempts import REJECTED, Attempts
 from ledger.gateway.downstream import Downstream
 from ledger.gateway.encodings import Decode, Undecodable, decoder
 from ledger.gateway.errors import GatewayError
-from ledger.gateway.forwarding import NeverSent, Outgoing, returned_headers
+from ledger.gateway.forwarding import SHORTENED_HEADER, NeverSent, Outgoing, returned_headers
 from ledger.gateway.settlement import CallHold, Settlement
 
 # The provider's own word that it did nothing. Any other error may be from a proxy that gave up on a call under way.
@@ -39,26 +40,26 @@ class Relay:
         client: Downstream,
         hold: CallHold,
         settlement: Settlement,
-        stream_filter: Filter | None,
+        attempts: Attempts,
     ) -> None:
         self._ledger, self._client, self._hold, self._settlement = ledger, client, hold, settlement
-        self._meter, self._stream_filter = settlement.meter, stream_filter
+        self._meter, self._attempts = settlement.meter, attempts
         self._status: int | None = None
         self._ending: asyncio.Future[None] | None = None
         self._decode: Decode | None = None
 
-    async def run(self, session: aiohttp.ClientSession, request: Outgoing, on_answer: OnAnswer) -> None:
+    async def run(self, session: aiohttp.ClientSession, on_answer: OnAnswer) -> None:
         """However it ends, the hold does too. To return with the answer unfinished is to abort the client."""
         self._hold.keep()
         try:
-            async with self._ledger.closing.interrupts(), await request.send(session) as response:
+            async with self._ledger.closing.interrupts(), await self._send(session) as response:
                 self._status = response.status
                 if response.status < 300:
                     await self._pass_metered(response, on_answer)
                 else:
                     why = "an error left it open whether the model ran"
                     await self._end(self._hold.free() if response.status in COST_NOTHING else self._settle(why))
-                    await _pass_whole(request, response, self._client)
+                    await _pass_whole(self._attempts.request, response, self._client)
         except _CUT as error:
             if self._ending is None:
                 is_free = isinstance(error, _NEVER_SENT)
@@ -67,14 +68,24 @@ class Relay:
         finally:
             await (self._ending or self._settle("the gateway failed during the call"))
 
+    async def _send(self, session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
+        attempts = self._attempts
+        response = await attempts.request.send(session)
+        while response.status in REJECTED and not self._client.gone.is_set and attempts.try_another():
+            response.close()
+            response = await attempts.request.send(session)
+        if attempts.shortened_to:
+            self._client.told[SHORTENED_HEADER] = str(attempts.shortened_to)
+        return response
+
     async def _pass_metered(self, response: aiohttp.ClientResponse, on_answer: OnAnswer) -> None:
         client, body = self._client, response.content
         self._decode = decoder(response.headers.get("content-encoding"))
         headers = returned_headers(response)
         shown: Filter = bytes
         is_plain_stream = response.content_type == "text/event-stream" and "content-encoding" not in response.headers
-        if self._stream_filter and is_plain_stream:
-            shown, headers = self._stream_filter, [pair for pair in headers if pair[0] != b"content-length"]
+        if (stream_filter := self._attempts.call.stream_filter) and is_plain_stream:
+            shown, headers = stream_filter, [pair for pair in headers if pair[0] != b"content-length"]
         await client.begin(response.status, headers)
         tail = await self._pass_all_but_the_end(body, shown)
         if not body.at_eof():

@@ -14,7 +14,7 @@ class Timing(NamedTuple):
     hold: int = 120  # so long after a gateway dies, its calls become unknown costs
     connect: float = 30
     counting: float = 3  # for the provider to count a prompt
-    silence: float = 900  # from the upstream; the providers' own clients wait ten minutes
+    silence: float = 7200  # from the upstream, as while it writes a long answer that is not streamed
     linger: float = 2  # for whatever follows an answer's last event
     reader: float = 120  # in all, for a client to take one answer
     settle: float = 60  # that an answer's end waits for the ledger

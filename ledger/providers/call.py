@@ -12,18 +12,22 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from ledger.common.errors import InvalidInput
 from ledger.common.money import ZERO
 from ledger.providers.estimates import (
+    CONTEXT_WINDOW,
     FRAMING,
     IMAGE,
-    SEARCHES,
-    TOOL_RESULTS,
+    INNER_CALLS,
+    UNLIMITED_RESULT,
+    UNLIMITED_USES,
     UNSEEN_INPUT,
     beyond_its_bytes,
     is_measurable,
+    output_limit,
 )
 from ledger.providers.fields import Fields, require_few_values
 from ledger.providers.meter import AnswerTally, Meter, PriceOptions
 from ledger.providers.prompt import Prompt
 from ledger.providers.registry import APIS
+from ledger.providers.server_tools import ServerTool
 from ledger.providers.usage import Json, count, name_of
 from ledger.rules.budget.calls import ObservedCall, Price, Tokens, price_name
 
@@ -53,6 +57,15 @@ class ModelTurn(NamedTuple):
     tier: str = ""
     cap: int | None = None  # if it is not the request's
     can_shorten: bool = True
+    for_tool: ServerTool | None = None  # it runs at each use of that, as an advisor does
+
+
+class Host(NamedTuple):
+    """Where a call goes, as far as that bears on what may be added to it."""
+
+    provider: str
+    window_of: Callable[[str], int | None]  # a model's context window there
+    is_subscription: bool = False
 
 
 class Counting(NamedTuple):
@@ -72,9 +85,14 @@ class ModelCall(ABC):
     camel_case: ClassVar[bool] = False
     conversation: ClassVar[str] = ""  # the field that grows from call to call
     count_field: ClassVar[str] = "input_tokens"  # of the counting route's answer
+    has_inner_calls: ClassVar[bool] = False  # after a server tool, the prompt is billed anew and the cap starts again
 
     model: str
-    output_cap: int  # the request's own, else the one that it will be given; zero if the route takes none
+    output_cap: int  # the highest of its limits, which one number lowers together; zero if the route takes none
+    lacks_cap = False  # so it is held for the most that its model can write
+    window: int | None = None  # if that is all that is known of how much its model can write
+    needs_usage_option = False  # the host is known to give no usage without it
+    agents = 1  # that work on it at once
     streams = False
     stream_filter: Callable[[bytes], bytes] | None = None  # takes out what only the gateway has asked for
     tier = ""
@@ -104,8 +122,11 @@ class ModelCall(ABC):
         self.session = next(filter(None, (name_of(headers.get(name)) for name in _SESSION_HEADERS)), None)
         self.input_tokens = len(body) + FRAMING
         self.further_turns: list[ModelTurn] = []
+        self.server_tools: list[ServerTool] = []
         self.dear_kinds: set[str] = set()  # such as output_audio_tokens
         self.read()
+        self._set_answer_cap(self.output_cap)
+        self.has_guess |= bool(self.server_tools)
         self.beyond_bytes = self.input_tokens - len(body)
         self.shown_tokens = self.input_tokens - self.unseen_tokens - FRAMING
         self._versions = [headers.get(name) for name in _VERSION_HEADERS]
@@ -120,6 +141,26 @@ class ModelCall(ABC):
     def changes(self, output_tokens: int) -> dict[str, object]:
         """The fields to set, so that the answer has at most that many tokens and reports its usage."""
         return {}
+
+    def going_to(self, host: Host) -> None:
+        """Called once, before it is priced."""
+        if not self.lacks_cap:
+            return
+        models = [turn.model for turn in self._turns() if turn.cap is None]
+        if models and not all(map(output_limit, models)):
+            self.window = host.window_of(self.model)
+        caps = (output_limit(model) or host.window_of(model) or CONTEXT_WINDOW for model in models)
+        self._set_answer_cap(max(caps, default=self.answer_cap))
+
+    def take_cap(self, own: int | None) -> None:
+        """For `read`, once it knows the model."""
+        self.lacks_cap = own is None
+        self.output_cap = (output_limit(self.model) or CONTEXT_WINDOW) if own is None else own
+
+    def _set_answer_cap(self, cap: int) -> None:
+        others = (turn.cap or 0 for turn in self.further_turns if turn.can_shorten)
+        self.answer_cap = cap  # of its own model's answer
+        self.output_cap = max([cap, *others, *(tool.whole_at for tool in self.server_tools)])
 
     def prompt(self, owner: str) -> Prompt | None:
         """Prompts of two owners never match. `None` if no other call's count can bound it."""
@@ -158,15 +199,26 @@ class ModelCall(ABC):
 
     def hold_for(self, prices: Prices, output_tokens: int) -> Decimal | None:
         """The most that it can cost with that output cap. `None` if something that it asks for has no price."""
+        uses = [(tool, tool.uses(output_tokens)) for tool in self.server_tools]
+        results = sum(tool.result * times for tool, times in uses)
+        searches = self.searches + sum(times for tool, times in uses if tool.searches)
+        inner_calls = min(sum(times for _, times in uses), INNER_CALLS) if self.has_inner_calls else 0
         total, prompt = ZERO, self.input_tokens
         for turn in self._turns():
-            cap = self.output_cap if turn.cap is None else turn.cap
+            cap = self.answer_cap if turn.cap is None else turn.cap
             output = min(cap, output_tokens) if turn.can_shorten else cap
-            if (price := self._dearest(prices, turn, prompt)) is None:
+            if turn.for_tool:  # it reads the conversation as it may be by then
+                times = turn.for_tool.uses(output_tokens)
+                used = Tokens(times * prompt, times * output)
+                prompt += times * output
+            else:
+                prompts = _prompts(prompt, results, output, inner_calls if turn.can_shorten else 0)
+                used = Tokens(sum(prompts), len(prompts) * output * self.answers, web_searches=searches)
+                prompt, results = prompts[-1] + output, 0
+            if (price := self._dearest(prices, turn, used.input)) is None:
                 return None
-            total += price.of(Tokens(prompt, output * self.answers, web_searches=self.searches))
-            prompt += output
-        return total
+            total += price.of(used)
+        return total * self.agents
 
     def is_bounded(self, prices: Prices) -> bool:
         """Whether its hold is the most that it can cost, with no guess in it and no rate missing."""
@@ -207,11 +259,14 @@ class ModelCall(ABC):
         self.unseen_tokens += 0 if isinstance(data, str) else tokens
         self.has_guess |= not is_measurable(media_type, data)
 
-    def allow_for_server_tools(self, searches: int = SEARCHES) -> None:
-        self.input_tokens += TOOL_RESULTS
-        self.unseen_tokens += TOOL_RESULTS
+    def allow_for_audio(self, data: object) -> None:
+        self.dear_kinds.add("input_audio_tokens")
+        self.allow_for_attachment("audio", data)
+
+    def allow_for_unlimited_tools(self, searches: int) -> None:
+        """Server tools that no field of the request limits."""
+        self.server_tools.append(ServerTool(UNLIMITED_RESULT, UNLIMITED_USES, can_limit=False))
         self.searches += searches
-        self.has_guess = True
 
     def _turns(self) -> list[ModelTurn]:
         return [self.first_turn(), *self.further_turns]
@@ -233,6 +288,14 @@ class ModelCall(ABC):
         """What audio or pictures add to the rate for a million tokens. Without a rate, they settle as unknown."""
         found = (_of_kind(prices, turn, kind) for kind in self.dear_kinds if kind.startswith(side))
         return max((price.extra for price in found if price), default=ZERO)
+
+
+def _prompts(first: int, results: int, output: int, inner_calls: int) -> list[int]:
+    """Of each time that the model is billed. An inner call reads all that came before it."""
+    if not inner_calls:
+        return [first + results]
+    grown = (first + results * call // inner_calls + output * call for call in range(inner_calls + 1))
+    return [min(tokens, max(first, CONTEXT_WINDOW)) for tokens in grown]
 
 
 def _of_kind(prices: Prices, turn: ModelTurn, kind: str) -> Price | None:

@@ -14,24 +14,27 @@ from ledger.providers.registry import PROVIDERS
 FRAMING = 1_000  # tokens that a provider adds around the messages and tools
 BUILT_IN_TOOL = 5_000  # the definition of a tool that the request only names
 IMAGE = 5_000  # Anthropic and Google scale a picture down to less than this
-CONTEXT_WINDOW = 1_050_000
+CONTEXT_WINDOW = 1_050_000  # also of a model whose own is not known
+INNER_CALLS = 10  # after the first, before Anthropic pauses a turn
 HIDDEN_THINKING = 500  # tokens a second that a model may have written without sending them
 
 # Guesses. A call can cost more than these allow for.
 UNSEEN_INPUT = 100_000  # a file or a stored conversation
-TOOL_RESULTS = 30_000  # what server tools bring in
+TOOL_USES = 10  # of a server tool, where the request sets no limit
+TOOL_RESULT = 20_000  # what one use brings in
+REREAD_RESULT = 10_000  # the same, where each later inner call is billed for it again
+UNLIMITED_USES, UNLIMITED_RESULT = 3, 10_000  # of the server tools that no field limits, together
 PDF_PAGE = 8_000
-SEARCHES = 10
 UNCAPPED_OUTPUT = 16_000  # of a step that takes no output cap
-OUTPUT_CAP = 8_192  # for a model whose provider names none
 
 _PAGE = re.compile(rb"/Type\s*/Page\b")
 
 
-def usual_cap(model: str) -> int:
+def output_limit(model: str) -> int | None:
+    """The most that it can write in one answer, if that is known."""
     name = makers_name(model)
     caps = (cap for each in PROVIDERS for pattern, cap in each.output_caps.items() if re.match(pattern, name))
-    return next(caps, OUTPUT_CAP)
+    return next(caps, None)
 
 
 def beyond_its_bytes(media_type: object, data: object, image: int = IMAGE) -> int:

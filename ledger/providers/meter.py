@@ -25,6 +25,7 @@ _WRAPPING = re.compile(
     rb'|[{,] ?"(?:choices|delta|text|thinking|partial_json|content)": ?[\["]?'
     rb'|event: [\w.]++\r?\n|data: (?=\{")|"?[]}]++ *+\r?\n\r?\n'
 )
+_CUT_OFF = re.compile(rb'[rR]eason"\s*:\s*"(?:max_tokens|length|max_output_tokens|MAX_TOKENS)"')
 _ERROR_NAME = re.compile(r"[A-Za-z_]{1,40}|\d{3}")
 
 
@@ -93,6 +94,7 @@ class Meter:
         self._framing: Events | Objects | None = None
         self.output_bytes = 0  # at least those that the model wrote and sent
         self._overflowed = self._missed = False
+        self.ran_out_of_tokens = self.ran_out_of_uses = False  # as the answer says
 
     @property
     def is_finished(self) -> bool:
@@ -154,6 +156,8 @@ class Meter:
         return Tokens._make(own.get(f"{kind}_tokens", 0) for kind in Tokens._fields).prompt
 
     def _take(self, document: bytes) -> None:
+        self.ran_out_of_tokens |= _CUT_OFF.search(document) is not None
+        self.ran_out_of_uses |= b'"max_uses_exceeded"' in document
         try:
             if document == b"[DONE]":
                 self._tally.is_finished = True

@@ -27,6 +27,7 @@ class Api(Struct, frozen=True, kw_only=True):
     url_version: str = ""  # with which its clients' base URL ends; without one, they add the version themselves
     subscription_url: str | None = None  # if a sign-in is served at another address than a key
     billed_by: str | None = None  # a cloud's: who bills it where the settings name nobody, whatever the URL
+    subscription_header: str | None = None  # that clients send only with such a sign-in
     routes: Callable[[], Routes]
     billed_elsewhere: Mapping[str, str] = {}  # patterns for the paths that are refused, by what to call them
     version_headers: tuple[str, ...] = ()  # which can change how a prompt is counted
@@ -52,7 +53,7 @@ class Provider(Struct, frozen=True, kw_only=True):
     resold_models: str | None = None  # another maker's, as they are named where this provider bills them
     unlisted_models: str | None = None  # those that genai-prices finds only if it is told the provider
     common_name: Callable[[str], str] = str  # one spelling for a model that has several; it leaves others alone
-    output_caps: Mapping[str, int] = {}  # the first match is a cap that the model accepts, mostly its own limit
+    output_caps: Mapping[str, int] = {}  # the first match is the most that the model can write in one answer
     search_rate: Decimal | None = None  # its dearest, for a thousand, where a price list has none
     us_only_factor: Decimal | None = None  # on its token rates, for a call that is kept in the US
     cache_writes_cost_more: bool = False  # than input, where a price list has no rate for them

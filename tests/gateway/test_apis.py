@@ -210,19 +210,21 @@ def test_every_cap_in_a_request_is_lowered():
 
 
 @pytest.mark.parametrize(
-    ("route", "body", "added"),
+    ("route", "body", "most", "added"),
     [
-        (CHAT, {"model": "gpt-4o"}, {"max_completion_tokens": 16_384}),
-        (CHAT, {"model": "gpt-4-turbo", "max_completion_tokens": None}, {"max_completion_tokens": 4096}),
-        (CHAT, {"model": "deepseek-chat"}, {"max_tokens": 8192}),
-        (RESPONSES, {"model": "gpt-6.3-astra"}, {"max_output_tokens": 128_000}),
-        (RESPONSES, {"model": "o3"}, {"max_output_tokens": 100_000}),
-        (MESSAGES, {"model": "claude-haiku-4-5"}, {"max_tokens": 32_000}),
-        (GEMINI, {}, {"generationConfig": {"maxOutputTokens": 65_535}}),
+        (CHAT, {"model": "gpt-4o"}, 16_384, {"max_completion_tokens": 2000}),
+        (CHAT, {"model": "gpt-4-turbo", "max_completion_tokens": None}, 4096, {"max_completion_tokens": 2000}),
+        (CHAT, {"model": "anthropic/claude-opus-4.1"}, 32_000, {"max_tokens": 2000}),
+        (RESPONSES, {"model": "gpt-6.3-astra"}, 128_000, {"max_output_tokens": 2000}),
+        (RESPONSES, {"model": "gpt-5-pro"}, 272_000, {"max_output_tokens": 2000}),
+        (MESSAGES, {"model": "claude-haiku-4-5-20251001"}, 64_000, {"max_tokens": 2000}),
+        (MESSAGES, {"model": "claude-sonnet-4-6"}, 128_000, {"max_tokens": 2000}),
+        (GEMINI, {}, 65_536, {"generationConfig": {"maxOutputTokens": 2000}}),
     ],
 )
-def test_a_request_with_no_cap_gets_one(route, body, added):
-    assert sent(route, body) == body | added
+def test_a_request_with_no_cap_gets_one_only_below_the_models_limit(route, body, most, added):
+    assert sent(route, body, most) == body != sent(route, body, most - 1)
+    assert sent(route, body, 2000) == body | added
 
 
 @pytest.mark.parametrize("options", [None, {"include_usage": False, "include_obfuscation": False}])
@@ -348,8 +350,10 @@ def test_a_tools_arguments_are_text_even_if_they_look_like_a_picture():
         (GEMINI, {"contents": [{"parts": [{"fileData": {"fileUri": "f"}}]}]}),
     ],
 )
-def test_input_that_the_request_does_not_show_is_guessed(route, body):
-    assert call(route, body).input_tokens > 30_000
+def test_input_that_the_request_does_not_show_is_guessed(prices, route, body):
+    made = call(route, body)
+    assert not made.is_bounded(prices)
+    assert made.hold_for(prices, 16_000) > worst(prices, made.model, 16_000, input=30_000)
 
 
 def test_errors_have_each_providers_shape():

@@ -57,13 +57,13 @@ def test_requests_and_answers_pass_byte_for_byte(run, key, gateway, providers, e
 
 
 @pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("zstd", zstd.compress)])
-def test_a_compressed_request_passes_as_it_is_unless_it_needs_a_cap(run, key, gateway, providers, encoding, compress):
-    for cap in (4000, None):
+def test_a_compressed_request_passes_as_it_is_unless_it_is_shortened(run, key, gateway, providers, encoding, compress):
+    for cap in (4000, 10**9):
         call = responses(cap=cap)
         body = compress(json.dumps(call.body).encode())
         assert gateway.call(key, call._replace(body=body), {"content-encoding": encoding}).status == 200
         seen = providers.calls[-1]
-        assert seen.body == body if cap else seen.json == call.body | {"max_output_tokens": seen.cap}
+        assert seen.body == body if cap == 4000 else seen.json == call.body | {"max_output_tokens": seen.cap}
     assert_billed(run, providers)
 
 
@@ -103,15 +103,11 @@ def test_a_providers_error_passes_unchanged(run, key, gateway, providers):
     assert_billed(run, providers)
 
 
-def test_only_a_cap_and_a_request_for_usage_are_added(run, key, gateway, providers):
-    for api, added in [
-        (chat, lambda cap: {"max_completion_tokens": cap, "stream_options": {"include_usage": True}}),
-        (responses, lambda cap: {"max_output_tokens": cap}),
-        (gemini, lambda cap: {"generationConfig": {"maxOutputTokens": cap}}),
-    ]:
+def test_only_a_request_for_usage_is_added(run, key, gateway, providers):
+    for api, added in (chat, {"stream_options": {"include_usage": True}}), (responses, {}), (gemini, {}):
         call = api("naïve ☃", cap=None, stream=True, new={"big": 2**70, "small": 0.1, "none": None})
         assert gateway.call(key, call).status == 200
-        assert providers.calls[-1].json == call.body | added(providers.calls[-1].cap)
+        assert providers.calls[-1].json == call.body | added
     assert_billed(run, providers)
 
 

@@ -127,7 +127,7 @@ def test_the_allowance_for_hidden_thinking_grows_with_time_up_to_the_cap(start, 
 
 @pytest.mark.parametrize("twist", [{"cut_after": 2}, {"fail_after": 2}, {"proxy_status": 502}], ids=str)
 def test_nothing_bounds_a_call_whose_hold_had_a_guess_in_it(start, providers, twist):
-    gateway = start()
+    gateway = start(20)
     providers.next_call(**twist)
     status_of(gateway, messages(stream=True, tools=[{"type": "web_search_20250305", "name": "web_search"}]))
     at_least, at_most = range_of()

@@ -38,6 +38,8 @@ def play(case):
 class _Mock(MockHandler):
     def do_POST(self):
         request = json.loads(self.body())
+        if self.path.endswith("_tokens"):  # it has no counting route
+            return self.send_error(404)
         call, caps = self.server.calls[int(self.headers["x-call"])], request | request.get("generationConfig", {})
         cap = next((caps[name] for name in CAPS if name in caps), None)
         if call.get("reject_field") in request or call.get("prompt", 0) + (cap or 0) > call.get("window", 10**9):
@@ -48,7 +50,7 @@ class _Mock(MockHandler):
         if cap and wants > cap:
             text = _TOTAL.sub(lambda total: str(int(total[0]) - wants + cap), text)
             text = re.sub(rf": {wants}\b", f": {cap}", text).replace('"completed"', '"incomplete"')
-        answer = json.loads(text)
+        answer = json.loads(_with_fewer_searches(text, request))
         self.send_response(200)
         self.send_header("content-type", "text/event-stream" if isinstance(answer, list) else "application/json")
         self.end_headers()
@@ -57,3 +59,12 @@ class _Mock(MockHandler):
         for event in answer:
             self.wfile.write(f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode())
             time.sleep(call.get("delay", 0))
+
+
+def _with_fewer_searches(text, request):
+    """The input falls with them, by the same share."""
+    allowed = next((tool["max_uses"] for tool in request.get("tools", []) if "max_uses" in tool), None)
+    if not allowed or not (made := re.search(r'"web_search_requests": (\d+)', text)) or int(made[1]) <= allowed:
+        return text
+    counts = r'(?:(?<="input_tokens": )|(?<="web_search_requests": ))\d+'
+    return re.sub(counts, lambda count: str(int(count[0]) * allowed // int(made[1])), text)

@@ -134,7 +134,8 @@ class Providers(MockServer):
                 twist.status = 400
             if twist.status != 200:
                 return twist, {"type": "error", "error": {"type": "api_error", "message": "scripted"}}, []
-            output = 0 if api is answers.embeddings else min(self.output_tokens, cap or self.output_tokens)
+            most = 65_536 if "generatecontent" in exchange.path.lower() else 128_000  # that the model can write
+            output = 0 if api is answers.embeddings else min(self.output_tokens, cap or most)
             if twist.fail_after is not None:
                 output = min(output, len(self.text))
             fresh, cached = self.prompt(exchange)

@@ -16,7 +16,7 @@ from ledger.config.upstreams import Upstream
 from ledger.providers.hosts import is_relay, provider_at
 from ledger.providers.registry import APIS
 from ledger.rules.budget.commands import Start, parse
-from ledger.rules.budget.events import SpendRecorded
+from ledger.rules.budget.events import CheckDecided, SpendRecorded
 from tests.support.bare_gateway import TOKEN, bare_gateway
 from tests.support.mock_server import MockHandler, MockServer
 
@@ -103,9 +103,14 @@ class Replayed:
     exchange: Exchange
     status: int | None  # as the client got it; `None` if its connection broke
     body: bytes
-    was_sent: bool
+    sent: bytes | None  # what the host got
+    held: Decimal | None
     spends: list[SpendRecorded]
     at: datetime
+
+    @property
+    def was_sent(self):
+        return self.sent is not None
 
     @property
     def is_unchanged(self):
@@ -130,7 +135,7 @@ def replay(path):
         exchanges = [Exchange(**json.loads(line)) for line in lines]
     exchanges = [each for each in exchanges if each.api in APIS]
     with MockServer(_Mock) as mock:
-        mock.exchanges, mock.sent = exchanges, set()
+        mock.exchanges, mock.sent = exchanges, {}
         upstreams = {
             _name(each): Upstream(APIS[each.api], mock.url, "dummy", provider=each.provider) for each in exchanges
         }
@@ -141,7 +146,11 @@ def replay(path):
             gateway.run(gateway.app.drain())
             logs = [[line.record for line in gateway.client.log.lines(f"r{n}")] for n in range(len(exchanges))]
     spends = [[record.data for record in log if isinstance(record.data, SpendRecorded)] for log in logs]
-    return [Replayed(each, *answers[n], n in mock.sent, spends[n], logs[n][-1].at) for n, each in enumerate(exchanges)]
+    held = [next((each.data.held for each in log if isinstance(each.data, CheckDecided)), None) for log in logs]
+    return [
+        Replayed(each, *answers[n], mock.sent.get(n), held[n], spends[n], logs[n][-1].at)
+        for n, each in enumerate(exchanges)
+    ]
 
 
 def _name(exchange):
@@ -164,8 +173,8 @@ class _Mock(MockHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def do_POST(self):
-        self.body()
-        self.server.sent.add(number := int(self.headers["x-exchange"]))
+        number = int(self.headers["x-exchange"])
+        self.server.sent[number] = self.body()
         exchange = self.server.exchanges[number]
         self.send_response(exchange.status)
         self.send_header("content-type", exchange.content_type)

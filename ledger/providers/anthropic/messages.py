@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from ledger.providers.call import (
@@ -16,23 +17,30 @@ from ledger.providers.call import (
     object_of,
     with_thinking_under,
 )
-from ledger.providers.estimates import BUILT_IN_TOOL, SEARCHES, UNCAPPED_OUTPUT, blocks, usual_cap
+from ledger.providers.estimates import (
+    BUILT_IN_TOOL,
+    CONTEXT_WINDOW,
+    REREAD_RESULT,
+    UNCAPPED_OUTPUT,
+    blocks,
+    output_limit,
+)
 from ledger.providers.fields import Fields
 from ledger.providers.meter import AnswerTally, PriceOptions
+from ledger.providers.server_tools import ServerTool
 from ledger.providers.service_tiers import tier_of
 from ledger.providers.usage import Json, Unreadable, count, part, parts
 
 _CLIENT_TOOLS = "bash_", "text_editor_", "computer_", "memory_"
+_TAKE_MAX_USES = "web_search", "web_fetch", "advisor"
 
 
 class _AnthropicTool(Struct):
     type: str | None = None
-    model: str | None = None
-    max_uses: int | None = None
 
 
 class MessageTally(AnswerTally):
-    marks = re.compile(rb'"message_'), re.compile(rb'"server_tool_use"'), re.compile(rb'"error"')
+    marks = tuple(map(re.compile, (rb'"message_', rb'"server_tool_use"', rb'"error"', rb'"max_uses_exceeded"')))
 
     def __init__(self, answers: int) -> None:
         super().__init__(answers)
@@ -101,12 +109,12 @@ class MessageTally(AnswerTally):
 class Messages(ModelCall):
     tally = MessageTally
     conversation = "messages"
+    has_inner_calls = True
 
     def read(self) -> None:
         fields = self.fields
         self.model, self.streams = model_in(fields), fields.get("stream", bool, False)
-        cap = fields.number("max_tokens", least=0)
-        self.output_cap = self._cap = usual_cap(self.model) if cap is None else cap
+        self.take_cap(fields.number("max_tokens", least=0))
         self.tier = tier_of(fields.get("speed", str))
         self.region = fields.get("inference_geo", str)
         self.us_only = self.region != "global"  # a workspace can make it the default
@@ -127,10 +135,16 @@ class Messages(ModelCall):
                 self._read_block(block)
 
     def changes(self, output_tokens: int) -> dict[str, object]:
-        changes = _lowered(self.fields, self._cap, output_tokens)
-        if not self.fields.has("max_tokens"):
-            changes.setdefault("max_tokens", self._cap)
-        lowered = [_lowered(each, each.number("max_tokens") or self._cap, output_tokens) for each in self._fallbacks]
+        changes = _lowered(self.fields, self.answer_cap, output_tokens)
+        if self._limited and output_tokens < self.output_cap:
+            tools = self.fields.items("tools")
+            for place, (fields, tool, advice) in self._limited.items():
+                limits = tool.limit("max_uses", output_tokens)
+                limits |= {"max_tokens": output_tokens} if output_tokens < advice else {}
+                tools[place] = bytes(fields.changed(limits))
+            changes["tools"] = list(map(msgspec.Raw, tools))
+        caps = ((each, each.number("max_tokens") or self.answer_cap) for each in self._fallbacks)
+        lowered = [_lowered(each, cap, output_tokens) for each, cap in caps]
         if any(lowered):
             changes["fallbacks"] = [each.changed(new) for each, new in zip(self._fallbacks, lowered, strict=True)]
         return changes
@@ -141,25 +155,47 @@ class Messages(ModelCall):
     def counted(self, answer: Json) -> int:
         return max(super().counted(answer), count(part(answer, "context_management"), "original_input_tokens"))
 
-    def first_turn(self) -> ModelTurn:
-        return ModelTurn(self.model, self.tier, self._cap)
-
     def _read_block(self, block: Json) -> None:
         if isinstance(source := block.get("source"), dict) and source.get("type") not in ("text", "content"):
             media_type = "image" if block.get("type") == "image" else source.get("media_type")
             self.allow_for_attachment(media_type, source.get("data"))
 
     def _read_tools(self) -> None:
-        tools = [
-            tool for tool in self.fields.get("tools", list[_AnthropicTool], []) if tool.type not in (None, "custom")
-        ]
-        self.input_tokens += BUILT_IN_TOOL * len(tools)
-        hosted = [tool for tool in tools if not tool.type.startswith(_CLIENT_TOOLS)]
-        if hosted or self.fields.get("mcp_servers", list):
-            searches = (tool.max_uses or SEARCHES for tool in hosted if tool.type.startswith("web_search"))
-            self.allow_for_server_tools(sum(min(abs(uses), 1000) for uses in searches))
-        advisors = (checked_name(tool.model) for tool in hosted if tool.model)
-        self.further_turns += (ModelTurn(model, "", UNCAPPED_OUTPUT, can_shorten=False) for model in advisors)
+        fields = self.fields
+        self._limited: dict[int, tuple[Fields, ServerTool, int]] = {}  # by place; the number is an advisor's cap
+        self._has_unlimited_tools = bool(fields.get("mcp_servers", list))
+        kinds = [tool.type for tool in fields.get("tools", list[_AnthropicTool], [])]
+        if built_in := [place for place, kind in enumerate(kinds) if kind not in (None, "custom")]:
+            tools = fields.items("tools")
+            for place in built_in:
+                self._read_tool(Fields(tools[place], "a tool"), place)
+        if fields.mentions("messages", b'"tool_definition"'):
+            for block in blocks(fields.get("messages", Any), "content", "tool_changes", "tool"):
+                if block.get("type") == "tool_definition":
+                    self._read_tool(Fields(msgspec.json.encode(block.get("definition")), "a tool"), None)
+        if self._has_unlimited_tools:
+            self.allow_for_unlimited_tools(searches=0)
+
+    def _read_tool(self, fields: Fields, place: int | None) -> None:
+        """One that the conversation declares has no place in `tools`, and is left as it is."""
+        if (kind := fields.get("type", str, "custom")) == "custom":
+            return
+        self.input_tokens += BUILT_IN_TOOL
+        if kind.startswith(_CLIENT_TOOLS):
+            return
+        if not kind.startswith(_TAKE_MAX_USES) and not fields.has("model"):
+            self._has_unlimited_tools = True
+            return
+        tool = ServerTool(REREAD_RESULT, fields.number("max_uses"), place is not None, kind.startswith("web_search"))
+        advice = 0
+        if fields.has("model"):
+            model = checked_name(fields.get("model", str))
+            advice = fields.number("max_tokens") or output_limit(model) or CONTEXT_WINDOW
+            tool = tool._replace(result=min(advice, REREAD_RESULT))
+            self.further_turns.append(ModelTurn(model, "", advice, tool.can_limit, tool))
+        self.server_tools.append(tool)
+        if place is not None:
+            self._limited[place] = fields, tool, advice
 
     def _read_fallbacks(self) -> None:
         self._fallbacks: list[Fields] = []
@@ -171,9 +207,7 @@ class Messages(ModelCall):
         self.may_fall_back = bool(self._fallbacks)
         for each in self._fallbacks:
             tier = tier_of(each.get("speed", str, self.tier))
-            self.further_turns.append(ModelTurn(model_in(each), tier, each.number("max_tokens") or self._cap))
-        # One number lowers every cap, so the request is unchanged only at the highest of them.
-        self.output_cap = max([self._cap, *(each.number("max_tokens") or 0 for each in self._fallbacks)])
+            self.further_turns.append(ModelTurn(model_in(each), tier, each.number("max_tokens")))
 
 
 def _has_unsplit_writes(usage: Json) -> bool:

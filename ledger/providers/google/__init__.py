@@ -66,7 +66,12 @@ PROVIDER = Provider(
     title="Google",
     models=r"gemini|gemma|imagen|veo",
     resold_models=r"claude-.*@",  # Vertex writes `claude-…@20250514`
-    output_caps={r"gemini-(1|2\.0)|gemini.*-tts": 8_192, r"gemini.*-image": 32_768, r"gemini": 65_535},
+    output_caps={
+        r"gemini-(1|2\.0)": 8_192,
+        r"gemini-[23].*-tts": 16_384,
+        r"gemini-[23].*-image": 32_768,
+        r"gemini-[23]": 65_536,
+    },
     search_rate=Decimal(35),
     spends=_spends,
     answer_fields={"id": "response_id", "model": "model_version", "created": "create_time"},

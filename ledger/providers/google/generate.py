@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from ledger.common.errors import InvalidInput
 from ledger.providers.call import MOST_ANSWERS, NOT_PROMPT, Counting, ModelCall, checked_name, object_of
-from ledger.providers.estimates import BUILT_IN_TOOL, SEARCHES, blocks, usual_cap
+from ledger.providers.estimates import BUILT_IN_TOOL, TOOL_USES, blocks
 from ledger.providers.fields import Fields
 from ledger.providers.meter import AnswerTally, PriceOptions
 from ledger.providers.prompt import sometimes_read
@@ -82,8 +82,7 @@ class GenerateContent(ModelCall):
         fields = self.fields
         self.model, self.streams = model_of(self.path, self.query, fields), ":stream" in self.path
         self._config = config = fields.part("generation_config")
-        self._cap = config.number("max_output_tokens")
-        self.output_cap = self._cap or usual_cap(self.model)
+        self.take_cap(config.number("max_output_tokens"))
         self.answers = config.number("candidate_count", least=0, most=MOST_ANSWERS) or 1
         self.tier = tier_of(fields.get("service_tier", str, "").lower().removeprefix("service_tier_"))
         asked = str(config.get("response_modalities", Any)).lower() + self.model.replace("tts", "audio")
@@ -97,7 +96,7 @@ class GenerateContent(ModelCall):
                     self._read_part(snake_case(block))
 
     def changes(self, output_tokens: int) -> dict[str, object]:
-        if output_tokens == self._cap:
+        if output_tokens >= self.answer_cap:
             return {}
         changes: dict[str, object] = {"max_output_tokens": output_tokens}
         thinking = self._config.part("thinking_config")
@@ -118,7 +117,7 @@ class GenerateContent(ModelCall):
         self.input_tokens += BUILT_IN_TOOL * len(kinds)
         self.may_search = bool(kinds - _NEVER_SEARCH) or self.fields.has("cached_content")
         if kinds - {"computer_use"}:
-            self.allow_for_server_tools(SEARCHES if self.may_search else 0)
+            self.allow_for_unlimited_tools(TOOL_USES if self.may_search else 0)
 
     def _read_part(self, piece: Json) -> None:
         if isinstance(media := piece.get("inline_data") or piece.get("file_data"), dict):

@@ -63,6 +63,7 @@ API = Api(
     url_variables=("OPENAI_BASE_URL", "OPENAI_API_BASE"),
     url_version="/v1",
     subscription_url="https://chatgpt.com/backend-api/codex",
+    subscription_header="chatgpt-account-id",
     routes=_routes,
     billed_elsewhere={"fine-tuning": r"/fine_tuning", "stored files": r"/vector_stores"},
     version_headers=("openai-beta",),
@@ -80,11 +81,11 @@ PROVIDER = Provider(
     common_name=lambda name: re.sub(r"^ft:([^:]+).*", r"ft-\1", name),  # a bill names only what was fine-tuned
     output_caps={
         r"gpt-3|gpt-4(-|$)|gpt-4o-2024-05": 4_096,
-        r"gpt-oss": 8_192,
-        r"(chat)?gpt-4o|gpt-4\.5|gpt-audio|gpt.*-(chat|search)": 16_384,
-        r"gpt-4\.1|o1-(mini|preview)": 32_768,
+        r"(chat)?gpt-4o|gpt-4\.5|gpt-audio|gpt-5.*-chat": 16_384,
+        r"gpt-4\.1|o1-preview": 32_768,
         r"o\d|codex-mini": 100_000,
-        r"gpt-\d": 128_000,
+        r"gpt-5-pro": 272_000,
+        r"gpt-[56]": 128_000,
     },
     search_rate=Decimal(10),
     spends=_spends,

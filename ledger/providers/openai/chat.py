@@ -3,14 +3,19 @@
 import re
 from typing import Any
 
-from ledger.providers.call import MOST_ANSWERS, ModelTurn, checked_name, with_thinking_under
-from ledger.providers.estimates import blocks, usual_cap
+from ledger.providers.call import MOST_ANSWERS, Host, ModelTurn, checked_name, with_thinking_under
+from ledger.providers.estimates import TOOL_USES, blocks
 from ledger.providers.meter import AnswerTally, PriceOptions
 from ledger.providers.models import family_of
 from ledger.providers.openai.call import OpenAiCall
+from ledger.providers.openai.tools import OWN_TOOLS, Tool
 from ledger.providers.usage import Json, count, part, parts
 
 _CAPS = "max_completion_tokens", "max_tokens"
+# A stream has its usage with `stream_options.include_usage` on the first, and unasked on the second.
+_USAGE_IF_ASKED = "openai", "azure"
+_USAGE_UNASKED = "groq", "mistral", "openrouter", "perplexity"
+_SEARCHING_MODEL = re.compile(r"-search-|:online|\b(compound|sonar)\b")
 _LARGEST_USAGE_CHUNK = 2**16  # a longer event is not kept waiting
 _EVENT_END = re.compile(rb"(?<=\n\n)|(?<=\n\r\n)")
 _USAGE_CHUNK = re.compile(rb'"choices"\s*:\s*\[\s*\]'), re.compile(rb'"usage"\s*:\s*\{')
@@ -80,23 +85,30 @@ class ChatCompletion(OpenAiCall):
         if self.streams and not fields.part("stream_options").get("include_usage", bool):
             self.stream_filter = WithoutUsageChunk()
         self._caps = {name: cap for name in _CAPS if (cap := fields.number(name))}
-        self.output_cap = max(self._caps.values(), default=0) or usual_cap(self.model)
+        self.take_cap(max(self._caps.values(), default=None))
         self.answers = max(fields.number(name, most=MOST_ANSWERS) or 1 for name in ("n", "best_of"))
         self.further_turns += (ModelTurn(checked_name(model), self.tier) for model in fields.get("models", list, []))
         self.may_fall_back = bool(self.further_turns)
-        self.has_guess |= bool(fields.get("plugins", Any)) or ":online" in self.model  # OpenRouter's own tools
         self.may_be_trimmed = any(map(fields.has, ("transforms", "plugins", "context_management")))
-        if fields.has("web_search_options") or "-search-" in self.model:
-            self.allow_for_server_tools()
+        has_hosted_tools = any(tool.type not in OWN_TOOLS for tool in fields.get("tools", list[Tool], []))
+        asks_for_tools = fields.has("web_search_options") or fields.get("plugins", Any)
+        if has_hosted_tools or asks_for_tools or _SEARCHING_MODEL.search(self.model):
+            self.allow_for_unlimited_tools(TOOL_USES)
         if "audio" in fields.get("modalities", list, []):
             self.dear_kinds |= {"input_audio_tokens", "output_audio_tokens"}
         if fields.mentions("messages", b'_url"', b'audio"', b'"file"'):
             for block in blocks(fields.get("messages", Any), "content"):
                 self._read_block(block)
 
+    def going_to(self, host: Host) -> None:
+        super().going_to(host)
+        self.needs_usage_option = host.provider in _USAGE_IF_ASKED
+        if host.provider in _USAGE_UNASKED:
+            self.stream_filter = None
+
     def changes(self, output_tokens: int) -> dict[str, object]:
         changes: dict[str, object] = {name: output_tokens for name, cap in self._caps.items() if cap > output_tokens}
-        if not self._caps:
+        if self.lacks_cap and output_tokens < self.answer_cap:
             # OpenAI's reasoning models reject the older name, and many other upstreams ignore the newer.
             is_openais = family_of(self.model) == "openai" and "gpt-oss" not in self.model
             changes["max_completion_tokens" if is_openais else "max_tokens"] = output_tokens
@@ -115,7 +127,6 @@ class ChatCompletion(OpenAiCall):
             case {"type": "file", "file": dict(file)}:
                 self.allow_for_file(file.get("file_data"))
             case {"type": "input_audio", "input_audio": dict(audio)} | {"audio": dict(audio)}:
-                self.dear_kinds.add("input_audio_tokens")
-                self.allow_for_attachment("audio", audio.get("data"))
+                self.allow_for_audio(audio.get("data"))
             case {"type": str(kind)} if kind.endswith("_url"):  # video or documents, on other upstreams
                 self.allow_for_unseen_input()

@@ -3,22 +3,18 @@
 import re
 from typing import Any
 
-from msgspec import Struct
-
 from ledger.common.errors import InvalidInput
-from ledger.providers.call import NOT_PROMPT, Counting, ModelTurn, object_of
-from ledger.providers.estimates import BUILT_IN_TOOL, UNCAPPED_OUTPUT, blocks, usual_cap
+from ledger.providers.call import NOT_PROMPT, Counting, Host, ModelTurn, object_of
+from ledger.providers.estimates import BUILT_IN_TOOL, TOOL_RESULT, TOOL_USES, UNCAPPED_OUTPUT, blocks
 from ledger.providers.meter import AnswerTally, PriceOptions
 from ledger.providers.openai.call import OpenAiCall
+from ledger.providers.openai.tools import OWN_TOOLS, Tool
+from ledger.providers.server_tools import ServerTool
 from ledger.providers.usage import Json, part, parts
 
-_OWN_TOOLS = "function", "custom", "namespace"
+_SUBAGENTS = 3  # at once, unless the request says otherwise
 _CLIENT_TOOLS = "local_shell", "apply_patch", "computer", "computer_use_preview", "tool_search"
 _KEPT = "id", "model", "service_tier", "status", "usage", "tool_usage"
-
-
-class _OpenAITool(Struct):
-    type: str = "function"
 
 
 class ResponseTally(AnswerTally):
@@ -74,41 +70,81 @@ def _type_of(value: object) -> object:
 class ResponsesCall(OpenAiCall):
     tally = ResponseTally
     conversation = "input"
+    _takes_limits = True
 
     def read(self) -> None:
         super().read()
         fields = self.fields
         if fields.get("background", bool):
             raise InvalidInput("runtab's gateway refuses background responses: it cannot tell the cost from the answer")
-        self._cap = fields.number("max_output_tokens")
-        self.output_cap = self._cap or usual_cap(self.model)
-        tools = [tool.type for tool in fields.get("tools", list[_OpenAITool], []) if tool.type not in _OWN_TOOLS]
-        self.input_tokens += BUILT_IN_TOOL * len(tools)
-        if any(tool not in _CLIENT_TOOLS for tool in tools):
-            self.allow_for_server_tools()
+        self.take_cap(fields.number("max_output_tokens"))
+        self._read_tools()
+        if (team := fields.part("multi_agent")).get("enabled", bool):
+            self.agents += team.number("max_concurrent_subagents", least=0) or _SUBAGENTS
+            self.has_guess = True
         if fields.mentions("context_management", b'"compaction"'):
             self.further_turns.append(ModelTurn(self.model, self.tier, UNCAPPED_OUTPUT, can_shorten=False))
         self.may_be_trimmed = fields.mentions("truncation", b"auto") or fields.has("context_management")
         is_stored = any(map(fields.has, ("previous_response_id", "conversation", "prompt")))
-        if fields.mentions("input", b'"image_url"', b'"file_', b'"id"'):
+        if fields.mentions("input", b'"image_url"', b'"file_', b'"id"', b'"input_audio"', b'"input_video'):
             for block in blocks(fields.get("input", Any), "content", "output"):
                 self._read_block(block)
                 is_stored |= _is_reference(block)
         if is_stored:
             self.allow_for_unseen_input()
 
+    def going_to(self, host: Host) -> None:
+        super().going_to(host)
+        if host.is_subscription:  # ChatGPT's backend rejects a request with a limit
+            self._take_no_limits(UNCAPPED_OUTPUT if self.lacks_cap else self.answer_cap)
+
+    def first_turn(self) -> ModelTurn:
+        if self._takes_limits:
+            return super().first_turn()
+        return ModelTurn(self.model, self.tier, self._unlimited_output, can_shorten=False)
+
     def changes(self, output_tokens: int) -> dict[str, object]:
-        return {} if output_tokens == self._cap else {"max_output_tokens": output_tokens}
+        if not self._takes_limits or output_tokens >= self.output_cap:
+            return {}
+        changes: dict[str, object] = {"max_output_tokens": output_tokens} if output_tokens < self.answer_cap else {}
+        for tool in self.server_tools:
+            changes |= tool.limit("max_tool_calls", output_tokens)
+        return changes
 
     def counting(self) -> Counting:
         whole = self.fields.without(*NOT_PROMPT, "truncation", "context_management")
         return Counting("/v1/responses/input_tokens", self.query, object_of(whole))
+
+    def _take_no_limits(self, output_tokens: int) -> None:
+        self._takes_limits, self._unlimited_output = False, output_tokens
+        self.lacks_cap, self.output_cap = False, 0
+        if self.server_tools:
+            self.server_tools.clear()
+            self.allow_for_unlimited_tools(TOOL_USES)
+
+    def _read_tools(self) -> None:
+        kinds: list[object] = [tool.type for tool in self.fields.get("tools", list[Tool], [])]
+        if self.fields.mentions("input", b'"additional_tools"', b'"tool_search_output"'):
+            for item in blocks(self.fields.get("input", Any)):
+                if item.get("type") in ("additional_tools", "tool_search_output"):
+                    kinds += (tool.get("type", "function") for tool in blocks(item.get("tools")))
+        built_in = [kind for kind in kinds if kind not in OWN_TOOLS]
+        self.input_tokens += BUILT_IN_TOOL * len(built_in)
+        if any(kind not in _CLIENT_TOOLS for kind in built_in):  # one field limits them all
+            uses = self.fields.number("max_tool_calls", least=0)
+            self.server_tools.append(ServerTool(TOOL_RESULT, uses, searches=True))
 
     def _read_block(self, block: Json) -> None:
         if block.get("type") in ("input_image", "computer_screenshot"):
             self.allow_for_image(block.get("image_url"), block.get("detail"))
         elif block.get("type") == "input_file":
             self.allow_for_file(block.get("file_data"))
+        elif block.get("type") == "input_audio":
+            inline = block.get("input_audio")
+            self.allow_for_audio(inline.get("data") if isinstance(inline, dict) else block.get("audio_url"))
+        elif str(block.get("type")).startswith("input_video"):
+            self.dear_kinds.add("input_audio_tokens")
+            self.allow_for_unseen_input()
 
 
 def _is_reference(item: Json) -> bool:
@@ -122,10 +158,4 @@ class CompactionCall(ResponsesCall):
 
     def read(self) -> None:
         super().read()
-        self.output_cap = 0
-
-    def first_turn(self) -> ModelTurn:
-        return ModelTurn(self.model, self.tier, UNCAPPED_OUTPUT, can_shorten=False)
-
-    def changes(self, output_tokens: int) -> dict[str, object]:
-        return {}
+        self._take_no_limits(UNCAPPED_OUTPUT)

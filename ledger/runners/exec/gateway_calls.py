@@ -34,6 +34,7 @@ class Calls:
         self.refusal: Stop | None = None  # the latest
         self.is_refused = False  # no call was let through after that
         self.is_cut_short = False  # the last answer ran into a cap that the budget had lowered
+        self.cut_answers = 0  # all that did
         self.problems: dict[str, None] = {}  # refusals that no budget would mend
         self._latest: Check | None = None
         self._parking = threading.Lock()
@@ -112,3 +113,4 @@ class Calls:
 
     def _on_shortened(self) -> None:
         self.is_cut_short = True
+        self.cut_answers += 1

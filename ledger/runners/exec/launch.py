@@ -32,6 +32,7 @@ class Ending(NamedTuple):
     prompted: bool  # False if the hook turned the agent's prompt away
     transcripts: set[str]  # those that were read meanwhile
     cut_short: bool  # its last answer ran into a cap that the gateway had lowered
+    cut_answers: int  # all that did
     problems: list[str]  # why the gateway refused calls, apart from the budget
     output: Output
 
@@ -83,6 +84,7 @@ class Launch:
             prompted=prompted,
             transcripts=read,
             cut_short=calls.is_cut_short,
+            cut_answers=calls.cut_answers,
             problems=[*calls.problems],
             output=output,
         )

@@ -28,6 +28,7 @@ class Outcome(NamedTuple):
     backstopped: bool = False
     metered: bool = True
     cut_short: bool = False
+    cut_answers: int = 0
     problems: Sequence[str] = ()
     signalled: bool = False  # someone told `exec` to end
     printed: str = ""  # the end of its last launch's standard output, if the job has a sink or is overheard
@@ -103,7 +104,7 @@ class _Supervisor:
         self.ceiling: Decimal | None = None  # what the run could have come to, as of the latest launch
 
     def run(self, *, pauses: bool) -> Outcome:
-        job, argv, metered = self.job, self.job.argv, True
+        job, argv, metered, cut_answers = self.job, self.job.argv, True, 0
         admission = self._check(job.question(count=job.counts))
         if admission.allowed and job.counts == "rerun":
             job.spend(invocations=1)
@@ -113,6 +114,7 @@ class _Supervisor:
             self._prepare(argv, admission)
             ending = Launch(job, self.agent, admission, self.waiter, self.notice).run(pauses=pauses)
             metered, backstopped = metered and ending.metered, self.agent.hit_the_cap
+            cut_answers += ending.cut_answers
             stop, ran_out = ending.stop, backstopped or ending.cut_short
             status = EXIT_STATUS["BLOCK"] if ran_out else ending.exit_status
             if ending.signalled:  # Claude Code exits 0 on SIGTERM, though its work is not done
@@ -123,6 +125,7 @@ class _Supervisor:
                 backstopped=backstopped,
                 metered=metered,
                 cut_short=ending.cut_short,
+                cut_answers=cut_answers,
                 problems=ending.problems,
                 signalled=bool(ending.signalled),
                 printed=ending.output.printed,
