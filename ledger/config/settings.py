@@ -209,10 +209,10 @@ class Settings(Model):
         )
 
 
-def load_settings(project: Path, *weaker: Path, only: str | None = None) -> Settings:
+def load_settings(project: Path, *, only: str | None = None) -> Settings:
     """With `only`, a mistake inside any other section does no harm."""
     merged: dict[str, Any] = {}
-    for path in (*weaker, *settings_files(project)):
+    for path in settings_files(project):
         if _exists(path):
             for section, values in read_settings(path, only).model_dump(exclude_unset=True, exclude_none=True).items():
                 if section == "formula":  # each coefficient is a setting of its own, whereas a price is one whole

@@ -62,7 +62,7 @@ def _is_safe(url: str) -> bool:
 
 
 class _SafeRedirects(HTTPRedirectHandler):
-    def redirect_request(self, request: Request, *arguments: Any) -> Request | None:  # type: ignore[override]
+    def redirect_request(self, request: Request, *arguments: Any) -> Request | None:
         if urlsplit(url := arguments[-1]).scheme not in ("https", request.type) or not _is_safe(url):
             raise OSError("it redirects to an address that is not https")
         return super().redirect_request(request, *arguments)
