@@ -24,6 +24,7 @@ TOOL_USES = 10  # of a server tool, where the request sets no limit
 TOOL_RESULT = 20_000  # what one use brings in
 REREAD_RESULT = 10_000  # the same, where each later inner call is billed for it again
 UNLIMITED_USES, UNLIMITED_RESULT = 3, 10_000  # of the server tools that no field limits, together
+PRO_MODE_RUNS = 4
 PDF_PAGE = 8_000
 UNCAPPED_OUTPUT = 16_000  # of a step that takes no output cap
 

@@ -4,25 +4,25 @@ from typing import NamedTuple
 
 from ledger.providers.estimates import TOOL_USES
 
-# One number shortens a call: its output cap. A tool keeps one use for each so many tokens of that.
-TOKENS_FOR_A_USE = 1_600
-
 
 class ServerTool(NamedTuple):
+    """One number shortens a call: its output cap. A tool keeps a use for each `tokens_a_use` of that."""
+
     result: int  # the tokens that one use brings in
     stated_uses: int | None = None  # the request's own limit
     can_limit: bool = True  # by a field of the request
     searches: bool = False
+    tokens_a_use: int = 1_600
 
     def uses(self, output_tokens: int) -> int:
         most = TOOL_USES if self.stated_uses is None else self.stated_uses
-        return min(most, max(1, output_tokens // TOKENS_FOR_A_USE)) if self.can_limit else most
+        return min(most, max(1, output_tokens // self.tokens_a_use)) if self.can_limit else most
 
     @property
     def whole_at(self) -> int:
         """The lowest output cap that leaves it all its uses."""
         most = TOOL_USES if self.stated_uses is None else self.stated_uses
-        return most * TOKENS_FOR_A_USE if self.can_limit and most > 1 else 0
+        return most * self.tokens_a_use if self.can_limit and most > 1 else 0
 
     def limit(self, field: str, output_tokens: int) -> dict[str, object]:
         """What to set in a call that is shortened."""

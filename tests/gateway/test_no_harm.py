@@ -207,12 +207,13 @@ def test_a_tool_that_the_conversation_declares_is_held_like_any_other():
     for kind in "additional_tools", "tool_search_output":
         call = responses([{"type": kind, "tools": [{"type": "web_search"}]}])
         assert hold(call) >= hold(responses(tools=[{"type": "web_search"}]))
-        assert json.loads(read(call).body_with(4000)) == call.body | {"max_tool_calls": 2}
+        assert json.loads(read(call).body_with(16_000)) == call.body | {"max_tool_calls": 2}
 
 
 def test_each_agent_that_may_work_at_once_is_held_for():
     assert hold(responses(multi_agent={"enabled": True})) >= 4 * hold(responses())
     assert hold(responses(multi_agent={"enabled": True, "max_concurrent_subagents": 30})) >= 31 * hold(responses())
+    assert hold(responses(reasoning={"mode": "pro"})) >= 4 * hold(responses())
     assert hold(responses(multi_agent={"enabled": False})) < 2 * hold(responses())
 
 

@@ -5,13 +5,14 @@ from typing import Any
 
 from ledger.common.errors import InvalidInput
 from ledger.providers.call import NOT_PROMPT, Counting, Host, ModelTurn, object_of
-from ledger.providers.estimates import BUILT_IN_TOOL, TOOL_RESULT, TOOL_USES, UNCAPPED_OUTPUT, blocks
+from ledger.providers.estimates import BUILT_IN_TOOL, PRO_MODE_RUNS, TOOL_RESULT, TOOL_USES, UNCAPPED_OUTPUT, blocks
 from ledger.providers.meter import AnswerTally, PriceOptions
 from ledger.providers.openai.call import OpenAiCall
 from ledger.providers.openai.tools import OWN_TOOLS, Tool
 from ledger.providers.server_tools import ServerTool
 from ledger.providers.usage import Json, part, parts
 
+_TOKENS_A_USE = 8_000  # Codex offers a search in every call, so its tools give way before its answer does
 _SUBAGENTS = 3  # at once, unless the request says otherwise
 _CLIENT_TOOLS = "local_shell", "apply_patch", "computer", "computer_use_preview", "tool_search"
 _KEPT = "id", "model", "service_tier", "status", "usage", "tool_usage"
@@ -81,7 +82,9 @@ class ResponsesCall(OpenAiCall):
         self._read_tools()
         if (team := fields.part("multi_agent")).get("enabled", bool):
             self.agents += team.number("max_concurrent_subagents", least=0) or _SUBAGENTS
-            self.has_guess = True
+        if fields.part("reasoning").get("mode", Any) == "pro":  # it is billed for several runs of the model
+            self.agents *= PRO_MODE_RUNS
+        self.has_guess |= self.agents > 1
         if fields.mentions("context_management", b'"compaction"'):
             self.further_turns.append(ModelTurn(self.model, self.tier, UNCAPPED_OUTPUT, can_shorten=False))
         self.may_be_trimmed = fields.mentions("truncation", b"auto") or fields.has("context_management")
@@ -95,7 +98,7 @@ class ResponsesCall(OpenAiCall):
 
     def going_to(self, host: Host) -> None:
         super().going_to(host)
-        if host.is_subscription:  # ChatGPT's backend rejects a request with a limit
+        if host.is_subscription and self._takes_limits:  # ChatGPT's backend rejects a request with a limit
             self._take_no_limits(UNCAPPED_OUTPUT if self.lacks_cap else self.answer_cap)
 
     def first_turn(self) -> ModelTurn:
@@ -132,7 +135,7 @@ class ResponsesCall(OpenAiCall):
         self.input_tokens += BUILT_IN_TOOL * len(built_in)
         if any(kind not in _CLIENT_TOOLS for kind in built_in):  # one field limits them all
             uses = self.fields.number("max_tool_calls", least=0)
-            self.server_tools.append(ServerTool(TOOL_RESULT, uses, searches=True))
+            self.server_tools.append(ServerTool(TOOL_RESULT, uses, searches=True, tokens_a_use=_TOKENS_A_USE))
 
     def _read_block(self, block: Json) -> None:
         if block.get("type") in ("input_image", "computer_screenshot"):
