@@ -32,6 +32,11 @@ from projections.repeats import count_once
 from projections.rows import BOOKKEEPING, UNREADABLE, Row, cap_row, current_rows, history_rows, storable
 
 BATCH = 5000
+# What a transcript shows of a call, before or after the gateway does, is on the same bill as the rest of it.
+_AS_BILLED = """
+    UPDATE spends SET provider = (SELECT provider FROM _billed WHERE (call, tree) = (spends.call, spends.tree))
+    WHERE call IS NOT NULL
+        AND (call, tree) IN (SELECT call, tree FROM _billed WHERE call IN (SELECT value FROM json_each(?)))"""
 LOCK_SECONDS = 600  # another process may be in the middle of a long rebuild
 T = TypeVar("T")
 
@@ -211,8 +216,10 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
     for table in [*schema.CURRENT, "_folds", "_settled"]:
         db.table(table).delete_where("tree IN (SELECT value FROM json_each(?))", [json.dumps(list(trees))])
     for table, values in rows.items():
-        db.table(table).insert_all(values)
-    count_once(db, {row["call"] for row in rows["spends"]} - {None})
+        db.table(table).insert_all(values, replace=table == "_billed")
+    calls = {row["call"] for row in rows["spends"]} - {None}
+    count_once(db, calls)
+    db.execute(_AS_BILLED, [json.dumps([*calls, *(row["call"] for row in rows["_billed"])])])
 
 
 def _save_position(db: Database, position: int, last: bytes) -> int:

@@ -9,7 +9,7 @@ from typing import overload
 
 from ledger.common.errors import Damaged, TooNew
 from ledger.common.money import dollars
-from ledger.providers.models import family_of
+from ledger.providers.models import family_of, provider_of
 from ledger.rules.budget import events as e
 from ledger.rules.budget.calls import Charge
 from ledger.rules.budget.limits import LIMITS
@@ -50,7 +50,10 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
     landmark = known != was_known or isinstance(event, _LANDMARKS)
     if type(event) is e.SpendRecorded:
         spend, source = event.command, spend_source(record.seq) if event.cost is None else None
-        yield from _spends(dict(row, unit=spend.unit, source=source), e.charges_of(record))
+        yield from _spends(dict(row, unit=spend.unit, source=source), e.charges_of(record), spend.provider)
+        if event.in_full and spend.provider not in (None, provider_of(spend.model or "")):
+            billed = dict(tree=tree.name, provider=spend.provider)
+            yield from (("_billed", dict(billed, call=charge.call)) for charge in event.charges if charge.call)
         routine = source is None and spend.resolves is None
         landmark |= not routine
     elif type(event) is e.CheckDecided:
@@ -117,15 +120,16 @@ def expiry_rows(tree: Tree, now: datetime) -> list[dict[str, object]]:
     ]
 
 
-def _spends(row: dict[str, object], charges: list[Charge]) -> Rows:
+def _spends(row: dict[str, object], charges: list[Charge], provider: str | None = None) -> Rows:
     for line, charge in enumerate(charges):
         times = dict(at=time_text(max(charge.at, EARLIEST)) if charge.at else row["at"], recorded_at=row["at"])
         whole = dict(at_least_nanos=nanos(charge.cost), tokens=charge.tokens)
         net = dict(net_nanos=nanos(charge.net), net_tokens=charge.net_tokens)
-        family = family_of(charge.model) if charge.model else None
+        model = charge.model or ""
+        names = dict(model=charge.model, family=family_of(model), provider=provider or provider_of(model))
         call = dict(call=charge.call if charge.net else None, in_full=charge.in_full)
         had = dict(earlier_nanos=nanos(charge.earlier), cited_nanos=nanos(charge.counted))
-        yield "spends", dict(row, line=line, model=charge.model, family=family, **times, **whole, **net, **call, **had)
+        yield "spends", dict(row, line=line, **names, **times, **whole, **net, **call, **had)
 
 
 def storable(rows: Rows) -> list[Row]:

@@ -58,7 +58,7 @@ HISTORY = {
         "It may be too low while a flag has the same `source`. The columns from `call` on match a call across trees",
         ("tree", "seq", "line"),
         {**_EVENT, "line": int, "unit": str, "model": str, "at_least_nanos": int, "tokens": int, "source": str}
-        | {"net_nanos": int, "net_tokens": int, "family": str, "recorded_at": str}
+        | {"net_nanos": int, "net_tokens": int, "family": str, "provider": str, "recorded_at": str}
         | {"call": str, "earlier_nanos": int, "cited_nanos": int, "in_full": int},
     ),
     "decisions": TableSpec(
@@ -173,6 +173,7 @@ def create(db: Database) -> None:
         db.execute(f"CREATE INDEX trees_with_{column} ON trees (tree) WHERE {column} IS NOT NULL")
     db.execute("CREATE INDEX spends_of_call ON spends (call, tree) WHERE call IS NOT NULL")
     db.table("_settled").create({"tree": str, "run": str, "owner": str, "labels": str}, pk=("tree", "run"))
+    db.table("_billed").create({"call": str, "tree": str, "provider": str}, pk=("call", "tree"))
     db.table("_folds").create({"tree": str, "state": bytes}, pk="tree")
     db.table("_position").create({"id": int, "stamp": int, "position": int, "checksum": int}, pk="id")
     for name, sql in VIEWS.items():

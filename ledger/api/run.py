@@ -126,13 +126,14 @@ class Run:
         self,
         response: object,
         *,
+        provider: str | None = None,
         unit: str | None = None,
         hold: str | None = None,
         by: str | None = None,
         key: str | None = None,
     ) -> Spent:
         """Record a response of the Anthropic, OpenAI or Google SDK, or its JSON. It counts once under its id."""
-        own, *further = spends_of(response)
+        own, *further = spends_of(response, provider and provider.lower())
         # The hold is settled last, so that it covers the response until all of it is recorded.
         answers = [
             self.spend(**options, unit=unit, by=by, key=key and f"{key}/{number}")

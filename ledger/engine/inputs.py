@@ -33,6 +33,8 @@ def steps_for(request: Request, tree: Tree | None, project: Path, now: datetime)
     if files.error:
         raise InvalidInput(files.error)
     if isinstance(command, c.Spend):
+        if command.provider:
+            _require_known(command.provider)
         return [PreparedCommand(command, _price(command, now, project) if command.needs_price else None)]
     if _lacks_its_file(command, files):
         raise InvalidInput(
@@ -118,6 +120,15 @@ def _policy(name: str | None, text: str | None, project: Path) -> Policy:
     from ledger.config.settings import PolicyFile, load_policy, project_policy_file
 
     return load_policy(PolicyFile(name, text or "") if name else project_policy_file(project))
+
+
+def _require_known(provider: str) -> None:
+    from ledger.providers.hosts import checked_provider
+
+    try:
+        checked_provider(provider)
+    except ValueError as error:
+        raise InvalidInput(f"provider: {error}") from None
 
 
 def _price(spend: c.Spend, now: datetime, project: Path) -> Price | Unpriced | None:

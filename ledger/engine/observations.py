@@ -138,7 +138,7 @@ def _goes_on(tree: Tree, seen: Observation) -> bool:
         return False
     known = attached(tree, seen.reading)
     has_new_gaps = {gap.key for gap in unresolved(known, seen.reading)} - {gap.key for gap in known.gaps}
-    return bool(has_new_gaps) or any(unrecorded(tree.calls, seen.sessions, lambda call: None))
+    return bool(has_new_gaps) or any(unrecorded(tree.calls, seen.sessions, lambda *_: None))
 
 
 def _priced(seen: Observation, tree: Tree, prices: Callable[[], "Prices"]) -> Reading:
@@ -149,10 +149,16 @@ def _priced(seen: Observation, tree: Tree, prices: Callable[[], "Prices"]) -> Re
     known, file, deleted = attached(tree, reading), reading.path.rpartition("/")[2], reading.deleted
     gaps = [gap._replace(margin=None) for gap in reading.gaps]  # a margin is never the client's word
     try:
-        calls, totals = unrecorded(tree.calls, seen.sessions, lambda call: prices().of(call), known.unpriced)
+        calls, totals = unrecorded(
+            tree.calls,
+            seen.sessions,
+            lambda call, provider: prices().on(provider).of(call),
+            known.unpriced,
+            is_relaying=any(hold.reserves for hold in tree.holds.live.values()),
+        )
         ranges = list(ranges_in(file, seen.sessions, prices))
     except InvalidInput as error:  # the calls are recorded all the same, and a later reading prices them
-        calls, totals = unrecorded(tree.calls, seen.sessions, lambda call: None)
+        calls, totals = unrecorded(tree.calls, seen.sessions, lambda *_: None)
         ranges, deleted = list(ranges_in(file, seen.sessions, None)), False
         gaps.append(Gap("prices", "", first_problem(error)))
     gaps += [each.gap for each in ranges]

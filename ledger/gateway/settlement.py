@@ -11,13 +11,15 @@ from uuid import uuid4
 
 from ledger.common.durations import back_off
 from ledger.common.errors import InvalidInput, RuntabError, Unauthorized
+from ledger.common.money import ZERO
 from ledger.gateway.admission import LedgerQueue
 from ledger.gateway.payers import Payer
 from ledger.pricing.prices import Prices
 from ledger.providers.call import ModelCall, ModelTurn
 from ledger.providers.estimates import HIDDEN_THINKING
+from ledger.providers.stated import costing
 from ledger.providers.usage import Options
-from ledger.rules.budget.calls import ObservedCall, Tokens
+from ledger.rules.budget.calls import FREE, ObservedCall, Tokens
 from ledger.rules.budget.commands import Command, Release, Spend, parse
 from ledger.views.answers import Receipt
 
@@ -38,16 +40,16 @@ class Settlement:
 
     def spends(self, why: str) -> list[Options]:
         """An unknown cost comes last, so that it is the one to settle the hold. `why` is for its flag."""
-        own, *others = spends = self.meter.spends()
+        own, *others = spends = self.meter.spends(self._prices.provider)
         if not self._call.lets_provider_choose and not self._prices.dearest(answered := own["model"], 1):
             for spend in spends:  # a relay has its own names for the model that was asked for
                 spend |= {"model": self._call.model} if spend.get("model") == answered else {}
-        for spend in spends:
-            spend["provider"] = self._prices.provider
+        if self._prices.provider == FREE:  # however the answer ended
+            return [costing(spend, spend.get("at_least", ZERO)) for spend in spends]
         if own.get("unknown_cost"):
             own["why"] = why
             if not others and (most := self._most(own)) is not None:
-                own["at_most"] = most
+                own["at_most"] = max(most, own.get("at_least", ZERO))
         return sorted(spends, key=lambda spend: "unknown_cost" in spend)
 
     def _most(self, spend: Options) -> Decimal | None:

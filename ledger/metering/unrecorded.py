@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import starmap
 
 from ledger.common.money import ZERO
 from ledger.metering.settled import Pairs, without_pairs
+from ledger.providers.hosts import has_makers_price
 from ledger.rules.budget.call_ids import billed_with, is_logged_again, logged_again
 from ledger.rules.budget.calls import Call, CallIndex, ObservedCall, Price
 from ledger.rules.budget.counting import after_discounts
@@ -28,32 +30,40 @@ def trimmed(index: CallIndex, session: Session) -> Session:
 def unrecorded(
     index: CallIndex,
     sessions: list[Session],
-    price: Callable[[ObservedCall], Price | None],
+    price: Callable[[ObservedCall, str | None], Price | None],
     unpriced: Iterable[str] = (),
+    is_relaying: bool = False,
 ) -> tuple[list[Call], dict[str, Decimal]]:
     """The calls that are new, have grown or now have a price, and each session's total where it proves more.
 
-    `unpriced` are calls of the index to try again, even if their file no longer has them.
+    `unpriced` are calls of the index to try again, even if their file no longer has them. A transcript may show a
+    call before the gateway has settled it, so while it `is_relaying`, `price` is told who billed the
+    session's last call to that model.
     """
     fresh: dict[str, Call] = {}
     pairs = Pairs(index)
     sessions = [pairs.without_settled(_told_apart(index, session)) for session in sessions]
     for session in [*sessions, *_as_sessions(index, unpriced)]:
+        providers = index.providers.get(session.own_id or session.id, {}) if is_relaying else {}
         for call_id, seen in session.calls.items():
             entry, earlier = index.entries.get(call_id), fresh.get(call_id)
+            provider = providers.get(seen.model)
             if earlier:
                 fresh[call_id] = earlier._replace(tokens=earlier.tokens.at_least(seen.tokens))
             elif entry is None:
                 fresh[call_id] = Call(
-                    call_id, session.id, seen.model, seen.tokens, price(seen), seen.mode, time_of(seen)
+                    call_id, session.id, seen.model, seen.tokens, price(seen, provider), seen.mode, time_of(seen)
                 )
             elif not entry.final and (entry.price is None or entry.tokens != seen.tokens):
                 known = index.call(call_id)
-                grown = known._replace(tokens=known.tokens.at_least(seen.tokens), price=known.price or price(seen))
+                rates = known.price or price(seen, provider)
+                grown = known._replace(tokens=known.tokens.at_least(seen.tokens), price=rates)
                 if grown != known:
                     fresh[call_id] = grown._replace(at=time_of(seen))
     totals: dict[str, Decimal] = {}
     for session in sessions:
+        if not all(starmap(has_makers_price, index.providers.get(session.own_id or session.id, {}).items())):
+            continue  # its total is at prices that nobody charged
         recorded = max(index.cost_of(session.id), totals.get(session.id, 0))
         if session.total is not None and (proven := _proven(index, fresh, session, session.total)) > recorded:
             totals[session.id] = proven

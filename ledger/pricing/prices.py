@@ -13,15 +13,16 @@ from typing import NamedTuple
 from ledger.common.money import ZERO
 from ledger.pricing.kept import stamp
 from ledger.pricing.tiers import TOKEN_RATES, Tier, us_only_factor
-from ledger.providers.hosts import billed_by
+from ledger.providers.hosts import FREE, billed_by, has_makers_price, is_routed
 from ledger.providers.models import family_of, spellings
 from ledger.providers.service_tiers import STANDARD
-from ledger.rules.budget.calls import ObservedCall, Price
+from ledger.rules.budget.calls import ObservedCall, Price, price_name
 from ledger.system import cache
 from ledger.system.environment import cache_folder, settings_files
 from ledger.system.files import LARGEST_YAML, read_text
 
 MOST_KEPT, MOST_SAVES = 4096, 64  # a client can make up any number of models, and each save writes them all
+DEAREST_ROUTE = 6  # times the listed price; the hosts of one model have been seen 5.6 times apart
 
 
 class _Table(NamedTuple):
@@ -65,7 +66,7 @@ class Prices:
         if tier is None or not tier.covers(call.tokens):
             return None
         price = tier.price
-        if call.details and (details := {name: n for name, n in call.details.items() if n}):
+        if call.details and self.provider != FREE and (details := {name: n for name, n in call.details.items() if n}):
             from ledger.pricing.library import extra_for
 
             if (extra := extra_for(details, call.tokens, tier.listed)) is None:
@@ -79,7 +80,20 @@ class Prices:
         """The highest of each rate that a call with up to that many prompt tokens could meet."""
         tiers = self._tiers(model, mode, (at or datetime.now(UTC)).isoformat())
         prices = [tier.price for tier in tiers if prompt_tokens > tier.above]
-        return self._on_our_terms(Price._make(map(max, zip(*prices, strict=True))), model, us_only) if prices else None
+        if not prices:
+            return None
+        price = Price._make(map(max, zip(*prices, strict=True)))
+        if self.may_be_dearer(model):
+            price = price._replace(**{kind: getattr(price, kind) * DEAREST_ROUTE for kind in TOKEN_RATES})
+        return self._on_our_terms(price, model, us_only)
+
+    def name_for(self, model: str, mode: str) -> str:
+        """Under which the settings would price it. A closed model costs the same nearly everywhere."""
+        return price_name(model, mode, None if has_makers_price(model, self.provider) else self.provider)
+
+    def may_be_dearer(self, model: str) -> bool:
+        """Than its price, so that `dearest` is a guess."""
+        return is_routed(model, self.provider)
 
     def discount_of(self, model: str) -> Decimal:
         """Percent off the list price: the model's own, else its provider's. A surcharge is negative."""

@@ -1,5 +1,6 @@
 """A model's rates on a day: from the settings, else the supplement, else genai-prices. Slow to import."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -9,7 +10,7 @@ from ledger.common.errors import InvalidInput
 from ledger.config.settings import ModelPrice, load_settings
 from ledger.pricing.supplement import supplement
 from ledger.pricing.tiers import Origin, Tier, filled, with_long_context
-from ledger.providers.hosts import FREE, is_relay
+from ledger.providers.hosts import FREE, ROUTER, checked_provider, is_provider, is_relay
 from ledger.providers.models import (
     MAKERS,
     cloud_of,
@@ -24,17 +25,26 @@ from ledger.rules.budget.calls import Price, price_name
 
 
 def own_prices(project: Path) -> Mapping[str, ModelPrice]:
-    return supplement().prices | load_settings(project, only="prices").prices
+    own = load_settings(project, only="prices").prices
+    for name in own:
+        if " on " in name:  # a misspelt provider would leave the model at some other price
+            try:
+                checked_provider(provider := name.rpartition(" on ")[2])
+            except ValueError as error:
+                raise InvalidInput(f"prices: in {name!r}, {error}") from None
+            if provider != provider.lower():
+                raise InvalidInput(f"prices: in {name!r}, write the provider in lower case")
+    return supplement().prices | own
 
 
 def own_discounts(project: Path) -> dict[str, Decimal]:
     """By name in lower case. A name that can match nothing is refused: a misspelt surcharge would make costs low."""
     discounts = load_settings(project, only="discounts").discounts
     for name in discounts:
-        recognised = name.lower() in MAKERS or (family_of(name) and " " not in name)
+        recognised = name.lower() in MAKERS or (family_of(name) and " " not in name) or is_provider(name.lower())
         if not recognised and (" " in name or not find_tiers(own_prices(project), name, "", datetime.now(UTC))[0]):
             raise InvalidInput(
-                f"discounts: {name!r} in the settings is neither a model nor a provider ({', '.join(MAKERS)})"
+                f"discounts: {name!r} in the settings is neither a model nor a provider ({', '.join(MAKERS)} or a host)"
             )
     return {name.lower(): percent for name, percent in discounts.items()}
 
@@ -48,10 +58,9 @@ def find_tiers(
     followed, entries = set(), list[str]()
     while (model, mode) not in followed:
         followed.add((model, mode))
-        names = spellings(model)
-        if key := next((key for name in names if (key := price_name(name, mode)) in own), None):
+        if key := next((key for key in _keys(model, mode, provider) if key in own), None):
             mode = ""
-        elif not (key := next((name for name in names if name in own and own[name].like), None)):
+        elif not (key := next((key for key in _keys(model, "", provider) if key in own and own[key].like), None)):
             break
         entries.append(key)
         if not (like := own[key].like):
@@ -59,7 +68,23 @@ def find_tiers(
             return [Tier(-1, price, origin=Origin(tuple(entries)))], True
         model = like
     tiers, steady = _from_the_library(unmarked(model), mode, at, provider, is_chosen=len(followed) > 1)
+    if not tiers and (plain := _plainer(model, provider)) and not entries:
+        return find_tiers(own, plain, mode, at, provider)
     return [tier._replace(origin=tier.origin._replace(entries=tuple(entries))) for tier in tiers], steady
+
+
+def _keys(model: str, mode: str, provider: str | None) -> list[str]:
+    return [price_name(name, mode, host) for host in dict.fromkeys((provider, None)) for name in spellings(model)]
+
+
+def _plainer(model: str, provider: str | None) -> str | None:
+    """The name without something that a host adds: OpenRouter's `:nitro` or `:free`, or a closed model's maker."""
+    if provider == ROUTER and (variant := re.fullmatch(r"(.+):(free|nitro|floor|online|exacto)", model)):
+        return variant[1]
+    if provider and "/" in model and is_closed(model):
+        name = model.rpartition("/")[2]
+        return name.replace(".", "-") if name.startswith("claude") else name
+    return None
 
 
 def _from_the_library(

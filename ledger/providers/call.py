@@ -29,7 +29,7 @@ from ledger.providers.prompt import Prompt
 from ledger.providers.registry import APIS
 from ledger.providers.server_tools import ServerTool
 from ledger.providers.usage import Json, count, name_of
-from ledger.rules.budget.calls import ObservedCall, Price, Tokens, price_name
+from ledger.rules.budget.calls import ObservedCall, Price, Tokens
 
 if TYPE_CHECKING:
     from ledger.pricing.prices import Prices
@@ -224,7 +224,8 @@ class ModelCall(ABC):
         """Whether its hold is the most that it can cost, with no guess in it and no rate missing."""
         turns = self._turns()
         rates = (_of_kind(prices, turn, kind) for turn in turns for kind in self.dear_kinds)
-        return not self.has_guess and all(turn.can_shorten for turn in turns) and None not in rates
+        has_guess = self.has_guess or any(prices.may_be_dearer(turn.model) for turn in turns)
+        return not has_guess and all(turn.can_shorten for turn in turns) and None not in rates
 
     def most_for(self, prices: Prices, answered: ModelTurn, counted: Tokens, output_tokens: int) -> Decimal | None:
         """The most that one turn can have cost with that output. With no prompt counted, the request's size stands."""
@@ -247,7 +248,7 @@ class ModelCall(ABC):
     def unpriced(self, prices: Prices) -> str | None:
         """The name under `prices:` that the settings lack, if `hold_for` gives `None`."""
         lacking = (turn for turn in self._turns() if not self._dearest(prices, turn, self.input_tokens))
-        return next((price_name(turn.model, turn.tier) for turn in lacking), None)
+        return next((prices.name_for(turn.model, turn.tier) for turn in lacking), None)
 
     def allow_for_unseen_input(self) -> None:
         self.input_tokens += UNSEEN_INPUT

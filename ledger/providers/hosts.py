@@ -5,10 +5,11 @@ from difflib import get_close_matches
 from functools import cache
 from urllib.parse import urlsplit
 
-from ledger.providers.models import provider_of
+from ledger.providers.models import is_closed, provider_of
 from ledger.providers.registry import BY_NAME, PROVIDERS
+from ledger.rules.budget.calls import FREE as FREE
 
-FREE = "free"  # one's own machines
+ROUTER = "openrouter"
 _RELAY = "relay:"  # before the name of its host, which alone could be taken for a provider's
 
 
@@ -32,7 +33,7 @@ def is_provider(name: str) -> bool:
 
 def checked_provider(name: str) -> str:
     """In lower case. Raises `ValueError`, since a misspelt name would lose the host's prices."""
-    if is_provider(name := name.strip().lower()):
+    if is_provider(name := name.lower()):
         return name
     names = [FREE, *_listed()]
     close = get_close_matches(name, names, n=1)
@@ -41,8 +42,20 @@ def checked_provider(name: str) -> str:
 
 
 def billed_by(model: str, provider: str | None) -> str | None:
-    """On whose bill a call is. A relay passes it on to whoever the model's name points to."""
-    return provider_of(model) if not provider or is_relay(provider) else provider
+    """On whose bill a call is. A relay buys a closed model from its maker, and may itself serve an open one."""
+    if provider and (not is_relay(provider) or (model and not is_closed(model) and provider_of(model))):
+        return provider
+    return provider_of(model)
+
+
+def has_makers_price(model: str, provider: str | None) -> bool:
+    """Only then can an agent work out what its call cost."""
+    return provider in (None, provider_of(model)) or (is_relay(provider or "") and is_closed(model))
+
+
+def is_routed(model: str, provider: str | None) -> bool:
+    """OpenRouter lists one price for an open-weight model, and bills that of whichever host serves the call."""
+    return provider == ROUTER and not is_closed(model)
 
 
 @cache

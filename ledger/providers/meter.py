@@ -141,11 +141,14 @@ class Meter:
             if not self._missed:
                 self._tally.close()
 
-    def spends(self) -> list[Options]:
+    def spends(self, provider: str | None = None) -> list[Options]:
         """What to record if the answer ends here. There is always a spend: unknown, unless the counts are final."""
-        first, *others = self._read()
-        if self._missed or self._tally.may_be_dearer(self._asked) or not (self._tally.is_whole and self.is_finished):
-            first |= {"unknown_cost": True} | ({"at_least": 0} if "input_tokens" in first else {})
+        first, *others = self._read(provider)
+        may_be_dearer = "cost" not in first and self._tally.may_be_dearer(self._asked)
+        if self._missed or may_be_dearer or not (self._tally.is_whole and self.is_finished):
+            if "input_tokens" in first or "cost" in first:
+                first.setdefault("at_least", first.pop("cost", 0))
+            first["unknown_cost"] = True
         return [first, *others]
 
     def prompt_tokens(self) -> int | None:
@@ -166,13 +169,13 @@ class Meter:
         except (ValueError, RecursionError, Unreadable):
             self._missed = True
 
-    def _read(self) -> list[Options]:
+    def _read(self, provider: str | None = None) -> list[Options]:
         tally = self._tally
         response = dict(tally.assuming(self._asked))
         call_id = name_of(response.get(tally.id_key)) or made_up(uuid4().hex)
         model = name_of(response.get(tally.model_key)) or self._asked.model
         response |= {tally.id_key: call_id, tally.model_key: model}
-        spends = spends_of(response)
+        spends = spends_of(response, provider)
         for spend in spends:
             spend.pop("at", None)  # the upstream's clock must not choose a cap's period
             if self._session:

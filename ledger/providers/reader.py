@@ -8,6 +8,7 @@ import msgspec
 
 from ledger.common.errors import InvalidInput
 from ledger.providers.registry import PROVIDERS
+from ledger.providers.stated import as_stated
 from ledger.providers.usage import Json, Options, Unreadable, name_of, snake_case
 from ledger.rules.budget.call_ids import step_of
 
@@ -15,7 +16,7 @@ from ledger.rules.budget.call_ids import step_of
 _NOT_A_RESPONSE = f"give a response of the {', '.join(_FIRST)} or {_LAST} SDK, or its JSON"
 
 
-def spends_of(response: object) -> list[Options]:
+def spends_of(response: object, provider: str | None = None) -> list[Options]:
     """The options of a spend for each call that the response was billed for, its own first. There is always one."""
     body = snake_case(_json_of(response))
     try:
@@ -23,7 +24,9 @@ def spends_of(response: object) -> list[Options]:
     except Unreadable:
         calls = {"": {"unknown_cost": True, "model": name_of(_field(body, "model"))}}
     call_id, at = name_of(_field(body, "id")), _time(body)
-    spends = [options | {"call_id": call_id and step_of(call_id, step), "at": at} for step, options in calls.items()]
+    common = {"at": at, "provider": provider}
+    spends = [options | common | {"call_id": call_id and step_of(call_id, step)} for step, options in calls.items()]
+    spends = as_stated(spends, body.get("usage"), provider)
     return [{name: value for name, value in options.items() if value is not None} for options in spends]
 
 

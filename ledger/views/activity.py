@@ -62,6 +62,7 @@ class Activity(Struct, kw_only=True):
     # Of the whole tree.
     stated: list[StatedCall] = []
     paired: list[str] = []  # the ids of logged calls that were found to be settled ones
+    providers: dict[str, dict[str, str]] = {}  # as in `CallIndex`
     session_costs: dict[str, Decimal] = {}  # now
     incomplete: list[Incomplete] = []  # now
 
@@ -88,6 +89,7 @@ def activity(tree: Tree, run: str, records: "Iterable[e.Record[e.Event]]", runne
             _note(found, event, record.seq, run, runner)
     for call in map(tree.calls.call, stated):
         found.stated.append(StatedCall(call.id, call.session, call.model, call.tokens._asdict(), stated[call.id]))
+    found.providers = tree.calls.providers
     found.session_costs = {name: session.cost for name, session in tree.calls.sessions.items()}
     found.incomplete = [
         Incomplete(each.path, [gap.kind for gap in each.gaps], bool(each.unpriced), each.flagged_at)

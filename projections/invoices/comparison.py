@@ -11,7 +11,8 @@ from sqlite_utils import Database
 
 from ledger.common.money import ZERO, dollars
 from ledger.providers.bills import ALL_MODELS, DAY, BillLine
-from ledger.providers.models import common_name, provider_of
+from ledger.providers.hosts import billed_by
+from ledger.providers.models import common_name
 from ledger.views.totals import Total, Unknown, summed, unknown_if
 from projections.invoices.bill import Bill
 from projections.projector import load_trees, unreadable_trees
@@ -25,13 +26,14 @@ class Recorded(NamedTuple):
     day: date
     model: str | None
     cost: Total
+    provider: str | None = None
 
 
 def spending(db: Database, bill: Bill, now: datetime) -> list[Recorded]:
     since, until = (datetime.combine(day, time.min, UTC) for day in (min(bill.days), max(bill.days) + DAY))
     trees = load_trees(db, [row["tree"] for row in db.query("SELECT tree FROM trees")])
     pieces = slices(db, trees, Scope(now, since, until, zone=UTC))
-    found = [Recorded(piece.at.astimezone(UTC).date(), piece.model, piece.cost) for piece in pieces]
+    found = [Recorded(piece.at.astimezone(UTC).date(), piece.model, piece.cost, piece.provider) for piece in pieces]
     if unreadable_trees(db):  # what they spent could belong to any day
         found += [Recorded(day, None, unknown_if(True)) for day in bill.days]
     return [spent for spent in found if spent.day in bill.days]
@@ -111,14 +113,14 @@ def compare(bill: Bill, spending: Iterable[Recorded], tolerance: Decimal) -> Com
     named: defaultdict[date, defaultdict[str, Total]] = defaultdict(lambda: defaultdict(Total))
     unnamed: defaultdict[date, Total] = defaultdict(Total)
     strangers: defaultdict[str, Total] = defaultdict(Total)
-    for day, model, cost in spending:
+    for day, model, cost, recorded_provider in spending:
+        if (provider := billed_by(model or "", recorded_provider)) not in (None, bill.provider):
+            continue
         if not model:
             unnamed[day] += cost
-        elif (provider := provider_of(model)) == bill.provider or (
-            not provider and common_name(model) in billed_models
-        ):
+        elif provider or common_name(model) in billed_models:
             named[day][common_name(model)] += cost
-        elif not provider:
+        else:
             strangers[model] += cost
 
     rows, used, left_out = [], ZERO, ZERO

@@ -11,6 +11,7 @@ from sqlite_utils import Database
 from ledger.common.calendar import PERIODS, period_name
 from ledger.common.errors import InvalidInput, did_you_mean
 from ledger.common.money import ZERO
+from ledger.providers.models import provider_of
 from ledger.rules.budget.events import Owner
 from ledger.rules.budget.state import Flag, Hold, Tree, spend_source
 from ledger.rules.caps.cap import Cap
@@ -22,7 +23,7 @@ from projections.rows import from_nanos, reach_of
 from projections.times import time_text
 
 K = TypeVar("K")
-GROUPINGS = (*PERIODS, "run", "user", "project", "repo", "spec", "unit", "model")
+GROUPINGS = (*PERIODS, "run", "user", "project", "repo", "spec", "unit", "model", "provider")
 LABEL = "label:"
 NONE = "(none)"
 
@@ -40,6 +41,7 @@ class Slice(NamedTuple):
     repeated: Decimal = ZERO  # another tree had counted it
     repeated_tokens: int = 0
     reaches: frozenset[tuple[Reach, Unknown]] = frozenset()
+    provider: str | None = None
 
     def whole(self) -> "Slice":
         """As its own tree counts it."""
@@ -48,12 +50,12 @@ class Slice(NamedTuple):
 
 # Every time zone's day begins on a quarter hour. Dollars and their fractions are summed apart, so neither overflows.
 _SLICES = """
-    SELECT tree, run, unit, model, source, min(at) AS first_at, max(at) AS last_at,
+    SELECT tree, run, unit, model, provider, source, min(at) AS first_at, max(at) AS last_at,
         CAST(total(net_tokens) AS INT) AS tokens, CAST(total(tokens - net_tokens) AS INT) AS repeated_tokens,
         sum(net_nanos / 1000000000) AS net_dollars, sum(net_nanos % 1000000000) AS net_nanos,
         sum(at_least_nanos / 1000000000) AS dollars, sum(at_least_nanos % 1000000000) AS nanos
     FROM spends WHERE at >= ? AND at < ? AND tree IN (SELECT value FROM json_each(?))
-    GROUP BY tree, run, unit, model, source, substr(at, 1, 13), substr(at, 15, 2) / 15"""
+    GROUP BY tree, run, unit, model, provider, source, substr(at, 1, 13), substr(at, 15, 2) / 15"""
 _RAISED_AT = "SELECT at FROM timeline WHERE tree = ? AND seq <= ? ORDER BY seq DESC LIMIT 1"
 
 
@@ -82,7 +84,7 @@ def slices(db: Database, trees: Mapping[str, Tree], scope: Scope) -> list[Slice]
         net = row["net_dollars"] + from_nanos(row["net_nanos"])
         repeated = row["dollars"] + from_nanos(row["nanos"]) - net
         cost = Total(net, unknowns) + unknown_if(name in unreadable)
-        piece = Slice(trees[name], row["run"], row["unit"], model, first, cost, row["tokens"])
+        piece = Slice(trees[name], row["run"], row["unit"], model, first, cost, row["tokens"], provider=row["provider"])
         found.append(piece._replace(repeated=repeated, repeated_tokens=row["repeated_tokens"], reaches=reaches))
     for (name, _), flags in flagged.items():
         for (_, unknown), flag in flags.items():
@@ -110,6 +112,7 @@ def _gap_alone(db: Database, tree: Tree, flag: Flag, unknown: Unknown, scope: Sc
             at,
             Total(unknowns=frozenset([unknown])),
             reaches=frozenset([(reach, unknown)]),
+            provider=provider_of(model or ""),
         )
 
 

@@ -1,5 +1,6 @@
 """What the gateway has settled is not counted again from a transcript or from an agent's own figures."""
 
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
@@ -115,6 +116,29 @@ def test_claudes_own_total_adds_only_its_excess(settle, total):
     settle("a", HAIKU, 1_000_000, "s")
     settle("side", HAIKU, 2_000_000, "s")
     assert read(session(answer("a", dollars=1), cost_state(total))) == (True, total)
+
+
+@pytest.mark.parametrize("model", [HAIKU, "qwen3-coder"])
+def test_a_free_call_is_raised_neither_by_its_transcript_nor_by_the_agents_total(run, settle, model):
+    settle("a", model, 1_000_000, "s", provider="free")
+    hold = run.check(runner=GATEWAY, hold=True, estimate_cost=0).hold
+    assert read(path := session(*(answer(name, dollars=1, model=model) for name in "ab"))) == (True, 0)
+    settle("b", model, 1_000_000, "s", hold, provider="free")
+    assert read(grow(cost_state(6, guessed=model != HAIKU), path=path)) == (True, 0)
+
+
+def test_a_call_that_goes_around_a_free_upstream_has_its_price(settle):
+    settle("a", HAIKU, 1_000_000, "s", provider="free")
+    assert read(session(answer("a", dollars=1), answer("b", dollars=2))) == (True, 2)
+
+
+@pytest.mark.parametrize("model", [HAIKU, "qwen3-coder"])
+def test_a_call_that_its_transcript_shows_first_is_on_the_gateways_bill(run, settle, model):
+    hold = run.check(runner=GATEWAY, hold=True, estimate_cost=2).hold
+    read(path := session(answer("a", dollars=1, model=model, at=datetime.now(UTC).isoformat())))
+    settle("a", model, 1_000_000, "s", hold, provider="openrouter", cost="1.25")
+    assert read(path) == (True, Decimal("1.25"))
+    assert "openrouter,1.25," in runtab("report --by provider --format csv").out
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,12 @@ def test_only_the_providers_models_on_the_bills_utc_days_count():
     assert answer["notes"] == ["Left out: $9.00 for house-model, whose provider is not known."]
 
 
+def test_a_call_that_another_provider_billed_is_not_on_the_makers_bill():
+    for provider in ("anthropic", "relay:proxy", "openrouter", "aws", "free"):
+        runtab(f"spend night --cost 2 --at 2026-03-02T12:00Z --model {SONNET_ID} --provider {provider}")
+    assert rows(reconcile(console((2, SONNET, "4.00")))) == [(2, "claude-sonnet-4-5", "4.00", "4.00")]
+
+
 @pytest.mark.parametrize(("idle", "name"), [(3, "bill.csv"), (1, "claude_api_cost_2026_03_01_to_2026_03_04.csv")])
 def test_spending_on_an_idle_day_is_a_difference(idle, name):
     spend((2, SONNET_ID, 5), (4, SONNET_ID, 5), (idle, SONNET_ID, 1))

@@ -15,6 +15,7 @@ from tests.support.mock_server import MockHandler, MockServer
 
 CAPS = "max_completion_tokens", "max_tokens", "max_output_tokens", "maxOutputTokens"
 _OUTPUT = re.compile(r'"(?:completion_tokens|output_tokens|candidatesTokenCount)": (\d+)')
+_COST = re.compile(r'(?<="cost": )[\d.]+')
 _TOTAL = re.compile(r'(?:(?<="total_tokens": )|(?<="totalTokenCount": ))\d+')
 
 
@@ -31,7 +32,7 @@ def play(case):
         env = os.environ | dict.fromkeys(BASE_URLS.values(), mock.url) | dict.fromkeys(KEYS.values(), "dummy")
         command = sys.executable, "-P", case_client.__file__, write("calls.json", json.dumps(case["calls"]))
         ran = spawn(f"exec case --cost {case.get('limit', 20)} --gateway --", *command, env=env, status=None)
-    assert ran.status in (0, 3), ran
+    assert ran.status in (0, 3) or "there is no price" in ran.err, ran
     return Played(ran.answers, mock.billed, runtab("status case --json").json["cost"])
 
 
@@ -48,6 +49,7 @@ class _Mock(MockHandler):
         text = json.dumps(call["answer"]).replace("@N@", str(next(self.server.numbers)))
         wants = call.get("wants") or max(map(int, _OUTPUT.findall(text)), default=0)
         if cap and wants > cap:
+            text = _COST.sub(lambda cost: str(float(cost[0]) * cap / wants), text)
             text = _TOTAL.sub(lambda total: str(int(total[0]) - wants + cap), text)
             text = re.sub(rf": {wants}\b", f": {cap}", text).replace('"completed"', '"incomplete"')
         answer = json.loads(_with_fewer_searches(text, request))

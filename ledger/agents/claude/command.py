@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -28,6 +29,7 @@ from ledger.agents.gateway import (
 from ledger.common.errors import InvalidInput
 from ledger.common.money import CENT
 from ledger.config.upstreams import Upstream
+from ledger.providers.hosts import has_makers_price
 from ledger.system.environment import own_program
 from ledger.transcripts.parser import Session
 from ledger.views.activity import Activity
@@ -201,6 +203,8 @@ class ClaudeCommand(AgentCommand):
             unwritten = [] if path else [each for each in done.incomplete if session in each.path]
             # The gateway knows a fork only by its own id.
             total = result.total - (done.cost_of(session) if account not in (None, session) else 0)
+            if not all(starmap(has_makers_price, done.providers.get(session, {}).items())):
+                total = done.cost_of(account or session)  # its own is at prices that nobody charged
             if unwritten or not account or total > done.cost_of(account):
                 resolves = unwritten[0].flagged_at if unwritten else None
                 yield {"cost": total, "total_of": account or session, "resolves": resolves}

@@ -7,6 +7,7 @@ from ledger.rules.access.holds import require_short_hold
 from ledger.rules.access.roles import is_own, require
 from ledger.rules.access.tokens import Token
 from ledger.rules.budget import commands as c
+from ledger.rules.budget.calls import FREE
 from ledger.rules.budget.events import Owner
 from ledger.rules.budget.limits import Limits, is_higher
 from ledger.rules.budget.state import Tree
@@ -42,6 +43,8 @@ def authorise(token: Token, command: c.Command, tree: Tree | None) -> None:
         raise Forbidden(f"run {command.run!r} already exists, and is not this token's; choose another name")
     if token.role == "agent" and isinstance(command, c.Check) and command.is_relayed:
         raise Forbidden("an agent's token may not check as the gateway; use it as the API key at the service's gateway")
+    if token.role == "agent" and isinstance(command, c.Spend) and command.provider == FREE:
+        raise Forbidden("an agent's token may not say that a call was free; send it through the service's gateway")
     for action in _actions(command):
         require(token, action, own)
     require_short_hold(token, command)

@@ -7,10 +7,13 @@ from sys import intern
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ledger.common.layered import Layered
 from ledger.common.money import ZERO, round_up
 from ledger.rules.budget.call_ids import CallId
+
+FREE = "free"  # the provider of a call to one's own machines
 
 
 class Tokens(NamedTuple):
@@ -166,6 +169,7 @@ class CallIndex(Struct, frozen=True):
     prices: list[Price] = []
     sessions: dict[str, SessionCost] = {}
     has_stated: bool = False  # some spend has stated a call's cost, as the gateway's do
+    providers: dict[str, dict[str, str]] = {}  # by session and model, who billed the gateway's latest call
 
     def price_of(self, entry: RecordedCall) -> Price | None:
         return None if entry.price is None else self.prices[entry.price]
@@ -207,12 +211,18 @@ class CallIndex(Struct, frozen=True):
                 *names, call.tokens, place, call.stated, minute, final or bool(old and old.final)
             )
         has_stated = self.has_stated or any(entry.stated is not None for entry in added.values())
-        return CallIndex(self.entries | added, index.prices, index.sessions, has_stated)
+        return CallIndex(self.entries | added, index.prices, index.sessions, has_stated, self.providers)
+
+    def billed_by(self, provider: str, call: Call) -> "CallIndex":
+        by_model = self.providers.get(call.session, {})
+        if not call.session or by_model.get(call.model) == provider:
+            return self
+        return replace(self, providers=self.providers | {call.session: by_model | {call.model: provider}})
 
 
-def price_name(model: str, mode: str = "") -> str:
+def price_name(model: str, mode: str = "", provider: str | None = None) -> str:
     """The key under `prices:` in the settings."""
-    return f"{model} {mode}" if mode else model
+    return " ".join(filter(None, (model, mode, provider and f"on {provider}")))
 
 
 def no_price(name: str) -> str:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated, ClassVar, Literal, TypeVar
 
-from pydantic import AwareDatetime, BeforeValidator, Field, PlainSerializer, PlainValidator
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from ledger.common.errors import InvalidInput
 from ledger.common.models import Count, Model, Money, Name, PathText, Text, validate
@@ -155,7 +155,7 @@ class Spend(Command):
     model: Name | None = Field(
         default=None, description="The model. Without a cost, its price and the tokens give one."
     )
-    provider: Name | None = Field(
+    provider: Annotated[Name, AfterValidator(str.lower)] | None = Field(
         default=None, description="Who bills it, such as openrouter, or free. Default: told from the model's name."
     )
     input_tokens: Count | None = Field(default=None, description="Uncached input tokens.")

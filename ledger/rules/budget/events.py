@@ -233,7 +233,7 @@ class SpendRecorded(CommandEvent):
         """The model whose price the settings could supply."""
         spend = self.command
         has_none = spend.needs_price and self.inputs is None
-        return price_name(spend.model or "", spend.tier or "") if has_none else None
+        return price_name(spend.model or "", spend.tier or "", spend.provider) if has_none else None
 
     @property
     def why_unknown(self) -> str:

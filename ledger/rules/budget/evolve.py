@@ -113,7 +113,10 @@ def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
         tree = _resolved(tree, spend.resolves)
     if event.sessions:
         calls = [spend.as_call(CallId(event.call[0]), event.inputs, event.call[1])] if event.call else []
-        tree = replace(tree, calls=tree.calls.including(calls, event.sessions, event.final))
+        index = tree.calls.including(calls, event.sessions, event.final)
+        if calls and spend.provider and event.in_full:
+            index = index.billed_by(spend.provider, calls[0])
+        tree = replace(tree, calls=index)
     elif spend.total_of and event.cost:  # as version 1 of the rules recorded it
         was = tree.calls.sessions.get(spend.total_of, SessionCost())
         tree = replace(tree, calls=tree.calls.including((), {spend.total_of: was._replace(cost=was.cost + event.cost)}))

@@ -61,7 +61,9 @@ def unpriced_calls(index: CallIndex, known: Transcript, reading: Reading) -> dic
     """The transcript's calls that have no price even after the reading, each with the name of the price it lacks."""
     calls = {call_id: index.call(call_id) for call_id in known.unpriced}
     calls |= {call.id: index.merged(call) for call in reading.calls}
-    return {call.id: price_name(call.model, call.mode) for call in calls.values() if call.price is None}
+    settled = {call_id for call_id in calls if (entry := index.entries.get(call_id)) and entry.final}
+    lacking = (call for call in calls.values() if call.price is None and call.id not in settled)
+    return {call.id: price_name(call.model, call.mode) for call in lacking}
 
 
 def extents_after(known: Transcript, reading: Reading) -> dict[str, Extent]:
