@@ -14,13 +14,15 @@ _RELAY = "relay:"  # before the name of its host, which alone could be taken for
 
 
 def provider_at(url: str) -> str:
+    parts = urlsplit(url.lower())
+    host = (parts.hostname or "").rstrip(".")
+    plain = f"https://{host}{parts.path}/"
     for provider in PROVIDERS:
         own = (each for api in provider.apis for each in (api.url, api.subscription_url) if each)
-        if any(f"{url}/".startswith(f"{each}/") for each in own):
+        if any(plain.startswith(f"{each}/") for each in own):
             return provider.name
-    patterns = _listed() if url.startswith("https:") else {}
-    found = (name for name, pattern in patterns.items() if re.match(pattern, url.lower()))
-    return next(found, f"{_RELAY}{urlsplit(url).hostname}")
+    patterns = _listed() if re.search(r"\.[a-z]", host) else {}  # no provider is at a bare name or number
+    return next((name for name, pattern in patterns.items() if re.match(pattern, plain)), f"{_RELAY}{host}")
 
 
 def is_relay(provider: str) -> bool:

@@ -84,6 +84,7 @@ def test_a_stream_that_stops_early_has_a_known_cost_only_if_it_is_free(provider,
     ("url", "provider"),
     [
         ("https://api.openai.com/v1", "openai"),
+        ("http://api.anthropic.com.:443", "anthropic"),
         ("https://chatgpt.com/backend-api/codex", "openai"),
         ("https://OpenRouter.ai/api/v1", "openrouter"),
         ("https://api.groq.com/openai/v1", "groq"),

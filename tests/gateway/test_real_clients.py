@@ -102,3 +102,13 @@ def test_what_codex_does_not_log_is_known_all_the_same(providers, under_exec, op
     under_exec("", *CODEX, *option, "go", status=0)
     assert len(providers.calls) >= 3
     assert_equals_the_bill(providers)
+
+
+def test_claude_codes_own_total_does_not_raise_a_free_upstream(providers, under_exec):
+    lab = {"api": "anthropic", "url": providers.url, "provider": "free"}
+    write(".runtab/settings.yaml", json.dumps({"gateway": {"upstreams": {"lab": lab}}}))
+    providers.turns = 2
+    under_exec("--cost 1", *CLAUDE, "go", status=0)
+    runtab("check job")
+    cost = runtab("status job --json").json["cost"]
+    assert providers.bill > 0 and (cost["known"], Decimal(cost["at_least"])) == (True, 0)
