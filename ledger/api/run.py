@@ -171,6 +171,7 @@ class Run:
         least_cost: AnyMoney | None = None,
         least_while_busy: AnyMoney | None = None,
         whole_only: bool | None = None,
+        unpriced: str | None = None,
         lease_seconds: int | None = None,
         renew: str | None = None,
         listener: str | None = None,

@@ -6,14 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
 from decimal import Decimal
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from ledger.common.errors import Busy, RuntabError
+from ledger.common.models import LONGEST_NAME
 from ledger.common.money import MOST, ZERO, dollars
 from ledger.gateway.errors import ClientLeft, GatewayError
 from ledger.gateway.payers import Payer
 from ledger.gateway.waiting import StopEvent, Timing
+from ledger.pricing.kept import old_list_note
 from ledger.pricing.prices import Prices
 from ledger.providers.call import ModelCall
 from ledger.rules.budget.commands import GATEWAY, Check, Command, parse
@@ -32,24 +34,28 @@ class Admitted(NamedTuple):
     lowered_to: Decimal | None  # what is held, if that is less than the most
 
 
+class _NoPrice(GatewayError):
+    """`check` records the refusal."""
+
+    def __init__(self, payer: Payer, model: str) -> None:
+        self.reason = f"there is no price for {model!r}; add one under `prices:` in the settings ({old_list_note()})"
+        super().__init__(402, self.reason)
+        self.check = parse(Check, _asked_by(payer) | {"unpriced": model[:LONGEST_NAME]})
+
+
+def _asked_by(payer: Payer) -> dict[str, object]:
+    return {"run": payer.run, "stage": payer.stage, "unit": payer.unit, "runner": GATEWAY, "underway": True}
+
+
 def check_for(payer: Payer, call: ModelCall, prices: Prices, shorten: bool, hold_seconds: int) -> Check:
     """It prices the call as it was asked for, in its smallest form, and in the smallest worth not waiting for."""
     caps = {"estimate_cost": call.output_cap, "least_cost": SMALLEST_CAP, "least_while_busy": SMALLEST_CAP_WHILE_BUSY}
     amounts = {}
     for name, cap in caps.items():
         if (amount := call.hold_for(prices, min(cap, call.output_cap) if shorten else call.output_cap)) is None:
-            model = call.unpriced(prices) or call.model
-            reason = f"there is no price for {model!r}; add one under `prices:` in the settings"
-            _refuse(payer, None, reason, reason)
+            raise _NoPrice(payer, call.unpriced(prices) or call.model)
         amounts[name] = min(amount, MOST)
-    asked = {
-        "run": payer.run,
-        "stage": payer.stage,
-        "unit": payer.unit,
-        "runner": GATEWAY,
-        "underway": True,
-        "hold": True,
-    }
+    asked = _asked_by(payer) | {"hold": True}
     return parse(Check, asked | amounts | {"hold_seconds": hold_seconds, "bounded": call.is_bounded(prices)})
 
 
@@ -60,13 +66,9 @@ def admitted(payer: Payer, check: Check, answer: Receipt | RuntabError) -> Admit
     assert isinstance(answer, Decision)
     if not answer.hold or answer.held is None:
         needs = dollars(check.least_cost or ZERO, exact=True)
-        _refuse(payer, check, answer, f"{answer.words} (run {payer.run!r}; this call needs {needs})")
+        payer.on_refusal(check, answer)
+        raise GatewayError(402, f"{answer.words} (run {payer.run!r}; this call needs {needs})")
     return Admitted(answer.hold, answer.held if answer.held < (check.estimate_cost or ZERO) else None)
-
-
-def _refuse(payer: Payer, check: Check | None, why: Decision | str, message: str) -> NoReturn:
-    payer.on_refusal(check, why)
-    raise GatewayError(402, message) from None
 
 
 class LedgerQueue:
@@ -94,7 +96,17 @@ class LedgerQueue:
         `check` may block. It is called for each try, on the same trip to a thread as the write.
         `narrow` is called when money is short, and says whether there is a new check to try.
         """
+        try:
+            return await self._admit_in_turn(payer, check, narrow, gone)
+        except _NoPrice as refusal:
+            payer.on_refusal(refusal.check, refusal.reason)
+            with suppress(RuntabError):  # the call is refused all the same, and for this reason
+                await self.submit(payer, [refusal.check])
+            raise
 
+    async def _admit_in_turn(
+        self, payer: Payer, check: Callable[[], Check], narrow: Callable[[], Awaitable[bool]], gone: StopEvent
+    ) -> Receipt | RuntabError:
         def ask(is_last_try: bool) -> Receipt | RuntabError:
             asked = check()
             return payer.submit([asked.model_copy(update={"least_while_busy": None}) if is_last_try else asked])[0]

@@ -20,7 +20,7 @@ class Payer(NamedTuple):
     stage: Stage
     unit: str | None
     submit: Callable[[Sequence[Command]], Sequence[Receipt | RuntabError]]
-    on_refusal: Callable[[Check | None, Decision | str], None] = lambda check, why: None  # no check without a price
+    on_refusal: Callable[[Check, Decision | str], None] = lambda check, why: None
     on_shortened: Callable[[], None] = lambda: None  # an answer ran into a cap that the budget had lowered
     wait_seconds: float = 600  # for other calls to settle
 

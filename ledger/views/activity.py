@@ -110,7 +110,7 @@ def _note(found: Activity, event: e.Event, seq: int, run: str, runner: str) -> N
         case e.TranscriptRead(command=read):
             found.reported_cost |= bool(event.charges or event.gaps)
             found.transcripts[read.transcript] = seq if event.charges else found.transcripts.get(read.transcript, 0)
-        case e.CheckDecided():
+        case e.CheckDecided() if not event.command.unpriced:
             _note_check(found, event, seq, runner)
 
 

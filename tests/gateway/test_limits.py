@@ -193,7 +193,8 @@ def test_a_call_with_no_price_is_not_made(ledger, gateway, providers, call):
     refused = gateway.call(gateway.key_for("night"), call)
     assert (refused.status, providers.requests) == (402, [])
     assert "price" in refused.json["error"]["message"]
-    assert checks(ledger, "night") == []  # the budget would allow it, and so reopen a run that had stopped
+    (recorded,) = checks(ledger, "night")
+    assert (recorded.decision, [hit.rule_id for hit in recorded.hits]) == ("BLOCK", ["RUN-004"])
     assert_settled(providers, run)
 
 

@@ -23,6 +23,7 @@ from ledger.runners.hook.session import handle
 from tests.runners.test_hook import event, hook, hook_process, status
 from tests.runners.test_real_client import CLAUDE, api, assert_counted_as_the_client_does, client, env  # noqa: F401
 from tests.support.commands import runtab, spawn, write
+from tests.support.price_lists import published, serving, with_model
 from tests.support.transcripts import answer, grow, session
 
 
@@ -156,6 +157,15 @@ def test_a_warm_worker_notices_that_the_ledger_is_gone(residents, replaced):
     if replaced:
         Ledger().start("another")
     assert "is gone" in hook_process(event("PreToolUse"))["stopReason"]
+
+
+def test_a_warm_worker_takes_up_a_fetched_price_list(residents):
+    residents.start()
+    session(answer("a", model="claude-next", input_tokens=1_000_000))
+    assert "no price for model claude-next" in served(event("PreToolUse"))["systemMessage"]
+    with serving(with_model(published(), "claude-next", input=13, output=15)) as url:
+        runtab("prices update --url", url)
+    assert "Spent so far: $13.00" in served(event("PreToolUse"))["systemMessage"]
 
 
 def test_it_still_fails_closed(residents):

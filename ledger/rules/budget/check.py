@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from ledger.common.errors import Refused
 from ledger.common.money import ZERO
 from ledger.rules.budget.balances import Balances, cap_facts, cap_hits
+from ledger.rules.budget.calls import no_price
 from ledger.rules.budget.commands import Check
 from ledger.rules.budget.events import CheckDecided
 from ledger.rules.budget.limits import LIMITS, MINUTE, Amount, Limit, Limits, grace_ceilings, higher
@@ -26,7 +27,7 @@ from ledger.rules.policy.fields import (
     compute_derived,
     overruns,
 )
-from ledger.rules.policy.rules import CLOSED, EXHAUSTED, NO_ROOM, UNATTESTED, Hit, Policy, decision_of
+from ledger.rules.policy.rules import CLOSED, EXHAUSTED, NO_PRICE, NO_ROOM, UNATTESTED, Hit, Policy, decision_of
 
 
 class Judgement(NamedTuple):
@@ -37,6 +38,8 @@ class Judgement(NamedTuple):
 
 
 def judge(tree: Tree, check: Check, now: datetime, policy: Policy, balances: Balances = ()) -> Judgement:
+    if check.unpriced:
+        return Judgement((Hit(NO_PRICE, "BLOCK", no_price(check.unpriced)),))
     if check.least_cost is None:
         return _judge(tree, check, now, policy, balances)
     room, most = money_left(tree, check.stage, now, balances), check.estimate_cost or ZERO

@@ -274,6 +274,9 @@ class Check(Command):
     whole_only: bool = Field(
         default=False, description="If only money keeps the whole estimate out, record nothing and refuse for now."
     )
+    unpriced: Name | None = Field(
+        default=None, description="Record that the gateway refused a call because this model has no price."
+    )
     lease_seconds: Seconds | None = Field(
         default=None, description="If allowed, hold $0 for this long: work that never reports is then an unknown cost."
     )
@@ -293,6 +296,8 @@ class Check(Command):
             raise InvalidInput("least_while_busy needs least_cost")
         if self.whole_only and self.least_cost is None:
             raise InvalidInput("whole_only needs least_cost")
+        if self.unpriced and not self.is_relayed:
+            raise InvalidInput("unpriced is only for the gateway's checks")
         if self.hold and self.lease_seconds:
             raise InvalidInput("give either hold or lease_seconds")
         if self.subagent and not self.listener:

@@ -38,6 +38,8 @@ from ledger.rules.policy.rules import EXHAUSTED
 _NO_SKEW = timedelta()
 _SPENT: tuple[Limit, ...] = "cost", "tokens", "steps", "invocations", "reruns"
 
+MOST_LACKED_PRICES = 5  # each gets an alert, and a client can make up any number of models
+
 
 def evolve(tree: Tree | None, event: e.Event, now: datetime, clock: datetime | None = None, writer: str = "") -> Tree:
     """Inside each handler, `tree.seq` and `tree.at` are already the event's. The rest is as in `Record`."""
@@ -219,6 +221,9 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
 
 def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
     check = event.command
+    if model := check.unpriced:  # the run goes on, and its clock too, since its other calls may have prices
+        is_new = model not in tree.lacked_prices and len(tree.lacked_prices) < MOST_LACKED_PRICES
+        return replace(tree, lacked_prices=tree.lacked_prices | {model: tree.seq}) if is_new else tree
     expires = tree.at + timedelta(seconds=check.lease_seconds or check.hold_seconds)
     if check.renew and (lease := tree.holds.get(check.renew)) and lease.is_lease:
         tree = replace(tree, holds=tree.holds.including(check.renew, replace(lease, expires=expires)))

@@ -218,6 +218,7 @@ class Tree(Struct, frozen=True):
     expiring: tuple[str, ...] = ()  # the checks that were ever `pending`, whose pass ends when paid work begins
     approved: tuple[str, ...] = ()
     stopped_by: CheckDecided | None = None  # the latest check, if it was not allowed
+    lacked_prices: dict[str, int] = {}  # the first few models that a call was refused for, each with the seq
     outcome: str | None = None
     outcome_reason: str | None = None  # given with the latest outcome
     audience: Audience = field(default_factory=Audience)

@@ -85,7 +85,7 @@ class Calls:
                 self._plans = self._job.client.summary(self._job.run).plans
         answers, self._plans = self._job.client.submit_with_plans(commands, self._plans)
         for at, (command, answer) in enumerate(zip(commands, answers, strict=True)):
-            if isinstance(command, Check) and isinstance(answer, Decision):
+            if isinstance(command, Check) and isinstance(answer, Decision) and not command.unpriced:
                 final = command.model_copy(update={"least_while_busy": None, "whole_only": False})
                 answers[at] = self._decided(final, answer)
             elif isinstance(command, Release) or (isinstance(command, Spend) and not command.so_far):
@@ -106,7 +106,7 @@ class Calls:
             self.refusal, self.is_refused = Stop(check, decision), True
         return decision
 
-    def _on_refusal(self, _: Check | None, why: Decision | str) -> None:
+    def _on_refusal(self, _: Check, why: Decision | str) -> None:
         self.came = True
         if isinstance(why, str):
             self.problems[why] = None

@@ -12,7 +12,15 @@ from ledger.rules.budget.events import CheckDecided, Event, RaiseRequested, Reco
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import SKEW
 from ledger.rules.caps.events import CapExtended, CapPosted, CapRemoved, CapsCarried, CapSet, CapsRecounted
-from ledger.service.alerts.messages import Alert, cap_alert, may_yet_be_verified, raise_alert, starts_a_wait, wait_alert
+from ledger.service.alerts.messages import (
+    Alert,
+    cap_alert,
+    may_yet_be_verified,
+    price_alert,
+    raise_alert,
+    starts_a_wait,
+    wait_alert,
+)
 from ledger.store.history import CapsSnapshot, Snapshot, caps_at, history
 from ledger.store.log import PAGE, TREE, Notification, StoredLog, line_of, text_of
 from ledger.store.repository import Repository
@@ -71,6 +79,8 @@ class Feed:
         record, event = line.record, line.record.data
         if record.at < oldest:
             return None
+        if isinstance(event, CheckDecided) and event.command.unpriced:
+            return price_alert(record, event.command.unpriced, self._tree_at(record))
         if isinstance(event, CheckDecided):
             if not starts_a_wait(event, self._before(record)):
                 return None

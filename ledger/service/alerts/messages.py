@@ -83,6 +83,17 @@ def wait_alert(record: e.Record[e.Event], check: e.CheckDecided, tree: Tree) -> 
     return Alert("warning", f"{tree.name} {what}", _standing(tree), _page_of(tree), record.when)
 
 
+def price_alert(record: e.Record[e.Event], model: str, tree: Tree) -> Alert | None:
+    """Only for the first call that a tree is refused for want of that price."""
+    if tree.lacked_prices.get(model) != record.seq:
+        return None
+    lines = [
+        f"The gateway refused a call, because there is no price for {model}.",
+        "Where the gateway runs, add one under `prices:` in the settings, or fetch the list: `runtab prices update`.",
+    ]
+    return Alert("warning", f"{tree.name} needs a price for {model}", lines, _page_of(tree), record.when)
+
+
 def raise_alert(record: e.Record[e.Event], asked: e.RaiseRequested, tree: Tree) -> Alert:
     """Only a person's raise has this event, and `tree` has yet to get the new limits."""
     ask, old = asked.command, tree.limits.named()
