@@ -4,11 +4,17 @@ import json
 from decimal import Decimal
 
 from tests.support.gateway_cases import play
-from tests.support.needs import shared
+from tests.support.needs import ROOT, shared
 
 
 def played(name):
     return play(json.loads(shared(f"cases/gateway/{name}.json").read_text()))
+
+
+def test_every_case_is_named_by_a_test():
+    tests = "".join(file.read_text() for file in ROOT.glob("tests/gateway/test_*.py"))
+    names = [case.stem for case in shared("cases/gateway").glob("*.json")]
+    assert names and [name for name in names if f'"{name}"' not in tests] == []
 
 
 def test_a_count_that_the_stream_corrects_is_not_kept():

@@ -85,12 +85,19 @@ class Exchange:
         return self.is_paid and self.stated is not None
 
     def by_library(self, at):
-        """The cost as genai-prices reads and prices the answer for this host, if it can."""
+        """The cost as genai-prices reads and prices the answer for this host, if it can.
+
+        It is told of two things that it does not read: Mistral's word for the cache, and that flex is half price.
+        """
+        answer, usage = self.answer, self.answer.get("usage", {})
+        if cached := usage.get("num_cached_tokens"):
+            answer = answer | {"usage": usage | {"prompt_tokens_details": {"cached_tokens": cached}}}
+        is_flex = "flex" in str([answer.get("service_tier"), answer.get("usageMetadata")]).lower()
         flavors = {"/chat": "chat", "/resp": "responses", "/embe": "embeddings"}
         for flavor in flavors.get(self.path[:5], "anthropic"), "default":
             with suppress(LookupError, ValueError):
-                read = genai_prices.extract_usage(self.answer, provider_id=self.provider, api_flavor=flavor)
-                return read.calc_price(genai_request_timestamp=at).total_price
+                read = genai_prices.extract_usage(answer, provider_id=self.provider, api_flavor=flavor)
+                return read.calc_price(genai_request_timestamp=at).total_price / (2 if is_flex else 1)
         return None
 
 
