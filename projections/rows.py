@@ -52,7 +52,7 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
         spend, source = event.command, spend_source(record.seq) if event.cost is None else None
         yield from _spends(dict(row, unit=spend.unit, source=source), e.charges_of(record), spend.provider)
         if event.in_full and spend.provider not in (None, provider_of(spend.model or "")):
-            billed = dict(tree=tree.name, provider=spend.provider)
+            billed: dict[str, object] = dict(tree=tree.name, provider=spend.provider)
             yield from (("_billed", dict(billed, call=charge.call)) for charge in event.charges if charge.call)
         routine = source is None and spend.resolves is None
         landmark |= not routine
