@@ -53,28 +53,24 @@ def strays_above(path):
     return [folder / name for folder in folders for name in (".git", ".runtab") if os.path.exists(folder / name)]
 
 
+SCRUBBED = (
+    *("RUNTAB_", "XDG_", "PG", "CLAUDE", "CODEX_", "GEMINI_", "ANTHROPIC_", "OPENAI_"),
+    *("AWS_", "AZURE_", "GOOGLE_", "GCLOUD_", "CLOUDSDK_", "CLOUD_ML_", "VERTEX_"),
+)
+
+
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     """Every test runs in an empty project with an empty home, and finds this environment's `runtab`."""
     for name in list(os.environ):
-        if name.startswith(
-            (
-                "RUNTAB_",
-                "XDG_",
-                "CLAUDE",
-                "CODEX_THREAD_ID",
-                "GEMINI_CLI",
-                "ANTHROPIC_",
-                "PG",
-                "CODEX_",
-                "GEMINI_",
-                "OPENAI_",
-            )
-        ):
+        if name.startswith(SCRUBBED):
             monkeypatch.delenv(name)
     for folder in ("home", "project"):
         (tmp_path / folder).mkdir()
     monkeypatch.setenv("RUNTAB_RESIDENT", "0")  # no test leaves a process behind
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # no library asks a metadata service who we are
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    monkeypatch.setenv("BOTO_CONFIG", os.devnull)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "home" / ".claude"))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

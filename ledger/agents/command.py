@@ -49,7 +49,7 @@ class AgentCommand:
     cap_option = ""  # with which it stops itself at the money that is left
 
     api = ""  # the name of the one that it calls
-    bypass_variables: tuple[str, ...] = ()  # any of which sends its calls around the gateway
+    bypass_variables: tuple[str, ...] = ()  # each goes around the gateway, unless it is for a cloud that is served
     heeds_base_url = False  # the usual variables are enough to point it at the gateway
     note_format: NoteFormat | None = None  # for an agent that gets its notes from the gateway
 
@@ -79,6 +79,14 @@ class AgentCommand:
     @staticmethod
     def credentials(environment: Mapping[str, str]) -> Credentials:
         return Credentials()
+
+    def own_variables(self) -> dict[str, str]:
+        """Those that its settings give it, over its environment."""
+        return {}
+
+    def api_in_use(self) -> str:
+        """The one whose upstream the next three are about."""
+        return self.api
 
     def check_upstream(self, upstream: Upstream) -> None:
         """Refuses settings with which its calls would go around the gateway, or to the wrong place."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ledger.common.errors import InvalidInput
+from ledger.system.environment import is_on
 from ledger.system.files import read_text
 
 LOOPBACK = "127.0.0.1"
@@ -41,7 +42,7 @@ def without_proxy(variables: Mapping[str, object]) -> dict[str, str]:
 
 def require_unset(names: Iterable[str], variables: Mapping[str, object], where: str) -> None:
     for name in names:
-        if str(variables.get(name) or "").strip().lower() not in ("", "0", "false", "no", "off"):
+        if is_on(variables.get(name)):
             raise bypass(f"{name} is set in {where}")
 
 

@@ -109,6 +109,7 @@ class Gateway:
         payer = known or await ledger.in_thread(self._payers.check, token, headers)
         if isinstance(route, RefusedRoute):
             raise GatewayError(*route)
+        path = self._upstreams[name].resolved(path)
         request = forwarding.outgoing(self._upstreams[name], method, path, query, headers)
         request, encoding = request._replace(body=await client.body()), headers.get("content-encoding")
         if isinstance(route, FreeIf):

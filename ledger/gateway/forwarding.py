@@ -14,7 +14,9 @@ from yarl import URL
 from ledger.config.upstreams import Upstream, address
 from ledger.gateway.encodings import readable
 from ledger.gateway.errors import GatewayError
+from ledger.gateway.signing import signature
 from ledger.gateway.waiting import Timing
+from ledger.providers.account import Account, NoCredentials
 from ledger.providers.registry import APIS
 from ledger.system.network import proxy_for, tls_context
 
@@ -62,7 +64,8 @@ class Outgoing(NamedTuple):
     method: str
     url: URL
     headers: list[tuple[str, str]]
-    key: str | None
+    secrets: list[str]  # that it is sent with
+    signer: Account | None
     proxy: URL | None
     body: bytes = b""
 
@@ -74,8 +77,16 @@ class Outgoing(NamedTuple):
         return self._replace(headers=[*others, ("accept-encoding", "identity")])
 
     async def send(self, session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
+        headers = self.headers
+        if self.signer:
+            try:
+                signed = await signature(self.signer, self.method, str(self.url), self.body)
+            except NoCredentials as error:
+                raise NeverSent from error
+            headers = [*headers, *signed.headers.items()]
+            self.secrets.extend([signed.secret] if signed.secret else [])
         return await session.request(
-            self.method, self.url, headers=self.headers, data=self.body or None, allow_redirects=False, proxy=self.proxy
+            self.method, self.url, headers=headers, data=self.body or None, allow_redirects=False, proxy=self.proxy
         )
 
 
@@ -104,14 +115,17 @@ def token_in(headers: Headers, query: str) -> str:
 
 def outgoing(upstream: Upstream, method: str, path: str, query: str, headers: Headers) -> Outgoing:
     token = token_in(headers, query)
-    signs_in = upstream.key is None and upstream.passes_sign_in and TOKEN_HEADER in headers
+    account = upstream.account
+    signer = account if account and upstream.signs and not account.takes_key(path) else None
+    key, refused = None if signer else upstream.key, (*_REROUTING, *(account.own_headers if account else ()))
+    signs_in = not (key or signer) and upstream.passes_sign_in and TOKEN_HEADER in headers
     dropped = _NOT_SENT | _named_in(headers.getlist("connection")) | set(() if signs_in else _CREDENTIALS)
     sent = [
         (name, readable(value) if name == "accept-encoding" else _as_text(value))
         for name, value in headers.items()
-        if name not in dropped and not name.startswith(_REROUTING) and not _has(token, value)
+        if name not in dropped and not name.startswith(refused) and not _has(token, value)
     ]
-    if upstream.key:
+    if key:
         sent.append(upstream.key_header())
     for name, value in sent:  # found only while sending, it would be an unknown cost
         if _CONTROL.search(value):
@@ -121,8 +135,9 @@ def outgoing(upstream: Upstream, method: str, path: str, query: str, headers: He
         for pair in query.split("&")
         if unquote_plus(pair.partition("=")[0]) not in _KEY_PARAMETERS and not _has(token, unquote_plus(pair))
     ]
-    url = address(upstream.api, str(URL(upstream.url)), path) + (f"?{'&'.join(kept)}" if any(kept) else "")
-    return Outgoing(method, URL(url, encoded=True), sent, upstream.key, _proxy(upstream.url))
+    url = account.address(path) if account else address(upstream.api, str(URL(upstream.url)), path)
+    whole = URL(url + (f"?{'&'.join(kept)}" if any(kept) else ""), encoded=True)
+    return Outgoing(method, whole, sent, [key] if key else [], signer, _proxy(url))
 
 
 def returned_headers(response: aiohttp.ClientResponse) -> list[tuple[bytes, bytes]]:

@@ -13,6 +13,7 @@ from ledger.gateway.encodings import Decode, Undecodable, decoder
 from ledger.gateway.errors import GatewayError
 from ledger.gateway.forwarding import SHORTENED_HEADER, NeverSent, Outgoing, returned_headers
 from ledger.gateway.settlement import CallHold, Settlement
+from ledger.providers.account import NoCredentials
 
 # The provider's own word that it did nothing. Any other error may be from a proxy that gave up on a call under way.
 COST_NOTHING = frozenset({*range(300, 500), 500, 501, 503, 529}) - {408, 499}
@@ -21,6 +22,7 @@ LONGEST_TAIL = 2**20
 Filter = Callable[[bytes], bytes]
 OnAnswer = Callable[[], None]  # called before the client has the answer's end
 
+_STREAMS = "text/event-stream", "application/vnd.amazon.eventstream"
 _CUT = aiohttp.ClientError, TimeoutError
 _NEVER_SENT = NeverSent, aiohttp.InvalidURL
 
@@ -94,7 +96,7 @@ class Relay:
         await self._end(self._settle(None if self._decode else "the answer could not be decompressed"))
         tail = shown(tail) + shown(b"")
         # A client takes a stream that is closed too early for a whole one, unless its connection breaks.
-        is_whole = self._meter.is_finished or not self._decode or response.content_type != "text/event-stream"
+        is_whole = self._meter.is_finished or not self._decode or response.content_type not in _STREAMS
         if body.at_eof():
             return await client.write(tail, is_last=is_whole)
         await client.write(tail)
@@ -154,7 +156,7 @@ async def _pass_whole(request: Outgoing, response: aiohttp.ClientResponse, clien
     error = await response.read() if response.status >= 400 else b""
     with suppress(*Undecodable):
         plain = (decoder(response.headers.get("content-encoding")) or bytes)(error)
-        if request.key and request.key.encode() in plain:
+        if any(secret.encode() in plain for secret in request.secrets):
             raise GatewayError(response.status, "the upstream's error quotes the gateway's key, so it is not passed on")
     await client.begin(response.status, returned_headers(response))
     async for chunk in response.content.iter_any():
@@ -165,6 +167,8 @@ async def _pass_whole(request: Outgoing, response: aiohttp.ClientResponse, clien
 def _no_answer(error: Exception) -> GatewayError:
     """In our own words, since the library's quote URLs and headers."""
     cause = error.__cause__
+    if isinstance(cause, NoCredentials):
+        return GatewayError(502, str(cause))
     if isinstance(cause, aiohttp.ClientSSLError):
         hint = "for a private CA, set NODE_EXTRA_CA_CERTS to its certificate"
         return GatewayError(502, f"the upstream's TLS certificate or handshake was not accepted; {hint}")

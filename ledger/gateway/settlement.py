@@ -17,6 +17,8 @@ from ledger.gateway.payers import Payer
 from ledger.pricing.prices import Prices
 from ledger.providers.call import ModelCall, ModelTurn
 from ledger.providers.estimates import HIDDEN_THINKING
+from ledger.providers.models import family_of, makers_name
+from ledger.providers.registry import BY_NAME
 from ledger.providers.stated import costing
 from ledger.providers.usage import Options
 from ledger.rules.budget.calls import FREE, ObservedCall, Tokens
@@ -40,9 +42,9 @@ class Settlement:
 
     def spends(self, why: str) -> list[Options]:
         """An unknown cost comes last, so that it is the one to settle the hold. `why` is for its flag."""
-        own, *others = spends = self.meter.spends(self._prices.provider)
-        if not self._call.lets_provider_choose and not self._prices.dearest(answered := own["model"], 1):
-            for spend in spends:  # a relay has its own names for the model that was asked for
+        own, *others = spends = list(map(self._call.as_billed, self.meter.spends(self._prices.provider)))
+        if not self._call.lets_provider_choose and self._asked_name_stands(answered := own["model"]):
+            for spend in spends:
                 spend |= {"model": self._call.model} if spend.get("model") == answered else {}
         if self._prices.provider == FREE:  # however the answer ended
             return [costing(spend, spend.get("at_least", ZERO)) for spend in spends]
@@ -51,6 +53,19 @@ class Settlement:
             if not others and (most := self._most(own)) is not None:
                 own["at_most"] = max(most, own.get("at_least", ZERO))
         return sorted(spends, key=lambda spend: "unknown_cost" in spend)
+
+    def _asked_name_stands(self, answered: str) -> bool:
+        """A relay has its own names for a model. A cloud's profile or deployment has a price of its own."""
+        asked, prices = self._call.model, self._prices
+        if not (cloud := BY_NAME.get(prices.provider or "")) or not cloud.bills_the_name_asked:
+            return not prices.dearest(answered, 1)
+        if makers_name(answered) == makers_name(asked):
+            return True
+        # It may have been named after one model, and run a dearer one.
+        held, makers = prices.dearest(asked, 1), prices.on(None).dearest(answered, 1)
+        if not (held and makers):
+            return family_of(asked) is None or family_of(answered) is None
+        return held.input >= makers.input and held.output >= makers.output
 
     def _most(self, spend: Options) -> Decimal | None:
         """`None` leaves it to the ledger, which takes the hold if that is a bound and no price is lacking."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from ledger.common.errors import InvalidInput
 from ledger.config.settings import ModelPrice, load_settings
 from ledger.pricing.supplement import supplement
-from ledger.pricing.tiers import Origin, Tier, filled, with_long_context
+from ledger.pricing.tiers import Origin, Tier, filled, marked_up, with_long_context
 from ledger.providers.hosts import FREE, ROUTER, checked_provider, is_provider, is_relay
 from ledger.providers.models import (
     MAKERS,
@@ -21,6 +21,7 @@ from ledger.providers.models import (
     spellings,
     unmarked,
 )
+from ledger.providers.registry import BY_NAME
 from ledger.rules.budget.calls import Price, price_name
 
 
@@ -65,12 +66,34 @@ def find_tiers(
         entries.append(key)
         if not (like := own[key].like):
             price = filled(own[key].model_dump(exclude_none=True), family_of(model))
-            return [Tier(-1, price, origin=Origin(tuple(entries)))], True
+            tiers = [Tier(-1, price, origin=Origin(tuple(entries)))]
+            return tiers if _is_the_users(own, entries[-1:]) else _resold(tiers, model, provider, own, entries), True
         model = like
     tiers, steady = _from_the_library(unmarked(model), mode, at, provider, is_chosen=len(followed) > 1)
     if not tiers and (plain := _plainer(model, provider)) and not entries:
         return find_tiers(own, plain, mode, at, provider)
+    if not tiers and provider == cloud_of(model) and provider and is_closed(model):  # its list lags the maker's
+        tiers, steady = find_tiers(own, makers_name(model), mode, at)
+    tiers = _resold(tiers, model, provider, own, entries)
     return [tier._replace(origin=tier.origin._replace(entries=tuple(entries))) for tier in tiers], steady
+
+
+def _is_the_users(own: Mapping[str, ModelPrice], entries: list[str]) -> bool:
+    return any(own[key] is not supplement().prices.get(key) for key in entries)
+
+
+def _resold(
+    tiers: list[Tier], model: str, provider: str | None, own: Mapping[str, ModelPrice], entries: list[str]
+) -> list[Tier]:
+    """With what a cloud adds to the maker's price."""
+    if not tiers or not (cloud := BY_NAME.get(provider or "")):
+        return tiers
+    if cloud.deployment_factor and not _is_the_users(own, entries):
+        return marked_up(tiers, cloud.deployment_factor, f"{cloud.title}'s surcharge for a data zone")
+    listed_by, _ = tiers[0].origin.listed_as or (None, None)
+    if cloud.resale_factor and listed_by != provider:
+        return marked_up(tiers, cloud.resale_factor(model), f"{cloud.title}'s surcharge for a region")
+    return tiers
 
 
 def _keys(model: str, mode: str, provider: str | None) -> list[str]:

@@ -66,3 +66,14 @@ def with_long_context(tiers: list[Tier], standard: list[Tier]) -> list[Tier]:
         return flat.price._replace(**{k: getattr(flat.price, k) * getattr(step, k) / getattr(base, k) for k in kinds})
 
     return [*(flat._replace(above=step.above, price=risen(step.price)) for step in standard[:-1]), flat]
+
+
+def marked_up(tiers: list[Tier], factor: Decimal, why: str) -> list[Tier]:
+    """With every rate for tokens multiplied."""
+
+    def raised(tier: Tier) -> Tier:
+        price = tier.price._replace(**{kind: getattr(tier.price, kind) * factor for kind in TOKEN_RATES})
+        listed = {key: rate * factor if key.endswith("_mtok") else rate for key, rate in tier.listed.items()}
+        return tier._replace(price=price, listed=listed, origin=tier.origin.adding(f"{factor - 1:.0%} more", why))
+
+    return tiers if factor == 1 else list(map(raised, tiers))

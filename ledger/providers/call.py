@@ -28,7 +28,7 @@ from ledger.providers.meter import AnswerTally, Meter, PriceOptions
 from ledger.providers.prompt import Prompt
 from ledger.providers.registry import APIS
 from ledger.providers.server_tools import ServerTool
-from ledger.providers.usage import Json, count, name_of
+from ledger.providers.usage import Json, Options, count, name_of
 from ledger.rules.budget.calls import ObservedCall, Price, Tokens
 
 if TYPE_CHECKING:
@@ -137,6 +137,13 @@ class ModelCall(ABC):
 
     @abstractmethod
     def read(self) -> None: ...
+
+    def named_model(self) -> str:
+        return model_in(self.fields)
+
+    def as_billed(self, spend: Options) -> Options:
+        """With what sets its price and no answer shows."""
+        return spend
 
     def changes(self, output_tokens: int) -> dict[str, object]:
         """The fields to set, so that the answer has at most that many tokens and reports its usage."""

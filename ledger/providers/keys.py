@@ -6,8 +6,7 @@ from ledger.providers.registry import APIS
 
 # Of the hosts that have no package here.
 _OTHER_WORDS = "OPENROUTER|LITELLM|MISTRAL|GROQ|DEEPSEEK|XAI|COHERE|TOGETHER|FIREWORKS|CEREBRAS|PERPLEXITY|MOONSHOT"
-_OTHER_KEYS = "AWS_BEARER_TOKEN_BEDROCK"
-_OTHER_SIGN_INS = "API_?KEY|OAUTH_TOKEN|HF_TOKEN|AWS_(ACCESS_KEY_ID|BEARER_TOKEN|PROFILE|WEB_IDENTITY)"
+_OTHER_SIGN_INS = "API_?KEY|OAUTH_TOKEN|HF_TOKEN"
 
 KEY_VARIABLES = tuple(name for each in APIS.values() for name in (each.bearer_variable, *each.key_variables) if name)
 _WORDS = "|".join(word for each in APIS.values() for word in each.key_words)
@@ -18,7 +17,7 @@ _PREFIXES = "|".join(re.escape(each.key_prefix) for each in APIS.values() if eac
 
 def holds_a_key(variable: str) -> bool:
     """Whether it is surely for a model, and so can be kept from a command that should call none."""
-    pattern = rf"(\w+_)?({_WORDS}|{_OTHER_WORDS})(_\w+)?_(KEY|TOKEN)|{_SECRETS}|{_OTHER_KEYS}"
+    pattern = rf"(\w+_)?({_WORDS}|{_OTHER_WORDS})(_\w+)?_(KEY|TOKEN)|{_SECRETS}"
     return bool(re.fullmatch(pattern, variable, re.IGNORECASE))
 
 

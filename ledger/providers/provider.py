@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 if TYPE_CHECKING:
+    from ledger.providers.account import Account
     from ledger.providers.bills import BillFormats
     from ledger.providers.call import ModelCall
     from ledger.providers.routes import FreeIf
@@ -18,16 +19,26 @@ if TYPE_CHECKING:
 Routes = Mapping[str, "type[ModelCall] | FreeIf | None"]  # by a pattern for the method and path; `None` costs nothing
 
 
+class Cloud(Struct, frozen=True, kw_only=True):
+    """Of an API that has an address for each customer. The gateway serves it only once it is set up."""
+
+    account: Callable[[], "type[Account]"]
+    switches: tuple[str, ...] = ()  # variables that make a client use it
+    host_variable: str | None = None  # names the host in place of a URL
+    unsigned: str | None = None  # the variable with which a client leaves the signing to a gateway
+
+
 class Api(Struct, frozen=True, kw_only=True):
     """One way to call a provider, as the gateway serves it."""
 
     name: str  # in the gateway's routes and settings
-    url: str
+    url: str  # a cloud's is only an example
     url_variables: tuple[str, ...]  # that its clients read, the strongest first
     url_version: str = ""  # with which its clients' base URL ends; without one, they add the version themselves
     subscription_url: str | None = None  # if a sign-in is served at another address than a key
     billed_by: str | None = None  # a cloud's: who bills it where the settings name nobody, whatever the URL
     subscription_header: str | None = None  # that clients send only with such a sign-in
+    cloud: Cloud | None = None
     routes: Callable[[], Routes]
     billed_elsewhere: Mapping[str, str] = {}  # patterns for the paths that are refused, by what to call them
     version_headers: tuple[str, ...] = ()  # which can change how a prompt is counted
@@ -58,8 +69,13 @@ class Provider(Struct, frozen=True, kw_only=True):
     us_only_factor: Decimal | None = None  # on its token rates, for a call that is kept in the US
     cache_writes_cost_more: bool = False  # than input, where a price list has no rate for them
 
+    # Others' models, where it resells them.
+    resale_factor: Callable[[str], Decimal] | None = None  # on the maker's price, where its own list lacks a model
+    deployment_factor: Decimal | None = None  # on any price but one that the settings give
+    bills_the_name_asked: bool = False  # which tells a price that the model's name in the answer does not
+
     # Its answers.
-    spends: Callable[["Json"], "dict[str, Options] | None"]  # by step, its own being ""; `None` if another's
+    spends: Callable[["Json"], "dict[str, Options] | None"] = lambda answer: None  # by step, "" first; or another's
     tool_fees: Callable[[Collection[str]], Mapping[str, int]] = lambda tools: {}  # that no usage shows, by tools' names
     answer_fields: Mapping[str, str] = {}  # its own words for `id`, `model` and `created`, in snake_case
 
@@ -67,6 +83,11 @@ class Provider(Struct, frozen=True, kw_only=True):
     bills: Callable[[], "BillFormats"] | None = None
 
     apis: tuple[Api, ...] = ()
+
+
+def under(prefix: str, routes: Routes) -> Routes:
+    """The same routes, with that pattern in place of `/v1`."""
+    return {pattern.replace(" /v1/", f" {prefix}/", 1): route for pattern, route in routes.items()}
 
 
 def for_status(words: Mapping[int, str], status: int) -> str:

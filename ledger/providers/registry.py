@@ -4,7 +4,7 @@ from importlib import import_module
 
 from ledger.providers.provider import Provider
 
-_PACKAGES = "anthropic", "openai", "google"
+_PACKAGES = "anthropic", "openai", "google", "aws", "azure"
 
 PROVIDERS: tuple[Provider, ...] = tuple(import_module(f"ledger.providers.{name}").PROVIDER for name in _PACKAGES)
 BY_NAME = {provider.name: provider for provider in PROVIDERS}

@@ -67,6 +67,8 @@ class MountedGateway:
         upstream = self._all[name := request.scope["path"].split("/")[1]]
         try:
             self._agent(token_in(request.headers, request.scope["query_string"].decode("latin-1")))
+            if upstream.api.cloud and not upstream.is_chosen:
+                raise Forbidden(f"the service is not set up for {name}; give gateway.{name}.url in its settings")
             raise Forbidden(f"the service has no key for {name}; start it with {upstream.key_variable} set")
         except RuntabError as error:
             return error_response(upstream.api, error)

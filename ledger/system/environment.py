@@ -75,3 +75,8 @@ def seconds_from(variable: str, default: float) -> float:
 
 def own_program() -> str:
     return os.path.abspath(sys.argv[0]) if Path(sys.argv[0]).name == "runtab" else shutil.which("runtab") or "runtab"
+
+
+def is_on(value: object) -> bool:
+    """Of a variable that is another program's switch. A doubt counts as yes."""
+    return str(value or "").strip().lower() not in ("", "0", "false", "no", "off")

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.clouds import Clouds
 from tests.support.gateway import gateway_before
 from tests.support.providers import Providers
 
@@ -7,6 +8,12 @@ from tests.support.providers import Providers
 @pytest.fixture
 def providers():
     with Providers() as running:
+        yield running
+
+
+@pytest.fixture
+def clouds():
+    with Clouds() as running:
         yield running
 
 

@@ -272,17 +272,17 @@ def test_with_the_service_it_settles_with_the_runners_token(providers, service, 
 @pytest.mark.parametrize(
     ("variables", "files", "command", "message"),
     [
-        ({"CLAUDE_CODE_USE_BEDROCK": "1"}, {}, "./claude -p go", "CLAUDE_CODE_USE_BEDROCK is set in the environment"),
+        ({"CLAUDE_CODE_USE_BEDROCK": "1"}, {}, "./claude -p go", "USE_BEDROCK is set, and the gateway needs"),
         ({"GOOGLE_GENAI_USE_VERTEXAI": "true"}, {}, "true", "GOOGLE_GENAI_USE_VERTEXAI is set"),
         ({}, {}, "env CLAUDE_CODE_USE_VERTEX=1 ./claude", "CLAUDE_CODE_USE_VERTEX is set"),
-        ({}, {".claude/settings.json": {"env": {"CLAUDE_CODE_USE_VERTEX": 1}}}, "./claude", "Claude Code's settings"),
+        ({}, {".claude/settings.json": {"env": {"CLAUDE_CODE_USE_VERTEX": 1}}}, "./claude", "needs Vertex's project"),
         (
             {"ANTHROPIC_BASE_URL": ""},
             {".claude/settings.json": {"env": {"ANTHROPIC_BASE_URL": "x"}}},
             "./claude",
             "their own",
         ),
-        ({}, {"../home/.gemini/settings.json": {"selectedType": "vertex-ai"}}, "./gemini", "in with vertex-ai"),
+        ({}, {"../home/.gemini/settings.json": {"selectedType": "vertex-ai"}}, "./gemini", "needs Vertex's project"),
         (
             {"GEMINI_API_KEY": ""},
             {"../home/.gemini/settings.json": {"selectedType": "oauth-personal"}},

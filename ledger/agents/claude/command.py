@@ -21,7 +21,6 @@ from ledger.agents.claude.totals import ResultLine
 from ledger.agents.command import AgentCommand, AnswerPart, Credentials, Spend
 from ledger.agents.gateway import (
     GatewayAccess,
-    require_unset,
     settings_text,
     unknown_upstream,
     without_proxy,
@@ -36,6 +35,7 @@ from ledger.views.activity import Activity
 
 GO_ON = "You were paused by a budget check, which now allows you to go on. Continue from where you stopped."
 _CHOOSE_A_SESSION = ("--session-id", "--resume", "--continue", "--from-pr", "--fork-session")
+_READ_BY_IT = "ANTHROPIC_", "CLAUDE_", "AWS_"
 _CLOUDS = "BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD"
 
 
@@ -88,10 +88,11 @@ class ClaudeCommand(AgentCommand):
         is_signed_in = (config_folder(environment) / ".credentials.json").exists() or "oauthAccount" in "".join(texts)
         return Credentials(is_signed_in, [text.replace("customApiKeyResponses", "") for text in texts])
 
+    def own_variables(self) -> dict[str, str]:
+        return {name: str(value or "") for name, value in self._env_in_settings().items()}
+
     def check_upstream(self, upstream: Upstream) -> None:
-        env = self._env_in_settings()
-        require_unset(self.bypass_variables, env, "Claude Code's settings")
-        if env.get("ANTHROPIC_BASE_URL") and not upstream.is_chosen:
+        if self._env_in_settings().get("ANTHROPIC_BASE_URL") and not upstream.is_chosen:
             # Its key or sign-in is meant for that address, and must not go to the default one.
             raise unknown_upstream("Claude Code's settings have their own ANTHROPIC_BASE_URL", "ANTHROPIC_BASE_URL")
 
@@ -99,7 +100,7 @@ class ClaudeCommand(AgentCommand):
         """An `env` block in its settings beats its environment, and one in `--settings` beats both."""
         args = Arguments(self.argv[len(self.launcher) :])
         settings = claude_settings.given_settings(args.take("--settings"))
-        ours = {name: value for name, value in gateway.variables.items() if name.startswith("ANTHROPIC_")}
+        ours = {name: value for name, value in gateway.variables.items() if name.startswith(_READ_BY_IT)}
         ours |= without_proxy(self.environment | self._env_in_settings())
         path = gateway.folder / "claude-settings.json"
         path.write_text(json.dumps(settings | {"env": claude_settings.env_in(settings) | ours}))

@@ -21,15 +21,17 @@ from ledger.agents.gemini.tasks import ChatTasks, why_no_list
 from ledger.agents.gemini.transcript import WEB_TOOLS
 from ledger.common.errors import InvalidInput
 from ledger.common.text import path_as_text
-from ledger.config.upstreams import Upstream
+from ledger.config.upstreams import STAND_IN_KEY, Upstream
 from ledger.providers.google.usage import tokens_of, unexplained
 from ledger.providers.usage import Count, Id, Unreadable
 from ledger.rules.budget.calls import ObservedCall, Tokens
+from ledger.system.environment import is_on
 from ledger.transcripts.parser import Session
 from ledger.views.activity import Activity, StatedCall
 
 _SEARCH = "google_web_search"
-_KEY_AUTH = "gemini-api-key"
+_KEY_AUTH, _VERTEX_AUTH = "gemini-api-key", "vertex-ai"
+_WITH_A_KEY = None, _KEY_AUTH, _VERTEX_AUTH
 
 
 class _Counts(Struct):
@@ -81,7 +83,7 @@ class GeminiCommand(AgentCommand):
     bypass_variables = "GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE"
     # Its calls that do not stream are side calls, such as the choice of a model.
     note_format = NoteFormat(
-        re.compile(r"/gemini/.*:streamGenerateContent"), "contents", _note, instructions="systemInstruction"
+        re.compile(r"/(gemini|vertex)/.*:streamGenerateContent"), "contents", _note, instructions="systemInstruction"
     )
 
     def __init__(self, argv: list[str], money_left: Decimal | None = None, named: Sequence[str] = ()) -> None:
@@ -118,20 +120,32 @@ class GeminiCommand(AgentCommand):
         home = config_folder(environment)
         return Credentials((home / "oauth_creds.json").exists(), [settings_text(home / ".env")])
 
+    def own_variables(self) -> dict[str, str]:
+        """The sign-in that its settings choose is stronger than the variables."""
+        users, projects = map(_sign_in, self._settings_files())
+        if (chosen := projects or users) == _KEY_AUTH:
+            return dict.fromkeys(self.bypass_variables, "")
+        return {self.bypass_variables[0]: "true"} if chosen == _VERTEX_AUTH else {}
+
+    def api_in_use(self) -> str:
+        variables = self.environment | self.own_variables()
+        return "vertex" if any(is_on(variables.get(name)) for name in self.bypass_variables) else self.api
+
     def check_upstream(self, upstream: Upstream) -> None:
         """It heeds its base URL only with a key. A variable overrides the user's sign-in, but not a project's."""
-        users = config_folder(self.environment).absolute() / "settings.json"
-        for path in users, Path.cwd() / ".gemini" / "settings.json":
-            text = settings_text(path)  # JSON with comments
-            found = re.search(r'^(?!\s*//).*"selectedType"\s*:\s*"([\w-]+)"', text, re.MULTILINE)
-            if not found or found[1] == _KEY_AUTH:
-                continue
-            if path != users or found[1] == "vertex-ai":
-                raise bypass(f"{path} signs Gemini CLI in with {found[1]}")
-            if not upstream.key:
-                raise InvalidInput(f"Gemini CLI's sign-in, {found[1]}, goes around the gateway; set GEMINI_API_KEY")
+        users, projects = self._settings_files()
+        if (chosen := _sign_in(projects)) not in _WITH_A_KEY and projects != users:
+            raise bypass(f"{projects} signs Gemini CLI in with {chosen}")
+        if (chosen := _sign_in(users)) not in _WITH_A_KEY and not upstream.is_ready:
+            raise InvalidInput(f"Gemini CLI's sign-in, {chosen}, goes around the gateway; set GEMINI_API_KEY")
+
+    def _settings_files(self) -> tuple[Path, Path]:
+        return config_folder(self.environment).absolute() / "settings.json", Path.cwd() / ".gemini" / "settings.json"
 
     def behind(self, gateway: GatewayAccess, upstream: Upstream) -> tuple[list[str], dict[str, str]]:
+        """With a key for Vertex, it looks for no credentials, and leaves the project to the gateway."""
+        if upstream.api.cloud:
+            return self.argv, {"GEMINI_CLI_AUTH_OVERRIDE": _VERTEX_AUTH, "GOOGLE_API_KEY": STAND_IN_KEY}
         return self.argv, {"GEMINI_CLI_AUTH_OVERRIDE": _KEY_AUTH}
 
     def follow_tasks(self, file: Path) -> str | None:
@@ -212,6 +226,12 @@ class GeminiCommand(AgentCommand):
         for chat in done.incomplete:
             if chat.path in paths and not chat.lacks_prices and set(chat.kinds) == {WEB_TOOLS}:
                 yield {"cost": 0, "total_of": self._session, "resolves": chat.flagged_at}
+
+
+def _sign_in(settings: Path) -> str | None:
+    text = settings_text(settings)  # JSON with comments
+    found = re.search(r'^(?!\s*//).*"selectedType"\s*:\s*"([\w-]+)"', text, re.MULTILINE)
+    return found[1] if found else None
 
 
 def _by_model(calls: Iterable[ObservedCall | StatedCall], models: list[str]) -> dict[str, list[Tokens]]:

@@ -113,7 +113,7 @@ class Messages(ModelCall):
 
     def read(self) -> None:
         fields = self.fields
-        self.model, self.streams = model_in(fields), fields.get("stream", bool, False)
+        self.model, self.streams = self.named_model(), fields.get("stream", bool, False)
         self.take_cap(fields.number("max_tokens", least=0))
         self.tier = tier_of(fields.get("speed", str))
         self.region = fields.get("inference_geo", str)

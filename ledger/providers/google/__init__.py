@@ -1,10 +1,13 @@
-"""Google's Gemini API."""
+"""Google: the Gemini API, and Vertex, which also has Claude."""
 
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ledger.providers.provider import Api, Provider, Routes, for_status
+from ledger.providers.provider import Api, Cloud, Provider, Routes, for_status
+
+if TYPE_CHECKING:
+    from ledger.providers.account import Account
 
 _ERRORS = {
     400: "INVALID_ARGUMENT",
@@ -28,6 +31,27 @@ def _routes() -> Routes:
         rf"POST {models}/\w[\w.-]*:countTokens": None,
         rf"GET {models}(/\w[\w.-]*)?": None,
     }
+
+
+def _vertex_routes() -> Routes:
+    from ledger.providers.google.vertex import RawPredict, VertexContent, VertexEmbedding
+
+    place = r"/projects/[\w.:-]+/locations/[\w-]+"
+    claude = rf"(/v1)?{place}/publishers/anthropic/models"
+    gemini = rf"/v1(beta1)?({place})?/publishers/google/models/\w[\w.-]*"
+    return {
+        rf"POST {claude}/count-tokens:rawPredict": None,
+        rf"POST {claude}/claude[\w.@-]*:(rawPredict|streamRawPredict)": RawPredict,
+        rf"POST {gemini}:(generateContent|streamGenerateContent)": VertexContent,
+        rf"POST {gemini}:embedContent": VertexEmbedding,
+        rf"POST {gemini}:countTokens": None,
+    }
+
+
+def _vertex() -> "type[Account]":
+    from ledger.providers.google.account import Vertex
+
+    return Vertex
 
 
 def _spends(answer: Mapping[str, Any]) -> dict[str, dict[str, Any]] | None:
@@ -61,6 +85,22 @@ API = Api(
     key_prefix="AIza",
     sign_in_variables=("GOOGLE_APPLICATION_CREDENTIALS",),
 )
+VERTEX = Api(
+    name="vertex",
+    url="https://aiplatform.googleapis.com",
+    url_variables=("ANTHROPIC_VERTEX_BASE_URL", "GOOGLE_VERTEX_BASE_URL"),
+    billed_by="google",
+    cloud=Cloud(
+        account=_vertex,
+        switches=("CLAUDE_CODE_USE_VERTEX", "GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE"),
+        unsigned="CLAUDE_CODE_SKIP_VERTEX_AUTH",
+    ),
+    routes=_vertex_routes,
+    billed_elsewhere={"batches": r"/batchPredictionJobs", "stored caches": r"/cachedContents", "predict": r":predict"},
+    error=_error,
+    key_header="x-goog-api-key",
+    key_variables=("GOOGLE_API_KEY",),
+)
 PROVIDER = Provider(
     name="google",
     title="Google",
@@ -72,8 +112,9 @@ PROVIDER = Provider(
         r"gemini-[23].*-image": 32_768,
         r"gemini-[23]": 65_536,
     },
+    resale_factor=lambda model: Decimal(1),  # a call to a region says so itself
     search_rate=Decimal(35),
     spends=_spends,
     answer_fields={"id": "response_id", "model": "model_version", "created": "create_time"},
-    apis=(API,),
+    apis=(API, VERTEX),
 )

@@ -1,6 +1,6 @@
 """What OpenAI's Chat Completions and Responses have in common."""
 
-from ledger.providers.call import ModelCall, model_in
+from ledger.providers.call import ModelCall
 from ledger.providers.service_tiers import tier_of
 
 IMAGE = 12_000
@@ -9,7 +9,7 @@ LARGE_IMAGE = 50_000  # at its original size, or as gpt-4o-mini counts one
 
 class OpenAiCall(ModelCall):
     def read(self) -> None:
-        self.model, self.streams = model_in(self.fields), self.fields.get("stream", bool, False)
+        self.model, self.streams = self.named_model(), self.fields.get("stream", bool, False)
         asked = self.fields.get("service_tier", str, "auto")
         self.tier, self.default_tier = tier_of(asked), "priority" if asked == "auto" else ""
         self.one_hour_cache = self.fields.mentions(None, b'"12h"')  # its rate is kept in the same place

@@ -1,6 +1,6 @@
 """OpenAI's embeddings."""
 
-from ledger.providers.call import ModelCall, model_in
+from ledger.providers.call import ModelCall
 from ledger.providers.embeddings import EmbeddingsMeter, EmbeddingsTally
 from ledger.providers.meter import PriceOptions
 from ledger.providers.usage import Json
@@ -16,4 +16,4 @@ class Embeddings(ModelCall):
     output_cap = 0
 
     def read(self) -> None:
-        self.model = model_in(self.fields)
+        self.model = self.named_model()

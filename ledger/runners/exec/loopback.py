@@ -20,7 +20,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import Receive, Scope, Send
 
 from ledger.agents.command import AgentCommand
-from ledger.agents.gateway import LOOPBACK, NO_PROXY, GatewayAccess, require_unset, settings_text, without_proxy
+from ledger.agents.gateway import LOOPBACK, NO_PROXY, GatewayAccess, settings_text, without_proxy
 from ledger.agents.registry import command_types
 from ledger.common.errors import InvalidInput, RuntabError, Unauthorized
 from ledger.config.settings import load_settings
@@ -29,6 +29,7 @@ from ledger.gateway.app import Gateway
 from ledger.gateway.forwarding import TOKEN_HEADER
 from ledger.gateway.payers import Payer
 from ledger.providers.keys import may_have_a_key, may_name_a_key
+from ledger.runners.exec.clouds import clouds_of, require_served, without_credentials
 from ledger.runners.exec.gateway_calls import Calls
 from ledger.runners.exec.gateway_notes import Ask, GatewayNotes
 from ledger.runners.hook.notes import wants_notes
@@ -40,7 +41,8 @@ class Loopback:
     def __init__(self, project: Path, agent: AgentCommand) -> None:
         """Refuses a command that cannot be put behind the gateway, before anything is recorded."""
         self.project, self.settings = project, load_settings(project, only="gateway").gateway
-        self.upstreams = upstreams_for(agent, Upstreams.found_in(agent.environment, self.settings))
+        found = Upstreams.found_in(agent.environment, self.settings)
+        self.upstreams = upstreams_for(agent, Upstreams(found | dict(clouds_of(agent, self.settings))))
         self.was_the_only_way = False  # for the latest command to pay for a call
 
     @contextmanager
@@ -140,9 +142,8 @@ def upstreams_for(agent: AgentCommand, upstreams: Upstreams) -> Upstreams:
     for word in agent.wrapper_words:
         if (name := word.partition("=")[0]) in (*upstreams.variables, *NO_PROXY):
             raise InvalidInput(f"with --gateway, set {name} before `runtab exec`, not inside the command")
-    for kind in [type(agent)] if agent.program else command_types():  # an unknown command may start any of the agents
-        require_unset(kind.bypass_variables, agent.environment, "the environment")
-    if upstream := upstreams.get(agent.api):
+    require_served(agent, upstreams)
+    if upstream := upstreams.get(agent.api_in_use()):
         agent.check_upstream(upstream)
         if not upstream.key and agent.has_a_subscription():
             return upstreams.with_subscription(agent.api)
@@ -155,12 +156,15 @@ def _pointed(
     """The command and its environment."""
     usual = upstreams.stand_ins(f"{origin}/{secret}", environment) | {SECRET_VARIABLE: secret}
     gateway = GatewayAccess(origin, usual, SECRET_VARIABLE, TOKEN_HEADER, folder)
-    argv, own = agent.behind(gateway, upstreams[agent.api]) if agent.api else (agent.argv, {})
-    return argv, upstreams.without_keys(environment) | usual | own | without_proxy(environment)
+    argv, own = agent.behind(gateway, upstreams[agent.api_in_use()]) if agent.api else (agent.argv, {})
+    kept = upstreams.without_keys(environment) | without_credentials(agent, upstreams, environment)
+    return argv, kept | usual | own | without_proxy(environment)
 
 
 def _is_the_only_way(agent: AgentCommand, upstreams: Upstreams, environment: Mapping[str, str]) -> bool:
     """Whether the gateway has the key that the pointed command would have used, and the command has no other."""
+    if any(each.account for each in upstreams.values()):  # a cloud may know the machine itself
+        return False
     keeps_its_key = any(upstream.key for name, upstream in upstreams.items() if agent.api in (name, ""))
     given = dict(environment) | dict(word.split("=", 1) for word in agent.wrapper_words if "=" in word)
     try:

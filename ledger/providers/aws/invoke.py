@@ -1,0 +1,47 @@
+"""Claude on Bedrock. InvokeModel takes the body of the Messages API, with the model and the streaming in the path."""
+
+import re
+from base64 import b64encode
+
+from ledger.common.errors import InvalidInput
+from ledger.providers.anthropic.messages import Messages
+from ledger.providers.aws.event_stream import EventStreamMeter
+from ledger.providers.call import Counting, checked_name
+from ledger.providers.cloud_call import CloudCall
+
+_CLAUDE = re.compile(r"(?:^|[/.])(anthropic\.claude[\w.:-]*)$")
+
+
+class MantleMessages(CloudCall, Messages):
+    def read(self) -> None:
+        super().read()
+        self.us_only = self.region == "us"  # the model's id says where it runs, and has that price
+
+    def tiers_outside_the_body(self) -> list[str]:
+        """A guardrail has a fee and GovCloud has prices that no list gives, so each needs a price in the settings."""
+        tiers = self.header("x-amzn-bedrock-service-tier") + self.header("x-amzn-bedrock-performanceconfig-latency")
+        tiers += ["guardrail"] if self.header("x-amzn-bedrock-guardrailidentifier") else []
+        return tiers + (["govcloud"] if "us-gov" in self.model else [])
+
+
+class Invoke(MantleMessages):
+    meter_kind = EventStreamMeter
+    count_field = "inputTokens"
+
+    def read(self) -> None:
+        super().read()
+        self.streams = self.path.endswith("-stream")
+
+    def named_model(self) -> str:
+        model = checked_name(self.path.removeprefix("/model/").rpartition("/")[0])
+        # Another maker's model takes another body, and would not heed the cap.
+        if not (_CLAUDE.search(model) or ":application-inference-profile/" in model):
+            raise InvalidInput("on Bedrock's InvokeModel, runtab's gateway serves only Claude")
+        return model
+
+    def counting(self) -> Counting | None:  # type: ignore[override]
+        """The route takes the model's own id, and no profile's."""
+        if not (found := _CLAUDE.search(self.model)):
+            return None
+        body = b'{"input":{"invokeModel":{"body":"%b"}}}' % b64encode(self.fields.text)
+        return Counting(f"/model/{found[1]}/count-tokens", "", body)
