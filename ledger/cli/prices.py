@@ -41,6 +41,7 @@ def show(model: str, provider: str | None) -> None:
     from ledger.pricing.prices import current_prices
     from ledger.pricing.sources import quotes
     from ledger.providers.hosts import checked_provider
+    from ledger.rules.budget.calls import price_name
     from ledger.views.advice import how_to_price
 
     try:
@@ -49,9 +50,9 @@ def show(model: str, provider: str | None) -> None:
         raise InvalidInput(f"--provider: {error}") from None
     project, model = project_folder(Path.cwd()), model.strip()
     _warn_of_a_service()
-    title = f"{model} at {provider}" if provider else model
+    title = price_name(model, provider=provider)
     if not (found := list(quotes(project, model, provider, datetime.now(UTC)))):
-        raise RuntabError(f"there is no price for {title}; {how_to_price(model)}\n{kept.old_list_note()}")
+        raise RuntabError(f"there is no price for {title}; {how_to_price(title)}\n{kept.old_list_note()}")
     discount = current_prices(project).on(provider).discount_of(model)
     listed = [each._asdict() | {"sources": [source._asdict() for source in each.sources]} for each in found]
     data = {"ok": True, "model": model, "provider": provider, "discount": f"{discount:f}", "prices": listed}

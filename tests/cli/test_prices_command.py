@@ -42,6 +42,7 @@ def test_show_says_where_each_price_came_from():
     assert kinds("next") == ["settings", "supplement", "bundled"]
     assert "standard, over 200,000 tokens  $6.00" in runtab("prices show next").out
     assert standard("anything", "--provider", "free")["rates"]["output"] == "0.00"
+    assert '{"mystery on groq": {input' in runtab("prices show mystery --provider groq", status=1).err
     assert "did you mean deepseek" in runtab("prices show x --provider deepsek", status=2).err
 
 

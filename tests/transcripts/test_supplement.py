@@ -1,5 +1,6 @@
 """The rates that the supplement adds, against the figures in its sources."""
 
+import json
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -9,6 +10,7 @@ from genai_prices.data import providers
 
 from ledger.pricing.prices import current_prices
 from ledger.pricing.supplement import supplement
+from ledger.providers.openai.responses import ResponsesCall
 from ledger.rules.budget.calls import ObservedCall, Tokens
 
 SHORT, LONG = 1000, 300_000
@@ -61,6 +63,20 @@ def test_a_long_prompt_that_no_list_prices_is_unknown_and_held_high():
 def test_writes_to_the_12_hour_cache(model, tier, long, dollars):
     price = price_of(model, used := Tokens(cache_write=100_000), tier, details={"ttl_12h_tokens": long})
     assert (price and price.of(used)) == (dollars and Decimal(dollars))
+
+
+def test_a_call_that_asks_for_the_12_hour_cache_is_held_at_its_rate():
+    def hold(ttl):
+        body = {
+            "model": "gpt-6-sol",
+            "input": "x" * 99_000,
+            "service_tier": "default",
+            "prompt_cache_options": {"ttl": ttl},
+        }
+        call = ResponsesCall("/v1/responses", "", {}, json.dumps(body).encode())
+        return call.hold_for(current_prices(Path.cwd() / ".runtab"), 0)
+
+    assert hold("12h") == 2 * hold("30m")
 
 
 def test_each_gap_names_models_that_the_library_has():
