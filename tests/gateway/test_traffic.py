@@ -18,6 +18,8 @@ def test_real_calls_pass_unchanged_and_nearly_all_have_a_known_cost_that_is_not_
         return [(call.exchange.source, call.status, call.known, call.why) for call in filter(is_wrong, calls)]
 
     assert where(lambda call: call.was_sent and not call.is_unchanged) == []
+    assert where(lambda call: call.was_sent and call.sent != call.exchange.request.encode()) == []
+    assert where(lambda call: call.spends and sum(spend.at_least for spend in call.spends) > call.held) == []
     assert where(lambda call: call.was_sent and call.exchange.is_paid and not call.spends) == []
     assert where(lambda call: call.exchange.status >= 400 and call.spends) == []
     assert where(lambda call: is_below(call, call.exchange.stated)) == []
