@@ -37,8 +37,14 @@ class Exchange:
     content_type: str
 
     @cached_property
+    def route(self):
+        """The gateway's API for it, and the path under that. Two clouds have OpenAI's API inside their own."""
+        api = APIS[next((name for name in ("azure", "mantle") if name in self.host), self.api)]
+        return api, ("/openai/v1" if api.name != self.api else api.url_version) + self.path
+
+    @cached_property
     def provider(self):
-        return provider_at(f"https://{self.host}")
+        return self.route[0].billed_by or provider_at(f"https://{self.host}")
 
     @cached_property
     def model(self):
@@ -140,11 +146,10 @@ class Replayed:
 def replay(path):
     with lzma.open(path) as lines:
         exchanges = [Exchange(**json.loads(line)) for line in lines]
-    exchanges = [each for each in exchanges if each.api in APIS]
     with MockServer(_Mock) as mock:
         mock.exchanges, mock.sent = exchanges, {}
         upstreams = {
-            _name(each): Upstream(APIS[each.api], mock.url, "dummy", provider=each.provider) for each in exchanges
+            _name(each): Upstream(each.route[0], mock.url, "dummy", provider=each.provider) for each in exchanges
         }
         with bare_gateway(mock.url, upstreams=upstreams) as gateway:
             gateway.client.submit([parse(Start, {"run": f"r{n}", "cost": LIMIT}) for n in range(len(exchanges))])
@@ -166,7 +171,7 @@ def _name(exchange):
 
 def _send(connection, number, exchange):
     headers = {"x-api-key": f"{TOKEN}r{number}", "x-exchange": number, "content-type": "application/json"}
-    path = f"/{_name(exchange)}{APIS[exchange.api].url_version}{exchange.path}"
+    path = f"/{_name(exchange)}{exchange.route[1]}"
     try:
         connection.request("POST", path, exchange.request.encode(), headers)
         answer = connection.getresponse()
