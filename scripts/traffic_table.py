@@ -27,7 +27,7 @@ HOSTS = {
     "deepseek": "DeepSeek",
     "cerebras": "Cerebras",
     "z.ai": "Z.ai",
-    "": "Hosts with no price list",
+    "": "Others",
 }
 
 
@@ -50,7 +50,10 @@ def table(calls: list[Replayed]) -> str:
         *(row(name, by_host[name]) for name in HOSTS.values() if name in by_host),
         row("**All**", calls),
     ]
-    return "\n{}\n\nThe prices were those of genai-prices {}.\n\n".format("\n".join(lines), version("genai-prices"))
+    library = version("genai-prices")
+    unlisted = sum(call.exchange.is_paid and not call.exchange.has_a_price and not call.was_sent for call in calls)
+    note = f"The prices were those of genai-prices {library}. Another {unlisted} calls had none, and were refused."
+    return "\n".join(["", *lines, "", note, "", ""])
 
 
 def main() -> None:

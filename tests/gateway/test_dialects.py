@@ -146,6 +146,14 @@ def test_geminis_embeddings_are_counted_by_kind():
     assert spend["detail"] == {"input_audio_tokens": 93} and "unknown_cost" not in spend
 
 
+@pytest.mark.parametrize("size", [1, 7, 10**9])
+def test_on_vertex_each_vector_has_its_own_count(size):
+    route = "vertex", "/v1/publishers/google/models/gemini-embedding-001:predict"
+    vectors = [{"embeddings": {"statistics": {"token_count": n}, "values": [0.5] * 50}} for n in (120, 3)]
+    (spend,) = fed(route, plain({"predictions": vectors}), size, model=None).spends()
+    assert spend["input_tokens"] == 123 and "unknown_cost" not in spend
+
+
 def test_geminis_embeddings_are_held_at_the_rate_for_what_they_embed(tmp_path):
     def held(piece):
         return hold(current_prices(tmp_path), EMBED, {"requests": [{"content": {"parts": [piece]}}]})

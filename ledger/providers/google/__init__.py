@@ -34,16 +34,18 @@ def _routes() -> Routes:
 
 
 def _vertex_routes() -> Routes:
-    from ledger.providers.google.vertex import RawPredict, VertexContent, VertexEmbedding
+    from ledger.providers.google.vertex import PredictEmbedding, RawPredict, VertexContent, VertexEmbedding
 
     place = r"/projects/[\w.:-]+/locations/[\w-]+"
     claude = rf"(/v1)?{place}/publishers/anthropic/models"
-    gemini = rf"/v1(beta1)?({place})?/publishers/google/models/\w[\w.-]*"
+    googles = rf"/v1(beta1)?({place})?/publishers/google/models"
+    gemini = rf"{googles}/\w[\w.-]*"
     return {
         rf"POST {claude}/count-tokens:rawPredict": None,
         rf"POST {claude}/claude[\w.@-]*:(rawPredict|streamRawPredict)": RawPredict,
         rf"POST {gemini}:(generateContent|streamGenerateContent)": VertexContent,
         rf"POST {gemini}:embedContent": VertexEmbedding,
+        rf"POST {googles}/gemini-embedding-001:predict": PredictEmbedding,
         rf"POST {gemini}:countTokens": None,
     }
 

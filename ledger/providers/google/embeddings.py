@@ -1,14 +1,16 @@
-"""Google's embedContent and batchEmbedContents."""
+"""Google's embeddings."""
 
+import re
 from typing import Any
 
 from ledger.providers.call import ModelCall
 from ledger.providers.embeddings import EmbeddingsMeter, EmbeddingsTally
 from ledger.providers.estimates import blocks
 from ledger.providers.google.generate import model_of
-from ledger.providers.meter import PriceOptions
+from ledger.providers.meter import Meter, PriceOptions
 from ledger.providers.usage import Json, snake_case
 
+_TOKEN_COUNT = re.compile(rb'"token_count"\s*:\s*(\d{1,9})(?=\D)')
 _ALL_MEDIA = "image", "audio", "video"
 _BILLED_AS = {"text": (), "image": ("image",), "application": ("image",), "audio": ("audio",)}
 
@@ -35,3 +37,16 @@ class EmbedContent(ModelCall):
                     self.allow_for_attachment(media_type, media.get("data"))
                     kinds = _BILLED_AS.get(str(media_type).partition("/")[0], _ALL_MEDIA)
                     self.dear_kinds |= {f"input_{kind}_tokens" for kind in kinds}
+
+
+class PredictionsMeter(EmbeddingsMeter):
+    """Vertex's `predict` has no usage, but a count beside each vector."""
+
+    _tokens = 0
+
+    def feed(self, chunk: bytes) -> None:
+        *counted, self._tail = _TOKEN_COUNT.split(self._tail[-100:] + chunk)
+        self._tokens += sum(map(int, counted[1::2]))
+        self._depth += chunk.count(b"{") - chunk.count(b"}")
+        if not self._depth and b"}" in chunk:
+            Meter.feed(self, b'{"usageMetadata":{"promptTokenCount":%d}}' % self._tokens)

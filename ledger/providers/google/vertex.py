@@ -7,7 +7,7 @@ from msgspec.json import encode
 from ledger.providers.anthropic.messages import Messages
 from ledger.providers.call import NOT_PROMPT, Counting, object_of
 from ledger.providers.cloud_call import CloudCall
-from ledger.providers.google.embeddings import EmbedContent
+from ledger.providers.google.embeddings import EmbedContent, PredictionsMeter
 from ledger.providers.google.generate import GenerateContent, model_of
 
 _ONE_PRICE_EVERYWHERE = re.compile(r"gemini-[12]\b|claude-3|claude-(sonnet|opus)-4(-1)?(@|$)")
@@ -48,3 +48,7 @@ class VertexContent(_OnVertex, GenerateContent):
 
 class VertexEmbedding(_OnVertex, EmbedContent):
     pass
+
+
+class PredictEmbedding(VertexEmbedding):
+    meter_kind = PredictionsMeter
