@@ -93,7 +93,7 @@ class Upstreams(dict[str, Upstream]):
                 found[name] = found[name].at_its_cloud(environment, may_sign=not own.key_env)
             elif api.cloud:  # a machine in a cloud has credentials that nobody meant for agents
                 found[name] = replace(found[name], key=None, needs_key=True)
-        found |= {name: _named(own, environment) for name, own in settings.upstreams.items()}
+        found.update({name: _named(own, environment) for name, own in settings.upstreams.items()})
         return cls({name: replace(each, passes_sign_in=False) for name, each in found.items()})
 
     @property
@@ -115,7 +115,7 @@ class Upstreams(dict[str, Upstream]):
 
     def stand_ins(self, base: str, environment: Mapping[str, str]) -> dict[str, str]:
         """Where the gateway has no key, the command gets none, and so uses its own sign-in."""
-        variables, named = {URL_VARIABLE: base}, {}
+        variables, named = {URL_VARIABLE: base}, dict[str, str]()
         for name, each in self.items():
             served_at = f"{base}/{name}{each.api.url_version}"
             if name not in APIS:
