@@ -32,4 +32,5 @@ def count_once(db: Database, calls: Iterable[object]) -> None:
 
 def _charge(row: dict[str, Any]) -> Charge:
     cost, earlier, cited = (from_nanos(row[f"{name}_nanos"]) for name in ("at_least", "earlier", "cited"))
-    return Charge(row["model"], cost, 0, call=row["call"], earlier=earlier, counted=cited, in_full=bool(row["in_full"]))
+    charge = Charge(row["model"], cost, 0, call=row["call"], earlier=earlier, counted=cited)
+    return charge._replace(in_full=bool(row["in_full"]), corrects=row["corrects"])

@@ -1,7 +1,7 @@
 """Events and states become rows, each with its table's name. No rule of the budget is repeated here."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from itertools import pairwise
@@ -30,7 +30,7 @@ Row = tuple[str, dict[str, object]]
 Rows = Iterator[Row]
 UNREADABLE = "unreadable"
 _LARGEST_INTEGER = 2**63 - 1
-_LANDMARKS = e.GraceGranted, e.RaiseRequested, e.RuleApproved, e.PolicyApplied, e.CheckAttested
+_LANDMARKS = e.GraceGranted, e.CostCorrected, e.RaiseRequested, e.RuleApproved, e.PolicyApplied, e.CheckAttested
 # Nearly all of the stream. They repeat what the trees' own events say, so they are not even parsed.
 BOOKKEEPING = {caps.CapPosted.type, caps.CapsCarried.type, caps.CapsRecounted.type}
 
@@ -71,6 +71,9 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
         was = before.transcripts.get(event.inputs.source) if before else None
         routine = was is not None and tuple(gap.text for gap in was.gaps) == event.gaps
         landmark |= bool(event.gaps) and not routine
+    elif type(event) is e.CostCorrected:
+        yield from _corrections(row, event, tree)
+        routine = False
     elif type(event) is e.PlanChecked and event.command.follow:
         routine = before is not None and event.part.number in before.plans and tasks_done(before) == tasks_done(tree)
     elif type(event) is e.RunPaused:
@@ -82,9 +85,9 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
         routine = op == "plan" and bool(tree.plans)
         landmark = known != was_known or not routine
     else:
-        if made := intervention(record):
-            yield "interventions", dict(row, type=made.type, what=made.what) | who.named()
         routine = type(event) is e.HoldReleased
+    if made := intervention(record):
+        yield "interventions", dict(row, type=made.type, what=made.what) | who.named()
     if landmark or not routine:
         again = f"; the cost is known again, at {dollars(tree.at_least)} in all" if known and not was_known else ""
         text = describe(event) + again
@@ -120,14 +123,23 @@ def expiry_rows(tree: Tree, now: datetime) -> list[dict[str, object]]:
     ]
 
 
-def _spends(row: dict[str, object], charges: list[Charge], provider: str | None = None) -> Rows:
-    for line, charge in enumerate(charges):
+def _corrections(row: dict[str, object], event: e.CostCorrected, tree: Tree) -> Rows:
+    """Each goes where the cost that it corrects went."""
+    line = 0
+    for each in event.corrections:
+        source = tree.transcripts[each.source].path if each.source else spend_source(each.seq)
+        yield from _spends(dict(row, run=each.run, unit=each.unit, source=source), each.charges, each.provider, line)
+        line += len(each.charges)
+
+
+def _spends(row: dict[str, object], charges: Sequence[Charge], provider: str | None = None, first: int = 0) -> Rows:
+    for line, charge in enumerate(charges, first):
         times = dict(at=time_text(max(charge.at, EARLIEST)) if charge.at else row["at"], recorded_at=row["at"])
         whole = dict(at_least_nanos=nanos(charge.cost), tokens=charge.tokens)
         net = dict(net_nanos=nanos(charge.net), net_tokens=charge.net_tokens)
         model = charge.model or ""
         names = dict(model=charge.model, family=family_of(model), provider=provider or provider_of(model))
-        call = dict(call=charge.call if charge.net else None, in_full=charge.in_full)
+        call = dict(call=charge.call if charge.net else None, in_full=charge.in_full, corrects=charge.corrects)
         had = dict(earlier_nanos=nanos(charge.earlier), cited_nanos=nanos(charge.counted))
         yield "spends", dict(row, line=line, **names, **times, **whole, **net, **call, **had)
 

@@ -55,11 +55,12 @@ CURRENT = {
 HISTORY = {
     "spends": TableSpec(
         "What a spend or a call cost, dated by `at`. `net_nanos` leaves out what another tree had counted. "
-        "It may be too low while a flag has the same `source`. The columns from `call` on match a call across trees",
+        "It may be too low while a flag has the same `source`. The columns from `call` on match a call across trees. "
+        "A correction is a row for the difference, with the seq that it `corrects`",
         ("tree", "seq", "line"),
         {**_EVENT, "line": int, "unit": str, "model": str, "at_least_nanos": int, "tokens": int, "source": str}
         | {"net_nanos": int, "net_tokens": int, "family": str, "provider": str, "recorded_at": str}
-        | {"call": str, "earlier_nanos": int, "cited_nanos": int, "in_full": int},
+        | {"call": str, "earlier_nanos": int, "cited_nanos": int, "in_full": int, "corrects": int},
     ),
     "decisions": TableSpec(
         "A check and its answer",
@@ -78,7 +79,7 @@ HISTORY = {
         {**_EVENT, "name": str, "old": float, "new": float, "who": str, "reason": str, "command": str, **_WHO},
     ),
     "interventions": TableSpec(
-        "A raise, an approval or a change of policy, with who made it",
+        "A raise, a correction, an approval or a change of policy, with who made it",
         ("tree", "seq"),
         {**_EVENT, "type": str, "what": str, "who": str, **_WHO},
     ),

@@ -5,14 +5,15 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from typing import Self
+from typing import Self, cast
 
 from ledger.api.run import AnyMoney, AnyPath, Run, options_of
 from ledger.client.client import Client
 from ledger.common.calendar import Period
 from ledger.common.errors import InvalidInput
-from ledger.rules.budget.commands import Start, parse
+from ledger.rules.budget.commands import Reprice, Start, parse
 from ledger.rules.caps.commands import ExtendCap, ListCaps, RemoveCap, SetCap
+from ledger.views.answers import Repriced
 from ledger.views.caps import CapList, CapReceipt
 
 
@@ -107,6 +108,19 @@ class Ledger:
     def cap_list(self, name: str | None = None) -> CapList:
         """The amount and balance of each cap, or of one, in its current period."""
         return self._client.caps(parse(ListCaps, {"name": name}).name)
+
+    def reprice(
+        self,
+        model: str,
+        *,
+        reason: str,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        dry_run: bool = False,
+        by: str | None = None,
+    ) -> Repriced:
+        """Price the model's recorded calls again from today's settings. It is safe to repeat."""
+        return cast(Repriced, self._client.ask(parse(Reprice, options_of(locals()))))
 
     def close(self) -> None:
         """Close the connection. A later command opens a new one."""

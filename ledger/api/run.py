@@ -15,7 +15,7 @@ from ledger.common.money import ZERO, at_most_of
 from ledger.providers.reader import spends_of
 from ledger.rules.budget import commands as c
 from ledger.rules.policy.fields import Stage
-from ledger.views.answers import Counted, Decision, Receipt, Spent
+from ledger.views.answers import Corrected, Counted, Decision, Receipt, Spent
 from ledger.views.status import Status
 
 AnyMoney = Decimal | str | int | float
@@ -208,6 +208,12 @@ class Run:
     ) -> Receipt:
         """Raise limits of the tree; 0 is uncapped."""
         return self._send(c.Raise, Receipt, locals())
+
+    def correct(
+        self, seq: int, *, cost: AnyMoney, reason: str, by: str | None = None, key: str | None = None
+    ) -> Corrected:
+        """Say what the spend at `seq` really cost."""
+        return self._send(c.Correct, Corrected, locals())
 
     def approve(
         self, rule: str, *, reason: str | None = None, by: str | None = None, key: str | None = None

@@ -60,7 +60,7 @@ class CapsReplay(Chain):
         self.stated: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
         self._accounts: Accounts = {}
 
-    def apply(self, record: Record[Event]) -> None:
+    def apply(self, record: Record[Event], text: bytes) -> None:
         event, before, at = record.data, self._accounts, record.at
         carry = carried(before, record.seq, at)
         if (type(event) is e.CapsCarried) != (carry is not None):

@@ -43,7 +43,7 @@ class Chain(ABC):
         self._keys: set[int] = set()
 
     @abstractmethod
-    def apply(self, record: Record[Event]) -> None:
+    def apply(self, record: Record[Event], text: bytes) -> None:
         """Check the event against those before it."""
 
     def find(self, seq: int, problem: str) -> None:
@@ -66,7 +66,7 @@ class Chain(ABC):
             self._lose("it is stored under another tree, seq or type than its own")
         elif self.whole:
             try:
-                self.apply(record)
+                self.apply(record, stored.text)
                 if made := intervention(record):
                     self.interventions.append(made)
             except Exception as error:  # a forged event can fail in any way, and the audit must go on

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from ledger.audit.caps_replay import TreePostings
@@ -9,14 +10,16 @@ from ledger.audit.chain import Chain, ChainHead
 from ledger.audit.citations import Citations
 from ledger.rules.budget.commands import Command
 from ledger.rules.budget.decide import decide
-from ledger.rules.budget.events import CheckDecided, CommandEvent, Event, Record, RunStarted, StartInputs
+from ledger.rules.budget.events import CheckDecided, CommandEvent, CostCorrected, Event, Record, RunStarted, StartInputs
 from ledger.rules.budget.evolve import evolve
+from ledger.rules.budget.expenses import COSTLY, Expenses
 from ledger.rules.budget.holds import era_in
 from ledger.rules.budget.repeats import citing, claims_cited, named_charges
 from ledger.rules.budget.state import Tree
 from ledger.rules.budget.versions import VERSIONS, without_wording
 from ledger.rules.policy.lint import is_faithful
 from ledger.rules.policy.rules import Policy
+from ledger.store.lines import unseal
 
 
 class TreeReplay(Chain):
@@ -31,8 +34,10 @@ class TreeReplay(Chain):
         self._command: Command | None = None
         self._stamp: tuple[object, ...] = ()
         self._version = 1
+        # Few trees have a correction, so the lines that one would need are put by, unparsed.
+        self._expenses, self._put_by = Expenses(), SpooledTemporaryFile(2**24)  # noqa: SIM115
 
-    def apply(self, record: Record[Event]) -> None:
+    def apply(self, record: Record[Event], text: bytes) -> None:
         event = record.data
         if isinstance(event, CommandEvent):
             self._begin(record, event)
@@ -40,10 +45,13 @@ class TreeReplay(Chain):
             self._citations.take(record)
         self._compare(record)
         self._tree = evolve(self._tree, event, record.at, record.clock, record.writer)
+        if type(event) in COSTLY:
+            self._put_by.write(text + b"\n")
         for problem in self._postings.take(record, self._tree):
             self.find(record.seq, problem)
 
     def finish(self) -> None:
+        self._put_by.close()
         if self.whole:
             self._none_due(self.seq + 1)
             for problem in self._postings.finish():
@@ -66,10 +74,11 @@ class TreeReplay(Chain):
         event, who = record.data, (record.writer, record.role, record.inside_agent)
         stamp = record.run, record.at, record.clock, who, record.rules_version
         if isinstance(event, CommandEvent):
-            self._stamp, rules = (event.command.run, *stamp[1:]), record.rules_version
+            self._stamp, rules = (event.command.run, *stamp[1:]), VERSIONS[record.rules_version]
             era = era_in(event.hold or "") if isinstance(event, CheckDecided) else ""
             try:
-                self._due = [*decide(self._tree, event.command, record.at, event.inputs, VERSIONS[rules], era)]
+                expenses = self._expenses_so_far() if type(event) is CostCorrected else None
+                self._due = [*decide(self._tree, event.command, record.at, event.inputs, rules, era, expenses)]
             except Exception as error:
                 return self.find(record.seq, f"the rules refuse this command: {error}")
         if not self._due or not self._command:
@@ -84,6 +93,14 @@ class TreeReplay(Chain):
                 self.find(record.seq, _difference(event, expected))
         if stamp != self._stamp:
             self.find(record.seq, "its run, time, writer or version is not that of its command")
+
+    def _expenses_so_far(self) -> Expenses:
+        self._put_by.seek(0)
+        for line in self._put_by:
+            self._expenses.take(unseal(line[:-1]).record)
+        self._put_by.seek(0)
+        self._put_by.truncate()
+        return self._expenses
 
     def _unfit(self, record: Record[Event], event: CommandEvent) -> Iterator[str]:
         """What the store ensures, rather than `decide`."""

@@ -60,6 +60,7 @@ KEYED = PlainSerializer(_keyed, when_used="json")
 _MONEY_TEXT = PlainSerializer(format_money, when_used="json")
 Money = Annotated[Decimal, PlainValidator(parse_money), _MONEY_TEXT]  # as given by a user
 Dollars = Annotated[Decimal, Field(ge=0), _MONEY_TEXT]  # as computed: a sum may pass the bound on input
+Difference = Annotated[Decimal, _MONEY_TEXT]  # a correction can make it negative
 Count = Annotated[int, Field(ge=0, le=MOST_COUNT), BeforeValidator(_no_bool)]
 Name = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME, pattern=r"^\P{Cc}*$"), BeforeValidator(_typed_text)]
 Text = Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT, pattern=r"^[^\x00]*$"), BeforeValidator(_typed_text)]

@@ -12,7 +12,8 @@ from msgspec import Meta, Struct
 
 from ledger.common.errors import RuntabError
 from ledger.rules.access.tokens import Token, TokenRequest
-from ledger.rules.budget.commands import ApplyPolicy, Approve, Check, Command, Raise, StatusQuery
+from ledger.rules.budget.commands import ApplyPolicy, Approve, Check, Command, Raise, Reprice, StatusQuery
+from ledger.rules.budget.decide import Correcting
 from ledger.rules.budget.events import PlanCounts, PlanSource, Reading
 from ledger.rules.budget.state import Transcript
 from ledger.rules.caps.commands import CapCommand, ListCaps
@@ -23,7 +24,7 @@ from ledger.views.activity import Activity
 from ledger.views.answers import Receipt, View
 from ledger.views.summary import Followed, Summary
 
-Query = StatusQuery | CapCommand | ListCaps | TokenRequest
+Query = Reprice | StatusQuery | CapCommand | ListCaps | TokenRequest
 BACKFILL = "backfill/"  # begins a past session's run. Its own name is left for the hook, in case it is resumed.
 Seq = Annotated[int, Meta(ge=0, lt=2**53)]
 Hash = Annotated[str, Meta(pattern=r"\A([0-9a-f]{64})?\Z")]
@@ -121,7 +122,7 @@ class Caller(NamedTuple):
         return self.token.role if self.token else None
 
     def stamp(self, run: str, at: datetime, command: Command | CapCommand, clock: datetime | None = None) -> Stamp:
-        inside = self.inside_agent and isinstance(command, Raise | Approve | ApplyPolicy | CapCommand)
+        inside = self.inside_agent and isinstance(command, Raise | Approve | ApplyPolicy | Correcting | CapCommand)
         return Stamp(run, at, self.writer, clock, self.role, inside)
 
 

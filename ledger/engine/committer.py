@@ -29,6 +29,7 @@ from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import balances_of, covering
 from ledger.store.batch import Batch, writing
 from ledger.store.database import Collision
+from ledger.store.history import ExpenseReader
 from ledger.store.lines import Line
 from ledger.store.log import StoredLog
 from ledger.store.losses import loss_streams
@@ -47,6 +48,7 @@ class Gathered(NamedTuple):
     request: Request
     root: str | None
     steps: Steps
+    expenses: ExpenseReader | None = None  # for a correction
 
 
 class Committer:
@@ -62,7 +64,8 @@ class Committer:
                 command = request.command
                 root = command.run if command.run in new else self._root_for(command)
                 tree = new[command.run] if command.run in new else self._tree_for(request, root)
-                gathered.append(Gathered(request, root, steps := self._steps(request, tree, now)))
+                steps = self._steps(request, tree, now)
+                gathered.append(Gathered(request, root, steps, self._expenses(request, tree)))
                 if request.if_needed and _starts_a_tree(command) and not self._exists(command.run):
                     new[command.run] = None if isinstance(steps, RuntabError) else _as_started(steps[0], now)
             return gathered
@@ -85,9 +88,9 @@ class Committer:
         with writing(self.log, self.trees, create=creates, only=only) as batch:
             tokens = {token.hash: token for each in gathered if (token := each.request.who.token)}.values()
             losses = Losses(self.log, batch, require_unrevoked(batch, self.now(), *tokens, also=loss_streams))
-            for request, _, steps in gathered:
+            for each in gathered:
                 try:
-                    results.append(self._apply(batch, losses, request, steps, judged))
+                    results.append(self._apply(batch, losses, each, judged))
                 except (Refused, InvalidInput, Overtaken, NotNeeded) as error:
                     results.append(error)
         for head, root in judged:
@@ -117,9 +120,14 @@ class Committer:
                 raise
             return error
 
-    def _apply(
-        self, batch: Batch, losses: Losses, request: Request, steps: Steps, judged: list[tuple[Head, str]]
-    ) -> Receipt:
+    def _expenses(self, request: Request, tree: Tree | None) -> ExpenseReader | None:
+        if not (tree and type(request.command) is c.Correct and may(request.who.token, c.Correct.op)):
+            return None
+        (reader := ExpenseReader(self.log, tree.name)).until(tree.seq)
+        return reader
+
+    def _apply(self, batch: Batch, losses: Losses, gathered: Gathered, judged: list[tuple[Head, str]]) -> Receipt:
+        request, _, steps, reader = gathered
         command, who, files, head, if_needed, _ = request
         root = command.run if command.run in batch.snapshots else self.trees.root_of(command.run)
         exists = if_needed and root and type(command) is c.Start and batch.tree(root).tree
@@ -172,7 +180,11 @@ class Committer:
                 inputs = _balances(batch, tree, behind or at) or None
                 remaining = None if step.least_cost is None else money_left(tree, step.stage, at, inputs or ())
             seq = tree.seq + 1 if tree else 1
-            events = decide(tree, step, at, inputs, era=losses.era(root))
+            expenses = None
+            if tree and type(step) is c.Correct:
+                batch.flush()  # what it corrects may be in this batch
+                expenses = (reader or ExpenseReader(self.log, root)).until(tree.seq)
+            events = decide(tree, step, at, inputs, era=losses.era(root), expenses=expenses)
             if who.token and tree:
                 require_room(who.token, tree, events)
             tree = append(batch, root, events, who.stamp(step.run, at, step, behind))

@@ -49,6 +49,11 @@ class Queries:
             if isinstance(query, ListCaps):
                 require(who.token, query.op)
                 return self._caps(query.name)
+            if isinstance(query, c.Reprice):
+                from ledger.engine.repricing import Repricing
+
+                require(who.token, query.op)
+                return Repricing(self.log, self.trees, self._project, self.now, query).run(who)
             if isinstance(query, CapCommand):
                 from ledger.engine.caps import change_cap
 

@@ -10,7 +10,7 @@ from ledger.engine.boundary import Backend, Caller, Query, Request
 from ledger.rules.access.tokens import CreateToken, ListTokens, RenewToken, RevokeToken
 from ledger.rules.budget import commands as c
 from ledger.rules.caps.commands import CAP_COMMANDS, ListCaps
-from ledger.views.answers import Counted, Decision, Receipt, Spent, View
+from ledger.views.answers import Corrected, Counted, Decision, Receipt, Repriced, Spent, View
 from ledger.views.caps import CapList, CapReceipt
 from ledger.views.status import Status
 from ledger.views.tokens import NewToken, Renewed, Revoked, TokenList
@@ -19,7 +19,7 @@ LONGEST_LINE = 1024 * 1024
 MOST_KEYS = 64
 
 AnyRequest = c.Command | Query
-_OTHERS: tuple[type[Query], ...] = c.StatusQuery, ListCaps, CreateToken, RenewToken, RevokeToken, ListTokens
+_OTHERS: tuple[type[Query], ...] = c.StatusQuery, c.Reprice, ListCaps, CreateToken, RenewToken, RevokeToken, ListTokens
 OPS: dict[str, type[AnyRequest]] = {**c.COMMANDS, **CAP_COMMANDS, **{kind.op: kind for kind in _OTHERS}}
 ANSWERS: dict[str, type[View]] = {
     **dict.fromkeys(c.COMMANDS, Receipt),
@@ -27,6 +27,8 @@ ANSWERS: dict[str, type[View]] = {
     **dict.fromkeys((c.Spend.op, c.Read.op), Spent),
     **dict.fromkeys((c.Plan.op, c.Progress.op), Counted),
     c.Check.op: Decision,
+    c.Correct.op: Corrected,
+    c.Reprice.op: Repriced,
     c.StatusQuery.op: Status,
     ListCaps.op: CapList,
     CreateToken.op: NewToken,

@@ -9,6 +9,7 @@ from msgspec import Struct
 from ledger.common.money import EXACT
 from ledger.rules.budget.events import Event, Record
 from ledger.rules.budget.evolve import evolve
+from ledger.rules.budget.expenses import COSTLY, Expenses
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import Accounts
 from ledger.rules.caps.events import CAPS, CARRY_EVERY
@@ -16,6 +17,7 @@ from ledger.rules.caps.evolve import evolve as evolve_caps
 from ledger.store.lines import NO_HASH, Line
 from ledger.store.log import Log, damaged, line_of
 
+_COSTLY = {kind.type for kind in COSTLY}
 _OUT_OF_ORDER = "it does not follow the event before it"
 
 
@@ -57,6 +59,20 @@ def history(log: Log, root: str, since: Snapshot | None = None, until: int | Non
         before, snapshot = snapshot.tree, snapshot.then(line)
         assert snapshot.tree
         yield Transition(before, line.record, snapshot.tree, snapshot)
+
+
+class ExpenseReader:
+    """Reads on from where it stopped, so that most of a long history can be read before the write lock."""
+
+    def __init__(self, log: Log, root: str) -> None:
+        self._log, self._root, self._seq, self._expenses = log, root, 0, Expenses()
+
+    def until(self, seq: int) -> Expenses:
+        for row in self._log.rows(self._root, self._seq, seq) if seq > self._seq else ():
+            if row.topic in _COSTLY:
+                self._expenses.take(line_of(row).record)
+            self._seq = row.originator_version
+        return self._expenses
 
 
 class CapsSnapshot(NamedTuple):

@@ -1,11 +1,13 @@
 """What a command answers. An answer is a view of the command's first event, so a retry gets the same one."""
 
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from ledger.common.models import Dollars, Model
+from ledger.common.models import Difference, Dollars, Model
+from ledger.common.money import ZERO
 from ledger.rules.budget import events as e
 from ledger.rules.budget.balances import Balance
 from ledger.rules.budget.state import Tree
@@ -51,6 +53,37 @@ class Spent(Receipt):
     at_most: Dollars | None
     tokens: int
     unknown: list[str]
+
+
+class Corrected(Receipt):
+    """`change` is what that does to totals across runs, which leave out a call that another tree counted first."""
+
+    was: Dollars
+    cost: Dollars
+    change: Difference
+
+
+class RepricedRun(View):
+    run: str
+    calls: int
+    was: Dollars
+    cost: Dollars
+    change: Difference
+
+    @classmethod
+    def of(cls, run: str, made: Sequence[e.Correction]) -> Self:
+        sums = {name: sum((getattr(each, name) for each in made), ZERO) for name in ("was", "cost", "change")}
+        return cls(run=run, calls=len(made), **sums)
+
+
+class Repriced(View):
+    """`matched` counts the model's calls in that time, and `unpriced` those for which the settings have no price."""
+
+    ok: bool = True
+    dry_run: bool
+    matched: int
+    unpriced: int
+    runs: list[RepricedRun]
 
 
 class Explanation(View):
@@ -140,6 +173,9 @@ def answer(event: e.CommandEvent, seq: int, repeat: bool = False, tree: Tree | N
             tokens=event.tokens,
             unknown=list(event.gaps),
         )
+    if isinstance(event, e.CostCorrected):
+        (made,) = event.corrections
+        return Corrected(**receipt, was=made.was, cost=made.cost, change=made.change)
     if isinstance(event, e.PlanChecked | e.ProgressRecorded):
         part = event.part
         receipt["notes"] = plan_notes(event, tree)

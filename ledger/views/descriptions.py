@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from ledger.common.money import ZERO, dollars
 from ledger.rules.budget import events as e
+from ledger.rules.budget.commands import Correct
 from ledger.rules.budget.limits import LIMITS, Amount, Limit, Limits
 from ledger.rules.budget.parts import part_name
 from ledger.rules.policy.rules import NO_ROOM, OVERRUN, UNKNOWN_OVER_LIMIT, Hit, deciding, message_of
@@ -79,6 +80,8 @@ def describe(event: e.Event, *, in_full: bool = False, explain: bool = False) ->
         case e.TranscriptRead(inputs=reading, gaps=gaps):
             name, cost = reading.path.rpartition("/")[2], dollars(event.cost, event.at_most, exact=explain)
             return _clauses([f"read {name}: {counted(len(reading.calls), 'new call')}, {cost}", *gaps], "; ")
+        case e.CostCorrected():
+            return _correction(event)
         case e.CheckDecided():
             return _check(event, in_full, explain)
         case e.GraceGranted():
@@ -133,6 +136,17 @@ def _spend(event: e.SpendRecorded, in_full: bool, explain: bool) -> str:
             spend.resolves and (f"resolving seq {spend.resolves}" if in_full else "resolving an unknown cost"),
         ]
     )
+
+
+def _correction(event: e.CostCorrected) -> str:
+    command, made = event.command, event.corrections
+    was, cost = sum((each.was for each in made), ZERO), sum((each.cost for each in made), ZERO)
+    what = (
+        f"corrected the spend at seq {command.seq}"
+        if isinstance(command, Correct)
+        else f"repriced {counted(len(made), 'call')} to {command.model}"
+    )
+    return f"{what} from {dollars(was, exact=True)} to {dollars(cost, exact=True)}: {command.reason}"
 
 
 def _check(event: e.CheckDecided, in_full: bool, explain: bool) -> str:

@@ -1,4 +1,4 @@
-"""What is left to people: raising a limit, approving a rule, and changing a policy or a cap."""
+"""What is left to people: raising a limit, correcting a cost, approving a rule, and changing a policy or a cap."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from ledger.views.descriptions import amount_text, describe
 from ledger.views.who import Who, who_gave
 
 # The first events of those commands. A limit also rises with a plan, which is nobody's intervention.
-INTERVENTIONS = e.RaiseRequested, e.RuleApproved, e.PolicyApplied, caps.CapEvent
+INTERVENTIONS = e.RaiseRequested, e.CostCorrected, e.RuleApproved, e.PolicyApplied, caps.CapEvent
 
 
 class Intervention(NamedTuple):

@@ -28,6 +28,8 @@ ACTIONS = {
     "agent_tokens": "make and revoke agent tokens",
     "cap_list": "list the caps",
     "resolve": "resolve an unknown cost",
+    "correct": "correct a cost",
+    "reprice": "price recorded calls again",
     "raise": "raise a limit",
     "approve": "approve a rule",
     "policy_apply": "put a policy in force",
@@ -40,7 +42,7 @@ ACTIONS = {
 _AGENT = "status read_events check spend read release start_child"
 _RUNNER = f"{_AGENT} start ship plan progress attest pause close resolve_by_total agent_tokens"
 _AUDITOR = "status read_events cap_list"
-_APPROVER = f"{_AUDITOR} release raise approve policy_apply resolve resolve_by_total close cap_extend"
+_APPROVER = f"{_AUDITOR} release correct reprice raise approve policy_apply resolve resolve_by_total close cap_extend"
 
 ROLES: dict[Role, dict[str, Reach]] = {
     "agent": dict.fromkeys([*_AGENT.split(), "gateway"], "own"),

@@ -95,6 +95,8 @@ class Call(NamedTuple):
     mode: str = ""
     at: datetime | None = None
     stated: Decimal | None = None
+    us_only: bool = False  # this and `details` are kept only in a reading, for `reprice`
+    details: dict[str, int] | None = None
 
     @property
     def cost(self) -> Decimal:
@@ -119,15 +121,16 @@ class Charge(NamedTuple):
     counted_by: str | None = None
     counted: Decimal = ZERO
     in_full: bool = False  # the gateway saw it paid for, or may yet, so no other tree can stand in for it
+    corrects: int | None = None  # the seq of what it is a correction to. Only such a charge can be negative
 
     @property
     def repeated(self) -> Decimal:
-        return min(self.cost, max(ZERO, self.counted - self.earlier))
+        return min(self.cost, max(ZERO, self.counted - self.earlier)) if self.counted else ZERO
 
     @property
     def net(self) -> Decimal:
         """What it adds to a total across trees."""
-        return self.cost - self.repeated if self.counted else self.cost
+        return self.cost - self.repeated
 
     @property
     def net_tokens(self) -> int:
@@ -218,6 +221,17 @@ class CallIndex(Struct, frozen=True):
         if not call.session or by_model.get(call.model) == provider:
             return self
         return replace(self, providers=self.providers | {call.session: by_model | {call.model: provider}})
+
+    def corrected(self, costs: Mapping[str, Decimal], prices: Mapping[str, Price]) -> "CallIndex":
+        """A call that is given no new price has its cost stated for good."""
+        table, entries = list(self.prices), {}
+        for call_id, cost in costs.items():
+            entry, price = self.entries[call_id], prices.get(call_id)
+            if (price or Price()) not in table:
+                table.append(price or Price())
+            stated, final = None if price and entry.stated is None else cost, entry.final or not price
+            entries[call_id] = replace(entry, price=table.index(price or Price()), stated=stated, final=final)
+        return replace(self, entries=self.entries | entries, prices=table)
 
 
 def price_name(model: str, mode: str = "", provider: str | None = None) -> str:

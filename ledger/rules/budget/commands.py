@@ -340,6 +340,35 @@ class Raise(LimitValues, Command):
             raise InvalidInput(f"give at least one of {', '.join(LIMITS)}")
 
 
+class Correct(Command):
+    """Say what a spend really cost. The difference is a new entry, dated with the spend."""
+
+    op = "correct"
+    seq: Count = Field(description="The spend's seq, as `runtab history` shows it.")
+    cost: Money = Field(description="What it really cost, in US dollars.")
+    reason: Text = Field(description="Why, for the record.")
+
+
+class Reprice(Model):
+    """Price recorded calls again from today's settings. A cost that was stated or corrected stays as it is."""
+
+    op: ClassVar[str] = "reprice"
+    model: Name = Field(description="The model, as it is named under `prices:` or in reports.")
+    since: Time | None = Field(default=None, description="Only calls from this time on.")
+    until: Time | None = Field(default=None, description="Only calls before this time.")
+    reason: Text = Field(description="Why, for the record.")
+    dry_run: bool = Field(default=False, description="Show what would change, and record nothing.")
+    by: Name | None = Field(default=None, description=Asked.model_fields["by"].description)
+
+
+class RepriceTree(Command):
+    """What `reprice` comes to in one tree. Only the ledger gives it."""
+
+    op = "reprice_tree"
+    model: Name
+    reason: Text
+
+
 class Approve(Command):
     """Approve a REQUIRE_APPROVAL rule for the whole tree."""
 
@@ -406,7 +435,7 @@ COMMANDS: dict[str, type[Command]] = {
     kind.op: kind
     for kind in (
         *(Start, Ship, Plan, Progress, Spend, Read, Check),
-        *(Release, Raise, Approve, Attest, ApplyPolicy, Pause, Close),
+        *(Release, Raise, Correct, Approve, Attest, ApplyPolicy, Pause, Close),
     )
 }
 

@@ -1,4 +1,4 @@
-"""What calls, and the agents' own totals, add to those already recorded. No cost ever falls."""
+"""What calls, and the agents' own totals, add to those already recorded. No cost falls here."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping

@@ -13,7 +13,9 @@ from ledger.rules.budget.balances import Balances
 from ledger.rules.budget.call_ids import call_charged
 from ledger.rules.budget.calls import Price, no_price
 from ledger.rules.budget.check import judge, lacks_only_money, must_wait
+from ledger.rules.budget.corrections import corrected, repriced
 from ledger.rules.budget.counting import by_model, count
+from ledger.rules.budget.expenses import Expenses
 from ledger.rules.budget.following import followed_part, follower
 from ledger.rules.budget.holds import hold_id, require_unsettled
 from ledger.rules.budget.limits import is_higher
@@ -27,6 +29,7 @@ from ledger.rules.budget.versions import CURRENT, Rules
 from ledger.rules.policy.rules import Policy, decision_of
 
 Events = tuple[e.CommandEvent, *tuple[e.Event, ...]]
+Correcting = c.Correct | c.RepriceTree
 MOST_LABELS, MOST_LABEL_TEXT = 64, 8192
 
 
@@ -34,6 +37,7 @@ class Context(Struct, frozen=True):
     now: datetime
     rules: Rules
     era: str
+    expenses: Expenses | None
 
 
 def decide(
@@ -43,17 +47,22 @@ def decide(
     inputs: e.RecordedInputs = None,
     rules: Rules = CURRENT,
     era: str = "",
+    expenses: Expenses | None = None,
 ) -> Events:
-    """The command's own event, then those that follow from it. `inputs` are what it needed from outside."""
+    """The command's own event, then those that follow from it. `inputs` are what it needed from outside.
+
+    Only a correction needs the tree's `expenses`.
+    """
     if tree is None:
         if isinstance(command, c.Start) and command.parent is None and isinstance(inputs, e.StartInputs):
             return _start_tree(command, inputs, rules)
         raise Refused(f"there is no run {command.run!r}")
-    if tree.phase == "closed" and not isinstance(command, c.Spend | c.Read | c.Release | c.Check):
-        raise Refused(f"{tree.name!r} is closed, and takes only spend, read, release and check; start a new run")
+    if tree.phase == "closed" and not isinstance(command, c.Spend | c.Read | c.Release | c.Check | Correcting):
+        takes = "spend, read, release, check and correct"
+        raise Refused(f"{tree.name!r} is closed, and takes only {takes}; start a new run")
     if command.run not in tree.runs and not isinstance(command, c.Start):
         raise Refused(f"there is no run {command.run!r} in the tree of {tree.name!r}")
-    return _DECIDERS[command.op](tree, command, inputs, Context(now, rules, era))
+    return _DECIDERS[command.op](tree, command, inputs, Context(now, rules, era, expenses))
 
 
 def _start_tree(start: c.Start, inputs: e.StartInputs, rules: Rules) -> Events:
@@ -210,6 +219,16 @@ def _raise(tree: Tree, ask: c.Raise, inputs: None, context: Context) -> Events:
     return (e.RaiseRequested(command=ask), *raised)
 
 
+def _correct(tree: Tree, correct: c.Correct, inputs: None, context: Context) -> Events:
+    assert context.expenses
+    return (corrected(tree, context.expenses, correct),)
+
+
+def _reprice(tree: Tree, reprice: c.RepriceTree, prices: dict[str, Price], context: Context) -> Events:
+    assert context.expenses
+    return (repriced(tree, context.expenses, reprice, prices),)
+
+
 def _approve(tree: Tree, approve: c.Approve, inputs: None, context: Context) -> Events:
     asking = [rule.rule_id for rule in tree.policy.rules if rule.verdict == "REQUIRE_APPROVAL"]
     if approve.rule not in asking:
@@ -256,6 +275,8 @@ _DECIDERS: dict[str, Callable[[Tree, Any, Any, Context], Events]] = {
     c.Check.op: _check,
     c.Release.op: _release,
     c.Raise.op: _raise,
+    c.Correct.op: _correct,
+    c.RepriceTree.op: _reprice,
     c.Approve.op: _approve,
     c.Attest.op: _attest,
     c.ApplyPolicy.op: _apply_policy,

@@ -151,7 +151,7 @@ class Unpriced(Model):
     at_least: Dollars = ZERO
 
 
-RecordedInputs = StartInputs | PlanCounts | Policy | Price | Unpriced | Reading | Balances | None
+RecordedInputs = dict[str, Price] | StartInputs | PlanCounts | Policy | Price | Unpriced | Reading | Balances | None
 
 
 class RunStarted(CommandEvent):
@@ -268,6 +268,42 @@ class TranscriptRead(CommandEvent):
         return sum(charge.tokens for charge in self.charges)
 
 
+class Correction(Model):
+    """One call or spend, which stood at `was`. `net` is how much of its new `cost` no other tree has counted."""
+
+    key: str
+    seq: int
+    run: str
+    unit: str | None = None
+    provider: str | None = None
+    source: str | None = None  # the transcript that showed it
+    was: Dollars
+    cost: Dollars
+    net: Dollars
+    is_known: bool = True
+    margin: Dollars | None = None
+    charges: tuple[Annotated[Charge, KEYED], ...]
+
+    @property
+    def change(self) -> Decimal:
+        """To a total across trees."""
+        return sum((charge.net for charge in self.charges), ZERO)
+
+
+class CostCorrected(CommandEvent):
+    """`inputs` are the new prices, by the `key` of what they are for."""
+
+    type = "cost.corrected"
+    command: commands.Correct | commands.RepriceTree
+    inputs: dict[str, Annotated[Price, KEYED]] | None = stored_as("given", None)
+    corrections: tuple[Correction, ...]
+    sessions: dict[str, Annotated[SessionCost, KEYED]] = Field(default_factory=dict)
+
+    @property
+    def charges(self) -> tuple[Charge, ...]:
+        return tuple(charge for each in self.corrections for charge in each.charges)
+
+
 Urgency = Literal["room", "half", "most", "last"]
 
 
@@ -360,4 +396,4 @@ def charges_of(record: Record[Event]) -> list[Charge]:
         ]
     if type(event) is TranscriptRead:
         return [charge._replace(at=min(charge.at or recorded, recorded)) for charge in event.charges]
-    return []
+    return list(event.charges) if type(event) is CostCorrected else []

@@ -29,6 +29,7 @@ from ledger.rules.budget.readings import (
     unpriced_calls,
     unresolved,
     with_gaps_resolved,
+    with_prices_found,
     with_resolutions_renewed,
 )
 from ledger.rules.budget.state import Change, Flag, Grace, Hold, Member, Phase, Tree, spend_source
@@ -219,6 +220,38 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
     return _spent(tree, pending if is_bounded else ZERO, event.tokens)
 
 
+def _cost_corrected(tree: Tree, event: e.CostCorrected) -> Tree:
+    costs = {each.key: each.cost for each in event.corrections if each.key in tree.calls.entries}
+    calls = tree.calls.corrected(costs, event.inputs or {})
+    tree = replace(tree, calls=replace(calls, sessions=calls.sessions | event.sessions))
+    for each in event.corrections:
+        tree = _with_correction(tree, each)
+    for source in tree.incomplete:
+        transcript = with_prices_found(tree.transcripts[source], tree.calls)
+        settled = tree.transcripts[source].pending - transcript.pending
+        tree = _spent(replace(tree.with_transcript(source, transcript), pending=tree.pending - settled), settled, 0)
+    return tree
+
+
+def _with_correction(tree: Tree, correction: e.Correction) -> Tree:
+    """The difference goes where the cost is: in a flag's floor, in an incomplete transcript, or in what is counted."""
+    change, pending = sum((charge.cost for charge in correction.charges), ZERO), ZERO
+    transcript = tree.transcripts.get(correction.source or "")
+    if flag := next((flag for flag in tree.unknown_spends if flag.seq == correction.seq), None):
+        floor = ZERO if correction.is_known else max(ZERO, flag.floor + change)
+        reserved = correction.margin if flag.reserved and correction.margin is not None else flag.reserved
+        now = flag._replace(floor=floor, unpriced=None, margin=correction.margin, reserved=reserved)
+        now = now._replace(reason="only part of its usage is known") if flag.unpriced else now
+        flags = (now if each is flag else each for each in tree.unknown_spends)
+        tree = replace(tree, unknown_spends=tuple(each for each in flags if each is not now or not correction.is_known))
+        pending = floor - flag.floor
+    elif transcript and transcript.pending:
+        pending = max(change, -transcript.pending)
+        tree = tree.with_transcript(correction.source or "", replace(transcript, pending=transcript.pending + pending))
+    counted = max(change - pending, -tree.counted)
+    return _spent(replace(tree, pending=tree.pending + change - counted), counted, 0)
+
+
 def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
     check = event.command
     if model := check.unpriced:  # the run goes on, and its clock too, since its other calls may have prices
@@ -326,6 +359,7 @@ _HANDLERS: dict[str, Callable[[Tree, Any], Tree]] = {
     e.LimitRaised.type: _limit_raised,
     e.SpendRecorded.type: _spend_recorded,
     e.TranscriptRead.type: _transcript_read,
+    e.CostCorrected.type: _cost_corrected,
     e.CheckDecided.type: _check_decided,
     e.GraceGranted.type: _grace_granted,
     e.HoldReleased.type: _hold_released,

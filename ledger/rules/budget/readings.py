@@ -66,6 +66,14 @@ def unpriced_calls(index: CallIndex, known: Transcript, reading: Reading) -> dic
     return {call.id: price_name(call.model, call.mode) for call in lacking}
 
 
+def with_prices_found(known: Transcript, index: CallIndex) -> Transcript:
+    """After a correction has priced some of its calls. If it is then bounded, nothing is pending any more."""
+    unpriced = [call for call in map(index.call, known.unpriced) if call.price is None]
+    missing = tuple(sorted({price_name(call.model, call.mode) for call in unpriced}))
+    pending = known.pending if missing or any(gap.margin is None for gap in known.gaps) else ZERO
+    return replace(known, unpriced=tuple(call.id for call in unpriced), missing_prices=missing, pending=pending)
+
+
 def extents_after(known: Transcript, reading: Reading) -> dict[str, Extent]:
     """A missing price belongs to its own model, from the first to the last call that lacks it."""
     extents = {name: extent for name, extent in known.extents.items() if name in known.missing_prices}

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import NamedTuple, TypeVar
 
-from ledger.common.money import ZERO
+from ledger.common.money import ZERO, round_up
 from ledger.rules.budget.call_ids import is_total
 from ledger.rules.budget.calls import Charge
-from ledger.rules.budget.events import Event, SpendRecorded, TranscriptRead
+from ledger.rules.budget.events import CostCorrected, Event, SpendRecorded, TranscriptRead
 
 E = TypeVar("E", bound=Event)
 
@@ -24,7 +24,9 @@ class Claim(NamedTuple):
 
 
 def named_charges(event: Event) -> tuple[Charge, ...]:
-    return event.charges if type(event) is SpendRecorded or type(event) is TranscriptRead else ()
+    if type(event) is SpendRecorded or type(event) is TranscriptRead or type(event) is CostCorrected:
+        return event.charges
+    return ()
 
 
 def claims_made(tree: str, event: Event) -> Iterator[tuple[str, Claim]]:
@@ -41,7 +43,7 @@ def citing(event: E, tree: str, made: Mapping[str, Iterable[Claim]]) -> E:
     """A tree's event, given the claims on its calls. It cites the highest that another tree has made on each."""
     theirs = {call: [claim for claim in each if claim.tree != tree] for call, each in made.items() if each}
     claims = {call: max(each, key=lambda claim: claim.amount) for call, each in theirs.items() if each}
-    if not claims or (isinstance(event, SpendRecorded) and event.in_full):
+    if not claims or isinstance(event, CostCorrected) or (isinstance(event, SpendRecorded) and event.in_full):
         return event
     charges = [_citing(charge, claims.get(charge.call or "")) for charge in named_charges(event)]
     return event.model_copy(update={"charges": tuple(charges)})
@@ -64,17 +66,23 @@ def uncited(charges: Iterable[tuple[str, Charge]]) -> Iterator[Decimal]:
     """
     counted: list[tuple[Decimal, Decimal]] = []
     totals: Counter[tuple[str, Decimal, Decimal]] = Counter()
+    nets: dict[str, tuple[Decimal, Decimal]] = {}  # each tree's so far, and how much of it was a repeat
     for tree, charge in charges:
         low, high = charge.earlier + charge.repeated, charge.earlier + charge.cost
+        net, repeated = nets.setdefault(tree, (ZERO, ZERO))
         if charge.in_full:
-            yield ZERO
+            repeat = ZERO
+        elif charge.corrects:  # it is a repeat in the same measure as what it corrects
+            repeat = round_up(charge.net * repeated / net) if net else charge.net * (tree != next(iter(nets)))
         elif is_total(charge.call):  # a total can run ahead of its calls by the same stretch again
             totals[tree, low, high] += 1
             others = (times for (other, *stretch), times in totals.items() if other != tree and stretch == [low, high])
-            yield high - low if max(others, default=0) >= totals[tree, low, high] else ZERO
+            repeat = high - low if max(others, default=0) >= totals[tree, low, high] else ZERO
         else:
-            yield _overlap(low, high, counted)
+            repeat = _overlap(low, high, counted)
         counted.append((low, high))
+        nets[tree] = net + charge.net, repeated + repeat
+        yield repeat
 
 
 def _overlap(low: Decimal, high: Decimal, stretches: list[tuple[Decimal, Decimal]]) -> Decimal:

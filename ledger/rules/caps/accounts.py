@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydantic import AwareDatetime
 
-from ledger.common.models import Dollars
+from ledger.common.models import Difference, Dollars
 from ledger.common.money import ZERO, at_most_of
 from ledger.rules.budget.balances import Balance, Balances
 from ledger.rules.budget.events import Owner
@@ -45,7 +45,7 @@ class Posting:
 
     tree: str
     seq: int
-    spent: tuple[tuple[AwareDatetime, Dollars], ...] = ()
+    spent: tuple[tuple[AwareDatetime, Difference], ...] = ()
     holds: dict[str, Held | None] = field(default_factory=dict)
     unknown_at: AwareDatetime | None = None
 

@@ -12,7 +12,7 @@ from ledger.rules.budget.calls import Charge
 from ledger.rules.budget.state import Flag, Tree
 from ledger.rules.caps.accounts import Held, Posting
 
-_POSTED = e.CheckDecided, e.SpendRecorded, e.TranscriptRead, e.HoldReleased
+_POSTED = e.CheckDecided, e.SpendRecorded, e.TranscriptRead, e.CostCorrected, e.HoldReleased
 
 
 def is_posted(event: e.Event) -> bool:
