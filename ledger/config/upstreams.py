@@ -43,6 +43,11 @@ class Upstream:
     def is_ready(self) -> bool:
         return bool(self.key) or self.signs or not self.needs_key
 
+    def require_library(self) -> None:
+        """Raises `NoCredentials` if it has no key, and what would sign for it is not installed."""
+        if self.account and self.signs and not self.key:
+            self.account.require_library()
+
     def resolved(self, path: str) -> str:
         return self.account.resolved(path) if self.account else path
 

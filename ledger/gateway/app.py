@@ -204,4 +204,4 @@ def _host(upstream: Upstream, headers: Headers) -> Host:
     is_subscription = upstream.url.rstrip("/") == api.subscription_url or (
         upstream.key is None and api.subscription_header is not None and api.subscription_header in headers
     )
-    return Host(upstream.provider, partial(context_window, provider=upstream.provider), is_subscription)
+    return Host(upstream.provider, partial(context_window, provider=upstream.provider), is_subscription, upstream.url)

@@ -133,6 +133,7 @@ def outgoing(upstream: Upstream, method: str, path: str, query: str, headers: He
     kept = [
         pair
         for pair in query.split("&")
+        if not account or account.takes_query
         if unquote_plus(pair.partition("=")[0]) not in _KEY_PARAMETERS and not _has(token, unquote_plus(pair))
     ]
     url = account.address(path) if account else address(upstream.api, str(URL(upstream.url)), path)

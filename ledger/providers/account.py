@@ -24,6 +24,7 @@ class Account:
     library: ClassVar[tuple[str, str] | None] = None  # the module that signs, and runtab's extra that has it
     secret_variables: ClassVar[tuple[str, ...]] = ()  # that the library reads
     own_headers: ClassVar[tuple[str, ...]] = ()  # the starts of those that a client may not set
+    takes_query: ClassVar[bool] = True
 
     def __init__(self, url: str | None, variables: Mapping[str, str], *, has_key: bool) -> None:
         """Raises `InvalidInput` if the variables leave open where its calls go."""

@@ -66,6 +66,7 @@ class Host(NamedTuple):
     provider: str
     window_of: Callable[[str], int | None]  # a model's context window there
     is_subscription: bool = False
+    url: str = ""
 
 
 class Counting(NamedTuple):

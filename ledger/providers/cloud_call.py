@@ -12,6 +12,7 @@ class CloudCall(ModelCall):
 
     def __init__(self, path: str, query: str, headers: Mapping[str, str], body: bytes) -> None:
         self.headers = headers
+        self._tiers: list[str] = []
         super().__init__(path, query, headers, body)
 
     def tiers_outside_the_body(self) -> list[str]:
@@ -27,9 +28,12 @@ class CloudCall(ModelCall):
 
     def read(self) -> None:
         super().read()  # type: ignore[safe-super]
-        self._tiers = [tier for tier in self.tiers_outside_the_body() if tier.lower() not in DISCOUNTED]
-        self.tier = tier_of(self.tier, *self._tiers)
+        self.add_tiers(*self.tiers_outside_the_body())
         self.us_only |= self.is_regional()
+
+    def add_tiers(self, *tiers: str) -> None:
+        self._tiers += (tier for tier in tiers if tier.lower() not in DISCOUNTED)
+        self.tier = tier_of(*self.tier.split("+"), *self._tiers)
 
     def as_billed(self, spend: Options) -> Options:
         tier = tier_of(*spend.get("tier", "").split("+"), *self._tiers)

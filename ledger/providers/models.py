@@ -6,7 +6,6 @@ from ledger.providers.registry import BY_NAME, PROVIDERS
 
 _FAMILIES = {provider.name: provider.models for provider in PROVIDERS} | {
     # The makers that have no package here.
-    "aws": r"nova-|titan-",
     "deepseek": r"deepseek",
     "x-ai": r"grok",
     "mistral": r"(mi[sx]|code?s|devs|magis|minis|pix)tral",
@@ -15,8 +14,7 @@ _FAMILIES = {provider.name: provider.models for provider in PROVIDERS} | {
     "meta": r"llama",
 }
 MAKERS = tuple(_FAMILIES)
-# Bedrock writes `us.anthropic.claude-…-v1:0`, perhaps at the end of an ARN.
-_BEDROCK = re.compile(r"(?:[a-z-]+\.)?(?:anthropic|amazon|openai|meta|mistral|cohere|deepseek|google|qwen)\.(.+)")
+_RESOLD = {each.name: re.compile(each.resold_models) for each in PROVIDERS if each.resold_models}
 
 # The models that only their makers serve or license, so that the price is the same wherever they are bought.
 _CLOSED = re.compile(
@@ -34,9 +32,7 @@ def provider_of(model: str) -> str | None:
 
 def cloud_of(model: str) -> str | None:
     name = _last_part(model)
-    if _BEDROCK.match(name) or model.startswith("arn:aws"):
-        return "aws"
-    return next((each.name for each in PROVIDERS if each.resold_models and re.match(each.resold_models, name)), None)
+    return next((cloud for cloud, form in _RESOLD.items() if form.match(name) or form.match(model)), None)
 
 
 def family_of(model: str) -> str | None:
@@ -54,9 +50,9 @@ def is_closed(model: str) -> bool:
 def makers_name(model: str) -> str:
     """The name without what a cloud adds to it."""
     name = _last_part(model).removeprefix("ft:")
-    if bedrock := _BEDROCK.match(name):
-        name = re.sub(r"(-v\d+)?(:\w+)*$", "", bedrock[1])
-    return re.sub(r"(-v\d+)?@", "-", name)
+    for provider in PROVIDERS:
+        name = provider.makers_name(name)
+    return name
 
 
 def common_name(model: str) -> str:

@@ -70,6 +70,7 @@ class Provider(Struct, frozen=True, kw_only=True):
     cache_writes_cost_more: bool = False  # than input, where a price list has no rate for them
 
     # Others' models, where it resells them.
+    makers_name: Callable[[str], str] = str  # without what it adds to one; it leaves others alone
     resale_factor: Callable[[str], Decimal] | None = None  # on the maker's price, where its own list lacks a model
     deployment_factor: Decimal | None = None  # on any price but one that the settings give
     bills_the_name_asked: bool = False  # which tells a price that the model's name in the answer does not

@@ -19,6 +19,7 @@ from ledger.gateway.app import Gateway
 from ledger.gateway.errors import error_response
 from ledger.gateway.forwarding import token_in
 from ledger.gateway.payers import Payer
+from ledger.providers.account import NoCredentials
 from ledger.rules.access.tokens import Token
 from ledger.rules.budget.commands import Command
 from ledger.service.service import Service
@@ -59,6 +60,11 @@ class MountedGateway:
         await self._gateway.start()
         if self.upstreams:
             logger.info("The gateway serves %s", ", ".join(self.upstreams))
+        for name, each in self.upstreams.items():
+            try:
+                each.require_library()
+            except NoCredentials as error:
+                logger.warning("Calls to %s will fail: %s", name, error)
         yield
         await self._gateway.drain(DRAIN_SECONDS)  # the calls whose clients have left
         await self._gateway.close()

@@ -10,7 +10,10 @@ from urllib.parse import quote
 import pytest
 from botocore.eventstream import EventStreamBuffer
 
-from tests.support.clouds import AWS, KEY
+from ledger.providers.registry import APIS
+from ledger.providers.routes import route_for
+from tests.support import provider_answers as answers
+from tests.support.clouds import AWS, KEY, framed
 from tests.support.commands import runtab, write
 from tests.support.gateway import Gateway, chat, gemini, messages, responses
 
@@ -111,6 +114,20 @@ def test_a_bedrock_stream_that_fails_or_stops_early_has_an_unknown_cost(clouds, 
     assert cost()[1] == 2
 
 
+@pytest.mark.parametrize("damaged", [None, 2, 40, -1])
+def test_frames_are_read_however_they_are_split_and_a_damaged_one_is_not_believed(damaged):
+    _, events = answers.messages(answers.Answer(1, "claude-opus-5-6", 1000, 0, 200, False, "hi", None), {})
+    stream = bytearray(b"".join(framed(data) for _, data in events))
+    if damaged:
+        stream[damaged] ^= 1
+    path = f"/model/{OPUS}/invoke-with-response-stream"
+    meter = route_for(APIS["bedrock"], "POST", path)(path, "", {}, json.dumps(claude()).encode()).meter()
+    for byte in stream:
+        meter.feed(bytes([byte]))
+    (spend,) = meter.spends("aws")
+    assert "unknown_cost" in spend if damaged else (spend["output_tokens"], "unknown_cost" in spend) == (200, False)
+
+
 def test_the_credentials_reach_nothing_else(clouds, call):
     refused = [
         (*vertex("claude-opus-5-6", project="theirs"), 403),
@@ -137,14 +154,18 @@ def test_the_credentials_reach_nothing_else(clouds, call):
     assert (clouds.requests[0].headers["x-goog-user-project"], clouds.requests[1].headers["x-amz-target"]) == (
         None,
     ) * 2
+    path, body = bedrock()
+    assert (call(f"{path}?Action=Other", body).status, clouds.requests[-1].path) == (200, path)
 
 
 def test_a_name_that_hides_its_model_is_never_priced_low(clouds, sqlite_store, credentials):
     prices = {PROFILE: {"like": "global.anthropic.claude-sonnet-4-6"}, "prod": {"like": "claude-opus-5-6"}}
+    prices["gpt-5"] = {"like": "gpt-5"}
     clouds.models = {PROFILE: "global.anthropic.claude-sonnet-4-6", "prod": "claude-opus-5-6"}
     with serving(clouds, sqlite_store, credentials, prices=prices) as call:
         clouds.is_data_zone = False
         assert [call(*bedrock(PROFILE)).status, call("/foundry/v1/messages", claude(model="prod")).status] == [200] * 2
+        assert call("/azure/openai/v1/responses", responses().body).status == 200
         assert cost() == (clouds.bill, 0)
 
         clouds.is_data_zone, clouds.models["claude-haiku-4-5"] = True, "claude-opus-5-6"
@@ -166,11 +187,9 @@ def test_a_cloud_without_credentials_costs_nothing_and_leaves_the_others_alone(c
     write("../home/google.json", "{}")
     variables = {name: value for name, value in credentials.items() if "AWS_" not in name} | {"AWS_REGION": "us-east-1"}
     with serving(clouds, sqlite_store, variables, ("bedrock", "vertex", "azure")) as call:
-        answers = [call(*bedrock()), call(*vertex("claude-opus-5-6")), call("/foundry/v1/messages", messages().body)]
-        assert [answer.status for answer in answers] == [502, 502, 403]
-        for answer, words in zip(
-            answers, (b"no AWS credentials", b"no Google cred", b"gateway.foundry.url"), strict=True
-        ):
+        got = [call(*bedrock()), call(*vertex("claude-opus-5-6")), call("/foundry/v1/messages", messages().body)]
+        assert [answer.status for answer in got] == [502, 502, 403]
+        for answer, words in zip(got, (b"no AWS credentials", b"no Google cred", b"gateway.foundry.url"), strict=True):
             assert words in answer.body
         assert (cost(), clouds.requests) == ((0, 0), [])
         assert call("/azure/openai/v1/responses", responses().body).status == 200

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 from decimal import Decimal
 
 import pytest
@@ -11,7 +12,9 @@ from ledger.config.upstreams import found_upstream
 from ledger.providers.registry import APIS
 from tests.support.clouds import AWS, KEY
 from tests.support.commands import runtab, spawn, write
+from tests.support.docs import block
 from tests.support.needs import program
+from tests.support.service import served
 
 CLAUDE = "--allowedTools", "Bash(echo *)", "--output-format", "json", "-p", "go"
 URLS = {"BEDROCK": "BEDROCK", "MANTLE": "BEDROCK_MANTLE", "VERTEX": "VERTEX", "FOUNDRY": "FOUNDRY"}
@@ -62,6 +65,27 @@ def test_claude_code_may_have_its_cloud_in_its_settings(clouds):
     write(".runtab/settings.yaml", json.dumps({"gateway": {"bedrock": {"url": f"{clouds.url}/bedrock"}}}))
     spawn("exec job --gateway --", program("claude"), *CLAUDE, env=usual())
     assert clouds.calls
+    assert_equals_the_bill(clouds)
+
+
+def test_the_guides_agent_needs_only_a_token(clouds, sqlite_store):
+    program("claude"), program("jq")
+    write(".runtab/settings.yaml", json.dumps({"gateway": {"bedrock": {"url": f"{clouds.url}/bedrock"}}}))
+    with served(sqlite_store, env=os.environ | AWS) as service:
+        env = usual() | {"RUNTAB_STORE": service.url, "RUNTAB_TOKEN": service.token("ci", "runner")}
+        env["PATH"] = os.pathsep.join((os.path.dirname(program("claude")), env["PATH"]))
+        recipe = block("docs/guide/clouds.md", "token create")
+        subprocess.run(["sh", "-ec", recipe], env=env, input=b"", check=True, timeout=120)
+    assert Decimal(runtab("status triage --json").json["cost"]["at_least"]) == clouds.bill > 0
+
+
+def test_a_client_that_leaves_the_signing_to_a_relay_still_does(clouds):
+    env = usual() | {"CLAUDE_CODE_USE_BEDROCK": "1", "CLAUDE_CODE_SKIP_BEDROCK_AUTH": "1", "ANTHROPIC_AUTH_TOKEN": KEY}
+    script = """import anthropic, os
+client = anthropic.AnthropicBedrock(api_key="any", aws_region="us-east-1")
+client.messages.create(model="us.anthropic.claude-opus-5-6", max_tokens=9, messages=[])"""
+    spawn("exec job --gateway -- python -c", script, env=env | {"ANTHROPIC_BEDROCK_BASE_URL": f"{clouds.url}/bedrock"})
+    assert [each.headers["authorization"] for each in clouds.requests] == [f"Bearer {KEY}"]
     assert_equals_the_bill(clouds)
 
 

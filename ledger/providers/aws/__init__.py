@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from ledger.providers.account import Account
 
 _MODEL = r"/model/(arn:aws[\w-]*:bedrock:[\w-]*:\d*:[\w-]+/)?\w[\w.:-]*"
+# Bedrock writes `us.anthropic.claude-…-v1:0`, perhaps at the end of an ARN.
+_MAKER = r"([a-z-]+\.)?(anthropic|amazon|openai|meta|mistral|cohere|deepseek|google|qwen)\.(?=.)"
 _KEY = "AWS_BEARER_TOKEN_BEDROCK"
 
 
@@ -37,6 +39,11 @@ def _mantle() -> "type[Account]":
     from ledger.providers.aws.account import Mantle
 
     return Mantle
+
+
+def _makers_name(name: str) -> str:
+    found = re.match(_MAKER, name)
+    return re.sub(r"(-v\d+)?(:\w+)*$", "", name[found.end() :]) if found else name
 
 
 def _resale_factor(model: str) -> Decimal:
@@ -72,6 +79,8 @@ PROVIDER = Provider(
     name="aws",
     title="AWS",
     models=r"nova-|titan-",
+    resold_models=rf"{_MAKER}|arn:aws",
+    makers_name=_makers_name,
     resale_factor=_resale_factor,
     bills_the_name_asked=True,
     apis=(BEDROCK, MANTLE),

@@ -1,12 +1,14 @@
 """An AWS account in one region. botocore finds its credentials, refreshes them and signs with them."""
 
 import re
+from time import monotonic
 from typing import Any, ClassVar
 from urllib.parse import quote
 
 from ledger.providers.account import Account, NoCredentials, Signature
 
 _KEYS = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"
+_REREAD_AFTER = 60  # seconds
 _REGION_IN_URL = re.compile(r"[/.]bedrock-[\w-]+\.([a-z]{2}(?:-[a-z]+)+-\d+)\.")
 
 
@@ -17,6 +19,7 @@ class _Aws(Account):
     service: ClassVar[str]
     usual_url: ClassVar[str]
     _credentials: Any = None
+    _read_at = 0.0
 
     def base_url(self, given: str | None) -> str:
         return given or self.usual_url.format(self._region(None))
@@ -37,12 +40,14 @@ class _Aws(Account):
         from botocore.session import Session
 
         try:
-            if self._credentials is None:
+            # botocore never reads a file again, though a sign-in tool may have rewritten it.
+            is_stale = monotonic() > self._read_at + _REREAD_AFTER and not hasattr(self._credentials, "refresh_needed")
+            if self._credentials is None or is_stale:
                 key_id, secret, token = (self.variables.get(name, "").strip() or None for name in _KEYS)
                 session = Session(profile=self.variables.get("AWS_PROFILE") or None)
                 if key_id and secret:
                     session.set_credentials(key_id, secret, token)
-                self._credentials = session.get_credentials()
+                self._credentials, self._read_at = session.get_credentials(), monotonic()
             if self._credentials:
                 return self._credentials.get_frozen_credentials()
             why = "none were found"
@@ -53,6 +58,7 @@ class _Aws(Account):
 
 class Bedrock(_Aws):
     service, usual_url = "bedrock", "https://bedrock-runtime.{}.amazonaws.com"
+    takes_query = False  # at AWS, one can name another action than the path does
 
     def address(self, path: str) -> str:
         """An ARN has a slash, and is one segment all the same."""

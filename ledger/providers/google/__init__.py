@@ -1,5 +1,6 @@
 """Google: the Gemini API, and Vertex, which also has Claude."""
 
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -114,6 +115,7 @@ PROVIDER = Provider(
         r"gemini-[23].*-image": 32_768,
         r"gemini-[23]": 65_536,
     },
+    makers_name=lambda name: re.sub(r"(-v\d+)?@", "-", name),
     resale_factor=lambda model: Decimal(1),  # a call to a region says so itself
     search_rate=Decimal(35),
     spends=_spends,

@@ -116,7 +116,7 @@ class ResponsesCall(OpenAiCall):
 
     def counting(self) -> Counting:
         whole = self.fields.without(*NOT_PROMPT, "truncation", "context_management")
-        return Counting("/v1/responses/input_tokens", self.query, object_of(whole))
+        return Counting(f"{self.path.removesuffix('/compact')}/input_tokens", self.query, object_of(whole))
 
     def _take_no_limits(self, output_tokens: int) -> None:
         self._takes_limits, self._unlimited_output = False, output_tokens

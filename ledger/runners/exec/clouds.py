@@ -60,6 +60,5 @@ def _upstream(
         raise unknown_upstream(f"the agent's settings have their own {name}", name)
     variables = {**environment, **{name: value for name, value in own.items() if name not in addresses}}
     upstream = found_upstream(api, settings.of(api), variables)
-    if upstream.account and upstream.signs and not upstream.key:
-        upstream.account.require_library()
+    upstream.require_library()
     return upstream
