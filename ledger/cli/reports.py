@@ -8,13 +8,13 @@ import click
 from sqlite_utils import Database
 
 from ledger.cli.common import command, open_client, output_file, progress, reply, wants_json, warn
-from ledger.common.calendar import zone_named
 from ledger.common.errors import InvalidInput
 from ledger.views.tables import Table
 from projections.projector import Projector, digest
 from projections.queries.caps import CapsNow
+from projections.queries.query import Query, filters_of, named_value
 from projections.queries.runs import list_runs, resumable
-from projections.queries.scope import Scope, Window, unmatched_labels
+from projections.queries.scope import unmatched_labels
 from projections.queries.spending import GROUPINGS, LABEL, groupings
 from projections.queries.standing import RESUMABLE
 from projections.reports.brief import BRIEF_FORMATS, Brief
@@ -64,6 +64,16 @@ def runs() -> None:
 @click.option("--until", metavar="TIME", help="Up to this time, or to the end of this date.")
 @click.option("--month", metavar="YYYY-MM", help="The statement for this month: each cap, and what was spent under it.")
 @click.option("--label", "labels", metavar="NAME=VALUE", multiple=True, help="Only runs with this label. Repeatable.")
+@click.option("--user", metavar="NAME", multiple=True, help="Only the trees that this user started.")
+@click.option("--model", metavar="NAME", multiple=True, help="Only calls to this model.")
+@click.option("--provider", metavar="NAME", multiple=True, help="Only calls that this provider bills.")
+@click.option("--run", "own", metavar="NAME", multiple=True, help="Only what this run spent, without its children.")
+@click.option(
+    "--where",
+    metavar="GROUP=VALUE",
+    multiple=True,
+    help="Only this row of any grouping. With no value, the row (none). Repeatable.",
+)
 @click.option("--timezone", metavar="ZONE", help="Such as Europe/Paris. Default: this machine's.")
 def report(
     run: str | None,
@@ -75,6 +85,11 @@ def report(
     until: str | None,
     month: str | None,
     labels: tuple[str, ...],
+    user: tuple[str, ...],
+    model: tuple[str, ...],
+    provider: tuple[str, ...],
+    own: tuple[str, ...],
+    where: tuple[str, ...],
     timezone: str | None,
 ) -> None:
     """Report on a run's tree or, with no run, on the whole fleet.
@@ -87,31 +102,33 @@ def report(
       runtab report night --output night.html
       runtab report night --brief --format markdown
     """
+    named = {"user": user, "model": model, "provider": provider, "run": own, "month": [] if month is None else [month]}
+    filters = filters_of(
+        [
+            *(named_value(LABEL + label, "--label takes") for label in labels),
+            *((name, value or None) for name, values in named.items() for value in values),
+            *(named_value(text, "--where takes") for text in where),
+        ]
+    )
     if is_brief:
-        if not run or by or since or until or month or labels:
-            raise InvalidInput("--brief covers one whole run: name it, and leave out --by, --label and the dates")
+        if not run or by or since or until or filters:
+            raise InvalidInput("--brief covers one whole run: name it, and leave out --by, the filters and the dates")
         return _brief(run, form, target)
-    groups = list(by) if list(by) in (BY_CAP, BY_RAISE) else groupings(by)
-    if groups == BY_CAP and run:
+    sheet = by[0] if by in ((BY_CAP,), (BY_RAISE,)) else None
+    if sheet == BY_CAP and run:
         raise InvalidInput("--by cap covers all runs; leave out the run")
     if month is not None and (since or until):
         raise InvalidInput("--month stands for --since and --until; give one or the other")
-    asked = Window(since, until) if month is None else Window.of_month(month)
-    if not all("=" in label for label in labels):
-        raise InvalidInput("--label takes NAME=VALUE")
+    query = Query(since, until, timezone, filters, [] if sheet else groupings(by))
     output = Path(target) if target else None
     folder = output if target and _is_folder(target) else None
     if folder and form not in (None, "html"):
         raise InvalidInput(f"a folder holds HTML pages; for --format {form}, give --output the name of a file")
     if folder and folder.is_file():
         raise InvalidInput(f"{folder} is a file, not a folder; choose another name")
-    client, zone = open_client(), zone_named(timezone)
-    now = client.now()
-    window = asked.times(now, zone)
-    if window[0] and window[1] and window[0] >= window[1]:
-        raise InvalidInput("--since must be earlier than --until")
-    scope = Scope(now, *window, dict(label.split("=", 1) for label in labels), zone)
-    request, caps = ReportRequest(run and client.root_of(run), scope, asked, month, groups), CapsNow(client)
+    client = open_client()
+    scope = query.scope(client.now())
+    request, caps = ReportRequest(query, scope, run and client.root_of(run), sheet), CapsNow(client)
 
     def make(db: Database) -> Report:
         warn(*(f"runtab: {note}" for note in unmatched_labels(db, scope)))

@@ -1,10 +1,10 @@
-"""What a report covers: a stretch of time, and the runs with some labels."""
+"""What a report covers: a stretch of time, and the spending that passes some filters."""
 
 import json
 import re
 from calendar import monthrange
-from collections.abc import Mapping, Sequence
-from datetime import datetime, tzinfo
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime, timedelta, tzinfo
 from typing import NamedTuple
 
 from sqlite_utils import Database
@@ -13,6 +13,10 @@ from ledger.common.calendar import moment
 from ledger.common.errors import InvalidInput
 from ledger.rules.budget.state import Tree
 from projections.times import time_text
+
+LABEL = "label:"
+NONE = "(none)"
+Filters = Mapping[str, str | None]  # by the name of a grouping; `None` asks for what has no value
 
 
 class Window(NamedTuple):
@@ -27,6 +31,18 @@ class Window(NamedTuple):
             raise InvalidInput(f"{month!r} is not a month; write 2026-12")
         return cls(f"{month}-01", f"{month}-{monthrange(int(found[1]), int(found[2]))[1]}")
 
+    @classmethod
+    def of_period(cls, period: str, name: str) -> "Window":
+        """The day, week or month that `period_name` names so."""
+        if period == "month":
+            return cls.of_month(name)
+        try:
+            day = date.fromisoformat(name)
+            first = day - timedelta(days=day.weekday()) if period == "week" else day
+            return cls(str(first), str(first + timedelta(days=6) if period == "week" else day))
+        except (ValueError, OverflowError):
+            raise InvalidInput(f"{name!r} is not a {period}; write 2026-12-21") from None
+
     def times(
         self, now: datetime, zone: tzinfo | None, dates_in: tzinfo | None = None
     ) -> tuple[datetime | None, datetime | None]:
@@ -37,26 +53,53 @@ class Window(NamedTuple):
         return moment(since, now, zone_for(since)), moment(until, now, zone_for(until), end_of_day=True)
 
 
+def is_of_runs(by: str) -> bool:
+    """Whether all of a run's spending has the same value in this grouping."""
+    return by in ("tree", "run", "user", "project", "repo", "spec") or by.startswith(LABEL)
+
+
+def group_of_run(tree: Tree, run: str, by: str) -> str | None:
+    member = tree.runs[run]
+    if by == "project" or by.startswith(LABEL):
+        return member.labels.get(by.removeprefix(LABEL)) or None
+    if by in ("repo", "spec"):
+        return getattr(tree.parts[member.part], by) or None
+    return {"tree": tree.name, "run": run, "user": tree.owner.user}[by] or None
+
+
 class Scope(NamedTuple):
-    """What a report covers. `until` is exclusive, and no `zone` is this machine's."""
+    """A query at one moment. `until` is exclusive, and no `zone` is this machine's."""
 
     now: datetime
     since: datetime | None = None
     until: datetime | None = None
-    labels: Mapping[str, str] = {}
+    filters: Filters = {}
     zone: tzinfo | None = None
 
     @property
     def window(self) -> list[str]:
         return [time_text(self.since) if self.since else "", time_text(self.until) if self.until else "~"]
 
+    @property
+    def labels(self) -> dict[str, str]:
+        """Those that a run must have."""
+        return {by.removeprefix(LABEL): value for by, value in self.filters.items() if value and by.startswith(LABEL)}
+
+    @property
+    def spend_filters(self) -> Filters:
+        """Those that may pass only a part of a run's spending."""
+        return {by: value for by, value in self.filters.items() if not is_of_runs(by)}
+
     def has_run(self, tree: Tree, run: str) -> bool:
-        return self.labels.items() <= tree.runs[run].labels.items()
+        return all(group_of_run(tree, run, by) == value for by, value in self.filters.items() if is_of_runs(by))
+
+    def describe_filters(self) -> list[str]:
+        return [f"{by.removeprefix(LABEL)}={value or NONE}" for by, value in self.filters.items()]
 
     def describe(self) -> str:
         times = {"from": self.since, "until": self.until, "as of": self.now}
         said = [f"{word} {at.astimezone(self.zone):%Y-%m-%d %H:%M %Z}" for word, at in times.items() if at]
-        return ", ".join([*(f"{name}={value}" for name, value in self.labels.items()), *said])
+        return ", ".join([*self.describe_filters(), *said])
 
 
 # Trees that were running in the window, or that spent in it, or may have.
@@ -78,12 +121,19 @@ _WITH_ALL = """
     GROUP BY tree, run HAVING count(*) = ?"""
 
 
-def labelled(db: Database, trees: Sequence[str], scope: Scope) -> Sequence[str]:
-    """Those of the trees in which a run has all of the scope's labels."""
-    if not scope.labels:
-        return trees
-    matching = _matching(db, scope)
-    return [tree for tree in trees if tree in matching]
+def candidates(db: Database, trees: Iterable[str], scope: Scope) -> list[str]:
+    """Leaves out trees that cannot match, so that they need not be loaded."""
+    names = list(trees)
+    if scope.labels:
+        labelled = _labelled(db, scope)
+        names = [name for name in names if name in labelled]
+    return names if (only := only_tree(db, scope)) is None else [name for name in names if name == only]
+
+
+def only_tree(db: Database, scope: Scope) -> str | None:
+    """The tree that a filter names, or whose run it names."""
+    run = scope.filters.get("tree") or scope.filters.get("run")
+    return next((tree for (tree,) in db.execute("SELECT tree FROM runs WHERE run = ?", [run])), run) if run else None
 
 
 def unmatched_labels(db: Database, scope: Scope) -> list[str]:
@@ -96,10 +146,10 @@ def unmatched_labels(db: Database, scope: Scope) -> list[str]:
             notes.append(
                 f"No run has the label {name}={value}." + (f" Labels in use include {known}." if known else "")
             )
-    if scope.labels and not notes and not _matching(db, scope):
+    if scope.labels and not notes and not _labelled(db, scope):
         notes.append("No run has all of these labels.")
     return notes
 
 
-def _matching(db: Database, scope: Scope) -> set[str]:
-    return {tree for (tree,) in db.execute(_WITH_ALL, [json.dumps(dict(scope.labels)), len(scope.labels)])}
+def _labelled(db: Database, scope: Scope) -> set[str]:
+    return {tree for (tree,) in db.execute(_WITH_ALL, [json.dumps(scope.labels), len(scope.labels)])}

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, tzinfo
 from decimal import Decimal
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from sqlite_utils import Database
 
@@ -17,15 +17,15 @@ from ledger.rules.budget.state import Flag, Hold, Tree, spend_source
 from ledger.rules.caps.cap import Cap
 from ledger.views.totals import UNREAD, Total, Unknown, summed, unknown_if
 from projections.breakdown import Key, Place, Reach, breakdown
-from projections.projector import unreadable_trees
-from projections.queries.scope import Scope
+from projections.projector import each_tree, unreadable_trees
+from projections.queries.scope import LABEL as LABEL
+from projections.queries.scope import NONE as NONE
+from projections.queries.scope import Scope, active_trees, candidates, group_of_run, is_of_runs, only_tree
 from projections.rows import from_nanos, reach_of
 from projections.times import time_text
 
 K = TypeVar("K")
-GROUPINGS = (*PERIODS, "run", "user", "project", "repo", "spec", "unit", "model", "provider")
-LABEL = "label:"
-NONE = "(none)"
+GROUPINGS = (*PERIODS, "tree", "run", "user", "project", "repo", "spec", "unit", "model", "provider")
 
 
 class Slice(NamedTuple):
@@ -90,7 +90,78 @@ def slices(db: Database, trees: Mapping[str, Tree], scope: Scope) -> list[Slice]
         for (_, unknown), flag in flags.items():
             if unknown not in shown:
                 alone += _gap_alone(db, trees[name], flag, unknown, scope)
-    return found + [piece for piece in alone if scope.has_run(piece.tree, piece.run)]
+    return filtered(found + alone, scope)
+
+
+def filtered(pieces: list[Slice], scope: Scope) -> list[Slice]:
+    """Those that pass the filters. Of the others, an unknown cost that could belong to what passes is kept."""
+    if not scope.filters:
+        return pieces
+    asked, passed = scope.spend_filters, []
+    for piece in pieces:
+        if not scope.has_run(piece.tree, piece.run):
+            continue
+        if not (failed := {by: value for by, value in asked.items() if _group_of(piece, by, scope.zone) != value}):
+            passed.append(piece)
+        elif reaches := frozenset(
+            (reach, unknown)
+            for reach, unknown in piece.reaches
+            if all(_could_have(piece, reach, by, value) for by, value in failed.items())
+        ):
+            cost, moved = Total(unknowns=frozenset(unknown for _, unknown in reaches)), dict[str, Any](failed)
+            nothing = piece._replace(tokens=0, repeated=ZERO, repeated_tokens=0)
+            passed.append(nothing._replace(cost=cost, reaches=reaches, **moved))
+    return passed
+
+
+def _could_have(piece: Slice, reach: Reach, by: str, value: str | None) -> bool:
+    """Whether an unknown cost that was met at this slice could have another model or provider."""
+    if value is None:
+        return False
+    if by == "model":
+        return reach.reaches_model(value) or not (piece.model or reach.models)
+    if by == "provider" and not (piece.model or piece.provider):
+        return not reach.models or value in map(provider_of, reach.models)
+    return False
+
+
+def matching_trees(db: Database, names: Iterable[str], scope: Scope) -> Iterator[Tree]:
+    """Those in which something passes the filters, at any time."""
+    ever = scope._replace(since=None, until=None)
+    for tree in each_tree(db, candidates(db, names, scope)):
+        if slices(db, {tree.name: tree}, ever) if scope.spend_filters else _has_a_run(tree, scope):
+            yield tree
+
+
+def _has_a_run(tree: Tree, scope: Scope) -> bool:
+    return any(scope.has_run(tree, run) for run in tree.runs)
+
+
+class Spending(NamedTuple):
+    """All that a scope covers."""
+
+    scope: Scope
+    trees: dict[str, Tree]
+    pieces: list[Slice]
+    unreadable: dict[str, dict[str, Any]]  # the trees whose later events could be in it too
+
+    @property
+    def cost(self) -> Total:
+        return total(self.pieces) + unknown_if(self.unreadable)
+
+    def by(self, *names: str) -> dict[Key, tuple[Total, int]]:
+        """Each row's cost and tokens. `Query.opened` gives the query for one row."""
+        return costs_by(self.pieces, names, self.scope, self.unreadable)
+
+
+def spending(db: Database, scope: Scope) -> Spending:
+    active = each_tree(db, candidates(db, active_trees(db, scope), scope))
+    trees = {tree.name: tree for tree in active if _has_a_run(tree, scope)}
+    pieces, only = slices(db, trees, scope), only_tree(db, scope)
+    if scope.spend_filters:
+        trees = {name: trees[name] for name in sorted({piece.tree.name for piece in pieces})}
+    unreadable = {name: row for name, row in unreadable_trees(db).items() if only in (None, name)}
+    return Spending(scope, trees, pieces, unreadable)
 
 
 def _gap_alone(db: Database, tree: Tree, flag: Flag, unknown: Unknown, scope: Scope) -> Iterator[Slice]:
@@ -174,11 +245,15 @@ def settled_under(db: Database, cap: Cap, scope: Scope, load: Callable[[str], Tr
     return pieces
 
 
+def is_grouping(name: str) -> bool:
+    return name in GROUPINGS or (name.startswith(LABEL) and name != LABEL)
+
+
 def groupings(given: Iterable[str]) -> list[str]:
     """Each of `given` is one name, or several with commas between them."""
     names = [name.strip() for text in given if text for name in text.split(",")]
     for name in names:
-        if name not in GROUPINGS and not (name.startswith(LABEL) and name != LABEL):
+        if not is_grouping(name):
             raise InvalidInput(f"--by is one of {', '.join(GROUPINGS)} or {LABEL}NAME{did_you_mean(name, GROUPINGS)}")
     return list(dict.fromkeys(names))
 
@@ -192,19 +267,13 @@ def costs_by(
         (key, *each) for key, group in groups.items() for piece in group for each in piece.reaches
     }
     for tree in unreadable:
-        groups.setdefault(tuple(tree if name == "run" else None for name in by), [])
-        unknowns.add((tuple(tree if name == "run" else ... for name in by), Reach(), UNREAD))
+        groups.setdefault(tuple(tree if name in ("tree", "run") else None for name in by), [])
+        unknowns.add((tuple(tree if name in ("tree", "run") else ... for name in by), Reach(), UNREAD))
     costs = breakdown({key: total(group) for key, group in groups.items()}, unknowns, by, scope.zone)
     return {key: (cost, sum(piece.tokens for piece in groups[key])) for key, cost in costs.items()}
 
 
 def _group_of(piece: Slice, by: str, zone: tzinfo | None) -> str | None:
-    member = piece.tree.runs[piece.run]
     if by in PERIODS:
         return period_name(piece.at, by, zone)
-    if by == "user":
-        return piece.tree.owner.user
-    if by == "project" or by.startswith(LABEL):
-        return member.labels.get(by.removeprefix(LABEL))
-    name: str | None = getattr(piece.tree.parts[member.part] if by in ("repo", "spec") else piece, by)
-    return name
+    return group_of_run(piece.tree, piece.run, by) if is_of_runs(by) else getattr(piece, by) or None

@@ -13,10 +13,10 @@ from ledger.views.descriptions import counted
 from ledger.views.plan_notes import outsized_note
 from ledger.views.tables import Cell, Table
 from ledger.views.totals import share, unknown_if
-from projections.projector import each_tree, load_trees, unreadable_cap_change, unreadable_trees
+from projections.projector import unreadable_cap_change
 from projections.queries.caps import CapsNow
-from projections.queries.scope import Scope, active_trees, labelled
-from projections.queries.spending import Slice, counted_elsewhere, grouped, slices, spent, total
+from projections.queries.scope import Scope
+from projections.queries.spending import Slice, counted_elsewhere, grouped, matching_trees, spending, spent, total
 from projections.queries.standing import RESUMABLE, standing, state_of, stopped_trees
 from projections.reports.document import Report
 from projections.reports.interventions import fleet_interventions
@@ -38,9 +38,7 @@ _WAITING = "run", "why", "labels", "situation", "to_go_on", "cap_resets"
 
 def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -> Report:
     # An unreadable tree is in every report, since the times and labels of its later events are unknown too.
-    unreadable, now = unreadable_trees(db), scope.now
-    chosen = load_trees(db, labelled(db, active_trees(db, scope), scope))
-    pieces = slices(db, chosen, scope)
+    (_, chosen, pieces, unreadable), now = spending(db, scope), scope.now
     trees = {name: tree for name, tree in chosen.items() if name not in unreadable}
     stopped, waiting = stopped_tables(db, trees, scope, caps)
     silent, unknown = _silent(trees, now), unknown_costs(list(trees.values()), now)
@@ -142,7 +140,7 @@ def stopped_tables(db: Database, active: Mapping[str, Tree], scope: Scope, caps:
     failed: list[list[Cell]] = []
     freed: list[list[Cell]] = []
     others = 0
-    for tree in each_tree(db, labelled(db, stopped_trees(db), scope)):
+    for tree in matching_trees(db, stopped_trees(db), scope):
         name, labels, run = tree.name, labels_of(tree), standing(tree, scope.now, caps.balances)
         words, waits = run.situation.words, run.situation.waits
         if not (tree.stopped_by and is_stopped(tree)):

@@ -40,7 +40,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
     facts: dict[str, Cell] = {
         "cost": total(pieces),
         **({"counted_elsewhere": elsewhere} if elsewhere else {}),
-        **(_whole(tree, scope.now) if scope.since or scope.until or scope.labels else {}),
+        **(_whole(tree, scope.now) if scope.since or scope.until or scope.filters else {}),
         "limit": tree.limits.cost or "uncapped",
         **({"reserved": view.cost.reserved} if view.cost.reserved else {}),
         "state": state_of(tree),
