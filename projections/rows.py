@@ -60,10 +60,11 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
         check, rules = event.command, " ".join(hit.rule_id for hit in event.hits)
         asked = dict(row, stage=check.stage, unit=check.unit, tool=check.tool, runner=check.runner)
         would = decision_of(event.hits, shadow=True)
-        yield "decisions", dict(asked, decision=event.decision, would_decision=would, rules=rules, grace=event.grace)
+        why = None if event.decision == "ALLOW" else verdict_text(event.hits)
+        answer = dict(decision=event.decision, would_decision=would, rules=rules, grace=event.grace, why=why)
+        yield "decisions", asked | answer
         if outcome := gateway_outcome(event):
             amounts = dict(most_nanos=nanos(check.estimate_cost), held_nanos=nanos(event.amount_held))
-            why = verdict_text(event.hits) if outcome == "refused" else None
             yield "limited_calls", dict(row, stage=check.stage, outcome=outcome, why=why, **amounts)
         routine = event.decision == "ALLOW" and not (before and before.stopped_by) and check.stage != "land"
     elif type(event) is e.TranscriptRead:

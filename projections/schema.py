@@ -63,10 +63,10 @@ HISTORY = {
         | {"call": str, "earlier_nanos": int, "cited_nanos": int, "in_full": int, "corrects": int},
     ),
     "decisions": TableSpec(
-        "A check and its answer",
+        "A check and its answer, with `why` if it was not allowed",
         ("tree", "seq"),
         {**_EVENT, "stage": str, "unit": str, "tool": str, "runner": str}
-        | {"decision": str, "would_decision": str, "rules": str, "grace": int},
+        | {"decision": str, "would_decision": str, "rules": str, "grace": int, "why": str},
     ),
     "limited_calls": TableSpec(
         "A call that the gateway `shortened` or `refused`, with the most that it could cost as it was sent",

@@ -97,7 +97,7 @@ def describe(event: e.Event, *, in_full: bool = False, explain: bool = False) ->
         case e.PolicyApplied(inputs=policy):
             return f"applied policy {policy.hash[:12]}, of {counted(len(policy.rules), 'rule')}"
         case e.RunPaused(command=pause):
-            return f"ended as {pause.outcome}" if pause.outcome else "paused"
+            return _clauses([f"ended as {pause.outcome}" if pause.outcome else "paused", pause.reason], ": ")
         case e.RunClosed(command=close):
             return _clauses(["closed", close.outcome], ": ")
     raise TypeError(f"no words for {event.type}")

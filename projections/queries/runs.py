@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
+from unicodedata import combining, normalize
 
 from sqlite_utils import Database
 
@@ -18,33 +19,65 @@ from projections.queries.scope import Scope
 from projections.queries.spending import counted_elsewhere, grouped, slices, spent, total
 from projections.queries.standing import Standing, standing, state_of, stopped_trees
 
-_MATCHING = """
-    SELECT tree, state, unreadable FROM trees
-    WHERE :state IN ('', state) AND NOT EXISTS (
-        SELECT 1 FROM json_each(:words) AS word WHERE NOT (
-            instr(lower(trees.tree), lower(word.value))
-            OR EXISTS (SELECT 1 FROM runs WHERE tree = trees.tree
-                AND instr(lower(printf('%s %s %s', run, repo, spec)), lower(word.value)))
-            OR EXISTS (SELECT 1 FROM labels WHERE tree = trees.tree
-                AND instr(lower(name || '=' || labels.value), lower(word.value)))
-            OR EXISTS (SELECT 1 FROM timeline WHERE tree = trees.tree AND seq = 1
-                AND instr(lower(who), lower(word.value)))
-            OR EXISTS (SELECT 1 FROM spends WHERE tree = trees.tree AND model = word.value)))
-    ORDER BY last_at DESC, tree"""
+# A backfilled tree is recorded long after its work, so it goes by its spending.
+_LAST_ACTIVE = """
+    coalesce(iif(outcome = 'backfilled', (SELECT max(at) FROM spends WHERE tree = trees.tree), NULL), last_at)"""
+_LISTED = f"""
+    SELECT tree, state, unreadable, {_LAST_ACTIVE} AS at FROM trees
+    WHERE :state IN ('', state) AND (:found IS NULL OR tree IN (SELECT value FROM json_each(:found)))
+    ORDER BY at DESC, tree"""
+_SEARCHED = """
+    SELECT tree, group_concat(text, ' ') FROM (
+        SELECT tree, printf('%s %s %s', tree, state, outcome) AS text FROM trees
+        UNION ALL SELECT tree, printf('%s %s %s', run, repo, spec) FROM runs
+        UNION ALL SELECT DISTINCT tree, name || '=' || value FROM labels
+        UNION ALL SELECT tree, who FROM trees CROSS JOIN timeline USING (tree) WHERE timeline.seq = 1
+        UNION ALL SELECT DISTINCT tree, model FROM spends)
+    GROUP BY tree"""
+_LIFETIME = f"""
+    SELECT min(at, coalesce((SELECT min(at) FROM spends WHERE tree = trees.tree), at)), {_LAST_ACTIVE}
+    FROM trees JOIN timeline USING (tree) WHERE tree = ? AND timeline.seq = 1"""
 
 
 class Match(NamedTuple):
     name: str
     state: str
     standing: Standing | None  # an unreadable tree has none
+    last_active: datetime | None
 
 
 def find_runs(db: Database, now: datetime, search: str, state: str, page: int) -> tuple[list[Match], Paging]:
-    """Each word must be in a name, repo, spec, label or user of the tree, or be a model that it used."""
-    rows, paging = paged(db, _MATCHING, {"words": json.dumps(search.split()), "state": state}, page)
-    trees = load_trees(db, [row["tree"] for row in rows if not row["unreadable"]])
-    standings = {name: Standing(tree, now, situation(tree, now)) for name, tree in trees.items()}
-    return [Match(row["tree"], row["state"], standings.get(row["tree"])) for row in rows], paging
+    """Each word must be in a name, repo, spec, label, user, model, state or outcome of the tree."""
+    found = json.dumps(_with_words(db, now, words)) if (words := _folded(search).split()) else None
+    rows, paging = paged(db, _LISTED, {"found": found, "state": state}, page)
+    standings = _standings(db, now, [row["tree"] for row in rows if not row["unreadable"]])
+    return [
+        Match(row["tree"], row["state"], standings.get(row["tree"]), row["at"] and datetime.fromisoformat(row["at"]))
+        for row in rows
+    ], paging
+
+
+def _with_words(db: Database, now: datetime, words: list[str]) -> list[str]:
+    # No table has the words for a stopped tree, such as "resumable", since they change with the time.
+    states = {name: run.state.words for name, run in _standings(db, now, stopped_trees(db)).items()}
+    texts = ((tree, _folded(f"{text} {states.get(tree, '')}")) for tree, text in db.execute(_SEARCHED))
+    return [tree for tree, text in texts if all(word in text for word in words)]
+
+
+def _folded(text: str) -> str:
+    """Without case or accents. SQLite's own `lower` knows only ASCII."""
+    text = normalize("NFKD", text).casefold()
+    return text if text.isascii() else "".join(letter for letter in text if not combining(letter))
+
+
+def _standings(db: Database, now: datetime, names: list[str]) -> dict[str, Standing]:
+    return {tree.name: Standing(tree, now, situation(tree, now)) for tree in each_tree(db, names)}
+
+
+def lifetime(db: Database, tree: str) -> tuple[datetime, datetime]:
+    """When its work began, and when it was last active. Spending may be older than the run that recorded it."""
+    began, last = db.execute(_LIFETIME, [tree]).fetchone()
+    return datetime.fromisoformat(began), datetime.fromisoformat(last)
 
 
 def list_runs(db: Database, now: datetime) -> Iterator[dict[str, Cell]]:

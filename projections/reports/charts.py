@@ -14,6 +14,7 @@ from ledger.common.money import dollars
 from ledger.rules.budget.state import Tree
 from ledger.views.totals import Total, unknown_if
 from projections.projector import load_trees, unreadable_trees
+from projections.queries.runs import lifetime
 from projections.queries.scope import Scope, active_trees
 from projections.queries.spending import NONE, costs_by, slices, total
 from projections.reports.timeline import expiries
@@ -93,15 +94,22 @@ class _Plot(NamedTuple):
 
 
 def run_chart(db: Database, tree: Tree, scope: Scope) -> RunChart | None:
-    """Spending rises when it was recorded, as the checks saw it. A window outside the run's life has no chart."""
+    """Spending rises when it was recorded, as the checks saw it. With no checks, as in a backfill, when it was spent.
+
+    A window outside the run's life has no chart.
+    """
 
     def series(value: str, table: str, condition: str = "1", at: str = "at", order: str = "seq") -> Series:
         selected = f"{at} AS at, {value} AS value"
         rows = db.table(table).rows_where(f"tree = ? AND {condition}", [tree.name], order, selected)
         return [(datetime.fromisoformat(row["at"]), row["value"]) for row in rows]
 
-    ((started, _),) = series("0", "timeline", "seq = 1")
-    added = [(started, 0.0), *series("at_least_nanos / 1e9", "spends", at="recorded_at")]
+    if db.table("decisions").count_where("tree = ?", [tree.name]):
+        ((started, _),), ended = series("0", "timeline", "seq = 1"), tree.at
+        added = [(started, 0.0), *series("at_least_nanos / 1e9", "spends", at="recorded_at")]
+    else:
+        started, ended = lifetime(db, tree.name)
+        added = [(started, 0.0), *series("at_least_nanos / 1e9", "spends", order="at, seq")]
     spend: Series = list(zip((at for at, _ in added), accumulate(amount or 0 for _, amount in added), strict=True))
     first = next((change.old for change in tree.changes if change.limit == "cost"), tree.limits.cost)
     limit: Series = [(started, float(first) if first else None), *series("new", "changes", "name = 'cost'")]
@@ -112,11 +120,11 @@ def run_chart(db: Database, tree: Tree, scope: Scope) -> RunChart | None:
     certainty = series("bounded", "certainty", order="seq, step")
     certainty += [(at, 0) for at, seq in expired.items() if seq > tree.seq][:1]
 
-    last = max([tree.at, *expired])
+    last = max([ended, *expired])
     start, end = max(started, scope.since or started), min(last, scope.until or last)
     if start > end:
         return None
-    axis = _Axis(max(ceiling, *(amount or 0 for _, amount in [spend[-1], *limit])))
+    axis = _Axis(max(ceiling, *(amount or 0 for _, amount in [*spend, *limit])))
     # A little room after the last event, so that its step can be seen.
     plot = _Plot(start, max(end - start, timedelta(milliseconds=1)) * 1.03, axis)
     graced = [plot.x(at) for at, _ in series("0", "timeline", "type = 'grace.granted'")]

@@ -12,11 +12,11 @@ from ledger.rules.policy.rules import message_of
 from ledger.views.advice import is_stopped
 from ledger.views.status import Status, status
 from ledger.views.status_text import touched_limits
-from ledger.views.tables import Cell, Nested, Table
+from ledger.views.tables import Cell, Labels, Nested, Table
 from ledger.views.totals import Total, share
 from projections.projector import load_tree
 from projections.queries.caps import CapsNow
-from projections.queries.runs import lineage
+from projections.queries.runs import lifetime, lineage
 from projections.queries.scope import Scope
 from projections.queries.spending import Slice, counted_elsewhere, grouped, slices, spent, total
 from projections.queries.standing import Standing, standing, state_of
@@ -28,6 +28,10 @@ from projections.reports.timeline import timeline
 from projections.rows import from_nanos
 
 _WITHIN = "tree = ? AND at >= ? AND at < ?"
+_RUN_COLUMNS = "run", "repo", "spec", "cost", "tokens", "own_labels"
+_STOPS = """
+    SELECT min(at), why, count(*), max(at) FROM decisions WHERE tree = ? AND decision != 'ALLOW'
+    GROUP BY why ORDER BY min(seq)"""
 _NOTE = "A shortened call was sent with a lower cap on its output, so its answer may have been cut short."
 
 
@@ -53,13 +57,15 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
     costs = [cost_table(pieces, names, scope) for names in ([by] if by else [["unit"], ["model"]])]
     tables = [
         *_situation(run),
+        _about(db, tree),
+        _stops(db, tree),
         unknown_costs([tree], scope.now),
         _limits(tree, view),
         bounded_costs([tree], scope.now),
         _limited_calls(db, tree, scope),
         caps_table(caps.covering(tree)),
         unreadable_caps(caps.unreadable),
-        Table("runs", "Run tree", ("run", "repo", "spec", "cost", "tokens"), list(_runs(tree, pieces)), most_shown=200),
+        Table("runs", "Run tree", _RUN_COLUMNS, list(_runs(tree, pieces)), most_shown=200),
         *costs,
         raises(db, tree),
         approvals(db, tree),
@@ -87,6 +93,20 @@ def _situation(run: Standing) -> list[Table]:
     ]
 
 
+def _about(db: Database, tree: Tree) -> Table:
+    row: list[Cell] = [tree.owner.user, *lifetime(db, tree.name), Labels(tree.runs[tree.name].labels)]
+    return Table("about", "About the run", ("user", "began", "last_active", "labels"), [row])
+
+
+def _stops(db: Database, tree: Tree) -> Table:
+    """Each cause, from the first on, even after the run has gone on or closed."""
+    rows: list[list[Cell]] = [
+        [datetime.fromisoformat(first), why, checks, datetime.fromisoformat(last) if checks > 1 else None]
+        for first, why, checks, last in db.execute(_STOPS, [tree.name])
+    ]
+    return Table("stops", "Why it was stopped", ("first", "why", "checks", "last"), rows, most_shown=10)
+
+
 def _limits(tree: Tree, view: Status) -> Table:
     rows: list[list[Cell]] = []
     for name in LIMITS:
@@ -101,8 +121,10 @@ def _limits(tree: Tree, view: Status) -> Table:
 def _runs(tree: Tree, pieces: list[Slice]) -> Iterator[list[Cell]]:
     by_run = grouped(pieces, lambda piece: piece.run)
     for name, depth in lineage(tree):
-        part, own = tree.parts[tree.runs[name].part], by_run.get(name, [])
-        yield [Nested(name, depth), part.repo, part.spec, total(own), sum(piece.tokens for piece in own)]
+        member, own = tree.runs[name], by_run.get(name, [])
+        part, inherited = tree.parts[member.part], tree.runs[member.parent or name].labels
+        labels = Labels({key: value for key, value in member.labels.items() if inherited.get(key) != value})
+        yield [Nested(name, depth), part.repo, part.spec, total(own), sum(piece.tokens for piece in own), labels]
 
 
 def _limited_calls(db: Database, tree: Tree, scope: Scope) -> Table:

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.commands import runtab
+from tests.support.transcripts import answer, session
 
 
 def told(*options):
@@ -28,7 +29,7 @@ def test_a_long_timeline_keeps_its_landmarks_and_marks_each_gap(ledger):
     for words in ("granted the grace", "an unknown amount", "known again, at $11.00 in all", "slow review"):
         assert sum(words in event for event in events) == 1
     assert [event for event in events if "left out" in event] == [
-        "… 64 events left out",
+        "… 63 events left out",
         "… 10 events left out",
     ]
 
@@ -79,3 +80,43 @@ def test_words_say_where_the_run_stands(ledger, command):
     assert "Resume the agent" in runtab("raise r --cost 20 --reason reviewed").out
     said = runtab(command).out
     assert "Resume the agent" in said and "runtab raise" not in said
+
+
+def test_the_report_says_whose_run_it_is_and_who_did_what(ledger):
+    labels = {f"name{number}": "value" for number in range(9)}
+    run = ledger.start("r", label=labels)
+    ledger.start("child", parent="r", label={"step": "lint"})
+    run.plan(2)
+    run.spend(1, resolves=run.spend(unknown_cost=True).seq)
+    run.pause("failed", reason="the disk was full")
+    run.close("abandoned")
+    report = runtab("report r --json").json
+    (about,) = report["about"]
+    assert labels.items() <= about["labels"].items()
+    assert [row["own_labels"] for row in report["runs"]] == [{}, {"step": "lint"}]
+    for words in ("planned 2 tasks", "resolving an unknown cost", "failed: the disk was full", "closed: abandoned"):
+        (who,) = (row["who"] for row in report["timeline"] if words in row["event"])
+        assert who.startswith(about["user"])
+
+
+def test_the_first_block_and_each_cause_outlast_a_long_story(ledger, clock):
+    run = ledger.start("r", minutes=5)
+    for number in range(60):
+        run.pause(f"step {number}")
+    assert run.check()
+    clock.wait(minutes=9)
+    assert not run.check() and not run.check()
+    for number in range(120):
+        run.pause(f"step {number}")
+    run.close("abandoned")
+    report = runtab("report r --json").json
+    assert [(row["why"], row["checks"]) for row in report["stops"]] == [("budget exhausted: minutes", 2)]
+    assert sum("budget exhausted: minutes" in row["event"] for row in report["timeline"]) == 1
+
+
+def test_a_backfilled_run_has_the_dates_of_its_work(ledger):
+    session(answer("a", dollars=1, at="2026-03-02T09:00:00Z"), answer("b", dollars=2, at="2026-03-04T17:00:00Z"))
+    (name,) = runtab("backfill transcripts --json").json["added"]
+    (about,) = runtab("report --json", name).json["about"]
+    assert (about["began"], about["last_active"]) == ("2026-03-02T09:00:00Z", "2026-03-04T17:00:00Z")
+    assert ">Mar 02 09:00<" in runtab("report --format html --timezone UTC", name).out
