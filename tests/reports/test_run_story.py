@@ -29,7 +29,7 @@ def test_a_long_timeline_keeps_its_landmarks_and_marks_each_gap(ledger):
     for words in ("granted the grace", "an unknown amount", "known again, at $11.00 in all", "slow review"):
         assert sum(words in event for event in events) == 1
     assert [event for event in events if "left out" in event] == [
-        "… 63 events left out",
+        "… 62 events left out",
         "… 10 events left out",
     ]
 
