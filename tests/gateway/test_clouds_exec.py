@@ -90,7 +90,7 @@ client.messages.create(model="us.anthropic.claude-opus-5-6", max_tokens=9, messa
 
 
 def test_gemini_cli_is_stopped_under_its_limit_on_vertex(clouds):
-    clouds.turns, clouds.output_tokens = 1000, 100_000
+    clouds.turns, clouds.output_tokens = 1000, 60_000
     settings = {"privacy": {"usageStatisticsEnabled": False}, "security": {"auth": {"selectedType": "vertex-ai"}}}
     write("../home/.gemini/settings.json", json.dumps(settings))
     env = usual() | clouds.google() | {"GOOGLE_VERTEX_BASE_URL": f"{clouds.url}/vertex"}
