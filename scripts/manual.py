@@ -152,7 +152,8 @@ def events() -> None:
     rows = []
     for name, event in EVENTS.items():
         fields = {field.serialization_alias or key: field for key, field in event.model_fields.items()}
-        command = f"`{fields['command'].annotation.op}`" if "command" in fields else "follows another"
+        kind = fields["command"].annotation if "command" in fields else None
+        command = _code(each.op for each in get_args(kind) or [kind]) if kind else "follows another"
         rows.append((f"`{name}`", command, _code(key for key in fields if key not in ("command", "given"))))
     _table(("Type", "Command", "Its own fields in `data`"), rows)
 

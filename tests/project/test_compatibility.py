@@ -16,6 +16,7 @@ from ledger.views import answers, status
 from tests.support.commands import json_lines, runtab
 
 HERE = Path(__file__).parent
+UNRELEASED = {"cost.corrected"}  # the next format's sample is made when it is released, and must have these
 
 
 @pytest.fixture(params=sorted(folder.name for folder in HERE.glob("format-*")))
@@ -39,7 +40,7 @@ def gives_the_same_status():
 
 def test_the_samples_have_every_event_type():
     lines = [line for bundle in HERE.glob("format-*/bundle.jsonl") for line in bundle.read_text().splitlines()]
-    assert {json.loads(line)["type"] for line in lines} == EVENTS.keys()
+    assert {json.loads(line)["type"] for line in lines} == EVENTS.keys() - UNRELEASED
 
 
 def test_a_released_ledger_opens_replays_and_takes_more(released, sqlite_store):
