@@ -131,7 +131,7 @@ def _interventions(made: list[Intervention]) -> Iterator[str]:
     """The latest, and before all others those that agents made."""
     shown = sorted(made, key=lambda each: (each.who.inside_agent, each.at), reverse=True)[:MOST_INTERVENTIONS]
     if shown:
-        yield "Raises, approvals, and changes to policies and caps:"
+        yield "Raises, corrections, approvals, and changes to policies and caps:"
     for run, seq, at, _, what, who in shown:
         yield f"  {at.astimezone():%Y-%m-%d %H:%M:%S}  {run or 'caps'} seq {seq}, by {who_text(*who)}: {what}"
     if len(made) > len(shown):

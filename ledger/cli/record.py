@@ -15,8 +15,9 @@ from ledger.common.errors import EXIT_STATUS
 from ledger.rules.budget import commands as c
 from ledger.rules.policy.rules import NO_ROOM, OVERRUN
 from ledger.runners import markers
-from ledger.views.advice import how_to_price, resolution
-from ledger.views.answers import Counted, Decision, Receipt, Spent
+from ledger.views.advice import how_to_price, repricing, resolution
+from ledger.views.answers import Corrected, Counted, Decision, Receipt, Spent
+from ledger.views.correction_text import corrected_notes
 from ledger.views.descriptions import counted
 
 wait_option = click.option(
@@ -85,13 +86,16 @@ def _receipt_lines(request: c.Command, told: Told) -> Iterator[str]:
         yield from (f"  {note}" for note in (*tree.limit_notes, tree.most_cost_note))
     if isinstance(receipt, Counted):
         yield from (f"  {note}" for note in receipt.notes)
-    if isinstance(request, c.Raise | c.Approve) and tree.refused_by is not None:
+    if isinstance(receipt, Corrected):
+        yield from (f"  {note}" for note in (*corrected_notes(receipt), f"in all: {tree.spent}"))
+    if isinstance(request, c.Raise | c.Approve | c.Correct) and tree.refused_by is not None:
         yield f"  {tree.situation}"
     if isinstance(request, c.Attest) and tree.unattested:
         yield f"  landing still needs: {', '.join(tree.unattested)}"
     if isinstance(receipt, Spent):
         unpriced = (name for reason, name in tree.unpriced.items() if reason in receipt.unknown)
-        yield from (f"  {how_to_price(name)}" for name in dict.fromkeys(unpriced))
+        for name in dict.fromkeys(unpriced):
+            yield from (f"  {how_to_price(name)}", f"  and then: {repricing(name)}")
         tokens = tree.used["tokens"]
         yield f"  in all: {tree.spent}" + (f", {counted(tokens, 'token')}" if tokens else "")
         if isinstance(request, c.Spend) and receipt.at_most is None:

@@ -40,7 +40,7 @@ SECTIONS = {
         "ledger.cli.record": "start ship plan progress spend read check release raise approve attest pause close",
         "ledger.cli.append": "append",
     },
-    "Put the books right": {"ledger.cli.record": "correct"},
+    "Put the books right": {"ledger.cli.record": "correct", "ledger.cli.reprice": "reprice"},
     "Look": {
         "ledger.cli.status": "status",
         "ledger.cli.history": "history",

@@ -18,7 +18,7 @@ from ledger.engine.wire import TIME_HEADER, error_of
 from ledger.store.pool import Pool
 from ledger.system.network import is_loopback, proxy_for, tls_context
 
-UPLOAD_SECONDS = 3600  # the service checks a whole bundle before it answers
+LONG_SECONDS = 3600  # the service checks a whole bundle, or reprices every tree, before it answers
 _BLOCK = 256 * 1024
 _OUTAGES = 502, 503, 504
 _VISIBLE_ASCII = re.compile(r"[!-~]+")
@@ -39,7 +39,7 @@ class _Proxy(NamedTuple):
 
 
 class Connection:
-    """Threads and forks may share one. Every request must be safe to send twice."""
+    """Threads and forks may share one. A request must be safe to send twice, or be marked `once`."""
 
     def __init__(self, url: str, token: str, timeout: float, headers: dict[str, str]) -> None:
         self._url, self._token, self._timeout = _parsed(url), token, timeout
@@ -63,18 +63,26 @@ class Connection:
         given = {name: value for name, value in query.items() if value is not None}
         return self.send(f"{path}?{urlencode(given, errors='replace')}")
 
-    def send(self, path: str, body: bytes | BinaryIO | None = None, *, writes: bool = False) -> bytes:
-        """Tries again until the timeout, so that a restart of the service goes unnoticed."""
+    def send(
+        self, path: str, body: bytes | BinaryIO | None = None, *, writes: bool = False, once: bool = False
+    ) -> bytes:
+        """Tries again until the timeout, so that a restart of the service goes unnoticed.
+
+        A request that is sent only `once` may take long, and a second answer would leave out what the first had done.
+        """
         if not _VISIBLE_ASCII.fullmatch(self._token):
             fault = "what it has is not one" if self._token else "`runtab token create` makes one"
             raise Unauthorized(f"{self.name} needs a token in RUNTAB_TOKEN; {fault}")
         deadline, pauses, doubt = time.monotonic() + self._timeout, back_off(0.02, 0.5), ""
         while True:
             try:
-                status, answer = self._attempt(path, body, max(deadline - time.monotonic(), 0.5))
+                status, answer = self._attempt(path, body, max(deadline - time.monotonic(), 0.5), once)
             except _Passing as failure:
                 if writes and not isinstance(failure, _Unsent):
                     doubt = " (an attempt that got no answer may have been recorded)"
+                if once and not isinstance(failure, _Unsent):
+                    done = " (it may still be at work, or have done a part; it is safe to ask again)" * writes
+                    raise StoreError(f"{self.name}{self._via} did not answer: {failure}{done}") from None
                 if time.monotonic() + (pause := next(pauses)) > deadline:
                     raise StoreError(f"cannot reach {self.name}{self._via}: {failure}{doubt}") from None
                 time.sleep(pause)
@@ -90,13 +98,13 @@ class Connection:
     def _via(self) -> str:
         return f" through the proxy at {self._proxy.host}:{self._proxy.port}" if self._proxy else ""
 
-    def _attempt(self, path: str, body: bytes | BinaryIO | None, seconds: float) -> tuple[int, bytes]:
+    def _attempt(self, path: str, body: bytes | BinaryIO | None, seconds: float, is_long: bool) -> tuple[int, bytes]:
         with self._pool.borrow(lambda: self._connect(seconds), _is_idle, write=False) as http:
             try:
                 if not isinstance(body, bytes | None):
                     body.seek(0)
-                    seconds = UPLOAD_SECONDS
-                http.sock.settimeout(seconds)
+                    is_long = True
+                http.sock.settimeout(LONG_SECONDS if is_long else seconds)
                 http.request("GET" if body is None else "POST", self._prefix + path, body, self._headers)
                 return self._read(http.getresponse())
             except BaseException as error:

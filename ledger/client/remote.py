@@ -16,7 +16,7 @@ from ledger.engine import wire
 from ledger.engine.boundary import Caller, Observation, Query, Request, Traces
 from ledger.engine.requests import ANSWERS, AnyRequest, line_for
 from ledger.rules.access.tokens import CreateToken, RenewToken, RevokeToken
-from ledger.rules.budget.commands import Asked, Check, StatusQuery
+from ledger.rules.budget.commands import Asked, Check, Reprice, StatusQuery
 from ledger.store.log import PAGE, Log, Notification, StoredEvent
 from ledger.system.cache import file_name
 from ledger.system.environment import cache_folder
@@ -83,6 +83,9 @@ class RemoteBackend:
         ]
 
     def ask(self, query: Query, who: Caller) -> View:
+        if isinstance(query, Reprice):
+            body = self._connection.send("/v1/commands", line_for(query), writes=not query.dry_run, once=True)
+            return _answer(query, body)
         writes = isinstance(query, Asked | CreateToken | RenewToken | RevokeToken)
         return _answer(query, self._connection.send("/v1/commands", line_for(_keyed(query)), writes=writes))
 

@@ -1,4 +1,4 @@
-"""Wait for a raise, an approval, an extension or a new period.
+"""Wait for a raise, a correction, an approval, an extension or a new period.
 
 The blocked check has stopped the run's clock, and polling records nothing, so a wait uses no minutes.
 """

@@ -135,7 +135,7 @@ class Committer:
             raise NotNeeded  # even for a token that may start no run
         if who.token:
             joined = root or self.trees.root_of(_joins(command))
-            authorise(who.token, command, batch.tree(joined).tree if joined else None)
+            authorise(who.token, command, batch.tree(joined).tree if joined else None, self.now())
         if head and root and losses.judge(root, request, head, self.now()):
             judged.append((head, root))
         if if_needed and root and (tree := batch.tree(root).tree) and not is_needed(request, tree):

@@ -138,7 +138,8 @@ def _goes_on(tree: Tree, seen: Observation) -> bool:
         return False
     known = attached(tree, seen.reading)
     has_new_gaps = {gap.key for gap in unresolved(known, seen.reading)} - {gap.key for gap in known.gaps}
-    return bool(has_new_gaps) or any(unrecorded(tree.calls, seen.sessions, lambda *_: None))
+    calls, totals, _ = unrecorded(tree.calls, seen.sessions, lambda *_: None)
+    return bool(has_new_gaps or calls or totals)
 
 
 def _priced(seen: Observation, tree: Tree, prices: Callable[[], "Prices"]) -> Reading:
@@ -149,7 +150,7 @@ def _priced(seen: Observation, tree: Tree, prices: Callable[[], "Prices"]) -> Re
     known, file, deleted = attached(tree, reading), reading.path.rpartition("/")[2], reading.deleted
     gaps = [gap._replace(margin=None) for gap in reading.gaps]  # a margin is never the client's word
     try:
-        calls, totals = unrecorded(
+        calls, totals, own_totals = unrecorded(
             tree.calls,
             seen.sessions,
             lambda call, provider: prices().on(provider).of(call),
@@ -158,7 +159,7 @@ def _priced(seen: Observation, tree: Tree, prices: Callable[[], "Prices"]) -> Re
         )
         ranges = list(ranges_in(file, seen.sessions, prices))
     except InvalidInput as error:  # the calls are recorded all the same, and a later reading prices them
-        calls, totals = unrecorded(tree.calls, seen.sessions, lambda *_: None)
+        calls, totals, own_totals = unrecorded(tree.calls, seen.sessions, lambda *_: None)
         ranges, deleted = list(ranges_in(file, seen.sessions, None)), False
         gaps.append(Gap("prices", "", first_problem(error)))
     gaps += [each.gap for each in ranges]
@@ -168,7 +169,7 @@ def _priced(seen: Observation, tree: Tree, prices: Callable[[], "Prices"]) -> Re
         gaps += kept
         extents |= {gap.text: known.extents[gap.text] for gap in kept if gap.text in known.extents}
     found = {"calls": tuple(calls), "totals": totals, "gaps": tuple(gaps), "extents": extents, "deleted": deleted}
-    return reading.model_copy(update=found)
+    return reading.model_copy(update=found | {"own_totals": own_totals})
 
 
 def _with_gaps_of(known: Transcript, reading: Reading) -> Reading:

@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import cast
 
+from ledger.common.errors import InvalidInput
 from ledger.engine.append import append
 from ledger.engine.boundary import Caller
 from ledger.pricing.prices import current_prices
@@ -36,6 +37,8 @@ class Repricing:
 
     def run(self, who: Caller) -> Repriced:
         """Tree by tree. One that is cut short can be asked for again."""
+        if self._asked.since and self._asked.until and self._asked.since >= self._asked.until:
+            raise InvalidInput("since must come before until")
         runs, matched, unpriced = [], 0, 0
         for root in self._trees_that_name_it():
             tree, reader = self._trees.tree_of(root), ExpenseReader(self._log, root)

@@ -95,7 +95,7 @@ def _import_prices() -> None:
 
 def _priced(found: Scan, project: Path) -> Costing:
     ordered, prices = branches(found.sessions), current_prices(project)
-    priced, totals = unrecorded(CallIndex(), [branch.session for branch in ordered], lambda call, _: prices.of(call))
+    priced, totals, _ = unrecorded(CallIndex(), [each.session for each in ordered], lambda call, _: prices.of(call))
     calls = {call.id: call for call in priced}
     origins = {call_id: _origin(branch) for branch in ordered for call_id in branch.own}
     families: dict[str, list[Branch]] = defaultdict(list)

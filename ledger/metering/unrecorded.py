@@ -4,14 +4,21 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import starmap
+from typing import NamedTuple
 
-from ledger.common.money import ZERO
+from ledger.common.money import CENT, ZERO, round_up
 from ledger.metering.settled import Pairs, without_pairs
 from ledger.providers.hosts import has_makers_price
 from ledger.rules.budget.call_ids import billed_with, is_logged_again, logged_again
-from ledger.rules.budget.calls import Call, CallIndex, ObservedCall, Price
+from ledger.rules.budget.calls import Call, CallIndex, ObservedCall, OwnTotal, Price, SessionCost
 from ledger.rules.budget.counting import after_discounts
 from ledger.transcripts.parser import Session
+
+
+class Unrecorded(NamedTuple):
+    calls: list[Call]
+    totals: dict[str, Decimal]
+    own_totals: dict[str, OwnTotal]
 
 
 def trimmed(index: CallIndex, session: Session) -> Session:
@@ -33,7 +40,7 @@ def unrecorded(
     price: Callable[[ObservedCall, str | None], Price | None],
     unpriced: Iterable[str] = (),
     is_relaying: bool = False,
-) -> tuple[list[Call], dict[str, Decimal]]:
+) -> Unrecorded:
     """The calls that are new, have grown or now have a price, and each session's total where it proves more.
 
     `unpriced` are calls of the index to try again, even if their file no longer has them. A transcript may show a
@@ -61,13 +68,22 @@ def unrecorded(
                 if grown != known:
                     fresh[call_id] = grown._replace(at=time_of(seen))
     totals: dict[str, Decimal] = {}
+    own_totals: dict[str, OwnTotal] = {}
     for session in sessions:
         if not all(starmap(has_makers_price, index.providers.get(session.own_id or session.id, {}).items())):
             continue  # its total is at prices that nobody charged
-        recorded = max(index.cost_of(session.id), totals.get(session.id, 0))
-        if session.total is not None and (proven := _proven(index, fresh, session, session.total)) > recorded:
+        if session.total is None:
+            continue
+        known, own = index.sessions.get(session.id, SessionCost()), _own_total(index, fresh, session, session.total)
+        later = sum(((fresh.get(key) or index.call(key)).cost for key in own.later), ZERO)
+        proven = after_discounts(session.total, session.id, index, fresh) + later - own.borrowed
+        if proven > max(known.cost, totals.get(session.id, 0)):
             totals[session.id] = proven
-    return [*fresh.values(), *pairs.new], totals
+        # One that agrees with the calls hides nothing, and is not worth an event.
+        is_telling = proven > known.cost or proven < known.cost - CENT
+        if is_telling and own.amount > max(known.own_total, own_totals.get(session.id, OwnTotal(ZERO)).amount):
+            own_totals[session.id] = own
+    return Unrecorded([*fresh.values(), *pairs.new], totals, own_totals)
 
 
 def _told_apart(index: CallIndex, session: Session) -> Session:
@@ -89,15 +105,15 @@ def _told_apart(index: CallIndex, session: Session) -> Session:
     return session._replace(calls=calls, after_total=frozenset(changed.get(key, key) for key in session.after_total))
 
 
-def _proven(index: CallIndex, fresh: dict[str, Call], session: Session, total: Decimal) -> Decimal:
-    """The agent's total, with the calls made since, and without those that another session already pays for."""
-    total = after_discounts(total, session.id, index, fresh)
+def _own_total(index: CallIndex, fresh: dict[str, Call], session: Session, total: Decimal) -> OwnTotal:
+    borrowed, later = _side_calls_of_a_fork(index, session), []
     for call_id in session.calls:
         ours = (fresh.get(call_id) or index.entries[call_id]).session == session.id
-        if ours == (call_id in session.after_total):
-            call = fresh.get(call_id) or index.call(call_id)
-            total += call.cost * (1 if ours else -1)
-    return total - _side_calls_of_a_fork(index, session)
+        if ours and call_id in session.after_total:
+            later.append(call_id)
+        elif not ours and call_id not in session.after_total:
+            borrowed += (fresh.get(call_id) or index.call(call_id)).cost
+    return OwnTotal(round_up(total), borrowed, tuple(later))
 
 
 def _side_calls_of_a_fork(index: CallIndex, session: Session) -> Decimal:

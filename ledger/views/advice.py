@@ -137,6 +137,16 @@ def how_to_price(name: str) -> str:
     )
 
 
+def repricing(name: str) -> str:
+    """The command that gives recorded calls the price of that name, once the settings have it."""
+    return shlex.join(["runtab", "reprice", "--model", model_priced(name), "--reason", "it had no price"])
+
+
+def model_priced(name: str) -> str:
+    """A price's name may go on with a tier or a host."""
+    return name.partition(" ")[0]
+
+
 def _as_it_ended(tree: Tree) -> Situation:
     if has_failed(tree) and tree.outcome_reason:
         return Situation(_sentence(tree.outcome_reason), waits=True)
@@ -215,6 +225,10 @@ def _freed(tree: Tree) -> str:
     just_raised = tree.changes and tree.changes[-1].seq == tree.seq  # or else a release may have made the room
     was_short = any(hit.rule_id == EXHAUSTED or (just_raised and is_out_of_money(hit)) for hit in tree.stopped_by.hits)
     change = "The limit was raised" if was_short else "What stopped it is gone"
+    if tree.corrected_at > (tree.changes[-1].seq if tree.changes else 0) and (
+        was_short or tree.corrected_at == tree.seq
+    ):
+        change = "A cost was corrected"
     return f"{change}, so the run may go on. Resume the agent: runtab does not restart it."
 
 

@@ -61,6 +61,7 @@ class Corrected(Receipt):
     was: Dollars
     cost: Dollars
     change: Difference
+    counted_by: str | None = None
 
 
 class RepricedRun(View):
@@ -175,7 +176,7 @@ def answer(event: e.CommandEvent, seq: int, repeat: bool = False, tree: Tree | N
         )
     if isinstance(event, e.CostCorrected):
         (made,) = event.corrections
-        return Corrected(**receipt, was=made.was, cost=made.cost, change=made.change)
+        return Corrected(**receipt, was=made.was, cost=made.cost, change=made.change, counted_by=made.counted_by)
     if isinstance(event, e.PlanChecked | e.ProgressRecorded):
         part = event.part
         receipt["notes"] = plan_notes(event, tree)

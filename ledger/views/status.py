@@ -41,6 +41,7 @@ class FlagView(View):
     reason: str
     hold: str | None
     margin: Dollars | None
+    unpriced: str | None = None  # the name of the price that it lacks
 
 
 class CostView(View):
@@ -121,7 +122,13 @@ def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None
     now = tree.time_at(now)
     flags = [
         FlagView(
-            seq=flag.seq, run=flag.run, source=flag.source, reason=explained(flag), hold=flag.hold, margin=flag.margin
+            seq=flag.seq,
+            run=flag.run,
+            source=flag.source,
+            reason=explained(flag),
+            hold=flag.hold,
+            margin=flag.margin,
+            unpriced=flag.unpriced,
         )
         for flag in tree.flags(now)
     ]

@@ -7,7 +7,7 @@ from ledger.common.money import dollars
 from ledger.common.text import bar, columns
 from ledger.rules.budget.limits import LIMITS, Limit
 from ledger.rules.budget.parts import part_name
-from ledger.views.advice import RESULTS, resolution, state_and_outcome, state_text
+from ledger.views.advice import RESULTS, repricing, resolution, state_and_outcome, state_text
 from ledger.views.cap_text import cap_lines, extension_lines, tightest
 from ledger.views.descriptions import ALWAYS_SHOWN, amount_text, counted, spent_text
 from ledger.views.status import FlagView, PartView, Status
@@ -39,6 +39,8 @@ def status_lines(status: Status) -> Iterator[str]:
     yield from _section("Mandatory checks", [(name, RESULTS[result]) for name, result in results.items()])
     yield from _section("Approved rules", [(rule,) for rule in status.approved])
     yield from _section("Unknown costs", [(flag.run, _flag_text(flag)) for flag in status.cost.unknown])
+    repricings = dict.fromkeys(repricing(flag.unpriced) for flag in status.cost.unknown if flag.unpriced)
+    yield from _section("Once the settings have the price", [(command,) for command in repricings])
     wanted = [flag for flag in status.cost.unknown if flag.margin is None or status.cost.reserved]
     commands = dict.fromkeys(resolution(flag.run, flag.seq, flag.hold).command for flag in wanted)
     yield from _section("To state a missing amount, put it in place of USD", [(command,) for command in commands])

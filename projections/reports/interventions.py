@@ -1,4 +1,4 @@
-"""The raises, approvals and changes of policy or caps, each with who made it."""
+"""The raises, corrections, approvals and changes of policy or caps, each with who made it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -44,7 +44,7 @@ def interventions_sheet(db: Database, trees: Mapping[str, Tree], scope: Scope) -
         [_at(row), row["run"], row["type"], row["what"], row["who"], *_who(row)] for row in _within(db, trees, scope)
     ]
     columns = "at", "run", "type", "what", "who", *Who._fields
-    return Table("by_raise", "Raises, approvals and policy changes", columns, rows)
+    return Table("by_raise", "Raises, corrections, approvals and policy changes", columns, rows)
 
 
 def cap_changes(rows: Iterable[Row], most_shown: int = 50) -> Table:
@@ -110,7 +110,7 @@ def _approvals(rows: Iterable[Row], most_shown: int = 50) -> Table:
         if row["type"] != RaiseRequested.type
     ]
     columns = "at", "run", "what", "who", *Who._fields
-    title = "Approvals and policy changes"
+    title = "Corrections, approvals and policy changes"
     return Table("approvals", title, columns, cells, most_shown=most_shown, json_only=Who._fields)
 
 

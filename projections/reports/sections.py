@@ -5,7 +5,7 @@ from datetime import datetime
 
 from ledger.rules.budget.balances import nearly_used
 from ledger.rules.budget.state import Flag, Tree
-from ledger.views.advice import explained, extension, resolution
+from ledger.views.advice import explained, extension, repricing, resolution
 from ledger.views.caps import CapView
 from ledger.views.tables import Cell, Commands, Labels, Table
 from ledger.views.totals import Total, Unknown, share
@@ -42,7 +42,8 @@ def bounded_costs(trees: Iterable[Tree], now: datetime) -> Table:
 
 
 def _to_resolve(flag: Flag) -> Commands:
-    return Commands([resolution(flag.run, flag.seq, flag.hold).command])
+    priced = [repricing(flag.unpriced)] if flag.unpriced else []
+    return Commands([*priced, resolution(flag.run, flag.seq, flag.hold).command])
 
 
 def _up_to(flag: Flag) -> Total:

@@ -7,7 +7,7 @@ import pytest
 
 from ledger import Ledger, Refused
 from tests.support.commands import runtab, write
-from tests.support.transcripts import answer, cost_state, grow, session
+from tests.support.transcripts import HAIKU, answer, cost_state, grow, session
 
 OURS = "our-model"
 
@@ -159,6 +159,42 @@ def test_an_agents_own_total_has_paid_for_calls_that_get_a_price(ledger):
     set_price(2)
     ledger.reprice(OURS, reason="test")
     assert (used(ledger), reported()[OURS], sum(reported().values())) == (3, 2, 3)
+
+
+@pytest.mark.parametrize("wrong", [2, 10])
+@pytest.mark.parametrize("in_one_reading", [False, True])
+def test_a_call_that_only_the_agents_total_shows_outlasts_a_wrong_price(ledger, wrong, in_one_reading):
+    set_price(wrong)
+    run = ledger.start("r", cost=0)
+    path = session(answer("msg_a", dollars=1, model=OURS))
+    for line in cost_state(3), answer("msg_b", dollars=2, model=OURS, at="2026-12-01T23:00:00.000Z"):
+        if not in_one_reading:
+            run.read(path)
+        grow(line)
+    run.read(path)
+    set_price(1)
+    ledger.reprice(OURS, reason="test")
+    assert ledger.start("as it should have been").read(path).at_least == 5
+    assert (used(ledger), reported()[OURS], sum(reported().values())) == (5, 3, 5)
+
+
+@pytest.mark.parametrize("total_first", [False, True])
+def test_a_stated_total_outlasts_a_wrong_price(ledger, total_first):
+    set_price(10)
+    run = ledger.start("r", cost=0)
+    steps = [lambda: run.read(session(answer("msg_a", dollars=1, model=OURS))), lambda: run.spend(3, total_of="s")]
+    for step in steps[::-1] if total_first else steps:
+        step()
+    set_price(1)
+    ledger.reprice(OURS, reason="test")
+    assert used(ledger) == 3 == sum(reported().values())
+
+
+def test_a_new_discount_reaches_the_agents_total_too(ledger):
+    ledger.start("r").read(session(answer("msg_a", dollars=2), cost_state(3)))
+    write(".runtab/settings.yaml", "discounts: {anthropic: 50}")
+    ledger.reprice(HAIKU, reason="test")
+    assert used(ledger) == Decimal("1.5")
 
 
 def test_a_range_moves_with_the_price_and_stays_a_range(ledger):

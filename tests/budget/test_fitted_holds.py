@@ -82,7 +82,7 @@ def test_a_runner_cannot_resolve_what_anothers_gateway_left_unknown():
     tree = replace(run.tree, owner=Owner("ci", is_token=True))
     runner = Token(name="ci", role="runner", hash="", created=run.clock.now, created_by="admin")
     with pytest.raises(Forbidden, match="is the gateway's"):
-        authorise(runner, Spend(run="r", cost=0, total_of="s", resolves=tree.seq), tree)
+        authorise(runner, Spend(run="r", cost=0, total_of="s", resolves=tree.seq), tree, tree.at)
 
 
 def test_whole_only_records_nothing_where_a_smaller_estimate_would_do():

@@ -33,6 +33,8 @@ COMMANDS_TABLE = """
     spend:resolves_total  no     own     yes       no       yes
     spend:resolves        no     no      yes       no       yes
     raise                 no     no      yes       no       yes
+    correct               no     no      yes       no       yes
+    reprice               no     no      yes       no       yes
     approve               no     no      yes       no       yes
     policy_apply          no     no      yes       no       yes
     cap_list              no     no      yes       yes      yes
@@ -117,6 +119,10 @@ def fields_for(case, who, run, runner, admin):
             return {"run": run, "cost": 1, "resolves": seq, "total_of": "s" if case.endswith("total") else None}
         case "raise":
             return {"run": run, "cost": 99, "reason": "more"}
+        case "correct":
+            return {"run": run, "seq": runner.do("spend", run=run, cost=9)["seq"], "cost": 1, "reason": "a typo"}
+        case "reprice":
+            return {"model": "our-model", "reason": "a wrong price"}
         case "approve":
             return {"run": run, "rule": "DEPLOY"}
         case "cap_list" | "token_list":

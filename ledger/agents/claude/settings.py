@@ -29,7 +29,10 @@ _OURS = re.compile(r"(.*/)?runtab'? hook( \|\| exit 2)?")
 # The denials keep Claude Code from loosening its own budget. They match the text of a shell command, so they stop
 # accidents. Only the service stops an agent that means to.
 # `append` takes any of the others on its standard input, which a rule cannot see.
-_COMMANDS = "raise", "approve", "policy apply", "cap set", "cap extend", "cap remove", "prices update", "append"
+_COMMANDS = (
+    *("raise", "approve", "correct", "reprice", "policy apply"),
+    *("cap set", "cap extend", "cap remove", "prices update", "append"),
+)
 # The first star stands for a path or a launcher such as `uv run`, and `--*` for options such as `--store`.
 DENIALS = [f"Bash(*runtab {options}{command}*)" for command in _COMMANDS for options in ("", "--* ")]
 

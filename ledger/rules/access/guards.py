@@ -1,5 +1,6 @@
 """Which action a command amounts to, and what a token's role makes of it."""
 
+from datetime import datetime
 from decimal import Decimal
 
 from ledger.common.errors import Forbidden
@@ -36,7 +37,7 @@ def owner_for(token: Token, start: c.Start, labels: dict[str, str]) -> Owner:
     return Owner(token.name, start.repo, labels | start.label, is_token=True)
 
 
-def authorise(token: Token, command: c.Command, tree: Tree | None) -> None:
+def authorise(token: Token, command: c.Command, tree: Tree | None, now: datetime) -> None:
     """`tree` is that of the run, or of a new child's parent."""
     own = is_own(token, command.run, tree)
     if token.role == "runner" and isinstance(command, c.Start) and not (own or command.parent):
@@ -45,7 +46,8 @@ def authorise(token: Token, command: c.Command, tree: Tree | None) -> None:
         raise Forbidden("an agent's token may not check as the gateway; use it as the API key at the service's gateway")
     if token.role == "agent" and isinstance(command, c.Spend) and command.provider == FREE:
         raise Forbidden("an agent's token may not say that a call was free; send it through the service's gateway")
-    for action in _actions(command):
+    resolves = tree and not token.is_confined and _prices_an_expired_hold(command, tree, now)
+    for action in ["resolve"] if resolves else _actions(command):
         require(token, action, own)
     require_short_hold(token, command)
     if tree and token.is_confined:
@@ -68,6 +70,14 @@ def _actions(command: c.Command) -> list[str]:
         resolve = "resolve_by_total" if command.total_of else "resolve"
         return [resolve, "spend"] if command.hold else [resolve]
     return [command.op]
+
+
+def _prices_an_expired_hold(command: c.Command, tree: Tree, now: datetime) -> bool:
+    """That is an unknown cost like any other."""
+    if not isinstance(command, c.Spend) or command.cost is None or command.so_far:
+        return False
+    hold = tree.holds.get(command.hold or "")
+    return hold is not None and hold.has_expired(tree.time_at(now))
 
 
 def _require_own_hold(token: Token, command: c.Command, tree: Tree) -> None:

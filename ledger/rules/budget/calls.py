@@ -165,6 +165,15 @@ class SessionCost(NamedTuple):
     cost: Decimal = ZERO
     last_total: Decimal = ZERO  # the latest that a spend stated
     before_restart: Decimal = ZERO  # what such totals had reached before they began again from zero
+    own_total: Decimal = ZERO  # the `OwnTotal` that was last recorded
+
+
+class OwnTotal(NamedTuple):
+    """An agent's total as a transcript gave it. The calls may hide it, until a correction makes them cheaper."""
+
+    amount: Decimal
+    borrowed: Decimal = ZERO  # the part of it that other sessions pay for
+    later: tuple[str, ...] = ()  # the session's calls so far that it does not include
 
 
 class CallIndex(Struct, frozen=True):

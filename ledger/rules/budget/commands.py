@@ -4,7 +4,8 @@ They are also stored, without their defaults. So a field's type may only widen, 
 """
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, ClassVar, Literal, TypeVar
 
@@ -48,7 +49,15 @@ def _time(value: object) -> datetime:
     raise ValueError("expected a time such as 2026-12-24T23:00:00Z")
 
 
+def _end(value: object) -> object:
+    """A date lasts to its end."""
+    with suppress(ValueError, OverflowError):
+        value = str(date.fromisoformat(str(value)) + timedelta(days=1))
+    return value
+
+
 Time = Annotated[AwareDatetime, BeforeValidator(_time)]
+EndTime = Annotated[Time, BeforeValidator(_end)]
 Counts = Annotated[dict[Name, Count], Field(max_length=MOST_REPEATS), BeforeValidator(_pairs)]
 Names = Annotated[tuple[Name, ...], Field(max_length=MOST_REPEATS), BeforeValidator(_listed)]
 Labels = Annotated[dict[Name, Text], Field(max_length=MOST_REPEATS), BeforeValidator(_pairs)]
@@ -344,7 +353,7 @@ class Correct(Command):
     """Say what a spend really cost. The difference is a new entry, dated with the spend."""
 
     op = "correct"
-    seq: Count = Field(description="The spend's seq, as `runtab history` shows it.")
+    seq: Count = Field(description="The spend's number, in the first column of `runtab history RUN`.")
     cost: Money = Field(description="What it really cost, in US dollars.")
     reason: Text = Field(description="Why, for the record.")
 
@@ -353,9 +362,9 @@ class Reprice(Model):
     """Price recorded calls again from today's settings. A cost that was stated or corrected stays as it is."""
 
     op: ClassVar[str] = "reprice"
-    model: Name = Field(description="The model, as it is named under `prices:` or in reports.")
-    since: Time | None = Field(default=None, description="Only calls from this time on.")
-    until: Time | None = Field(default=None, description="Only calls before this time.")
+    model: Name = Field(description="The model, as reports name it.")
+    since: Time | None = Field(default=None, description="Only calls from this date or time on.")
+    until: EndTime | None = Field(default=None, description="Only calls up to this time, or to the end of this date.")
     reason: Text = Field(description="Why, for the record.")
     dry_run: bool = Field(default=False, description="Show what would change, and record nothing.")
     by: Name | None = Field(default=None, description=Asked.model_fields["by"].description)

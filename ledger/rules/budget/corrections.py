@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from ledger.common.errors import Refused
 from ledger.common.money import ZERO, dollars, round_up
-from ledger.rules.budget.call_ids import CallId, billed_with
-from ledger.rules.budget.calls import Charge, ObservedCall, Price, SessionCost, Tokens
+from ledger.rules.budget.call_ids import CallId, billed_with, total_name
+from ledger.rules.budget.calls import Call, Charge, ObservedCall, Price, SessionCost, Tokens
 from ledger.rules.budget.commands import Correct, RepriceTree
+from ledger.rules.budget.counting import after_discounts
 from ledger.rules.budget.events import Correction, CostCorrected
 from ledger.rules.budget.expenses import Expense, Expenses, Key
 from ledger.rules.budget.state import Flag, Tree
@@ -19,15 +20,28 @@ PriceOf = Callable[[ObservedCall, str | None], Price | None]  # for a call, and 
 
 def corrected(tree: Tree, expenses: Expenses, correct: Correct) -> CostCorrected:
     if (key := expenses.key_of_spend.get(correct.seq)) is None:
-        raise Refused(f"seq {correct.seq} of {tree.name!r} is not a spend; see `runtab history`, or use `reprice`")
+        dearest = [f"seq {seq} ({dollars(cost)})" for seq, cost, _ in dearest_spends(tree, expenses)[:3]]
+        hint = f"its dearest spends are {', '.join(dearest)}; " if dearest else ""
+        raise Refused(
+            f"seq {correct.seq} of {tree.name!r} is not a spend; {hint}for a transcript's calls, use `reprice`"
+        )
     expense = expenses.by_key[key]._replace(seq=correct.seq)
     if _is_under_way(tree, expense):
         raise Refused(f"the call at seq {correct.seq} is still under way; settle or release its hold first")
     if correct.cost == _cost_of(tree, expense) and not _flag_of(tree, expense):
         raise Refused(f"the spend at seq {correct.seq} already stands at {dollars(correct.cost, exact=True)}")
     sessions: dict[str, SessionCost] = {}
-    correction = _correction(tree, expenses, key, expense, correct.cost, sessions)
-    return CostCorrected(command=correct, corrections=(correction,), sessions=sessions)
+    made = [_correction(tree, expenses, key, expense, correct.cost, sessions)]
+    return CostCorrected(
+        command=correct, corrections=_held_to_totals(tree, expenses, made, {}, sessions), sessions=sessions
+    )
+
+
+def dearest_spends(tree: Tree, expenses: Expenses) -> list[tuple[int, Decimal, Expense]]:
+    """What `correct` can name: each with its seq, and what it stands at."""
+    seqs = {key: seq for seq, key in expenses.key_of_spend.items()}
+    spends = [(seq, _cost_of(tree, expenses.by_key[key]), expenses.by_key[key]) for key, seq in seqs.items()]
+    return sorted(spends, key=lambda spend: (-spend[1], spend[0]))
 
 
 def new_prices(tree: Tree, expenses: Expenses, keys: Iterable[Key], price_of: PriceOf) -> dict[Key, Price | None]:
@@ -68,7 +82,8 @@ def repriced(tree: Tree, expenses: Expenses, reprice: RepriceTree, prices: Mappi
             margin = _margin(flag, expense.price, price, correction)
             correction = correction.model_copy(update={"is_known": False, "margin": margin})
         corrections.append(correction)
-    return CostCorrected(command=reprice, inputs=dict(prices), corrections=tuple(corrections), sessions=sessions)
+    made = _held_to_totals(tree, expenses, corrections, prices, sessions)
+    return CostCorrected(command=reprice, inputs=dict(prices), corrections=made, sessions=sessions)
 
 
 def _may_be_repriced(tree: Tree, expense: Expense) -> bool:
@@ -123,7 +138,7 @@ def _correction(
     was = _cost_of(tree, expense)
     charged, net = (was, was) if expense.charged is None else (expense.charged, expense.net)
     rise = _rise(tree, expenses, expense, cost - was, sessions)
-    share = net / charged if charged else Decimal(expense.counted_by is None)  # that no other tree has counted
+    share = _share(expense, net, charged)
     own, new_net = cost - charged, round_up(cost * share)
     charge = Charge(expense.model, ZERO, 0, expense.at, in_full=expense.in_full, corrects=expense.seq)
     rest = round_up((rise - own) * share)  # an agent's own total pays for whatever its calls do not explain
@@ -143,8 +158,65 @@ def _correction(
         was=was,
         cost=cost,
         net=new_net,
+        counted_by=expense.counted_by,
         charges=(charges[0], *(each for each in charges[1:] if each.cost)),
     )
+
+
+def _share(expense: Expense, net: Decimal, whole: Decimal) -> Decimal:
+    """That no other tree has counted."""
+    return net / whole if whole else Decimal(expense.counted_by is None)
+
+
+def _held_to_totals(
+    tree: Tree,
+    expenses: Expenses,
+    made: list[Correction],
+    prices: Mapping[Key, Price],
+    sessions: dict[str, SessionCost],
+) -> tuple[Correction, ...]:
+    """A session costs no less than its agent's own total. Dear calls may have hidden an unlogged one that it shows."""
+    calls = {each.key: tree.calls.call(each.key) for each in made if each.key in tree.calls.entries}
+    now = {
+        each.key: call._replace(price=prices.get(each.key), stated=each.cost)
+        for each in made
+        if (call := calls.get(each.key))
+    }
+    last = {calls[each.key].session: place for place, each in enumerate(made) if each.key in calls}
+    for name, place in last.items():
+        session, each = sessions[name], made[place]
+        # A session that stood at its total follows it down too, as when the calls get a discount.
+        stood_at_it = prices and round_up(_proven(tree, expenses, name, {})) == tree.calls.cost_of(name)
+        cost = max(round_up(_proven(tree, expenses, name, now)), session.calls if stood_at_it else session.cost)
+        if change := cost - session.cost:
+            sessions[name] = session._replace(cost=cost)
+            net = round_up(change * _share(expenses.by_key[each.key], each.net, each.cost))
+            charge = Charge(None, net, 0, each.charges[0].at, corrects=each.seq)
+            named = charge._replace(call=total_name(name), earlier=max(ZERO, cost - session.calls - net))
+            more = (charge for charge in (named, _repeat(charge, change - net)) if charge.cost)
+            made[place] = each.model_copy(update={"charges": (*each.charges, *more)})
+    return tuple(made)
+
+
+def _proven(tree: Tree, expenses: Expenses, name: str, corrected: Mapping[str, Call]) -> Decimal:
+    """The most that a total of the session proves, with the calls that it cannot have included."""
+    index, every = tree.calls, expenses.by_key.values()
+
+    def with_calls(total: Decimal, later: Iterable[str | None]) -> Decimal:
+        calls = (corrected.get(key) or index.call(key) for key in set(later) if key and key in index.entries)
+        since = sum((call.cost for call in calls if call.session == name), ZERO)
+        return after_discounts(total, name, index, corrected) + since
+
+    proven = ZERO
+    if name in expenses.own_totals:
+        seq, own = expenses.own_totals[name]
+        later = (each.call for each in every if each.seq > seq and (each.logged or each.in_full))
+        proven = with_calls(own.amount, [*own.later, *later]) - own.borrowed
+    if name in expenses.last_total:  # a transcript may be read after the total that has paid for it
+        seq, session = expenses.last_total[name], index.sessions[name]
+        later = (each.call for each in every if each.seq > seq and each.in_full)
+        proven = max(proven, with_calls(session.before_restart + session.last_total, later))
+    return proven
 
 
 def _repeat(charge: Charge, amount: Decimal) -> Charge:

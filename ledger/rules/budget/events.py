@@ -11,7 +11,7 @@ from ledger.common.models import KEYED, Dollars, Model, Name, Text, stored_as
 from ledger.common.money import ZERO, at_most_of
 from ledger.rules.budget import commands
 from ledger.rules.budget.balances import Balance, Balances
-from ledger.rules.budget.calls import Call, Charge, Extent, Price, SessionCost, no_price, price_name
+from ledger.rules.budget.calls import Call, Charge, Extent, OwnTotal, Price, SessionCost, no_price, price_name
 from ledger.rules.budget.gaps import StoredGap
 from ledger.rules.budget.limits import BudgetSettings, Limit, Limits
 from ledger.rules.policy.rules import Hit, Policy, Verdict
@@ -127,6 +127,7 @@ class Reading(Model):
     path: str
     calls: tuple[Annotated[Call, KEYED], ...] = ()
     totals: dict[str, Dollars] = Field(default_factory=dict, description="What a session's own total proves it cost.")
+    own_totals: dict[str, Annotated[OwnTotal, KEYED]] = Field(default_factory=dict)
     gaps: tuple[StoredGap, ...] = ()
     extents: dict[str, Annotated[Extent, KEYED]] = Field(
         default_factory=dict, description="Of the gaps that one session has, by their text."
@@ -280,6 +281,7 @@ class Correction(Model):
     was: Dollars
     cost: Dollars
     net: Dollars
+    counted_by: str | None = None
     is_known: bool = True
     margin: Dollars | None = None
     charges: tuple[Annotated[Charge, KEYED], ...]

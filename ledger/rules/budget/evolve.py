@@ -215,6 +215,8 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
     if reading.calls or reading.totals:
         # Version 1 of the rules did not record the sessions' costs.
         index = index.including(reading.calls, event.sessions or count(index, reading.calls, reading.totals).sessions)
+    for name, total in reading.own_totals.items():
+        index = index.including((), {name: index.sessions.get(name, SessionCost())._replace(own_total=total.amount)})
     tree = tree.with_transcript(reading.source, transcript)
     tree = replace(tree, calls=index, pending=tree.pending - known.pending + transcript.pending)
     return _spent(tree, pending if is_bounded else ZERO, event.tokens)
@@ -223,7 +225,7 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
 def _cost_corrected(tree: Tree, event: e.CostCorrected) -> Tree:
     costs = {each.key: each.cost for each in event.corrections if each.key in tree.calls.entries}
     calls = tree.calls.corrected(costs, event.inputs or {})
-    tree = replace(tree, calls=replace(calls, sessions=calls.sessions | event.sessions))
+    tree = replace(tree, calls=replace(calls, sessions=calls.sessions | event.sessions), corrected_at=tree.seq)
     for each in event.corrections:
         tree = _with_correction(tree, each)
     for source in tree.incomplete:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ledger.common.money import ZERO
 from ledger.rules.budget import events as e
 from ledger.rules.budget.call_ids import charge_name
-from ledger.rules.budget.calls import Call, Charge, Price
+from ledger.rules.budget.calls import Call, Charge, OwnTotal, Price
 from ledger.rules.budget.commands import Correct, Spend
 
 Key = str  # a call's id, or else the seq of a spend after a space, with which no id begins
@@ -56,6 +56,7 @@ class Expenses:
         self.by_key: dict[Key, Expense] = {}
         self.key_of_spend: dict[int, Key] = {}
         self.last_total: dict[str, int] = {}  # the seq of each session's latest stated total
+        self.own_totals: dict[str, tuple[int, OwnTotal]] = {}  # each session's latest from a transcript, with its seq
 
     def take(self, record: e.Record[e.Event]) -> None:
         event = record.data
@@ -83,6 +84,7 @@ class Expenses:
         )
 
     def _read(self, record: e.Record[e.Event], event: e.TranscriptRead) -> None:
+        self.own_totals |= {name: (record.seq, total) for name, total in event.inputs.own_totals.items()}
         charges = {charge.call: charge for charge in e.charges_of(record)}
         for call in event.inputs.calls:
             charge = charges.get(charge_name(call.id, call.model, call.tokens.prompt))

@@ -231,6 +231,7 @@ class Tree(Struct, frozen=True):
     steps: int = 0
     tokens: int = 0
     last_spent: dict[Limit, int] = {}  # the seq of the latest spend or reading that used some of each limit
+    corrected_at: int = 0  # the seq of the latest correction
 
     holds: Holds = field(default_factory=Holds)
     released: bytes = b""  # a bit for each seq, set where that check's hold was released and is still unsettled

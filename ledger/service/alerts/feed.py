@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 from ledger.common.errors import Damaged
 from ledger.common.money import EXACT
-from ledger.rules.budget.events import CheckDecided, Event, RaiseRequested, Record
+from ledger.rules.budget.commands import RepriceTree
+from ledger.rules.budget.events import CheckDecided, CostCorrected, Event, RaiseRequested, Record
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import SKEW
 from ledger.rules.caps.events import CapExtended, CapPosted, CapRemoved, CapsCarried, CapSet, CapsRecounted
 from ledger.service.alerts.messages import (
     Alert,
     cap_alert,
+    correction_alert,
     may_yet_be_verified,
     price_alert,
     raise_alert,
@@ -27,11 +29,12 @@ from ledger.store.repository import Repository
 
 logger = logging.getLogger("runtab.alerts")
 
-_KINDS = CheckDecided, RaiseRequested, CapPosted, CapSet, CapExtended, CapRemoved, CapsRecounted, CapsCarried
-_TOPICS = [kind.type for kind in _KINDS]
+_OF_CAPS = CapPosted, CapSet, CapExtended, CapRemoved, CapsRecounted, CapsCarried
+_TOPICS = [kind.type for kind in (CheckDecided, RaiseRequested, CostCorrected, *_OF_CAPS)]
 _STOPPED = b'"decision":"BLOCK"', b'"decision":"REQUIRE_APPROVAL"'
 _PAGE_BACK = 16
 TIME_TO_VERIFY = timedelta(seconds=60)  # for a runner to halt its agent and begin
+ONE_REPRICING = timedelta(minutes=10)
 
 
 class _TooSoon(Exception):
@@ -51,6 +54,7 @@ class Feed:
     def __init__(self, log: StoredLog, place: Place) -> None:
         self._log, self._trees, self.place = log, Repository(log), place
         self._caps = CapsSnapshot()
+        self._repricing: tuple[object, int, datetime] | None = None  # what was asked, and its first row and time
         self.is_behind = False
 
     def read(self, now: datetime) -> list[tuple[Alert, Place]]:
@@ -89,9 +93,23 @@ class Feed:
             return None if went_on else wait_alert(record, event, tree)
         if isinstance(event, RaiseRequested):
             return raise_alert(record, event, self._tree_at(record))
+        if isinstance(event, CostCorrected):
+            is_told = self._continues_a_repricing(row.id, record, event)
+            return None if is_told else correction_alert(record, event, self._tree_at(record))
         before = self._caps if self._caps.seq == record.seq - 1 else caps_at(self._log, record.seq - 1)
         self._caps = before.then(line)
         return cap_alert(event, before.accounts, self._caps.accounts, record.at)
+
+    def _continues_a_repricing(self, position: int, record: Record[Event], event: CostCorrected) -> bool:
+        """It has an event in each tree, and deserves one alert. A server that takes over midway sends a second."""
+        if not isinstance(ask := event.command, RepriceTree):
+            return False
+        asked = record.writer, record.inside_agent, ask.model, ask.reason
+        earlier, first, began = self._repricing or (None, position, record.when)
+        if asked == earlier and position > first and abs(record.when - began) < ONE_REPRICING:
+            return True
+        self._repricing = asked, position, record.when
+        return False
 
     def _went_on_to_verify(self, record: Record[Event], now: datetime) -> bool:
         for line in self._log.lines(record.tree, after=record.seq):

@@ -14,13 +14,14 @@ from ledger.common.text import plain
 from ledger.rules.budget import events as e
 from ledger.rules.budget.balances import NEARLY, Balance, nearly_used
 from ledger.rules.budget.check import usage_of, used_up
+from ledger.rules.budget.commands import Correct
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import Account, Accounts
 from ledger.rules.caps.events import CapPosted, OpeningEvent
 from ledger.rules.policy.rules import CLOSED, deciding
 from ledger.views.advice import only_landing_waits, situation
-from ledger.views.descriptions import amount_text
+from ledger.views.descriptions import amount_text, describe
 from ledger.views.who import who_text
 
 LONGEST_TITLE, LONGEST_LINE, MOST_LISTED = 140, 250, 4
@@ -57,10 +58,10 @@ class Alert(NamedTuple):
 
 
 def starts_a_wait(check: e.CheckDecided, earlier: Iterable[e.Event]) -> bool:
-    """`earlier` goes back in time. A rule stops a tree once, until the tree goes on or a person raises a limit."""
+    """`earlier` goes back in time. A rule stops a tree once, until the tree goes on or a person makes room."""
     new = _stopping_rules(check) - {CLOSED}
     for event in earlier if new else ():
-        if isinstance(event, e.RaiseRequested):
+        if isinstance(event, e.RaiseRequested | e.CostCorrected):
             break
         if isinstance(event, e.CheckDecided):
             if event.decision == "ALLOW":
@@ -107,10 +108,21 @@ def raise_alert(record: e.Record[e.Event], asked: e.RaiseRequested, tree: Tree) 
     return Alert("info", f"{record.writer} raised a limit of {tree.name}", lines, _page_of(tree), record.when)
 
 
+def correction_alert(record: e.Record[e.Event], made: e.CostCorrected, tree: Tree) -> Alert:
+    """That of a repricing stands for all the trees that it goes on to."""
+    ask, who = made.command, f"By {who_text(record.writer, record.role, made.command.by, record.inside_agent)}"
+    what = f"{tree.name}: {describe(made)}"
+    if isinstance(ask, Correct):
+        headline, lines = f"{record.writer} corrected a cost of {tree.name}", [what, who, *_standing(tree)]
+        return Alert("info", headline, lines, _page_of(tree), record.when)
+    lines = [what, who, "The page lists any other runs that it changed."]
+    return Alert("info", f"{record.writer} repriced calls to {ask.model}", lines, "/raises", record.when)
+
+
 def cap_alert(event: e.Event, before: Accounts, after: Accounts, at: datetime) -> Alert | None:
     """One message for all the allowances that the event took past a mark.
 
-    In a period a balance only rises, so it passes a mark again only if a larger amount has put it back under.
+    A balance passes a mark again only if a larger amount or a correction has put it back under.
     """
     passed = []
     for name, value in _touched(event, at):
