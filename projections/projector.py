@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from sqlite_utils import Database
 
 from ledger.common.errors import Damaged, StoreError, TooNew
@@ -22,14 +22,17 @@ from ledger.rules.caps.events import CAPS
 from ledger.rules.policy.rules import Policy
 from ledger.store.filelock import FileLock
 from ledger.store.history import Snapshot
+from ledger.store.imports import IMPORT, imported_in
 from ledger.store.log import TREE, Log, Notification, StoredEvent, damaged, line_of, text_of
 from ledger.system import cache
 from ledger.views.advice import situation
 from ledger.views.plan_notes import outsized_note
 from ledger.views.who import Who, who_gave
 from projections import schema
+from projections.as_of import fingerprint_with, rows_until
 from projections.repeats import count_once
 from projections.rows import BOOKKEEPING, UNREADABLE, Row, cap_row, current_rows, history_rows, storable
+from projections.times import time_text
 
 BATCH = 5000
 # What a transcript shows of a call, before or after the gateway does, is on the same bill as the rest of it.
@@ -53,6 +56,24 @@ class Projected(NamedTuple):
     who: Who = Who()
     unreadable: str | None = None
     unshown: str | None = None  # why it cannot be shown as it stands, which a later event may mend
+
+
+class Position(NamedTuple):
+    """How far the tables have followed the log. `checksum` is that of the row there."""
+
+    position: int = 0
+    checksum: int = 0
+    fingerprint: int = 0
+    caps_seq: int = 0
+
+    def after(self, batch: Sequence[Notification]) -> "Position":
+        caps_seq = max((row.originator_version for row in batch if row.originator_id == TREE + CAPS), default=0)
+        fingerprint = fingerprint_with(self.fingerprint, batch)
+        return Position(batch[-1].id, crc32(text_of(batch[-1])), fingerprint, caps_seq or self.caps_seq)
+
+
+def position_of(db: Database) -> Position:
+    return Position(*db.execute(f"SELECT {', '.join(Position._fields)} FROM _position").fetchone())
 
 
 def load_tree(db: Database, name: str) -> Tree:
@@ -117,13 +138,23 @@ class Projector:
             except sqlite3.Error as error:
                 raise StoreError(f"cannot write {self.path}: {error}; check its folder and the free space") from None
 
+    def read_until(self, position: int, query: Callable[[Database], T]) -> T:
+        """Answer from the log as it was at that position. The tables are made for this, in a temporary file."""
+        with closing(Database(sqlite3.connect(""), execute_plugins=False)) as db, localcontext(EXACT):
+            try:
+                _begin(db)
+                for batch in rows_until(self._log, position, BATCH):
+                    _take(db, batch)
+                return query(db)
+            except sqlite3.Error as error:
+                raise StoreError(f"cannot write a temporary file: {error}; check the free space") from None
+
     def _read(self, query: Callable[[Database], T], tick: Callable[[int], None] | None) -> T:
         with closing(Database(self.path, execute_plugins=False)) as db:
             position = self._position(db)
             while batch := self._log.after(position, BATCH):
-                with db.atomic():
-                    _project(db, batch)
-                    position = _save_position(db, batch[-1].id, text_of(batch[-1]))
+                _take(db, batch)
+                position = batch[-1].id
                 if tick:
                     tick(len(batch))
                 if len(batch) < BATCH:  # on a busy ledger there is always one more
@@ -132,9 +163,8 @@ class Projector:
 
     def _position(self, db: Database) -> int:
         if not db.table_names():
-            with db.atomic():
-                schema.create(db)
-                return _save_position(db, 0, b"")
+            _begin(db)
+            return 0
         # eventsourcing's tracking recorder commits on a connection of its own, so it could not move with the rows.
         saved = next(db.table("_position").rows, None)
         if not saved or saved["stamp"] != _stamp():
@@ -196,6 +226,18 @@ def _cause(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"[:200]
 
 
+def _begin(db: Database) -> None:
+    with db.atomic():
+        schema.create(db)
+        _save_position(db, Position())
+
+
+def _take(db: Database, batch: Sequence[Notification]) -> None:
+    with db.atomic():
+        _project(db, batch)
+        _save_position(db, position_of(db).after(batch))
+
+
 def _project(db: Database, batch: Sequence[Notification]) -> None:
     trees: dict[str, Projected] = {}
     rows: defaultdict[str, list[dict[str, object]]] = defaultdict(list)
@@ -210,6 +252,10 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
                 trees[name], added = _follow(name, trees[name], notification)
                 for table, row in added:
                     rows[table].append(row)
+        elif imported := imported_in(notification):
+            rows["_imports"].append(
+                asdict(imported) | {"tree": stream.removeprefix(IMPORT), "at": time_text(imported.at)}
+            )
     for name, followed in trees.items():
         for table, row in _standing(name, followed):
             rows[table].append(row)
@@ -222,9 +268,8 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
     db.execute(_AS_BILLED, [json.dumps([*calls, *(row["call"] for row in rows["_billed"])])])
 
 
-def _save_position(db: Database, position: int, last: bytes) -> int:
-    db.table("_position").upsert({"id": 1, "stamp": _stamp(), "position": position, "checksum": crc32(last)}, pk="id")
-    return position
+def _save_position(db: Database, position: Position) -> None:
+    db.table("_position").upsert({"id": 1, "stamp": _stamp(), **position._asdict()}, pk="id")
 
 
 def _stamp() -> int:

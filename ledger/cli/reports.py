@@ -2,27 +2,32 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import click
 from sqlite_utils import Database
 
 from ledger.cli.common import command, open_client, output_file, progress, reply, wants_json, warn
-from ledger.common.errors import InvalidInput
+from ledger.common.calendar import zone_named
+from ledger.common.errors import InvalidInput, Refused
+from ledger.store.log import Log
+from ledger.views.descriptions import counted
 from ledger.views.tables import Table
+from projections.as_of import AsOf, cut_for
 from projections.projector import Projector, digest
 from projections.queries.caps import CapsNow
 from projections.queries.query import Query, filters_of, named_value
 from projections.queries.runs import list_runs, resumable
-from projections.queries.scope import unmatched_labels
 from projections.queries.spending import GROUPINGS, LABEL, groupings
 from projections.queries.standing import RESUMABLE
 from projections.reports.brief import BRIEF_FORMATS, Brief
 from projections.reports.document import Report
 from projections.reports.folder import INDEX, linked_pages
 from projections.reports.formats import FORMATS
-from projections.reports.request import BY_CAP, BY_RAISE, ReportRequest, report_for
+from projections.reports.request import BY_CAP, BY_RAISE, NOTES, ReportRequest, report_for
 
+Pages = list[tuple[str, Report]]  # each with its file's name
 _SUFFIXES = {".md": "markdown", ".html": "html", ".htm": "html", ".csv": "csv", ".json": "json"}
 
 
@@ -63,6 +68,7 @@ def runs() -> None:
 @click.option("--since", metavar="TIME", help="From this date or ISO time, or from so long ago: 90m, 12h, 7d.")
 @click.option("--until", metavar="TIME", help="Up to this time, or to the end of this date.")
 @click.option("--month", metavar="YYYY-MM", help="The statement for this month: each cap, and what was spent under it.")
+@click.option("--as-of", metavar="TIME", help="From what the store had then. A statement says what makes it again.")
 @click.option("--label", "labels", metavar="NAME=VALUE", multiple=True, help="Only runs with this label. Repeatable.")
 @click.option("--user", metavar="NAME", multiple=True, help="Only the trees that this user started.")
 @click.option("--model", metavar="NAME", multiple=True, help="Only calls to this model.")
@@ -84,6 +90,7 @@ def report(
     since: str | None,
     until: str | None,
     month: str | None,
+    as_of: str | None,
     labels: tuple[str, ...],
     user: tuple[str, ...],
     model: tuple[str, ...],
@@ -111,7 +118,7 @@ def report(
         ]
     )
     if is_brief:
-        if not run or by or since or until or filters:
+        if not run or by or since or until or filters or as_of:
             raise InvalidInput("--brief covers one whole run: name it, and leave out --by, the filters and the dates")
         return _brief(run, form, target)
     sheet = by[0] if by in ((BY_CAP,), (BY_RAISE,)) else None
@@ -127,20 +134,35 @@ def report(
     if folder and folder.is_file():
         raise InvalidInput(f"{folder} is a file, not a folder; choose another name")
     client = open_client()
-    scope = query.scope(client.now())
-    request, caps = ReportRequest(query, scope, run and client.root_of(run), sheet), CapsNow(client)
+    then = None if as_of is None else AsOf.parse(as_of, client.now(), zone_named(timezone))
+    scope = query.scope(then.at if then else client.now())
+    request, caps_now = ReportRequest(query, scope, run and client.root_of(run), sheet), CapsNow(client)
 
-    def make(db: Database) -> Report:
-        warn(*(f"runtab: {note}" for note in unmatched_labels(db, scope)))
-        return report_for(db, request, caps)
+    def pages(db: Database) -> Pages:
+        if then and run and not db.table("trees").count_where("tree = ?", [request.root]):
+            raise Refused(f"this store had no run {run!r} as of {then}")
+        caps = caps_now.in_step_with(db, client.log, scope.now) if then or query.month else caps_now
+        made = report_for(db, request, caps)
+        warn(*(f"runtab: {note}" for table in made.tables if table.key == NOTES for (note,) in table.rows))
+        return list(linked_pages(db, made, scope, caps)) if folder and not run else [(INDEX, made)]
 
-    def pages(db: Database) -> list[tuple[str, Report]]:
-        return [(INDEX, make(db))] if run else list(linked_pages(db, make(db), scope, caps))
-
+    written = _read_as_of(client.log, then, pages) if then else Projector(client.log).read(pages)
     if folder:
-        _write_folder(folder, Projector(client.log).read(pages))
+        _write_folder(folder, written)
     else:
-        _write(FORMATS[_format(form, output)](Projector(client.log).read(make)), output)
+        _write(FORMATS[_format(form, output)](written[0][1]), output)
+
+
+def _read_as_of(log: Log, then: AsOf, pages: Callable[[Database], Pages]) -> Pages:
+    cut = cut_for(log, then)
+    if cut.doubtful:
+        warn(
+            f"runtab: the writers' clocks disagree, so {counted(cut.doubtful, 'event')} may be on the wrong side of "
+            "that time; a statement's own as-of, with its @, does not depend on them"
+        )
+    if not cut.position and then.fingerprint is None:
+        warn("runtab: this store had nothing by then; imported events count from the time of their import")
+    return Projector(log).read_until(cut.position, pages)
 
 
 def _brief(run: str, form: str | None, target: str | None) -> None:
@@ -169,7 +191,7 @@ def _write(text: str, output: Path | None) -> None:
         sys.stdout.buffer.write(text.encode())
 
 
-def _write_folder(folder: Path, pages: list[tuple[str, Report]]) -> None:
+def _write_folder(folder: Path, pages: Pages) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, page in pages:
         with output_file(folder / name) as file:

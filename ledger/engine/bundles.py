@@ -14,6 +14,7 @@ from ledger.rules.budget.repeats import Claim, claims_cited
 from ledger.rules.caps.decide import Recount
 from ledger.rules.caps.events import CAPS
 from ledger.store.batch import writing
+from ledger.store.imports import Imported, import_row
 from ledger.store.lines import Stamp, stated_hash, unseal
 from ledger.store.log import PAGE, RUN, Log, StoredLog
 from ledger.store.repository import Repository
@@ -31,8 +32,10 @@ def import_bundle(log: StoredLog, file: BinaryIO, writer: str, clock: Callable[[
     added = 0
     cited: list[tuple[str, Claim]] = []
     with writing(log, Repository(log), create=True) as batch:
-        before = log.heads()
+        before, now = log.heads(), clock()
         for tree, history in bundled_histories(file):
+            if (first := before.get(tree, 0) + 1) <= (last := audit.heads[tree].seq):
+                batch.rows.append(import_row(log, tree, Imported(now, first, last)))
             for text in _beyond_the_store(log, tree, audit.heads[tree], history):
                 line = unseal(text)
                 if isinstance(line.record.data, RunStarted) and (owner := log.claim(RUN + line.record.run)):

@@ -7,13 +7,14 @@ from ledger.common.errors import Damaged, Forbidden, TooNew
 from ledger.rules.access.roles import may, owns, require
 from ledger.rules.access.tokens import Token
 from ledger.rules.caps.events import CAPS
+from ledger.store.imports import IMPORT
 from ledger.store.log import PAGE, RUN, TREE, Log, Notification, StoredEvent
 from ledger.store.repository import Repository
 from ledger.system.cache import file_name
 
 
 class VisibleLog(Log):
-    """Histories, and the index of runs. Tokens and the other indexes are never shown."""
+    """Histories, when they were imported, and the index of runs. Tokens and the other indexes are never shown."""
 
     def __init__(self, trees: Repository, token: Token) -> None:
         self._trees, self._log, self._token, self.name = trees, trees.log, token, "the service's ledger"
@@ -44,9 +45,8 @@ class VisibleLog(Log):
     def after(self, position: int, limit: int) -> Sequence[Notification]:
         shown: list[Notification] = []
         while len(shown) < limit and (rows := self._log.after(position, max(limit, 100))):
-            shown += [
-                row for row in rows if str(row.originator_id).startswith(TREE) and self._shows(str(row.originator_id))
-            ]
+            followed = (row for row in rows if str(row.originator_id).startswith((TREE, IMPORT)))
+            shown += [row for row in followed if self._shows(str(row.originator_id))]
             position = rows[-1].id
         return shown[:limit]
 

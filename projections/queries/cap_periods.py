@@ -14,9 +14,9 @@ from sqlite_utils import Database
 from ledger.common.money import ZERO
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.cap import Cap
-from projections.projector import load_trees, unreadable_cap_change, unreadable_trees
-from projections.queries.scope import Scope, Window, active_trees
-from projections.queries.spending import Slice, settled_under, slices, unsettled_trees
+from projections.projector import load_trees, unreadable_cap_change
+from projections.queries.scope import Scope, Window, active_trees, candidates
+from projections.queries.spending import Slice, settled_under, slices, unreadable_in, unsettled_trees
 from projections.rows import UNREADABLE, from_nanos
 
 
@@ -89,7 +89,7 @@ def cap_periods(db: Database, window: Window, scope: Scope) -> list[CapPeriod]:
     if last_read and unreadable_cap_change(db):
         for period in periods:
             period.sure = (period.ended or period.cap.bounds(period.first_day)[1]) <= last_read
-    _count(db, periods, scope.now)
+    _count(db, periods, scope)
     return periods
 
 
@@ -143,7 +143,7 @@ def _was_in_force(period: CapPeriod, window: Window, scope: Scope) -> bool:
     return not ended_before and not (until and period.terms[0].set.at >= until)
 
 
-def _count(db: Database, periods: list[CapPeriod], now: datetime) -> None:
+def _count(db: Database, periods: list[CapPeriod], asked: Scope) -> None:
     if not periods:
         return
 
@@ -151,13 +151,17 @@ def _count(db: Database, periods: list[CapPeriod], now: datetime) -> None:
     def tree_named(name: str) -> Tree | None:
         return load_trees(db, [name]).get(name)
 
-    unreadable, unsettled = unreadable_trees(db), unsettled_trees(db)
+    unreadable, unsettled = unreadable_in(db, asked), unsettled_trees(db)
     # A hold can expire, and so become an unknown cost, in a period after its tree's last event.
     holding = [row["tree"] for row in db.query("SELECT tree FROM trees WHERE held_nanos > 0")]
     for period in periods:
         begins, resets = period.cap.bounds(period.first_day)
-        scope, covers = Scope(now, begins, period.ended or resets), period.cap.covers
-        names = [name for name in (*active_trees(db, scope), *holding) if name in unsettled] if unsettled else []
+        scope, covers = asked._replace(since=begins, until=period.ended or resets), period.cap.covers
+        if scope.filters:  # the settled trees' sums are too coarse to filter
+            names, settled = candidates(db, [*active_trees(db, scope), *holding], scope), []
+        else:
+            names = [name for name in (*active_trees(db, scope), *holding) if name in unsettled] if unsettled else []
+            settled = settled_under(db, period.cap, scope, tree_named)
         trees = {name: tree for name in names if (tree := tree_named(name)) and covers(tree.owner)}
-        period.pieces = slices(db, trees, scope) + settled_under(db, period.cap, scope, tree_named)
+        period.pieces = slices(db, trees, scope) + settled
         period.unreadable = [name for name in unreadable if not (tree := tree_named(name)) or covers(tree.owner)]

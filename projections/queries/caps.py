@@ -1,14 +1,22 @@
-"""The caps as they stand now."""
+"""The caps as they stand now, or as they stood at a statement's moment."""
 
 from collections.abc import Iterable
+from datetime import datetime
+from functools import cached_property
 from typing import Protocol
+
+from sqlite_utils import Database
 
 from ledger.common.errors import Damaged, Forbidden, TooNew
 from ledger.rules.budget.balances import Balances
 from ledger.rules.budget.state import Tree
-from ledger.views.caps import CapList, CapView
-from ledger.views.status import Status
+from ledger.rules.caps.accounts import Accounts
+from ledger.store.history import caps_at
+from ledger.store.log import Log
+from ledger.views.caps import CapList, CapView, cap_list
+from ledger.views.status import Status, status
 from ledger.views.totals import Total, Unknown
+from projections.projector import load_trees, position_of
 
 
 class CapSource(Protocol):
@@ -43,11 +51,35 @@ class CapsNow:
     def balances(self, tree: Tree) -> Balances | None:
         return None if self.unreadable else tuple(cap.balance for cap in self.covering(tree))
 
-    def shown_with(self, trees: Iterable[Tree]) -> list[CapView]:
+    def shown_with(self, trees: Iterable[Tree], *, only_theirs: bool = False) -> list[CapView]:
         """All of them or, for a token that may not list them, those that cover these trees."""
-        if not self._hidden:
+        if not (self._hidden or only_theirs):
             return self.all
-        return list({(cap.name, cap.value): cap for tree in trees for cap in self.covering(tree)}.values())
+        theirs = {(cap.name, cap.value or ""): cap for tree in trees for cap in self.covering(tree)}
+        return [theirs[key] for key in sorted(theirs)]
+
+    def in_step_with(self, db: Database, log: Log, now: datetime) -> "CapsNow":
+        """As of the same events as these tables, so that a report can be made again."""
+        caps = CapsNow(_Folded(db, log, now))
+        if self._hidden:
+            caps.unreadable = "this token may not read their history"
+        return caps
+
+
+class _Folded:
+    def __init__(self, db: Database, log: Log, now: datetime) -> None:
+        self._db, self._log, self._now = db, log, now
+
+    @cached_property
+    def _accounts(self) -> Accounts:
+        seq = position_of(self._db).caps_seq
+        return caps_at(self._log, seq).accounts if seq else {}
+
+    def caps(self) -> CapList:
+        return CapList(caps=cap_list(self._accounts, self._accounts, self._now))
+
+    def status(self, run: str) -> Status:
+        return status(load_trees(self._db, [run])[run], run, self._now, self._accounts)
 
 
 def spent_under(cap: CapView) -> Total:

@@ -19,8 +19,17 @@ from ledger.views.totals import UNREAD, Total, Unknown, summed, unknown_if
 from projections.breakdown import Key, Place, Reach, breakdown
 from projections.projector import each_tree, unreadable_trees
 from projections.queries.scope import LABEL as LABEL
+from projections.queries.scope import (
+    MOST_SUGGESTED,
+    Scope,
+    active_trees,
+    candidates,
+    group_of_run,
+    is_of_runs,
+    only_tree,
+    unmatched_labels,
+)
 from projections.queries.scope import NONE as NONE
-from projections.queries.scope import Scope, active_trees, candidates, group_of_run, is_of_runs, only_tree
 from projections.rows import from_nanos, reach_of
 from projections.times import time_text
 
@@ -42,6 +51,7 @@ class Slice(NamedTuple):
     repeated_tokens: int = 0
     reaches: frozenset[tuple[Reach, Unknown]] = frozenset()
     provider: str | None = None
+    late: int | None = None  # the seq of its event, if this store got that only after the scope's end
 
     def whole(self) -> "Slice":
         """As its own tree counts it."""
@@ -53,9 +63,12 @@ _SLICES = """
     SELECT tree, run, unit, model, provider, source, min(at) AS first_at, max(at) AS last_at,
         CAST(total(net_tokens) AS INT) AS tokens, CAST(total(tokens - net_tokens) AS INT) AS repeated_tokens,
         sum(net_nanos / 1000000000) AS net_dollars, sum(net_nanos % 1000000000) AS net_nanos,
-        sum(at_least_nanos / 1000000000) AS dollars, sum(at_least_nanos % 1000000000) AS nanos
-    FROM spends WHERE at >= ? AND at < ? AND tree IN (SELECT value FROM json_each(?))
-    GROUP BY tree, run, unit, model, provider, source, substr(at, 1, 13), substr(at, 15, 2) / 15"""
+        sum(at_least_nanos / 1000000000) AS dollars, sum(at_least_nanos % 1000000000) AS nanos,
+        iif(:until <= coalesce(
+            (SELECT at FROM _imports WHERE tree = spends.tree AND seq BETWEEN first_seq AND last_seq), recorded_at
+        ), seq, NULL) AS late
+    FROM spends WHERE at >= :since AND at < :until AND tree IN (SELECT value FROM json_each(:trees))
+    GROUP BY tree, run, late, unit, model, provider, source, substr(at, 1, 13), substr(at, 15, 2) / 15"""
 _RAISED_AT = "SELECT at FROM timeline WHERE tree = ? AND seq <= ? ORDER BY seq DESC LIMIT 1"
 
 
@@ -72,7 +85,8 @@ def slices(db: Database, trees: Mapping[str, Tree], scope: Scope) -> list[Slice]
                 flagged.setdefault((name, flag.source), {})[reach_of(flag), unknown] = flag
     unreadable, found = unreadable_trees(db), []
     shown: set[Unknown] = set()
-    for row in db.query(_SLICES, [*scope.window, json.dumps(list(trees))]):
+    since, until = scope.window
+    for row in db.query(_SLICES, {"since": since, "until": until, "trees": json.dumps(list(trees))}):
         name, model, source = row["tree"], row["model"], (row["tree"], row["source"])
         if not scope.has_run(trees[name], row["run"]):
             continue
@@ -85,7 +99,8 @@ def slices(db: Database, trees: Mapping[str, Tree], scope: Scope) -> list[Slice]
         repeated = row["dollars"] + from_nanos(row["nanos"]) - net
         cost = Total(net, unknowns) + unknown_if(name in unreadable)
         piece = Slice(trees[name], row["run"], row["unit"], model, first, cost, row["tokens"], provider=row["provider"])
-        found.append(piece._replace(repeated=repeated, repeated_tokens=row["repeated_tokens"], reaches=reaches))
+        piece = piece._replace(repeated=repeated, repeated_tokens=row["repeated_tokens"], late=row["late"])
+        found.append(piece._replace(reaches=reaches))
     for (name, _), flags in flagged.items():
         for (_, unknown), flag in flags.items():
             if unknown not in shown:
@@ -157,11 +172,28 @@ class Spending(NamedTuple):
 def spending(db: Database, scope: Scope) -> Spending:
     active = each_tree(db, candidates(db, active_trees(db, scope), scope))
     trees = {tree.name: tree for tree in active if _has_a_run(tree, scope)}
-    pieces, only = slices(db, trees, scope), only_tree(db, scope)
+    pieces = slices(db, trees, scope)
     if scope.spend_filters:
         trees = {name: trees[name] for name in sorted({piece.tree.name for piece in pieces})}
-    unreadable = {name: row for name, row in unreadable_trees(db).items() if only in (None, name)}
-    return Spending(scope, trees, pieces, unreadable)
+    return Spending(scope, trees, pieces, unreadable_in(db, scope))
+
+
+def unreadable_in(db: Database, scope: Scope) -> dict[str, dict[str, Any]]:
+    only = only_tree(db, scope)
+    return {name: row for name, row in unreadable_trees(db).items() if only in (None, name)}
+
+
+def unmatched(db: Database, scope: Scope) -> list[str]:
+    """Why a scope has no spending. A mistyped name must not pass for one that spent nothing."""
+    if notes := unmatched_labels(db, scope):
+        return notes
+    asked = {by: value for by, value in scope.filters.items() if value and not by.startswith(LABEL)}
+    everything = spending(db, scope._replace(filters={})) if asked else None
+    for by, value in asked.items():
+        if everything and value not in (used := [name for (name,) in everything.by(by) if name]):
+            known = f" Those with spending include {', '.join(used[:MOST_SUGGESTED])}." if used else ""
+            notes.append(f"Nothing in this period has {by}={value}.{known}")
+    return notes
 
 
 def _gap_alone(db: Database, tree: Tree, flag: Flag, unknown: Unknown, scope: Scope) -> Iterator[Slice]:

@@ -20,6 +20,7 @@ class Report:
     links: Mapping[str, str] = field(default_factory=dict)  # from a run's name to its page
     home: str | None = None  # the page that links to this one
     json_facts: Mapping[str, Cell] = field(default_factory=dict)  # what the other facts say in words
+    as_of: str | None = None  # for a statement, what `--as-of` takes to make it again
 
     def shown_tables(self) -> list[Shown]:
         return [shown for table in self.tables if (shown := table.shown()).rows or shown.note]

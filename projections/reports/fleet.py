@@ -20,6 +20,7 @@ from projections.queries.spending import Slice, counted_elsewhere, grouped, matc
 from projections.queries.standing import RESUMABLE, standing, state_of, stopped_trees
 from projections.reports.document import Report
 from projections.reports.interventions import fleet_interventions
+from projections.reports.late import late_entries, recorded_late
 from projections.reports.sections import (
     bounded_costs,
     caps_table,
@@ -47,6 +48,7 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
     costs = cost_table(pieces, by or ["day"], scope, unreadable)
     facts: dict[str, Cell] = {
         "cost": total(pieces) + unknown_if(unreadable),
+        **recorded_late(pieces),
         "run_trees": len(trees) + len(unreadable),
         "stopped": len(stopped.rows),
         "waiting": len(waiting.rows),
@@ -57,8 +59,9 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
     top, graces = (with_freed(table, stopped) for table in (top, _graces(trees, now)))
     bad_change = unreadable_cap_change(db)
     why_unreadable = bad_change["reason"] if bad_change else caps.unreadable
-    standing = caps_table(caps.shown_with(trees.values())), unreadable_caps(why_unreadable)
-    changed = fleet_interventions(db, chosen, scope)
+    shown = caps.shown_with(trees.values(), only_theirs=bool(scope.filters))
+    standing = caps_table(shown), unreadable_caps(why_unreadable)
+    changed = [*([late_entries(db, pieces)] if scope.until else []), *fleet_interventions(db, chosen, scope)]
     budgets = _outsized(trees), graces, top, _plans(trees, now)
     tables = [waiting, *standing, *changed, stopped, silent, unknown, bounded_costs(trees.values(), now), *budgets]
     return Report(

@@ -87,10 +87,12 @@ def as_csv(report: Report) -> str:
     writer = csv.writer(output)
     table = report.breakdown
     has_costs = "cost" in table.columns
-    writer.writerow(map(_csv_cell, [*table.columns, *(["known", "at_least", "at_most"] if has_costs else [])]))
+    made = {"as_of": report.as_of} if report.as_of else {}
+    writer.writerow(map(_csv_cell, [*table.columns, *(["known", "at_least", "at_most"] if has_costs else []), *made]))
     for row in table.rows:
         cost = next((cell for cell in row if isinstance(cell, Total)), None)
-        writer.writerow(map(_csv_cell, [*row, cost.known, cost.at_least, cost.at_most] if cost else row))
+        ends: list[Cell] = [cost.known, cost.at_least, cost.at_most] if cost else []
+        writer.writerow(map(_csv_cell, [*row, *ends, *made.values()]))
     return output.getvalue()
 
 

@@ -1,6 +1,7 @@
 """The statement: for each cap, its amount by period, who changed it and why, and what was spent under it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from itertools import groupby
 from typing import NamedTuple
@@ -40,8 +41,10 @@ _ALLOWANCE = "cap", "value", "period", "per", "timezone"
 
 
 def statement(db: Database, window: Window, scope: Scope) -> Statement:
-    periods = cap_periods(db, window, scope)
-    allowances = [allowance for period in periods for allowance in _allowances(period)]
+    """With filters, it has only the allowances under which something passes them."""
+    periods = [each for each in cap_periods(db, window, scope) if each.pieces or each.unreadable or not scope.filters]
+    every = (allowance for period in periods for allowance in _allowances(period))
+    allowances = [each for each in every if each.pieces or each.period.unreadable or not scope.filters]
     amounts, sheet = [], []
     for each in allowances:
         period = each.period
@@ -52,9 +55,11 @@ def statement(db: Database, window: Window, scope: Scope) -> Statement:
         why = "; ".join(f"{dollars(c.cost or ZERO, exact=True)} by {c.who}: {c.why}" for c in each.extensions)
         for row in _split(each.pieces, [_BY_TEAM, "model"], [period], scope) or [[None, None, cost, 0]]:
             sheet.append([*each.cells(), amount or "unknown", why, *row])
+    by_period = *_ALLOWANCE, "cost", "amount", "used", "extended", "ended"
+    note = "The cost and the share are only those of what the filters pass." if scope.filters else ""
     tables = [
-        _whole("cap_periods", "Caps by period", (*_ALLOWANCE, "cost", "amount", "used", "extended", "ended"), amounts),
-        _changes(db, periods),
+        replace(_whole("cap_periods", "Caps by period", by_period, amounts), note=note),
+        _changes(db, periods, allowances, scope),
         _spending(periods, "team", _BY_TEAM, scope),
         _spending(periods, "model", "model", scope),
     ]
@@ -70,8 +75,10 @@ def _allowances(period: CapPeriod) -> Iterator[_Allowance]:
         yield _Allowance(period, value, spent.get(value, []), [each for each in extensions if each.value == value])
 
 
-def _changes(db: Database, periods: list[CapPeriod]) -> Table:
-    seqs = sorted({change.seq for period in periods for change in period.changes()})
+def _changes(db: Database, periods: list[CapPeriod], allowances: list[_Allowance], scope: Scope) -> Table:
+    shown = {(each.period.name, value) for each in allowances for value in (None, each.value)}
+    changes = (change for period in periods for change in period.changes())
+    seqs = sorted({change.seq for change in changes if not scope.filters or (change.name, change.value) in shown})
     return cap_changes(map(db.table("cap_changes").get, seqs), most_shown=len(seqs))
 
 

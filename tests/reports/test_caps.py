@@ -129,7 +129,7 @@ def test_a_cap_that_is_set_again_or_removed(ledger, cap, clock):
         assert report(outside)["cap_periods"] == []
 
 
-@pytest.mark.parametrize("form", ["text", "markdown", "html", "csv"])
+@pytest.mark.parametrize("form", ["text", "markdown", "html", "csv --by cap"])
 def test_every_format_has_the_statement(december, form):
     out = runtab(f"report --month 2026-12 --format {form}").out
     assert all(
@@ -138,12 +138,12 @@ def test_every_format_has_the_statement(december, form):
     )
 
 
-def test_the_csv_adds_up_and_other_dates_keep_their_csv(december):
-    out = runtab("report --month 2026-12 --format csv").out
+@pytest.mark.parametrize("dates", ["--month 2026-12", "--since 2026-12-01"])
+def test_the_csv_is_by_cap_only_when_that_is_asked_for(december, dates):
+    out = runtab(f"report {dates} --by cap --format csv").out
     rows = [row for row in csv.DictReader(io.StringIO(out)) if row["cap"] == "payments"]
     assert [row["at_least"] for row in rows] == ["8.000000001", "2.00"]
-    assert runtab("report --since 2026-12-01 --by cap --format csv").out == out
-    assert runtab("report --since 2026-12-01 --format csv").out.startswith("day,cost,")
+    assert runtab(f"report {dates} --format csv").out.startswith("day,cost,")
 
 
 def test_a_run_waits_at_a_cap_until_it_is_extended(december, cap):
