@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Iterable
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import accumulate
 from math import ceil, floor, log10
@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
+from ledger.common.calendar import Period, period_name
 from ledger.common.money import dollars
 from ledger.rules.budget.state import Tree
-from ledger.views.totals import Total, unknown_if
-from projections.projector import load_trees, unreadable_trees
+from ledger.views.totals import Total
 from projections.queries.runs import lifetime
-from projections.queries.scope import Scope, active_trees
-from projections.queries.spending import NONE, costs_by, slices, total
+from projections.queries.scope import Scope
+from projections.queries.spending import Spending
 from projections.reports.timeline import expiries
+from projections.times import EARLIEST
 
 COLUMNS = 800  # a page's size does not grow with its events
 MARKER_COLUMNS = 80
@@ -25,7 +26,7 @@ Series = list[tuple[datetime, float | None]]
 
 
 COLOURS = 6  # the groups past these share one more
-MOST_SHOWN = 10
+MOST_BARS = 93
 
 
 class Rect(NamedTuple):
@@ -170,54 +171,70 @@ def _time_label(at: datetime, span: timedelta, scope: Scope) -> str:
     return at.astimezone(scope.zone).strftime(form)
 
 
-class Group(NamedTuple):
-    name: str
-    cost: Total
-    colour: int
-
-
 class Column(NamedTuple):
-    day: date
+    name: str  # of its day, week or month
     cost: Total
     box: Rect
-    stack: list[tuple[Group, Rect]]
+    stack: list[tuple[int, Rect]]  # by colour, from the bottom
+    tick: str
+
+    @property
+    def figure(self) -> str:
+        """Short enough to stand over a bar."""
+        cost = self.cost.at_least
+        short = f"${cost // 100 / 10:.1f}k" if cost >= 1000 else f"${int(cost)}" if cost >= 10 else dollars(cost)
+        return short if self.cost.known else f"≥{short.removeprefix('<')}"
 
 
-class DailyChart(NamedTuple):
-    """All spend by day, as stacked columns. The figures are those of `runtab report --by`."""
+class PeriodChart(NamedTuple):
+    """Spend over time, as columns stacked `by` a grouping. The figures are those of `runtab report --by`."""
 
-    cost: Total
-    groups: list[Group]
-    runs: list[tuple[str, Total]]
+    period: Period
+    by: str | None
+    colours: dict[str | None, int]
     columns: list[Column]
     y_ticks: list[tuple[float, str]]
 
 
-def daily_chart(db: Database, now: datetime, days: int, by: str) -> DailyChart:
-    since = now.replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=days - 1)
-    scope, unreadable = Scope(now, since, since + timedelta(days=days), zone=now.tzinfo), unreadable_trees(db)
-    pieces = slices(db, load_trees(db, active_trees(db, scope)), scope)
+def period_chart(spent: Spending, by: str | None) -> PeriodChart | None:
+    """One day needs no chart."""
+    if not spent.pieces:
+        return None
+    period, names = _periods(spent)
+    if len(names) < 2:
+        return None
+    colours = {value: min(rank, COLOURS) for rank, (value,) in enumerate(spent.by(by))} if by else {}
+    stacks: dict[str | None, dict[int, float]] = {}
+    for (name, *value), (cost, _) in spent.by(period, *filter(None, [by])).items():
+        stack, colour = stacks.setdefault(name, {}), colours[value[0]] if by else 0
+        stack[colour] = stack.get(colour, 0) + max(float(cost.at_least), 0)  # a correction can leave less than nothing
+    costs = {name: cost for (name,), (cost, _) in spent.by(period).items()}
+    axis = _Axis(max(sum(stack.values()) for stack in stacks.values()))
 
-    def costs(*names: str) -> dict[tuple[str, ...], Total]:
-        rows = costs_by(pieces, names, scope, unreadable).items()
-        return {tuple(name or NONE for name in key): cost for key, (cost, _) in rows}
+    columns, width = [], 100 / len(names)
+    for number, name in enumerate(names):
+        top, boxes = 100.0, []
+        for colour, amount in sorted(stacks.get(name, {}).items()):
+            top -= (height := axis.height(amount))
+            boxes.append((colour, Rect((number + 0.14) * width, top, width * 0.72, height)))
+        tick = "" if (len(names) - 1 - number) % ceil(len(names) / 5) else _tick(name, period)
+        columns.append(Column(name, costs.get(name, Total()), Rect(number * width, 0, width, 100), boxes, tick))
+    return PeriodChart(period, by, colours, columns, axis.ticks())
 
-    groups = [Group(name, cost, min(rank, COLOURS)) for rank, ((name,), cost) in enumerate(costs(by).items())]
-    colours = {group.name: group.colour for group in groups}
-    stacks: dict[str, dict[int, Total]] = {}
-    for (day, name), cost in costs("day", by).items():
-        stack = stacks.setdefault(day, {})
-        stack[colours[name]] = stack.get(colours[name], Total()) + cost
-    daily, nothing = costs("day"), unknown_if(unreadable)
-    axis = _Axis(max((float(cost.at_least) for cost in daily.values()), default=0))
 
-    columns, width = [], 100 / days
-    for number in range(days):
-        when, top, boxes = since.date() + timedelta(days=number), 100.0, []
-        for colour, cost in sorted(stacks.get(str(when), {}).items()):
-            top -= (height := axis.height(float(cost.at_least)))
-            group = Group(groups[colour].name if colour < COLOURS else "Others", cost, colour)
-            boxes.append((group, Rect((number + 0.14) * width, top, width * 0.72, height)))
-        columns.append(Column(when, daily.get((str(when),), nothing), Rect(number * width, 0, width, 100), boxes))
-    runs = [(name, cost) for (name,), cost in costs("run").items()]
-    return DailyChart(total(pieces) + nothing, groups, runs[:MOST_SHOWN], columns, axis.ticks())
+def _periods(spent: Spending) -> tuple[Period, list[str]]:
+    """The shortest kind of period of which the chart has room for all, and their names. Else the latest months."""
+    scope, times = spent.scope, [piece.at for piece in spent.pieces]
+    first, last = max(min(times), scope.since or EARLIEST), max(times)
+    if scope.since:  # the days of the scope on which nothing was spent are shown too, if there is room
+        end = max(last, min(scope.now, scope.until - timedelta(microseconds=1)) if scope.until else scope.now)
+        first, last = (scope.since, end) if (end - scope.since).days < MOST_BARS else (first, last)
+    start, end = (datetime.combine(at.astimezone(scope.zone), time(), UTC) for at in (first, last))
+    days = (end - start).days + 1
+    period: Period = "day" if days <= MOST_BARS else "week" if days <= 7 * (MOST_BARS - 1) else "month"
+    names = {period_name(end - timedelta(back), period, UTC) for back in range(min(days, 31 * MOST_BARS))}
+    return period, sorted(names)[-MOST_BARS:]
+
+
+def _tick(name: str, period: Period) -> str:
+    return name if period == "month" else f"{date.fromisoformat(name):%b %-d}"

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.support.browser import QUIET
 from tests.support.commands import runtab
 from tests.support.histories import every_event_type, fleet, long_run
 from tests.support.needs import program
 
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 SAMPLES = {
     "run": lambda ledger, clock: [every_event_type(ledger, clock).name],
     "long run": lambda ledger, clock: [long_run(ledger, clock, 1500).name],
@@ -110,3 +110,14 @@ def test_six_waiting_runs_are_on_a_phones_first_screen_and_nothing_scrolls_sidew
         assert page.evaluate("document.documentElement.scrollWidth") <= width
     last = page.locator("#waiting tbody tr").nth(5).bounding_box()
     assert last["y"] + last["height"] <= 844
+
+
+def test_a_commits_hash_in_a_label_keeps_the_morning_report_on_the_screen(ledger, clock, show):
+    for name in "waiting", "silent":
+        ledger.start(name, cost=1, label={"team": "core", "commit": "0123456789abcdef" * 4}).spend(2)
+    ledger.run("waiting").check()
+    clock.wait(hours=1)
+    page = show()
+    for width in (1200, 1000, 768, 360):
+        page.set_viewport_size({"width": width, "height": 844})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width

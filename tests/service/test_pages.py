@@ -6,26 +6,18 @@ from decimal import Decimal
 from urllib.parse import urlencode
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from ledger import Ledger
 from tests.reports.test_brief import verified_on_the_grace
+from tests.support.browser import texts
 from tests.support.commands import runtab, write
 from tests.support.forgery import rewrite
 from tests.support.histories import POLICY, every_event_type, fleet
-from tests.support.needs import program
 from tests.support.service import served
 from tests.support.transcripts import answer, session, tool_result
 
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-PAGES = ["/", "/caps", "/runs", "/spend", "/spend?by=model&days=7", "/spend?by=user&days=90", "/raises"]
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
+PAGES = ["/", "/caps", "/runs", "/spend", "/spend?by=model&since=7d", "/spend?by=user&by=week", "/raises"]
 
 
 @pytest.fixture
@@ -33,28 +25,6 @@ def service(sqlite_store, clock):
     clock.now = datetime.now(UTC)
     with served(sqlite_store) as running:
         yield running
-
-
-@pytest.fixture
-def visit(browser, service):
-    """Signs in. At the end, nothing may have come from elsewhere, broken the policy or thrown."""
-    faults = []
-    with browser.new_context(viewport={"width": 390, "height": 844}, base_url=service.url) as context:
-        page = context.new_page()
-        page.on("request", lambda request: request.url.startswith(service.url) or faults.append(request.url))
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        page.on("pageerror", lambda error: faults.append(error))
-
-        def sign_in(path="/", secret=None):
-            context.clear_cookies()
-            page.goto(path)
-            page.get_by_label("Token").fill(secret or service.token("ada", "approver"))
-            page.get_by_role("button", name="Sign in").click()
-            page.wait_for_selector("#live")
-            return page
-
-        yield sign_in
-    assert faults == []
 
 
 def stop(ledger, name="night", **options):
@@ -66,10 +36,6 @@ def stop(ledger, name="night", **options):
 
 def card(page, name):
     return page.locator("article", has=page.get_by_role("link", name=name, exact=True))
-
-
-def texts(page, selector):
-    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
 
 
 def test_an_approver_sees_what_is_needed_and_raises(ledger, visit):
@@ -250,9 +216,8 @@ def test_spend_is_drawn_to_scale_and_an_unknown_is_never_a_plain_number(ledger, 
     )
     heights = [Decimal(bar.get_attribute("height").rstrip("%")) for bar in page.locator(".series").all()]
     assert heights == [80, 20, 40]
-    page.get_by_role("link", name="Model").click()
     page.get_by_role("link", name="haiku").click()
-    assert texts(page, ".runs .name > a") == ["web"]
+    assert texts(page, "#groups li") == ["web $2.00", "core unknown (at least $0.00)"]
 
 
 def test_every_page_fits_a_phone_in_light_and_dark(ledger, clock, visit):

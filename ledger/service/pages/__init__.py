@@ -2,7 +2,7 @@
 
 from starlette.routing import Route
 
-from ledger.service.pages import views
+from ledger.service.pages import spend, views
 from ledger.service.pages.rendering import asset
 from ledger.service.pages.visit import page
 
@@ -11,7 +11,8 @@ ROUTES = [
     page("/caps", views.caps),
     page("/runs", views.runs),
     page("/run", views.run),
-    page("/spend", views.spend),
+    page("/spend", spend.spend),
+    page("/spend.csv", spend.spend_csv),
     page("/raises", views.raises),
     Route("/static/{name}", asset),
 ]

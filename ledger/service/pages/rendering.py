@@ -2,9 +2,10 @@
 
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from itertools import islice
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlencode
+from typing import Any, cast
+from urllib.parse import parse_qsl, urlencode
 from zlib import crc32
 
 from jinja2 import PackageLoader
@@ -12,12 +13,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from ledger.common.calendar import Period, period_name, zone_named
+from ledger.common.money import format_money
 from ledger.common.text import plain
 from ledger.rules.budget.balances import nearly_used
 from ledger.rules.budget.limits import LIMITS
 from ledger.views.caps import CapView
 from ledger.views.totals import share
 from projections.queries.caps import spent_under
+from projections.queries.query import MOST_FILTERS, Query
+from projections.queries.scope import LABEL
 from projections.reports.formats import html_templates
 
 HEADERS = {
@@ -29,31 +34,44 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+_NOUNS = {"tree": "run", "run": "run or child", "agent_type": "subagent"}
 _ASSETS = {"pages.css": "text/css", "pages.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 templates = html_templates(UTC, PackageLoader("ledger.service.pages"))
 
 
 def _distance(at: datetime, now: datetime) -> str:
+    """What is more than two days past has its date."""
     minutes = abs(at - now) // timedelta(minutes=1)
     hours = minutes // 60
+    if at < now and hours >= 48:
+        return str(at.astimezone(UTC).date())
     span = f"{minutes} min" if hours < 2 else f"{hours} h" if hours < 48 else f"{hours // 24} days"
     return "now" if not minutes else f"in {span}" if at > now else f"{span} ago"
 
 
-def _search_url(*words: str | None) -> str:
-    return "/runs?" + urlencode({"q": " ".join(filter(None, words))})
+def _spend_url(query: Query, suffix: str = "") -> str:
+    return f"/spend{suffix}?{query.address()}"
 
 
 def _covered_url(cap: CapView) -> str:
-    return _search_url(*(f"{name}={value}" for name, value in cap.labels.items()), cap.repo, cap.value)
+    """What was spent in the cap's present period, by the runs that it covers."""
+    filters: dict[str, str | None] = {cap.per: period_name(cap.from_, cast(Period, cap.per), zone_named(cap.timezone))}
+    filters |= {LABEL + name: value for name, value in cap.labels.items()}
+    filters |= {"repo": cap.repo} if cap.repo else {}
+    filters |= {cap.each: cap.value or None} if cap.each else {}
+    return _spend_url(Query(timezone=cap.timezone, filters=dict(islice(filters.items(), MOST_FILTERS)), by=["tree"]))
 
 
 templates.filters |= {
     "sentence": lambda text: plain(text[:1].upper() + text[1:]),
     "distance": _distance,
     "run_url": lambda name: "/run?" + urlencode({"name": name}),
-    "search_url": _search_url,
+    "spend_url": _spend_url,
+    "filter_url": lambda value, by: _spend_url(Query(filters={by: value or None})),
+    "address_pairs": lambda query: parse_qsl(query.address()),
+    "noun": lambda by: _NOUNS.get(by, by.removeprefix(LABEL)),
+    "exact": format_money,
     "covered_url": _covered_url,
     "under_cap": lambda holds, cap: [each for each in holds if each.is_under(cap)],
 }

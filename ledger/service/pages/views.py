@@ -1,5 +1,6 @@
 """What each page shows. A view is rendered by the template of its name."""
 
+from datetime import UTC
 from typing import Any
 
 from sqlite_utils import Database
@@ -7,6 +8,7 @@ from sqlite_utils import Database
 from ledger.common.errors import InvalidInput
 from ledger.rules.budget.commands import StatusQuery
 from ledger.rules.caps.commands import ListCaps
+from ledger.service.pages.drilling import other_breakdowns
 from ledger.service.pages.visit import NotFound, Visit
 from ledger.views.caps import CapList, CapView
 from ledger.views.status import Status
@@ -15,18 +17,17 @@ from projections.queries.caps import CapsNow
 from projections.queries.grants import grants
 from projections.queries.holds import live_holds
 from projections.queries.paging import PAGE_SIZE, Paging
-from projections.queries.runs import find_runs
+from projections.queries.query import Query
+from projections.queries.runs import find_runs, lifetime
 from projections.queries.scope import Scope
+from projections.queries.spending import spending
 from projections.queries.standing import standing, stopped_trees
-from projections.reports.charts import daily_chart
 from projections.reports.run import run_report
 
 Context = dict[str, Any]
-GROUPINGS = {"team": "label:team", "model": "model", "user": "user", "project": "project"}
-DAYS = ("7", "30", "90")
 LONGEST_SEARCH = 200
-# The run's page has these as cards, with their forms.
-_AS_CARDS = {"stopped", "caps", "raises"}
+# The run's page has these as cards, with their forms and links.
+_AS_CARDS = {"about", "stopped", "caps", "raises", "by_unit", "by_model"}
 
 
 class _Ledger:
@@ -47,6 +48,8 @@ class _Ledger:
 
 
 def waiting(visit: Visit) -> Context:
+    today = Query(filters={"day": str(visit.now.date())}, by=["tree"])
+
     def query(db: Database) -> Context:
         trees = load_trees(db, stopped_trees(db, latest_first=True)).values()
         halted = [standing(tree, visit.now, visit.balances) for tree in trees]
@@ -59,7 +62,8 @@ def waiting(visit: Visit) -> Context:
             "unreadable": unreadable_trees(db),
             "open": db.table("trees").count_where("state = 'open'"),
             "holds": live_holds(db, visit.now, visit.accounts),
-            "today": daily_chart(db, visit.now, 1, "run").cost,
+            "today": spending(db, today.scope(visit.now, UTC)).cost,
+            "of_today": today,
         }
 
     return visit.read(query) | {"caps": _fullest_first(CapsNow(_Ledger(visit)).all)}
@@ -87,9 +91,12 @@ def run(visit: Visit) -> Context:
             raise NotFound(f"there is no run {name[:LONGEST_SEARCH]!r} that this token may see")
         report = run_report(db, row[0], Scope(visit.now, zone=visit.now.tzinfo), [], CapsNow(ledger))
         granted, paging = grants(db, visit.log, visit.page_number, row[0])
+        whole = Query(filters={"tree": row[0]})
         return {
             "run": standing(load_tree(db, row[0]), visit.now, visit.balances),
             "report": report,
+            "lifetime": lifetime(db, row[0]),
+            "breakdowns": other_breakdowns(spending(db, whole.scope(visit.now, UTC)), whole, but=["run"]),
             "tables": [shown for shown in report.shown_tables() if shown.table.key not in _AS_CARDS],
             "caps": ledger.status(row[0]).caps,
             "holds": live_holds(db, visit.now, visit.accounts),
@@ -98,14 +105,6 @@ def run(visit: Visit) -> Context:
         }
 
     return visit.read(query)
-
-
-def spend(visit: Visit) -> Context:
-    by, days = visit.asked("by") or "team", visit.asked("days") or "30"
-    if by not in GROUPINGS or days not in DAYS:
-        raise InvalidInput(f"spend is shown by {', '.join(GROUPINGS)}, over {', '.join(DAYS)} days")
-    spent = visit.read(lambda db: daily_chart(db, visit.now, int(days), GROUPINGS[by]))
-    return {"spent": spent, "by": by, "days": days, "groupings": GROUPINGS, "spans": DAYS}
 
 
 def raises(visit: Visit) -> Context:

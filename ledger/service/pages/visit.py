@@ -28,7 +28,7 @@ from ledger.store.log import Log
 from projections.projector import Projector
 
 T = TypeVar("T")
-View = Callable[["Visit"], dict[str, Any]]
+View = Callable[["Visit"], dict[str, Any] | Response]
 
 
 class NotFound(Refused):
@@ -74,8 +74,8 @@ class Visit:
 
     def link(self, **changes: object) -> str:
         """This page, with other parameters."""
-        query = {**self.request.query_params, "done": None, **changes}
-        given = urlencode({name: value for name, value in query.items() if value})
+        kept = [pair for pair in self.request.query_params.multi_items() if pair[0] not in ("done", *changes)]
+        given = urlencode([(name, value) for name, value in (*kept, *changes.items()) if value], safe=":/")
         return self.request.url.path + (f"?{given}" if given else "")
 
 
@@ -109,7 +109,9 @@ def _answer(request: Request, view: View, sent: Values | None) -> Response:
         else:
             context["version"] = version
         with localcontext(EXACT):
-            return render(request, f"{view.__name__}.html", status_code=status, **context | view(visit))
+            if isinstance(shown := view(visit), Response):
+                return shown
+            return render(request, f"{view.__name__}.html", status_code=status, **context | shown)
     except RuntabError as error:
         return render(request, "unavailable.html", status_code=_status(error), problem=str(error), **context)
 
