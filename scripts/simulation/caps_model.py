@@ -77,6 +77,7 @@ class Caps:
         self.by_name: dict[str, Cap] = {}
         self.trees: list[Model] = []
         self.calls: set[str] = set()
+        self.price = Fraction()  # of a token of the model that the settings price
 
     def admit(self, tree: Model) -> None:
         self.trees.append(tree)

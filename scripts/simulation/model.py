@@ -48,6 +48,12 @@ class Unknown(NamedTuple):
     reserved: Fraction = Fraction()
 
 
+class Spent(NamedTuple):
+    at: int
+    amount: Fraction
+    tokens: int = 0  # while its cost goes by `Caps.price`
+
+
 @dataclass(eq=False)
 class Part:
     repo: str | None = None
@@ -72,6 +78,7 @@ class Model:
         self.holds: dict[str, Hold] = {}
         self.released: set[str] = set()
         self.unknown: dict[int, Unknown] = {}  # by seq
+        self.spends: dict[int, Spent] = {}  # by seq
         self.calls: list[Call] = []  # the transcript's file
         self.is_cut, self.is_attached, self.calls_read, self.seen, self.paid = False, False, 0, 0, 0
         self.gap_at: int | None = None  # a gap is dated by the last call of its session
@@ -80,11 +87,11 @@ class Model:
         self.is_capped = False
         caps.admit(self)
 
-    def apply(self, now: int, seq: int | None, op: str, **options: Any) -> Any:
-        require(self.state != "closed" or op in ("spend", "read", "release", "check"))
+    def apply(self, now: int, got: int | None, /, op: str, **options: Any) -> Any:
+        require(self.state != "closed" or op in ("spend", "read", "release", "check", "correct", "reprice"))
         before = self.now, self.seconds
         self.seconds += max(0, now - self.now) * self.running
-        self.now, self.seq = max(now, self.now), seq
+        self.now, self.seq = max(now, self.now), got
         try:
             return getattr(self, f"_{op}")(**options)
         except Refusal:
@@ -195,9 +202,32 @@ class Model:
             keeps = held and held.is_the_gateways and held.amount > floor
             reserved = (held.amount if most == inf else most) - floor if keeps else Fraction()
             self.unknown[self.seq] = Unknown(at, floor, most - floor, reserved)
-        self.caps.charge(self, at, floor + Fraction(amounts.get("cost", 0)))
+        if priced := amounts.pop("model", None) and amounts.pop("input_tokens"):
+            amounts |= {"cost": priced * self.caps.price, "tokens": priced}
+        self.spends[self.seq] = Spent(at, floor + Fraction(amounts.get("cost", 0)), priced or 0)
+        self.caps.charge(self, at, self.spends[self.seq].amount)
         for name, amount in amounts.items():
             self.spent[name] += Fraction(amount)
+
+    def _correct(self, run: str, seq: int, cost: str, reason: str) -> None:
+        require(seq in self.spends and (seq in self.unknown or Fraction(cost) != self.spends[seq].amount))
+        if unknown := self.unknown.pop(seq, None):
+            self.spent["cost"] += unknown.floor
+        self._restate(seq, Fraction(cost), 0)
+
+    @property
+    def mispriced(self) -> list[int]:
+        return [seq for seq, (_, cost, tokens) in self.spends.items() if tokens and cost != tokens * self.caps.price]
+
+    def _reprice(self) -> None:
+        for seq in self.mispriced:
+            self._restate(seq, self.spends[seq].tokens * self.caps.price, self.spends[seq].tokens)
+
+    def _restate(self, seq: int, cost: Fraction, tokens: int) -> None:
+        at, was, _ = self.spends[seq]
+        self.spends[seq] = Spent(at, cost, tokens)
+        self.spent["cost"] += cost - was
+        self.caps.charge(self, at, cost - was)
 
     def _read(self, run: str, transcript: str = "") -> None:
         for call in self.calls[self.calls_read :]:

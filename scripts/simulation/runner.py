@@ -12,12 +12,14 @@ from scripts.simulation.admin import Options, dollars, labels
 from scripts.simulation.caps_model import DAY
 from scripts.simulation.model import FLOORS, Call, Model
 
+OUR_MODEL = "our-model"
 WEIGHTS = {
     "check": 40,
     "spend": 24,
     "progress": 12,
     "raise": 6,
     "release": 4,
+    "correct": 3,
     "plan": 3,
     "attest": 2,
     "pause": 2,
@@ -64,8 +66,14 @@ def _options(op: str, chance: Random, tree: Model) -> Options:
             if chance.random() < (0.3 if "hold" in settles else 0.05):
                 least, most = sorted([cost["cost"], _money(chance, tree)], key=Fraction)
                 cost = {"unknown_cost": True, **pick([{}, {"at_least": least}]), **pick([{}, {"at_most": most}])}
+            elif chance.random() < 0.15:
+                cost, count = {"model": OUR_MODEL, "input_tokens": chance.randrange(1, 500_000)}, {}
             late = {"at": _iso(_moment(chance, tree))} if "resolves" not in settles and chance.random() < 0.2 else {}
             return cost | count | settles | late
+        case "correct":
+            seq = pick([1, *tree.unknown, *tree.spends][-pick([5, 1000]) :] + sorted(tree.unknown))
+            same = [dollars(tree.spends[seq].amount)] if seq in tree.spends else []
+            return {"seq": seq, "cost": pick(["0", _money(chance, tree), *same]), "reason": "it was wrong"}
         case "raise":
             name = max(FLOORS, key=lambda name: tree.used[name] / tree.limits[name] * chance.uniform(0.8, 1))
             now = 5 if tree.limits[name] == inf else ceil(max(tree.limits[name], tree.used[name]))

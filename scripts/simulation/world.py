@@ -4,10 +4,12 @@ from collections import Counter
 from datetime import UTC, datetime
 from fractions import Fraction
 from math import inf
+from pathlib import Path
 from random import Random
 from typing import Any
 
 from ledger.audit.replay import replay, stored_histories
+from ledger.rules.budget.commands import Reprice
 from projections.projector import Projector
 from scripts.simulation import admin, runner
 from scripts.simulation.caps_model import DAY, Allowance, Caps
@@ -30,12 +32,15 @@ class World:
         self.seen: Counter[str] = Counter()
         self.odd_days: set[tuple[int, int]] = set()
         self.last: runner.Options = {}
+        self._set_price()
 
     def step(self, number: int) -> None:
         chance, user = self.chance, self.chance.choice(USERS)
         self._let_time_pass()
         if len(self.live) < TREES_AT_ONCE:
             tree = self._start(user, number)
+        elif chance.random() < 3 / (1000 + number):  # it reads every tree, so it grows rarer
+            return self._reprice(user)
         elif admin.is_due(chance, tree := chance.choice(self.live)):
             return self._change_cap(user, admin.next_command(chance, self.caps, tree, number), number)
         else:
@@ -81,6 +86,25 @@ class World:
         self.seen["trees"] += 1
         return tree
 
+    def _set_price(self) -> None:
+        price = self.chance.choice([1, 2, 5, 10])
+        self.caps.price = Fraction(price, 10**6)
+        (folder := Path(".runtab")).mkdir(exist_ok=True)
+        (folder / "settings.yaml").write_text(f"prices: {{{runner.OUR_MODEL}: {{input: {price}, output: 1}}}}")
+
+    def _reprice(self, user: str) -> None:
+        self._set_price()
+        self.last = {"op": "reprice"}
+        made: Any = self.processes.clients[user].ask(Reprice(model=runner.OUR_MODEL, reason="a new price"))
+        due = [tree for tree in self.caps.trees if tree.mispriced]
+        same("what was repriced", {run.run: run.calls for run in made.runs}, {t.root: len(t.mispriced) for t in due})
+        for tree in due:
+            self.seen["calls repriced"] += len(tree.mispriced)
+            tree.apply(self.now, None, "reprice")
+        for tree in due:
+            self._compare_status(tree)
+        self._compare_list()
+
     def _change_cap(self, user: str, command: runner.Options, number: int) -> None:
         receipt = self._send(user, command, number)
         try:
@@ -99,6 +123,7 @@ class World:
         except Refusal:
             return self._compare_refusal(receipt)
         same("whether it was accepted", receipt is not None, True)
+        self.seen["corrections"] += command["op"] == "correct"
         if expected:
             if tree.state != "closed":
                 same("the balances", [_balance(cap) for cap in receipt.caps], [cap[:7] for cap in tree.balances_seen])

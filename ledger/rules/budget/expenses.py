@@ -80,7 +80,7 @@ class Expenses:
             spend=spend,
             price=event.inputs if isinstance(event.inputs, Price) else expense.price,
             is_known=event.cost is not None,
-            is_stated=expense.is_stated or spend.cost is not None or spend.resolves is not None,
+            is_stated=expense.is_stated or spend.cost is not None,
         )
 
     def _read(self, record: e.Record[e.Event], event: e.TranscriptRead) -> None:
