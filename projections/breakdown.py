@@ -52,7 +52,7 @@ def breakdown(
 
     Periods come in order of time, and all else dearest first.
     """
-    fixed = [n for n, name in enumerate(by) if name != "model" and name not in PERIODS]
+    fixed = [n for n, name in enumerate(by) if name not in ("model", "agent_type", *PERIODS)]
     alike: dict[Place, list[Key]] = defaultdict(list)
     for key in costs:
         alike[tuple(key[n] for n in fixed)].append(key)
@@ -83,6 +83,8 @@ def _could_be(
         return lambda value: True
     if column == "model":
         return lambda value: value == met_at or reach.reaches_model(value)
+    if column == "agent_type" and reach.families:  # the calls that are missing could be those of any subagent
+        return lambda value: True
     if column in PERIODS and reach.span:
         first, last = (period_name(at, column, zone) for at in reach.span)
         return lambda value: value == met_at or (value is not None and first <= value <= last)

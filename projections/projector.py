@@ -30,6 +30,7 @@ from ledger.views.plan_notes import outsized_note
 from ledger.views.who import Who, who_gave
 from projections import schema
 from projections.as_of import fingerprint_with, rows_until
+from projections.purposes import Amendment, Purposes
 from projections.repeats import count_once
 from projections.rows import BOOKKEEPING, UNREADABLE, Row, cap_row, current_rows, history_rows, storable
 from projections.times import time_text
@@ -56,6 +57,7 @@ class Projected(NamedTuple):
     who: Who = Who()
     unreadable: str | None = None
     unshown: str | None = None  # why it cannot be shown as it stands, which a later event may mend
+    purposes: Purposes | None = None
 
 
 class Position(NamedTuple):
@@ -185,8 +187,8 @@ class Projector:
         return row is not None and not _follow(name, followed, row)[0].unreadable
 
 
-def _follow(name: str, before: Projected, row: StoredEvent) -> tuple[Projected, list[Row]]:
-    """The tree after one more event, and the rows that the event adds."""
+def _follow(name: str, before: Projected, row: StoredEvent) -> tuple[Projected, list[Row], list[Amendment]]:
+    """The tree after one more event, the rows that the event adds, and what it changes in earlier ones."""
     try:
         line = line_of(row)
         record, op, who, after = line.record, before.op, before.who, before.snapshot.then(line)
@@ -194,7 +196,10 @@ def _follow(name: str, before: Projected, row: StoredEvent) -> tuple[Projected, 
             raise damaged(name, row.originator_version, "it belongs to another tree, run or seq")
         if isinstance(event := record.data, CommandEvent):
             op, who = event.command.op, who_gave(record, event.command)
-        return Projected(after, op, who), storable(history_rows(record, op, who, before.snapshot.tree, after.tree))
+        tree, purposes = before.snapshot.tree, before.purposes or Purposes()
+        rows = list(history_rows(record, op, who, tree, after.tree))
+        amendments = purposes.take(record, tree, after.tree, rows)
+        return Projected(after, op, who, purposes=purposes), storable(iter(rows)), amendments
     except (Damaged, TooNew) as error:
         why = str(error)
     except LookupError as error:  # a forged event can name a run or a hold that its tree lacks
@@ -203,7 +208,7 @@ def _follow(name: str, before: Projected, row: StoredEvent) -> tuple[Projected, 
         raise
     except Exception as error:  # whatever one tree holds, the others go on
         why = str(damaged(name, row.originator_version, _cause(error)))
-    return before._replace(unreadable=why), []
+    return before._replace(unreadable=why), [], []
 
 
 def _standing(name: str, followed: Projected) -> list[Row]:
@@ -241,6 +246,7 @@ def _take(db: Database, batch: Sequence[Notification]) -> None:
 def _project(db: Database, batch: Sequence[Notification]) -> None:
     trees: dict[str, Projected] = {}
     rows: defaultdict[str, list[dict[str, object]]] = defaultdict(list)
+    amendments: list[Amendment] = []
     for notification in batch:
         if (stream := str(notification.originator_id)) == TREE + CAPS:
             if notification.topic not in BOOKKEEPING:
@@ -249,7 +255,8 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
             name = stream.removeprefix(TREE)
             trees[name] = trees.get(name) or _load(db, name)
             if not trees[name].unreadable:
-                trees[name], added = _follow(name, trees[name], notification)
+                trees[name], added, amended = _follow(name, trees[name], notification)
+                amendments += amended
                 for table, row in added:
                     rows[table].append(row)
         elif imported := imported_in(notification):
@@ -263,6 +270,8 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
         db.table(table).delete_where("tree IN (SELECT value FROM json_each(?))", [json.dumps(list(trees))])
     for table, values in rows.items():
         db.table(table).insert_all(values, replace=table == "_billed")
+    for amendment in amendments:
+        db.execute(*amendment)
     calls = {row["call"] for row in rows["spends"]} - {None}
     count_once(db, calls)
     db.execute(_AS_BILLED, [json.dumps([*calls, *(row["call"] for row in rows["_billed"])])])

@@ -24,6 +24,7 @@ from ledger.views.interventions import intervention
 from ledger.views.status import Status, status
 from ledger.views.who import Who, who_gave, who_text
 from projections.breakdown import Reach
+from projections.tasks import finished_by
 from projections.times import EARLIEST, is_sound, time_text
 
 Row = tuple[str, dict[str, object]]
@@ -87,6 +88,8 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
         landmark = known != was_known or not routine
     else:
         routine = type(event) is e.HoldReleased
+    if before and isinstance(event, e.PlanChecked | e.ProgressRecorded) and (tasks := finished_by(event, before)):
+        yield "finished", dict(row, part=event.part.number, tasks=tasks)
     if made := intervention(record):
         yield "interventions", dict(row, type=made.type, what=made.what) | who.named()
     if landmark or not routine:

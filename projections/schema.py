@@ -51,16 +51,25 @@ CURRENT = {
         | {"models": str, "families": str, "first_at": str, "last_at": str, "margin_nanos": int, "reserved_nanos": int},
     ),
 }
-# Rows are only ever added to these, though an import may lower a spend's `net_nanos`.
+# Rows are only ever added to these, though an import may lower a spend's `net_nanos`, and a later event may
+# tell its task or its subagent.
 HISTORY = {
     "spends": TableSpec(
         "What a spend or a call cost, dated by `at`. `net_nanos` leaves out what another tree had counted. "
         "It may be too low while a flag has the same `source`. The columns from `call` on match a call across trees. "
-        "A correction is a row for the difference, with the seq that it `corrects`",
+        "A correction is a row for the difference, with the seq that it `corrects`. "
+        "`missed_nanos` went on cache misses, and is too low while `unpriced_misses` add up to more than 0",
         ("tree", "seq", "line"),
         {**_EVENT, "line": int, "unit": str, "model": str, "at_least_nanos": int, "tokens": int, "source": str}
         | {"net_nanos": int, "net_tokens": int, "family": str, "provider": str, "recorded_at": str}
-        | {"call": str, "earlier_nanos": int, "cited_nanos": int, "in_full": int, "corrects": int},
+        | {"call": str, "earlier_nanos": int, "cited_nanos": int, "in_full": int, "corrects": int}
+        | {"task": str, "task_is_planned": int, "call_id": str, "subagent": str, "agent_type": str}
+        | {"missed_nanos": int, "unpriced_misses": int},
+    ),
+    "finished": TableSpec(
+        "How many more tasks of a part an event showed to be done",
+        ("tree", "seq"),
+        {**_EVENT, "part": int, "tasks": int},
     ),
     "decisions": TableSpec(
         "A check and its answer, with `why` if it was not allowed",
@@ -173,6 +182,8 @@ def create(db: Database) -> None:
     for column in ("stopped_by", "unreadable"):
         db.execute(f"CREATE INDEX trees_with_{column} ON trees (tree) WHERE {column} IS NOT NULL")
     db.execute("CREATE INDEX spends_of_call ON spends (call, tree) WHERE call IS NOT NULL")
+    db.execute("CREATE INDEX spends_of_subagent ON spends (tree, subagent) WHERE subagent IS NOT NULL")
+    db.execute("CREATE INDEX spends_relayed ON spends (tree, call_id) WHERE in_full")
     db.table("_settled").create({"tree": str, "run": str, "owner": str, "labels": str}, pk=("tree", "run"))
     db.table("_billed").create({"call": str, "tree": str, "provider": str}, pk=("call", "tree"))
     db.table("_folds").create({"tree": str, "state": bytes}, pk="tree")

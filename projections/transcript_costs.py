@@ -16,7 +16,7 @@ from ledger.views.totals import Total, Unknown, summed
 from projections.breakdown import Key, Place, Reach, breakdown
 
 _OF_ORIGIN = "session", "project", "agent"
-GROUPINGS = (*PERIODS, "session", "project", "model", "agent")
+GROUPINGS = (*PERIODS, "session", "project", "model", "agent", "agent_type")
 
 
 class Sum(NamedTuple):
@@ -57,7 +57,7 @@ def sums_by(costing: Costing, by: str, zone: tzinfo | None) -> dict[str | None, 
             for value in values:
                 if value is not ...:
                     groups.setdefault(value, [])
-        elif gap.margin:  # and so has a request with no answer
+        elif gap.margin and by != "agent_type":  # and so has a request with no answer
             groups.setdefault(None if values[0] is ... else values[0], [])
     costs: dict[Key, Total] = {(key,): Total(sum([item.cost for item in items], ZERO)) for key, items in groups.items()}
     sums = {}
@@ -73,6 +73,12 @@ def total_of(costing: Costing, sums: dict[str | None, Sum]) -> Sum:
     return Sum(sum(row.calls for row in sums.values()), _together(row.tokens for row in sums.values()), cost)
 
 
+def cache_misses(costing: Costing) -> tuple[int, Total]:
+    """How many were seen, and what they lost. Whatever is unknown could have been lost too."""
+    lost = [item.missed for item in costing.items if item.missed is not None]
+    return len(lost), Total(sum(lost, ZERO), frozenset(_unknowns(costing)))
+
+
 def _unknowns(costing: Costing) -> dict[Unknown, PlacedGap]:
     return {Unknown(gap.source, n, gap.margin): gap for n, gap in enumerate(costing.gaps) if gap.margin != 0}
 
@@ -84,13 +90,15 @@ def _together(used: Iterable[Tokens]) -> Tokens:
 def _key(by: str, zone: tzinfo | None) -> Callable[[Item], str | None]:
     if by in PERIODS:
         return lambda item: period_name(item.at, by, zone) if item.at else None
-    return attrgetter("model" if by == "model" else f"origin.{by}")
+    return attrgetter(f"origin.{by}" if by in _OF_ORIGIN else by)
 
 
 def _where(gap: PlacedGap, by: str, zone: tzinfo | None) -> tuple[list[str | EllipsisType | None], Reach]:
     """The rows in which it was met, and its reach from there. What the transcripts do not tell could be anything."""
     if by in _OF_ORIGIN:
         return [getattr(origin, by) for origin in gap.origins] or [...], Reach()
+    if by == "agent_type":
+        return [...], Reach()
     reach = Reach.of_missing_calls(gap.models, gap.first, gap.last)
     if by in PERIODS:
         return [period_name(reach.span[0], by, zone) if reach.span else ...], Reach(span=reach.span)

@@ -18,10 +18,11 @@ from ledger.metering.costing import Costing, cost_of_transcripts
 from ledger.metering.scan import folders_in_use, usual_folders
 from ledger.system.environment import project_folder
 from ledger.views.tables import Cell, Table, cost_fields
-from projections.transcript_costs import GROUPINGS, Sum, between, sums_by, total_of
+from ledger.views.totals import Total
+from projections.transcript_costs import GROUPINGS, Sum, between, cache_misses, sums_by, total_of
 
 MOST_REASONS = 10
-_UNPLACED = {"model": "only in the agent's own total"} | dict.fromkeys(PERIODS, "no date")
+_UNPLACED = dict.fromkeys(("model", "agent_type"), "only in the agent's own total") | dict.fromkeys(PERIODS, "no date")
 
 paths_argument = click.argument(
     "paths", metavar="[PATH]...", nargs=-1, type=click.Path(resolve_path=True, path_type=Path)
@@ -52,17 +53,19 @@ def cost(paths: tuple[Path, ...], by: str | None, since: str | None, until: str 
     costing = between(everything, start, end)
     sums = sums_by(costing, grouping, zone)
     total = total_of(costing, sums)
+    misses, lost = cache_misses(costing)
     if sums or costing.gaps:
-        lines = [*_table(grouping, sums, total).lines(), *_reasons(costing)]
+        lines = [*_table(grouping, sums, total).lines(), *_misses(misses, lost), *_reasons(costing)]
         if not (paths or by):
-            lines += ["", "Try --by day, week, month, session, project or agent, and --since 7d."]
+            lines += ["", "Try --by day, week, month, session, project, agent or agent_type, and --since 7d."]
     elif dated := sorted(item.at.astimezone(zone) for item in everything.items if item.at):
         lines = [f"Nothing was spent in that time. The transcripts run from {dated[0]:%F} to {dated[-1]:%F}."]
     else:
         lines = nothing_found(paths)
     answer_rows = [{grouping: key} | cost_fields(row.cost) | _counts(row) for key, row in sums.items()]
     models = sums if grouping == "model" and total.cost.known else _models(costing)
-    reply({"ok": True} | cost_fields(total.cost) | _details(costing, models) | {"rows": answer_rows}, lines)
+    answer = _details(costing, models) | {"cache_misses": {"calls": misses} | cost_fields(lost), "rows": answer_rows}
+    reply({"ok": True} | cost_fields(total.cost) | answer, lines)
 
 
 def nothing_found(paths: tuple[Path, ...]) -> list[str]:
@@ -118,6 +121,11 @@ def _table(by: str, sums: dict[str | None, Sum], total: Sum) -> Table:
     rows = [cells(_short(key) if key else _UNPLACED.get(by, "not recorded"), row) for key, row in sums.items()]
     alone = f"Total: {dollars(total.cost.at_least, total.cost.at_most)}"
     return Table("rows", "", columns, rows, alone, most_shown=None, total=cells("Total", total))
+
+
+def _misses(count: int, lost: Total) -> list[str]:
+    calls = f"{count:,} call{'s' * (count != 1)}"
+    return ["", f"Lost to cache misses: {dollars(lost.at_least, lost.at_most)}, in {calls}."] if count else []
 
 
 def _reasons(costing: Costing) -> Iterator[str]:

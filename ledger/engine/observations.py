@@ -145,6 +145,7 @@ def _goes_on(tree: Tree, seen: Observation) -> bool:
 def _priced(seen: Observation, tree: Tree, prices: Callable[[], "Prices"]) -> Reading:
     from ledger.metering.ranges import ranges_in
     from ledger.metering.unrecorded import unrecorded
+    from ledger.transcripts.parser import named
 
     reading = seen.reading
     known, file, deleted = attached(tree, reading), reading.path.rpartition("/")[2], reading.deleted
@@ -169,7 +170,9 @@ def _priced(seen: Observation, tree: Tree, prices: Callable[[], "Prices"]) -> Re
         gaps += kept
         extents |= {gap.text: known.extents[gap.text] for gap in kept if gap.text in known.extents}
     found = {"calls": tuple(calls), "totals": totals, "gaps": tuple(gaps), "extents": extents, "deleted": deleted}
-    return reading.model_copy(update=found | {"own_totals": own_totals})
+    types = named(pair for session in seen.sessions for pair in session.subagents.items())
+    subagents = {subagent: kind for subagent, kind in types.items() if subagent not in tree.subagents}
+    return reading.model_copy(update=found | {"own_totals": own_totals, "subagents": subagents})
 
 
 def _with_gaps_of(known: Transcript, reading: Reading) -> Reading:

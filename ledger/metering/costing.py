@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 from importlib import import_module
@@ -20,7 +20,7 @@ from ledger.metering.scan import Scan, scan_with
 from ledger.metering.unrecorded import time_of, unrecorded
 from ledger.pricing.prices import Prices, current_prices
 from ledger.rules.budget.call_ids import CallId
-from ledger.rules.budget.calls import Call, CallIndex, Extent, Tokens, no_price, price_name
+from ledger.rules.budget.calls import Call, CallIndex, Extent, Price, Tokens, no_price, price_name
 from ledger.rules.budget.counting import count
 from ledger.system import cache
 from ledger.system.environment import cache_folder
@@ -28,6 +28,10 @@ from ledger.system.side_files import SideFiles
 from ledger.transcripts.gaps import file_of
 from ledger.transcripts.reader import TranscriptReader
 from ledger.transcripts.watch import Listings, Watch
+from ledger.views.cache_misses import Conversation, lost_on
+from ledger.views.subagents import agent_type
+
+_UNDATED = datetime.min.replace(tzinfo=UTC)
 
 
 class Origin(Struct, frozen=True, array_like=True, gc=False):
@@ -44,6 +48,8 @@ class Item(Struct, frozen=True, array_like=True, gc=False):
     at: datetime | None
     cost: Decimal
     tokens: Tokens = Tokens()
+    agent_type: str | None = None
+    missed: Decimal | None = None  # what it lost, if it was a cache miss
 
 
 class PlacedGap(NamedTuple):
@@ -101,13 +107,28 @@ def _priced(found: Scan, project: Path) -> Costing:
     families: dict[str, list[Branch]] = defaultdict(list)
     for branch in ordered:
         families[branch.session.id].append(branch)
-    items = [Item(origins[call.id], call.model, call.at, call.cost, call.tokens) for call in priced]
+    types = {subagent: kind for session in found.sessions for subagent, kind in session.subagents.items()}
+    missed = dict(_misses(priced, origins))
+    items = [
+        Item(origins[c.id], c.model, c.at, c.cost, c.tokens, agent_type(c.subagent, types), missed.get(c.id))
+        for c in priced
+    ]
     for session, total in totals.items():
         own = [calls[call_id] for branch in families[session] for call_id in branch.own]
         origin = _origin(max(families[session], key=lambda branch: branch.session.total or 0))
         charges = count(CallIndex(), own, {session: total}).charges
         items += [Item(origin, None, charge.at, charge.cost) for charge in charges if charge.model is None]
     return Costing(items, [*_gaps(found, ordered), *_unpriced(priced, origins), *_ranges(ordered, prices)])
+
+
+def _misses(calls: list[Call], origins: dict[CallId, Origin]) -> Iterator[tuple[CallId, Decimal]]:
+    """One that has no price is a gap already."""
+    conversations: dict[tuple[str, str], Conversation] = defaultdict(Conversation)
+    for call in sorted(calls, key=lambda call: call.at or _UNDATED):
+        key = origins[call.id].session, call.subagent
+        conversations[key], missed = conversations[key].then(call.model, call.mode, call.tokens)
+        if missed:
+            yield call.id, lost_on(missed, call.price or Price())
 
 
 def _origin(branch: Branch) -> Origin:

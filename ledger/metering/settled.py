@@ -43,7 +43,8 @@ class Pairs:
             if pair := next((pair for pair in free[seen.tokens] if _could_be(pair[1], seen)), None):
                 free[seen.tokens].remove(pair)
                 self._by_logged_id[call_id] = pair[0]
-                self.new.append(Call(Pair(pair[0], call_id).id, session.id, pair[1].model, Tokens(), Price()))
+                both = Pair(pair[0], call_id).id
+                self.new.append(Call(both, session.id, pair[1].model, Tokens(), Price(), subagent=seen.subagent))
         return _without(session, self._by_logged_id)
 
     def unlogged(self, session: Session) -> list[CallId]:

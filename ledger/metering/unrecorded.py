@@ -60,13 +60,13 @@ def unrecorded(
             elif entry is None:
                 fresh[call_id] = Call(
                     call_id, session.id, seen.model, seen.tokens, price(seen, provider), seen.mode, time_of(seen)
-                )._replace(us_only=seen.us_only, details=seen.details)
+                )._replace(us_only=seen.us_only, details=seen.details, subagent=seen.subagent)
             elif not entry.final and (entry.price is None or entry.tokens != seen.tokens):
                 known = index.call(call_id)
                 rates = known.price or price(seen, provider)
                 grown = known._replace(tokens=known.tokens.at_least(seen.tokens), price=rates)
                 if grown != known:
-                    fresh[call_id] = grown._replace(at=time_of(seen))
+                    fresh[call_id] = grown._replace(at=time_of(seen), subagent=seen.subagent)
     totals: dict[str, Decimal] = {}
     own_totals: dict[str, OwnTotal] = {}
     for session in sessions:

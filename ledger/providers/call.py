@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from ledger.common.errors import InvalidInput
 from ledger.common.money import ZERO
+from ledger.providers.callers import caller_in
 from ledger.providers.estimates import (
     CONTEXT_WINDOW,
     FRAMING,
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
 MOST_TURNS = 20
 MOST_MESSAGES = 20_000  # that are worth a digest each
 MOST_ANSWERS = 1000
-_SESSION_HEADERS = "x-claude-code-session-id", "session-id", "session_id"
 _VERSION_HEADERS = [name for api in APIS.values() for name in api.version_headers]  # a relay may take any
 _THINKING_STEPS = 8_192, 1_024  # few, since each change of the budget empties the prompt cache
 # The fields that have no bearing on the prompt's count. Any other may have.
@@ -120,7 +120,7 @@ class ModelCall(ABC):
     def _take(self, headers: Mapping[str, str], body: bytes) -> None:
         require_few_values(body)
         self.fields = Fields(body, camel=self.camel_case)
-        self.session = next(filter(None, (name_of(headers.get(name)) for name in _SESSION_HEADERS)), None)
+        self.caller = caller_in(headers)
         self.input_tokens = len(body) + FRAMING
         self.further_turns: list[ModelTurn] = []
         self.server_tools: list[ServerTool] = []
@@ -203,7 +203,7 @@ class ModelCall(ABC):
     def meter(self) -> Meter:
         tiers = [(turn.model, turn.tier) for turn in self._turns()]
         asked = PriceOptions(tiers, self.region, self.one_hour_cache, self.may_search)
-        return self.meter_kind(self.tally(self.answers), asked, self.session)
+        return self.meter_kind(self.tally(self.answers), asked, self.caller)
 
     def hold_for(self, prices: Prices, output_tokens: int) -> Decimal | None:
         """The most that it can cost with that output cap. `None` if something that it asks for has no price."""

@@ -89,8 +89,8 @@ class AnswerTally(ABC):
 
 
 class Meter:
-    def __init__(self, tally: AnswerTally, asked: PriceOptions, session: str | None) -> None:
-        self._tally, self._asked, self._session = tally, asked, session
+    def __init__(self, tally: AnswerTally, asked: PriceOptions, caller: Options) -> None:
+        self._tally, self._asked, self._caller = tally, asked, caller
         self._framing: Events | Objects | None = None
         self.output_bytes = 0  # at least those that the model wrote and sent
         self._overflowed = self._missed = False
@@ -178,8 +178,7 @@ class Meter:
         spends = spends_of(response, provider)
         for spend in spends:
             spend.pop("at", None)  # the upstream's clock must not choose a cap's period
-            if self._session:
-                spend["session"] = self._session
+            spend |= self._caller
         return spends
 
 

@@ -6,7 +6,9 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from ledger.providers.usage import name_of
 from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import ObservedCall
 
@@ -18,8 +20,19 @@ def add_call(calls: Calls, call_id: CallId, new: ObservedCall) -> None:
     if old is not None:
         tokens = old.tokens.at_least(new.tokens)
         mode, us_only = old.mode or new.mode, old.us_only or new.us_only
-        new = ObservedCall(old.model, old.at, tokens, mode, us_only, new.details or old.details)
+        new = ObservedCall(old.model, old.at, tokens, mode, us_only, new.details or old.details, old.subagent)
     calls[call_id] = new
+
+
+def made_by(subagent: str | None, calls: Calls) -> Calls:
+    """The calls of a subagent's own file."""
+    name = name_of(subagent)
+    return {key: replace(call, subagent=call.subagent or name) for key, call in calls.items()} if name else calls
+
+
+def named(types: Iterable[tuple[object, object]]) -> dict[str, str]:
+    """Of subagents' ids and types, the pairs that are fit to record."""
+    return {subagent: kind for each in types if (subagent := name_of(each[0])) and (kind := name_of(each[1]))}
 
 
 class Parser(Struct, tag=True):
@@ -60,6 +73,7 @@ class Session(NamedTuple):
     fillable: tuple[FillableGap, ...] = ()
     unanswered: Calls = {}  # requests, each with the most output that it allowed
     unsplit: Calls = {}  # those of its calls whose input may have cache writes in it
+    subagents: dict[str, str] = {}  # the type of each, by its id, where the files say
 
     @property
     def may_be_filled(self) -> bool:

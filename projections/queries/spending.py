@@ -34,7 +34,8 @@ from projections.rows import from_nanos, reach_of
 from projections.times import time_text
 
 K = TypeVar("K")
-GROUPINGS = (*PERIODS, "tree", "run", "user", "project", "repo", "spec", "unit", "model", "provider")
+_OF_WORK = "task", "agent_type"
+GROUPINGS = (*PERIODS, "tree", "run", "user", "project", "repo", "spec", "unit", "model", "provider", *_OF_WORK)
 
 
 class Slice(NamedTuple):
@@ -52,6 +53,10 @@ class Slice(NamedTuple):
     reaches: frozenset[tuple[Reach, Unknown]] = frozenset()
     provider: str | None = None
     late: int | None = None  # the seq of its event, if this store got that only after the scope's end
+    task: str | None = None
+    agent_type: str | None = None
+    missed: Decimal = ZERO  # what it lost to cache misses
+    unpriced_misses: int = 0
 
     def whole(self) -> "Slice":
         """As its own tree counts it."""
@@ -60,7 +65,8 @@ class Slice(NamedTuple):
 
 # Every time zone's day begins on a quarter hour. Dollars and their fractions are summed apart, so neither overflows.
 _SLICES = """
-    SELECT tree, run, unit, model, provider, source, min(at) AS first_at, max(at) AS last_at,
+    SELECT tree, run, unit, model, provider, source, task, agent_type, min(at) AS first_at, max(at) AS last_at,
+        CAST(total(missed_nanos) AS INT) AS missed, sum(unpriced_misses) AS unpriced_misses,
         CAST(total(net_tokens) AS INT) AS tokens, CAST(total(tokens - net_tokens) AS INT) AS repeated_tokens,
         sum(net_nanos / 1000000000) AS net_dollars, sum(net_nanos % 1000000000) AS net_nanos,
         sum(at_least_nanos / 1000000000) AS dollars, sum(at_least_nanos % 1000000000) AS nanos,
@@ -68,7 +74,8 @@ _SLICES = """
             (SELECT at FROM _imports WHERE tree = spends.tree AND seq BETWEEN first_seq AND last_seq), recorded_at
         ), seq, NULL) AS late
     FROM spends WHERE at >= :since AND at < :until AND tree IN (SELECT value FROM json_each(:trees))
-    GROUP BY tree, run, late, unit, model, provider, source, substr(at, 1, 13), substr(at, 15, 2) / 15"""
+    GROUP BY tree, run, late, unit, model, provider, source, task, agent_type,
+        substr(at, 1, 13), substr(at, 15, 2) / 15"""
 _RAISED_AT = "SELECT at FROM timeline WHERE tree = ? AND seq <= ? ORDER BY seq DESC LIMIT 1"
 
 
@@ -100,12 +107,21 @@ def slices(db: Database, trees: Mapping[str, Tree], scope: Scope) -> list[Slice]
         cost = Total(net, unknowns) + unknown_if(name in unreadable)
         piece = Slice(trees[name], row["run"], row["unit"], model, first, cost, row["tokens"], provider=row["provider"])
         piece = piece._replace(repeated=repeated, repeated_tokens=row["repeated_tokens"], late=row["late"])
-        found.append(piece._replace(reaches=reaches))
+        piece = piece._replace(missed=from_nanos(row["missed"]), unpriced_misses=row["unpriced_misses"])
+        found.append(piece._replace(reaches=reaches, task=row["task"], agent_type=row["agent_type"]))
     for (name, _), flags in flagged.items():
         for (_, unknown), flag in flags.items():
             if unknown not in shown:
                 alone += _gap_alone(db, trees[name], flag, unknown, scope)
-    return filtered(found + alone, scope)
+    return filtered([*found, *alone, *_across_work(alone, found)], scope)
+
+
+def _across_work(alone: list[Slice], found: list[Slice]) -> Iterator[Slice]:
+    """An unknown cost that covers no row could belong to any task and any subagent of its run."""
+    by_run = grouped(found, lambda piece: (piece.tree.name, piece.run)) if alone else {}
+    for piece in alone:
+        work = dict.fromkeys((each.task, each.agent_type) for each in by_run.get((piece.tree.name, piece.run), ()))
+        yield from (piece._replace(task=task, agent_type=kind) for task, kind in work if task or kind)
 
 
 def filtered(pieces: list[Slice], scope: Scope) -> list[Slice]:
@@ -124,17 +140,19 @@ def filtered(pieces: list[Slice], scope: Scope) -> list[Slice]:
             if all(_could_have(piece, reach, by, value) for by, value in failed.items())
         ):
             cost, moved = Total(unknowns=frozenset(unknown for _, unknown in reaches)), dict[str, Any](failed)
-            nothing = piece._replace(tokens=0, repeated=ZERO, repeated_tokens=0)
+            nothing = piece._replace(tokens=0, repeated=ZERO, repeated_tokens=0, missed=ZERO, unpriced_misses=0)
             passed.append(nothing._replace(cost=cost, reaches=reaches, **moved))
     return passed
 
 
 def _could_have(piece: Slice, reach: Reach, by: str, value: str | None) -> bool:
-    """Whether an unknown cost that was met at this slice could have another model or provider."""
+    """Whether an unknown cost that was met at this slice could have another model, provider or subagent."""
     if value is None:
         return False
     if by == "model":
         return reach.reaches_model(value) or not (piece.model or reach.models)
+    if by == "agent_type":
+        return bool(reach.families)
     if by == "provider" and not (piece.model or piece.provider):
         return not reach.models or value in map(provider_of, reach.models)
     return False

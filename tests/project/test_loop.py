@@ -43,6 +43,8 @@ def test_it_shows_its_progress_and_lands(keyboard):
     keyboard.sees("Waits nothing")
     assert "✓ Add the endpoint: done" in keyboard.screen and "specs-001-search: closed, landed" in keyboard.screen
     assert "░" not in keyboard.screen and Path("../merged").exists()
+    tasks = runtab("report specs-001-search --by task --json").json["by_task"]
+    assert {row["task"]: row["cost"]["cost"] for row in tasks} == {"Add the endpoint": "2.00", "(verification)": "2.00"}
 
 
 def test_ctrl_z_stops_the_agent_too_and_ctrl_c_ends_the_loop(keyboard):

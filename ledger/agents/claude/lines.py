@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from ledger.agents.claude.calls import MessageIds, Requests
 from ledger.agents.claude.totals import CostState, ResultLine, RunningTotal, Totals
 from ledger.providers.anthropic.usage import decoded_usage, tool_fees, usage_of
-from ledger.providers.usage import Id
+from ledger.providers.usage import Id, name_of
 from ledger.rules.budget.call_ids import CallId, step_of
 from ledger.rules.budget.calls import ObservedCall, Tokens
-from ledger.transcripts.parser import Calls, Parser, add_call
+from ledger.transcripts.parser import Calls, Parser, add_call, named
 
 CHARACTERS_PER_TOKEN = 8  # about twice what prose and code have, so that a true count is never doubted
 _FILLED_IN_BY_THE_CLIENT = ("ExitPlanMode",)  # its input is logged with the plan, which an earlier call wrote
@@ -48,6 +48,7 @@ class ToolResult(Struct, rename="camel", gc=False):
 
     status: Any = None
     agent_id: Any = None
+    agent_type: Any = None
     run_id: Any = None
     usage: Any = None
 
@@ -66,6 +67,7 @@ class ClaudeLine(Struct, rename="camel", gc=False):
     request_id: Any = None
     request_ref: Any = None
     is_compact_summary: Any = None
+    attribution_agent: Any = None
     uuid: Id | None = None
     session_id: Id | None = None
     request_session_id: Id | None = None
@@ -100,7 +102,9 @@ class ClaudeParser(Parser):
     requests: Requests = field(default_factory=Requests)
     agents: dict[str, list[Tokens]] = {}  # each subagent named, and its last call each time that it reported back
     workflows: list[str] = []
-    spawns: list[str] = []  # Agent tool calls that have no result yet
+    spawns: dict[str, str | None] = {}  # Agent tool calls that have no result yet, and the types that they asked for
+    agent_types: dict[str, str] = {}  # of the subagents named
+    own_type: str | None = None  # if it is a subagent's file
     totals: Totals = field(default_factory=Totals)
     lacks_result: bool = False  # printed output has placeholder counts, so only its result makes it complete
 
@@ -119,6 +123,7 @@ class ClaudeParser(Parser):
             self._take_compaction(entry)
         if entry.type == "assistant":
             self._take_call(entry)
+            self.own_type = self.own_type or (entry.attribution_agent and name_of(entry.attribution_agent)) or None
             if isinstance(entry.message, Message) and entry.message.model == "<synthetic>":
                 self.requests.note_failure(line)
             else:
@@ -151,7 +156,7 @@ class ClaudeParser(Parser):
         self.new = {call_id: None for call_id in call_ids if call_id in self.calls}
         return True
 
-    def _take_call(self, entry: ClaudeLine) -> None:
+    def _take_call(self, entry: ClaudeLine, subagent: str | None = None) -> None:
         message = entry.message
         if isinstance(message, Message) and message.model == "<synthetic>":
             return
@@ -162,7 +167,7 @@ class ClaudeParser(Parser):
         request = entry.request_id if isinstance(entry.request_id, str) else None
         call_id = self.ids.of(self.calls, CallId(message.id or entry.uuid or ""), request, calls[""], finished=finished)
         for step, call in calls.items():
-            self._add(step_of(call_id, step), call)
+            self._add(step_of(call_id, step), replace(call, subagent=subagent) if subagent else call)
         self.is_compacted = any(step.type == "compaction" for step in usage.iterations) if usage.iterations else False
         content = bytes(message.content)
         self._weigh(call_id, content, finished=finished)
@@ -170,8 +175,7 @@ class ClaudeParser(Parser):
         if content.rfind(b'"server_tool_use"') >= 0 and isinstance(named := _BLOCK_NAMES.decode(content), list):
             self._take_server_tools(call_id, {str(block.name) for block in named if block.type == "server_tool_use"})
         if content.rfind(b'"Agent"') >= 0 or content.rfind(b'"Task"') >= 0:
-            spawned = [block.id for block in _blocks(content) if block.id and block.name in ("Agent", "Task")]
-            self.spawns = list(dict.fromkeys(self.spawns + spawned))
+            self.spawns |= {b.id: _type_asked(b) for b in _blocks(content) if b.id and b.name in ("Agent", "Task")}
 
     def _take_server_tools(self, call_id: CallId, names: set[str]) -> None:
         tools = self.server_tools.setdefault(call_id, set())
@@ -208,27 +212,34 @@ class ClaudeParser(Parser):
 
     def _take_tool_result(self, entry: ClaudeLine) -> None:
         result = entry.tool_use_result
-        named = isinstance(result, ToolResult) and isinstance(result.agent_id, str)
+        has_id = isinstance(result, ToolResult) and isinstance(result.agent_id, str)
         if isinstance(result, ToolResult):
-            if named:
+            if has_id:
                 last_call = [usage_of(convert(result.usage, dict[str, Any])).tokens()] if result.usage else []
                 self.agents.setdefault(result.agent_id, []).extend(last_call)
+                self.agent_types |= named([(result.agent_id, result.agent_type)])
             elif result.status == "async_launched" and isinstance(result.run_id, str):
                 self.workflows.append(result.run_id)
         if self.spawns and isinstance(entry.message, Message):
             for block in _blocks(bytes(entry.message.content)):
                 if block.tool_use_id in self.spawns:
-                    self.spawns.remove(block.tool_use_id)
+                    asked = self.spawns.pop(block.tool_use_id)
                     # A subagent's own file may name its child only at the end of the result's text.
-                    for agent in [] if named else _AGENT_ID.findall(block.content)[-1:]:
-                        self.agents.setdefault(agent.decode(), [])
+                    said = [each.decode() for each in _AGENT_ID.findall(block.content)[-1:]]
+                    for agent in [result.agent_id] if has_id and isinstance(result, ToolResult) else said:
+                        self.agents.setdefault(agent, [])
+                        self.agent_types = named([(agent, asked)]) | self.agent_types
 
     def _take_progress(self, progress: ProgressData) -> None:
         if progress.type == "agent_progress":
             if isinstance(progress.agent_id, str):
                 self.agents.setdefault(progress.agent_id, [])
             if progress.message and (inner := _LINE.decode(progress.message)).type == "assistant":
-                self._take_call(inner)
+                self._take_call(inner, name_of(progress.agent_id))
+
+
+def _type_asked(spawn: Block) -> str | None:
+    return name_of(spawn.input.get("subagent_type")) if isinstance(spawn.input, dict) else None
 
 
 def _blocks(content: bytes) -> list[Block]:

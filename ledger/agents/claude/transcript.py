@@ -3,20 +3,24 @@
 import glob
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import chain
 from pathlib import Path
 
+from msgspec import MsgspecError
+from msgspec.json import decode
 from msgspec.structs import replace
 
 from ledger.agents.claude.calls import renamed
 from ledger.agents.claude.lines import ClaudeParser
 from ledger.agents.claude.totals import Span
 from ledger.common.text import path_as_text
+from ledger.providers.usage import name_of
 from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import Tokens
 from ledger.rules.budget.gaps import MISSING, SERVER_TOOL
-from ledger.transcripts.parser import Calls, FillableGap, Session, add_call
+from ledger.transcripts.parser import Calls, FillableGap, Session, add_call, made_by, named
 from ledger.transcripts.reader import Format, TranscriptReader, first_line
 
 LONGEST_ANSWER = timedelta(minutes=10)
@@ -70,7 +74,28 @@ def session(reader: TranscriptReader, entry: Path, main: ClaudeParser) -> Sessio
     path, unanswered = path_as_text(str(entry)), _unanswered(reader, family, main)
     return Session(
         session_id, calls, total, later, "claude-code", main.project, path, entry.stem, tuple(fillable), unanswered
-    )
+    )._replace(subagents=_types(family))
+
+
+def _subagent_in(path: Path) -> str | None:
+    return path.stem.removeprefix("agent-") if path.name.startswith("agent-") else None
+
+
+def _types(family: dict[Path, ClaudeParser]) -> dict[str, str]:
+    """By each subagent's own lines, or else the file beside them, or else the call that started it."""
+    types = {agent: kind for parsed in family.values() for agent, kind in parsed.agent_types.items()}
+    for path, parsed in family.items():
+        if (agent := _subagent_in(path)) and not parsed.own_type:
+            parsed.own_type = _type_beside(path)  # kept, so that the file is read once
+        types |= named([(agent, parsed.own_type)])
+    return types
+
+
+def _type_beside(path: Path) -> str | None:
+    if os.path.isfile(meta := path.with_suffix(".meta.json")):
+        with suppress(MsgspecError, ValueError, RecursionError):
+            return name_of(decode(first_line(meta), type=dict).get("agentType"))
+    return None
 
 
 def _note_unpriced(reader: TranscriptReader, entry: Path, family: dict[Path, ClaudeParser]) -> None:
@@ -145,7 +170,7 @@ def _merged(
     new_ids = {}
     for path, parsed in family.items():
         changed = new_ids[path] = renamed(parsed.calls, parsed.ids.reused, earlier)
-        for own_id, call in chain(parsed.calls.items(), reports.get(path, {}).items()):
+        for own_id, call in chain(made_by(_subagent_in(path), parsed.calls).items(), reports.get(path, {}).items()):
             add_call(calls, call_id := changed.get(own_id, own_id), call)
             earlier.setdefault(call_id, call)
     return calls, new_ids

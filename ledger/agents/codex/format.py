@@ -88,6 +88,20 @@ class Meta(Struct):
         return version is not None and tuple(map(int, version.groups())) >= _LOGS_CACHE_WRITES
 
     @property
+    def agent_type(self) -> object:
+        """The name that a subagent was given, or else its role, or else what Codex itself started it for."""
+        match self.source:
+            case {"subagent": {"thread_spawn": {"agent_path": str(path)}}}:
+                return path.rpartition("/")[2]
+            case {"subagent": {"thread_spawn": {"agent_role": kind}} | {"other": kind} | kind}:
+                return kind
+        return None
+
+    @property
+    def is_subagent(self) -> bool:
+        return bool(self.spawned_by or self.agent_type)
+
+    @property
     def spawned_by(self) -> str | None:
         match self.source:
             case {"subagent": {"thread_spawn": {"parent_thread_id": str(parent)}}}:

@@ -15,7 +15,7 @@ from ledger.rules.budget.call_ids import CallId, fees_of, from_counts, search_of
 from ledger.rules.budget.calls import ObservedCall
 from ledger.rules.budget.gaps import MISSING, SERVER_TOOL
 from ledger.transcripts.compressed import plain_name
-from ledger.transcripts.parser import Calls, FillableGap, Session
+from ledger.transcripts.parser import Calls, FillableGap, Session, made_by, named
 from ledger.transcripts.reader import Format, TranscriptReader, first_line
 
 
@@ -52,10 +52,11 @@ def session(reader: TranscriptReader, entry: Path, main: CodexParser) -> Session
         thread = parsed.meta.id if parsed.meta else path.stem
         parent = _parsed_parent(parsed, rollouts)
         copied = _copied(reader, path, parsed, parent)
-        calls |= _own_calls(reader, path, thread, parsed, parent, copied, fillable)
+        own = _own_calls(reader, path, thread, parsed, parent, copied, fillable)
+        calls |= made_by(thread, own) if path != entry or (parsed.meta and parsed.meta.is_subagent) else own
         unsplit |= _unsplit(thread, parsed, copied)
-        named = [child for child in parsed.children if not (parent and child in parent.children)]
-        for child in dict.fromkeys(named + rollouts.spawned_by.get(thread, [])):
+        started = [child for child in parsed.children if not (parent and child in parent.children)]
+        for child in dict.fromkeys(started + rollouts.spawned_by.get(thread, [])):
             if (child_path := rollouts.by_thread.get(child)) is None:
                 reader.gap(path, MISSING, f"the file of subagent {child} is missing", [child])
             elif child_path not in family and (child_parsed := reader.parse_as(CodexParser, child_path)):
@@ -70,6 +71,7 @@ def session(reader: TranscriptReader, entry: Path, main: CodexParser) -> Session
         path=path_as_text(str(entry)),
         fillable=tuple(fillable),
         unsplit=unsplit,
+        subagents=named((each.meta.id, each.meta.agent_type) for _, each in queue if each.meta),
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Raw, Struct, field
-from msgspec.json import Decoder
+from msgspec.json import Decoder, decode
 
 from ledger.common.text import path_as_text
 from ledger.providers.google.usage import tokens_of, unexplained
@@ -16,7 +16,7 @@ from ledger.providers.usage import Count, Id
 from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import ObservedCall, Tokens
 from ledger.rules.budget.gaps import MISSING
-from ledger.transcripts.parser import Calls, FillableGap, Parser, Session, add_call
+from ledger.transcripts.parser import Calls, FillableGap, Parser, Session, add_call, made_by, named
 from ledger.transcripts.reader import Format, TranscriptReader, first_line
 
 WEB_TOOLS = "web-tools"  # a kind of gap
@@ -35,17 +35,30 @@ class GeminiUsage(Struct):
         return tokens_of(self.input, self.cached or 0, self.tool or 0, self.output, self.thoughts or 0)
 
 
+class Invocation(Struct):
+    agent_name: Any = None
+
+
 class ToolCall(Struct, rename="camel"):
     id: str | None = None
     name: str | None = None
     status: str | None = None
     agent_id: Id | None = None
+    args: Raw = Raw()
+
+    @property
+    def agent_type(self) -> object:
+        """Older versions have a tool for each subagent, under its name."""
+        if self.name != "invoke_agent":
+            return self.name
+        return decode(self.args, type=Invocation).agent_name if bytes(self.args).startswith(b"{") else None
 
 
 class GeminiLine(Struct, rename="camel"):
     """The header, a message, an update, or an older version's whole document."""
 
     session_id: Id | None = None
+    kind: Any = None
     id: Id | None = None
     timestamp: str = ""
     content: Raw = Raw()
@@ -72,6 +85,8 @@ class GeminiParser(Parser):
     uncounted: set[str] = set()  # answers whose tokens have not been written
     totals: dict[CallId, int] = {}  # of the answers whose total was above their parts
     agents: set[str] = set()
+    agent_types: dict[str, str] = {}
+    is_subagent: bool = False
     web_calls: set[str] = set()
 
     @staticmethod
@@ -84,9 +99,11 @@ class GeminiParser(Parser):
 
     def _take(self, entry: GeminiLine) -> None:
         self.session = self.session or entry.session_id
+        self.is_subagent |= entry.kind == "subagent"
         for inner in [*(entry.messages or ()), *([entry.update] if entry.update else ())]:
             self._take(inner)
         self.agents.update(call.agent_id for call in entry.tool_calls or () if call.agent_id)
+        self.agent_types |= named((call.agent_id, call.agent_type) for call in entry.tool_calls or () if call.agent_id)
         self.web_calls.update(
             call.id or f"{entry.id}/{place}"
             for place, call in enumerate(entry.tool_calls or ())
@@ -112,7 +129,8 @@ def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Sessio
     fillable = []
     family = {entry}
     for path, parsed in (queue := [(entry, main)]):
-        for call_id, call in parsed.calls.items():
+        subagent = path.stem if path != entry or parsed.is_subagent else None
+        for call_id, call in made_by(subagent, parsed.calls).items():
             add_call(calls, call_id, call)
         if parsed.uncounted:
             reader.gap(path, "no-counts", f"{len(parsed.uncounted)} answer(s) have no token counts", parsed.uncounted)
@@ -136,6 +154,7 @@ def session(reader: TranscriptReader, entry: Path, main: GeminiParser) -> Sessio
         project=_project(entry),
         path=path_as_text(str(entry)),
         fillable=tuple(fillable),
+        subagents={agent: kind for _, parsed in queue for agent, kind in parsed.agent_types.items()},
     )
 
 

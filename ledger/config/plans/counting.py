@@ -40,6 +40,7 @@ def look_at_plan(path: Path) -> PlanCounts:
         update={
             "open": tuple(key for key, task in ids.items() if task in still_open),
             "others": tuple(key for key, task in ids.items() if task not in still_open),
+            "next": next((task.name for task in open_tasks(found)), None),
             "unended": next((key for key, task in ids.items() if task.place == found.last_line), None),
         }
     )
@@ -80,7 +81,7 @@ def _counts(found: Found) -> PlanCounts:
 
 
 def _ids(tasks: list[Task]) -> dict[str, Task]:
-    """By a task's first line, so that it keeps its id when it moves, and the log does not get them."""
+    """By a task's first line, so that it keeps its id when it moves, and the log stays small."""
     ids, repeats = {}, Counter[str]()
     for task in tasks:
         repeats[words := " ".join(task.title.partition("\n")[0].split())] += 1

@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ledger.common.text import plain
+
 MOST_NAMED = 20
+LONGEST_NAME = 80
 
 
 class Task(NamedTuple):
@@ -12,6 +15,12 @@ class Task(NamedTuple):
     title: str
     done: bool
     optional: bool = False
+
+    @property
+    def name(self) -> str | None:
+        """The start of its title, by which reports know it."""
+        words = plain(" ".join(self.title.partition("\n")[0].encode(errors="replace").decode().split()))
+        return words[:LONGEST_NAME].strip() or None
 
 
 @dataclass

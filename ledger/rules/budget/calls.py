@@ -82,6 +82,7 @@ class ObservedCall(Struct, frozen=True, array_like=True, gc=False):
     mode: str = ""
     us_only: bool = False
     details: dict[str, int] | None = None  # counts of dearer kinds, such as audio, by the names of genai-prices
+    subagent: str = ""  # the id of the one that made it
 
 
 class Call(NamedTuple):
@@ -97,6 +98,7 @@ class Call(NamedTuple):
     stated: Decimal | None = None
     us_only: bool = False  # this and `details` are kept only in a reading, for `reprice`
     details: dict[str, int] | None = None
+    subagent: str = ""  # and this for reports
 
     @property
     def cost(self) -> Decimal:

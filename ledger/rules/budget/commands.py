@@ -182,6 +182,8 @@ class Spend(Command):
         default=None, description="The response's id. It counts once, here or in a transcript."
     )
     session: Name | None = Field(default=None, description="The agent session whose own total includes this call.")
+    subagent: Name | None = Field(default=None, description="The id of that session's subagent that made the call.")
+    agent_type: Name | None = Field(default=None, description="The kind of subagent that spent it, for reports.")
     at: Time | None = Field(default=None, description="When it was spent (local, if it has no offset). Default: now.")
     tokens: Count | None = Field(default=None, description="Tokens of every kind, in all. Alone, they add no cost.")
     steps: Count | None = Field(default=None, description="Steps used.")
@@ -260,6 +262,7 @@ class Check(Command):
     op = "check"
     stage: Stage = Field(default="work", description="What comes next. Only verify can get the grace.")
     unit: Name | None = Field(default=None, description="The unit of work, for policies.")
+    task: Name | None = Field(default=None, description="The task that the run works on from now, for reports.")
     tool: Name | None = Field(default=None, description="The tool about to run, for policies.")
     runner: Name | None = Field(default=None, description="The unattended runner that asks.")
     underway: bool = Field(default=False, description="Asked from inside an invocation that was already admitted.")

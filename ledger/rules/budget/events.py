@@ -117,6 +117,7 @@ class PlanCounts(Model):
     open: TaskIds = ()
     others: TaskIds = ()  # done, or optional
     unended: TaskId | None = None  # the one on the last line, if that has no line break
+    next: Name | None = None  # the title of the first that is open
 
 
 class Reading(Model):
@@ -128,6 +129,7 @@ class Reading(Model):
     calls: tuple[Annotated[Call, KEYED], ...] = ()
     totals: dict[str, Dollars] = Field(default_factory=dict, description="What a session's own total proves it cost.")
     own_totals: dict[str, Annotated[OwnTotal, KEYED]] = Field(default_factory=dict)
+    subagents: dict[str, str] = Field(default_factory=dict, description="The type of each that is new, by its id.")
     gaps: tuple[StoredGap, ...] = ()
     extents: dict[str, Annotated[Extent, KEYED]] = Field(
         default_factory=dict, description="Of the gaps that one session has, by their text."

@@ -217,6 +217,8 @@ def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
         index = index.including(reading.calls, event.sessions or count(index, reading.calls, reading.totals).sessions)
     for name, total in reading.own_totals.items():
         index = index.including((), {name: index.sessions.get(name, SessionCost())._replace(own_total=total.amount)})
+    if reading.subagents:
+        tree = replace(tree, subagents=tree.subagents | reading.subagents)
     tree = tree.with_transcript(reading.source, transcript)
     tree = replace(tree, calls=index, pending=tree.pending - known.pending + transcript.pending)
     return _spent(tree, pending if is_bounded else ZERO, event.tokens)

@@ -92,7 +92,8 @@ def is_finished(known: Transcript, read: Read, reading: Reading) -> bool:
 def changes_anything(tree: Tree, reading: Reading) -> bool:
     """Whether a check's own re-reading is worth an event."""
     known = attached(tree, reading)
-    if reading.calls or reading.totals or reading.own_totals or (reading.finished and not known.finished):
+    has_news = reading.calls or reading.totals or reading.own_totals or reading.subagents
+    if has_news or (reading.finished and not known.finished):
         return True
     priced_elsewhere = len(unpriced_calls(tree.calls, known, reading)) < len(known.unpriced)
     if priced_elsewhere or with_resolutions_renewed(known, reading).resolved_gaps != known.resolved_gaps:

@@ -239,6 +239,7 @@ class Tree(Struct, frozen=True):
     transcripts: dict[str, Transcript] = {}
     incomplete: tuple[str, ...] = ()  # the sources of those that are not whole
     calls: CallIndex = CallIndex()
+    subagents: dict[str, str] = {}  # the type of each, by its id
 
     def time_at(self, clock: datetime) -> datetime:
         """The tree's time never goes back. For a clock far behind it, it still goes on at that clock's pace."""

@@ -38,6 +38,7 @@ class Job:
     gateway: "Loopback | None" = None
     abandoned: Event = field(default_factory=Event)  # the shell that waited for `exec` is gone
     counts: Literal["invocation", "rerun"] | None = "invocation"  # what its admission uses; a rerun uses one of each
+    task: str | None = None  # what its admission says that it is for
     sink: Callable[[bytes], object] | None = None  # gets its standard output and error, in place of ours
     overheard: bool = False  # the end of its output is wanted, as it is with a sink
     keyless: bool = False  # it gets no provider's key and no runtab token

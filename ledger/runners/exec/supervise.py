@@ -105,7 +105,7 @@ class _Supervisor:
 
     def run(self, *, pauses: bool) -> Outcome:
         job, argv, metered, cut_answers = self.job, self.job.argv, True, 0
-        admission = self._check(job.question(count=job.counts))
+        admission = self._check(job.question(count=job.counts, task=job.task))
         if admission.allowed and job.counts == "rerun":
             job.spend(invocations=1)
         while admission.allowed:

@@ -117,7 +117,7 @@ class Loop:
         else:
             step, prompt = "put back the plan's lost tasks", prompts.for_lost_tasks(plan, self.open_titles)
         handoff, spent = self._handoff(), self.job.summary().at_least
-        outcome = self._turn(step, prompt, "invocation")
+        outcome = self._turn(step, prompt, "invocation", tasks[0].name if tasks else step)
         newly_done, is_all_done = self._done_tasks() - self.ever_done, self._is_all_done()
         self.ever_done |= newly_done
         progressed = bool(newly_done or is_all_done or (not tasks and open_tasks(self._read_plan())))
@@ -176,9 +176,8 @@ class Loop:
 
     def _mend(self, check: str, said: str) -> LoopResult | None:
         work = self._digest()
-        outcome = self._turn(
-            f"mend what the {check} found", prompts.for_mending(self.options.plan, check, said), "rerun"
-        )
+        step = f"mend what the {check} found"
+        outcome = self._turn(step, prompts.for_mending(self.options.plan, check, said), "rerun", step)
         progressed = self._digest() != work
         self.onlooker.end("done" if progressed else "no change", outcome)
         if not outcome.exit_status:
@@ -207,11 +206,11 @@ class Loop:
             return LoopResult(0, why=f"{self.job.run} has landed already")
         return LoopResult(1, why=f"{self.job.run} is closed; for more work, name a new run with --run")
 
-    def _turn(self, step: str, prompt: str, counts: Literal["invocation", "rerun"]) -> Outcome:
+    def _turn(self, step: str, prompt: str, counts: Literal["invocation", "rerun"], task: str | None) -> Outcome:
         self.onlooker.begin(step)
         argv = prompted(self.options.agent, prompt, edits=True)
         job = replace(self.job, argv=argv, counts=counts, is_verified=counts != "rerun")  # mending gets no grace
-        return supervise(job, self.waiter, self.onlooker.notice, started=False)
+        return supervise(replace(job, task=task), self.waiter, self.onlooker.notice, started=False)
 
     def _count_turn(self, progressed: bool, outcome: Outcome) -> LoopResult | None:
         self.idle_turns = 0 if progressed else self.idle_turns + 1
