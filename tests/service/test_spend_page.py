@@ -13,7 +13,7 @@ from ledger import Ledger
 from tests.support.browser import texts
 from tests.support.commands import runtab
 from tests.support.service import served
-from tests.support.transcripts import answer, session
+from tests.support.transcripts import answer, session, subagent
 
 MARCH = "/spend?month=2026-03&by=label:team"
 # For each address: its total, the rows of each list, and every amount that can be clicked.
@@ -69,6 +69,7 @@ def test_a_bar_opens_its_day_a_day_its_runs_and_a_run_its_parts(march, visit):
 
 def test_every_amount_leads_to_rows_that_add_up_to_it(ledger, march, visit):
     ledger.run("eu").spend(unknown_cost=True)
+    runtab(f"correct a --seq {ledger.run('a').spend(1500, model='opus').seq} --cost 15 --reason typo")
     for number in range(10):  # more than a list beside the main one shows
         ledger.start(f"small-{number}").spend("0.013")
     page = visit()
@@ -82,6 +83,19 @@ def test_every_amount_leads_to_rows_that_add_up_to_it(ledger, march, visit):
         addresses = [link for link in found if link not in promised and "small-" not in link]
         promised |= found
     assert len(promised) > 50
+
+
+def test_a_run_says_which_subagent_spent_its_money(ledger, visit):
+    subagent("a", answer("msg_a", dollars=192) | {"attributionAgent": "reviewer"})
+    ledger.start("night").read(session(answer("msg_1", dollars=9)))
+    page = visit("/run?name=night")
+    assert texts(page, "#by_agent_type li") == ["reviewer $192.00", "main $9.00"]
+    page.get_by_role("link", name="reviewer").click()
+    assert texts(page, ".balance, #by_model li, #by_task li") == [
+        "$192.00",
+        "claude-haiku-4-5 $192.00",
+        "No task $192.00",
+    ]
 
 
 def test_the_form_makes_an_address_and_the_csv_is_the_reports(march, visit):

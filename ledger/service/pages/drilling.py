@@ -7,11 +7,11 @@ from typing import NamedTuple
 from ledger.common.calendar import PERIODS
 from ledger.views.totals import Total, summed
 from projections.queries.query import Query
-from projections.queries.spending import Spending, is_grouping
+from projections.queries.spending import Spending
 
 MOST_ROWS, MOST_BESIDE, MOST_DAYS = 200, 10, 31
 _OF_THE_FLEET = "tree", "model", "day"
-_OF_A_RUN = tuple(filter(is_grouping, ("day", "model", "task", "agent_type")))
+_OF_A_RUN = "day", "model", "task", "agent_type"
 _IF_SEVERAL = "run", "unit"
 
 
