@@ -22,6 +22,7 @@ from projections.times import EARLIEST
 
 COLUMNS = 800  # a page's size does not grow with its events
 MARKER_COLUMNS = 80
+_DATED_AFTER = timedelta(hours=20)
 Series = list[tuple[datetime, float | None]]
 
 
@@ -131,6 +132,7 @@ def run_chart(db: Database, tree: Tree, scope: Scope) -> RunChart | None:
     graced = [plot.x(at) for at, _ in series("0", "timeline", "type = 'grace.granted'")]
     stops = [at for at, _ in series("0", "decisions", "decision != 'ALLOW'") if start <= at <= end]
     marks = {round(plot.x(at) * MARKER_COLUMNS / 100): plot.x(at) for at in expired if start <= at <= end}
+    ticks = (0, 50, 100) if plot.span > _DATED_AFTER else (0, 33, 66, 100)  # a phone has room for three dates
     return RunChart(
         spend=plot.steps(spend),
         limit=plot.steps(limit),
@@ -147,7 +149,7 @@ def run_chart(db: Database, tree: Tree, scope: Scope) -> RunChart | None:
         ],
         unknown=[*_unknown_stretches(plot, certainty), *(Expiry(x, 0, 0, 100) for x in marks.values())],
         stops=_markers(plot, stops, spend),
-        x_ticks=[(share, _time_label(start + plot.span * share / 100, plot.span, scope)) for share in (0, 33, 66, 100)],
+        x_ticks=[(share, _time_label(start + plot.span * share / 100, plot.span, scope)) for share in ticks],
         y_ticks=axis.ticks(),
     )
 
@@ -167,7 +169,7 @@ def _markers(plot: _Plot, stops: Iterable[datetime], spend: Series) -> list[tupl
 
 
 def _time_label(at: datetime, span: timedelta, scope: Scope) -> str:
-    form = "%b %d %H:%M" if span > timedelta(hours=20) else "%H:%M" if span > timedelta(minutes=10) else "%H:%M:%S"
+    form = "%b %d %H:%M" if span > _DATED_AFTER else "%H:%M" if span > timedelta(minutes=10) else "%H:%M:%S"
     return at.astimezone(scope.zone).strftime(form)
 
 
