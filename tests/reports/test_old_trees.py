@@ -1,5 +1,6 @@
 """What is asked about today does not load the trees of other days."""
 
+from datetime import UTC
 from decimal import Decimal
 
 import pytest
@@ -7,9 +8,10 @@ import pytest
 from ledger.client.client import Client
 from projections import projector
 from projections.queries.caps import CapsNow
+from projections.queries.query import Query
 from projections.queries.scope import Scope, Window
+from projections.queries.spending import spending
 from projections.queries.tally import tally
-from projections.reports.charts import daily_chart
 from projections.reports.fleet import fleet_report
 from projections.reports.statement import statement
 from tests.support.loaded import note_loaded_trees
@@ -45,7 +47,7 @@ def test_a_caps_whole_period_loads_one_settled_tree_of_each_team(ask):
 
 
 def test_todays_spending(ask):
-    spent, loaded = ask(lambda db, now: daily_chart(db, now, 1, "run"))
+    spent, loaded = ask(lambda db, now: spending(db, Query(filters={"day": str(now.date())}).scope(now, UTC)))
     assert spent.cost.at_least == 1 and not any(name.startswith("old") for name in loaded)
 
 
