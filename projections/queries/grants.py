@@ -1,4 +1,4 @@
-"""What people granted, the latest first: raises, approvals and extensions of caps."""
+"""What people granted, the latest first: raises, corrections, approvals and extensions of caps."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from projections.queries.paging import Paging, paged
 
 _GRANTS = """
     SELECT tree, seq, at FROM timeline
-    WHERE (type = :raised AND :tree IN ('', tree)) OR (type = :approved AND :tree = '')
+    WHERE (type IN (:raised, :corrected) AND :tree IN ('', tree)) OR (type = :approved AND :tree = '')
     UNION ALL SELECT :caps, seq, at FROM cap_changes WHERE change = 'extended' AND :tree = ''
     ORDER BY at DESC, tree, seq DESC"""
 
@@ -27,8 +27,8 @@ class Grant(NamedTuple):
 
 
 def grants(db: Database, log: Log, page: int, tree: str = "") -> tuple[list[Grant], Paging]:
-    """Of one `tree`, only the raises: its report has the approvals."""
-    kinds = {"raised": e.RaiseRequested.type, "approved": e.RuleApproved.type}
+    """Of one `tree`, only the raises and corrections: its report has the approvals."""
+    kinds = {"raised": e.RaiseRequested.type, "corrected": e.CostCorrected.type, "approved": e.RuleApproved.type}
     rows, paging = paged(db, _GRANTS, {"tree": tree, "caps": CAPS, **kinds}, page)
     return [_grant(log, row["tree"], row["seq"]) for row in rows], paging
 
@@ -36,7 +36,7 @@ def grants(db: Database, log: Log, page: int, tree: str = "") -> tuple[list[Gran
 def _grant(log: Log, tree: str, seq: int) -> Grant:
     first, *later = log.rows(tree, after=seq - 1, until=seq + len(LIMITS))
     record = line_of(first).record
-    if not isinstance(event := record.data, e.RaiseRequested | e.RuleApproved | CapExtended):
+    if not isinstance(event := record.data, e.RaiseRequested | e.CostCorrected | e.RuleApproved | CapExtended):
         raise damaged(tree, seq, "it has changed since it was first read")
     count = len(event.command.limit_values()) if isinstance(event, e.RaiseRequested) else 0
     effects = [line_of(row).record.data for row in later[:count]]

@@ -17,7 +17,7 @@ from tests.support.histories import POLICY, every_event_type, fleet
 from tests.support.service import served
 from tests.support.transcripts import answer, session, tool_result
 
-PAGES = ["/", "/caps", "/runs", "/spend", "/spend?by=model&since=7d", "/spend?by=user&by=week", "/raises"]
+PAGES = ["/", "/caps", "/runs", "/spend", "/spend?by=model&since=7d", "/spend?by=user&by=week", "/raises", "/books"]
 
 
 @pytest.fixture

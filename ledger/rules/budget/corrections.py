@@ -20,7 +20,10 @@ PriceOf = Callable[[ObservedCall, str | None], Price | None]  # for a call, and 
 
 def corrected(tree: Tree, expenses: Expenses, correct: Correct) -> CostCorrected:
     if (key := expenses.key_of_spend.get(correct.seq)) is None:
-        dearest = [f"seq {seq} ({dollars(cost)})" for seq, cost, _ in dearest_spends(tree, expenses)[:3]]
+        dearest = [
+            f"seq {seq} ({dollars(cost, cost if each.is_known else None)})"
+            for seq, cost, each in dearest_spends(tree, expenses)[:3]
+        ]
         hint = f"its dearest spends are {', '.join(dearest)}; " if dearest else ""
         raise Refused(
             f"seq {correct.seq} of {tree.name!r} is not a spend; {hint}for a transcript's calls, use `reprice`"
@@ -40,7 +43,10 @@ def corrected(tree: Tree, expenses: Expenses, correct: Correct) -> CostCorrected
 def dearest_spends(tree: Tree, expenses: Expenses) -> list[tuple[int, Decimal, Expense]]:
     """What `correct` can name: each with its seq, and what it stands at."""
     seqs = {key: seq for seq, key in expenses.key_of_spend.items()}
-    spends = [(seq, _cost_of(tree, expenses.by_key[key]), expenses.by_key[key]) for key, seq in seqs.items()]
+    unknown, spends = {flag.seq for flag in tree.unknown_spends}, []
+    for key, seq in seqs.items():
+        expense = expenses.by_key[key]
+        spends.append((seq, _cost_of(tree, expense), expense._replace(is_known=expense.seq not in unknown)))
     return sorted(spends, key=lambda spend: (-spend[1], spend[0]))
 
 

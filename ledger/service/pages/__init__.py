@@ -3,6 +3,7 @@
 from starlette.routing import Route
 
 from ledger.service.pages import spend, views
+from ledger.service.pages.books import books
 from ledger.service.pages.rendering import asset
 from ledger.service.pages.visit import page
 
@@ -13,6 +14,7 @@ ROUTES = [
     page("/run", views.run),
     page("/spend", spend.spend),
     page("/spend.csv", spend.spend_csv),
+    page("/books", books),
     page("/raises", views.raises),
     Route("/static/{name}", asset),
 ]

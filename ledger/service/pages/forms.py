@@ -3,19 +3,24 @@
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import NamedTuple
 
+from ledger.common.calendar import moment
 from ledger.common.errors import InvalidInput, RuntabError, StoreError
 from ledger.rules.budget.balances import Balance
-from ledger.rules.budget.commands import Approve, Close, Raise, Release, parse
+from ledger.rules.budget.commands import Approve, Close, Correct, Raise, Release, Reprice, Spend, parse
 from ledger.rules.budget.limits import LIMITS
 from ledger.rules.caps.commands import ExtendCap
 from ledger.views.advice import Step, extension_step
+from ledger.views.answers import Repriced
+from projections.queries.unknowns import Unbounded
 
-Decision = Raise | Approve | ExtendCap | Close | Release
-KINDS: dict[str, type[Decision]] = {kind.op: kind for kind in (Raise, Approve, ExtendCap, Close, Release)}
+Decision = Raise | Approve | ExtendCap | Close | Release | Correct | Reprice | Spend
+KINDS: dict[str, type[Decision]] = {kind.op: kind for kind in (Raise, Approve, ExtendCap, Close, Release, Correct)}
+_RESOLVE, _MISSING = "resolve", "missing "
 _TYPED = (*LIMITS, "reason", "outcome")
-_NAMING = ("run", "name", "value", "rule", "hold")
+_NAMING = ("run", "name", "value", "rule", "hold", "seq")
 Values = Mapping[str, str]
 
 
@@ -25,6 +30,7 @@ class Form(NamedTuple):
     values: Values
     key: str
     problem: str | None = None
+    answer: Repriced | None = None
 
     @property
     def takes_reason(self) -> bool:
@@ -40,10 +46,34 @@ class FailedForm(NamedTuple):
     error: RuntabError
 
 
-def command_of(sent: Values) -> Decision:
-    if (kind := KINDS.get(sent.get("op", ""))) is None or not sent.get("key"):
+def commands_of(sent: Values, now: datetime) -> list[Decision]:
+    """All are checked before any is given."""
+    given = {name: value for name, value in sent.items() if value.strip()}
+    if (op := given.get("op")) not in (*KINDS, Reprice.op, _RESOLVE) or "key" not in given:
         raise InvalidInput("this form is not one of the page's; reload the page and try again")
-    return parse(kind, {name: sent[name] for name in ("key", *_NAMING, *_TYPED) if sent.get(name, "").strip()})
+    if op == _RESOLVE:
+        if not (fields := [name for name in given if name.startswith(_MISSING)]):
+            raise InvalidInput("give the missing amount of at least one cost, which may be 0")
+        return [_resolution(field, given[field], given["key"]) for field in fields]
+    if op == Reprice.op:
+        days = {end: moment(given.get(end), now, UTC, end_of_day=end == "until") for end in ("since", "until")}
+        return [parse(Reprice, {name: given[name] for name in ("model", "reason", "dry_run") if name in given} | days)]
+    return [parse(KINDS[op or ""], {name: given[name] for name in ("key", *_NAMING, *_TYPED) if name in given})]
+
+
+def missing_field(cost: Unbounded) -> str:
+    return f"{_MISSING}{cost.hold or cost.seq} {cost.run}"
+
+
+def _resolution(field: str, amount: str, key: str) -> Spend:
+    which, _, run = field.removeprefix(_MISSING).partition(" ")
+    resolves = {"resolves" if which.isdecimal() else "hold": which}
+    return parse(Spend, {"run": run, "cost": amount, "key": f"{key} {which}", **resolves})
+
+
+def _typed(sent: Values) -> dict[str, str]:
+    names = *_TYPED, "model", "since", "until"
+    return {name: value for name, value in sent.items() if name in names or name.startswith(_MISSING)}
 
 
 @dataclass
@@ -52,6 +82,7 @@ class Forms:
 
     may: Callable[[str], bool]
     failure: FailedForm | None = None  # until its form has shown it
+    repriced: tuple[Values, Repriced] | None = None  # what was sent, and its answer
 
     def offer(self, op: str, place: str, **values: str) -> Form | None:
         if not self.may(op):
@@ -61,8 +92,9 @@ class Forms:
             (sent, error), self.failure = self.failure, None
             # A store that failed may still have committed, so the second try must count as the same.
             key = sent.get("key", form.key) if isinstance(error, StoreError) else form.key
-            typed = {name: sent[name] for name in _TYPED if name in sent}
-            return form._replace(values=values | typed, key=key, problem=str(error))
+            return form._replace(values=values | _typed(sent), key=key, problem=str(error))
+        if self.repriced and op == Reprice.op:
+            return form._replace(values=values | _typed(self.repriced[0]), answer=self.repriced[1])
         return form
 
     def advised(self, step: Step, place: str) -> Form | None:

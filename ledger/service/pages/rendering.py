@@ -18,7 +18,9 @@ from ledger.common.money import format_money
 from ledger.common.text import plain
 from ledger.rules.budget.balances import nearly_used
 from ledger.rules.budget.limits import LIMITS
+from ledger.service.pages.forms import missing_field
 from ledger.views.caps import CapView
+from ledger.views.correction_text import repriced_notes
 from ledger.views.totals import share
 from projections.queries.caps import spent_under
 from projections.queries.query import MOST_FILTERS, Query
@@ -76,6 +78,7 @@ templates.filters |= {
     "under_cap": lambda holds, cap: [each for each in holds if each.is_under(cap)],
 }
 templates.globals |= {"spent_under": spent_under, "share": share, "nearly_used": nearly_used, "LIMITS": LIMITS}
+templates.globals |= {"missing_field": missing_field, "repriced_notes": repriced_notes}
 
 
 def render(request: Request, name: str, /, *, status_code: int = 200, **context: Any) -> HTMLResponse:

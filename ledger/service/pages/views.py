@@ -22,6 +22,7 @@ from projections.queries.runs import find_runs, lifetime
 from projections.queries.scope import Scope
 from projections.queries.spending import spending
 from projections.queries.standing import standing, stopped_trees
+from projections.queries.unknowns import unbounded_costs
 from projections.reports.run import run_report
 
 Context = dict[str, Any]
@@ -60,6 +61,7 @@ def waiting(visit: Visit) -> Context:
             "paging": paging,
             "freed": [each for each in halted if each.is_freed][:PAGE_SIZE],
             "unreadable": unreadable_trees(db),
+            "unknown": unbounded_costs(db, visit.now),
             "open": db.table("trees").count_where("state = 'open'"),
             "holds": live_holds(db, visit.now, visit.accounts),
             "today": spending(db, today.scope(visit.now, UTC)).cost,

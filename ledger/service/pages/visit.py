@@ -20,11 +20,12 @@ from ledger.rules.access import roles
 from ledger.rules.budget.balances import Balances
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import Accounts, balances_of, covering
-from ledger.service.pages.forms import FailedForm, Forms, Values, command_of
+from ledger.service.pages.forms import FailedForm, Forms, Values, commands_of
 from ledger.service.pages.rendering import HEADERS, render
 from ledger.service.pages.signin import checked_form, csrf_token, signed_in
 from ledger.service.service import Service
 from ledger.store.log import Log
+from ledger.views.answers import Repriced
 from projections.projector import Projector
 
 T = TypeVar("T")
@@ -100,8 +101,10 @@ def _answer(request: Request, view: View, sent: Values | None) -> Response:
         roles.require(visit.who.token, "read_events", own=True)
         if sent is not None:
             try:
-                visit.service.ask(command := command_of(sent), visit.who)
-                return RedirectResponse(visit.link(done=command.op), 303)
+                *_, answer = [visit.service.ask(command, visit.who) for command in commands_of(sent, visit.now)]
+                if not isinstance(answer, Repriced):
+                    return RedirectResponse(visit.link(done=sent["op"]), 303)
+                visit.forms.repriced = sent, answer
             except RuntabError as error:
                 visit.forms.failure, status = FailedForm(sent, error), _status(error)
         elif (version := _version(visit)) == request.headers.get("if-none-match"):
