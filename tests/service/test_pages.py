@@ -17,7 +17,7 @@ from tests.support.histories import POLICY, every_event_type, fleet
 from tests.support.service import served
 from tests.support.transcripts import answer, session, tool_result
 
-PAGES = ["/", "/caps", "/runs", "/spend", "/spend?by=model&since=7d", "/spend?by=user&by=week", "/raises", "/books"]
+PAGES = ["/", "/caps", "/runs", "/spend", "/spend?by=model&since=7d", "/spend?by=user&by=week", "/raises"]
 
 
 @pytest.fixture
@@ -158,7 +158,10 @@ def test_only_what_the_token_may_read_or_do_is_offered(ledger, visit, service):
         own.spend(20)
         assert not own.check()
     page = visit(secret=secret)
-    assert (texts(page, "nav a"), texts(page, "summary")) == (["Waiting", "Runs", "Spend", "Raises"], ["Close the run"])
+    assert (texts(page, "nav a"), texts(page, "summary")) == (
+        ["Waiting", "Runs", "Spend", "Books", "Raises"],
+        ["Close the run"],
+    )
     assert page.locator(".raise").count() == 0
     for path in [*PAGES, "/run?name=ours"]:
         assert page.goto(path).status == (403 if path == "/caps" else 200)
