@@ -74,14 +74,14 @@ def unrecorded(
             continue  # its total is at prices that nobody charged
         if session.total is None:
             continue
-        known, own = index.sessions.get(session.id, SessionCost()), _own_total(index, fresh, session, session.total)
+        was, own = index.sessions.get(session.id, SessionCost()), _own_total(index, fresh, session, session.total)
         later = sum(((fresh.get(key) or index.call(key)).cost for key in own.later), ZERO)
         proven = after_discounts(session.total, session.id, index, fresh) + later - own.borrowed
-        if proven > max(known.cost, totals.get(session.id, 0)):
+        if proven > max(was.cost, totals.get(session.id, 0)):
             totals[session.id] = proven
         # One that agrees with the calls hides nothing, and is not worth an event.
-        is_telling = proven > known.cost or proven < known.cost - CENT
-        if is_telling and own.amount > max(known.own_total, own_totals.get(session.id, OwnTotal(ZERO)).amount):
+        is_telling = proven > was.cost or proven < was.cost - CENT
+        if is_telling and own.amount > max(was.own_total, own_totals.get(session.id, OwnTotal(ZERO)).amount):
             own_totals[session.id] = own
     return Unrecorded([*fresh.values(), *pairs.new], totals, own_totals)
 

@@ -146,7 +146,7 @@ def test_months_end():
         run.spend("40", model="claude-sonnet-4-5")
         run.spend(unknown_cost=True, model="claude-sonnet-4-5")
         run.raise_limits(cost=50, reason="nearly there")
-    statement, sheets, look, resolve, reconcile, keygen, sign, replay = blocks(page, "sh")
+    statement, sheets, look, resolve, reconcile, correct, reprice, keygen, sign, replay = blocks(page, "sh")
 
     shell(statement + sheets)
     assert "Unknown costs" in Path("december.html").read_text() and "nearly there" in Path("raises.csv").read_text()
@@ -157,6 +157,9 @@ def test_months_end():
     rows = "2026-12-02,Claude Sonnet 4.5,41.20,token\n2026-12-03,Claude Sonnet 4.5,18.75,token\n"
     write(reconcile.split()[-1], f"usage_date_utc,model,cost_usd,cost_type\n{rows}")
     assert block(page, "Anthropic's bill") in shell(reconcile, status=1)
+
+    assert "from $40.00 to $4.00" in shell(correct)
+    assert "unchanged" in shell(reprice)
 
     verifier = re.search(r"example.com/ledger\+\S+", shell(keygen))[0]
     assert "checkpoint" in shell(sign + replay, VERIFIER=verifier)
