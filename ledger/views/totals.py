@@ -73,3 +73,13 @@ def share(used: Total, limit: Decimal | int | None) -> Share | None:
     if most is None:
         return Share(percent, False, None)
     return Share(percent, used.known, percent if most == used.at_least else ceil(most * 100 / limit))
+
+
+def part_of(part: Total, rest: Total) -> Share | None:
+    """Its share of the two together. `None` if that could be anything."""
+    low, high, most_else = part.at_least, part.at_most, rest.at_most
+    percent = int(low * 100 / (low + most_else)) if low and most_else is not None else 0
+    if part.known and rest.known:
+        return Share(percent, True, percent) if low or most_else else None
+    most = 100 if high is None else ceil(high * 100 / (high + rest.at_least)) if high else 0
+    return None if (percent, most) == (0, 100) else Share(percent, False, most)

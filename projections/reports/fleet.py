@@ -18,6 +18,7 @@ from projections.queries.caps import CapsNow
 from projections.queries.scope import Scope
 from projections.queries.spending import Slice, counted_elsewhere, grouped, matching_trees, spending, spent, total
 from projections.queries.standing import RESUMABLE, standing, state_of, stopped_trees
+from projections.reports.bought import bought_table
 from projections.reports.document import Report
 from projections.reports.interventions import fleet_interventions
 from projections.reports.late import late_entries, recorded_late
@@ -39,7 +40,7 @@ _WAITING = "run", "why", "labels", "situation", "to_go_on", "cap_resets"
 
 def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -> Report:
     # An unreadable tree is in every report, since the times and labels of its later events are unknown too.
-    (_, chosen, pieces, unreadable), now = spending(db, scope), scope.now
+    (_, chosen, pieces, unreadable), now = (covered := spending(db, scope)), scope.now
     trees = {name: tree for name, tree in chosen.items() if name not in unreadable}
     stopped, waiting = stopped_tables(db, trees, scope, caps)
     silent, unknown = _silent(trees, now), unknown_costs(list(trees.values()), now)
@@ -62,7 +63,7 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
     shown = caps.shown_with(trees.values(), only_theirs=bool(scope.filters))
     standing = caps_table(shown), unreadable_caps(why_unreadable)
     changed = [*([late_entries(db, pieces)] if scope.until else []), *fleet_interventions(db, chosen, scope)]
-    budgets = _outsized(trees), graces, top, _plans(trees, now)
+    budgets = _outsized(trees), graces, top, bought_table(db, covered), _plans(trees, now)
     tables = [waiting, *standing, *changed, stopped, silent, unknown, bounded_costs(trees.values(), now), *budgets]
     return Report(
         "Morning report", scope.describe(), scope.zone, facts, [costs, *tables] if by else [*tables, costs], costs

@@ -12,14 +12,16 @@ from ledger.rules.policy.rules import message_of
 from ledger.views.advice import is_stopped
 from ledger.views.status import Status, status
 from ledger.views.status_text import touched_limits
+from ledger.views.subagents import MAIN
 from ledger.views.tables import Cell, Labels, Nested, Table
 from ledger.views.totals import Total, share
 from projections.projector import load_tree
 from projections.queries.caps import CapsNow
 from projections.queries.runs import lifetime, lineage
 from projections.queries.scope import Scope
-from projections.queries.spending import Slice, counted_elsewhere, grouped, slices, spent, total
+from projections.queries.spending import Slice, Spending, counted_elsewhere, grouped, slices, spent, total
 from projections.queries.standing import Standing, standing, state_of
+from projections.reports.bought import bought_table
 from projections.reports.charts import run_chart
 from projections.reports.document import Report
 from projections.reports.interventions import approvals, raises
@@ -54,7 +56,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         "checks": decisions.count_where("tree = ?", [root]),
         "stops": decisions.count_where("tree = ? AND decision != 'ALLOW'", [root]),
     }
-    costs = [cost_table(pieces, names, scope) for names in ([by] if by else [["unit"], ["model"]])]
+    costs = [cost_table(pieces, names, scope) for names in ([by] if by else _usual_groupings(pieces))]
     tables = [
         *_situation(run),
         _about(db, tree),
@@ -67,6 +69,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         unreadable_caps(caps.unreadable),
         Table("runs", "Run tree", _RUN_COLUMNS, list(_runs(tree, pieces)), most_shown=200),
         *costs,
+        bought_table(db, Spending(scope, {root: tree}, pieces, {}), of_one_run=True),
         raises(db, tree),
         approvals(db, tree),
         timeline(db, tree, scope),
@@ -74,6 +77,12 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
     main = costs[0] if by else cost_table(pieces, ["run"], scope)
     drawn, outcome = run_chart(db, tree, scope), {"outcome": tree.outcome}
     return Report(root, scope.describe(), scope.zone, facts, tables, main, drawn, json_facts=outcome)
+
+
+def _usual_groupings(pieces: list[Slice]) -> list[list[str]]:
+    tasks = [["task"]] if any(piece.task for piece in pieces) else []
+    subagents = [["agent_type"]] if any(piece.agent_type not in (None, MAIN) for piece in pieces) else []
+    return [["unit"], ["model"], *tasks, *subagents]
 
 
 def _whole(tree: Tree, now: datetime) -> dict[str, Cell]:
