@@ -130,7 +130,7 @@ def test_a_miss_is_unknown_without_a_price_and_follows_a_new_one(ledger):
     assert not runtab("cost --json", path).json["cache_misses"]["known"]
     assert not bought()["cache_misses"]["cost"]["known"]
     for rate in 30, 3:
-        write(".runtab/config.yaml", f"prices:\n  own: {{input: 1, output: 1, cache_read: 1, cache_write: {rate}}}\n")
+        write(".runtab/settings.yaml", f"prices:\n  own: {{input: 1, output: 1, cache_read: 1, cache_write: {rate}}}\n")
         runtab("reprice --model own --reason agreed")
         assert Decimal(bought()["cache_misses"]["cost"]["cost"]) == rate - 1
 
