@@ -177,3 +177,13 @@ def test_a_backfilled_run_shows_its_real_dates_and_every_label(visit):
     assert set(labels) <= set(texts(page, ".labels a"))
     assert texts(page, "#by_day li") == ["2026-02-04 $2.00", "2026-02-02 $1.00"]
     assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_it_says_what_the_money_bought_under_the_filter(ledger, march, visit):
+    ledger.run("wide").close("landed")
+    ledger.run("eu").close("abandoned")
+    page = visit(MARCH)
+    assert texts(page, "#bought dt") == ["A landed run", "Abandoned or failed runs"]
+    expect(page.locator("#bought")).to_contain_text("43% of the spend")
+    page.goto(MARCH + "&model=haiku")
+    expect(page.locator("#bought dd")).to_contain_text("$2.50")

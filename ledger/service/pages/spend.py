@@ -15,6 +15,7 @@ from ledger.service.pages.visit import Visit
 from projections.queries.query import Query
 from projections.queries.scope import LABEL, Scope, only_tree, unmatched_labels
 from projections.queries.spending import GROUPINGS, TEAM, Spending, spending
+from projections.reports.bought import bought_table
 from projections.reports.charts import period_chart
 from projections.reports.document import Report
 from projections.reports.formats import as_csv
@@ -39,6 +40,7 @@ def spend(visit: Visit) -> dict[str, Any]:
             "notes": unmatched_labels(db, scope),
             "tree": only_tree(db, scope) if spent.trees else None,
             "chart": chart,
+            "bought": bought_table(db, spent, of_one_run=is_of_one_run(query)).rows,
             "bars": {bar.name: opened(query, chart.period, bar.name) for bar in chart.columns} if chart else {},
             "main": breakdown(spent, query),
             "others": other_breakdowns(spent, query, but=query.by[:1]),
