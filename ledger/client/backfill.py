@@ -10,7 +10,7 @@ from ledger.client.files import transcript_path
 from ledger.common.errors import Forbidden, Refused
 from ledger.common.models import LONGEST_NAME
 from ledger.common.text import path_from_text, plain
-from ledger.engine.boundary import BACKFILL, Observation, Traces
+from ledger.engine.boundary import BACKFILL, BACKFILLED, Observation, Traces
 from ledger.metering.forks import Branch, branches
 from ledger.metering.scan import Scan, scan
 from ledger.rules.budget import commands as c
@@ -51,7 +51,7 @@ class Backfill:
             self._client.execute(c.parse(c.Read, {"run": run, "transcript": session.path}))
         if self._client.summary(run).state != "closed":
             with suppress(Refused):  # another backfill has just closed it
-                self._client.execute(c.Close(run=run, outcome="backfilled"))
+                self._client.execute(c.Close(run=run, outcome=BACKFILLED))
         unknown = [flag.reason for flag in self._client.status(run).cost.unknown if flag.margin is None]
         return Backfilled(run, "updated" if before and before.state == "closed" else "added", unknown)
 

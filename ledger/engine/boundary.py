@@ -26,6 +26,7 @@ from ledger.views.summary import Followed, Summary
 
 Query = Reprice | StatusQuery | CapCommand | ListCaps | TokenRequest
 BACKFILL = "backfill/"  # begins a past session's run. Its own name is left for the hook, in case it is resumed.
+BACKFILLED = "backfilled"  # the outcome of such a run
 Seq = Annotated[int, Meta(ge=0, lt=2**53)]
 Hash = Annotated[str, Meta(pattern=r"\A([0-9a-f]{64})?\Z")]
 

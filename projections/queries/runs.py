@@ -8,6 +8,7 @@ from unicodedata import combining, normalize
 
 from sqlite_utils import Database
 
+from ledger.engine.boundary import BACKFILLED
 from ledger.rules.budget.state import Tree
 from ledger.views.advice import situation
 from ledger.views.tables import Cell, Nested
@@ -20,8 +21,8 @@ from projections.queries.spending import counted_elsewhere, grouped, slices, spe
 from projections.queries.standing import Standing, standing, state_of, stopped_trees
 
 # A backfilled tree is recorded long after its work, so it goes by its spending.
-_LAST_ACTIVE = """
-    coalesce(iif(outcome = 'backfilled', (SELECT max(at) FROM spends WHERE tree = trees.tree), NULL), last_at)"""
+_LAST_ACTIVE = f"""
+    coalesce(iif(outcome = '{BACKFILLED}', (SELECT max(at) FROM spends WHERE tree = trees.tree), NULL), last_at)"""
 _LISTED = f"""
     SELECT tree, state, unreadable, {_LAST_ACTIVE} AS at FROM trees
     WHERE :state IN ('', state) AND (:found IS NULL OR tree IN (SELECT value FROM json_each(:found)))

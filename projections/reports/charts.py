@@ -12,6 +12,7 @@ from sqlite_utils import Database
 
 from ledger.common.calendar import Period, period_name
 from ledger.common.money import dollars
+from ledger.engine.boundary import BACKFILLED
 from ledger.rules.budget.state import Tree
 from ledger.views.totals import Total
 from projections.queries.runs import lifetime
@@ -96,7 +97,7 @@ class _Plot(NamedTuple):
 
 
 def run_chart(db: Database, tree: Tree, scope: Scope) -> RunChart | None:
-    """Spending rises when it was recorded, as the checks saw it. With no checks, as in a backfill, when it was spent.
+    """Spending rises when it was recorded, as the checks saw it. A backfilled run's rises when it was spent.
 
     A window outside the run's life has no chart.
     """
@@ -106,7 +107,7 @@ def run_chart(db: Database, tree: Tree, scope: Scope) -> RunChart | None:
         rows = db.table(table).rows_where(f"tree = ? AND {condition}", [tree.name], order, selected)
         return [(datetime.fromisoformat(row["at"]), row["value"]) for row in rows]
 
-    if db.table("decisions").count_where("tree = ?", [tree.name]):
+    if tree.outcome != BACKFILLED:
         ((started, _),), ended = series("0", "timeline", "seq = 1"), tree.at
         added = [(started, 0.0), *series("at_least_nanos / 1e9", "spends", at="recorded_at")]
     else:

@@ -28,8 +28,9 @@ def night(monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["text", "markdown", "html"])
-@pytest.mark.parametrize(("run", "marked"), [("", 3), ("--since 1h", 3), ("night", 2), ("day", 0)])
+@pytest.mark.parametrize(("run", "marked"), [("", 3), ("--since 1h", 3), ("night", 2 + 3), ("day", 0)])
 def test_every_report_marks_what_an_agent_did(night, run, marked, form):
+    """A run's timeline marks each of their events too."""
     out = runtab(f"report {run} --format {form}").out.replace("&#39;", "'")
     assert out.count(INSIDE_AGENT) == marked and ("Changes by agents" in out) == bool(marked)
     assert ("applied policy" in out) == (run != "day") and "Claimed by" not in out
