@@ -16,7 +16,7 @@ name_argument = click.argument("name")
 
 @command("create", help=CreateToken.__doc__)
 @name_argument
-@options_from(CreateToken, ["role", "stage", "label", "repo"])
+@options_from(CreateToken, ["role", "stage", "user", "label", "may_label", "repo"])
 @click.option("--run", metavar="RUN", help=CreateToken.model_fields["run"].description)
 @click.option("--expires", metavar="DURATION", help=CreateToken.model_fields["expires"].description)
 def create(**options: Any) -> None:
@@ -47,11 +47,14 @@ def revoke(**options: Any) -> None:
 
 
 def _scope(token: TokenView) -> Iterator[str]:
+    if token.user != token.name:
+        yield f"user {token.user}"
     if token.run:
         yield from (f"run {token.run}", f"stage {token.stage or 'work'}")
     if token.repo:
         yield f"repo {token.repo}"
     yield from (f"{name}={value}" for name, value in token.labels.items())
+    yield from (f"chooses {name}" for name in token.may_label)
 
 
 token = click.Group("token", [create, list_tokens, revoke], help="Make, list and revoke the service's tokens.")

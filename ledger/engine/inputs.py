@@ -102,7 +102,7 @@ def _lacks_its_file(command: c.Command, files: Files) -> bool:
 def _start_inputs(start: c.Start, policy_text: str | None, token: Token | None, project: Path) -> StartInputs:
     from ledger.config.settings import PolicyFile, load_settings, project_policy_file, with_rules_added
 
-    if token and token.role == "runner" and start.policy:
+    if token and token.has_own_trees and start.policy:
         policy = with_rules_added(project_policy_file(project), PolicyFile(start.policy, policy_text or ""))
     else:
         policy = _policy(start.policy, policy_text, project)

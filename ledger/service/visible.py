@@ -24,7 +24,12 @@ class VisibleLog(Log):
     @property
     def side_folder(self) -> Path:
         folder = self._log.side_folder / "served"
-        return folder if self._sees_all else folder / file_name(f"{self._token.name} {self._token.run}")
+        return folder if self._sees_all else folder / file_name(self._reader)
+
+    @property
+    def _reader(self) -> str:
+        """Tokens that have the same one see the same trees."""
+        return f"{self._token.role} {self._token.user} {self._token.run}"
 
     def select(
         self, stream: str, *, gt: int | None = None, lte: int | None = None, desc: bool = False, limit: int = PAGE

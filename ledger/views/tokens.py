@@ -9,10 +9,12 @@ from ledger.views.answers import View
 
 class TokenView(View):
     name: str
+    user: str
     role: Role
     run: str | None
     stage: Stage | None
     labels: dict[str, str]
+    may_label: tuple[str, ...]
     repo: str | None
     created: datetime
     created_by: str

@@ -10,58 +10,58 @@ from ledger.service.app import make_app
 from ledger.service.service import Service
 from tests.support.team import Bearer, Team, fresh
 
-ROLES = "agent", "runner", "approver", "auditor", "admin"
+ROLES = "agent", "runner", "member", "approver", "auditor", "admin"
 
 # "own": in its own tree only. Approvers, auditors and admins have no tree, and so may in both or in neither.
 COMMANDS_TABLE = """
-                          agent  runner  approver  auditor  admin
-    status                own    own     yes       yes      yes
-    check                 own    own     no        no       yes
-    spend                 own    own     no        no       yes
-    read                  own    own     no        no       yes
-    release               own    own     yes       no       yes
-    start:child           own    own     no        no       yes
-    start:labelled_child  no     own     no        no       yes
-    start:child_with_part no     own     no        no       yes
-    start                 no     yes     no        no       yes
-    ship                  no     own     no        no       yes
-    plan                  no     own     no        no       yes
-    progress              no     own     no        no       yes
-    attest                no     own     no        no       yes
-    pause                 no     own     no        no       yes
-    close                 no     own     yes       no       yes
-    spend:resolves_total  no     own     yes       no       yes
-    spend:resolves        no     no      yes       no       yes
-    raise                 no     no      yes       no       yes
-    correct               no     no      yes       no       yes
-    reprice               no     no      yes       no       yes
-    approve               no     no      yes       no       yes
-    policy_apply          no     no      yes       no       yes
-    cap_list              no     no      yes       yes      yes
-    cap_extend            no     no      yes       no       yes
-    cap_set               no     no      no        no       yes
-    cap_remove            no     no      no        no       yes
-    token_create:agent    no     own     no        no       yes
-    token_renew           no     own     no        no       yes
-    token_revoke:agent    no     own     no        no       yes
-    token_create          no     no      no        no       yes
-    token_revoke          no     no      no        no       yes
-    token_list            no     no      no        no       yes
+                          agent  runner  member  approver  auditor  admin
+    status                own    own     own     yes       yes      yes
+    check                 own    own     own     no        no       yes
+    spend                 own    own     own     no        no       yes
+    read                  own    own     own     no        no       yes
+    release               own    own     own     yes       no       yes
+    start:child           own    own     own     no        no       yes
+    start:labelled_child  no     own     own     no        no       yes
+    start:child_with_part no     own     own     no        no       yes
+    start                 no     yes     yes     no        no       yes
+    ship                  no     own     own     no        no       yes
+    plan                  no     own     own     no        no       yes
+    progress              no     own     own     no        no       yes
+    attest                no     own     own     no        no       yes
+    pause                 no     own     own     no        no       yes
+    close                 no     own     own     yes       no       yes
+    spend:resolves_total  no     own     own     yes       no       yes
+    spend:resolves        no     no      no      yes       no       yes
+    raise                 no     no      no      yes       no       yes
+    correct               no     no      no      yes       no       yes
+    reprice               no     no      no      yes       no       yes
+    approve               no     no      no      yes       no       yes
+    policy_apply          no     no      no      yes       no       yes
+    cap_list              no     no      no      yes       yes      yes
+    cap_extend            no     no      no      yes       no       yes
+    cap_set               no     no      no      no        no       yes
+    cap_remove            no     no      no      no        no       yes
+    token_create:agent    no     own     own     no        no       yes
+    token_renew           no     own     own     no        no       yes
+    token_revoke:agent    no     own     own     no        no       yes
+    token_create          no     no      no      no        no       yes
+    token_revoke          no     no      no      no        no       yes
+    token_list            no     no      no      no        no       yes
 """
 ROUTES_TABLE = """
-                          agent  runner  approver  auditor  admin
-    /v1/commands          own    own     yes       yes      yes
-    /v2/submit            own    own     no        no       yes
-    /v2/summary           own    own     yes       yes      yes
-    /v2/activity          own    own     yes       yes      yes
-    /v2/latest            yes    yes     yes       yes      yes
-    /v2/traces            own    own     yes       yes      yes
-    /v2/news              own    own     yes       yes      yes
-    /v1/import            no     no      no        no       yes
-    /v2/log/stream        own    own     yes       yes      yes
-    /v2/log/streams       own    own     yes       yes      yes
-    /v2/log/after         own    own     yes       yes      yes
-    /v2/log/position      yes    yes     yes       yes      yes
+                          agent  runner  member  approver  auditor  admin
+    /v1/commands          own    own     own     yes       yes      yes
+    /v2/submit            own    own     own     no        no       yes
+    /v2/summary           own    own     own     yes       yes      yes
+    /v2/activity          own    own     own     yes       yes      yes
+    /v2/latest            yes    yes     yes     yes       yes      yes
+    /v2/traces            own    own     own     yes       yes      yes
+    /v2/news              own    own     own     yes       yes      yes
+    /v1/import            no     no      no      no        no       yes
+    /v2/log/stream        own    own     own     yes       yes      yes
+    /v2/log/streams       own    own     own     yes       yes      yes
+    /v2/log/after         own    own     own     yes       yes      yes
+    /v2/log/position      yes    yes     yes     yes       yes      yes
 """
 RETIRED = {"/v1/submit", "/v1/log/{rest}"}
 
@@ -78,7 +78,8 @@ def expected(row):
 def cells(team):
     """For each role and whose tree: its token, a new run, and that run's runner."""
     for role in ROLES:
-        for whose, runner in {"own": team.runner, "other": team.rival}.items():
+        starters = (team.member, team.admin.make("member")) if role == "member" else (team.runner, team.rival)
+        for whose, runner in zip(("own", "other"), starters, strict=True):
             run = runner.start()
             agents_run = run if whose == "own" else team.run
             who = team.runner.make("agent", run=agents_run) if role == "agent" else getattr(team, role)

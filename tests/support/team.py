@@ -1,6 +1,7 @@
 """A server with a token for each role, spoken to in plain HTTP."""
 
 import json
+from functools import cached_property
 from http.client import HTTPConnection
 from itertools import count
 from typing import NamedTuple
@@ -85,6 +86,10 @@ class Team:
         self.runner, self.rival = admin.make("runner", **runner_options), admin.make("runner")
         self.run, self.theirs = self.runner.start(), self.rival.start()
         self.agent = self.runner.make("agent", run=self.run)
+
+    @cached_property
+    def member(self):
+        return self.admin.make("member")
 
 
 def admin_of(service):

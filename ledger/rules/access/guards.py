@@ -23,24 +23,32 @@ def as_given_by(token: Token, command: c.Command) -> c.Command:
         fixed = {"stage": token.stage or "work"}
     elif token.is_confined and isinstance(command, c.Spend):
         fixed = {"at": None}  # a spend dated in another period would pass today's caps
-    elif token.role == "runner" and isinstance(command, c.Start) and command.parent is None:
+    elif token.has_own_trees and isinstance(command, c.Start) and command.parent is None:
         fixed = {"label": command.label | token.labels, "repo": token.repo or command.repo}
-    elif token.role == "runner" and isinstance(command, c.Start):  # policies read a child's labels
+    elif token.has_own_trees and isinstance(command, c.Start):  # policies read a child's labels
         fixed = {"label": {name: token.labels.get(name, value) for name, value in command.label.items()}}
     return command.model_copy(update=fixed) if fixed else command
 
 
 def owner_for(token: Token, start: c.Start, labels: dict[str, str]) -> Owner:
-    """Caps go by a runner's token alone, so that it can neither dodge one nor spend from another team's."""
-    if token.role == "runner":
-        return Owner(token.name, token.repo, labels | token.labels, is_token=True)
-    return Owner(token.name, start.repo, labels | start.label, is_token=True)
+    """Caps go by what a token fixes or may choose, so it can neither dodge one nor spend from another team's."""
+    if token.has_own_trees:
+        fixed = labels | token.labels
+        chosen = {name: _choice(token, start, name) for name in token.may_label if name not in fixed}
+        return Owner(token.user, token.repo, fixed | chosen, True, token.role == "member", tuple(chosen))
+    return Owner(token.user, start.repo, labels | start.label, is_token=True)
+
+
+def _choice(token: Token, start: c.Start, name: str) -> str:
+    if name not in start.label:
+        raise Forbidden(f"each run of the token {token.name!r} must have the label {name}=VALUE")
+    return start.label[name]
 
 
 def authorise(token: Token, command: c.Command, tree: Tree | None, now: datetime) -> None:
     """`tree` is that of the run, or of a new child's parent."""
     own = is_own(token, command.run, tree)
-    if token.role == "runner" and isinstance(command, c.Start) and not (own or command.parent):
+    if token.has_own_trees and isinstance(command, c.Start) and not (own or command.parent):
         raise Forbidden(f"run {command.run!r} already exists, and is not this token's; choose another name")
     if token.role == "agent" and isinstance(command, c.Check) and command.is_relayed:
         raise Forbidden("an agent's token may not check as the gateway; use it as the API key at the service's gateway")
@@ -57,9 +65,9 @@ def authorise(token: Token, command: c.Command, tree: Tree | None, now: datetime
 
 
 def require_within(token: Token, start: c.Start, most: Limits) -> None:
-    for name, asked in start.limit_values().items() if token.role == "runner" else ():
+    for name, asked in start.limit_values().items() if token.has_own_trees else ():
         if is_higher(asked or None, bound := most.named()[name]):
-            raise Forbidden(f"a runner may start a run with {name} up to {bound}; an approver can raise it later")
+            raise Forbidden(f"a {token.role} may start a run with {name} up to {bound}; an approver can raise it later")
 
 
 def _actions(command: c.Command) -> list[str]:

@@ -7,7 +7,7 @@ from ledger.rules.access.tokens import Role, Token, maker_of
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.state import Tree
 
-LONGEST_HOLD: dict[Role, int] = {"agent": 3600, "runner": 86_400}
+LONGEST_HOLD: dict[Role, int] = {"agent": 3600, "runner": 86_400, "member": 86_400}
 _SECOND = timedelta(seconds=1)
 _UNRENEWED = {"hold": None, "so_far": False}
 

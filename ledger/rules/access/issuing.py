@@ -43,6 +43,7 @@ def issue(asked: CreateToken, by: Token | None, writer: str, now: datetime, rand
     secret = secret_for(name, random)
     token = Token(
         name=name,
+        user=asked.user or name,
         role=asked.role,
         hash=hash_of(secret),
         created=now,
@@ -51,6 +52,7 @@ def issue(asked: CreateToken, by: Token | None, writer: str, now: datetime, rand
         run=asked.run,
         stage=asked.stage,
         labels=asked.label,
+        may_label=asked.may_label,
         repo=asked.repo,
         parent=maker.hash if maker else None,
     )

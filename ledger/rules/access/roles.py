@@ -47,6 +47,7 @@ _APPROVER = f"{_AUDITOR} release correct reprice raise approve policy_apply reso
 ROLES: dict[Role, dict[str, Reach]] = {
     "agent": dict.fromkeys([*_AGENT.split(), "gateway"], "own"),
     "runner": dict.fromkeys(_RUNNER.split(), "own"),
+    "member": dict.fromkeys([*_RUNNER.split(), "gateway"], "own"),
     "approver": dict.fromkeys(_APPROVER.split(), "all"),
     "auditor": dict.fromkeys(_AUDITOR.split(), "all"),
     "admin": {action: "all" for action in ACTIONS if action != "gateway"},  # a call needs a run to charge
@@ -56,7 +57,8 @@ ROLES: dict[Role, dict[str, Reach]] = {
 def owns(token: Token, tree: Tree) -> bool:
     if token.role == "agent":
         return token.run in tree.runs
-    return tree.owner.is_token and tree.owner.user == token.name
+    owner = tree.owner
+    return owner.is_token and owner.user == token.user and owner.is_member == (token.role == "member")
 
 
 def is_own(token: Token, run: str, tree: Tree | None) -> bool:

@@ -4,17 +4,18 @@ import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from datetime import datetime, timedelta
 from hashlib import sha256
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ledger.common.durations import duration_in
 from ledger.common.errors import InvalidInput
 from ledger.common.models import Model, Name
-from ledger.rules.budget.commands import Labels
+from ledger.rules.budget.commands import Labels, Names
 from ledger.rules.policy.fields import Stage
 
-Role = Literal["agent", "runner", "approver", "auditor", "admin"]
+Role = Literal["agent", "runner", "member", "approver", "auditor", "admin"]
+STARTERS: tuple[Role, ...] = "runner", "member"  # they start trees, and act only in those
 _SECRET = re.compile(r"rt_([\w-]{1,2400})\.[\w-]{20,100}", re.ASCII)
 LONGEST_DAYS = 99_999
 
@@ -33,8 +34,14 @@ class CreateToken(Model):
     role: Role = Field(description="What it may do.")
     run: Name | None = Field(default=None, description="For an agent: a run of the one tree that it may use.")
     stage: Stage | None = Field(default=None, description="For an agent: the stage of all its checks. Default: work.")
-    label: Labels = Field(default={}, description="For a runner: a NAME=VALUE that all its trees get.")
-    repo: Name | None = Field(default=None, description="For a runner: the repo that all its trees get.")
+    user: Name | None = Field(
+        default=None, description="Whose it is. A user's keys share runs and caps. Default: NAME."
+    )
+    label: Labels = Field(default={}, description="For a runner or member: a NAME=VALUE that all its trees get.")
+    may_label: Names = Field(
+        default=(), description="For a runner or member: a label that each of its trees must choose, and caps count."
+    )
+    repo: Name | None = Field(default=None, description="For a runner or member: the repo that all its trees get.")
     expires: Name | None = Field(default=None, description="How long it lasts, such as 12h or 30d. Default: no end.")
 
     @property
@@ -47,8 +54,15 @@ class CreateToken(Model):
             raise InvalidInput("a token's name has no slash; that marks a token which a runner made")
         if (self.role == "agent") != (self.run is not None) or (self.stage and self.role != "agent"):
             raise InvalidInput("an agent's token needs --run, and only an agent's takes --run or --stage")
-        if (self.label or self.repo) and self.role != "runner":
-            raise InvalidInput("only a runner's token takes label or repo")
+        if (self.label or self.may_label or self.repo) and self.role not in STARTERS:
+            raise InvalidInput("only a runner's or a member's token takes label, may_label or repo")
+        if self.user and self.role == "agent":
+            raise InvalidInput("an agent's token takes no user; it spends for whoever started its run")
+        for name in self.may_label:
+            if "=" in name or "," in name:
+                raise InvalidInput(f"may_label takes one label's name, such as customer; got {name!r}")
+            if name in self.label:
+                raise InvalidInput(f"the label {name!r} is either fixed, with label, or chosen, with may_label")
 
 
 class RenewToken(Model):
@@ -83,9 +97,10 @@ TokenRequest = CreateToken | RenewToken | RevokeToken | ListTokens
 
 
 class Token(Model):
-    """`parent` is the hash of the runner's token that made it."""
+    """`parent` is the hash of the runner's token that made it. `user` is whose it is, by default its name."""
 
     name: str
+    user: str = ""
     role: Role
     hash: str
     created: datetime
@@ -96,11 +111,21 @@ class Token(Model):
     labels: dict[str, str] = Field(default={})
     repo: str | None = None
     parent: str | None = None
+    may_label: tuple[str, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_user(cls, data: Any) -> Any:
+        return {**data, "user": data.get("user") or data.get("name")} if isinstance(data, dict) else data
+
+    @property
+    def has_own_trees(self) -> bool:
+        return self.role in STARTERS
 
     @property
     def is_confined(self) -> bool:
         """It acts only in its own trees."""
-        return self.role in ("agent", "runner")
+        return self.role == "agent" or self.has_own_trees
 
     def holds(self, now: datetime) -> bool:
         return self.expires is None or now < self.expires

@@ -74,12 +74,17 @@ class Part(NamedTuple):
 
 
 class Owner(NamedTuple):
-    """Whose a tree is: who started its root, and the root's repo and labels."""
+    """Whose a tree is: who started its root, and the root's repo and labels.
+
+    `chosen` names the labels whose values the run chose, as its token let it.
+    """
 
     user: str
     repo: str | None = None
     labels: dict[str, str] = {}
     is_token: bool = False
+    is_member: bool = False
+    chosen: tuple[str, ...] = ()
 
 
 class StartInputs(Model):
