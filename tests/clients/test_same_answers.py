@@ -103,6 +103,7 @@ def test_each_command_answers_as_it_does_on_a_file(service, act_as, project, mon
             text = re.sub("|".join(map(re.escape, stores)), "STORE", "".join(streams))
             for only_one_has in (" in STORE", "@here", " (admin)", " (by ana)"):
                 text = text.replace(only_one_has, "")
+            text = re.sub(r"Note: the price list .*", "", text)  # a client cannot know the service's
             text = text.replace('"admin"', "null")
             yield line.strip(), status, " ".join(_VARYING.sub("_", text).split())
 
