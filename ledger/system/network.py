@@ -1,10 +1,13 @@
 """The way out of a company's network: which proxy a URL goes through, and which certificates are trusted."""
 
 import os
-import ssl
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+
+if TYPE_CHECKING:
+    import ssl
 
 
 def proxy_for(url: str) -> str | None:
@@ -19,8 +22,10 @@ def proxy_for(url: str) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def tls_context() -> ssl.SSLContext:
+def tls_context() -> "ssl.SSLContext":
     """It trusts what OpenSSL does, which reads SSL_CERT_FILE, and what Claude Code is told to trust besides."""
+    import ssl  # only now: the hook reads the settings, which check URLs
+
     context = ssl.create_default_context()
     if extra := os.environ.get("NODE_EXTRA_CA_CERTS"):
         with suppress(OSError):  # Node too goes on without a file that it cannot read
@@ -34,6 +39,16 @@ def is_loopback(host: str) -> bool:
     except ValueError:
         return host == "localhost" or host.endswith(".localhost")
     return address.is_loopback or address.is_unspecified
+
+
+def is_safe_url(url: str) -> bool:
+    """Nobody on the way can read or change what is sent there, and it has no password."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    is_private = parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))
+    return is_private and bool(parts.hostname) and "@" not in parts.netloc
 
 
 def _variable(name: str) -> str:
