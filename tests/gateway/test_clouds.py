@@ -209,3 +209,30 @@ def test_a_key_needs_no_library(clouds, sqlite_store):
         express = "/vertex/v1/publishers/google/models/gemini-2.5-flash:generateContent", gemini().body
         assert [call(*bedrock()).status, call(*express).status] == [200, 200]
         assert cost() == (clouds.bill, 0)
+
+
+def test_govcloud_has_no_list_price_for_any_makers_model(clouds, sqlite_store):
+    gov = {"mantle": {"url": f"{clouds.url}/mantle/us-gov-west-1"}}
+    prices = {"openai.gpt-5.5 govcloud": {"input": 1000, "output": 1000}}
+    with serving(clouds, sqlite_store, {"AWS_BEARER_TOKEN_BEDROCK": KEY}, gateway=gov, prices=prices) as call:
+        refused = call("/mantle/openai/v1/responses", responses(model="openai.gpt-5.4").body)
+        assert (refused.status, b"openai.gpt-5.4 govcloud" in refused.body) == (402, True)
+        assert call("/mantle/v1/chat/completions", chat(model="openai.gpt-5.4").body).status == 402
+    assert not clouds.requests
+    assert runtab("prices show us-gov.anthropic.claude-sonnet-4-6", status=1).err
+
+
+def test_an_answer_that_only_repeats_a_deployments_name_has_an_unknown_cost(clouds, call):
+    clouds.models["gpt-5-nano"] = "gpt-5"
+    clouds.next_call(named="gpt-5-nano")
+    assert call("/azure/openai/v1/responses", responses(model="gpt-5-nano").body).status == 200
+    found = runtab("status job --json").json["cost"]
+    assert (found["known"], found["at_most"]) == (False, None)
+    assert 0 < Decimal(found["at_least"]) < clouds.bill
+    assert "{gpt-5-nano: {like: MODEL}}" in found["unknown"][0]["reason"]
+
+
+def test_vertex_keeps_the_price_of_a_model_that_the_gemini_api_reroutes(clouds, call):
+    clouds.input_tokens, clouds.output_tokens = 1000, 100
+    assert call(*vertex("gemini-2.5-pro")).status == 200
+    assert cost() == (Decimal("0.00225"), 0)

@@ -117,7 +117,11 @@ def test_a_name_shadows_nothing(project, name):
     ("upstream", "message"),
     [
         (LAB | {"provider": "cerebas"}, "did you mean cerebras?"),
-        (LAB | {"provider": "vllm"}, "use one of free, anthropic"),
+        (LAB | {"provider": "vllm"}, "for your own machines, use free"),
+        (LAB | {"provider": "bedrock"}, "did you mean aws?"),
+        (LAB | {"provider": "acme"}, "use one of free, anthropic"),
+        (LAB | {"key_env": "${HOUSE_PASS}"}, "should be the name of a variable"),
+        (LAB | {"key_env": KEY}, "should be the name of a variable"),
         (LAB | {"api": "ollama"}, "should be one of anthropic"),
         (LAB | {"url": "gpu-box:8000"}, "url should look like"),
         ({"api": "openai"}, "gateway.upstreams.lab.url is required"),
@@ -127,3 +131,10 @@ def test_a_mistake_is_named(project, upstream, message):
     set_up(upstreams={"lab": upstream})
     with pytest.raises(InvalidInput, match=re.escape(message)):
         found(project)
+
+
+def test_one_whose_key_is_missing_says_so_and_is_sent_nothing(providers):
+    env = {name: value for name, value in two_hosts(providers).items() if name != "HOUSE_PASS"}
+    client = f"import urllib.error\ntry: exec({CLIENT!r})\nexcept urllib.error.HTTPError as error: print(error.read())"
+    ran = spawn("exec job --gateway --", sys.executable, "-c", client, "{}", "$RUNTAB_GATEWAY_URL/relay/v1", env=env)
+    assert ("set HOUSE_PASS" in ran.out, providers.requests) == (True, [])
