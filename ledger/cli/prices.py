@@ -41,6 +41,7 @@ def show(model: str, provider: str | None) -> None:
     from ledger.pricing.prices import current_prices
     from ledger.pricing.sources import quotes
     from ledger.providers.hosts import checked_provider
+    from ledger.providers.models import needs_a_host
     from ledger.rules.budget.calls import price_name
     from ledger.views.advice import how_to_price
 
@@ -52,6 +53,8 @@ def show(model: str, provider: str | None) -> None:
     _warn_of_a_service()
     title = price_name(model, provider=provider)
     if not (found := list(quotes(project, model, provider, datetime.now(UTC)))):
+        if provider is None and needs_a_host(model):
+            raise RuntabError(f"there is no price for {title} without its host; name one, as in --provider groq")
         raise RuntabError(f"there is no price for {title}; {how_to_price(title)}\n{kept.old_list_note()}")
     discount = current_prices(project).on(provider).discount_of(model)
     listed = [each._asdict() | {"sources": [source._asdict() for source in each.sources]} for each in found]

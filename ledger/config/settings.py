@@ -103,11 +103,17 @@ class HookSettings(Model):
     notes: bool = Field(default=True, description="Tells the model where its budget stands.")
 
 
+def _a_variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):  # it may be the key itself, so it is not quoted
+        raise ValueError("should be the name of a variable, such as OPENROUTER_API_KEY, with no $ and not the key")
+    return name
+
+
 class UpstreamSettings(Model):
     url: Text | None = Field(
         default=None, description="The only place where this provider's calls go. Default: the provider's own API."
     )
-    key_env: Name | None = Field(
+    key_env: Annotated[Name, AfterValidator(_a_variable)] | None = Field(
         default=None, description="The variable that has the real key. Default: the provider's usual one."
     )
     provider: Annotated[Name, AfterValidator(checked_provider)] | None = Field(

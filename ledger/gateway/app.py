@@ -191,11 +191,13 @@ class Gateway:
         """`None` for one that costs nothing."""
         if name not in self._upstreams:
             return RefusedRoute(404, f"this gateway has upstreams only for: {', '.join(self._upstreams) or 'none'}")
+        if (upstream := self._upstreams[name]).key_variable and not upstream.is_ready:
+            return RefusedRoute(403, f"the gateway has no key for {name}; set {upstream.key_variable} where it starts")
         if "websocket" in headers.get("upgrade", "").lower():  # at this status, a client falls back to HTTP at once
             return RefusedRoute(426, "the gateway does not take WebSockets; use HTTP")
         if not forwarding.is_plain(path):
             return RefusedRoute(400, "the path has an empty segment, a dot segment or an unusual character")
-        return route_for(self._upstreams[name].api, method, path)
+        return route_for(upstream.api, method, path)
 
 
 def _host(upstream: Upstream, headers: Headers) -> Host:

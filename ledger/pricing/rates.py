@@ -9,15 +9,18 @@ from pathlib import Path
 from ledger.common.errors import InvalidInput
 from ledger.config.settings import ModelPrice, load_settings
 from ledger.pricing.supplement import supplement
-from ledger.pricing.tiers import Origin, Tier, filled, marked_up, with_long_context
+from ledger.pricing.tiers import Origin, Tier, at_least, filled, marked_up, with_long_context
 from ledger.providers.hosts import FREE, ROUTER, checked_provider, is_provider, is_relay
 from ledger.providers.models import (
     MAKERS,
     cloud_of,
     family_of,
     is_closed,
+    is_in_unlisted_place,
     makers_name,
+    needs_a_host,
     provider_of,
+    rerouting_of,
     spellings,
     unmarked,
 )
@@ -69,7 +72,9 @@ def find_tiers(
             tiers = [Tier(-1, price, origin=Origin(tuple(entries)))]
             return tiers if _is_the_users(own, entries[-1:]) else _resold(tiers, model, provider, own, entries), True
         model = like
-    tiers, steady = _from_the_library(unmarked(model), mode, at, provider, is_chosen=len(followed) > 1)
+    if is_in_unlisted_place(model, cloud_of(model)):
+        return [], True
+    tiers, steady = _unless_rerouted(model, mode, at, provider, is_chosen=len(followed) > 1)
     if not tiers and (plain := _plainer(model, provider)) and not entries:
         return find_tiers(own, plain, mode, at, provider)
     if not tiers and provider == cloud_of(model) and provider and is_closed(model):  # its list lags the maker's
@@ -110,10 +115,25 @@ def _plainer(model: str, provider: str | None) -> str | None:
     return None
 
 
+def _unless_rerouted(
+    model: str, mode: str, at: datetime, provider: str | None, is_chosen: bool
+) -> tuple[list[Tier], bool]:
+    """On its maker's cloud, a rerouted model keeps its price. If its host is not known, each rate is the higher."""
+    tiers, steady = _from_the_library(unmarked(model), mode, at, provider, is_chosen)
+    if not (tiers and (rerouting := rerouting_of(model)) and at > rerouting.after):
+        return tiers, steady
+    before, _ = _from_the_library(unmarked(model), mode, rerouting.after, provider, is_chosen)
+    if model.endswith(rerouting.mark):
+        return before, steady
+    return tiers if provider == family_of(model) else at_least(before, tiers[-1]), steady
+
+
 def _from_the_library(
     model: str, mode: str, at: datetime, provider: str | None, is_chosen: bool
 ) -> tuple[list[Tier], bool]:
     """`is_chosen` says that the settings named it as the model that another is like."""
+    if provider is None and needs_a_host(model) and not is_chosen:
+        return [], True
     if provider is None or (provider == provider_of(model) and is_closed(model)):
         return _listed(model, mode, at)
     tiers, steady = ([], True) if is_relay(provider) else _hosted(model, mode, at, provider)

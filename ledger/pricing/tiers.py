@@ -68,6 +68,14 @@ def with_long_context(tiers: list[Tier], standard: list[Tier]) -> list[Tier]:
     return [*(flat._replace(above=step.above, price=risen(step.price)) for step in standard[:-1]), flat]
 
 
+def at_least(tiers: list[Tier], floor: Tier) -> list[Tier]:
+    def raised(tier: Tier) -> Tier:
+        listed = {key: max(rate, floor.listed.get(key, ZERO)) for key, rate in tier.listed.items()}
+        return tier._replace(price=Price._make(map(max, tier.price, floor.price)), listed=listed)
+
+    return list(map(raised, tiers))
+
+
 def marked_up(tiers: list[Tier], factor: Decimal, why: str) -> list[Tier]:
     """With every rate for tokens multiplied."""
 

@@ -6,11 +6,12 @@ from functools import cache
 from urllib.parse import urlsplit
 
 from ledger.providers.models import is_closed, provider_of
-from ledger.providers.registry import BY_NAME, PROVIDERS
+from ledger.providers.registry import APIS, BY_NAME, PROVIDERS
 from ledger.rules.budget.calls import FREE as FREE
 
 ROUTER = "openrouter"
 _RELAY = "relay:"  # before the name of its host, which alone could be taken for a provider's
+_OWN_SERVERS = r"vllm|ollama|sglang|llama.?cpp|lm.?studio|local(host)?|self.?hosted"
 
 
 def provider_at(url: str) -> str:
@@ -40,6 +41,10 @@ def checked_provider(name: str) -> str:
     names = [FREE, *_listed()]
     close = get_close_matches(name, names, n=1)
     hint = f"did you mean {close[0]}?" if close else f"use one of {', '.join(names)}"
+    if name in APIS and (cloud := APIS[name].billed_by):
+        hint = f"did you mean {cloud}?"
+    elif re.fullmatch(_OWN_SERVERS, name):
+        hint = f"for your own machines, use {FREE}"
     raise ValueError(f"{name[:40]!r} is not a provider that runtab knows; {hint}")
 
 

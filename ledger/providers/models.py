@@ -2,6 +2,7 @@
 
 import re
 
+from ledger.providers.provider import Rerouting
 from ledger.providers.registry import BY_NAME, PROVIDERS
 
 _FAMILIES = {provider.name: provider.models for provider in PROVIDERS} | {
@@ -16,10 +17,9 @@ _FAMILIES = {provider.name: provider.models for provider in PROVIDERS} | {
 MAKERS = tuple(_FAMILIES)
 _RESOLD = {each.name: re.compile(each.resold_models) for each in PROVIDERS if each.resold_models}
 
-# The models that only their makers serve or license, so that the price is the same wherever they are bought.
+# The closed models that no package here names.
 _CLOSED = re.compile(
-    r"claude|(ft-)?(gpt-(?!oss|j|neo|2)|chatgpt|codex|o\d\b|davinci|babbage)|computer-use|text-embedding-(3|ada|00)"
-    r"|gemini|grok|nova-|titan-"
+    r"ft-(gpt|o\d\b|davinci|babbage)|text-embedding-00|grok"
     r"|(mistral-(large|medium|saba|embed)|magistral-medium|devstral-medium|codestral|pixtral-large)(-latest|-\d{4})?$"
     r"|(mi[sx]|devs|magis|minis|pix)tral-.*latest$"
 )
@@ -42,9 +42,33 @@ def family_of(model: str) -> str | None:
 
 
 def is_closed(model: str) -> bool:
-    """Any host may serve an open-weight model, at a price of its own."""
-    name = makers_name(model)
-    return bool(_CLOSED.match(name)) or (family_of(model) is not None and cloud_of(model) is not None)
+    """Only its maker serves or licenses it. Any host may serve an open-weight model, at a price of its own."""
+    name, family = makers_name(model), family_of(model)
+    if family and cloud_of(model):
+        return True
+    if maker := BY_NAME.get(family or ""):
+        return not (maker.open_models and re.match(maker.open_models, name))
+    return bool(_CLOSED.match(name))
+
+
+def needs_a_host(model: str) -> bool:
+    """An open-weight model that is hardly ever bought from its maker, so its name alone tells no price."""
+    return not is_closed(model) and (family_of(model) in BY_NAME or "-distill-" in makers_name(model))
+
+
+def is_in_unlisted_place(name_or_url: str, provider: str | None) -> bool:
+    places = BY_NAME[provider].unlisted_places if provider in BY_NAME else None
+    return bool(places and re.search(places, name_or_url))
+
+
+def rerouting_of(model: str) -> Rerouting | None:
+    reroutings = (provider.rerouting for provider in PROVIDERS if provider.rerouting)
+    return next((each for each in reroutings if re.match(each.models, makers_name(model))), None)
+
+
+def on_makers_cloud(model: str) -> str:
+    """Marked, if it has another price there than on its maker's API."""
+    return unmarked(model) + rerouting.mark if (rerouting := rerouting_of(model)) else model
 
 
 def makers_name(model: str) -> str:
@@ -74,7 +98,7 @@ def spellings(model: str) -> list[str]:
 
 
 def unmarked(model: str) -> str:
-    """Without the mark that Claude Code adds for a long context window: `[1m]`."""
+    """Without a mark such as `[1m]`, which Claude Code adds for a long context window."""
     return re.sub(r"\[\w+\]$", "", model)
 
 

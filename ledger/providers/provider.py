@@ -4,6 +4,7 @@ Every command loads every record, so a record imports its package's modules only
 """
 
 from collections.abc import Callable, Collection, Mapping
+from datetime import datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
@@ -55,12 +56,21 @@ class Api(Struct, frozen=True, kw_only=True):
     sign_in_variables: tuple[str, ...] = ()  # these lead to an account, which may also be for other things
 
 
+class Rerouting(Struct, frozen=True, kw_only=True):
+    """A provider's API answers some models with others, whose prices genai-prices then lists. Its cloud does not."""
+
+    models: str
+    after: datetime
+    mark: str  # at the end of a model's name, for a call to the cloud
+
+
 class Provider(Struct, frozen=True, kw_only=True):
     name: str  # in discounts, reports and `reconcile`
     title: str
 
     # Its models. Each pattern is for the start of a name in lower case.
     models: str
+    open_models: str | None = None  # those that any host may serve; it alone sells or licenses the others
     resold_models: str | None = None  # another maker's, as they are named where this provider bills them
     unlisted_models: str | None = None  # those that genai-prices finds only if it is told the provider
     common_name: Callable[[str], str] = str  # one spelling for a model that has several; it leaves others alone
@@ -68,11 +78,14 @@ class Provider(Struct, frozen=True, kw_only=True):
     search_rate: Decimal | None = None  # its dearest, for a thousand, where a price list has none
     us_only_factor: Decimal | None = None  # on its token rates, for a call that is kept in the US
     cache_writes_cost_more: bool = False  # than input, where a price list has no rate for them
+    rerouting: Rerouting | None = None
 
     # Others' models, where it resells them.
     makers_name: Callable[[str], str] = str  # without what it adds to one; it leaves others alone
     resale_factor: Callable[[str], Decimal] | None = None  # on the maker's price, where its own list lacks a model
+    unlisted_places: str | None = None  # in a name or a URL, where it charges more than any list says
     deployment_factor: Decimal | None = None  # on any price but one that the settings give
+    echoing_routes: str | None = None  # whose answers may name the deployment, and not the model that ran
     bills_the_name_asked: bool = False  # which tells a price that the model's name in the answer does not
 
     # Its answers.

@@ -18,7 +18,8 @@ from ledger.api.warning import warn_of_caps
 from ledger.common.errors import Blocked, InvalidInput
 from ledger.common.money import round_up
 from ledger.pricing.prices import current_prices
-from ledger.providers.models import family_of
+from ledger.providers.hosts import is_provider, is_relay, provider_at
+from ledger.providers.models import family_of, on_makers_cloud, unmarked
 from ledger.providers.registry import BY_NAME
 from ledger.providers.service_tiers import tier_of
 from ledger.providers.usage import Options, observed, spend, split_prompt
@@ -41,6 +42,8 @@ _PLAIN = {
     "unmeasured_requests",
 }
 _ORDINARY = {"text", "reasoning", "tool"}
+_VERTEX = "google-cloud", "google-vertex"
+_PROVIDERS = {"bedrock": "aws", "bedrock-mantle": "aws", "xai": "x-ai"} | dict.fromkeys(_VERTEX, "google")
 
 
 @dataclass
@@ -94,22 +97,36 @@ class Budget(AbstractCapability[Any]):
 
     def _options(self, response: ModelResponse) -> Options:
         usage, model, said = response.usage, response.model_name or "unknown", response.provider_details or {}
+        provider, model = _provider(response), on_makers_cloud(model) if response.provider_name in _VERTEX else model
         tokens, detail = _tokens(usage), _detail(usage) | _tool_fees(response)
         tier = tier_of(said.get("speed"), said.get("service_tier"), said.get("traffic_type"))
         cut = response.state != "complete" and not response.finish_reason
         whole = not (cut or usage.unmeasured_requests)
         options = spend(observed(model, tokens, detail, tier, said.get("inference_geo")), whole=whole)
+        options |= {"provider": provider} if provider else {}
         if not usage.cost:
             return options
         try:
-            prices = current_prices(self.run._client.project)
+            prices = current_prices(self.run._client.project).on(provider)
             cost = round_up(usage.cost * (100 - prices.discount_of(model)) / 100)
             priced = prices.of(ObservedCall(model, "", tokens)) is not None
         except InvalidInput:  # the spend will report the settings' mistake
             return options | {"at_least": round_up(usage.cost)}
-        # The framework knows the provider, and so some prices that we do not. But it takes the unusual for standard.
+        # The framework knows some prices that we do not. But it takes the unusual for standard, and a relay for the
+        # provider whose API it speaks.
         usual = not options.keys() & {"unknown_cost", "tier", "us_only", "detail", "web_searches"}
-        return options | {"cost" if usual and not priced else "at_least": cost}
+        return options | {"cost" if usual and not (priced or is_relay(provider or "")) else "at_least": cost}
+
+
+def _provider(response: ModelResponse) -> str | None:
+    """The address comes before the name, which may only be that of the API that the host speaks."""
+    if is_provider(chosen := getattr(response, "pricing_provider", None) or ""):
+        return chosen
+    name = _PROVIDERS.get(response.provider_name or "", response.provider_name or "")
+    host = provider_at(url) if "://" in (url := response.provider_url or "") else None
+    if host and (not is_relay(host) or name in ("openai", "anthropic") or not is_provider(name)):
+        return host
+    return name if is_provider(name) else None
 
 
 def _billed(request: ModelRequestContext) -> Iterator[ModelResponse]:
@@ -119,8 +136,14 @@ def _billed(request: ModelRequestContext) -> Iterator[ModelResponse]:
     for attempt in (*attempts, *request._usage_attempts):
         if attempt.usage is not None:
             failed = attempt.outcome == "error"
+            alike = (each.provider_url for each in responses if each.provider_name == attempt.provider_name)
             yield ModelResponse(
-                [], usage=attempt.usage, model_name=attempt.model_name, state="interrupted" if failed else "complete"
+                [],
+                usage=attempt.usage,
+                model_name=attempt.model_name,
+                provider_name=attempt.provider_name,
+                provider_url=next(alike, None),
+                state="interrupted" if failed else "complete",
             )
     yield from responses
 
@@ -128,7 +151,7 @@ def _billed(request: ModelRequestContext) -> Iterator[ModelResponse]:
 def _take_id(response: ModelResponse, settled: dict[str, StatedCall]) -> str | None:
     """The call's id, if a gateway has settled it meanwhile. A failed attempt has only its counts to go by."""
     for call_id, call in settled.items():
-        is_alike = (call.model, call.tokens) == (response.model_name, _tokens(response.usage))
+        is_alike = (unmarked(call.model), call.tokens) == (response.model_name, _tokens(response.usage))
         own_id = response.provider_response_id
         if as_given(CallId(call_id)) == own_id if own_id else is_alike:
             del settled[call_id]

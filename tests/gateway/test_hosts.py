@@ -123,6 +123,26 @@ def test_the_settings_price_a_model_on_one_host():
     assert input_rate("gpt-5", RELAY) == input_rate("gpt-5", "openrouter") / 2
 
 
+def test_a_makers_discount_holds_behind_a_relay_but_not_for_open_weights():
+    set_up(prices={OSS: {"input": 7, "output": 9}}, discounts={"anthropic": 15, "openai": 50})
+    assert (input_rate(HAIKU, RELAY), input_rate(OSS, RELAY)) == (Decimal("0.85"), 7)
+
+
+@pytest.mark.parametrize("model", [OSS, "deepseek-r1-distill-llama-70b"])
+def test_a_response_of_an_open_model_has_no_price_without_its_host(run, model):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 0}
+    run.record({"id": "a", "object": "chat.completion", "model": model, "usage": usage, "choices": []})
+    assert total() is None
+
+
+def test_a_model_that_the_gemini_api_reroutes_has_the_dearer_price_unless_its_host_is_known(run):
+    rates = [input_rate("gemini-2.5-pro", host) for host in ("google", RELAY, None)]
+    assert rates == [Decimal("0.75"), Decimal("1.25"), Decimal("1.25")]
+    usage = {"promptTokenCount": 1000, "trafficType": "ON_DEMAND"}
+    run.record({"modelVersion": "gemini-2.5-pro", "usageMetadata": usage}, provider="google")
+    assert total() == Decimal("0.00125")
+
+
 def test_a_misspelt_provider_is_named(run):
     assert "did you mean groq?" in runtab("spend job --cost 1 --provider grok", status=None).err
     set_up(prices={f"{OSS} on cerebas": {"input": 7, "output": 9}})

@@ -23,10 +23,11 @@ def _bedrock_routes() -> Routes:
 
 
 def _mantle_routes() -> Routes:
-    from ledger.providers.aws.invoke import MantleMessages
+    from ledger.providers.aws.mantle import MantleMessages, on_mantle
 
     claude = {"POST /v1/messages": MantleMessages, "POST /v1/messages/count_tokens": None}
-    return {**claude, **under("(/openai)?/v1", openai.API.routes())}
+    others = {path: on_mantle(kind) if isinstance(kind, type) else kind for path, kind in openai.API.routes().items()}
+    return {**claude, **under("(/openai)?/v1", others)}
 
 
 def _bedrock() -> "type[Account]":
@@ -82,6 +83,7 @@ PROVIDER = Provider(
     resold_models=rf"{_MAKER}|arn:aws",
     makers_name=_makers_name,
     resale_factor=_resale_factor,
+    unlisted_places=r"us-gov",
     bills_the_name_asked=True,
     apis=(BEDROCK, MANTLE),
 )

@@ -4,28 +4,11 @@ import re
 from base64 import b64encode
 
 from ledger.common.errors import InvalidInput
-from ledger.providers.anthropic.messages import Messages
 from ledger.providers.aws.event_stream import EventStreamMeter
-from ledger.providers.call import Counting, Host, checked_name
-from ledger.providers.cloud_call import CloudCall
+from ledger.providers.aws.mantle import MantleMessages
+from ledger.providers.call import Counting, checked_name
 
 _CLAUDE = re.compile(r"(?:^|[/.])(anthropic\.claude[\w.:-]*)$")
-
-
-class MantleMessages(CloudCall, Messages):
-    def read(self) -> None:
-        super().read()
-        self.us_only = self.region == "us"  # the model's id says where it runs, and has that price
-
-    def tiers_outside_the_body(self) -> list[str]:
-        """A guardrail has a fee that no answer shows, so it needs a price in the settings."""
-        tiers = self.header("x-amzn-bedrock-service-tier") + self.header("x-amzn-bedrock-performanceconfig-latency")
-        return tiers + (["guardrail"] if self.header("x-amzn-bedrock-guardrailidentifier") else [])
-
-    def going_to(self, host: Host) -> None:
-        super().going_to(host)
-        if "us-gov" in f"{self.model} {host.url}":  # which is dearer than the list says
-            self.add_tiers("govcloud")
 
 
 class Invoke(MantleMessages):

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from ledger.providers.provider import Api, Cloud, Provider, Routes, for_status
+from ledger.providers.provider import Api, Cloud, Provider, Rerouting, Routes, for_status
 
 if TYPE_CHECKING:
     from ledger.providers.account import Account
@@ -108,6 +109,7 @@ PROVIDER = Provider(
     name="google",
     title="Google",
     models=r"gemini|gemma|imagen|veo",
+    open_models=r"gemma",
     resold_models=r"claude-.*@",  # Vertex writes `claude-…@20250514`
     output_caps={
         r"gemini-(1|2\.0)": 8_192,
@@ -115,6 +117,11 @@ PROVIDER = Provider(
         r"gemini-[23].*-image": 32_768,
         r"gemini-[23]": 65_536,
     },
+    rerouting=Rerouting(
+        models=r"gemini-2\.5-(pro(?!.*-tts)|flash(-preview)?[\d-]*$)",
+        after=datetime(2026, 11, 30, tzinfo=UTC),
+        mark="[vertex]",
+    ),
     makers_name=lambda name: re.sub(r"(-v\d+)?@", "-", name),
     resale_factor=lambda model: Decimal(1),  # a call to a region says so itself
     search_rate=Decimal(35),

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+from ledger.providers.models import on_makers_cloud
 from ledger.providers.service_tiers import tier_of
 from ledger.providers.usage import (
     UNEXPLAINED,
@@ -51,6 +52,8 @@ def spends(response: Json) -> dict[str, Options] | None:
     if "usage_metadata" not in response:
         return None
     usage, model = snake_case(part(response, "usage_metadata")), response.get("model_version")
+    if usage.get("traffic_type") and isinstance(model, str):  # only Vertex gives one
+        model = on_makers_cloud(model)
     others = "cached_content", "tool_use_prompt", "candidates", "thoughts"
     prompt = count(usage, "prompt_token_count", required=True)
     tokens = tokens_of(prompt, *(count(usage, f"{kind}_token_count") for kind in others))

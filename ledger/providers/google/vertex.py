@@ -9,6 +9,8 @@ from ledger.providers.call import NOT_PROMPT, Counting, object_of
 from ledger.providers.cloud_call import CloudCall
 from ledger.providers.google.embeddings import EmbedContent, PredictionsMeter
 from ledger.providers.google.generate import GenerateContent, model_of
+from ledger.providers.models import on_makers_cloud
+from ledger.providers.usage import Options
 
 _ONE_PRICE_EVERYWHERE = re.compile(r"gemini-[12]\b|claude-3|claude-(sonnet|opus)-4(-1)?(@|$)")
 
@@ -37,9 +39,13 @@ class RawPredict(_OnVertex, Messages):
 class VertexContent(_OnVertex, GenerateContent):
     def read(self) -> None:
         super().read()
+        self.model = on_makers_cloud(self.model)
         # The answer names the tier that it got, so this one is only held for.
         if "priority" in map(str.lower, self.header("x-vertex-ai-llm-shared-request-type")):
             self.tier = "priority"
+
+    def as_billed(self, spend: Options) -> Options:
+        return super().as_billed(spend) | {"model": on_makers_cloud(spend["model"])}
 
     def counting(self) -> Counting:
         others = "model", "generation_config", "safety_settings", "tool_config", "labels", *NOT_PROMPT

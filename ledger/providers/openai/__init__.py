@@ -77,6 +77,7 @@ PROVIDER = Provider(
     name="openai",
     title="OpenAI",
     models=r"gpt|chatgpt|codex|o\d\b|text-embedding-(3|ada)|dall-e|whisper|tts-|sora|computer-use|davinci|babbage",
+    open_models=r"gpt-?(oss|j|neo|2)|whisper-(?!1)",
     unlisted_models=r"text-embedding-|computer-use|chatgpt-|codex-mini|babbage|davinci|ft:",
     common_name=lambda name: re.sub(r"^ft:([^:]+).*", r"ft-\1", name),  # a bill names only what was fine-tuned
     output_caps={

@@ -1,7 +1,7 @@
 """OpenAI's Responses API."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ledger.common.errors import InvalidInput
 from ledger.providers.call import NOT_PROMPT, Counting, Host, ModelTurn, object_of
@@ -11,6 +11,9 @@ from ledger.providers.openai.call import OpenAiCall
 from ledger.providers.openai.tools import OWN_TOOLS, Tool
 from ledger.providers.server_tools import ServerTool
 from ledger.providers.usage import Json, part, parts
+
+if TYPE_CHECKING:
+    from ledger.pricing.prices import Prices
 
 _TOKENS_A_USE = 8_000  # Codex offers a search in every call, so its tools give way before its answer does
 _SUBAGENTS = 3  # at once, unless the request says otherwise
@@ -72,6 +75,9 @@ class ResponsesCall(OpenAiCall):
     tally = ResponseTally
     conversation = "input"
     _takes_limits = True
+
+    def is_bounded(self, prices: "Prices") -> bool:
+        return super().is_bounded(prices) and not prices.may_hide_its_model(self.model, self.path)
 
     def read(self) -> None:
         super().read()

@@ -1,5 +1,6 @@
 """The clouds that a command of `exec --gateway` is set up for. The gateway knows of no other."""
 
+import sys
 from collections.abc import Iterator, Mapping
 
 from ledger.agents.command import AgentCommand
@@ -27,6 +28,8 @@ def clouds_of(agent: AgentCommand, settings: GatewaySettings) -> Iterator[tuple[
             except (InvalidInput, NoCredentials) as error:
                 if heeded := sorted(switched & _heeded(agent)):
                     raise InvalidInput(f"{heeded[0]} is set, and {error}") from None
+                if not switched:
+                    print(f"runtab: the gateway does not serve {api.name}: {error}", file=sys.stderr)
 
 
 def require_served(agent: AgentCommand, upstreams: Upstreams) -> None:
