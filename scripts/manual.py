@@ -1,6 +1,7 @@
 """The parts of the docs that are made from the code. `scripts/docs` puts them in place."""
 
 import inspect
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pkgutil import resolve_name
 from typing import Any, get_args
@@ -12,6 +13,7 @@ from ledger import Hold, Ledger, Run
 from ledger.cli.root import SECTIONS, runtab
 from ledger.config.settings import BASELINE, PolicyFile, Settings, load_policy
 from ledger.engine.requests import ANSWERS
+from ledger.providers.registry import APIS
 from ledger.rules.access.roles import ACTIONS, ROLES
 from ledger.rules.budget.events import EVENTS
 from ledger.rules.budget.limits import FLOORS, FORMULA, LEAST_GRACE
@@ -83,7 +85,9 @@ def commands() -> None:
 
 
 def settings() -> None:
-    _table(("Setting", "Meaning"), _settings(Settings, ""))
+    each_api = rf"gateway\.({'|'.join(APIS)})\."
+    rows = {re.sub(each_api, "gateway.API.", name): meaning for name, meaning in _settings(Settings, "")}
+    _table(("Setting", "Meaning"), rows.items())
 
 
 def limits() -> None:
