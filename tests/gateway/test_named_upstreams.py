@@ -119,7 +119,7 @@ def test_a_name_shadows_nothing(project, name):
         (LAB | {"provider": "cerebas"}, "did you mean cerebras?"),
         (LAB | {"provider": "vllm"}, "for your own machines, use free"),
         (LAB | {"provider": "bedrock"}, "did you mean aws?"),
-        (LAB | {"provider": "acme"}, "use one of free, anthropic"),
+        (LAB | {"provider": "our-box"}, "use one of free, anthropic"),
         (LAB | {"key_env": "${HOUSE_PASS}"}, "should be the name of a variable"),
         (LAB | {"key_env": KEY}, "should be the name of a variable"),
         (LAB | {"api": "ollama"}, "should be one of anthropic"),
