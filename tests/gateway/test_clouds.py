@@ -82,12 +82,12 @@ def test_each_route_is_signed_passed_unchanged_and_billed_at_its_clouds_price(cl
         vertex("gemini-2.5-flash"),
         ("/vertex/v1beta1/publishers/google/models/gemini-2.5-flash:streamGenerateContent?alt=sse", gemini().body),
         ("/foundry/v1/messages", messages().body),
-        ("/azure/openai/v1/responses", responses(model="gpt-5-mini").body),
+        ("/azure/openai/v1/responses", responses(model="gpt-5-2025-08-07").body),
         ("/azure/openai/v1/chat/completions", chat().body),
         ("/azure/openai/deployments/gpt-5/chat/completions?api-version=2024-10-21", chat(model="gpt-5-nano").body),
         ("/azure/openai/deployments/text-embedding-3-small/embeddings", {"input": "hello " * 2000}),
     ]
-    clouds.input_tokens, clouds.models = 1000, {"gpt-5-mini": "gpt-5-mini-2025-08-07"}
+    clouds.input_tokens, clouds.models = 1000, {"gpt-5-2025-08-07": "gpt-5"}
     for path, body in calls:
         answer = call(path, body)
         assert answer.status == 200, (path, answer.body)
