@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from zlib import crc32
 
 from ledger.providers.meter import LARGEST_EVENT, AnswerTally, Meter, PriceOptions
+from ledger.providers.usage import Options
 
 _PRELUDE = struct.Struct(">III")  # the frame's length, that of its headers, and a checksum of those two
 _CHECKSUM = 4
@@ -16,8 +17,8 @@ _SIZES = 0, 0, 1, 2, 4, 8, None, None, 8, 16  # of a header's value, by its kind
 class EventStreamMeter(Meter):
     """Each frame has one event of the Messages API. After a frame that is damaged, the cost is unknown."""
 
-    def __init__(self, tally: AnswerTally, asked: PriceOptions, session: str | None) -> None:
-        super().__init__(tally, asked, session)
+    def __init__(self, tally: AnswerTally, asked: PriceOptions, caller: Options) -> None:
+        super().__init__(tally, asked, caller)
         self._pending = bytearray()
         self._is_binary: bool | None = None
 
