@@ -101,6 +101,7 @@ def test_gemini_cli_is_stopped_under_its_limit_on_vertex(clouds):
 
 
 def test_openais_library_is_pointed_at_azure(clouds):
+    write(".runtab/settings.yaml", "prices: {gpt-5: {like: gpt-5}}\ndiscounts: {azure: -10}")
     script = """import openai, os
 client = openai.AzureOpenAI(api_version="2024-10-21")
 client.chat.completions.create(model="gpt-5", messages=[{"role": "user", "content": "hello"}])
