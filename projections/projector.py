@@ -16,6 +16,7 @@ from sqlite_utils import Database
 
 from ledger.common.errors import Damaged, StoreError, TooNew
 from ledger.common.money import EXACT
+from ledger.rules.access.events import ACCESS
 from ledger.rules.budget.events import CommandEvent
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.events import CAPS
@@ -32,7 +33,7 @@ from projections import schema
 from projections.as_of import fingerprint_with, rows_until
 from projections.purposes import Amendment, Purposes
 from projections.repeats import count_once
-from projections.rows import BOOKKEEPING, UNREADABLE, Row, cap_row, current_rows, history_rows, storable
+from projections.rows import BOOKKEEPING, UNREADABLE, Row, cap_row, current_rows, history_rows, storable, token_rows
 from projections.times import time_text
 
 BATCH = 5000
@@ -251,6 +252,8 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
         if (stream := str(notification.originator_id)) == TREE + CAPS:
             if notification.topic not in BOOKKEEPING:
                 rows["cap_changes"].append(cap_row(notification))
+        elif stream == TREE + ACCESS:
+            rows["token_changes"] += token_rows(notification)
         elif stream.startswith(TREE):
             name = stream.removeprefix(TREE)
             trees[name] = trees.get(name) or _load(db, name)

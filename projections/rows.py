@@ -10,6 +10,7 @@ from typing import overload
 from ledger.common.errors import Damaged, TooNew
 from ledger.common.money import dollars
 from ledger.providers.models import family_of, provider_of
+from ledger.rules.access.events import ACCESS, AccessEvent
 from ledger.rules.budget import events as e
 from ledger.rules.budget.calls import Charge
 from ledger.rules.budget.limits import LIMITS
@@ -22,6 +23,7 @@ from ledger.views.advice import is_stopped, tasks_done
 from ledger.views.descriptions import describe, gateway_outcome, verdict_text
 from ledger.views.interventions import intervention
 from ledger.views.status import Status, status
+from ledger.views.token_changes import token_changes
 from ledger.views.who import Who, who_gave, who_text
 from projections.breakdown import Reach
 from projections.tasks import finished_by
@@ -221,6 +223,17 @@ def from_nanos(count: int | None) -> Decimal | None:
 
 def nanos(amount: Decimal | None) -> int | None:
     return None if amount is None else min(int(amount.scaleb(9)), _LARGEST_INTEGER)
+
+
+def token_rows(stored: StoredEvent) -> list[dict[str, object]]:
+    seq = stored.originator_version
+    try:
+        record = line_of(stored).record
+        if not (isinstance(event := record.data, AccessEvent) and (record.tree, record.seq) == (ACCESS, seq)):
+            raise damaged(ACCESS, seq, "it belongs to another tree or seq")
+    except (Damaged, TooNew) as error:
+        return [{"seq": seq, "token": "", "change": UNREADABLE, "what": str(error), "routine": False}]
+    return [each._asdict() | {"at": time_text(each.at)} | each.who.named() for each in token_changes(record, event)]
 
 
 def cap_row(stored: StoredEvent) -> dict[str, object]:

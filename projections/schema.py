@@ -114,6 +114,12 @@ HISTORY = {
         {"seq": int, "at": str, "change": str, "name": str, "value": str, "cost_nanos": int, "per": str}
         | {"timezone": str, "labels": str, "repo": str, "each": str, "who": str, "reason": str, **_WHO},
     ),
+    "token_changes": TableSpec(
+        "A token that was `created`, `renewed`, `labelled`, `revoked` or `adopted`, and by whom. It is `routine` if it "
+        "is an agent's, or one that CI got by its identity. A change may also be `unreadable`",
+        ("seq", "token"),
+        {"seq": int, "token": str, "at": str, "change": str, "what": str, "routine": int, "who": str, **_WHO},
+    ),
 }
 TABLES = CURRENT | HISTORY
 

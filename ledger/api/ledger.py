@@ -11,10 +11,13 @@ from ledger.api.run import AnyMoney, AnyPath, Run, options_of
 from ledger.client.client import Client
 from ledger.common.calendar import Period
 from ledger.common.errors import InvalidInput
+from ledger.rules.access.tokens import CreateToken, LabelUser, ListTokens, RevokeToken, Role
 from ledger.rules.budget.commands import Reprice, Start, parse
 from ledger.rules.caps.commands import ExtendCap, ListCaps, RemoveCap, SetCap
+from ledger.rules.policy.fields import Stage
 from ledger.views.answers import Repriced
 from ledger.views.caps import CapList, CapReceipt
+from ledger.views.tokens import NewToken, Revoked, TokenList
 
 
 class Ledger:
@@ -108,6 +111,36 @@ class Ledger:
     def cap_list(self, name: str | None = None) -> CapList:
         """The amount and balance of each cap, or of one, in its current period."""
         return self._client.caps(parse(ListCaps, {"name": name}).name)
+
+    def token_create(
+        self,
+        name: str,
+        *,
+        role: Role,
+        user: str | None = None,
+        label: Mapping[str, str] | Sequence[str] | None = None,
+        may_label: Sequence[str] | None = None,
+        repo: str | None = None,
+        run: str | None = None,
+        stage: Stage | None = None,
+        expires: str | None = None,
+    ) -> NewToken:
+        """Make a token. The answer's `token` is its secret, which cannot be had again."""
+        return cast(NewToken, self._client.ask(parse(CreateToken, options_of(locals()))))
+
+    def token_label(
+        self, user: str, *, label: Mapping[str, str] | Sequence[str] | None = None, remove: Sequence[str] | None = None
+    ) -> TokenList:
+        """Change the labels of all a user's tokens. Runs that have started keep theirs."""
+        return cast(TokenList, self._client.ask(parse(LabelUser, options_of(locals()))))
+
+    def token_revoke(self, name: str | None = None, *, user: str | None = None) -> Revoked:
+        """End a token, or all of a user's, at once."""
+        return cast(Revoked, self._client.ask(parse(RevokeToken, options_of(locals()))))
+
+    def token_list(self) -> TokenList:
+        """The tokens that are neither revoked nor expired."""
+        return cast(TokenList, self._client.ask(ListTokens()))
 
     def reprice(
         self,

@@ -11,8 +11,7 @@ from multiprocessing.connection import wait
 
 from ledger.audit.chain import ChainHead
 from ledger.audit.replay import Audit, Replay, Replayed, Tick, replay, stored_histories, stored_history
-from ledger.rules.caps.events import CAPS
-from ledger.store.log import Log, StoredLog
+from ledger.store.log import NOT_TREES, Log, StoredLog, only_trees
 
 SHARE = 2000  # events that a worker takes at a time: enough to be worth sending, and few enough to end together
 MOST_WORKERS = 16  # each has a connection to the database
@@ -22,16 +21,16 @@ _inherited: tuple[Replay, Log]  # in a worker
 
 
 def replay_log(log: Log, heads: Heads, checkpoint: Mapping[str, ChainHead] | None = None, tick: Tick = None) -> Audit:
-    trees = {name: seq for name, seq in heads.items() if name != CAPS}
+    trees, first = only_trees(heads), [name for name in NOT_TREES if name in heads]
     shares = list(_shares(trees))
     workers = min(cores(), len(shares), MOST_WORKERS)
     # A fork would share a connection to the service, or copy a lock that another thread holds.
     can_fork = isinstance(log, StoredLog) and threading.active_count() == 1
-    if workers < 2 or not can_fork or CAPS in list(heads)[1:]:  # only a forged name sorts before the caps'
+    if workers < 2 or not can_fork or list(heads)[: len(first)] != first:  # only a forged name sorts before those
         return replay(stored_histories(log, heads), checkpoint, tick)
     whole = Replay(checkpoint)
-    if CAPS in heads:
-        whole.take(CAPS, stored_history(log, CAPS, heads[CAPS]), tick)
+    for name in first:
+        whole.take(name, stored_history(log, name, heads[name]), tick)
     # Forked, since the workers need the caps' replay, and the seed of the hashes in it.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (whole, log))
     try:

@@ -4,15 +4,19 @@ from collections.abc import Callable, Iterable, Mapping
 from decimal import localcontext
 from typing import NamedTuple
 
+from ledger.audit.access_replay import AccessReplay
 from ledger.audit.caps_replay import CapsReplay, TreePostings
 from ledger.audit.chain import Chain, ChainHead, Finding, RawEvent
 from ledger.audit.citations import Citations
 from ledger.audit.tree_replay import TreeReplay
 from ledger.common.money import EXACT
+from ledger.rules.access.events import ACCESS
+from ledger.rules.access.tokens import Token
 from ledger.rules.caps.events import CAPS
 from ledger.rules.caps.openings import Opening
-from ledger.store.log import Log, text_of
+from ledger.store.log import NOT_TREES, Log, only_trees, text_of
 from ledger.views.interventions import Intervention
+from ledger.views.token_changes import TokenChange
 
 Histories = Iterable[tuple[str, Iterable[RawEvent]]]
 Tick = Callable[[int], None] | None  # is told how many more events are done
@@ -25,10 +29,12 @@ class Audit(NamedTuple):
     events: int
     stated: int  # figures whose proof is in histories that were not replayed
     interventions: list[Intervention]  # oldest first
+    token_changes: list[TokenChange]
+    tokens: dict[str, Token | None]  # as the history of access leaves them
 
     @property
     def trees(self) -> int:
-        return len(self.heads.keys() - {CAPS})
+        return len(only_trees(self.heads))
 
 
 class Replayed(NamedTuple):
@@ -46,11 +52,12 @@ class Replayed(NamedTuple):
 
 
 class Replay:
-    """The caps come first. Then trees can be replayed in any order, or at once, as long as they are added in order."""
+    """Access and the caps come first. Then trees can be replayed at once, as long as they are added in order."""
 
     def __init__(self, checkpoint: Mapping[str, ChainHead] | None = None) -> None:
         self._marks = checkpoint or {}
         self._caps, self._citations = CapsReplay(self._marks.get(CAPS)), Citations()
+        self._access = AccessReplay(self._marks.get(ACCESS))
         self._findings: list[Finding] = []
         self._interventions: list[Intervention] = []
         self._heads: dict[str, ChainHead] = {}
@@ -58,11 +65,12 @@ class Replay:
         self._events = self._stated = 0
 
     def take(self, name: str, history: Iterable[RawEvent], tick: Tick = None) -> None:
-        if name != CAPS:
+        if name not in NOT_TREES:
             return self.add(self.tree(name, history, tick))
-        self._events += self._follow(self._caps, history, tick)
-        self._interventions += self._caps.interventions
-        self._heads[CAPS] = ChainHead(self._caps.seq, self._caps.hash)
+        chain = self._caps if name == CAPS else self._access
+        self._events += self._follow(chain, history, tick)
+        self._interventions += chain.interventions
+        self._heads[name] = ChainHead(chain.seq, chain.hash)
 
     def tree(self, name: str, history: Iterable[RawEvent], tick: Tick = None) -> Replayed:
         """Changes nothing here, so another process can do it."""
@@ -90,7 +98,7 @@ class Replay:
     def conclude(self) -> Audit:
         marks, heads = self._marks, self._heads
         self._caps.conclude()
-        findings = self._findings + self._caps.findings
+        findings = self._findings + self._caps.findings + self._access.findings
         for name in sorted(marks.keys() - heads.keys()):
             missing = f"the checkpoint has {marks[name].seq} events of this run, but it is missing"
             findings.append(Finding(name, 1, missing))
@@ -99,12 +107,13 @@ class Replay:
         faulty = {finding.run for finding in findings}
         matched = {name: marks[name].seq for name in heads if name in marks and name not in faulty}
         stated = self._stated + self._citations.taken_as_stated(heads)
-        return Audit(findings, heads, matched, self._events, stated, sorted(self._interventions, key=lambda i: i.at))
+        made, access = sorted(self._interventions, key=lambda each: each.at), self._access
+        return Audit(findings, heads, matched, self._events, stated, made, access.changes, access.tokens)
 
     def _follow(self, chain: Chain, history: Iterable[RawEvent], tick: Tick) -> int:
         if chain.name in self._heads:
             chain.find(1, "the tree's events are not all together")
-        elif chain.name == CAPS and self._heads:
+        elif chain.name == CAPS and only_trees(self._heads):
             chain.find(1, "the caps' events must come before those of any tree")
         events = 0
         with localcontext(EXACT):

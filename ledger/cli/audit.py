@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping
+from decimal import localcontext
 from pathlib import Path
+from typing import BinaryIO
 
 import click
 
 from ledger.audit import signed_note
+from ledger.audit.access_replay import off_the_record, tokens_as_of
 from ledger.audit.bundle import bundled_histories, export, trees_with_run
 from ledger.audit.chain import ChainHead
 from ledger.audit.checkpoint import LARGEST_CHECKPOINT, checkpoint_text, marks_in
@@ -25,12 +28,15 @@ from ledger.cli.common import (
 )
 from ledger.client.client import Client
 from ledger.common.errors import InvalidInput, NoLedger, Refused
-from ledger.rules.caps.events import CAPS
+from ledger.common.money import EXACT
+from ledger.rules.access.events import ACCESS
 from ledger.store.database import FORMAT
-from ledger.store.log import StoredLog
+from ledger.store.log import StoredLog, only_trees
+from ledger.store.tokens import all_tokens
 from ledger.system.files import read_text
 from ledger.views.descriptions import counted
 from ledger.views.interventions import Intervention
+from ledger.views.token_changes import TokenChange
 from ledger.views.who import who_text
 
 MOST_NAMED = 10
@@ -69,6 +75,7 @@ def replay_command(run: str | None, bundle: Path | None, checkpoint: Path | None
         "matched": audit.matched,
         "taken_as_stated": audit.stated,
         "interventions": [made.as_json() for made in audit.interventions],
+        "token_changes": [change.as_json() for change in audit.token_changes],
     }
     reply(answer, _verdict(audit))
     click.get_current_context().exit(1 if audit.findings else 0)
@@ -79,8 +86,10 @@ def _replay_store(run: str | None, marks: Mapping[str, ChainHead] | None) -> Aud
     # A root is found by its own events, so that a lost or altered index hides nothing.
     is_root = run and (run in (marks or ()) or client.log.row(run))
     trees = {run: None} if run and is_root else _heads(client, run)
+    working = tokens_as_of(client.log, trees.get(ACCESS), client.now())
     with progress("Replaying", lambda: client.log.count(trees)) as tick:
-        return replay_log(client.log, trees, _only(marks, trees if run else None), tick)
+        audit = replay_log(client.log, trees, _only(marks, trees if run else None), tick)
+    return audit._replace(findings=audit.findings or off_the_record(working, audit.tokens, trees.get(ACCESS) or 0))
 
 
 def _heads(client: Client, run: str | None) -> Mapping[str, int | None]:
@@ -113,6 +122,7 @@ def _verdict(audit: Audit) -> Iterator[str]:
         return
     yield f"Replayed {scope}: every hash holds, and every decision is the one that the rules give."
     yield from _interventions(audit.interventions)
+    yield from _token_changes(audit.token_changes)
     if audit.stated:
         yield f"Took {counted(audit.stated, 'figure')} as stated: the proof is in histories that were not replayed."
     if not audit.matched:
@@ -138,9 +148,19 @@ def _interventions(made: list[Intervention]) -> Iterator[str]:
         yield f"  and {len(made) - len(shown):,} more, which --json lists"
 
 
+def _token_changes(changes: list[TokenChange]) -> Iterator[str]:
+    shown = [each for each in reversed(changes) if not each.routine][:MOST_INTERVENTIONS]
+    if changes:
+        yield "Changes to tokens:"
+    for seq, at, change, token, what, _, who in shown:
+        yield f"  {at.astimezone():%Y-%m-%d %H:%M:%S}  seq {seq}, by {who_text(*who)}: {change} {token} ({what})"
+    if len(changes) > len(shown):
+        yield f"  and {len(changes) - len(shown):,} more, which --json lists"
+
+
 @command("export")
 @click.argument("run", required=False)
-@click.option("--all", "everything", is_flag=True, help="Every tree: a backup.")
+@click.option("--all", "everything", is_flag=True, help="Every tree, the caps and the tokens: a backup.")
 @click.option("--output", type=FILE, required=True, help="The bundle to write.")
 def export_command(run: str | None, everything: bool, output: Path) -> None:
     """Write a tree's stored events, byte for byte, as a JSON Lines bundle."""
@@ -150,7 +170,7 @@ def export_command(run: str | None, everything: bool, output: Path) -> None:
         raise InvalidInput("name a run, or give --all")
     client = open_client()
     heads = _heads(client, run)
-    trees = heads.keys() - {CAPS}
+    trees = only_trees(heads)
     with output_file(output) as file:
         events = export(client.log, heads, file)
     answer = {"ok": True, "trees": len(trees), "events": events, "output": str(output)}
@@ -159,21 +179,51 @@ def export_command(run: str | None, everything: bool, output: Path) -> None:
 
 @command("import")
 @click.argument("file", type=EXISTING_FILE)
-def import_command(file: Path) -> None:
+@click.option("--restore", is_flag=True, help="Also bring back the bundle's tokens. Only on the store itself.")
+def import_command(file: Path, restore: bool) -> None:
     """Load a bundle, whole or not at all. Loading it again is harmless; a diverging history is refused."""
+    client = open_client()
     with open(file, "rb") as bundle:
-        trees, added = open_client().load(bundle)
+        trees, added = _restore(client, bundle) if restore else client.load(bundle)
     answer = {"ok": True, "trees": trees, "added": added}
-    reply(answer, [f"Added {counted(added, 'event')} from {counted(trees, 'run tree')}"])
+    lines = [f"Added {counted(added, 'event')} from {counted(trees, 'run tree')}"]
+    if restore:
+        answer["tokens"] = tokens = len(all_tokens(_stored_log(client), client.now()))
+        lines.append(f"The ledger has {counted(tokens, 'token')} in force; see `runtab token list`.")
+    elif _has_tokens(file):
+        lines.append("The bundle's tokens were left out. To restore a backup with them, give --restore.")
+    reply(answer, lines)
+
+
+def _restore(client: Client, bundle: BinaryIO) -> tuple[int, int]:
+    from ledger.engine.bundles import import_bundle
+
+    with localcontext(EXACT):
+        return import_bundle(_stored_log(client), bundle, client.writer, client.now, restore=True)
+
+
+def _has_tokens(path: Path) -> bool:
+    if not path.is_file():  # a pipe can be read only once
+        return False
+    with open(path, "rb") as file:
+        return next(iter(bundled_histories(file)))[0] == ACCESS
+
+
+def _stored_log(client: Client) -> StoredLog:
+    if not isinstance(log := client.log, StoredLog):
+        raise InvalidInput("the store is a service; give --store the file or postgresql:// URL that it serves")
+    return log
 
 
 @command("migrate")
 def migrate() -> None:
     """Bring a store up to this release's format. Any write does it too, but on PostgreSQL only the owner's."""
-    if not isinstance(log := open_client().log, StoredLog):
-        raise InvalidInput("the store is a service; give --store the file or postgresql:// URL that it serves")
+    from ledger.engine.tokens import adopt_tokens
+
+    log = _stored_log(client := open_client())
     with log.write_lock(create=False):
         pass
+    adopt_tokens(log, client.writer, client.now())
     reply({"ok": True, "format": FORMAT}, [f"{log.name} has format {FORMAT}."])
 
 

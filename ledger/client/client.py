@@ -247,6 +247,11 @@ class Client:
     def load(self, bundle: BinaryIO) -> tuple[int, int]:
         return self._backend.load(bundle, self._who)
 
+    @property
+    def writer(self) -> str:
+        """Who this is, to a store on this machine."""
+        return self._who.writer
+
     def now(self) -> datetime:
         return self._backend.now()
 

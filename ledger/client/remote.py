@@ -15,7 +15,7 @@ from ledger.common.errors import RuntabError, TooLarge
 from ledger.engine import wire
 from ledger.engine.boundary import Caller, Observation, Query, Request, Traces
 from ledger.engine.requests import ANSWERS, AnyRequest, line_for
-from ledger.rules.access.tokens import CreateToken, RenewToken, RevokeToken
+from ledger.rules.access.tokens import TokenCommand
 from ledger.rules.budget.commands import Asked, Check, Reprice, StatusQuery
 from ledger.store.log import PAGE, Log, Notification, StoredEvent
 from ledger.system.cache import file_name
@@ -86,7 +86,7 @@ class RemoteBackend:
         if isinstance(query, Reprice):
             body = self._connection.send("/v1/commands", line_for(query), writes=not query.dry_run, once=True)
             return _answer(query, body)
-        writes = isinstance(query, Asked | CreateToken | RenewToken | RevokeToken)
+        writes = isinstance(query, Asked | TokenCommand)
         return _answer(query, self._connection.send("/v1/commands", line_for(_keyed(query)), writes=writes))
 
     def summary(self, run: str, who: Caller, check: Check | None = None) -> Summary:

@@ -17,7 +17,7 @@ from ledger.rules.caps.postings import NetSpend
 from ledger.store.batch import Batch, writing
 from ledger.store.history import Snapshot, history
 from ledger.store.lines import Line, Stamp
-from ledger.store.log import Log, StoredLog
+from ledger.store.log import Log, StoredLog, only_trees
 from ledger.store.repository import Repository
 from ledger.views.caps import CapReceipt, cap_list
 
@@ -59,7 +59,7 @@ def _first_try(batch: Batch, command: c.CapCommand) -> Line | None:
 
 
 def _heads(log: Log) -> dict[str, int]:
-    return {name: seq for name, seq in log.heads().items() if name != e.CAPS}
+    return only_trees(log.heads())
 
 
 class _CountedTree(NamedTuple):

@@ -21,9 +21,8 @@ from ledger.rules.budget.check import judge, money_left
 from ledger.rules.caps.accounts import balances_of, covering
 from ledger.rules.caps.commands import CapCommand, ListCaps
 from ledger.rules.caps.decide import require_cap
-from ledger.rules.caps.events import CAPS
 from ledger.rules.policy.rules import decision_of
-from ledger.store.log import StoredLog, run_hint
+from ledger.store.log import StoredLog, only_trees, run_hint
 from ledger.store.repository import Repository
 from ledger.store.tokens import require_unrevoked
 from ledger.views.activity import Activity, activity
@@ -98,8 +97,7 @@ class Queries:
 
     def traces(self, wanted: Traces, who: Caller) -> Traces:
         require_unrevoked(self.log, self.now(), who.token)
-        heads = self.log.heads()
-        heads.pop(CAPS, None)
+        heads = only_trees(self.log.heads())
         # Only the caller's own are paged, since an answer names the last of its page.
         names, after = page_of({name: heads[name] for name in self._visible(heads, who)}, wanted.after)
         return replace(traces_in(map(self.trees.tree_of, names), wanted), after=after)

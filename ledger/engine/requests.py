@@ -3,11 +3,11 @@
 import json
 from codecs import BOM_UTF8
 from decimal import Decimal
-from typing import Any
+from typing import Any, get_args
 
 from ledger.common.errors import InvalidInput, RuntabError, TooLarge, did_you_mean
 from ledger.engine.boundary import Backend, Caller, Query, Request
-from ledger.rules.access.tokens import CreateToken, ListTokens, RenewToken, RevokeToken
+from ledger.rules.access.tokens import CreateToken, LabelUser, ListTokens, RenewToken, RevokeToken, TokenRequest
 from ledger.rules.budget import commands as c
 from ledger.rules.caps.commands import CAP_COMMANDS, ListCaps
 from ledger.views.answers import Corrected, Counted, Decision, Receipt, Repriced, Spent, View
@@ -19,7 +19,7 @@ LONGEST_LINE = 1024 * 1024
 MOST_KEYS = 64
 
 AnyRequest = c.Command | Query
-_OTHERS: tuple[type[Query], ...] = c.StatusQuery, c.Reprice, ListCaps, CreateToken, RenewToken, RevokeToken, ListTokens
+_OTHERS: tuple[type[Query], ...] = c.StatusQuery, c.Reprice, ListCaps, *get_args(TokenRequest)
 OPS: dict[str, type[AnyRequest]] = {**c.COMMANDS, **CAP_COMMANDS, **{kind.op: kind for kind in _OTHERS}}
 ANSWERS: dict[str, type[View]] = {
     **dict.fromkeys(c.COMMANDS, Receipt),
@@ -34,6 +34,7 @@ ANSWERS: dict[str, type[View]] = {
     CreateToken.op: NewToken,
     RenewToken.op: Renewed,
     RevokeToken.op: Revoked,
+    LabelUser.op: TokenList,
     ListTokens.op: TokenList,
 }
 

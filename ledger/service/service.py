@@ -1,15 +1,15 @@
 """The ledger, as the service's routes use it. A method that is not async blocks, so routes call it in a thread."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from ledger.client.client import TIMEOUT
-from ledger.common.errors import InvalidInput, Unauthorized
+from ledger.common.errors import Behind, InvalidInput, Unauthorized
 from ledger.engine.boundary import Caller, Request
 from ledger.engine.requests import AnyRequest, answer_request
-from ledger.engine.tokens import token_for, tokens_for
+from ledger.engine.tokens import adopt_tokens, token_for, tokens_for
 from ledger.rules.access.tokens import Token
 from ledger.service.access_log import LogEntry, log_entry
 from ledger.service.commits import GroupCommitBackend, Results
@@ -33,6 +33,8 @@ class Service:
         self.log.on_restore = self.backend.trees.forget
         with self.log.write_lock(create=True):  # makes the ledger if it is new, and migrates it if it is old
             pass
+        with suppress(Behind):  # the log has said what to do
+            adopt_tokens(self.log, "the service", self.backend.now())
         self._tokens = GroupQueue(self._find_tokens)
 
     def authenticate(self, secret: str, address: str) -> Caller:

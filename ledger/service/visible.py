@@ -6,15 +6,14 @@ from pathlib import Path
 from ledger.common.errors import Damaged, Forbidden, TooNew
 from ledger.rules.access.roles import may, owns, require
 from ledger.rules.access.tokens import Token
-from ledger.rules.caps.events import CAPS
 from ledger.store.imports import IMPORT
-from ledger.store.log import PAGE, RUN, TREE, Log, Notification, StoredEvent
+from ledger.store.log import NOT_TREES, PAGE, RUN, TREE, Log, Notification, StoredEvent
 from ledger.store.repository import Repository
 from ledger.system.cache import file_name
 
 
 class VisibleLog(Log):
-    """Histories, when they were imported, and the index of runs. Tokens and the other indexes are never shown."""
+    """Histories, when they were imported, and the index of runs. The other indexes are never shown."""
 
     def __init__(self, trees: Repository, token: Token) -> None:
         self._trees, self._log, self._token, self.name = trees, trees.log, token, "the service's ledger"
@@ -71,6 +70,6 @@ class VisibleLog(Log):
     def _owns(self, run: str) -> bool:
         if run == self._token.run:  # which its token proves, with no query
             return True
-        root = None if run == CAPS else self._trees.root_of(run)
+        root = None if run in NOT_TREES else self._trees.root_of(run)
         tree = self._trees.current(root).tree if root else None
         return tree is not None and owns(self._token, tree)

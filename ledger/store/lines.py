@@ -13,9 +13,10 @@ from pydantic import ValidationError
 
 from ledger.common.errors import Damaged, TooNew
 from ledger.common.models import problems
+from ledger.rules.access import events as _access  # noqa: F401  (for its part of EVENTS)
 from ledger.rules.budget.events import EVENTS, SCHEMA_VERSION, Event, Record
 from ledger.rules.budget.versions import CURRENT
-from ledger.rules.caps import events as _  # noqa: F401  (for its part of EVENTS)
+from ledger.rules.caps import events as _caps  # noqa: F401
 
 NO_HASH = "0" * 64
 _HASH_MEMBER = b',"hash":"%b"}'

@@ -6,20 +6,21 @@ Claims are only an index: an audit does not rely on them, and an import makes th
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from decimal import Decimal
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from eventsourcing.persistence import Notification as Notification
 from eventsourcing.persistence import StoredEvent as StoredEvent
 
 from ledger.common.errors import Damaged, Refused, did_you_mean
+from ledger.rules.access.events import ACCESS, TokenCreated
 from ledger.rules.budget.events import CommandEvent, RunStarted
 from ledger.rules.budget.repeats import Claim
 from ledger.rules.caps.events import CAPS, CapEvent
@@ -31,7 +32,9 @@ MOST_VALUES = 999  # in one query, for any build of SQLite
 MOST_SUGGESTED = 3
 TREE, RUN = "tree:", "run:"
 CLAIM = "claim"
+NOT_TREES = ACCESS, CAPS  # histories that are stored as a tree's is. Their names sort before any tree's.
 _IS_LAST = f"originator_version = (SELECT max(originator_version) FROM {TABLE} WHERE originator_id = e.originator_id)"
+T = TypeVar("T")
 
 
 class _Dated(msgspec.Struct):
@@ -65,10 +68,10 @@ class Log(ABC):
     def last_position(self) -> int: ...
 
     def trees(self) -> list[str]:
-        return [name for name in self.streams(TREE) if name != CAPS]
+        return list(only_trees(self.heads()))
 
     def heads(self) -> dict[str, int]:
-        """The last seq of the caps' history, which comes first, and of each tree's."""
+        """The last seq of each history: those of access and the caps, and then each tree's."""
         return self.streams(TREE)
 
     def runs(self) -> list[str]:
@@ -104,6 +107,10 @@ class Log(ABC):
 
     def no_such_run(self, run: str) -> Refused:
         return Refused(f"there is no run {run!r} in {self.name}{run_hint(run, self.runs())}")
+
+
+def only_trees(histories: Mapping[str, T]) -> dict[str, T]:
+    return {name: value for name, value in histories.items() if name not in NOT_TREES}
 
 
 def run_hint(name: str, runs: Sequence[str]) -> str:
@@ -150,7 +157,7 @@ class StoredLog(Log):
             with suppress(msgspec.MsgspecError):  # when a damaged one started cannot be told
                 at = msgspec.json.decode(text_of(stored_event(row)), type=_Dated).at
                 starts.append((at, row["originator_id"].removeprefix(TREE)))
-        return [name for _, name in sorted(starts, key=lambda start: start[0]) if name != CAPS]
+        return [name for _, name in sorted(starts, key=lambda start: start[0]) if name not in NOT_TREES]
 
     def last_rows(self, streams: Iterable[str]) -> dict[str, StoredEvent]:
         """Of those streams that have any."""
@@ -220,6 +227,8 @@ def rows_for(line: Line) -> list[StoredEvent]:
             rows.append(StoredEvent(key_stream(record.run, event.command.key), 1, CLAIM, b"%d" % record.seq))
         if type(event) is RunStarted:
             rows.append(StoredEvent(RUN + record.run, 1, CLAIM, record.tree.encode()))
+    elif isinstance(event, TokenCreated) and event.identity:
+        rows.append(StoredEvent(key_stream(ACCESS, event.identity.id), 1, CLAIM, b"%d" % record.seq))
     return rows
 
 

@@ -1,44 +1,50 @@
-"""Each token's name has a stream, whose last row says whether it holds. No bundle carries these."""
+"""Tokens in the log: the history of access, and an index by which one query finds a token.
 
-from collections.abc import Iterable
+The index has a stream for each name, whose last row says whether it holds. No bundle carries it. In a ledger of format
+2 it was all there was, so its tokens are adopted into the history before that gets any other event.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from typing import cast
 
 from eventsourcing.persistence import StoredEvent
 
 from ledger.common.errors import Unauthorized
-from ledger.common.models import Model
+from ledger.rules.access.events import ACCESS, AccessEvent, TokensAdopted
+from ledger.rules.access.keyring import Keyring, changes
 from ledger.rules.access.tokens import Token, maker_of
 from ledger.store.batch import Batch
-from ledger.store.log import Log, StoredLog, text_of
+from ledger.store.lines import NO_HASH, Line, Stamp, seal, stated_hash
+from ledger.store.log import StoredLog, text_of
 
 TOKEN = "token:"
 CREATED, REVOKED = "token.created", "token.revoked"
 
 
-class Revocation(Model):
-    at: datetime
-    by: str
+class _Index(Mapping[str, Token | None]):
+    """It reads a row only when asked, so that a damaged one stops nobody else."""
+
+    def __init__(self, rows: Mapping[str, StoredEvent]) -> None:
+        self._rows = {stream.removeprefix(TOKEN): row for stream, row in rows.items() if stream.startswith(TOKEN)}
+
+    def __getitem__(self, name: str) -> Token | None:
+        row = self._rows[name]
+        return Token.model_validate_json(text_of(row)) if row.topic == CREATED else None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
 
-class ValidTokens:
+class ValidTokens(Keyring):
     """Those of these names that hold now. One query finds them, and the runners' tokens that made them."""
 
     def __init__(self, log: StoredLog | Batch, names: Iterable[str], now: datetime, also: Iterable[str] = ()) -> None:
         self.rows = log.last_rows({*also, *(TOKEN + each for name in names for each in (name, maker_of(name)))})
-        self._now = now
-
-    def find(self, name: str) -> Token | None:
-        token = self.unrevoked(name)
-        return token if token and token.holds(self._now) else None
-
-    def unrevoked(self, name: str) -> Token | None:
-        """It may have expired. One that a runner made ends with the runner's."""
-        row = self.rows.get(TOKEN + name)
-        if row is None or row.topic != CREATED:
-            return None
-        token = Token.model_validate_json(text_of(row))
-        parent = token.parent and self.find(maker_of(name))
-        return token if token.parent == (parent.hash if parent else None) else None
+        super().__init__(_Index(self.rows), now)
 
 
 def find_token(log: StoredLog, name: str, now: datetime) -> Token | None:
@@ -60,13 +66,41 @@ def require_unrevoked(
     return standing.rows
 
 
+def whole_keyring(log: StoredLog, now: datetime) -> Keyring:
+    return ValidTokens(log, log.streams(TOKEN), now)
+
+
 def all_tokens(log: StoredLog, now: datetime) -> list[Token]:
-    names = log.streams(TOKEN)
-    return list(filter(None, map(ValidTokens(log, names, now).find, names)))
+    return whole_keyring(log, now).all()
 
 
-def token_row(log: Log, name: str, fact: Token | Revocation) -> StoredEvent:
-    """Under the write lock."""
-    last = log.select(TOKEN + name, desc=True, limit=1)
-    version, topic = last[0].originator_version + 1 if last else 1, CREATED if isinstance(fact, Token) else REVOKED
-    return StoredEvent(TOKEN + name, version, topic, fact.model_dump_json(exclude_defaults=True).encode())
+def unadopted(log: StoredLog, now: datetime) -> tuple[Token, ...]:
+    return () if log.row(ACCESS) else tuple(whole_keyring(log, now).all_unrevoked())
+
+
+def adopt(log: StoredLog, batch: Batch, stamp: Stamp) -> None:
+    """Under the whole store's lock, as are the next two."""
+    if tokens := unadopted(log, stamp.at):
+        _append(log, batch, TokensAdopted(tokens=tokens), stamp)
+
+
+def append_to_access(log: StoredLog, batch: Batch, event: AccessEvent, stamp: Stamp) -> None:
+    adopt(log, batch, stamp)
+    _append(log, batch, event, stamp)
+
+
+def insert_access(log: StoredLog, batch: Batch, line: Line) -> None:
+    """The index comes first. A server marks the newest row, and that must be one which a backup has."""
+    for name, token in changes(cast(AccessEvent, line.record.data)).items():
+        last = log.select(TOKEN + name, desc=True, limit=1)
+        state = token.model_dump_json(exclude_defaults=True).encode() if token else b"{}"
+        version = last[0].originator_version + 1 if last else 1
+        batch.rows.append(StoredEvent(TOKEN + name, version, CREATED if token else REVOKED, state))
+    batch.insert(line)
+    batch.flush()
+
+
+def _append(log: StoredLog, batch: Batch, event: AccessEvent, stamp: Stamp) -> None:
+    last = log.row(ACCESS)  # not unsealed: a damaged event must not keep a token from being revoked
+    seq, prev = (last.originator_version, stated_hash(text_of(last))) if last else (0, NO_HASH)
+    insert_access(log, batch, seal(event, ACCESS, seq + 1, stamp, prev))

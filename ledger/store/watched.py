@@ -21,11 +21,15 @@ import msgspec
 from eventsourcing.persistence import StoredEvent
 
 from ledger.common.errors import Behind, RuntabError, StoreError
-from ledger.rules.access.tokens import Token
+from ledger.rules.access.events import ACCESS, TokenRevoked
+from ledger.rules.access.tokens import RevokeToken, Token
+from ledger.store.batch import writing
 from ledger.store.database import TABLE, Database, Locks
+from ledger.store.lines import Stamp
 from ledger.store.log import CLAIM, StoredLog, stored_event, text_of
 from ledger.store.losses import LOSS
-from ledger.store.tokens import REVOKED, Revocation, all_tokens, token_row
+from ledger.store.repository import Repository
+from ledger.store.tokens import REVOKED, TOKEN, append_to_access, whole_keyring
 from ledger.system.cache import file_name
 from ledger.system.environment import state_folder
 
@@ -226,16 +230,17 @@ class WatchedLog(StoredLog):
         for row in self.database.query(
             f"SELECT t.* FROM {TABLE} AS r JOIN {TABLE} AS t"
             " ON t.originator_id = r.originator_id AND t.originator_version = r.originator_version - 1"
-            f" WHERE r.topic = '{REVOKED}' AND r.{self.database.position} > {position}"
+            f" WHERE r.topic = '{REVOKED}' AND r.originator_id LIKE '{TOKEN}%'"
+            f" AND r.{self.database.position} > {position}"
         ):
             with suppress(ValueError):  # a damaged row lets nobody in
                 yield Token.model_validate_json(text_of(stored_event(row))).hash
 
     def _revoke_again(self) -> None:
-        log, now = StoredLog(self.database), datetime.now(UTC)
-        again = Revocation(at=now, by="the service, after a restore")
-        with log.write_lock(create=False):
-            # Expired ones too, since a runner can renew those.
-            tokens = all_tokens(log, datetime.min.replace(tzinfo=UTC))
-            if revived := [token.name for token in tokens if token.hash in self._memory.ended]:
-                log.insert([token_row(log, name, again) for name in revived])
+        log, stamp = StoredLog(self.database), Stamp(ACCESS, datetime.now(UTC), "the service, after a restore")
+        with writing(log, Repository(log)) as batch:
+            # Expired ones too, since a runner can renew those. Backwards, since a runner's agents end with it.
+            for token in reversed(whole_keyring(log, stamp.at).all_unrevoked()):
+                if token.hash in self._memory.ended:
+                    again = TokenRevoked(command=RevokeToken(name=token.name), tokens=(token,))
+                    append_to_access(log, batch, again, stamp)

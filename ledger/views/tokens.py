@@ -38,5 +38,8 @@ class TokenList(View):
 
 
 class Revoked(View):
+    """`name` is the token or the user that was named, and `tokens` are those that ended."""
+
     ok: bool = True
     name: str
+    tokens: list[str] = []

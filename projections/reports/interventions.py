@@ -1,4 +1,4 @@
-"""The raises, corrections, approvals and changes of policy or caps, each with who made it."""
+"""The raises, corrections, approvals and changes of policy, caps or tokens, each with who made it."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -67,6 +67,16 @@ def cap_changes(rows: Iterable[Row], most_shown: int = 50) -> Table:
 
 def all_cap_changes(db: Database) -> Table:
     return cap_changes(_most_urgent_first(db.table("cap_changes").rows_where("change != ?", [UNREADABLE])))
+
+
+def token_changes(db: Database, scope: Scope) -> Table:
+    """The latest first, and none of those that come with every job."""
+    where = "NOT routine AND (at IS NULL OR (at >= ? AND at < ?))"
+    cells = [
+        [row["at"] and _at(row), row["token"], row["change"], row["what"], row["who"]]
+        for row in db.table("token_changes").rows_where(where, scope.window, order_by="seq DESC, token")
+    ]
+    return Table("token_changes", "Changes to tokens", ("at", "token", "change", "what", "who"), cells, most_shown=20)
 
 
 def made_by_agents(tables: Iterable[Table]) -> dict[str, Cell]:

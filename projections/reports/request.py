@@ -15,7 +15,7 @@ from projections.queries.scope import Scope, unmatched_labels
 from projections.queries.spending import spending, unmatched
 from projections.reports.document import Report
 from projections.reports.fleet import fleet_report
-from projections.reports.interventions import all_cap_changes, interventions_sheet, made_by_agents
+from projections.reports.interventions import all_cap_changes, interventions_sheet, made_by_agents, token_changes
 from projections.reports.run import run_report
 from projections.reports.statement import statement
 
@@ -55,6 +55,8 @@ def _with_caps(db: Database, asked: ReportRequest, caps: CapsNow) -> Report:
     """The fleet's report, with the caps' statement if it is for some dates."""
     query = asked.query
     fleet = fleet_report(db, asked.scope, query.by, caps)
+    if not query.filters:
+        fleet = replace(fleet, tables=[*fleet.tables, token_changes(db, asked.scope)])
     if not (any(query.window) or asked.sheet == BY_CAP):
         changes = all_cap_changes(db)
         return replace(fleet, tables=[*fleet.tables, _of_caps_in(fleet, changes) if query.filters else changes])

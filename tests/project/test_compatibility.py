@@ -16,7 +16,14 @@ from ledger.views import answers, status
 from tests.support.commands import json_lines, runtab
 
 HERE = Path(__file__).parent
-UNRELEASED = {"cost.corrected"}  # the next format's sample is made when it is released, and must have these
+UNRELEASED = {
+    "token.created",
+    "token.renewed",
+    "token.labelled",
+    "token.revoked",
+    "tokens.adopted",
+    "cost.corrected",
+}  # the next format's sample is made when it is released, and must have these
 
 
 @pytest.fixture(params=sorted(folder.name for folder in HERE.glob("format-*")))

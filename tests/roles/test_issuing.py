@@ -6,13 +6,13 @@ import pytest
 
 from ledger.common.errors import Forbidden
 from ledger.rules.access.issuing import authorise_request, issue
-from ledger.rules.access.tokens import CreateToken, ListTokens, RevokeToken
+from ledger.rules.access.tokens import CreateToken, ListTokens, RevokeToken, hash_of
 
 NOW = datetime(2026, 12, 1, tzinfo=UTC)
 
 
 def made(name, role, by=None, **options):
-    return issue(CreateToken(name=name, role=role, **options), by, "ana", NOW, "r" * 43)[0]
+    return issue(CreateToken(name=name, role=role, **options), by, "ana", NOW, hash_of(name))
 
 
 @pytest.mark.parametrize(("role", "name", "hours"), [("runner", "ci/a", 2), ("admin", "a", 5)])

@@ -46,7 +46,9 @@ COMMANDS_TABLE = """
     token_revoke:agent    no     own     own     no        no       yes
     token_create          no     no      no      no        no       yes
     token_revoke          no     no      no      no        no       yes
-    token_list            no     no      no      no        no       yes
+    token_revoke:user     no     no      no      no        no       yes
+    token_label           no     no      no      no        no       yes
+    token_list            no     no      no      yes       yes      yes
 """
 ROUTES_TABLE = """
                           agent  runner  member  approver  auditor  admin
@@ -141,6 +143,10 @@ def fields_for(case, who, run, runner, admin):
             return {"name": runner.make("agent", run=run).name, "expires": "1h"}
         case "token_revoke":
             return {"name": admin.make("auditor").name}
+        case "token_revoke:user":
+            return {"user": admin.make("member").name}
+        case "token_label":
+            return {"user": admin.make("member").name, "label": {"team": "search"}}
         case "token_revoke:agent":
             return {"name": runner.make("agent", run=run).name}
 

@@ -65,8 +65,8 @@ def test_a_token_that_makes_no_sense_is_refused(options):
 
 def test_no_secret_is_kept_logged_or_exported(team):
     team.admin.cli("export --all --output all.jsonl")
-    assert b"token.created" not in Path("all.jsonl").read_bytes()
-    files = [path for path in Path(team.admin.service.store).parent.rglob("*") if path.is_file()]
+    assert b"token.created" in Path("all.jsonl").read_bytes()
+    files = [Path("all.jsonl"), *filter(Path.is_file, Path(team.admin.service.store).parent.rglob("*"))]
     kept = b"".join(path.read_bytes() for path in files)
     assert team.runner.name.encode() in kept
     assert team.runner.secret.partition(".")[2].encode() not in kept

@@ -5,47 +5,48 @@ from datetime import datetime, timedelta
 
 from ledger.common.errors import InvalidInput, Refused
 from ledger.common.models import LONGEST_NAME
-from ledger.rules.access.roles import may, owns, require
+from ledger.rules.access.roles import may, require
 from ledger.rules.access.tokens import (
     CreateToken,
+    LabelUser,
     ListTokens,
     RenewToken,
-    RevokeToken,
     Token,
     TokenRequest,
-    hash_of,
-    secret_for,
 )
-from ledger.rules.budget.state import Tree
 
 
-def authorise_request(token: Token | None, request: TokenRequest, find_tree: Callable[[str], Tree | None]) -> None:
+def authorise_request(token: Token | None, request: TokenRequest, owns_run: Callable[[str], bool]) -> None:
     """A tree is looked up only for a runner, so one that cannot be read stops no admin."""
     if (runner := _confined(token)) is None:
         return
     if isinstance(request, ListTokens):
+        return require(runner, request.op)
+    if isinstance(request, LabelUser) or request.name is None:
         return require(runner, "tokens")
     require(runner, "agent_tokens", own=True)
-    if isinstance(request, RenewToken | RevokeToken):
-        if not request.name.startswith(f"{runner.name}/"):
-            require(runner, "tokens")
-    else:
-        tree = find_tree(request.run) if request.run else None
-        require(runner, "agent_tokens" if request.role == "agent" else "tokens", bool(tree and owns(runner, tree)))
+    if isinstance(request, CreateToken):
+        own = request.run is not None and owns_run(request.run)
+        require(runner, "agent_tokens" if request.role == "agent" else "tokens", own)
+    elif not request.name.startswith(f"{runner.name}/"):
+        require(runner, "tokens")
 
 
-def issue(asked: CreateToken, by: Token | None, writer: str, now: datetime, random: str) -> tuple[Token, str]:
-    """The token and its secret. One that a runner makes is named under the runner's, and ends with it."""
-    maker = _confined(by)
-    name = f"{maker.name}/{asked.name}" if maker else asked.name
+def name_for(asked: CreateToken, by: Token | None) -> str:
+    """One that a runner makes is named under the runner's, and ends with it."""
+    name = f"{maker.name}/{asked.name}" if (maker := _confined(by)) else asked.name
     if len(name) > LONGEST_NAME:  # it could not be named to revoke it
         raise InvalidInput(f"a token's name, with its runner's, is at most {LONGEST_NAME} characters")
-    secret = secret_for(name, random)
-    token = Token(
+    return name
+
+
+def issue(asked: CreateToken, by: Token | None, writer: str, now: datetime, secret_hash: str) -> Token:
+    maker, name = _confined(by), name_for(asked, by)
+    return Token(
         name=name,
         user=asked.user or name,
         role=asked.role,
-        hash=hash_of(secret),
+        hash=secret_hash,
         created=now,
         created_by=writer,
         expires=_expiry(asked.lifetime, maker, now),
@@ -56,7 +57,6 @@ def issue(asked: CreateToken, by: Token | None, writer: str, now: datetime, rand
         repo=asked.repo,
         parent=maker.hash if maker else None,
     )
-    return token, secret
 
 
 def renew(token: Token | None, asked: RenewToken, by: Token | None, now: datetime) -> Token:

@@ -27,6 +27,7 @@ ACTIONS = {
     "resolve_by_total": "resolve an unknown cost with an agent's own total",
     "agent_tokens": "make and revoke agent tokens",
     "cap_list": "list the caps",
+    "token_list": "list the tokens",
     "resolve": "resolve an unknown cost",
     "correct": "correct a cost",
     "reprice": "price recorded calls again",
@@ -37,11 +38,11 @@ ACTIONS = {
     "cap_set": "set a cap",
     "cap_remove": "remove a cap",
     "import": "import a bundle",
-    "tokens": "make, list and revoke any token",
+    "tokens": "make, change and revoke any token",
 }
 _AGENT = "status read_events check spend read release start_child"
 _RUNNER = f"{_AGENT} start ship plan progress attest pause close resolve_by_total agent_tokens"
-_AUDITOR = "status read_events cap_list"
+_AUDITOR = "status read_events cap_list token_list"
 _APPROVER = f"{_AUDITOR} release correct reprice raise approve policy_apply resolve resolve_by_total close cap_extend"
 
 ROLES: dict[Role, dict[str, Reach]] = {

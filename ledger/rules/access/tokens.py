@@ -80,11 +80,32 @@ class RenewToken(Model):
         _ = self.lifetime
 
 
+class LabelUser(Model):
+    """Change the labels of all a user's tokens. Runs that have started keep theirs."""
+
+    op: ClassVar[str] = "token_label"
+    user: Name
+    label: Labels = Field(default={}, description="A NAME=VALUE to add or change.")
+    remove: Names = Field(default=(), description="A label to take away.")
+
+    def applied_to(self, labels: dict[str, str]) -> dict[str, str]:
+        return {name: value for name, value in labels.items() if name not in self.remove} | self.label
+
+    def check_input(self) -> None:
+        if not (self.label or self.remove):
+            raise InvalidInput("give a label to set, or one to remove")
+
+
 class RevokeToken(Model):
     """End a token at once, and with it any that it made."""
 
     op: ClassVar[str] = "token_revoke"
-    name: Name
+    name: Name | None = None
+    user: Name | None = Field(default=None, description="End all this user's tokens, in place of one by name.")
+
+    def check_input(self) -> None:
+        if (self.name is None) == (self.user is None):
+            raise InvalidInput("give either a token's name or a user")
 
 
 class ListTokens(Model):
@@ -93,7 +114,8 @@ class ListTokens(Model):
     op: ClassVar[str] = "token_list"
 
 
-TokenRequest = CreateToken | RenewToken | RevokeToken | ListTokens
+TokenCommand = CreateToken | RenewToken | LabelUser | RevokeToken
+TokenRequest = TokenCommand | ListTokens
 
 
 class Token(Model):
