@@ -169,7 +169,8 @@ def current_rows(name: str, tree: Tree | None, unreadable: str | None) -> Rows:
         row.update(cost_nanos=nanos(view.used.cost), at_least_nanos=nanos(view.cost.at_least))
         row.update(at_most_nanos=nanos(view.cost.at_most), reserved_nanos=nanos(view.cost.reserved))
         row.update(held_nanos=nanos(view.cost.held), grace_seq=view.grace and view.grace.seq)
-        row.update(stopped_by=message_of(tree.stopped_by.hits) if tree.stopped_by and is_stopped(tree) else None)
+        waits = is_stopped(tree) and not tree.owner.first_use
+        row.update(stopped_by=message_of(tree.stopped_by.hits) if tree.stopped_by and waits else None)
         yield from ((table, dict(detail, tree=name)) for table, detail in _details(tree, view))
     if tree and not (unreadable or tree.holds or tree.flags(tree.at)):
         # Time alone cannot make its cost unknown, so its spends can be added up without loading it.

@@ -14,7 +14,7 @@ from ledger.rules.budget.events import CheckDecided, Event, Record
 from ledger.rules.budget.state import Tree
 from ledger.rules.budget.versions import VERSIONS
 from ledger.rules.caps import events as e
-from ledger.rules.caps.accounts import Accounts, Posting, balances_of
+from ledger.rules.caps.accounts import Accounts, balances_of
 from ledger.rules.caps.decide import CapInputs, Recount, carried, counts, decide, posted
 from ledger.rules.caps.evolve import evolve
 from ledger.rules.caps.openings import LOOKS_BACK, Opening, opening_of
@@ -66,7 +66,7 @@ class CapsReplay(Chain):
         if (type(event) is e.CapsCarried) != (carry is not None):
             self.find(record.seq, f"balances are carried forward at every {e.CARRY_EVERY}th event, and only there")
         if type(event) is e.CapPosted:
-            digests = _digest(event.posting, event.under, at), _balances_digest(balances_of(before, event.under, at))
+            digests = _digest(event, at), _balances_digest(balances_of(before, event.under, at))
             self.stated[event.posting.tree].extend((event.posting.seq, *digests))
         elif type(event) is e.CapsCarried and carry and event != carry:
             self.find(record.seq, "the balances that it carries forward are not the sum of the postings")
@@ -140,7 +140,7 @@ class TreePostings:
             yield f"it is under cap {min(expected.under)!r}, but was left out of it"
             return
         stated, self._due = self._due, next(self._stated, None)
-        if stated.posting != _digest(expected.posting, expected.under, record.when):
+        if stated.posting != _digest(expected, record.when):
             yield "what was posted to its caps is not what it spent or held"
         if balances is not None and stated.balances != _balances_digest(balances):
             yield "the caps' balances that it records are not those that the spends give"
@@ -150,7 +150,8 @@ def _balances_seen(event: Event) -> Balances | None:
     return (event.inputs or ()) if type(event) is CheckDecided else None
 
 
-def _digest(posting: Posting, under: dict[str, str], at: datetime) -> int:
+def _digest(event: e.CapPosted, at: datetime) -> int:
+    posting, under = event.posting, (sorted(event.under.items()), sorted(event.waived.items()))
     # By way of text, because numbers that differ can be chosen to have the same hash.
     spent = [(time.timestamp(), amount.normalize()) for time, amount in posting.spent]
     holds = [
@@ -158,7 +159,7 @@ def _digest(posting: Posting, under: dict[str, str], at: datetime) -> int:
         for name, h in posting.holds.items()
     ]
     unknown_at = posting.unknown_at and posting.unknown_at.timestamp()
-    return hash(repr((spent, holds, unknown_at, sorted(under.items()), at.timestamp())))
+    return hash(repr((spent, holds, unknown_at, under, at.timestamp())))
 
 
 def _balances_digest(balances: Balances) -> int:

@@ -23,10 +23,10 @@ from ledger.rules.budget import commands as c
 from ledger.rules.budget.balances import Balances
 from ledger.rules.budget.check import money_left, require_still_allowed
 from ledger.rules.budget.decide import decide
-from ledger.rules.budget.events import CheckDecided, CommandEvent, Event
+from ledger.rules.budget.events import CheckDecided, CommandEvent, Event, Owner, StartInputs
 from ledger.rules.budget.evolve import evolve
 from ledger.rules.budget.state import Tree
-from ledger.rules.caps.accounts import balances_of, covering
+from ledger.rules.caps.accounts import balances_of, covering, require_counted
 from ledger.store.batch import Batch, writing
 from ledger.store.database import Collision
 from ledger.store.history import ExpenseReader
@@ -74,6 +74,10 @@ class Committer:
         known = {each.root for each in gathered if each.root}
         losses = loss_streams(known) if involves_holds(each.request.command for each in gathered) else set()
         with localcontext(EXACT):
+            if any((owner := _new_owner(each.steps)) and owner.is_member for each in gathered):
+                from ledger.engine.members import keep_members_cap
+
+                keep_members_cap(self.log, self.trees, self._project, self.now)
             try:
                 return self._commit(gathered, losses, only=known)
             except Collision:
@@ -160,6 +164,8 @@ class Committer:
             raise no_such_run(self.log, self.trees, _joins(command), who)
         if isinstance(steps, RuntabError):
             raise steps
+        if type(command) is c.Start and (owner := _new_owner(steps)):
+            require_counted(batch.caps.accounts, owner, command.label)
         tree, clock = batch.tree(root).tree, self.now()
         at, behind, remaining = clock, None, None
         if tree:
@@ -243,6 +249,12 @@ def _balances(batch: Batch, tree: Tree, now: datetime) -> Balances:
 
 def _starts_a_tree(command: c.Command) -> bool:
     return type(command) is c.Start and command.parent is None
+
+
+def _new_owner(steps: Steps) -> Owner | None:
+    """Of the tree that a token's command starts."""
+    inputs = None if isinstance(steps, RuntabError) or not steps else steps[0].inputs
+    return inputs.owner if isinstance(inputs, StartInputs) else None
 
 
 def _joins(command: c.Command) -> str:

@@ -113,6 +113,8 @@ def _start_inputs(start: c.Start, policy_text: str | None, token: Token | None, 
     if token:
         require_within(token, start, budget.most)
     owner = owner_for(token, start, settings.labels) if token else None
+    if owner and owner.first_use:
+        budget = budget.for_first_use()
     return StartInputs(settings=budget, policy=policy, labels=settings.labels, owner=owner)
 
 

@@ -26,7 +26,8 @@ _KEY_HEADERS = sorted({api.key_header for api in APIS.values()} - {"authorizatio
 _CREDENTIALS = *_KEY_HEADERS, "authorization"  # that one last, since a proxy may have set it
 _KEY_PARAMETERS = [name for api in APIS.values() for name in api.key_parameters]
 _ONE_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
-_NOT_SENT = _ONE_HOP | {TOKEN_HEADER, "host", "content-length", "expect", "cookie", "forwarded", "x-real-ip"}
+_NOT_SENT = _ONE_HOP | {"host", "content-length", "expect", "cookie", "forwarded", "x-real-ip"}
+_OURS = "x-runtab-"
 _REROUTING = "proxy-", "x-forwarded-", "x-http-method", "x-method-", "x-original-", "x-rewrite-"
 # The rest speak for the upstream's host, and the client would take them for ours.
 _NOT_RETURNED = _ONE_HOP | {"date", "set-cookie", "alt-svc", "strict-transport-security", "proxy-authenticate"}
@@ -117,7 +118,7 @@ def outgoing(upstream: Upstream, method: str, path: str, query: str, headers: He
     token = token_in(headers, query)
     account = upstream.account
     signer = account if account and upstream.signs and not account.takes_key(path) else None
-    key, refused = None if signer else upstream.key, (*_REROUTING, *(account.own_headers if account else ()))
+    key, refused = None if signer else upstream.key, (_OURS, *_REROUTING, *(account.own_headers if account else ()))
     signs_in = not (key or signer) and upstream.passes_sign_in and TOKEN_HEADER in headers
     dropped = _NOT_SENT | _named_in(headers.getlist("connection")) | set(() if signs_in else _CREDENTIALS)
     sent = [

@@ -23,6 +23,7 @@ class Payer(NamedTuple):
     on_refusal: Callable[[Check, Decision | str], None] = lambda check, why: None
     on_shortened: Callable[[], None] = lambda: None  # an answer ran into a cap that the budget had lowered
     wait_seconds: float = 600  # for other calls to settle
+    goes_by_headers: bool = False  # the token's next call may be another run's
 
 
 # From a token and the headers. It may block, or raise `Unauthorized`.
@@ -47,5 +48,6 @@ class KnownPayers:
         except Exception:
             self._good.pop(hash_of(token), None)
             raise
-        self._good[hash_of(token)] = payer
+        if not payer.goes_by_headers:
+            self._good[hash_of(token)] = payer
         return payer

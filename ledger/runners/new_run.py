@@ -7,8 +7,7 @@ from ledger.common.models import LONGEST_NAME, validate
 from ledger.common.text import plain
 from ledger.config.settings import load_settings
 from ledger.rules.budget.commands import AGENTS_OWN, Start
-
-PROJECT = "project"
+from ledger.rules.budget.events import PROJECT
 
 
 def plan_in_settings(project: Path) -> str | None:

@@ -1,4 +1,4 @@
-"""The gateway in the service. The API key is an agent's token, and the real keys are in this process's environment."""
+"""The gateway in the service. The API key is an agent's or a member's token. Only this process has the real keys."""
 
 import logging
 import os
@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ledger.common.errors import Forbidden, Refused, RuntabError, Unauthorized
+from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, Unauthorized
 from ledger.config.settings import load_settings
 from ledger.config.upstreams import Upstreams
 from ledger.engine import boundary
@@ -20,8 +20,10 @@ from ledger.gateway.errors import error_response
 from ledger.gateway.forwarding import token_in
 from ledger.gateway.payers import Payer
 from ledger.providers.account import NoCredentials
+from ledger.rules.access.roles import may
 from ledger.rules.access.tokens import Token
 from ledger.rules.budget.commands import Command
+from ledger.service.members import COST_HEADER, RUN_HEADER, closing_idle_runs, payer_for, wanted_in
 from ledger.service.service import Service
 from ledger.views.answers import Receipt
 
@@ -65,28 +67,36 @@ class MountedGateway:
                 each.require_library()
             except NoCredentials as error:
                 logger.warning("Calls to %s will fail: %s", name, error)
-        yield
+        async with closing_idle_runs(self._service.backend):
+            yield
         await self._gateway.drain(DRAIN_SECONDS)  # the calls whose clients have left
         await self._gateway.close()
 
     def _refuse_keyless(self, request: Request) -> Response:
         upstream = self._all[name := request.scope["path"].split("/")[1]]
         try:
-            self._agent(token_in(request.headers, request.scope["query_string"].decode("latin-1")))
+            self._token(token_in(request.headers, request.scope["query_string"].decode("latin-1")))
             if upstream.api.cloud and not upstream.is_chosen:
                 raise Forbidden(f"the service is not set up for {name}; give gateway.{name}.url in its settings")
             raise Forbidden(f"the service has no key for {name}; start it with {upstream.key_variable} set")
         except RuntabError as error:
             return error_response(upstream.api, error)
 
-    def _agent(self, secret: str) -> Token:
+    def _token(self, secret: str) -> Token:
         token = self._service.authenticate(secret, "").token if secret else None
-        if token is None or token.role != "agent":
-            raise Unauthorized("the API key must be an agent's token, as made by `runtab token create --role agent`")
+        if token is None or not may(token, "gateway", own=True):
+            raise Unauthorized("the API key must be a member's or an agent's token, as made by `runtab token create`")
         return token
 
     def _find_payer(self, secret: str, headers: Mapping[str, str]) -> Payer:
-        token, backend = self._agent(secret), self._service.backend
+        token, backend = self._token(secret), self._service.backend
+        if token.role == "member":
+            # Under the member's own name, the member could free the gateway's holds.
+            return payer_for(backend, token, wanted_in(headers), _OnBehalf(f"{token.name}/gateway", ""))
+        if headers.get(RUN_HEADER, token.run) != token.run or COST_HEADER in headers:
+            raise InvalidInput(
+                f"an agent's token pays from its own run; {RUN_HEADER} and {COST_HEADER} need a member's"
+            )
         run, who = token.run or "", _OnBehalf(token.name, "")
         backend.require(boundary.Caller(token.name, "", token), "gateway", run)
         self._require_open(run)

@@ -81,7 +81,7 @@ def _silent(trees: Mapping[str, Tree], now: datetime) -> Table:
             situation(tree, now).words,
         )
         for name, tree in trees.items()
-        if tree.phase == "open" and now - tree.at >= SILENT_AFTER
+        if tree.phase == "open" and not tree.owner.first_use and now - tree.at >= SILENT_AFTER
     ]
     return Table(
         "silent", "Open, but silent", ("run", "last_event", "minutes_silent", "cost", "labels", "situation"), rows

@@ -57,9 +57,9 @@ class Gateway(Served):
         own = {name: f"Bearer {key}" if name == "authorization" else key, "content-type": "application/json"}
         return self.request(call.path, body=call.body, headers=own | dict(headers))
 
-    def call_until_refused(self, key, call):
+    def call_until_refused(self, key, call, headers=()):
         for _ in range(500):
-            if (answer := self.call(key, call)).status != 200:
+            if (answer := self.call(key, call, headers)).status != 200:
                 return answer
         raise AssertionError("it was never refused")
 

@@ -4,6 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from ledger.common.errors import Forbidden
+from ledger.rules.access.first_use import KINDS
 from ledger.rules.access.holds import require_short_hold
 from ledger.rules.access.roles import is_own, require
 from ledger.rules.access.tokens import Token
@@ -35,7 +36,9 @@ def owner_for(token: Token, start: c.Start, labels: dict[str, str]) -> Owner:
     if token.has_own_trees:
         fixed = labels | token.labels
         chosen = {name: _choice(token, start, name) for name in token.may_label if name not in fixed}
-        return Owner(token.user, token.repo, fixed | chosen, True, token.role == "member", tuple(chosen))
+        is_member = token.role == "member"
+        kind = KINDS.get(start.key) if is_member else None
+        return Owner(token.user, token.repo, fixed | chosen, True, is_member, tuple(chosen), kind)
     return Owner(token.user, start.repo, labels | start.label, is_token=True)
 
 

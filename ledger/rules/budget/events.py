@@ -73,10 +73,15 @@ class Part(NamedTuple):
     done: int = 0
 
 
+PROJECT = "project"  # the label that the hook and `exec` give unasked
+FirstUse = Literal["session", "job"]
+
+
 class Owner(NamedTuple):
     """Whose a tree is: who started its root, and the root's repo and labels.
 
-    `chosen` names the labels whose values the run chose, as its token let it.
+    `chosen` names the labels whose values the run chose, as its token let it. `first_use` is the kind of a member's
+    tree that started by itself. Such a tree closes by itself too, and waits for nobody.
     """
 
     user: str
@@ -85,6 +90,7 @@ class Owner(NamedTuple):
     is_token: bool = False
     is_member: bool = False
     chosen: tuple[str, ...] = ()
+    first_use: FirstUse | None = None
 
 
 class StartInputs(Model):

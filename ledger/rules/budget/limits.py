@@ -64,6 +64,12 @@ class BudgetSettings(Model):
         chosen = tuple(dict.fromkeys(("cost", *self.chosen)))
         return self.model_copy(update={"most": lower(most, self.most) if within_own else most, "chosen": chosen})
 
+    def for_first_use(self) -> "BudgetSettings":
+        """Nobody sized such a run, and it may sit idle: it has the most money, and all the time that it likes."""
+        untimed: dict[Limit, Amount] = {"minutes": 0, "invocations": 0}
+        floors = self.floors.replacing(untimed)._replace(cost=self.most.cost)
+        return self.model_copy(update={"floors": floors, "most": self.most.replacing(untimed)})
+
     def planned(self, part: Limits, tasks: int, criteria: int) -> Limits:
         """A part's limits after a plan: raised to the formula, never lowered."""
         had = part.named()

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from pydantic import AwareDatetime
 
+from ledger.common.errors import Forbidden
 from ledger.common.models import Difference, Dollars
 from ledger.common.money import ZERO, at_most_of
 from ledger.rules.budget.balances import Balance, Balances
-from ledger.rules.budget.events import Owner
-from ledger.rules.caps.cap import Cap
+from ledger.rules.budget.events import PROJECT, Owner
+from ledger.rules.caps.cap import EACH_LABEL, Cap
 
 # Only the current period decides anything. A few more are kept so that one wrong clock cannot push it out.
 PERIODS_KEPT = 4
@@ -61,11 +62,15 @@ _UNUSED = Allowance()
 
 @dataclass(frozen=True)
 class Account:
-    """`periods` has the one last used at its end. Both it and `holds` then go by the allowance's value."""
+    """`periods` has the one last used at its end. Both it and `holds` then go by the allowance's value.
+
+    `waived` has the values whose latest posting it only counted, since another cap took its place.
+    """
 
     cap: Cap
     periods: dict[date, dict[str, Allowance]] = field(default_factory=dict)
     holds: dict[str, dict[str, Held]] = field(default_factory=dict)
+    waived: tuple[str, ...] = ()
 
     def allowance(self, period: date, value: str) -> Allowance:
         return self.periods.get(period, {}).get(value, _UNUSED)
@@ -96,9 +101,10 @@ class Account:
     def values(self, now: datetime) -> list[str]:
         """Those whose allowance is in use, or else just the shared one."""
         holding = [value for value, holds in self.holds.items() if holds]
-        return sorted({*self.periods.get(self.cap.period_of(now), ()), *holding}) or [SHARED]
+        return sorted({*self.periods.get(self.cap.period_of(now), ()), *holding}.difference(self.waived)) or [SHARED]
 
-    def posted(self, value: str, posting: Posting, now: datetime) -> "Account":
+    def posted(self, value: str, posting: Posting, now: datetime, *, binds: bool = True) -> "Account":
+        waived = self.waived if binds != (value in self.waived) else tuple(sorted({value} ^ {*self.waived}))
         periods, period_of = self._periods_at(now), self.cap.period_of
         unknown_in = posting.unknown_at and period_of(posting.unknown_at)
         spent = [(period_of(at), amount) for at, amount in posting.spent]
@@ -114,14 +120,14 @@ class Account:
             if new is not old:
                 periods[period] = allowances | {value: new}
         if not posting.holds:
-            return Account(self.cap, periods, self.holds)
+            return Account(self.cap, periods, self.holds, waived)
         holds = dict(self.holds.get(value, ()))
         for hold_id, hold in posting.holds.items():
             if hold:
                 holds[f"{hold_id} {posting.tree}"] = hold
             else:
                 holds.pop(f"{hold_id} {posting.tree}", None)
-        return Account(self.cap, periods, self.holds | {value: holds})
+        return Account(self.cap, periods, self.holds | {value: holds}, waived)
 
     def extended(self, value: str, amount: Decimal, now: datetime) -> "Account":
         periods, period = self._periods_at(now), self.cap.period_of(now)
@@ -153,8 +159,31 @@ Accounts = dict[str, Account]
 
 
 def covering(accounts: Accounts, owner: Owner) -> dict[str, str]:
-    """The caps that cover a tree, each with the value whose allowance it spends from."""
+    """The caps that bind a tree, each with the value whose allowance it spends from.
+
+    The members' cap gives way to any other, except one that goes by a label which the tree chose.
+    """
+    found = counting(accounts, owner)
+    caps = [accounts[name].cap for name in found] if owner.is_member else []
+    if any(not (cap.for_members or any(map(cap.goes_by, owner.chosen))) for cap in caps):
+        return {name: value for name, value in found.items() if not accounts[name].cap.for_members}
+    return found
+
+
+def counting(accounts: Accounts, owner: Owner) -> dict[str, str]:
+    """With the members' cap even where it gives way, so that its balance is right whenever it binds again."""
     return {name: each.cap.value_for(owner) or SHARED for name, each in accounts.items() if each.cap.covers(owner)}
+
+
+def require_counted(accounts: Accounts, owner: Owner, labels: dict[str, str]) -> None:
+    """Runs that name their customers must not all fall into one allowance, where one would block the rest."""
+    ignored = {EACH_LABEL + label: label for label in labels.keys() - owner.labels.keys() - {PROJECT}}
+    for name, account in accounts.items():
+        if (label := ignored.get(account.cap.each or "")) and account.cap.covers(owner):
+            raise Forbidden(
+                f"cap {name} has an allowance for each {label}, which this token may not choose; "
+                f"leave the label out, or use a token made with --may-label {label}"
+            )
 
 
 def balances_of(accounts: Accounts, under: dict[str, str], now: datetime) -> Balances:

@@ -10,6 +10,7 @@ from ledger.common.models import Dollars
 from ledger.rules.budget.events import Owner
 
 EACH_LABEL = "label:"
+MEMBERS_CAP = "member-daily"  # the ledger sets it, for the members whom no other cap bounds
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)  # a time in year 1 has no date in some zones
 
 
@@ -21,9 +22,15 @@ class Cap:
     labels: dict[str, str] = field(default_factory=dict)
     repo: str | None = None
     each: str | None = None
+    for_members: bool = False
 
     def covers(self, owner: Owner) -> bool:
+        if self.for_members:
+            return owner.is_member
         return self.repo in (None, owner.repo) and self.labels.items() <= owner.labels.items()
+
+    def goes_by(self, label: str) -> bool:
+        return label in self.labels or self.each == EACH_LABEL + label
 
     def value_for(self, owner: Owner) -> str | None:
         """Whose allowance the tree spends from. `None` is the shared one."""

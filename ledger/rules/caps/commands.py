@@ -8,7 +8,7 @@ from ledger.common.calendar import Period, zone_named
 from ledger.common.errors import InvalidInput
 from ledger.common.models import Model, Money, Name, Text
 from ledger.rules.budget.commands import Asked, Labels
-from ledger.rules.caps.cap import EACH_LABEL, Cap
+from ledger.rules.caps.cap import EACH_LABEL, MEMBERS_CAP, Cap
 
 
 class CapCommand(Asked):
@@ -31,9 +31,10 @@ class SetCap(CapCommand):
 
     @property
     def cap(self) -> Cap:
-        return Cap(self.cost, self.per, self.timezone, self.label, self.repo, self.each)
+        return Cap(self.cost, self.per, self.timezone, self.label, self.repo, self.each, self.name == MEMBERS_CAP)
 
     def check_input(self) -> None:
+        _require_ours(self.name)
         if not self.cost:
             raise InvalidInput("a cap's cost must be more than 0; `runtab cap remove` lifts a cap")
         if self.timezone in ("localtime", "posixrules", "Factory"):
@@ -60,6 +61,17 @@ class RemoveCap(CapCommand):
     """Lift a cap."""
 
     op = "cap_remove"
+
+    def check_input(self) -> None:
+        _require_ours(self.name)
+
+
+def _require_ours(name: str) -> None:
+    if name == MEMBERS_CAP:
+        raise InvalidInput(
+            f"cap {name} follows budget_max.cost in the service's settings; "
+            "any other cap that covers a member takes its place"
+        )
 
 
 class ListCaps(Model):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from decimal import Decimal
 from typing import NamedTuple
 
 from ledger.common.errors import Refused, did_you_mean
@@ -10,7 +11,8 @@ from ledger.rules.budget.state import Tree
 from ledger.rules.budget.versions import CURRENT, Rules
 from ledger.rules.caps import commands as c
 from ledger.rules.caps import events as e
-from ledger.rules.caps.accounts import Account, Accounts, covering
+from ledger.rules.caps.accounts import Account, Accounts, counting, covering
+from ledger.rules.caps.cap import MEMBERS_CAP
 from ledger.rules.caps.openings import Opening, opened
 from ledger.rules.caps.postings import posting_for
 
@@ -58,8 +60,18 @@ def counts(accounts: Accounts, command: c.CapCommand | Recount) -> Callable[[Own
 def posted(accounts: Accounts, record: Record[Event], before: Tree, after: Tree) -> e.CapPosted | None:
     """What a tree's event adds to the caps' history, if it `is_posted`."""
     if accounts and (under := covering(accounts, after.owner)):
-        return e.CapPosted(under=under, posting=posting_for(record, before, after))
+        waived = {name: value for name, value in counting(accounts, after.owner).items() if name not in under}
+        return e.CapPosted(under=under, waived=waived, posting=posting_for(record, before, after))
     return None
+
+
+def members_cap_change(accounts: Accounts, cost: Decimal | None) -> c.CapCommand | None:
+    """What makes the members' cap agree with the service's `budget_max.cost`, if it does not."""
+    cap, reason = accounts[MEMBERS_CAP].cap if MEMBERS_CAP in accounts else None, "budget_max.cost in the settings"
+    if cost is None:
+        return c.RemoveCap(name=MEMBERS_CAP, reason=reason) if cap else None
+    wanted = c.SetCap(name=MEMBERS_CAP, cost=cost, per="day", each="user", reason=reason)
+    return None if cap == wanted.cap else wanted
 
 
 def carried(accounts: Accounts, seq: int, now: datetime) -> e.CapsCarried | None:

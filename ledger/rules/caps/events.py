@@ -47,10 +47,14 @@ class CapsRecounted(OpeningEvent):
 
 
 class CapPosted(Event):
-    """Written in the same commit as the tree's event. `under` gives the allowance's value for each cap."""
+    """Written in the same commit as the tree's event. `under` gives the allowance's value for each cap.
+
+    `waived` does the same for a cap that counts the tree, but does not bind it.
+    """
 
     type = "cap.posted"
     under: dict[str, str]
+    waived: dict[str, str] = Field(default={})
     posting: Posting
 
 

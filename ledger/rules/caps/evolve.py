@@ -11,7 +11,8 @@ from ledger.rules.caps.accounts import SHARED, Accounts
 def evolve(accounts: Accounts, event: Event, now: datetime) -> Accounts:
     if type(event) is e.CapPosted:
         return accounts | {
-            name: accounts[name].posted(value, event.posting, now) for name, value in event.under.items()
+            name: accounts[name].posted(value, event.posting, now, binds=name in event.under)
+            for name, value in (event.under | event.waived).items()
         }
     match event:
         case e.CapRemoved(command=command):

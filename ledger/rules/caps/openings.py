@@ -11,7 +11,7 @@ from ledger.rules.budget.events import Owner
 from ledger.rules.budget.repeats import uncited
 from ledger.rules.budget.state import Tree
 from ledger.rules.budget.versions import Rules
-from ledger.rules.caps.accounts import Accounts, Posting, covering
+from ledger.rules.caps.accounts import Accounts, Posting, counting, covering
 from ledger.rules.caps.postings import NetSpend, opening_posting
 
 LOOKS_BACK = timedelta(days=33)  # past the start of any period that is open
@@ -34,7 +34,10 @@ def opened(accounts: Accounts, trees: Iterable[Opening], now: datetime, rules: R
     repeats = _repeats(covered, now - LOOKS_BACK) if rules.imports_count_once else ()
     for owner, posting, _ in [*covered, *repeats]:
         under = covering(accounts, owner)
-        accounts = accounts | {name: accounts[name].posted(value, posting, now) for name, value in under.items()}
+        accounts = accounts | {
+            name: accounts[name].posted(value, posting, now, binds=name in under)
+            for name, value in counting(accounts, owner).items()
+        }
     return accounts
 
 

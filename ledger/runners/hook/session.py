@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -13,8 +14,9 @@ from ledger.client.client import Client, Order, Reply
 from ledger.common.errors import InvalidInput, NoLedger, Refused, StoreError
 from ledger.common.models import validate
 from ledger.common.text import plain
+from ledger.rules.access.first_use import SESSION, names_for
 from ledger.rules.budget import commands as c
-from ledger.rules.policy.rules import EXHAUSTED, NEARING_A_LIMIT, halts
+from ledger.rules.policy.rules import CLOSED, EXHAUSTED, NEARING_A_LIMIT, halts
 from ledger.runners import markers
 from ledger.runners.hook import RUNNER, late_totals, questions
 from ledger.runners.hook.notes import wants_notes
@@ -61,12 +63,16 @@ class _Session:
         self.client, self.event = client, event
         self.has_own_run = not os.environ.get("RUNTAB_RUN")
         self.run = _run_of(event)
+        if self.has_own_run and client.is_remote and (later := self._later_runs().get(event.session)):
+            self.run = later.decode()
         self.unit = os.environ.get("RUNTAB_UNIT") or None
         self.transcript = event.transcript
         self.start_warnings: list[str | None] = []
 
     def gate(self, key: str | None) -> Answer:
         decision, tree = self._check(key)
+        while CLOSED in decision.rules and self._moves_on():
+            decision, tree = self._check(key)
         if halts(decision.decision, unattended=bool(os.environ.get("RUNTAB_UNATTENDED"))):
             return self._halt(decision, tree)
         if decision.decision == "REQUIRE_APPROVAL":
@@ -115,6 +121,19 @@ class _Session:
             except Refused:  # it was allowed and counted, but that answer no longer holds
                 question["count"] = None
         return ask(**question)
+
+    def _moves_on(self) -> bool:
+        """A member's session whose run has closed goes on in the next."""
+        found = self.client.find(self.run) if self.has_own_run and self.client.is_remote else None
+        if not (found and found.role == "member" and found.state == "closed"):
+            return False
+        from_here = dropwhile(lambda name: name != self.run, names_for(self.event.session))
+        self.run = next(islice(from_here, 1, None))
+        self._later_runs().put(self.event.session, self.run.encode())
+        return True
+
+    def _later_runs(self) -> SideFiles:
+        return SideFiles(self.client.log.side_folder / "later-runs", days=90)
 
     def _list_file(self, plans: list[Followed], lineage: list[str]) -> Path | None:
         """A reviewer's own tasks are not the run's."""
@@ -180,7 +199,7 @@ class _Session:
         )
         from ledger.runners.new_run import with_project_label, with_settings_plan
 
-        start = with_settings_plan(self._command(c.Start, key="session"), self.client.project)
+        start = with_settings_plan(self._command(c.Start, key=SESSION), self.client.project)
         warnings = [markers.loss_warning(self.client, self.run)]
         if start.plan == c.AGENTS_OWN and not os.environ.get(claude_tasks.SWITCH):
             warnings.append(claude_tasks.SWITCHED_OFF)

@@ -89,6 +89,8 @@ class Feed:
             if not starts_a_wait(event, self._before(record)):
                 return None
             tree = self._tree_at(record)
+            if tree.owner.first_use:
+                return None
             went_on = may_yet_be_verified(event, tree) and self._went_on_to_verify(record, now)
             return None if went_on else wait_alert(record, event, tree)
         if isinstance(event, RaiseRequested):
