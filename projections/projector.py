@@ -33,7 +33,7 @@ from projections import schema
 from projections.as_of import fingerprint_with, rows_until
 from projections.purposes import Amendment, Purposes
 from projections.repeats import count_once
-from projections.rows import BOOKKEEPING, UNREADABLE, Row, cap_row, current_rows, history_rows, storable, token_rows
+from projections.rows import CHANGE_NO_CAP, UNREADABLE, Row, cap_row, current_rows, history_rows, storable, token_rows
 from projections.times import time_text
 
 BATCH = 5000
@@ -250,7 +250,7 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
     amendments: list[Amendment] = []
     for notification in batch:
         if (stream := str(notification.originator_id)) == TREE + CAPS:
-            if notification.topic not in BOOKKEEPING:
+            if notification.topic not in CHANGE_NO_CAP:
                 rows["cap_changes"].append(cap_row(notification))
         elif stream == TREE + ACCESS:
             rows["token_changes"] += token_rows(notification)

@@ -35,7 +35,9 @@ UNREADABLE = "unreadable"
 _LARGEST_INTEGER = 2**63 - 1
 _LANDMARKS = e.GraceGranted, e.CostCorrected, e.RaiseRequested, e.RuleApproved, e.PolicyApplied, e.CheckAttested
 # Nearly all of the stream. They repeat what the trees' own events say, so they are not even parsed.
-BOOKKEEPING = {caps.CapPosted.type, caps.CapsCarried.type, caps.CapsRecounted.type}
+CHANGE_NO_CAP = {
+    kind.type for kind in (caps.CapPosted, caps.CapsCarried, caps.CapsRecounted, caps.CapAsked, caps.CapDeclined)
+}
 
 
 def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | None, tree: Tree) -> Rows:

@@ -13,10 +13,20 @@ from ledger.common.calendar import Period
 from ledger.common.errors import InvalidInput
 from ledger.rules.access.tokens import CreateToken, LabelUser, ListTokens, RevokeToken, Role
 from ledger.rules.budget.commands import Reprice, Start, parse
-from ledger.rules.caps.commands import ExtendCap, ListCaps, RemoveCap, SetCap
+from ledger.rules.caps.commands import (
+    AskForMore,
+    DeclineAsk,
+    ExtendCap,
+    GrantAsk,
+    ListCaps,
+    RemoveCap,
+    SetCap,
+    ShowAllowances,
+)
 from ledger.rules.policy.fields import Stage
+from ledger.views.allowance import Allowances
 from ledger.views.answers import Repriced
-from ledger.views.caps import CapList, CapReceipt
+from ledger.views.caps import AskReceipt, CapList, CapReceipt
 from ledger.views.tokens import NewToken, Revoked, TokenList
 
 
@@ -141,6 +151,40 @@ class Ledger:
     def token_list(self) -> TokenList:
         """The tokens that are neither revoked nor expired."""
         return cast(TokenList, self._client.ask(ListTokens()))
+
+    def allowance(self, run: str | None = None) -> Allowances:
+        """For a member: the caps over their runs, each with their latest ask. With `run`, also its status."""
+        return self._client.allowances(parse(ShowAllowances, {"run": run}).run)
+
+    def cap_ask(
+        self,
+        name: str | None = None,
+        *,
+        reason: str,
+        cost: AnyMoney | None = None,
+        by: str | None = None,
+        key: str | None = None,
+    ) -> AskReceipt:
+        """As a member, ask for more of your own allowance. The default cap is the one with the least left."""
+        return cast(AskReceipt, self._client.ask(parse(AskForMore, options_of(locals()))))
+
+    def cap_grant(
+        self,
+        ask: int,
+        *,
+        cost: AnyMoney | None = None,
+        reason: str | None = None,
+        by: str | None = None,
+        key: str | None = None,
+    ) -> AskReceipt:
+        """Grant the ask of that number, for the current period only."""
+        return cast(AskReceipt, self._client.ask(parse(GrantAsk, options_of(locals()))))
+
+    def cap_decline(
+        self, ask: int, *, reason: str | None = None, by: str | None = None, key: str | None = None
+    ) -> AskReceipt:
+        """Decline the ask of that number."""
+        return cast(AskReceipt, self._client.ask(parse(DeclineAsk, options_of(locals()))))
 
     def reprice(
         self,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ledger.audit.chain import Chain, ChainHead
 from ledger.rules.budget.balances import Balances
@@ -15,6 +15,8 @@ from ledger.rules.budget.state import Tree
 from ledger.rules.budget.versions import VERSIONS
 from ledger.rules.caps import events as e
 from ledger.rules.caps.accounts import Accounts, balances_of
+from ledger.rules.caps.asks import Asker, command_of, decide_answer, decide_ask
+from ledger.rules.caps.commands import DeclineAsk, GrantAsk
 from ledger.rules.caps.decide import CapInputs, Recount, carried, counts, decide, posted
 from ledger.rules.caps.evolve import evolve
 from ledger.rules.caps.openings import LOOKS_BACK, Opening, opening_of
@@ -70,6 +72,15 @@ class CapsReplay(Chain):
             self.stated[event.posting.tree].extend((event.posting.seq, *digests))
         elif type(event) is e.CapsCarried and carry and event != carry:
             self.find(record.seq, "the balances that it carries forward are not the sum of the postings")
+        elif command := command_of(event):
+            if isinstance(event, e.CapAsked):
+                asker = Asker(event.owner, record.seq, record.inside_agent)
+                again: Event = decide_ask(before, event.command, at, asker)
+            else:
+                again = decide_answer(before, cast(GrantAsk | DeclineAsk, command), at)
+            if again != event:
+                self.find(record.seq, "it is not what the rules make of that ask")
+            self.use_key(record, command.key)
         elif isinstance(event, e.CapEvent):
             decide(before, event.command, at, CapInputs())  # raises if the rules refuse it
             self.use_key(record, event.command.key)

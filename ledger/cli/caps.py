@@ -1,8 +1,9 @@
 """`runtab cap …`."""
 
+import sys
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 import click
@@ -13,9 +14,18 @@ from ledger.cli.options import build, options_from
 from ledger.client.client import Client
 from ledger.common.money import ZERO, at_most_of, dollars
 from ledger.rules.caps.cap import EACH_LABEL, Cap
-from ledger.rules.caps.commands import CapCommand, ExtendCap, ListCaps, RemoveCap, SetCap
-from ledger.views.cap_text import cap_lines, extension_lines, scope
-from ledger.views.caps import CapReceipt
+from ledger.rules.caps.commands import (
+    AskForMore,
+    CapCommand,
+    DeclineAsk,
+    ExtendCap,
+    GrantAsk,
+    ListCaps,
+    RemoveCap,
+    SetCap,
+)
+from ledger.views.cap_text import cap_lines, extension_lines, open_ask_lines, scope
+from ledger.views.caps import AskReceipt, CapReceipt
 from ledger.views.descriptions import counted, spent_text
 from ledger.views.tables import Table
 from ledger.views.totals import total_between
@@ -71,8 +81,39 @@ def remove(**options: Any) -> None:
 def list_caps(**options: Any) -> None:
     client = open_client()
     listed = client.caps(build(ListCaps, options).name)
-    lines = [*cap_lines(listed.caps, client.now()), *extension_lines(listed.caps)]
+    asks = list(open_ask_lines(listed.caps))
+    lines = [*cap_lines(listed.caps, client.now()), *(asks or extension_lines(listed.caps))]
     reply(listed, lines or ["There are no caps. `runtab cap set` sets one."])
+
+
+@command("ask", help=AskForMore.__doc__)
+@click.argument("name", required=False)
+@click.option("--reason", metavar="TEXT", help="What you need it for. At a terminal, you are prompted for it.")
+@options_from(AskForMore, ["cost", "by", "key"])
+def ask(**options: Any) -> None:
+    if options["reason"] is None and sys.stdin.isatty():
+        options["reason"] = click.prompt("What do you need it for?", prompt_suffix=" ", err=True)
+    receipt = cast(AskReceipt, open_client().ask(build(AskForMore, options)))
+    asked = [f"asked for {dollars(cap.ask.cost)} more" for cap in receipt.caps if cap.ask]
+    reply(receipt, [_headline(receipt, "".join(asked) or "asked"), "`runtab status` will show the approver's answer."])
+
+
+@command("grant", help=GrantAsk.__doc__)
+@click.argument("ask", metavar="NUMBER")
+@options_from(GrantAsk, ["cost", "reason", "by", "key"])
+def grant(**options: Any) -> None:
+    client = open_client()
+    receipt = cast(AskReceipt, client.ask(build(GrantAsk, options)))
+    headline = _headline(receipt, f"extended for {receipt.user}, for this period")
+    reply(receipt, [headline, *cap_lines(receipt.caps, client.now(), "  ")])
+
+
+@command("decline", help=DeclineAsk.__doc__)
+@click.argument("ask", metavar="NUMBER")
+@options_from(DeclineAsk, ["reason", "by", "key"])
+def decline(**options: Any) -> None:
+    receipt = cast(AskReceipt, open_client().ask(build(DeclineAsk, options)))
+    reply(receipt, [_headline(receipt, f"declined {receipt.user}'s ask")])
 
 
 def _set_lines(request: SetCap, receipt: CapReceipt, now: datetime) -> Iterator[str]:
@@ -86,7 +127,7 @@ def _set_lines(request: SetCap, receipt: CapReceipt, now: datetime) -> Iterator[
         yield from cap_lines(receipt.caps, now, "  ")
 
 
-def _headline(receipt: CapReceipt, what: str) -> str:
+def _headline(receipt: CapReceipt | AskReceipt, what: str) -> str:
     return f"cap {receipt.name}: {what}" + (" (a repeat: nothing was appended)" if receipt.repeat else "")
 
 
@@ -135,6 +176,8 @@ def _stops(period: TrialPeriod, cap: Cap) -> Table:
 
 
 cap = click.Group(
-    "cap", [set_cap, extend, remove, list_caps], help="Bound what many runs spend together in a day, week or month."
+    "cap",
+    [set_cap, extend, remove, list_caps, ask, grant, decline],
+    help="Bound what many runs spend together in a day, week or month.",
 )
 COMMANDS = [cap]

@@ -45,11 +45,13 @@ def command(name: str, **settings: Any) -> Callable[[Callable[..., None]], click
     return make
 
 
-def open_client() -> "Client":
+def open_client(store: str | None = None, token: str | None = None) -> "Client":
+    """`--store` prevails over the store that is given here, and its token."""
     from ledger.client.client import Client
 
     context = click.get_current_context()
-    client = Client(context.meta.get("--store"))
+    named = context.meta.get("--store")
+    client = Client(named) if named else Client(store, token=token)
     context.call_on_close(client.close)
     if client.warning:
         warn(f"runtab: {client.warning}")

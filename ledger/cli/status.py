@@ -1,6 +1,7 @@
 """`runtab status`."""
 
 import json
+import os
 import sys
 from contextlib import suppress
 from typing import Any
@@ -10,13 +11,16 @@ from click.core import ParameterSource
 
 from ledger.cli.common import command, open_client, price_list_lines, reply
 from ledger.cli.options import build, options_from
-from ledger.common.errors import InvalidInput, NoLedger, Refused, RuntabError
+from ledger.common.errors import InvalidInput, RuntabError
+from ledger.common.models import LONGEST_NAME
+from ledger.rules.access.tokens import name_in
 from ledger.rules.budget.commands import StatusQuery
 from ledger.system.environment import enter_project
-from ledger.views.status_text import one_line, status_lines
+from ledger.views.allowance import allowance_line, allowance_lines
+from ledger.views.status_text import status_lines
 
 
-@command("status", help=StatusQuery.__doc__)
+@command("status", help=f"{StatusQuery.__doc__} With no run, show a member their own allowance.")
 @click.argument("run", envvar="RUNTAB_RUN", required=False)
 @options_from(StatusQuery)
 @click.option("--line", is_flag=True, help="One line, for Claude Code's status line, which names the session itself.")
@@ -26,9 +30,11 @@ def status(line: bool, latest: bool, **options: Any) -> None:
         raise InvalidInput(f"give --latest or {'--line' if line else 'a run'}, not both")
     if line:
         return _status_line(options["run"])
-    if not (options["run"] or latest):
-        raise InvalidInput("name a run, set RUNTAB_RUN or use --latest; `runtab runs` lists them")
     client = open_client()
+    if not (options["run"] or latest):
+        if not (client.is_remote and not options["at"] and (own := client.allowances()).member):
+            raise InvalidInput("name a run, set RUNTAB_RUN or use --latest; `runtab runs` lists them")
+        return reply(own, allowance_lines(own))
     query = build(StatusQuery, options | {"run": client.latest()} if latest else options)
     view = client.status(query.run, query.at)
     reply(view, [*status_lines(view), *price_list_lines((flag.reason for flag in view.cost.unknown), client)])
@@ -41,13 +47,20 @@ def _status_line(run: str | None) -> None:
             session = json.loads(sys.stdin.buffer.read(1024**2))
             run, workspace = str(session["session_id"]), session.get("workspace", {})
             enter_project(workspace.get("project_dir") or workspace.get("current_dir") or session["cwd"])
-    text = "runtab: no run yet"
     try:
-        with suppress(NoLedger, Refused):  # to a token, the runs of others are not there
-            text = one_line(open_client().status(run)) if run else text
+        client = open_client(*_gateway_in_use())
+        text = allowance_line(client.allowances(run if run and len(run) <= LONGEST_NAME else None))
     except RuntabError as error:
         text = f"runtab: {error}"
     reply({"ok": True, "line": text}, [text])
+
+
+def _gateway_in_use() -> tuple[str, ...]:
+    """For someone who has set up nothing but the gateway: its service, and the key that Claude Code sends there."""
+    url = os.environ.get("ANTHROPIC_BASE_URL", "").rstrip("/")
+    key = os.environ.get("ANTHROPIC_AUTH_TOKEN") or os.environ.get("ANTHROPIC_API_KEY") or ""
+    is_ours = url.startswith(("http://", "https://")) and url.endswith("/anthropic") and name_in(key)
+    return (url.removesuffix("/anthropic"), key) if is_ours and not os.environ.get("RUNTAB_STORE") else ()
 
 
 COMMANDS = [status]

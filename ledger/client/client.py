@@ -33,12 +33,13 @@ from ledger.engine.boundary import (
 )
 from ledger.engine.local import LocalBackend
 from ledger.rules.budget import commands as c
-from ledger.rules.caps.commands import CapCommand, ListCaps
+from ledger.rules.caps.commands import CapCommand, ListCaps, ShowAllowances
 from ledger.store.log import RUN, StoredLog
 from ledger.store.opening import open_database
 from ledger.system.environment import host_name, project_folder, seconds_from, store_address
 from ledger.system.machine import machine_id
 from ledger.views.activity import Activity
+from ledger.views.allowance import Allowances
 from ledger.views.answers import Receipt, View
 from ledger.views.caps import CapList, CapReceipt
 from ledger.views.status import Status
@@ -185,6 +186,9 @@ class Client:
 
     def caps(self, name: str | None = None) -> CapList:
         return cast(CapList, self.ask(ListCaps(name=name)))
+
+    def allowances(self, run: str | None = None) -> Allowances:
+        return cast(Allowances, self.ask(ShowAllowances.model_construct(run=run)))
 
     def summary(self, run: str, check: c.Check | None = None) -> Summary:
         """With a check, also how that would be answered. It records nothing, and reads no transcript."""

@@ -1,6 +1,7 @@
 """Answers to all that is not a run's command, for those who may ask."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from decimal import localcontext
 from itertools import takewhile
@@ -9,23 +10,25 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from ledger.common.errors import Damaged, Refused, TooNew
+from ledger.common.errors import Damaged, Forbidden, NoLedger, Refused, TooNew
 from ledger.common.money import EXACT
 from ledger.engine.backfills import has_news, page_of, traces_in
 from ledger.engine.boundary import Caller, Observation, Query, Traces
-from ledger.rules.access.guards import as_given_by
+from ledger.rules.access.first_use import names_for
+from ledger.rules.access.guards import as_given_by, member_of
 from ledger.rules.access.roles import is_own, may, owns, require
 from ledger.rules.access.tokens import Token
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.check import judge, money_left
 from ledger.rules.caps.accounts import balances_of, covering
-from ledger.rules.caps.commands import CapCommand, ListCaps
+from ledger.rules.caps.commands import AskCommand, CapCommand, ListCaps, ShowAllowances
 from ledger.rules.caps.decide import require_cap
 from ledger.rules.policy.rules import decision_of
 from ledger.store.log import StoredLog, only_trees, run_hint
 from ledger.store.repository import Repository
 from ledger.store.tokens import require_unrevoked
 from ledger.views.activity import Activity, activity
+from ledger.views.allowance import Allowances, allowances
 from ledger.views.answers import View
 from ledger.views.caps import CapList, cap_list
 from ledger.views.status import Status, status
@@ -48,6 +51,13 @@ class Queries:
             if isinstance(query, ListCaps):
                 require(who.token, query.op)
                 return self._caps(query.name)
+            if isinstance(query, ShowAllowances):
+                return self._allowances(query.run, who)
+            if isinstance(query, AskCommand):
+                from ledger.engine.asks import record_ask
+
+                require(who.token, query.op, own=True)
+                return record_ask(self.log, self.trees, query, who, self.now)
             if isinstance(query, c.Reprice):
                 from ledger.engine.repricing import Repricing
 
@@ -126,6 +136,20 @@ class Queries:
         if name:
             require_cap(accounts, name)
         return CapList(caps=cap_list(accounts, [name] if name else accounts, self.now()))
+
+    def _allowances(self, run: str | None, who: Caller) -> Allowances:
+        found, member = None, member_of(who.token)
+        with suppress(NoLedger, Forbidden):  # to a token, the runs of others are not there
+            name = self._latest_of(run, who.token) if run and member and who.token else run
+            if name and self.trees.root_of(name):
+                self.require(who, "status", name)
+                found = self._status(name, None)
+        return allowances(self.trees.caps.current().accounts if member else {}, member, self.now(), found)
+
+    def _latest_of(self, session: str, token: Token) -> str | None:
+        """A member's session goes on in a new run once its run has closed."""
+        taken = takewhile(self.trees.root_of, names_for(session))
+        return next((name for name in reversed(list(taken)) if _is_own(self.trees, token, name)), None)
 
     def _status(self, run: str, at: int | datetime | None) -> Status:
         if at is None:

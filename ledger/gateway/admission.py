@@ -67,7 +67,8 @@ def admitted(payer: Payer, check: Check, answer: Receipt | RuntabError) -> Admit
     if not answer.hold or answer.held is None:
         needs = dollars(check.least_cost or ZERO, exact=True)
         payer.on_refusal(check, answer)
-        raise GatewayError(402, f"{answer.words} (run {payer.run!r}; this call needs {needs})")
+        words = f"{answer.words} (run {payer.run!r}; this call needs {needs})"
+        raise GatewayError(402, ". ".join(filter(None, [words, payer.advice(check, answer)])))
     return Admitted(answer.hold, answer.held if answer.held < (check.estimate_cost or ZERO) else None)
 
 

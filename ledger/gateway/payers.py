@@ -14,7 +14,7 @@ MOST_KEPT = 10_000
 
 
 class Payer(NamedTuple):
-    """The run that pays for a call. `submit` may block; the other two functions may not."""
+    """The run that pays for a call. `submit` may block; the other functions may not."""
 
     run: str
     stage: Stage
@@ -24,6 +24,7 @@ class Payer(NamedTuple):
     on_shortened: Callable[[], None] = lambda: None  # an answer ran into a cap that the budget had lowered
     wait_seconds: float = 600  # for other calls to settle
     goes_by_headers: bool = False  # the token's next call may be another run's
+    advice: Callable[[Check, Decision], str] = lambda check, refusal: ""  # sentences that end a refusal
 
 
 # From a token and the headers. It may block, or raise `Unauthorized`.

@@ -46,7 +46,8 @@ class _OnBehalf(boundary.Caller):
 
 class MountedGateway:
     def __init__(self, service: Service) -> None:
-        settings = load_settings(service.project).gateway
+        whole = load_settings(service.project)
+        settings, self._site = whole.gateway, whole.public_url
         self._service, self._all = service, Upstreams.as_set(os.environ, settings)
         self.upstreams = {name: each for name, each in self._all.items() if each.is_ready}
         self._gateway = Gateway(self.upstreams, settings.shorten, service.project, self._find_payer)
@@ -92,7 +93,8 @@ class MountedGateway:
         token, backend = self._token(secret), self._service.backend
         if token.role == "member":
             # Under the member's own name, the member could free the gateway's holds.
-            return payer_for(backend, token, wanted_in(headers), _OnBehalf(f"{token.name}/gateway", ""))
+            gateway, site = _OnBehalf(f"{token.name}/gateway", ""), self._site or headers.get("host", "its page")
+            return payer_for(backend, token, wanted_in(headers), gateway, site)
         if headers.get(RUN_HEADER, token.run) != token.run or COST_HEADER in headers:
             raise InvalidInput(
                 f"an agent's token pays from its own run; {RUN_HEADER} and {COST_HEADER} need a member's"

@@ -19,9 +19,10 @@ from ledger.gateway.payers import Payer
 from ledger.providers.callers import caller_in
 from ledger.rules.access.first_use import Wanted, run_for
 from ledger.rules.access.tokens import Token
-from ledger.rules.budget.commands import Command, Labels, Start
+from ledger.rules.budget.commands import Check, Command, Labels, Start
 from ledger.service.commits import GroupCommitBackend
-from ledger.views.answers import Receipt
+from ledger.views.allowance import refusal_advice
+from ledger.views.answers import Decision, Receipt
 
 RUN_HEADER, COST_HEADER, LABELS_HEADER = "x-runtab-run", "x-runtab-cost", "x-runtab-labels"
 SWEEP_SECONDS = 300
@@ -49,7 +50,7 @@ def wanted_in(headers: Mapping[str, str]) -> Wanted:
     return Wanted(asked.run, caller_in(headers).get("session"), asked.cost, asked.labels)
 
 
-def payer_for(backend: GroupCommitBackend, token: Token, wanted: Wanted, gateway: Caller) -> Payer:
+def payer_for(backend: GroupCommitBackend, token: Token, wanted: Wanted, gateway: Caller, site: str) -> Payer:
     """A new run starts with its first command, so a request that is free or malformed starts none."""
     now = backend.now()
     found = run_for(token, wanted, now, backend.trees.find_tree)
@@ -67,7 +68,13 @@ def payer_for(backend: GroupCommitBackend, token: Token, wanted: Wanted, gateway
         start_if_new()
         return backend.submit([Request(command, gateway) for command in commands], small=True)
 
-    return Payer(found.run if isinstance(found, Start) else found, "work", None, submit, goes_by_headers=True)
+    def advice(check: Check, refusal: Decision) -> str:
+        return refusal_advice(
+            refusal, check.least_cost, token.user, site, is_session=bool(wanted.session and not wanted.job)
+        )
+
+    run = found.run if isinstance(found, Start) else found
+    return Payer(run, "work", None, submit, goes_by_headers=True, advice=advice)
 
 
 @asynccontextmanager

@@ -9,6 +9,7 @@ from math import ceil
 from typing import NamedTuple
 
 from ledger.common.money import ZERO, dollars
+from ledger.rules.access.roles import ROLES
 from ledger.rules.budget.balances import Balance, Balances, cap_hits, stops
 from ledger.rules.budget.check import judge, usage_of, used_up
 from ledger.rules.budget.commands import Check
@@ -21,6 +22,7 @@ from ledger.views.descriptions import is_out_of_money
 HEADROOM = Decimal("1.25")
 VERIFIED, FAILED, NO_PROGRESS = "verified", "failed", "no progress"
 FAILURES = FAILED, NO_PROGRESS
+NEW_SESSION = "That is the most for one session; start a new one, as with /clear."
 RESULTS = {True: "passed", False: "failed", None: "no result yet"}
 
 
@@ -62,13 +64,44 @@ def situation(tree: Tree, now: datetime, balances: Balances | None = None) -> Si
     words = list(dict.fromkeys(said for hit in hits for said in _causes(tree, hit, check, now, judged.under_grace)))
     words += [_sentence(hit.message) for hit in cap_hits(full, check.known_estimate)]
     words += _what_would_free_money(tree, hits, full, now)
+    member = member_owning(tree)
     steps = [
         *_raise(tree, hits, check, now),
-        *(extension_step(balance, check.known_estimate) for balance in full),
+        *(ask_step(each) if is_members(each, member) else extension_step(each, check.known_estimate) for each in full),
         *(step for hit in hits for step in _decisions(tree, hit)),
     ]
+    if member and not all(map(_is_for_members, steps)):
+        is_spent = tree.owner.first_use == "session" and any(step.op == "raise" for step in steps)
+        words.append(NEW_SESSION if is_spent else "An approver can let this run go on.")
     words = [*_reviews(tree), *words] if only_landing_waits(tree) else [*words, *_reviews(tree)]
     return Situation(" ".join(words), tuple(steps), waits=True)
+
+
+def commands_for(tree: Tree, found: Situation) -> list[str]:
+    """Ready to paste. A member is given none that their role may not run."""
+    return [step.command for step in found.steps if not tree.owner.is_member or _is_for_members(step)]
+
+
+def is_members_affair(found: Situation) -> bool:
+    """Nothing but the member's own allowance stops it, so it is for them to ask, and not for on-call."""
+    return {step.op for step in found.steps} == {"cap_ask"}
+
+
+def member_owning(tree: Tree) -> str | None:
+    return tree.owner.user if tree.owner.is_member else None
+
+
+def is_members(balance: Balance, member: str | None) -> bool:
+    return member is not None and balance.value == member
+
+
+def ask_step(balance: Balance) -> Step:
+    """The command asks for the reason, which only the member knows."""
+    return Step("cap_ask", balance.name, {})
+
+
+def _is_for_members(step: Step) -> bool:
+    return step.op in ROLES["member"]
 
 
 def is_stopped(tree: Tree) -> bool:

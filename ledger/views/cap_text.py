@@ -8,9 +8,9 @@ from zoneinfo import ZoneInfo
 from ledger.common.money import EXACT, dollars
 from ledger.common.text import bar, columns
 from ledger.rules.budget.balances import Balance, nearly_used, stops
-from ledger.views.advice import extension
+from ledger.views.advice import ask_step, extension, is_members
 from ledger.views.answers import Decision
-from ledger.views.caps import CapView
+from ledger.views.caps import AskView, CapView
 from ledger.views.descriptions import spent_text
 
 
@@ -25,6 +25,46 @@ def cap_lines(caps: Sequence[CapView], now: datetime, indent: str = "") -> list[
 def extension_lines(caps: Iterable[CapView]) -> Iterator[str]:
     if steps := [extension(cap.balance) for cap in caps if nearly_used(cap.balance)]:
         yield from ("", "To extend a cap for this period", *(f"  {step}" for step in steps))
+
+
+def is_own(cap: CapView, member: str | None) -> bool:
+    return cap.each == "user" and member is not None and cap.value == member
+
+
+def asking_lines(caps: Iterable[CapView], member: str) -> Iterator[str]:
+    short = [cap for cap in caps if is_own(cap, member) and nearly_used(cap.balance)]
+    if steps := [ask_step(cap.balance).command for cap in short if not (cap.ask and cap.ask.state == "open")]:
+        yield from ("", "To ask for more", *(f"  {step}" for step in steps))
+
+
+def ask_text(ask: AskView) -> str:
+    """For the member."""
+    asked = f"You asked for {dollars(ask.cost)} more"
+    if ask.granted:
+        return f"{asked}, and were granted {'it' if ask.granted == ask.cost else dollars(ask.granted)}."
+    if ask.state == "declined":
+        return f"{asked}, and it was declined" + (f": {ask.answer}" if ask.answer else ".")
+    return f"{asked}. An approver has yet to answer."
+
+
+def open_asks(caps: Iterable[CapView]) -> list[tuple[AskView, CapView]]:
+    """The oldest first."""
+    return sorted(((cap.ask, cap) for cap in caps if cap.ask and cap.ask.state == "open"), key=lambda pair: pair[0].ask)
+
+
+def open_ask_lines(caps: Iterable[CapView]) -> Iterator[str]:
+    """For an approver."""
+    rows = [
+        (str(ask.ask), _name(cap), dollars(ask.cost), "(from an agent's session) " * ask.inside_agent + ask.reason)
+        for ask, cap in open_asks(caps)
+    ]
+    if rows:
+        yield from ("", "Asks for more, to answer with `runtab cap grant NUMBER` or `runtab cap decline NUMBER`")
+        yield from columns(rows, right={2}, indent="  ")
+
+
+def resets_text(cap: CapView) -> str:
+    return f"{_day(cap.resets)} {cap.resets:%H:%M} {cap.timezone}"
 
 
 def tightest(caps: Sequence[CapView]) -> Iterator[str]:
@@ -79,20 +119,22 @@ def used_up_at(cap: CapView, now: datetime) -> datetime | None:
     return (cap.from_ + elapsed / share).astimezone(ZoneInfo(cap.timezone))
 
 
-def cap_warnings(decision: Decision) -> dict[str, str]:
-    """Each under a key that stands for its allowance and period, so that the caller can give it only once."""
+def cap_warnings(decision: Decision, member: str | None = None) -> dict[str, str]:
+    """Each under a key that stands for its allowance, amount and period, so that the caller can give it only once."""
     balances = [cap.balance for cap in decision.caps]
     with localcontext(EXACT):
-        return {_warning_key(balance): _warning(balance) for balance in balances if nearly_used(balance)}
+        return {_warning_key(balance): _warning(balance, member) for balance in balances if nearly_used(balance)}
 
 
 def _warning_key(balance: Balance) -> str:
-    return f"cap {balance.name!r} {balance.value!r} until {balance.resets.isoformat()}"
+    return f"cap {balance.name!r} {balance.value!r} of {balance.amount:.2f} until {balance.resets.isoformat()}"
 
 
-def _warning(balance: Balance) -> str:
+def _warning(balance: Balance, member: str | None) -> str:
     share = int(balance.at_least * 100 // balance.amount)
     spent = f"{dollars(balance.at_least)} of {dollars(balance.amount)}"
     if balance.reserved:
         spent += f", with {dollars(balance.reserved)} more reserved for calls of unknown cost"
-    return f"{balance.title} is {share}% used: {spent}, and it resets at {balance.resets.isoformat(' ', 'minutes')}"
+    more = f". To ask for more: `{ask_step(balance).command}`" if is_members(balance, member) else ""
+    resets = balance.resets.isoformat(" ", "minutes")
+    return f"{balance.title} is {share}% used: {spent}, and it resets at {resets}{more}"

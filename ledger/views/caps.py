@@ -2,13 +2,27 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from typing import Literal
 
 from pydantic import Field
 
 from ledger.common.calendar import Period
 from ledger.common.models import Dollars
-from ledger.rules.caps.accounts import Accounts
+from ledger.rules.caps.accounts import Accounts, Ask
 from ledger.views.answers import BalanceView, View
+
+
+class AskView(View):
+    """`ask` is its number. `granted` is what an approver gave, and `answer` is their reason for declining."""
+
+    ask: int
+    state: Literal["open", "granted", "declined"] | str
+    at: datetime
+    cost: Dollars
+    reason: str
+    inside_agent: bool
+    granted: Dollars | None
+    answer: str | None
 
 
 class CapView(BalanceView):
@@ -21,6 +35,7 @@ class CapView(BalanceView):
     labels: dict[str, str]
     repo: str | None
     each: str | None
+    ask: AskView | None = None  # the latest for this allowance in this period
 
 
 class CapList(View):
@@ -37,6 +52,15 @@ class CapReceipt(CapList):
     runs: int | None = None
 
 
+class AskReceipt(CapList):
+    """`caps` has the member's allowance now, with its latest ask."""
+
+    name: str
+    user: str
+    seq: int
+    repeat: bool = False
+
+
 def cap_views(accounts: Accounts, allowances: Iterable[tuple[str, str]], now: datetime) -> list[CapView]:
     views = []
     for name, value in sorted(allowances):
@@ -48,6 +72,7 @@ def cap_views(accounts: Accounts, allowances: Iterable[tuple[str, str]], now: da
             "known": account.is_known(value, now),
             "at_most": account.at_most(value, now),
             "extended": balance.amount - cap.cost,
+            "ask": (ask := account.ask_of(value, now)) and _ask_view(ask),
         }
         views.append(CapView.model_validate(balance._asdict() | period | scope | state))
     return views
@@ -55,3 +80,8 @@ def cap_views(accounts: Accounts, allowances: Iterable[tuple[str, str]], now: da
 
 def cap_list(accounts: Accounts, names: Iterable[str], now: datetime) -> list[CapView]:
     return cap_views(accounts, [(name, value) for name in names for value in accounts[name].values(now)], now)
+
+
+def _ask_view(ask: Ask) -> AskView:
+    state = "open" if ask.is_open else "granted" if ask.granted else "declined"
+    return AskView.model_validate(vars(ask) | {"ask": ask.number, "state": state, "answer": ask.declined or None})

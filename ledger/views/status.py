@@ -10,7 +10,7 @@ from ledger.rules.budget.events import Part
 from ledger.rules.budget.limits import Limit, Limits
 from ledger.rules.budget.state import Phase, Tree
 from ledger.rules.caps.accounts import Accounts, covering
-from ledger.views.advice import Situation, explained, situation
+from ledger.views.advice import Situation, commands_for, explained, member_owning, situation
 from ledger.views.answers import View
 from ledger.views.caps import CapView, cap_views
 from ledger.views.plan_notes import deleted_note, most_with_grace, unread_notes
@@ -114,6 +114,7 @@ class Status(View):
     policy: str
     caps: list[CapView]
     situation: SituationView
+    member: str | None = None  # whose it is, if it is a member's
 
 
 def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None) -> Status:
@@ -167,7 +168,8 @@ def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None
         approved=list(tree.approved),
         policy=tree.policy.hash,
         caps=caps,
-        situation=SituationView(words=found.words, steps=[step.command for step in found.steps]),
+        situation=SituationView(words=found.words, steps=commands_for(tree, found)),
+        member=member_owning(tree),
     )
 
 

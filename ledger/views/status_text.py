@@ -8,7 +8,7 @@ from ledger.common.text import bar, columns
 from ledger.rules.budget.limits import LIMITS, Limit
 from ledger.rules.budget.parts import part_name
 from ledger.views.advice import RESULTS, repricing, resolution, state_and_outcome, state_text
-from ledger.views.cap_text import cap_lines, extension_lines, tightest
+from ledger.views.cap_text import asking_lines, cap_lines, extension_lines, tightest
 from ledger.views.descriptions import ALWAYS_SHOWN, amount_text, counted, spent_text
 from ledger.views.status import FlagView, PartView, Status
 
@@ -40,13 +40,14 @@ def status_lines(status: Status) -> Iterator[str]:
     yield from _section("Approved rules", [(rule,) for rule in status.approved])
     yield from _section("Unknown costs", [(flag.run, _flag_text(flag)) for flag in status.cost.unknown])
     repricings = dict.fromkeys(repricing(flag.unpriced) for flag in status.cost.unknown if flag.unpriced)
-    yield from _section("Once the settings have the price", [(command,) for command in repricings])
     wanted = [flag for flag in status.cost.unknown if flag.margin is None or status.cost.reserved]
     commands = dict.fromkeys(resolution(flag.run, flag.seq, flag.hold).command for flag in wanted)
-    yield from _section("To state a missing amount, put it in place of USD", [(command,) for command in commands])
+    if not status.member:  # these are an approver's
+        yield from _section("Once the settings have the price", [(command,) for command in repricings])
+        yield from _section("To state a missing amount, put it in place of USD", [(command,) for command in commands])
     yield from _section("To go on", [(step,) for step in situation.steps])
-    if not any(step.startswith("runtab cap extend ") for step in situation.steps):
-        yield from extension_lines(status.caps)
+    if not any(step.startswith("runtab cap ") for step in situation.steps):
+        yield from asking_lines(status.caps, status.member) if status.member else extension_lines(status.caps)
 
 
 def touched_limits(status: Status) -> list[Limit]:

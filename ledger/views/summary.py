@@ -15,7 +15,7 @@ from ledger.rules.budget.events import CheckDecided, Part, PlanCounts, PlanSourc
 from ledger.rules.budget.limits import MINUTE
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Tree
-from ledger.views.advice import results, situation, tasks_done
+from ledger.views.advice import commands_for, member_owning, results, situation, tasks_done
 from ledger.views.descriptions import spent_text
 from ledger.views.plan_notes import deleted_note, limit_notes, most_cost_note, unread_notes
 
@@ -72,6 +72,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     unattested: list[str]
     expiring: list[str]
 
+    member: str | None = None  # whose it is, if it is a member's
     role: str | None = None  # of the token that asked
     would_allow: bool = False  # these two are about the check that was asked about, if any
     money_left: Decimal | None = None
@@ -110,7 +111,7 @@ def summary(tree: Tree, run: str, now: datetime, balances: Balances | None) -> S
         grace_for=list(tree.grace_for) if tree.grace else None,
         refused_by=_blocking_rules(tree.stopped_by) if tree.stopped_by else None,
         situation=found.words,
-        steps=[step.command for step in found.steps],
+        steps=commands_for(tree, found),
         waits=found.waits,
         limit_notes=limit_notes(tree),
         most_cost_note=most_cost_note(tree),
@@ -124,6 +125,7 @@ def summary(tree: Tree, run: str, now: datetime, balances: Balances | None) -> S
         results=results(tree),
         unattested=tree.unattested,
         expiring=list(tree.expiring),
+        member=member_owning(tree),
     )
 
 

@@ -12,6 +12,7 @@ from ledger.rules.budget.state import Tree
 from ledger.views.advice import (
     FAILURES,
     Situation,
+    commands_for,
     is_stopped,
     only_landing_waits,
     results,
@@ -41,7 +42,7 @@ class Standing:
 
     @property
     def steps(self) -> Commands:
-        return Commands([step.command for step in self.situation.steps])
+        return Commands(commands_for(self.tree, self.situation))
 
     @property
     def is_freed(self) -> bool:

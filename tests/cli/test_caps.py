@@ -7,7 +7,7 @@ from decimal import Decimal, localcontext
 import pytest
 
 from ledger import Blocked, InvalidInput, Ledger
-from ledger.rules.caps.commands import CAP_COMMANDS, ListCaps
+from ledger.rules.caps.commands import ASK_COMMANDS, CAP_COMMANDS, ListCaps, ShowAllowances
 from ledger.views.cap_text import cap_lines
 from tests.support.commands import json_lines, runtab, write
 from tests.support.docs import block
@@ -15,7 +15,7 @@ from tests.support.docs import block
 TEAM = "cap set team --cost 10 --per month --label team=pay --reason budget"
 
 
-@pytest.mark.parametrize("model", [*CAP_COMMANDS.values(), ListCaps])
+@pytest.mark.parametrize("model", [*CAP_COMMANDS.values(), *ASK_COMMANDS.values(), ListCaps, ShowAllowances])
 def test_a_method_takes_exactly_the_options_of_its_command(model):
     assert inspect.signature(getattr(Ledger, model.op)).parameters.keys() - {"self"} == model.model_fields.keys()
 

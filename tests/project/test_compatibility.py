@@ -17,6 +17,8 @@ from tests.support.commands import json_lines, runtab
 
 HERE = Path(__file__).parent
 UNRELEASED = {
+    "cap.asked",
+    "cap.declined",
     "token.created",
     "token.renewed",
     "token.labelled",

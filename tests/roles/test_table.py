@@ -39,6 +39,10 @@ COMMANDS_TABLE = """
     policy_apply          no     no      no      yes       no       yes
     cap_list              no     no      no      yes       yes      yes
     cap_extend            no     no      no      yes       no       yes
+    allowance             yes    yes     yes     yes       yes      yes
+    cap_ask               no     no      yes     no        no       no
+    cap_grant             no     no      no      yes       no       yes
+    cap_decline           no     no      no      yes       no       yes
     cap_set               no     no      no      no        no       yes
     cap_remove            no     no      no      no        no       yes
     token_create:agent    no     own     own     no        no       yes
@@ -130,6 +134,12 @@ def fields_for(case, who, run, runner, admin):
             return {"run": run, "rule": "DEPLOY"}
         case "cap_list" | "token_list":
             return {}
+        case "allowance":
+            return {"run": run}
+        case "cap_ask" | "cap_grant" | "cap_decline":
+            admin.do("cap_set", name="own", cost=9999, per="month", each="user", reason="a test")  # it ends all asks
+            ask = {"name": "own", "reason": "a test"}
+            return ask if case == "cap_ask" else {"ask": admin.make("member").do("cap_ask", **ask)["seq"]}
         case "cap_set":
             return {"name": "table", "cost": 5, "per": "day", "repo": "none", "reason": "a test"}
         case "cap_extend" | "cap_remove":

@@ -31,7 +31,7 @@ _OURS = re.compile(r"(.*/)?runtab'? hook( \|\| exit 2)?")
 # `append` takes any of the others on its standard input, which a rule cannot see.
 _COMMANDS = (
     *("raise", "approve", "correct", "reprice", "policy apply"),
-    *("cap set", "cap extend", "cap remove", "prices update", "append"),
+    *("cap set", "cap extend", "cap remove", "cap ask", "cap grant", "prices update", "append"),
 )
 # The first star stands for a path or a launcher such as `uv run`, and `--*` for options such as `--store`.
 DENIALS = [f"Bash(*runtab {options}{command}*)" for command in _COMMANDS for options in ("", "--* ")]

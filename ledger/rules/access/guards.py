@@ -42,6 +42,11 @@ def owner_for(token: Token, start: c.Start, labels: dict[str, str]) -> Owner:
     return Owner(token.user, start.repo, labels | start.label, is_token=True)
 
 
+def member_of(token: Token | None) -> Owner | None:
+    """Whose a member's runs are, as far as the token says."""
+    return Owner(token.user, token.repo, token.labels, True, True) if token and token.role == "member" else None
+
+
 def _choice(token: Token, start: c.Start, name: str) -> str:
     if name not in start.label:
         raise Forbidden(f"each run of the token {token.name!r} must have the label {name}=VALUE")

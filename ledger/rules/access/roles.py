@@ -26,6 +26,7 @@ ACTIONS = {
     "close": "close a tree",
     "resolve_by_total": "resolve an unknown cost with an agent's own total",
     "agent_tokens": "make and revoke agent tokens",
+    "cap_ask": "ask for more of a personal allowance",
     "cap_list": "list the caps",
     "token_list": "list the tokens",
     "resolve": "resolve an unknown cost",
@@ -35,6 +36,8 @@ ACTIONS = {
     "approve": "approve a rule",
     "policy_apply": "put a policy in force",
     "cap_extend": "extend a cap",
+    "cap_grant": "grant an ask",
+    "cap_decline": "decline an ask",
     "cap_set": "set a cap",
     "cap_remove": "remove a cap",
     "import": "import a bundle",
@@ -48,10 +51,10 @@ _APPROVER = f"{_AUDITOR} release correct reprice raise approve policy_apply reso
 ROLES: dict[Role, dict[str, Reach]] = {
     "agent": dict.fromkeys([*_AGENT.split(), "gateway"], "own"),
     "runner": dict.fromkeys(_RUNNER.split(), "own"),
-    "member": dict.fromkeys([*_RUNNER.split(), "gateway"], "own"),
-    "approver": dict.fromkeys(_APPROVER.split(), "all"),
+    "member": dict.fromkeys([*_RUNNER.split(), "gateway", "cap_ask"], "own"),
+    "approver": dict.fromkeys([*_APPROVER.split(), "cap_grant", "cap_decline"], "all"),
     "auditor": dict.fromkeys(_AUDITOR.split(), "all"),
-    "admin": {action: "all" for action in ACTIONS if action != "gateway"},  # a call needs a run to charge
+    "admin": {action: "all" for action in ACTIONS if action not in ("gateway", "cap_ask")},  # it has no allowance
 }
 
 

@@ -61,8 +61,26 @@ _UNUSED = Allowance()
 
 
 @dataclass(frozen=True)
+class Ask:
+    """A member's ask for more. `after_declined` counts those in a row before it that were declined."""
+
+    number: int
+    at: AwareDatetime
+    cost: Dollars
+    reason: str
+    inside_agent: bool = False
+    after_declined: int = 0
+    granted: Dollars | None = None
+    declined: str | None = None  # the approver's reason, which may be empty
+
+    @property
+    def is_open(self) -> bool:
+        return self.granted is None and self.declined is None
+
+
+@dataclass(frozen=True)
 class Account:
-    """`periods` has the one last used at its end. Both it and `holds` then go by the allowance's value.
+    """`periods` has the one last used at its end. It, `holds` and the latest `asks` go by the allowance's value.
 
     `waived` has the values whose latest posting it only counted, since another cap took its place.
     """
@@ -71,9 +89,15 @@ class Account:
     periods: dict[date, dict[str, Allowance]] = field(default_factory=dict)
     holds: dict[str, dict[str, Held]] = field(default_factory=dict)
     waived: tuple[str, ...] = ()
+    asks: dict[str, Ask] = field(default_factory=dict)
 
     def allowance(self, period: date, value: str) -> Allowance:
         return self.periods.get(period, {}).get(value, _UNUSED)
+
+    def ask_of(self, value: str, now: datetime) -> Ask | None:
+        """An ask ends with its period."""
+        ask = self.asks.get(value)
+        return ask if ask and self.cap.period_of(ask.at) == self.cap.period_of(now) else None
 
     def balance(self, name: str, value: str, now: datetime) -> Balance:
         period = self.cap.period_of(now)
@@ -101,7 +125,9 @@ class Account:
     def values(self, now: datetime) -> list[str]:
         """Those whose allowance is in use, or else just the shared one."""
         holding = [value for value, holds in self.holds.items() if holds]
-        return sorted({*self.periods.get(self.cap.period_of(now), ()), *holding}.difference(self.waived)) or [SHARED]
+        asking = [value for value in self.asks if self.ask_of(value, now)]
+        used = {*self.periods.get(self.cap.period_of(now), ()), *holding}.difference(self.waived)
+        return sorted(used.union(asking)) or [SHARED]
 
     def posted(self, value: str, posting: Posting, now: datetime, *, binds: bool = True) -> "Account":
         waived = self.waived if binds != (value in self.waived) else tuple(sorted({value} ^ {*self.waived}))
@@ -120,32 +146,39 @@ class Account:
             if new is not old:
                 periods[period] = allowances | {value: new}
         if not posting.holds:
-            return Account(self.cap, periods, self.holds, waived)
+            return Account(self.cap, periods, self.holds, waived, self.asks)
         holds = dict(self.holds.get(value, ()))
         for hold_id, hold in posting.holds.items():
             if hold:
                 holds[f"{hold_id} {posting.tree}"] = hold
             else:
                 holds.pop(f"{hold_id} {posting.tree}", None)
-        return Account(self.cap, periods, self.holds | {value: holds}, waived)
+        return Account(self.cap, periods, self.holds | {value: holds}, waived, self.asks)
 
     def extended(self, value: str, amount: Decimal, now: datetime) -> "Account":
         periods, period = self._periods_at(now), self.cap.period_of(now)
         allowance = self.allowance(period, value)
         periods[period] = periods[period] | {value: allowance._replace(extended=allowance.extended + amount)}
-        return replace(self, periods=periods)
+        account, ask = replace(self, periods=periods), self.ask_of(value, now)
+        # However the money was given, the ask is answered, so that it cannot be granted on top.
+        return account.with_ask(value, replace(ask, granted=amount)) if ask and ask.is_open else account
+
+    def with_ask(self, value: str, ask: Ask) -> "Account":
+        return replace(self, asks=self.asks | {value: ask})
 
     def emptied(self, now: datetime) -> "Account":
-        """Ready to be counted afresh: only the current period's extensions are left."""
+        """Ready to be counted afresh: only the asks and the current period's extensions are left."""
         period = self.cap.period_of(now)
         old = self.periods.get(period, {})
-        return Account(self.cap, {period: {v: Allowance(extended=a.extended) for v, a in old.items() if a.extended}})
+        extensions = {value: Allowance(extended=each.extended) for value, each in old.items() if each.extended}
+        return Account(self.cap, {period: extensions}, asks=self.asks)
 
     def tidied(self, now: datetime) -> "Account":
-        """Without the holds that expired in an earlier period."""
+        """Without the asks of an earlier period, or the holds that expired in one."""
         begun = self.cap.bounds(self.cap.period_of(now - SKEW))[0]
         holds = {value: {k: h for k, h in each.items() if h.lasted_until(begun)} for value, each in self.holds.items()}
-        return replace(self, holds={value: each for value, each in holds.items() if each})
+        asks = {value: ask for value, ask in self.asks.items() if ask.at >= begun}
+        return replace(self, holds={value: each for value, each in holds.items() if each}, asks=asks)
 
     def _periods_at(self, now: datetime) -> dict[date, dict[str, Allowance]]:
         periods, period = dict(self.periods), self.cap.period_of(now)

@@ -1,14 +1,17 @@
 """What can be asked of caps. Like a run's commands, these are stored without their defaults."""
 
+from decimal import Decimal
 from typing import ClassVar
 
 from pydantic import Field
 
 from ledger.common.calendar import Period, zone_named
 from ledger.common.errors import InvalidInput
-from ledger.common.models import Model, Money, Name, Text
+from ledger.common.models import Count, Model, Money, Name, Text
 from ledger.rules.budget.commands import Asked, Labels
 from ledger.rules.caps.cap import EACH_LABEL, MEMBERS_CAP, Cap
+
+LONGEST_ASK = 300  # characters of a reason, which is carried with the balances
 
 
 class CapCommand(Asked):
@@ -81,4 +84,55 @@ class ListCaps(Model):
     name: Name | None = None
 
 
+class AskForMore(Asked):
+    """As a member, ask an approver for more of your own allowance, for the current period."""
+
+    op = "cap_ask"
+    name: Name | None = None
+    reason: Text = Field(description="What you need it for. The approver reads this.")
+    cost: Money | None = Field(default=None, description="How many US dollars more. Default: a quarter of the cap.")
+
+    def check_input(self) -> None:
+        _require_sound(self.reason, self.cost)
+
+
+class GrantAsk(Asked):
+    """Grant a member's ask, which extends their allowance for the current period."""
+
+    op = "cap_grant"
+    ask: Count
+    cost: Money | None = Field(default=None, description="How many US dollars more. Default: what was asked for.")
+    reason: Text | None = Field(default=None, description="Why, for the record. Default: the member's reason.")
+
+    def check_input(self) -> None:
+        _require_sound(None, self.cost)
+
+
+class DeclineAsk(Asked):
+    """Decline a member's ask."""
+
+    op = "cap_decline"
+    ask: Count
+    reason: Text | None = Field(default=None, description="Why. The member reads this.")
+
+    def check_input(self) -> None:
+        _require_sound(self.reason, None)
+
+
+class ShowAllowances(Model):
+    """Show a member their own allowances and, with `run`, that run's status if they may see it."""
+
+    op: ClassVar[str] = "allowance"
+    run: Name | None = None
+
+
+def _require_sound(reason: str | None, cost: Decimal | None) -> None:
+    if len(reason or "") > LONGEST_ASK:
+        raise InvalidInput(f"the reason is at most {LONGEST_ASK} characters")
+    if cost is not None and cost < Decimal("0.01"):
+        raise InvalidInput("the cost must be at least 0.01")
+
+
+AskCommand = AskForMore | GrantAsk | DeclineAsk
+ASK_COMMANDS: dict[str, type[AskCommand]] = {kind.op: kind for kind in (AskForMore, GrantAsk, DeclineAsk)}
 CAP_COMMANDS: dict[str, type[CapCommand]] = {kind.op: kind for kind in (SetCap, ExtendCap, RemoveCap)}

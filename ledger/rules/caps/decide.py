@@ -81,6 +81,11 @@ def carried(accounts: Accounts, seq: int, now: datetime) -> e.CapsCarried | None
     return e.CapsCarried(accounts={name: account.tidied(now) for name, account in accounts.items()})
 
 
+def next_seq(last: int) -> int:
+    """That of the next event but for one that carries the balances."""
+    return last + 1 if (last + 1) % e.CARRY_EVERY else last + 2
+
+
 def require_cap(accounts: Accounts, name: str) -> Account:
     if name not in accounts:
         hint = did_you_mean(name, accounts) or "; `runtab cap list` shows those that are set"

@@ -1,10 +1,13 @@
 """The caps' own history: one stream for all caps, in the same format as a tree's."""
 
+from typing import Annotated
+
 from pydantic import Field
 
-from ledger.rules.budget.events import Event
+from ledger.common.models import KEYED
+from ledger.rules.budget.events import Event, Owner
 from ledger.rules.caps import commands
-from ledger.rules.caps.accounts import Account, Posting
+from ledger.rules.caps.accounts import Account, Ask, Posting
 
 CAPS = " caps"  # in place of a tree's name. No run's name begins with a space.
 CARRY_EVERY = 512
@@ -30,8 +33,32 @@ class CapSet(CapEvent, OpeningEvent):
 
 
 class CapExtended(CapEvent):
+    """`ask` is the number of the ask that it was given to grant."""
+
     type = "cap.extended"
     command: commands.ExtendCap
+    ask: int | None = None
+
+
+class CapAsked(Event):
+    """`owner` is the member, as their token had them, and `name` is the cap."""
+
+    type = "cap.asked"
+    command: commands.AskForMore
+    owner: Annotated[Owner, KEYED]
+    name: str
+    ask: Ask
+
+    @property
+    def value(self) -> str:
+        return self.owner.user
+
+
+class CapDeclined(Event):
+    type = "cap.declined"
+    command: commands.DeclineAsk
+    name: str
+    value: str
 
 
 class CapRemoved(CapEvent, OpeningEvent):

@@ -1,5 +1,6 @@
 """What each event of the caps' history does to the accounts."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from ledger.common.errors import Damaged
@@ -22,6 +23,11 @@ def evolve(accounts: Accounts, event: Event, now: datetime) -> Accounts:
         case e.CapExtended(command=command):
             extended = accounts[command.name].extended(command.value or SHARED, command.cost, now)
             return accounts | {command.name: extended}
+        case e.CapAsked(name=name, value=user, ask=ask):
+            return accounts | {name: accounts[name].with_ask(user, ask)}
+        case e.CapDeclined(name=name, value=user, command=command):
+            declined = replace(accounts[name].asks[user], declined=command.reason or "")
+            return accounts | {name: accounts[name].with_ask(user, declined)}
         case e.CapsCarried():
             return event.accounts
     raise Damaged(f"the caps' history has {event.type}, which belongs in a tree")

@@ -158,7 +158,7 @@ class _Session:
         # The reason has no word of `raise`, which the model could run itself.
         reason = plain(f"runtab: {decision.words} (run {self.run})")
         answer = claude.halt(self.event, reason, after_the_tool=self._is_a_free_tick(decision, tree))
-        return answer | claude.message(halt_text(tree, decision, self.client.project))
+        return answer | claude.message(halt_text(tree, decision, self.client.project, self.client.address))
 
     def _ask(self, decision: Decision, tree: Summary) -> Answer:
         from ledger.runners.hook.text import question_text
@@ -168,7 +168,8 @@ class _Session:
         lasting = not self.client.is_remote and not any("context.tool" in hit.values for hit in hits)
         if lasting and self.event.tool_call:
             questions.remember(self.event, [hit.rule_id for hit in hits])
-        return claude.ask(question_text(tree, hits, lasting=lasting, with_commands=claude.questions_reach_a_person()))
+        with_commands = claude.questions_reach_a_person() and not tree.member
+        return claude.ask(question_text(tree, hits, lasting=lasting, with_commands=with_commands))
 
     def _send(self, *orders: Order) -> list[Reply]:
         """The session's own run is started with them, if it is new."""
@@ -230,7 +231,8 @@ class _Session:
         if NEARING_A_LIMIT in decision.rules and self._first_time(f"nearing {tree.raises}"):
             message = next(hit.message for hit in decision.hits if hit.rule_id == NEARING_A_LIMIT)
             warnings.append(f"runtab: {message}. Spent so far: {spent}.")
-        warnings += [f"runtab: {text}." for key, text in cap_warnings(decision).items() if self._first_time(key)]
+        of_caps = cap_warnings(decision, tree.member)
+        warnings += [f"runtab: {text}." for key, text in of_caps.items() if self._first_time(key)]
         if self.client.warning and self._first_time("connection"):
             warnings.append(f"runtab: {self.client.warning}.")
         if tree.unbounded and self._first_time("unknown"):

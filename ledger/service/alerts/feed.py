@@ -11,10 +11,11 @@ from ledger.common.money import EXACT
 from ledger.rules.budget.commands import RepriceTree
 from ledger.rules.budget.events import CheckDecided, CostCorrected, Event, RaiseRequested, Record
 from ledger.rules.budget.state import Tree
+from ledger.rules.caps import events as caps
 from ledger.rules.caps.accounts import SKEW
-from ledger.rules.caps.events import CapExtended, CapPosted, CapRemoved, CapsCarried, CapSet, CapsRecounted
 from ledger.service.alerts.messages import (
     Alert,
+    ask_alert,
     cap_alert,
     correction_alert,
     may_yet_be_verified,
@@ -29,7 +30,10 @@ from ledger.store.repository import Repository
 
 logger = logging.getLogger("runtab.alerts")
 
-_OF_CAPS = CapPosted, CapSet, CapExtended, CapRemoved, CapsRecounted, CapsCarried
+_OF_CAPS = (
+    *(caps.CapPosted, caps.CapSet, caps.CapExtended, caps.CapRemoved, caps.CapsRecounted, caps.CapsCarried),
+    *(caps.CapAsked, caps.CapDeclined),
+)
 _TOPICS = [kind.type for kind in (CheckDecided, RaiseRequested, CostCorrected, *_OF_CAPS)]
 _STOPPED = b'"decision":"BLOCK"', b'"decision":"REQUIRE_APPROVAL"'
 _PAGE_BACK = 16
@@ -100,7 +104,12 @@ class Feed:
             return None if is_told else correction_alert(record, event, self._tree_at(record))
         before = self._caps if self._caps.seq == record.seq - 1 else caps_at(self._log, record.seq - 1)
         self._caps = before.then(line)
-        return cap_alert(event, before.accounts, self._caps.accounts, record.at)
+        if isinstance(event, caps.CapAsked):
+            return ask_alert(event, self._caps.accounts[event.name])
+        return cap_alert(event, before.accounts, self._caps.accounts, record.at, self._is_members)
+
+    def _is_members(self, tree: str) -> bool:
+        return self._trees.tree_of(tree).owner.is_member
 
     def _continues_a_repricing(self, position: int, record: Record[Event], event: CostCorrected) -> bool:
         """It has an event in each tree, and deserves one alert. A server that takes over midway sends a second."""

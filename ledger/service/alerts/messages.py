@@ -1,7 +1,7 @@
 """Which events deserve a message, and what it says. Pure."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from textwrap import wrap
 from typing import Literal, NamedTuple
@@ -18,9 +18,9 @@ from ledger.rules.budget.commands import Correct
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import Account, Accounts
-from ledger.rules.caps.events import CapPosted, OpeningEvent
+from ledger.rules.caps.events import CapAsked, CapPosted, OpeningEvent
 from ledger.rules.policy.rules import CLOSED, deciding
-from ledger.views.advice import only_landing_waits, situation
+from ledger.views.advice import is_members_affair, only_landing_waits, situation
 from ledger.views.descriptions import amount_text, describe
 from ledger.views.who import who_text
 
@@ -77,7 +77,9 @@ def may_yet_be_verified(check: e.CheckDecided, tree: Tree) -> bool:
     return is_work and bool(tree.unattested) and (bool(tree.plans) or only_verification_is_left(tree))
 
 
-def wait_alert(record: e.Record[e.Event], check: e.CheckDecided, tree: Tree) -> Alert:
+def wait_alert(record: e.Record[e.Event], check: e.CheckDecided, tree: Tree) -> Alert | None:
+    if is_members_affair(situation(tree, tree.at)):
+        return None
     what = "waits for approval" if check.decision == "REQUIRE_APPROVAL" else "is blocked"
     if check.decision == "BLOCK" and check.command.stage == "land" and only_landing_waits(tree):
         what = "is finished, and waits to land"
@@ -119,8 +121,17 @@ def correction_alert(record: e.Record[e.Event], made: e.CostCorrected, tree: Tre
     return Alert("info", f"{record.writer} repriced calls to {ask.model}", lines, "/raises", record.when)
 
 
-def cap_alert(event: e.Event, before: Accounts, after: Accounts, at: datetime) -> Alert | None:
-    """One message for all the allowances that the event took past a mark.
+def ask_alert(asked: CapAsked, account: Account) -> Alert:
+    ask, user = asked.ask, asked.value
+    lines = [_cap_line(account, account.balance(asked.name, user, ask.at), user, ask.at), f"Their reason: {ask.reason}"]
+    lines += ["It was sent from inside an agent's session."] if ask.inside_agent else []
+    return Alert("info", f"{user} asks for {dollars(ask.cost)} more", lines, "/", ask.at)
+
+
+def cap_alert(
+    event: e.Event, before: Accounts, after: Accounts, at: datetime, is_members: Callable[[str], bool]
+) -> Alert | None:
+    """One message for all the allowances that the event took past a mark, but for a member's own.
 
     A balance passes a mark again only if a larger amount or a correction has put it back under.
     """
@@ -128,6 +139,9 @@ def cap_alert(event: e.Event, before: Accounts, after: Accounts, at: datetime) -
     for name, value in _touched(event, at):
         balance = after[name].balance(name, value, at)
         if (mark := _mark(balance)) and mark > (_mark(before[name].balance(name, value, at)) if name in before else 0):
+            cap, tree = after[name].cap, event.posting.tree if isinstance(event, CapPosted) else None
+            if cap.for_members or (cap.each == "user" and tree and is_members(tree)):
+                continue
             passed.append((mark, balance, _cap_line(after[name], balance, value, at)))
     if not passed:
         return None

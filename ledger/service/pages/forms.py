@@ -11,16 +11,17 @@ from ledger.common.errors import InvalidInput, RuntabError, StoreError
 from ledger.rules.budget.balances import Balance
 from ledger.rules.budget.commands import Approve, Close, Correct, Raise, Release, Reprice, Spend, parse
 from ledger.rules.budget.limits import LIMITS
-from ledger.rules.caps.commands import ExtendCap
+from ledger.rules.caps.commands import ASK_COMMANDS, AskCommand, ExtendCap
 from ledger.views.advice import Step, extension_step
 from ledger.views.answers import Repriced
 from projections.queries.unknowns import Unbounded
 
-Decision = Raise | Approve | ExtendCap | Close | Release | Correct | Reprice | Spend
+Decision = Raise | Approve | ExtendCap | Close | Release | Correct | Reprice | Spend | AskCommand
 KINDS: dict[str, type[Decision]] = {kind.op: kind for kind in (Raise, Approve, ExtendCap, Close, Release, Correct)}
+KINDS |= ASK_COMMANDS
 _RESOLVE, _MISSING = "resolve", "missing "
 _TYPED = (*LIMITS, "reason", "outcome")
-_NAMING = ("run", "name", "value", "rule", "hold", "seq")
+_NAMING = ("run", "name", "value", "rule", "hold", "seq", "ask")
 Values = Mapping[str, str]
 
 

@@ -18,6 +18,7 @@ from ledger.common.money import format_money
 from ledger.common.text import plain
 from ledger.rules.budget.balances import nearly_used
 from ledger.rules.budget.limits import LIMITS
+from ledger.rules.caps.commands import LONGEST_ASK
 from ledger.service.pages.forms import missing_field
 from ledger.views.caps import CapView
 from ledger.views.correction_text import repriced_notes
@@ -78,7 +79,7 @@ templates.filters |= {
     "under_cap": lambda holds, cap: [each for each in holds if each.is_under(cap)],
 }
 templates.globals |= {"spent_under": spent_under, "share": share, "nearly_used": nearly_used, "LIMITS": LIMITS}
-templates.globals |= {"missing_field": missing_field, "repriced_notes": repriced_notes}
+templates.globals |= {"missing_field": missing_field, "repriced_notes": repriced_notes, "LONGEST_ASK": LONGEST_ASK}
 
 
 def render(request: Request, name: str, /, *, status_code: int = 200, **context: Any) -> HTMLResponse:

@@ -4,12 +4,15 @@ from datetime import UTC
 from typing import Any
 
 from sqlite_utils import Database
+from starlette.responses import RedirectResponse, Response
 
 from ledger.common.errors import InvalidInput
 from ledger.rules.budget.commands import StatusQuery
 from ledger.rules.caps.commands import ListCaps
 from ledger.service.pages.drilling import other_breakdowns
 from ledger.service.pages.visit import NotFound, Visit
+from ledger.views.advice import is_members_affair
+from ledger.views.cap_text import open_asks
 from ledger.views.caps import CapList, CapView
 from ledger.views.status import Status
 from projections.projector import load_tree, load_trees, unreadable_trees
@@ -48,12 +51,15 @@ class _Ledger:
         return answer
 
 
-def waiting(visit: Visit) -> Context:
+def waiting(visit: Visit) -> Context | Response:
+    if visit.who.role == "member":
+        return RedirectResponse("/allowance", 303)
     today = Query(filters={"day": str(visit.now.date())}, by=["tree"])
 
     def query(db: Database) -> Context:
         trees = load_trees(db, stopped_trees(db, latest_first=True)).values()
         halted = [standing(tree, visit.now, visit.balances) for tree in trees]
+        halted = [each for each in halted if not is_members_affair(each.situation)]
         waits = [each for each in halted if each.situation.waits]
         paging = Paging.of(visit.page_number, len(waits))
         return {
@@ -68,7 +74,8 @@ def waiting(visit: Visit) -> Context:
             "of_today": today,
         }
 
-    return visit.read(query) | {"caps": _fullest_first(CapsNow(_Ledger(visit)).all)}
+    all_caps = CapsNow(_Ledger(visit)).all
+    return visit.read(query) | {"caps": _fullest_first(all_caps), "asks": open_asks(all_caps)}
 
 
 def caps(visit: Visit) -> Context:

@@ -50,6 +50,11 @@ class Visit:
         """A token that reaches only its own trees is shown no others."""
         return roles.may(self.who.token, action, own=True)
 
+    def has_tab(self, path: str) -> bool:
+        if self.who.role == "member":
+            return path in ("/allowance", "/runs", "/spend")
+        return path != "/allowance" and (path != "/caps" or self.may("cap_list"))
+
     @cached_property
     def log(self) -> Log:
         return self.service.log_for(self.who)
