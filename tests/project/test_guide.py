@@ -106,7 +106,7 @@ def test_a_jobs_summary_and_its_own_ledger():
 
 def test_a_teams_laptops(sqlite_store):
     page = "docs/guide/laptops.md"
-    cost, install, latest, admin, _, extend, backfill = blocks(page, "sh")
+    cost, admin, _, _, ask, backfill, install, latest = blocks(page, "sh")
     now = datetime.now(UTC).isoformat()
     transcript = session(answer("a", dollars=2, at=now), path=Path.home() / ".claude/projects/shop/s.jsonl")
     assert "$2.00" in shell(cost)
@@ -124,8 +124,10 @@ def test_a_teams_laptops(sqlite_store):
         session(answer("b", dollars=3, at=now, session_id="t"), path=transcript.with_name("t.jsonl"))
         transcript.unlink()
         shell(backfill, RUNTAB_STORE=service.url, RUNTAB_TOKEN=ana)
-        shell(extend, **boss)
-    caps = {cap["value"]: (cap["at_least"], cap["amount"]) for cap in runtab("cap list --json").json["caps"]}
+        shell(ask, RUNTAB_STORE=service.url, RUNTAB_TOKEN=ana)
+        (number,) = re.findall(r"(\d+) +daily for ana", shell("runtab cap list", **boss))
+        shell(f"runtab cap grant {number}", **boss)
+    caps = {cap["value"]: (cap["at_least"], cap["amount"]) for cap in runtab("cap list daily --json").json["caps"]}
     assert caps["ana"] == ("3.00", "80.00")
 
 
