@@ -123,6 +123,7 @@ class Gateway:
         def read() -> _Read:
             plain = decoded(request.body, encoding)
             call = route(path, query, headers, plain)
+            payer.on_request(plain)
             call.going_to(_host(self._upstreams[name], headers))
             prompt = call.prompt(owner) if is_worth_counting(call) else None
             return _Read(call, current_prices(self._project).on(self._upstreams[name].provider), prompt)

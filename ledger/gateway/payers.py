@@ -24,6 +24,7 @@ class Payer(NamedTuple):
     on_shortened: Callable[[], None] = lambda: None  # an answer ran into a cap that the budget had lowered
     wait_seconds: float = 600  # for other calls to settle
     goes_by_headers: bool = False  # the token's next call may be another run's
+    on_request: Callable[[bytes], None] = lambda body: None  # before the call's first command
     advice: Callable[[Check, Decision], str] = lambda check, refusal: ""  # sentences that end a refusal
 
 

@@ -1,12 +1,16 @@
-"""Who makes a call, as an agent's headers tell it."""
+"""Who makes a call, and in which project, as an agent's request tells it."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import PureWindowsPath
 
 from ledger.providers.usage import Options, name_of
 
 _SESSION_HEADERS = "x-claude-code-session-id", "session-id", "session_id"
+# As Claude Code and Codex tell their models, inside a JSON string.
+_FOLDER = re.compile(rb'(?:Primary working directory: |"CWD: |<cwd>)((?:[^"\\<]|\\[^n]){1,4096})')
 
 
 def caller_in(headers: Mapping[str, str]) -> Options:
@@ -19,6 +23,15 @@ def caller_in(headers: Mapping[str, str]) -> Options:
         kind = None
     found = {"session": session, "subagent": name_of(subagent), "agent_type": name_of(kind)}
     return {option: value for option, value in found.items() if value}
+
+
+def project_in(body: bytes) -> str | None:
+    """The name of the folder that an agent works in."""
+    with suppress(ValueError):
+        if found := _FOLDER.search(body):
+            folder = PureWindowsPath(json.loads(b'"%s"' % found[1]))  # which takes both kinds of slash
+            return name_of(folder.name.strip())
+    return None
 
 
 def _codex_name(headers: Mapping[str, str]) -> str | None:

@@ -16,10 +16,11 @@ from ledger.engine.boundary import Caller, NotNeeded, Request
 from ledger.engine.members import IdleRuns
 from ledger.gateway.errors import GatewayError
 from ledger.gateway.payers import Payer
-from ledger.providers.callers import caller_in
+from ledger.providers.callers import caller_in, project_in
 from ledger.rules.access.first_use import Wanted, run_for
 from ledger.rules.access.tokens import Token
 from ledger.rules.budget.commands import Check, Command, Labels, Start
+from ledger.rules.budget.events import PROJECT
 from ledger.service.commits import GroupCommitBackend
 from ledger.views.allowance import refusal_advice
 from ledger.views.answers import Decision, Receipt
@@ -55,6 +56,11 @@ def payer_for(backend: GroupCommitBackend, token: Token, wanted: Wanted, gateway
     now = backend.now()
     found = run_for(token, wanted, now, backend.trees.find_tree)
 
+    def note_project(body: bytes) -> None:
+        nonlocal found
+        if isinstance(found, Start) and wanted.session and (project := project_in(body)):
+            found = found.model_copy(update={"label": {PROJECT: project} | found.label})
+
     @cache
     def start_if_new() -> None:
         if isinstance(found, Start):
@@ -74,7 +80,7 @@ def payer_for(backend: GroupCommitBackend, token: Token, wanted: Wanted, gateway
         )
 
     run = found.run if isinstance(found, Start) else found
-    return Payer(run, "work", None, submit, goes_by_headers=True, advice=advice)
+    return Payer(run, "work", None, submit, goes_by_headers=True, on_request=note_project, advice=advice)
 
 
 @asynccontextmanager

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -11,14 +12,21 @@ from decimal import Decimal
 
 import pytest
 
+from ledger.providers.callers import project_in
 from tests.support import transcripts
 from tests.support.commands import runtab, spawn
+from tests.support.docs import block
 from tests.support.gateway import gateway_before, messages
 from tests.support.needs import program
 from tests.support.team import admin_of
 
 SONNET = "claude-sonnet-4-6"
 MESSAGE = messages(cap=2000, model=SONNET)  # about three cents
+
+
+@pytest.fixture
+def store(request):
+    return request.getfixturevalue(f"{getattr(request, 'param', 'sqlite')}_store")
 
 
 @pytest.fixture
@@ -98,6 +106,7 @@ def test_a_session_goes_on_in_a_new_run_if_its_own_is_closed_or_the_name_is_anot
     assert cost(ana, "s.3") == 2 * cost(ana, "s") == 2 * cost(bob, "s.2")
 
 
+@pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
 def test_racing_first_calls_start_one_job_that_no_other_member_reaches(admin, ana, providers):
     bob = admin.make("member", "bob")
     with ThreadPoolExecutor(8) as pool:
@@ -150,7 +159,6 @@ def test_a_member_cannot_end_the_hold_of_its_own_call(ana, providers):
     assert cost(ana, "job") == providers.bill
 
 
-@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 def test_200_jobs_of_20_customers_on_one_key_stay_within_their_limits_and_caps(admin, providers, store):
     """Each job calls until it is refused. Small customers' jobs meet their limits, and large ones' meet the cap."""
     app, cap = admin.make("member", "app", may_label=["customer"]), Decimal("0.6")
@@ -178,6 +186,35 @@ def test_200_jobs_of_20_customers_on_one_key_stay_within_their_limits_and_caps(a
     runtab("replay --store", store)
 
 
+def test_the_guides_recipe(admin, providers):
+    def shell(containing):
+        script = block("docs/guide/jobs.md", containing)
+        return subprocess.check_output(["sh", "-ec", script], env=laptop(admin), text=True)
+
+    key = shell("token create").split()[0]
+    env = os.environ | {"ANTHROPIC_BASE_URL": f"{admin.service.url}/anthropic", "ANTHROPIC_API_KEY": key}
+    program = [sys.executable, "-c", block("docs/guide/jobs.md", "import anthropic")]
+    assert subprocess.check_output(program, env=env, text=True) == "finished\n"
+    assert cost(admin, "ticket-4711") == providers.bill
+    assert "acme" in shell("cap extend").partition("cap customers")[0]
+    admin.do("spend", run="ticket-4711", cost="0.50")
+    assert subprocess.check_output(program, env=env, text=True).startswith("A colleague")
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("CWD: /home/ana/café\nDate: today", "café"),
+        ("Primary working directory: C:\\new\\shop\n - Is a git repository", "shop"),
+        ("<cwd>/srv/web</cwd>", "web"),
+        ("CWD: /", None),
+        ("hello", None),
+    ],
+)
+def test_a_project_is_the_folder_that_the_agent_names(text, name):
+    assert project_in(json.dumps({"text": text}).encode()) == name
+
+
 def test_a_resumed_session_goes_on_under_the_hook_and_counts_nothing_twice(admin, ana):
     daily_cap(admin, "people", cost=30, each="user")
     now = datetime.now(UTC).isoformat()
@@ -198,19 +235,21 @@ def test_a_resumed_session_goes_on_under_the_hook_and_counts_nothing_twice(admin
     assert 18 < Decimal(cap["at_least"]) < Decimal("18.1")
 
 
-@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
-def test_claude_code_with_the_hook_and_the_gateway_has_one_run_and_pays_once(ana, providers, project):
+@pytest.mark.parametrize("has_hook", [True, False])
+def test_a_session_of_claude_code_is_one_run_that_pays_for_each_call_once(ana, providers, project, has_hook):
     providers.turns = 3
     env = laptop(ana) | {"ANTHROPIC_BASE_URL": f"{ana.service.url}/anthropic", "ANTHROPIC_API_KEY": ana.secret}
     env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
-    spawn("hook install --scope project", env=env)
+    if has_hook:
+        spawn("hook install --scope project", env=env)
     command = [program("claude"), "-p", "go", "--allowedTools", "Bash(echo *)", "--output-format", "json"]
     ran = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=240, check=True)
     session = json.loads(ran.stdout)["session_id"]
     assert runs(ana) == [session]
     status = settled(ana, session)
     assert len(providers.calls) >= 3 and cost(ana, session) == providers.bill
-    assert status["used"]["steps"] == 2 and labels(ana, session) == {"team": "payments", "project": project.name}
+    assert status["used"]["steps"] == 2 * has_hook
+    assert labels(ana, session) == {"team": "payments", "project": project.name}
 
 
 def test_exec_runs_under_a_members_key_and_its_daily_cap(ana):

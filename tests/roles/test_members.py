@@ -143,4 +143,5 @@ def test_a_stopped_session_does_not_wait_for_on_call(here, clock, store):
     alerts = Feed(here.backend.log, Place(0, clock.now)).read(clock.now + timedelta(minutes=5))
     assert [alert.headline for alert, _ in alerts] == ["by-exec is blocked"]
     report = runtab("report --store", store).out
-    assert "runtab raise by-exec" in report and "runtab raise a-" not in report
+    waiting = report.partition("Waiting for a person")[2].partition("\n\n")[0]
+    assert "by-exec" in waiting and "a-job" not in waiting and "a-session" not in waiting
