@@ -68,13 +68,14 @@ class RepricedRun(View):
     run: str
     calls: int
     was: Dollars
+    was_known: bool
     cost: Dollars
     change: Difference
 
     @classmethod
     def of(cls, run: str, made: Sequence[e.Correction]) -> Self:
         sums = {name: sum((getattr(each, name) for each in made), ZERO) for name in ("was", "cost", "change")}
-        return cls(run=run, calls=len(made), **sums)
+        return cls(run=run, calls=len(made), was_known=all(each.was_known for each in made), **sums)
 
 
 class Repriced(View):

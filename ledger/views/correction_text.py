@@ -1,13 +1,15 @@
 """What `correct` and `reprice` did, for people."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
 from ledger.common.money import ZERO, dollars
+from ledger.rules.budget.events import Correction
 from ledger.views.advice import how_to_price
-from ledger.views.answers import Corrected, Repriced
+from ledger.views.answers import Corrected, Repriced, RepricedRun
 from ledger.views.descriptions import counted
 from ledger.views.tables import Cell, Table
+from ledger.views.totals import Total, summed, unknown_if
 
 
 def corrected_notes(made: Corrected) -> Iterator[str]:
@@ -20,11 +22,16 @@ def corrected_notes(made: Corrected) -> Iterator[str]:
         yield f"totals change by {_signed(made.change)}, because the agent's own total for the session still stands"
 
 
+def cost_before(made: Sequence[Correction | RepricedRun]) -> Total:
+    """A call that had no price did not cost $0.00."""
+    return summed([Total(each.was) + unknown_if(not each.was_known) for each in made])
+
+
 def repriced_table(made: Repriced) -> Table:
     runs = sorted(made.runs, key=lambda each: -abs(each.change))
-    rows: list[list[Cell]] = [[each.run, each.calls, each.was, each.cost, each.change] for each in runs]
-    was, cost, change = (sum((each[name] for each in runs), ZERO) for name in ("was", "cost", "change"))
-    total: list[Cell] = ["Total", _calls(made), was, cost, change]
+    rows: list[list[Cell]] = [[each.run, each.calls, cost_before([each]), each.cost, each.change] for each in runs]
+    cost, change = (sum((each[name] for each in runs), ZERO) for name in ("cost", "change"))
+    total: list[Cell] = ["Total", _calls(made), cost_before(runs), cost, change]
     return Table("repriced", "", ("run", "calls", "was", "now", "change"), rows, most_shown=20, total=total)
 
 

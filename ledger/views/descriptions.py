@@ -146,7 +146,9 @@ def _correction(event: e.CostCorrected) -> str:
         if isinstance(command, Correct)
         else f"repriced {counted(len(made), 'call')} to {command.model}"
     )
-    return f"{what} from {dollars(was, exact=True)} to {dollars(cost, exact=True)}: {command.reason}"
+    before = dollars(was, was if all(each.was_known for each in made) else None, exact=True)
+    after = dollars(cost, cost if all(each.is_known for each in made) else None, exact=True)
+    return f"{what} from {before} to {after}: {command.reason}"
 
 
 def _check(event: e.CheckDecided, in_full: bool, explain: bool) -> str:

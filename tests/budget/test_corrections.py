@@ -153,6 +153,18 @@ def test_calls_that_had_no_price_get_one_unless_somebody_resolved_them(ledger):
     assert used(ledger) == 21 == sum(reported().values())
 
 
+@pytest.mark.parametrize("is_logged", [False, True])
+def test_a_call_that_had_no_price_is_not_said_to_have_cost_nothing(ledger, is_logged):
+    run = ledger.start("r")
+    if is_logged:
+        run.read(session(answer("msg_a", dollars=1, model=OURS)))
+    else:
+        run.spend(model=OURS, input_tokens=1_000_000)
+    for price, was_known in (2, False), (3, True):
+        set_price(price)
+        assert [each.was_known for each in ledger.reprice(OURS, reason="test").runs] == [was_known]
+
+
 def test_an_agents_own_total_has_paid_for_calls_that_get_a_price(ledger):
     run = ledger.start("r")
     run.read(session(answer("msg_a", dollars=1, model=OURS), cost_state(3)))

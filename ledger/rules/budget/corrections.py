@@ -162,6 +162,7 @@ def _correction(
         provider=expense.spend.provider if expense.spend else None,
         source=expense.source,
         was=was,
+        was_known=not _flag_of(tree, expense) if expense.spend else expense.price is not None,
         cost=cost,
         net=new_net,
         counted_by=expense.counted_by,

@@ -295,6 +295,7 @@ class Correction(Model):
     cost: Dollars
     net: Dollars
     counted_by: str | None = None
+    was_known: bool = True
     is_known: bool = True
     margin: Dollars | None = None
     charges: tuple[Annotated[Charge, KEYED], ...]

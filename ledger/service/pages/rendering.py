@@ -21,7 +21,7 @@ from ledger.rules.budget.limits import LIMITS
 from ledger.rules.caps.commands import LONGEST_ASK
 from ledger.service.pages.forms import missing_field
 from ledger.views.caps import CapView
-from ledger.views.correction_text import repriced_notes
+from ledger.views.correction_text import cost_before, repriced_notes
 from ledger.views.totals import share
 from projections.queries.caps import spent_under
 from projections.queries.query import MOST_FILTERS, Query
@@ -80,6 +80,7 @@ templates.filters |= {
 }
 templates.globals |= {"spent_under": spent_under, "share": share, "nearly_used": nearly_used, "LIMITS": LIMITS}
 templates.globals |= {"missing_field": missing_field, "repriced_notes": repriced_notes, "LONGEST_ASK": LONGEST_ASK}
+templates.globals |= {"cost_before": cost_before}
 
 
 def render(request: Request, name: str, /, *, status_code: int = 200, **context: Any) -> HTMLResponse:
