@@ -11,16 +11,14 @@ from tests.support.raw import sql
 def tables(store, ledger, clock):
     every_event_type(ledger, clock)
     ledger.cap_set("all", cost=900, per="month", reason="budget")
+    runtab("token create ci --role runner")
     path = runtab("rebuild --json").json["path"]
     return lambda query: sql(path, query)
 
 
 def test_the_tables_and_views_open_in_plain_sqlite(tables):
-    assert all(
-        tables(f"SELECT * FROM {name}") for name in [*TABLES, *VIEWS] if name not in ("limited_calls", "expiries")
-    )
-    assert tables("SELECT * FROM expiries") == []  # every hold was settled in time
-    assert tables("SELECT * FROM limited_calls") == []  # only the gateway's checks go there
+    empty = {name for name in [*TABLES, *VIEWS] if not tables(f"SELECT * FROM {name}")}
+    assert empty == {"expiries", "limited_calls"}  # every hold was settled in time, and no call went through a gateway
     assert tables("SELECT tree, state, cost_usd, at_least_usd, limit_usd FROM tree_costs") == [
         ("night", "closed", None, 35.2505, 45.0)
     ]
