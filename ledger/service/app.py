@@ -13,6 +13,7 @@ from ledger.service import api, metrics, openapi, pages
 from ledger.service.access_log import AccessLog
 from ledger.service.gateway import MountedGateway
 from ledger.service.pages import signin
+from ledger.service.pages.rendering import render
 from ledger.service.service import Service
 
 
@@ -39,6 +40,8 @@ def _expected(request: Request, error: Exception) -> Response:
 
 def _not_served(request: Request, error: Exception) -> Response:
     refusal = cast(HTTPException, error)
+    if refusal.status_code == 404 and "text/html" in request.headers.get("accept", ""):
+        return render(request, "problem.html", status_code=404, problem="there is no page at this address")
     return JSONResponse({"ok": False, "error": refusal.detail.lower()}, refusal.status_code, refusal.headers)
 
 

@@ -7,10 +7,10 @@ from typing import Self
 from urllib.parse import urlencode
 
 from ledger.common.calendar import PERIODS, zone_named
-from ledger.common.errors import InvalidInput, did_you_mean
+from ledger.common.errors import InvalidInput
 from projections.breakdown import Key
 from projections.queries.scope import LABEL, NONE, Filters, Scope, Window
-from projections.queries.spending import GROUPINGS, groupings, is_grouping
+from projections.queries.spending import groupings, is_grouping, no_such
 
 MOST_FILTERS = 30
 _TEXTS = "since", "until", "timezone"
@@ -32,14 +32,13 @@ class Query:
             raise InvalidInput(f"a query has at most {MOST_FILTERS} filters, and as many groupings")
         for by in self.filters:
             if not is_grouping(by):
-                names = f"{', '.join(GROUPINGS)} or {LABEL}NAME"
-                raise InvalidInput(f"a filter is one of {names}{did_you_mean(by, GROUPINGS)}")
+                raise no_such("filter", by)
         self._periods()
         zone_named(self.timezone)
 
     @classmethod
     def from_address(cls, pairs: Iterable[tuple[str, str]]) -> Self:
-        """From a query string's pairs. Other names are the page's own, and a form's blank fields ask nothing."""
+        """From a query string's pairs. A form's blank fields ask nothing."""
         given = [(name, value) for name, value in pairs if value]
         asked: list[tuple[str, str | None]] = []
         for name, value in given:
@@ -49,6 +48,10 @@ class Query:
                 asked.append(named_value(LABEL + value, "a label is written"))
             elif is_grouping(name):
                 asked.append((name, value))
+            elif name == "days":
+                raise InvalidInput("for the last few days, write since=7d in place of days=7")
+            elif name not in (*_TEXTS, "by"):  # or else a mistyped filter would show everyone's spending
+                raise no_such("parameter", name, [*_TEXTS, "by", _WITHOUT])
         since, until, timezone = (dict(given).get(name, "").strip() or None for name in _TEXTS)
         by = groupings(value for name, value in given if name == "by")
         return cls(since, until, timezone, filters_of(asked), by)
@@ -83,7 +86,7 @@ class Query:
         zone = zone_named(self.timezone) or default_zone
         since, until = Window(self.since, self.until).times(now, zone)
         if since and until and since >= until:
-            raise InvalidInput("--since must be earlier than --until")
+            raise InvalidInput("the dates end before they begin: since must be earlier than until")
         for period in self._periods():
             first, last = period.times(now, zone)
             since, until = max(filter(None, [since, first])), min(filter(None, [until, last]))

@@ -214,6 +214,17 @@ def unmatched(db: Database, scope: Scope) -> list[str]:
     return notes
 
 
+def borrowed_unknowns(db: Database, spent: Spending) -> list[str]:
+    """Why the cost of a model or a provider is unknown, when its row among the others is not."""
+    scope, notes = spent.scope, []
+    for by in "model", "provider":
+        if scope.filters.get(by) and not spent.cost.known:
+            unnamed = spending(db, scope._replace(filters={**scope.filters, by: None}))
+            if total(spent.pieces).unknowns & total(unnamed.pieces).unknowns:
+                notes.append(f"An unknown cost names no {by}, so it could belong to {scope.filters[by]}.")
+    return notes
+
+
 def _gap_alone(db: Database, tree: Tree, flag: Flag, unknown: Unknown, scope: Scope) -> Iterator[Slice]:
     if flag.source == spend_source(flag.seq):  # it has a row, on a date outside the window
         return
@@ -299,12 +310,20 @@ def is_grouping(name: str) -> bool:
     return name in GROUPINGS or (name.startswith(LABEL) and name != LABEL)
 
 
+def no_such(kind: str, name: str, others: Sequence[str] = ()) -> InvalidInput:
+    """A name that is close to none is most likely a label's."""
+    names = *others, *GROUPINGS
+    known = f"{', '.join(names)} or {LABEL}NAME"
+    hint = did_you_mean(name, names) or f"; for a label, write {LABEL}{name.removeprefix(LABEL)[:40] or TEAM}"
+    return InvalidInput(f"there is no {kind} {name[:40]!r}{hint} (a {kind} is one of {known})")
+
+
 def groupings(given: Iterable[str]) -> list[str]:
     """Each of `given` is one name, or several with commas between them."""
     names = [name.strip() for text in given if text for name in text.split(",")]
     for name in names:
         if not is_grouping(name):
-            raise InvalidInput(f"--by is one of {', '.join(GROUPINGS)} or {LABEL}NAME{did_you_mean(name, GROUPINGS)}")
+            raise no_such("grouping", name)
     return list(dict.fromkeys(names))
 
 

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
+from ledger.rules.budget.calls import Extent
 from ledger.rules.budget.state import Flag, Tree
 from ledger.views.advice import model_priced
 from projections.projector import each_tree, unreadable_trees
 from projections.queries.spending import unsettled_trees
+from projections.times import is_sound
 
 
 class Unbounded(NamedTuple):
@@ -21,6 +23,8 @@ class Unbounded(NamedTuple):
     recorded: Decimal  # the amount comes on top of this
     reasons: list[str]
     unpriced: list[str]  # models
+    models: tuple[str, ...]  # with `at`, what a person needs to find it on the bill
+    at: datetime | None
 
 
 def unbounded_costs(db: Database, now: datetime) -> list[Unbounded]:
@@ -38,4 +42,7 @@ def _unbounded(tree: Tree, flags: list[Flag]) -> Unbounded:
     first, transcripts = flags[0], (tree.transcripts[source] for source in tree.incomplete)
     recorded = next((each.pending for each in transcripts if each.flagged_at == first.seq), first.floor)
     models = dict.fromkeys(model_priced(flag.unpriced) for flag in flags if flag.unpriced)
-    return Unbounded(first.run, first.seq, first.hold, recorded, [flag.reason for flag in flags], list(models))
+    used, _, last = first.extent or Extent()
+    at = last if is_sound(last) else None
+    reasons = [flag.reason for flag in flags]
+    return Unbounded(first.run, first.seq, first.hold, recorded, reasons, list(models), used, at)

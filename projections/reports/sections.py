@@ -42,8 +42,7 @@ def bounded_costs(trees: Iterable[Tree], now: datetime) -> Table:
 
 
 def _to_resolve(flag: Flag) -> Commands:
-    priced = [repricing(flag.unpriced)] if flag.unpriced else []
-    return Commands([*priced, resolution(flag.run, flag.seq, flag.hold).command])
+    return Commands([repricing(flag.unpriced) if flag.unpriced else resolution(flag.run, flag.seq, flag.hold).command])
 
 
 def _up_to(flag: Flag) -> Total:

@@ -104,7 +104,7 @@ def test_an_unknown_cost_marks_the_filtered_rows_that_it_could_belong_to(ledger,
 
 
 def test_an_address_takes_a_forms_fields():
-    query = Query.from_address(parse_qsl("month=2026-12&label=team%3Da%26b&user=&page=2&by=day&by=", True))
+    query = Query.from_address(parse_qsl("month=2026-12&label=team%3Da%26b&user=&by=day&by=", True))
     assert query == Query(filters={"month": "2026-12", "label:team": "a&b"}, by=["day"]) and query.month == "2026-12"
 
 

@@ -134,12 +134,25 @@ def test_a_token_downloads_only_what_it_may_read_and_no_formula(march, service, 
 def test_a_bad_question_names_its_fault_and_an_odd_one_is_answered(march, visit):
     page = visit()
     faults = {"month=March": "not a month", "timezone=Paris": "no time zone", "by=day,user,model": "two groupings"}
+    faults |= {"by=team": "label:team", "team=pay": "label:team", "mnth=2026-03": "did you mean", "days=7": "since=7d"}
     for asked, words in faults.items():
         answered = page.request.get(f"/spend?{asked}")
         assert answered.status == 400 and words in answered.text()
     for asked in "since=0001-01-02", "until=9999-12-30", "month=2999-01", "tree=nobody", "since=2026-03-09T12:00":
         assert page.request.get(f"/spend?{asked}&timezone=Pacific/Kiritimati").status == 200
     assert "No run has the label team=pay." in page.request.get("/spend?label=team=pay").text()
+    assert "Nothing in this period has model=opsu." in page.request.get("/spend?model=opsu").text()
+    assert page.goto("/spent").status == 404
+    expect(page.get_by_role("alert")).to_contain_text("There is no page at this address")
+
+
+def test_a_model_says_why_it_opens_as_unknown(ledger, visit):
+    run = ledger.start("r")
+    run.spend(2, model="opus")
+    run.spend(unknown_cost=True, model="haiku")
+    assert "names no model" not in visit().request.get("/spend?model=haiku").text()
+    run.spend(unknown_cost=True)
+    expect(visit("/spend?model=opus").locator("main")).to_contain_text("names no model, so it could belong to opus")
 
 
 def test_a_cap_opens_exactly_its_own_spending(ledger, clock, visit):

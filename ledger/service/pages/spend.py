@@ -14,7 +14,7 @@ from ledger.service.pages.rendering import HEADERS
 from ledger.service.pages.visit import Visit
 from projections.queries.query import Query
 from projections.queries.scope import LABEL, Scope, only_tree, unmatched_labels
-from projections.queries.spending import GROUPINGS, TEAM, Spending, spending
+from projections.queries.spending import GROUPINGS, TEAM, Spending, borrowed_unknowns, spending, unmatched
 from projections.reports.bought import bought_table
 from projections.reports.charts import period_chart
 from projections.reports.document import Report
@@ -37,7 +37,7 @@ def spend(visit: Visit) -> dict[str, Any]:
             "undated": undated,
             "dates": _dates(scope),
             "spent": spent,
-            "notes": unmatched_labels(db, scope),
+            "notes": _notes(db, spent),
             "tree": only_tree(db, scope) if spent.trees else None,
             "chart": chart,
             "bought": bought_table(db, spent, of_one_run=is_of_one_run(query)).rows,
@@ -75,6 +75,12 @@ def _asked(visit: Visit, db: Database) -> Query:
         by = LABEL + TEAM if db.table("labels").count_where("name = ?", [TEAM]) else "user"
         return replace(_spans(query, _today(query, visit.now))["30 days"], by=[by])
     return query if query.by else replace(query, by=[next_grouping(query)])
+
+
+def _notes(db: Database, spent: Spending) -> list[str]:
+    if not spent.pieces:
+        return unmatched(db, spent.scope)
+    return unmatched_labels(db, spent.scope) + borrowed_unknowns(db, spent)
 
 
 def _today(query: Query, now: datetime) -> date:
