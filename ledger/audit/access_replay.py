@@ -32,7 +32,7 @@ class AccessReplay(Chain):
         self.changes += token_changes(record, event)
 
     def _decide_again(self, record: Record[Event], event: e.TokenEvent) -> None:
-        identity = event.identity if isinstance(event, e.TokenCreated) else None
+        identity = event.identity if isinstance(event, e.TradedEvent) else None
         self.use_key(record, identity.id if identity else None)
         keyring = Keyring(self.tokens, record.at)
         inputs = TokenInputs(record.writer, record.role is not None, event.tokens[0].hash, identity)

@@ -46,6 +46,7 @@ from ledger.views.status import Status
 from ledger.views.summary import Followed, Summary
 
 if TYPE_CHECKING:
+    from ledger.client.remote import RemoteBackend
     from ledger.engine.statement import LossStated, StateLoss
 
 TIMEOUT = 15.0
@@ -250,6 +251,14 @@ class Client:
 
     def load(self, bundle: BinaryIO) -> tuple[int, int]:
         return self._backend.load(bundle, self._who)
+
+    def apis(self) -> list[str]:
+        """Those that the service's gateway serves."""
+        return cast("RemoteBackend", self._backend).apis() if self.is_remote else []
+
+    def token(self) -> str:
+        """The secret that the service knows this client by."""
+        return cast("RemoteBackend", self._backend).token() if self.is_remote else ""
 
     @property
     def writer(self) -> str:

@@ -5,6 +5,7 @@ import re
 import ssl
 import time
 from base64 import b64encode
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
@@ -42,8 +43,9 @@ class Connection:
     """Threads and forks may share one. A request must be safe to send twice, or be marked `once`."""
 
     def __init__(self, url: str, token: str, timeout: float, headers: dict[str, str]) -> None:
-        self._url, self._token, self._timeout = _parsed(url), token, timeout
-        self._headers = headers | {"Authorization": f"Bearer {token}", "User-Agent": "runtab"}
+        self._url, self._timeout = _parsed(url), timeout
+        self.token: Callable[[], str] = lambda: token  # asked before each request
+        self._headers = headers | {"User-Agent": "runtab"}
         self._pool: Pool[HTTPConnection] = Pool(timeout)
         self._ahead: timedelta | None = None
         self.name, host = self._url.geturl(), self._url.hostname or ""
@@ -70,13 +72,13 @@ class Connection:
 
         A request that is sent only `once` may take long, and a second answer would leave out what the first had done.
         """
-        if not _VISIBLE_ASCII.fullmatch(self._token):
-            fault = "what it has is not one" if self._token else "`runtab token create` makes one"
+        if not _VISIBLE_ASCII.fullmatch(token := self.token()):
+            fault = "what it has is not one" if token else "`runtab token create` makes one"
             raise Unauthorized(f"{self.name} needs a token in RUNTAB_TOKEN; {fault}")
         deadline, pauses, doubt = time.monotonic() + self._timeout, back_off(0.02, 0.5), ""
         while True:
             try:
-                status, answer = self._attempt(path, body, max(deadline - time.monotonic(), 0.5), once)
+                status, answer = self._attempt(path, body, token, max(deadline - time.monotonic(), 0.5), once)
             except _Passing as failure:
                 if writes and not isinstance(failure, _Unsent):
                     doubt = " (an attempt that got no answer may have been recorded)"
@@ -98,14 +100,17 @@ class Connection:
     def _via(self) -> str:
         return f" through the proxy at {self._proxy.host}:{self._proxy.port}" if self._proxy else ""
 
-    def _attempt(self, path: str, body: bytes | BinaryIO | None, seconds: float, is_long: bool) -> tuple[int, bytes]:
+    def _attempt(
+        self, path: str, body: bytes | BinaryIO | None, token: str, seconds: float, is_long: bool
+    ) -> tuple[int, bytes]:
         with self._pool.borrow(lambda: self._connect(seconds), _is_idle, write=False) as http:
             try:
                 if not isinstance(body, bytes | None):
                     body.seek(0)
                     is_long = True
                 http.sock.settimeout(LONG_SECONDS if is_long else seconds)
-                http.request("GET" if body is None else "POST", self._prefix + path, body, self._headers)
+                headers = self._headers | {"Authorization": f"Bearer {token}"}
+                http.request("GET" if body is None else "POST", self._prefix + path, body, headers)
                 return self._read(http.getresponse())
             except BaseException as error:
                 http.close()  # or the next request would get this one's answer

@@ -1,6 +1,7 @@
 """The ledger behind the service. Only replay, export and reports fetch its events."""
 
 import json
+import os
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -19,7 +20,7 @@ from ledger.rules.access.tokens import TokenCommand
 from ledger.rules.budget.commands import Asked, Check, Reprice, StatusQuery
 from ledger.store.log import PAGE, Log, Notification, StoredEvent
 from ledger.system.cache import file_name
-from ledger.system.environment import cache_folder
+from ledger.system.environment import IDENTITY_URL, cache_folder
 from ledger.views.activity import Activity
 from ledger.views.answers import Receipt, View
 from ledger.views.summary import Summary
@@ -61,7 +62,12 @@ class RemoteBackend:
     def __init__(self, url: str, token: str | None, timeout: float, inside_agent: bool) -> None:
         token = (token or "").strip()
         self._connection = Connection(url, token, timeout, {wire.INSIDE_AGENT_HEADER: "1"} if inside_agent else {})
-        self.address, self.log = self._connection.name, RemoteLog(self._connection, token)
+        if not token and os.environ.get(IDENTITY_URL):
+            from ledger.client.ci import JobToken
+
+            self._connection.token = JobToken(self._connection.name, timeout).secret
+        self.token = self._connection.token
+        self.address, self.log = self._connection.name, RemoteLog(self._connection, self.token())
         self.warning = self._connection.warning
 
     def submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:
@@ -112,6 +118,9 @@ class RemoteBackend:
             copy_to_send(bundle, cast(BinaryIO, copy))
             answer = json.loads(self._connection.send("/v1/import", cast(BinaryIO, copy), writes=True))
         return answer["trees"], answer["added"]
+
+    def apis(self) -> list[str]:
+        return cast(list[str], json.loads(self._connection.get("/v2/apis"))["apis"])
 
     def now(self) -> datetime:
         return self._connection.now()

@@ -19,6 +19,7 @@ from ledger.common.errors import Forbidden, InvalidInput, TooLarge
 from ledger.common.models import Model, Money, Name, Text, problems
 from ledger.common.money import MOST, parse_money
 from ledger.common.yaml_document import Problem, parse
+from ledger.config.ci import CiSettings, RuleName
 from ledger.config.oidc import GroupSettings, OidcSettings
 from ledger.providers.hosts import checked_provider
 from ledger.providers.provider import Api
@@ -203,6 +204,9 @@ class Settings(Model):
         default=None, description="The address at which people reach the service, for links."
     )
     oidc: OidcSettings | None = Field(default=None, description="Lets people sign in to the service.")
+    ci: dict[RuleName, CiSettings] = Field(
+        default={}, description="Rules by which CI jobs get a token from the service, each under its name."
+    )
     gateway: GatewaySettings = Field(default_factory=GatewaySettings.model_construct)
     hook: HookSettings = Field(default_factory=HookSettings.model_construct)
 
@@ -244,7 +248,7 @@ def read_settings(path: Path, only: str | None = None) -> Settings:
         settings = Settings.model_validate(data)
     except ValidationError as error:
         sections = LimitValues, GrowthSettings, ModelPrice, HookSettings, GatewaySettings, NamedUpstreamSettings
-        described = problems(error, Settings, *sections, OidcSettings, GroupSettings)
+        described = problems(error, Settings, *sections, OidcSettings, GroupSettings, CiSettings)
         found = found + [Problem(document.line(place), text) for place, text in described]
     if found:
         raise InvalidInput(located(path, found))

@@ -68,7 +68,7 @@ def answer_about_tokens(log: StoredLog, trees: Repository, request: TokenRequest
         case CreateToken():
             return create_token(log, trees, request, who, now)
         case RenewToken():
-            return Renewed(**dict(_change(log, trees, request, who, now)[0]))
+            return renew_token(log, trees, request, who, now)
         case LabelUser():
             return _listed(_change(log, trees, request, who, now))
         case RevokeToken():
@@ -82,6 +82,13 @@ def create_token(
     secret = secret_for(name_for(asked, who.token), secrets.token_urlsafe(32))
     (token,) = _change(log, trees, asked, who, now, hash_of(secret), identity)
     return NewToken(**dict(token), token=secret)
+
+
+def renew_token(
+    log: StoredLog, trees: Repository, asked: RenewToken, who: Caller, now: datetime, identity: Identity | None = None
+) -> Renewed:
+    (token,) = _change(log, trees, asked, who, now, identity=identity)
+    return Renewed(**dict(token))
 
 
 def adopt_tokens(log: StoredLog, writer: str, now: datetime) -> None:

@@ -49,10 +49,10 @@ def failure(error: RuntabError) -> Response:
 
 def caller(request: Request) -> Caller:
     service: Service = request.app.state.service
-    return _as_sent(service.authenticate(*_credentials(request)), request)
+    return _as_sent(service.authenticate(*credentials(request)), request)
 
 
-def _credentials(request: Request) -> tuple[str, str]:
+def credentials(request: Request) -> tuple[str, str]:
     scheme, _, secret = request.headers.get("authorization", "").partition(" ")
     return secret.strip() if scheme.lower() == "bearer" else "", request.client.host if request.client else ""
 
@@ -83,7 +83,7 @@ def route(path: str, method: str, handle: Callable[[Request, Service, Caller], A
     async def endpoint(request: Request) -> Response:
         service: Service = request.app.state.service
         try:
-            return await handle(request, service, _as_sent(await service.admit(*_credentials(request)), request))
+            return await handle(request, service, _as_sent(await service.admit(*credentials(request)), request))
         except RuntabError as error:
             return failure(error)
         except OSError as error:
@@ -215,6 +215,10 @@ async def position(request: Request, service: Service, who: Caller) -> Response:
     return respond(b"%d" % await run_in_threadpool(service.log_for(who).last_position))
 
 
+async def apis(request: Request, service: Service, who: Caller) -> Response:
+    return respond(wire.encode({"apis": list(request.app.state.gateway.upstreams)}))
+
+
 async def health(request: Request) -> Response:
     try:
         await run_in_threadpool(request.app.state.service.backend.log.last_position)
@@ -242,6 +246,7 @@ ROUTES = [
     route("/v2/summary", "POST", summary),
     route("/v2/activity", "GET", activity),
     route("/v2/latest", "GET", latest),
+    route("/v2/apis", "GET", apis),
     route("/v2/traces", "POST", traces),
     route("/v2/news", "POST", news),
     route("/v1/import", "POST", load),

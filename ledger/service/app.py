@@ -11,6 +11,7 @@ from starlette.responses import JSONResponse, Response
 from ledger.common.errors import RuntabError
 from ledger.service import api, metrics, openapi, pages
 from ledger.service.access_log import AccessLog
+from ledger.service.ci import CiDoor
 from ledger.service.gateway import MountedGateway
 from ledger.service.pages import signin
 from ledger.service.pages.rendering import render
@@ -21,7 +22,15 @@ def make_app(service: Service) -> Starlette:
     latency, gateway = metrics.latency_histogram(), MountedGateway(service)
     app = Starlette(
         lifespan=gateway.lifespan,
-        routes=[*gateway.routes, *api.ROUTES, *metrics.ROUTES, *openapi.ROUTES, *signin.ROUTES, *pages.ROUTES],
+        routes=[
+            *gateway.routes,
+            *CiDoor(service).routes,
+            *api.ROUTES,
+            *metrics.ROUTES,
+            *openapi.ROUTES,
+            *signin.ROUTES,
+            *pages.ROUTES,
+        ],
         middleware=[Middleware(AccessLog, latency)],
         exception_handlers={
             RuntabError: _expected,

@@ -38,12 +38,12 @@ class Service:
         self._tokens = GroupQueue(self._find_tokens)
 
     def authenticate(self, secret: str, address: str) -> Caller:
-        with _signing_in(secret):
+        with signing_in(secret):
             return _signed_in(token_for(tokens_for(self.backend.log, [secret], self.backend.now()), secret), address)
 
     async def admit(self, secret: str, address: str) -> Caller:
         """As `authenticate`. A lookup is shared only by requests that came before it, so none misses a revocation."""
-        with _signing_in(secret):
+        with signing_in(secret):
             return _signed_in(await self._tokens(secret), address)
 
     async def submit(self, requests: Sequence[Request]) -> Results:
@@ -68,7 +68,7 @@ class Service:
 
 
 @contextmanager
-def _signing_in(secret: str) -> Iterator[None]:
+def signing_in(secret: str) -> Iterator[None]:
     if not secret:
         raise Unauthorized("send a token, as `Authorization: Bearer TOKEN`")
     try:

@@ -20,7 +20,7 @@ from eventsourcing.persistence import Notification as Notification
 from eventsourcing.persistence import StoredEvent as StoredEvent
 
 from ledger.common.errors import Damaged, Refused, did_you_mean
-from ledger.rules.access.events import ACCESS, TokenCreated
+from ledger.rules.access.events import ACCESS, TradedEvent
 from ledger.rules.budget.events import CommandEvent, RunStarted
 from ledger.rules.budget.repeats import Claim
 from ledger.rules.caps.events import CAPS, CapAsked, CapDeclined, CapEvent
@@ -227,7 +227,7 @@ def rows_for(line: Line) -> list[StoredEvent]:
             rows.append(StoredEvent(key_stream(record.run, event.command.key), 1, CLAIM, b"%d" % record.seq))
         if type(event) is RunStarted:
             rows.append(StoredEvent(RUN + record.run, 1, CLAIM, record.tree.encode()))
-    elif isinstance(event, TokenCreated) and event.identity:
+    elif isinstance(event, TradedEvent) and event.identity:
         rows.append(StoredEvent(key_stream(ACCESS, event.identity.id), 1, CLAIM, b"%d" % record.seq))
     return rows
 

@@ -10,6 +10,8 @@ from ledger.common.errors import InvalidInput
 from ledger.system.variables import seconds_in, state_path, user_folder
 
 FOLDER = ".runtab"
+# With these, a job in GitHub Actions can get an identity token.
+IDENTITY_URL, IDENTITY_TOKEN = "ACTIONS_ID_TOKEN_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
 
 
 def project_folder(start: Path) -> Path:

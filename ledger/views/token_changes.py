@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from ledger.rules.access.events import AccessEvent, TokenCreated, TokenRevoked
+from ledger.rules.access.events import AccessEvent, TokenRevoked, TradedEvent
 from ledger.rules.access.tokens import Token
 from ledger.rules.budget.events import Event, Record
 from ledger.views.tokens import TokenView
@@ -28,7 +28,7 @@ class TokenChange(NamedTuple):
 
 def token_changes(record: Record[Event], event: AccessEvent) -> Iterator[TokenChange]:
     change, who = event.type.partition(".")[2], Who(record.writer, record.role, None, record.inside_agent)
-    identity = event.identity if isinstance(event, TokenCreated) else None
+    identity = event.identity if isinstance(event, TradedEvent) else None
     for token in event.tokens:
         about = [token.role, *scope_of(token)]
         if not isinstance(event, TokenRevoked):

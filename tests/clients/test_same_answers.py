@@ -107,6 +107,7 @@ def test_each_command_answers_as_it_does_on_a_file(service, act_as, project, mon
             text = text.replace('"admin"', "null")
             yield line.strip(), status, " ".join(_VARYING.sub("_", text).split())
 
+    runtab("token create ana --role admin")
     on_a_file = list(day(str(project / ".runtab/ledger.db")))
     act_as("ana", "admin")
     through_the_service = list(day(service.url, service.store))

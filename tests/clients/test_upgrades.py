@@ -73,4 +73,4 @@ def test_a_released_client_is_told_to_upgrade_and_is_not_let_through(act_as, tmp
     event = {"hook_event_name": "PreToolUse", "session_id": "s", "transcript_path": str(session(answer("a")))}
     halt = json.loads(old("hook", json.dumps(event)).stdout)
     assert halt["continue"] is False and "upgrade runtab" in halt["stopReason"]
-    assert runtab("replay --json").json["events"] == 1
+    assert runtab("replay --json").json["events"] == 2  # the token and the start

@@ -33,7 +33,8 @@ class Served:
         self._options, self._popen = options, popen
         self.start()
 
-    def start(self):
+    def start(self, **popen):
+        self._popen |= popen
         argv = ["runtab", "serve", "--store", self.store, "--port", str(self.port), *self._options]
         with open(self.output, "ab") as output:
             earlier = output.tell()

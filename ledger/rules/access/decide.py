@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ledger.common.errors import Refused, Unauthorized
 from ledger.rules.access import events as e
-from ledger.rules.access.issuing import issue, renew
+from ledger.rules.access.issuing import issue, renew, renew_for_job
 from ledger.rules.access.keyring import Keyring
 from ledger.rules.access.tokens import CreateToken, LabelUser, RenewToken, RevokeToken, Token, TokenCommand
 
@@ -36,7 +36,9 @@ def decide(keyring: Keyring, command: TokenCommand, inputs: TokenInputs) -> e.To
                 raise Refused(f"token {token.name!r} already exists; revoke it first, or choose another name")
             return e.TokenCreated(command=command, tokens=(token,), identity=inputs.identity)
         case RenewToken():
-            return e.TokenRenewed(command=command, tokens=(renew(keyring.unrevoked(command.name), command, by, now),))
+            old = keyring.unrevoked(command.name)
+            token = renew_for_job(old, command, inputs.writer, now) if inputs.identity else renew(old, command, by, now)
+            return e.TokenRenewed(command=command, tokens=(token,), identity=inputs.identity)
         case LabelUser():
             return e.TokenLabelled(command=command, tokens=_labelled(_keys_of(keyring, command.user), command))
         case RevokeToken(user=str(user)):

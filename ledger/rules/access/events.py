@@ -31,13 +31,18 @@ class TokenEvent(AccessEvent):
     command: CreateToken | RenewToken | LabelUser | RevokeToken
 
 
-class TokenCreated(TokenEvent):
-    type = "token.created"
-    command: CreateToken
+class TradedEvent(TokenEvent):
+    """One that a CI job may have asked for, with its identity."""
+
     identity: Identity | None = None
 
 
-class TokenRenewed(TokenEvent):
+class TokenCreated(TradedEvent):
+    type = "token.created"
+    command: CreateToken
+
+
+class TokenRenewed(TradedEvent):
     type = "token.renewed"
     command: RenewToken
 

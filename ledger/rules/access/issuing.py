@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from ledger.common.errors import InvalidInput, Refused
+from ledger.common.errors import Forbidden, InvalidInput, Refused
 from ledger.common.models import LONGEST_NAME
 from ledger.rules.access.roles import may, require
 from ledger.rules.access.tokens import (
@@ -64,6 +64,12 @@ def renew(token: Token | None, asked: RenewToken, by: Token | None, now: datetim
     if not token or token.role != "agent" or (maker and token.parent != maker.hash):
         raise Refused(f"there is no agent's token {asked.name!r} to renew")
     return token.model_copy(update={"expires": _expiry(asked.lifetime, maker, now)})
+
+
+def renew_for_job(token: Token | None, asked: RenewToken, writer: str, now: datetime) -> Token:
+    if not (token and token.holds(now) and token.created_by == writer):
+        raise Forbidden(f"the token {asked.name!r} was not given to this job")
+    return token.model_copy(update={"expires": now + asked.lifetime})
 
 
 def _expiry(lifetime: timedelta | None, maker: Token | None, now: datetime) -> datetime | None:

@@ -10,22 +10,25 @@ import shutil
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from math import ceil
 from pathlib import Path
 from typing import NamedTuple, cast
 from uuid import uuid4
 
+from ledger.agents.gateway import settings_text
+from ledger.agents.registry import command_types
 from ledger.client.client import Client
 from ledger.common.errors import Forbidden, Refused, StoreError, Unauthorized
 from ledger.common.text import plain
 from ledger.config.settings import load_settings
-from ledger.config.upstreams import SECRET_VARIABLE, URL_VARIABLE
-from ledger.providers.keys import holds_a_key
+from ledger.config.upstreams import SECRET_VARIABLE, STAND_IN_KEY, URL_VARIABLE
+from ledger.providers.keys import holds_a_key, may_have_a_key, may_name_a_key
 from ledger.rules.access.tokens import CreateToken, RenewToken, RevokeToken
 from ledger.runners.exec.job import Job
+from ledger.system.environment import IDENTITY_TOKEN, IDENTITY_URL
 from ledger.views.answers import Decision
-from ledger.views.tokens import NewToken
+from ledger.views.tokens import NewToken, Renewed
 
 VARIABLE = "RUNTAB_TOKEN"
 LIFETIME, RENEW_EVERY = timedelta(hours=1), timedelta(minutes=20)
@@ -36,6 +39,7 @@ _SHORTEST_TO_SEARCH_FOR = 12  # a shorter one, such as `test`, may be in another
 class AgentToken(NamedTuple):
     name: str | None = None  # if it was made for this command, and so must be revoked
     secret: str | None = None
+    expires: datetime | None = None
 
     def environment(self) -> dict[str, str]:
         """Ours, without our own token under any name."""
@@ -49,14 +53,18 @@ class Renewals:
 
     def __init__(self, job: Job) -> None:
         self._job, self._last = job, job.client.now()
+        self._expires: datetime | None = None
 
     def keep(self, token: AgentToken) -> None:
         now = self._job.client.now()
-        if token.name and now - self._last >= RENEW_EVERY:
+        # It ends no later than ours, which in CI may be soon.
+        life = (self._expires or token.expires or now + LIFETIME) - self._last
+        if token.name and now - self._last >= min(RENEW_EVERY, life / 3):
             # If the service is down, the next call tries again. What someone has revoked stays so.
             with suppress(StoreError):
                 with suppress(Refused):
-                    self._job.client.ask(RenewToken(name=token.name, expires=_lifetime(self._job)))
+                    renewed = self._job.client.ask(RenewToken(name=token.name, expires=_lifetime(self._job)))
+                    self._expires = cast(Renewed, renewed).expires
                 self._last = now
 
 
@@ -66,7 +74,7 @@ def make_token(job: Job, admission: Decision) -> AgentToken:
     if job.summary().role == "agent":  # an `exec` inside another, which will end this token
         return AgentToken(secret=os.environ.get(VARIABLE))
     made = _create(job, admission)
-    return AgentToken(made.name, made.token)
+    return AgentToken(made.name, made.token, made.expires)
 
 
 def end_token(client: Client, token: AgentToken) -> None:
@@ -112,3 +120,18 @@ def without_secrets(environment: Mapping[str, str], project: Path) -> dict[str, 
         for name, value in environment.items()
         if value.strip() not in secrets and not any(secret in value for secret in long)
     }
+
+
+def without_identity(environment: Mapping[str, str]) -> dict[str, str]:
+    """With a CI job's means to get an identity token, the command could get a runner's token."""
+    means = {os.environ.get(name) for name in (IDENTITY_URL, IDENTITY_TOKEN)} - {""}
+    return {name: value for name, value in environment.items() if value not in means}
+
+
+def has_a_key_or_sign_in(environment: Mapping[str, str]) -> bool:
+    given = {name: value for name, value in environment.items() if value.strip() not in ("", STAND_IN_KEY)}
+    if any(may_name_a_key(name) or may_have_a_key(f"{name}={value}") for name, value in given.items()):
+        return True
+    found = [kind.credentials(environment) for kind in command_types()]
+    texts = [settings_text(Path(".env")), *(text for each in found for text in each.settings)]
+    return any(each.is_signed_in for each in found) or any(map(may_name_a_key, texts))

@@ -9,17 +9,26 @@ from typing import NamedTuple, cast
 from ledger.agents.command import AgentCommand
 from ledger.client.waiting import Notice, Waiter
 from ledger.common.errors import Forbidden, StoreError
+from ledger.config.upstreams import Upstreams
 from ledger.rules.budget.commands import Check
 from ledger.rules.policy.rules import EXHAUSTED, halts
 from ledger.runners import hook
 from ledger.runners.exec import watchdog
-from ledger.runners.exec.credentials import AgentToken, Renewals, end_token, make_token, without_secrets
+from ledger.runners.exec.credentials import (
+    AgentToken,
+    Renewals,
+    end_token,
+    make_token,
+    without_identity,
+    without_secrets,
+)
 from ledger.runners.exec.gateway_calls import Calls
 from ledger.runners.exec.inner_verification import InnerVerification
 from ledger.runners.exec.job import Job, Stop
 from ledger.runners.exec.output import Output
 from ledger.runners.exec.process import Process
 from ledger.runners.exec.recording import PlanWatch, attach_new_transcripts, record_cost
+from ledger.runners.exec.service_gateway import pointed_at_the_service, stop_at_the_service, upstreams_at_the_service
 from ledger.views.activity import Activity
 from ledger.views.answers import Decision
 
@@ -44,12 +53,13 @@ class Launch:
         self.job, self.agent, self.admission, self.waiter, self.notice = job, agent, admission, waiter, notice
         self.unattended = bool(os.environ.get("RUNTAB_UNATTENDED")) or job.unattended or not agent.can_ask
         self._token, self._renewals = AgentToken(), Renewals(job)
+        self._at_the_service = Upstreams()  # those that the command calls through the service's gateway
         self._inner = InnerVerification(job, agent, admission)
 
     def run(self, *, pauses: bool) -> Ending:
         job, output = self.job, Output(self.job, self.agent)
         token = self._token = AgentToken() if job.keyless else make_token(job, self.admission)
-        with watchdog.watching(job.client.address, self._cleanup(pauses, token)) as guard:
+        with watchdog.watching(job.client.address, job.client.token(), self._cleanup(pauses, token)) as guard:
             calls = Calls(job, guard.announce_hold, self._may_suspend)
             process = None
             try:
@@ -61,7 +71,9 @@ class Launch:
                         stop = self._watch(process, calls)
             finally:
                 if process:
-                    all_seen = calls.came or bool(job.gateway and job.gateway.was_the_only_way)
+                    all_seen = calls.came or bool(
+                        self._at_the_service or (job.gateway and job.gateway.was_the_only_way)
+                    )
                     metered = record_cost(job, self.agent, self.admission, gateway_saw_all=all_seen)
                 else:
                     job.release(self.admission.hold)  # what never started cost nothing
@@ -75,6 +87,8 @@ class Launch:
         if not self.agent.program and job.summary().plans:
             halted = _still_standing(halted, done)
         status = process.wait(0) or 0
+        if self._at_the_service:
+            stop = stop_at_the_service(job, self.admission.seq, status) or stop
         stop = calls.stop(status) or stop or next(iter(halted), None)
         return Ending(
             exit_status=status,
@@ -99,6 +113,13 @@ class Launch:
         job, environment = self.job, token.environment() | self._variables()
         if job.keyless:
             environment = without_secrets(environment, job.client.project)
+        if job.client.is_remote:
+            environment = without_identity(environment)
+        if token.name and token.secret and (served := upstreams_at_the_service(job, self.agent, token.secret)):
+            self._at_the_service = served
+            with pointed_at_the_service(job.client.address, self.agent, served, environment) as pointed:
+                yield pointed
+            return
         if not job.gateway:
             yield self.agent.argv, environment
             return

@@ -20,16 +20,15 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import Receive, Scope, Send
 
 from ledger.agents.command import AgentCommand
-from ledger.agents.gateway import LOOPBACK, NO_PROXY, GatewayAccess, settings_text, without_proxy
-from ledger.agents.registry import command_types
+from ledger.agents.gateway import LOOPBACK, NO_PROXY, GatewayAccess, without_proxy
 from ledger.common.errors import InvalidInput, RuntabError, Unauthorized
 from ledger.config.settings import load_settings
-from ledger.config.upstreams import SECRET_VARIABLE, STAND_IN_KEY, Upstreams
+from ledger.config.upstreams import SECRET_VARIABLE, Upstreams
 from ledger.gateway.app import Gateway
 from ledger.gateway.forwarding import TOKEN_HEADER
 from ledger.gateway.payers import Payer
-from ledger.providers.keys import may_have_a_key, may_name_a_key
 from ledger.runners.exec.clouds import clouds_of, require_served, without_credentials
+from ledger.runners.exec.credentials import has_a_key_or_sign_in
 from ledger.runners.exec.gateway_calls import Calls
 from ledger.runners.exec.gateway_notes import Ask, GatewayNotes
 from ledger.runners.hook.notes import wants_notes
@@ -168,15 +167,6 @@ def _is_the_only_way(agent: AgentCommand, upstreams: Upstreams, environment: Map
     keeps_its_key = any(upstream.key for name, upstream in upstreams.items() if agent.api in (name, ""))
     given = dict(environment) | dict(word.split("=", 1) for word in agent.wrapper_words if "=" in word)
     try:
-        return keeps_its_key and not _has_a_key_or_sign_in(given)
+        return keeps_its_key and not has_a_key_or_sign_in(given)
     except (OSError, RuntabError):  # it may have
         return False
-
-
-def _has_a_key_or_sign_in(environment: Mapping[str, str]) -> bool:
-    given = {name: value for name, value in environment.items() if value.strip() not in ("", STAND_IN_KEY)}
-    if any(may_name_a_key(name) or may_have_a_key(f"{name}={value}") for name, value in given.items()):
-        return True
-    found = [kind.credentials(environment) for kind in command_types()]
-    texts = [settings_text(Path(".env")), *(text for each in found for text in each.settings)]
-    return any(each.is_signed_in for each in found) or any(map(may_name_a_key, texts))

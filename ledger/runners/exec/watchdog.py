@@ -43,11 +43,11 @@ class Watchdog(NamedTuple):
 
 
 @contextmanager
-def watching(store: str, cleanup: Cleanup) -> Iterator[Watchdog]:
+def watching(store: str, token: str, cleanup: Cleanup) -> Iterator[Watchdog]:
     """Cleans up unless the block ends well."""
     reader, writer = os.pipe()
     argv = [sys.executable, "-P", "-m", __name__, json.dumps(cleanup)]
-    env = os.environ | {"RUNTAB_STORE": store}  # an argument would show a password to `ps`
+    env = os.environ | {"RUNTAB_STORE": store, "RUNTAB_TOKEN": token}  # an argument would show a password to `ps`
     with (
         open(reader, "rb") as waits_on,
         # In a session of its own, it survives a kill of exec's whole process group.
