@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from ledger import Hold, Ledger, Run
 from ledger.cli.root import SECTIONS, runtab
+from ledger.config.ci import CiSettings
 from ledger.config.settings import BASELINE, PolicyFile, Settings, load_policy
 from ledger.engine.requests import ANSWERS
 from ledger.providers.registry import APIS
@@ -88,6 +89,10 @@ def settings() -> None:
     each_api = rf"gateway\.({'|'.join(APIS)})\."
     rows = {re.sub(each_api, "gateway.API.", name): meaning for name, meaning in _settings(Settings, "")}
     _table(("Setting", "Meaning"), rows.items())
+
+
+def ci_rules() -> None:
+    _table(("Key", "Meaning"), _settings(CiSettings, ""))
 
 
 def limits() -> None:

@@ -54,6 +54,7 @@ def strays_above(path):
 
 
 SCRUBBED = (
+    "ACTIONS_ID_TOKEN_",
     *("RUNTAB_", "XDG_", "PG", "CLAUDE", "CODEX_", "GEMINI_", "ANTHROPIC_", "OPENAI_"),
     *("AWS_", "AZURE_", "GOOGLE_", "GCLOUD_", "CLOUDSDK_", "CLOUD_ML_", "VERTEX_"),
 )

@@ -107,7 +107,21 @@ def _paths() -> dict[str, Any]:
             "503": _response("The store failed.", _ref("Failure")),
         },
     }
-    return {"/v1/commands": {"post": command}, "/healthz": {"get": health}, "/metrics": {"get": metrics}}
+    trade = {
+        "operationId": "ci_token",
+        "summary": "Trade a CI job's identity token, sent as the bearer token, for a runner's token",
+        "responses": {
+            "200": _response("Its secret is in `token`.", _ref("NewToken")),
+            "401": _response("The identity token is not valid, or has been used.", _ref("Failure")),
+            "403": _response("No rule admits the job.", _ref("Failure")),
+        },
+    }
+    return {
+        "/v1/commands": {"post": command},
+        "/v1/ci/token": {"post": trade},
+        "/healthz": {"get": health},
+        "/metrics": {"get": metrics},
+    }
 
 
 def _ref(name: str) -> dict[str, str]:
