@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from ledger import Hold, Ledger, Run
 from ledger.cli.root import SECTIONS, runtab
 from ledger.config.ci import CiSettings
+from ledger.config.oidc import OidcSettings
 from ledger.config.settings import BASELINE, PolicyFile, Settings, load_policy
 from ledger.engine.requests import ANSWERS
 from ledger.providers.registry import APIS
@@ -93,6 +94,10 @@ def settings() -> None:
 
 def ci_rules() -> None:
     _table(("Key", "Meaning"), _settings(CiSettings, ""))
+
+
+def oidc() -> None:
+    _table(("Setting", "Meaning"), _settings(OidcSettings, "oidc."))
 
 
 def limits() -> None:

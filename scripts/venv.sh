@@ -20,6 +20,6 @@ use_venv() {
 # use_npm NAME VERSION
 use_npm() {
     modules="$PWD/.tools/npm/$1-$2"
-    [ -d "$modules/node_modules/.bin" ] || npm install --silent --no-fund --no-audit --prefix "$modules" "$1@$2" >&2
+    [ -d "$modules/node_modules/$1" ] || npm install --silent --no-fund --no-audit --prefix "$modules" "$1@$2" >&2
     export PATH="$modules/node_modules/.bin:$PATH"
 }

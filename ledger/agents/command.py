@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ledger.agents.gateway import GatewayAccess, NoteFormat
+from ledger.agents.gateway import GatewayAccess, NoteFormat, Rollout
+from ledger.common.errors import InvalidInput
 from ledger.config.upstreams import Upstream
 from ledger.transcripts.parser import Session
 from ledger.views.activity import Activity
@@ -79,6 +80,11 @@ class AgentCommand:
     @staticmethod
     def credentials(environment: Mapping[str, str]) -> Credentials:
         return Credentials()
+
+    @staticmethod
+    def rollout(url: str, key_command: Sequence[str]) -> Rollout:
+        """For `runtab connect`. `key_command` prints the person's key."""
+        raise InvalidInput("runtab has no settings for this agent")
 
     def own_variables(self) -> dict[str, str]:
         """Those that its settings give it, over its environment."""

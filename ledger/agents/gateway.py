@@ -24,6 +24,13 @@ class GatewayAccess(NamedTuple):
     folder: Path  # private, and there for as long as the gateway is
 
 
+class Rollout(NamedTuple):
+    """The settings that point an agent at the service's gateway for good."""
+
+    where: str
+    text: str
+
+
 class NoteFormat(NamedTuple):
     """How the gateway adds a note to an agent's requests, and tells its subagents apart."""
 

@@ -31,7 +31,7 @@ store_option = click.option(
     metavar="PATH|URL",
     expose_value=False,
     callback=_remember,
-    help="The ledger: a file, PostgreSQL or the service. Default: RUNTAB_STORE, else .runtab/ledger.db.",
+    help="The ledger: a file, PostgreSQL or the service. Default: RUNTAB_STORE, your login, or .runtab/ledger.db.",
 )
 json_option = click.option("--json", is_flag=True, expose_value=False, callback=_remember, help="Answer in JSON.")
 run_argument = click.argument("run", envvar="RUNTAB_RUN")

@@ -46,6 +46,7 @@ SECTIONS = {
         "ledger.cli.history": "history",
         "ledger.cli.reports": "runs report rebuild",
     },
+    "Join a team": {"ledger.cli.login": "login logout key", "ledger.cli.connect": "connect disconnect"},
     "Serve a team": {
         "ledger.cli.serve": "serve",
         "ledger.cli.tokens": "token",

@@ -37,6 +37,7 @@ from ledger.rules.caps.commands import CapCommand, ListCaps, ShowAllowances
 from ledger.store.log import RUN, StoredLog
 from ledger.store.opening import open_database
 from ledger.system.environment import host_name, project_folder, seconds_from, store_address
+from ledger.system.login import key_for
 from ledger.system.machine import machine_id
 from ledger.views.activity import Activity
 from ledger.views.allowance import Allowances
@@ -101,7 +102,7 @@ class Client:
         if self.is_remote:
             from ledger.client.remote import RemoteBackend
 
-            token = token or os.environ.get("RUNTAB_TOKEN")
+            token = token or os.environ.get("RUNTAB_TOKEN") or key_for(address)
             remote = RemoteBackend(address, token, timeout, self._who.inside_agent)
             self._backend: Backend = remote
             self.warning = remote.warning

@@ -42,9 +42,10 @@ class _Proxy(NamedTuple):
 class Connection:
     """Threads and forks may share one. A request must be safe to send twice, or be marked `once`."""
 
-    def __init__(self, url: str, token: str, timeout: float, headers: dict[str, str]) -> None:
-        self._url, self._timeout = _parsed(url), timeout
-        self.token: Callable[[], str] = lambda: token  # asked before each request
+    def __init__(self, url: str, token: str | None, timeout: float, headers: dict[str, str]) -> None:
+        """`token` is `None` for the routes that need none."""
+        self._url, self._timeout, self._needs_token = _parsed(url), timeout, token is not None
+        self.token: Callable[[], str] = lambda: token or ""  # asked before each request
         self._headers = headers | {"User-Agent": "runtab"}
         self._pool: Pool[HTTPConnection] = Pool(timeout)
         self._ahead: timedelta | None = None
@@ -72,8 +73,8 @@ class Connection:
 
         A request that is sent only `once` may take long, and a second answer would leave out what the first had done.
         """
-        if not _VISIBLE_ASCII.fullmatch(token := self.token()):
-            fault = "what it has is not one" if token else "`runtab token create` makes one"
+        if not _VISIBLE_ASCII.fullmatch(token := self.token()) and self._needs_token:
+            fault = "what it has is not one" if token else "run `runtab login`, or `runtab token create`"
             raise Unauthorized(f"{self.name} needs a token in RUNTAB_TOKEN; {fault}")
         deadline, pauses, doubt = time.monotonic() + self._timeout, back_off(0.02, 0.5), ""
         while True:
@@ -109,7 +110,7 @@ class Connection:
                     body.seek(0)
                     is_long = True
                 http.sock.settimeout(LONG_SECONDS if is_long else seconds)
-                headers = self._headers | {"Authorization": f"Bearer {token}"}
+                headers = self._headers | ({"Authorization": f"Bearer {token}"} if token else {})
                 http.request("GET" if body is None else "POST", self._prefix + path, body, headers)
                 return self._read(http.getresponse())
             except BaseException as error:

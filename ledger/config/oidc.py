@@ -7,7 +7,8 @@ from pydantic import AfterValidator, Field
 
 from ledger.common.durations import duration_in
 from ledger.common.models import Model, Name, Text
-from ledger.rules.budget.commands import Labels, Names
+from ledger.rules.access.people import Group
+from ledger.rules.budget.commands import Names
 from ledger.system.network import is_safe_url
 
 LONGEST_LIFETIME = timedelta(days=90)
@@ -29,18 +30,13 @@ IssuerUrl = Annotated[Text, AfterValidator(_issuer_url)]
 Lifetime = Annotated[Name, AfterValidator(_lifetime)]
 
 
-class GroupSettings(Model):
-    role: Literal["member", "approver", "auditor", "admin"] = "member"
-    labels: Labels = {}
-
-
 class OidcSettings(Model):
     issuer: IssuerUrl = Field(description="The OpenID provider that people sign in with.")
     client_id: Name = Field(description="The id that the provider gave to this service.")
     client_secret_env: Name | None = Field(
         default=None, description="The variable that has the client's secret, if it has one."
     )
-    groups: dict[Name, GroupSettings] = Field(
+    groups: dict[Name, Group] = Field(
         min_length=1, description="The `role` and `labels` of each group. Someone who is in none is refused."
     )
     groups_claim: Name = Field(default="groups", description="The claim that lists a person's groups.")

@@ -20,10 +20,11 @@ from ledger.common.models import Model, Money, Name, Text, problems
 from ledger.common.money import MOST, parse_money
 from ledger.common.yaml_document import Problem, parse
 from ledger.config.ci import CiSettings, RuleName
-from ledger.config.oidc import GroupSettings, OidcSettings
+from ledger.config.oidc import OidcSettings
 from ledger.providers.hosts import checked_provider
 from ledger.providers.provider import Api
 from ledger.providers.registry import APIS
+from ledger.rules.access.people import Group
 from ledger.rules.budget.commands import Labels, LimitValues
 from ledger.rules.budget.limits import FLOORS, FORMULA, BudgetSettings, Growth, Limit, Limits
 from ledger.rules.policy.lint import lint
@@ -203,7 +204,7 @@ class Settings(Model):
     public_url: Text | None = Field(
         default=None, description="The address at which people reach the service, for links."
     )
-    oidc: OidcSettings | None = Field(default=None, description="Lets people sign in to the service.")
+    oidc: OidcSettings | None = Field(default=None, description="Lets people [sign in](sign-in.md) to the service.")
     ci: dict[RuleName, CiSettings] = Field(
         default={}, description="Rules by which CI jobs get a token from the service, each under its name."
     )
@@ -248,7 +249,7 @@ def read_settings(path: Path, only: str | None = None) -> Settings:
         settings = Settings.model_validate(data)
     except ValidationError as error:
         sections = LimitValues, GrowthSettings, ModelPrice, HookSettings, GatewaySettings, NamedUpstreamSettings
-        described = problems(error, Settings, *sections, OidcSettings, GroupSettings, CiSettings)
+        described = problems(error, Settings, *sections, OidcSettings, Group, CiSettings)
         found = found + [Problem(document.line(place), text) for place, text in described]
     if found:
         raise InvalidInput(located(path, found))

@@ -53,7 +53,7 @@ def tokens_for(log: StoredLog, secrets: Iterable[str], now: datetime) -> ValidTo
 def token_for(tokens: ValidTokens, secret: str) -> Token:
     token = tokens.find(name_in(secret) or "")
     if token is None or not secrets.compare_digest(token.hash, hash_of(secret)):
-        raise Unauthorized("the token is not known, has expired or was revoked; an admin can make another")
+        raise Unauthorized("the token is not known, has expired or was revoked; run `runtab login`, or ask an admin")
     return token
 
 

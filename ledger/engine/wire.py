@@ -9,6 +9,7 @@ from ledger.common import errors
 from ledger.engine.boundary import Details, Files, Head, NotNeeded, Observation, Overtaken
 from ledger.engine.requests import require_few_values
 from ledger.engine.sent import require_sound
+from ledger.rules.access.people import PersonsRole
 from ledger.rules.access.quotas import MOST_TRANSCRIPTS
 from ledger.store.log import Notification, StoredEvent, text_of
 
@@ -46,6 +47,12 @@ class Submitted(msgspec.Struct):
 class Offered(msgspec.Struct):
     run: str
     look: Observation
+
+
+class LoginCode(msgspec.Struct):
+    code: str
+    verifier: str
+    role: PersonsRole
 
 
 class Result(msgspec.Struct):

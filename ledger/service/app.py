@@ -9,11 +9,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from ledger.common.errors import RuntabError
-from ledger.service import api, metrics, openapi, pages
+from ledger.service import api, logins, metrics, openapi, pages
 from ledger.service.access_log import AccessLog
 from ledger.service.ci import CiDoor
 from ledger.service.gateway import MountedGateway
-from ledger.service.pages import signin
+from ledger.service.oidc import sign_in_for
+from ledger.service.pages import provider, signin
 from ledger.service.pages.rendering import render
 from ledger.service.service import Service
 
@@ -29,6 +30,8 @@ def make_app(service: Service) -> Starlette:
             *metrics.ROUTES,
             *openapi.ROUTES,
             *signin.ROUTES,
+            *provider.ROUTES,
+            *logins.ROUTES,
             *pages.ROUTES,
         ],
         middleware=[Middleware(AccessLog, latency)],
@@ -40,6 +43,7 @@ def make_app(service: Service) -> Starlette:
         },
     )
     app.state.service, app.state.latency, app.state.gateway = service, latency, gateway
+    app.state.sign_in = sign_in_for(service)
     return app
 
 

@@ -25,7 +25,7 @@ from ledger.views.answers import View
 class Service:
     def __init__(self, store: str | None, project: Path) -> None:
         self.project = project
-        address, timeout = store_address(store, project), seconds_from("RUNTAB_TIMEOUT", TIMEOUT)
+        address, timeout = store_address(store, project, to_serve=True), seconds_from("RUNTAB_TIMEOUT", TIMEOUT)
         if address.lower().startswith(("http://", "https://")):
             raise InvalidInput("the store is itself a service; give --store the file or postgresql:// URL to serve")
         self.log = WatchedLog(open_database(address, timeout))

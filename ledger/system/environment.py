@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ledger.common.errors import InvalidInput
+from ledger.system.login import kept_login
 from ledger.system.variables import seconds_in, state_path, user_folder
 
 FOLDER = ".runtab"
@@ -44,8 +45,10 @@ def _main_worktree(worktree: Path) -> Path:
     return worktree
 
 
-def store_address(given: str | os.PathLike[str] | None, project: Path) -> str:
-    return os.fspath(given or os.environ.get("RUNTAB_STORE") or project / "ledger.db")
+def store_address(given: str | os.PathLike[str] | None, project: Path, *, to_serve: bool = False) -> str:
+    if named := given or os.environ.get("RUNTAB_STORE"):
+        return os.fspath(named)
+    return login.url if not to_serve and (login := kept_login()) else str(project / "ledger.db")
 
 
 def config_folder() -> Path:

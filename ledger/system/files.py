@@ -25,7 +25,7 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 
 @contextmanager
-def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
+def replacing(path: Path, *, durable: bool = True, private: bool = False) -> Iterator[BinaryIO]:
     """A file that takes the place and the permissions of `path` only if the block ends well."""
     if path.exists() and not path.is_file():  # such as /dev/stdout, which must stay what it is
         with open(path, "wb") as file:
@@ -35,8 +35,8 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
-        with open(draft, "xb") as file:
-            if path.exists():
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)) as file:
+            if path.exists() and not private:
                 draft.chmod(path.stat().st_mode)
             yield file
             if durable:

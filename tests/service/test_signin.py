@@ -61,7 +61,7 @@ def site_on(store, project):
         routes=[*signin.ROUTES, Route("/who", who), Route("/act", act, methods=["POST"])],
         exception_handlers=signin.EXCEPTION_HANDLERS | {Forbidden: refusal(403), TooLarge: refusal(413)},
     )
-    app.state.service = Service(store, project / ".runtab")
+    app.state.service, app.state.sign_in = Service(store, project / ".runtab"), None
     server = uvicorn.Server(uvicorn.Config(app, log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listening:
         thread = threading.Thread(target=server.run, args=[[listening]])

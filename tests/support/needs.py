@@ -20,6 +20,12 @@ def program(name):
     return shutil.which(name) or missing(name)
 
 
+def npm_package(name):
+    """`scripts/test` puts each package's `.bin` on the PATH, whether or not it has one."""
+    folders = (Path(folder).parent / name for folder in os.get_exec_path() if folder.endswith("node_modules/.bin"))
+    return next(filter(Path.is_dir, folders), None) or missing(f"npm's {name}")
+
+
 def shared(path):
     """Acceptance scenarios and public transcripts, which are kept beside the checkout."""
     if not (SHARED / path).exists():

@@ -14,6 +14,7 @@ import msgspec
 
 from ledger.agents.claude import settings as claude_settings
 from ledger.agents.claude.arguments import Arguments
+from ledger.agents.claude.connection import ROLL_OUT_IN, gateway_settings
 from ledger.agents.claude.home import config_folder, state_file
 from ledger.agents.claude.settings import has_denials, may_raise, with_denials
 from ledger.agents.claude.tasks import SWITCH
@@ -21,6 +22,7 @@ from ledger.agents.claude.totals import ResultLine
 from ledger.agents.command import AgentCommand, AnswerPart, Credentials, Spend
 from ledger.agents.gateway import (
     GatewayAccess,
+    Rollout,
     settings_text,
     unknown_upstream,
     without_proxy,
@@ -87,6 +89,10 @@ class ClaudeCommand(AgentCommand):
         # The state file names a sign-in that a keychain holds, and notes that its user has approved the stand-in key.
         is_signed_in = (config_folder(environment) / ".credentials.json").exists() or "oauthAccount" in "".join(texts)
         return Credentials(is_signed_in, [text.replace("customApiKeyResponses", "") for text in texts])
+
+    @staticmethod
+    def rollout(url: str, key_command: Sequence[str]) -> Rollout:
+        return Rollout(ROLL_OUT_IN, json.dumps(gateway_settings(url, key_command), indent=2))
 
     def own_variables(self) -> dict[str, str]:
         return {name: str(value or "") for name, value in self._env_in_settings().items()}

@@ -48,19 +48,19 @@ def install(path: Path, scope: str) -> bool:
     if may_raise(in_every_project=scope == "user"):
         new = _without_our_denials(old)
     else:
-        new = old if _has_hook(old) and has_denials(old) else with_denials(_without_our_denials(old))
+        new = old if has_hook(old) and has_denials(old) else with_denials(_without_our_denials(old))
     if _follows_own_list():
         new = _with_task_tools(new)
     # The project's file is shared, so it cannot name a path on this machine.
-    return _write(path, old, with_hook(new, "runtab" if scope == "project" else own_program()))
+    return write_settings(path, old, with_hook(new, "runtab" if scope == "project" else own_program()))
 
 
 def uninstall(path: Path) -> bool:
     old = read_settings(path)
     new = old
     with suppress(InvalidInput):  # a mistake in runtab's settings must not keep the hook in
-        new = _without_task_tools(old) if _has_hook(old) and _follows_own_list() else old
-    return _write(path, old, _without_hook(_without_our_denials(new)))
+        new = _without_task_tools(old) if has_hook(old) and _follows_own_list() else old
+    return write_settings(path, old, _without_hook(_without_our_denials(new)))
 
 
 def _follows_own_list() -> bool:
@@ -71,7 +71,7 @@ def installed_in(folder: Path) -> list[Path]:
     found = []
     for path in dict.fromkeys(settings_path(scope, folder) for scope in SCOPES):
         with suppress(InvalidInput):
-            if _has_hook(read_settings(path)):
+            if has_hook(read_settings(path)):
                 found.append(path)
     return found
 
@@ -90,13 +90,13 @@ def with_hook(settings: Settings, program: str) -> Settings:
     return settings | {"hooks": hooks}
 
 
-def _has_hook(settings: Settings) -> bool:
+def has_hook(settings: Settings) -> bool:
     return _without_hook(settings) != settings
 
 
 def _without_our_denials(settings: Settings) -> Settings:
     """In a file without the hook, every rule is the user's own."""
-    return without_denials(settings) if _has_hook(settings) else settings
+    return without_denials(settings) if has_hook(settings) else settings
 
 
 def _without_hook(settings: Settings) -> Settings:
@@ -138,7 +138,7 @@ def parse_settings(text: str, source: str) -> Settings:
     return settings
 
 
-def _write(path: Path, old: Settings, new: Settings) -> bool:
+def write_settings(path: Path, old: Settings, new: Settings) -> bool:
     if new != old:
         with replacing(path) as file:
             file.write(json.dumps(new, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")

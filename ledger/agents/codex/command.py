@@ -1,6 +1,7 @@
 """What `exec` knows about the `codex` command. With `--json`, it names its thread and prints that thread's usage."""
 
 import glob
+import json
 import re
 import sys
 import tomllib
@@ -19,7 +20,7 @@ from ledger.agents.codex.lines import CodexParser
 from ledger.agents.codex.transcript import FORMAT
 from ledger.agents.command import AgentCommand, AnswerPart, Credentials, Spend
 from ledger.agents.excess import excess, spend_of
-from ledger.agents.gateway import GatewayAccess, NoteFormat, bypass, settings_text, unknown_upstream
+from ledger.agents.gateway import GatewayAccess, NoteFormat, Rollout, bypass, settings_text, unknown_upstream
 from ledger.agents.task_list import TaskList
 from ledger.common.text import plain
 from ledger.config.upstreams import Upstream
@@ -95,6 +96,18 @@ class CodexCommand(AgentCommand):
 
     def has_a_subscription(self) -> bool:
         return bool(re.search(r'"access_token"\s*:\s*"', settings_text(config_folder(self.environment) / "auth.json")))
+
+    @staticmethod
+    def rollout(url: str, key_command: Sequence[str]) -> Rollout:
+        lines = [
+            'model_provider = "runtab"',
+            'model_providers.runtab.name = "runtab"',
+            f"model_providers.runtab.base_url = {json.dumps(f'{url}/openai/v1')}",
+            'model_providers.runtab.wire_api = "responses"',
+            f"model_providers.runtab.auth.command = {json.dumps(key_command[0])}",
+            f"model_providers.runtab.auth.args = {json.dumps(key_command[1:])}",
+        ]
+        return Rollout("~/.codex/config.toml, at the top", "\n".join(lines))
 
     def behind(self, gateway: GatewayAccess, upstream: Upstream) -> tuple[list[str], dict[str, str]]:
         """It ignores OPENAI_BASE_URL, and prints the URL of a refused call. So the secret goes in a header."""

@@ -3,6 +3,7 @@
 import glob
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -15,7 +16,7 @@ from msgspec import Struct, ValidationError, convert
 
 from ledger.agents.command import AgentCommand, AnswerPart, Credentials, Spend
 from ledger.agents.excess import excess, spend_of
-from ledger.agents.gateway import GatewayAccess, NoteFormat, bypass, settings_text
+from ledger.agents.gateway import GatewayAccess, NoteFormat, Rollout, bypass, settings_text
 from ledger.agents.gemini.home import config_folder
 from ledger.agents.gemini.tasks import ChatTasks, why_no_list
 from ledger.agents.gemini.transcript import WEB_TOOLS
@@ -141,6 +142,17 @@ class GeminiCommand(AgentCommand):
 
     def _settings_files(self) -> tuple[Path, Path]:
         return config_folder(self.environment).absolute() / "settings.json", Path.cwd() / ".gemini" / "settings.json"
+
+    @staticmethod
+    def rollout(url: str, key_command: Sequence[str]) -> Rollout:
+        """It can run no command for its key, so a function gets the key each time that it starts."""
+        variables = [
+            f"GOOGLE_GEMINI_BASE_URL={shlex.quote(f'{url}/gemini')}",
+            f"GEMINI_CLI_AUTH_OVERRIDE={_KEY_AUTH}",
+            f'GEMINI_API_KEY="$({shlex.join(key_command)})"',
+        ]
+        call = " \\\n  ".join([*variables, 'command gemini "$@"'])
+        return Rollout("the shell's profile", f"gemini() {{\n  {call}\n}}")
 
     def behind(self, gateway: GatewayAccess, upstream: Upstream) -> tuple[list[str], dict[str, str]]:
         """With a key for Vertex, it looks for no credentials, and leaves the project to the gateway."""

@@ -22,13 +22,14 @@ from ledger.common.errors import Forbidden, Refused, TooLarge, Unauthorized
 from ledger.engine.boundary import Caller
 from ledger.engine.wire import status_of
 from ledger.rules.access.tokens import CreateToken
+from ledger.service.oidc import sign_out
 from ledger.service.pages.rendering import render
 from ledger.service.service import Service
 from ledger.store.tokens import all_tokens
 from ledger.system.environment import host_name
 from ledger.views.tokens import NewToken
 
-COOKIE_LASTS = timedelta(days=30)
+COOKIE, COOKIE_LASTS = "runtab", timedelta(days=30)
 LINK_LASTS = timedelta(minutes=15)
 LARGEST_FORM = 64 * 1024
 # Browsers read //host and /\\host as another site, and drop tabs and newlines before they look.
@@ -58,10 +59,10 @@ def csrf_token(request: Request) -> str:
 
 async def checked_form(request: Request) -> FormData:
     """The form, if it was sent from a page that this service gave to this person."""
-    form = await _form_from_this_site(request)
+    form = await form_from_this_site(request)
     if not _secret(request):
         raise SignInNeeded
-    if not _same(str(form.get("csrf", "")), csrf_token(request)):
+    if not same(str(form.get("csrf", "")), csrf_token(request)):
         raise Forbidden("this form is from another sign-in; reload the page and try again")
     return form
 
@@ -74,23 +75,25 @@ def one_time_link(service: Service) -> str:
 
 
 def _ask_for_token(request: Request) -> Response:
-    return _page(request, next=_on_this_site(request.query_params.get("next", "")))
+    return page(request, next=on_this_site(request.query_params.get("next", "")))
 
 
 async def _sign_in(request: Request) -> Response:
     onward = "/"
     try:
-        form = await _form_from_this_site(request)
-        secret, onward = str(form.get("token", "")).strip(), _on_this_site(str(form.get("next", "")))
+        form = await form_from_this_site(request)
+        secret, onward = str(form.get("token", "")).strip(), on_this_site(str(form.get("next", "")))
         await run_in_threadpool(_authenticate, request, secret)
     except (Unauthorized, Forbidden, TooLarge) as error:
-        return _page(request, status_of(error), next=onward, problem=str(error))
-    return _remember(request, RedirectResponse(onward, 303), secret)
+        return page(request, status_of(error), next=onward, problem=str(error))
+    return remember(request, RedirectResponse(onward, 303), secret)
 
 
 async def _sign_out(request: Request) -> Response:
     await checked_form(request)
-    return _remember(request, RedirectResponse("/signin", 303), "")
+    with suppress(SignInNeeded):
+        await run_in_threadpool(lambda: sign_out(request.app.state.service, signed_in(request)))
+    return remember(request, RedirectResponse("/signin", 303), "")
 
 
 def _welcome(request: Request) -> Response:
@@ -98,11 +101,11 @@ def _welcome(request: Request) -> Response:
         return Response(status_code=412)  # a preview or a prefetch must not use up the link
     service: Service = request.app.state.service
     code, ends = _links.get(service, ("", None))
-    valid = ends and service.backend.now() < ends and _same(request.query_params.get("code", ""), code)
+    valid = ends and service.backend.now() < ends and same(request.query_params.get("code", ""), code)
     if not (valid and _links.pop(service, None) and (secret := _first_token(service))):
         problem = "This link has been used or has expired. Sign in with a token."
-        return _page(request, 403, next="/", problem=problem)
-    return _remember(request, _page(request, secret=secret, address=str(request.base_url).rstrip("/")), secret)
+        return page(request, 403, next="/", problem=problem)
+    return remember(request, page(request, secret=secret, address=str(request.base_url).rstrip("/")), secret)
 
 
 def _first_token(service: Service) -> str | None:
@@ -115,16 +118,16 @@ def _first_token(service: Service) -> str | None:
 
 def _to_sign_in(request: Request, error: Exception) -> Response:
     if _bearer(request):  # a program, which cannot fill in a form
-        response = _page(request, 401, next="/", problem=str(error))
+        response = page(request, 401, next="/", problem=str(error))
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
     onward = request.url.path + (f"?{request.url.query}" if request.url.query else "")
     response = RedirectResponse("/signin?" + urlencode({"next": onward if request.method == "GET" else "/"}), 303)
     # A dead cookie is dropped, or each later request would count as a failed sign-in.
-    return _remember(request, response, "") if _secret(request) else response
+    return remember(request, response, "") if _secret(request) else response
 
 
-async def _form_from_this_site(request: Request) -> FormData:
+async def form_from_this_site(request: Request) -> FormData:
     headers = request.headers
     if site := headers.get("sec-fetch-site"):
         ours = site in ("same-origin", "none")
@@ -149,30 +152,36 @@ def _bearer(request: Request) -> str:
 
 
 def _secret(request: Request) -> str:
-    return _bearer(request) or request.cookies.get(_cookie_name(request), "")
+    return _bearer(request) or cookie(request)
 
 
-def _cookie_name(request: Request) -> str:
+def cookie(request: Request, name: str = COOKIE) -> str:
+    return request.cookies.get(_cookie_name(request, name), "")
+
+
+def _cookie_name(request: Request, name: str) -> str:
     # With the prefix, a browser lets no other host of the domain set it.
-    return "__Host-runtab" if request.url.scheme == "https" else "runtab"
+    return f"__Host-{name}" if request.url.scheme == "https" else name
 
 
-def _remember(request: Request, response: Response, secret: str) -> Response:
+def remember(
+    request: Request, response: Response, secret: str, name: str = COOKIE, lasts: timedelta = COOKIE_LASTS
+) -> Response:
     """An empty secret removes the cookie. It is Lax, so that a link in an alert opens signed in."""
-    seconds, secure = int(COOKIE_LASTS.total_seconds()) if secret else 0, request.url.scheme == "https"
-    response.set_cookie(_cookie_name(request), secret, seconds, secure=secure, httponly=True, samesite="lax")
+    seconds, secure = int(lasts.total_seconds()) if secret else 0, request.url.scheme == "https"
+    response.set_cookie(_cookie_name(request, name), secret, seconds, secure=secure, httponly=True, samesite="lax")
     return response
 
 
-def _page(request: Request, status: int = 200, **context: object) -> Response:
-    return render(request, "signin.html", status_code=status, **context)
+def page(request: Request, status: int = 200, **context: object) -> Response:
+    return render(request, "signin.html", status_code=status, sign_in=request.app.state.sign_in, **context)
 
 
-def _on_this_site(target: str) -> str:
+def on_this_site(target: str) -> str:
     return target if PATH_ON_THIS_SITE.fullmatch(target) else "/"
 
 
-def _same(given: str, expected: str) -> bool:
+def same(given: str, expected: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), expected.encode())
 
 

@@ -26,6 +26,7 @@ from ledger.runners.hook.resident.start import is_wanted
 from ledger.store.log import RUN
 from ledger.system.cache import code_stamp
 from ledger.system.environment import project_folder
+from ledger.system.login import kept_login
 
 MOST_CLIENTS = 8
 _USUAL_MODULES = "store.sqlite", "metering.scan", "metering.settled", "metering.unrecorded", "pricing.prices"
@@ -80,7 +81,7 @@ def _become(folder: str, environment: dict[bytes, bytes], umask: int) -> None:
 
 def _client(run: str, seconds: float) -> Client:
     """A kept client holds no connection between calls, so the ledger can be copied or restored as at any other time."""
-    key = Path.cwd(), project_folder(Path.cwd()), frozenset(os.environb.items())
+    key = Path.cwd(), project_folder(Path.cwd()), frozenset(os.environb.items()), kept_login()
     client = _clients.pop(key, None)
     if client and not _still_has(client, run):
         client.close()
