@@ -150,9 +150,10 @@ def test_a_model_says_why_it_opens_as_unknown(ledger, visit):
     run = ledger.start("r")
     run.spend(2, model="opus")
     run.spend(unknown_cost=True, model="haiku")
-    assert "names no model" not in visit().request.get("/spend?model=haiku").text()
+    page = visit()
+    assert "names no model" not in page.request.get("/spend?model=haiku").text()
     run.spend(unknown_cost=True)
-    expect(visit("/spend?model=opus").locator("main")).to_contain_text("names no model, so it could belong to opus")
+    assert "names no model, so it could belong to opus" in page.request.get("/spend?model=opus").text()
 
 
 def test_a_cap_opens_exactly_its_own_spending(ledger, clock, visit):
