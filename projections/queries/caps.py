@@ -32,6 +32,7 @@ class CapsNow:
         self._ledger = ledger
         self.all: list[CapView] = []
         self.unreadable: str | None = None
+        self.member: str | None = None  # who reads, if it is a member
         self._hidden = False
         self._by_owner: dict[str, list[CapView]] = {}
         try:
@@ -45,7 +46,8 @@ class CapsNow:
         if not (self.all or self._hidden):
             return []
         if (owner := repr(tree.owner)) not in self._by_owner:  # each costs a request
-            self._by_owner[owner] = self._ledger.status(tree.name).caps
+            found = self._ledger.status(tree.name)
+            self._by_owner[owner], self.member = found.caps, found.member if self._hidden else None
         return self._by_owner[owner]
 
     def balances(self, tree: Tree) -> Balances | None:

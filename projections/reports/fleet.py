@@ -61,7 +61,7 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
     bad_change = unreadable_cap_change(db)
     why_unreadable = bad_change["reason"] if bad_change else caps.unreadable
     shown = caps.shown_with(trees.values(), only_theirs=bool(scope.filters))
-    standing = caps_table(shown), unreadable_caps(why_unreadable)
+    standing = caps_table(shown, caps.member), unreadable_caps(why_unreadable)
     changed = [*([late_entries(db, pieces)] if scope.until else []), *fleet_interventions(db, chosen, scope)]
     budgets = _outsized(trees), graces, top, bought_table(db, covered), _plans(trees, now)
     tables = [waiting, *standing, *changed, stopped, silent, unknown, bounded_costs(trees.values(), now), *budgets]

@@ -65,7 +65,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         _limits(tree, view),
         bounded_costs([tree], scope.now),
         _limited_calls(db, tree, scope),
-        caps_table(caps.covering(tree)),
+        caps_table(caps.covering(tree), caps.member),
         unreadable_caps(caps.unreadable),
         Table("runs", "Run tree", _RUN_COLUMNS, list(_runs(tree, pieces)), most_shown=200),
         *costs,

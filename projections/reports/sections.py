@@ -5,7 +5,8 @@ from datetime import datetime
 
 from ledger.rules.budget.balances import nearly_used
 from ledger.rules.budget.state import Flag, Tree
-from ledger.views.advice import explained, extension, repricing, resolution
+from ledger.views.advice import ask_step, explained, extension, repricing, resolution
+from ledger.views.cap_text import is_own
 from ledger.views.caps import CapView
 from ledger.views.tables import Cell, Commands, Labels, Table
 from ledger.views.totals import Total, Unknown, share
@@ -49,12 +50,13 @@ def _up_to(flag: Flag) -> Total:
     return Total(unknowns=frozenset([Unknown(flag.run, flag.seq, flag.margin)]))
 
 
-def caps_table(caps: Sequence[CapView]) -> Table:
+def caps_table(caps: Sequence[CapView], member: str | None) -> Table:
     rows: list[list[Cell]] = []
     for cap in caps:
         cost = spent_under(cap)
         figures: list[Cell] = [cost, cap.amount, share(cost, cap.amount), cap.held or None, cap.reserved or None]
-        extend = Commands([extension(cap.balance)]) if nearly_used(cap.balance) else None
+        step = ask_step(cap.balance).command if is_own(cap, member) else None if member else extension(cap.balance)
+        extend = Commands([step]) if step and nearly_used(cap.balance) else None
         rows.append([cap.name, cap.value, cap.per, *figures, cap.resets, extend])
     columns = "cap", "value", "per", "cost", "amount", "used", "held", "reserved", "resets", "to_extend"
     return Table("caps", "Caps now", columns, rows)
