@@ -52,7 +52,7 @@ def refusal(answer):
 
 
 def runs(bearer):
-    return sorted(bearer.http("GET", "/v2/log/streams", prefix="tree:").json.keys() - {" caps"})
+    return sorted(bearer.http("GET", "/v2/log/streams", prefix="tree:").json.keys() - {" access", " caps"})
 
 
 def settled(bearer, run):

@@ -61,6 +61,8 @@ ROUTES_TABLE = """
     /v2/summary           own    own     own     yes       yes      yes
     /v2/activity          own    own     own     yes       yes      yes
     /v2/latest            yes    yes     yes     yes       yes      yes
+    /v2/apis              yes    yes     yes     yes       yes      yes
+    /v2/whoami            yes    yes     yes     yes       yes      yes
     /v2/traces            own    own     own     yes       yes      yes
     /v2/news              own    own     own     yes       yes      yes
     /v1/import            no     no      no      no        no       yes
@@ -70,6 +72,7 @@ ROUTES_TABLE = """
     /v2/log/position      yes    yes     yes     yes       yes      yes
 """
 RETIRED = {"/v1/submit", "/v1/log/{rest}"}
+WAYS_IN_AND_OUT = {"/v1/ci/token", "/v2/login", "/v2/logout"}  # they ask for no role, and have tests of their own
 
 
 def rows(table):
@@ -169,7 +172,7 @@ def test_every_op_and_route_is_in_the_tables(sqlite_store, project):
     routes = make_app(service := Service(sqlite_store, project)).routes
     service.backend.close()
     assert {case for case in rows(COMMANDS_TABLE) if ":" not in case} == set(OPS)
-    assert set(rows(ROUTES_TABLE)) | RETIRED == {
+    assert set(rows(ROUTES_TABLE)) | RETIRED | WAYS_IN_AND_OUT == {
         route.path for route in routes if route.path.startswith(("/v1", "/v2"))
     }
 
@@ -209,6 +212,10 @@ def call(path, who, run, admin):
             return who.http("GET", path, run=run), b'"start"'
         case "/v2/latest":  # whose tree it names is tested with `status --latest`
             return who.http("GET", path), b'"tree"'
+        case "/v2/apis":
+            return who.http("GET", path), b'"apis"'
+        case "/v2/whoami":
+            return who.http("GET", path), who.name.encode()
         case "/v2/traces":
             look = {"host": "laptop", "path": "/s.jsonl", "gaps": [{"kind": "k", "subject": run, "text": "cut"}]}
             admin.submit("read", run=run, transcript="s.jsonl", files=(None, None, [[look, []]]))
