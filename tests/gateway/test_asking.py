@@ -1,6 +1,7 @@
 """What the gateway tells a member who has run out, and how they go on."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -38,6 +39,8 @@ def test_a_refusal_says_when_the_allowance_resets_and_how_to_ask_and_a_grant_end
 
 
 def test_the_default_bound_can_be_asked_past_and_a_spent_session_is_told_to_start_anew(admin):
+    if f"{datetime.now(UTC):%H:%M}" >= "23:55":
+        pytest.skip("the default bound is about to reset")
     ana = admin.make("member", "ana")
     assert call(ana, session="s").status == 200
     settled(ana, "s")

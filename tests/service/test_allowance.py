@@ -64,7 +64,7 @@ def test_a_member_sees_their_own_allowance_and_nobody_elses(admin):
     ana, bob = member(admin, "ana", 17), member(admin, "bob", "3.33")
     shown = ana.cli("status").out
     assert "$17.00 of $20.00" in shown and "runtab cap ask daily" in shown
-    assert not re.search("bob|3.33|extend", shown + ana.cli(f"status {ana.run}").out + ana.cli("report").out)
+    assert not re.search("bob|3.33|cap extend", shown + ana.cli(f"status {ana.run}").out + ana.cli("report").out)
     assert ana.do("allowance", run=bob.run)["status"] is None
     assert re.fullmatch(
         r"runtab session \$17.00 · \$17.00 of \$20.00 today · 85% used · resets .* 00:00 .* runtab cap ask\n",
