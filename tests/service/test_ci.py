@@ -205,3 +205,25 @@ def test_the_command_outlives_the_token_and_cannot_get_another(sqlite_store, iss
     assert len({token.hash for token in runner}) == 1
     assert agent[-1].expires > agent[0].expires >= runner[0].expires
     runtab("replay --store", sqlite_store)
+
+
+def test_a_loop_works_through_the_services_gateway(sqlite_store, issuer):
+    with MessagesApi() as api, job(sqlite_store, issuer, api) as options:
+        write("checkout/plan.md", "- [ ] one\n")
+        api.commands, api.steps = ["echo '- [x] one' > plan.md"], [None]
+        spawn(
+            "loop plan.md --test",
+            "! env | grep ACTIONS_ID",
+            "--no-review",
+            "--agent",
+            "claude --allowedTools Bash",
+            **options,
+        )
+    assert runtab("report --json").json["summary"]["cost"]["cost"] == "0.20"
+
+
+def test_a_command_with_a_way_of_its_own_to_pay_keeps_it(sqlite_store, issuer):
+    with MessagesApi() as api, job(sqlite_store, issuer, api) as options:
+        options["env"]["ANTHROPIC_API_KEY"] = "dummy-own-key"
+        seen = spawn("exec -- env", **options).out
+    assert ("ANTHROPIC_API_KEY=dummy-own-key\n" in seen, "ANTHROPIC_BASE_URL" in seen) == (True, False)
