@@ -91,6 +91,7 @@ class Run:
         *,
         unknown_cost: bool | None = None,
         model: str | None = None,
+        deployment: bool | None = None,
         provider: str | None = None,
         input_tokens: int | None = None,
         output_tokens: int | None = None,

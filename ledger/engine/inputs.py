@@ -13,7 +13,7 @@ from ledger.rules.access.guards import DEFAULT_MAX_COST, owner_for, require_with
 from ledger.rules.access.roles import may
 from ledger.rules.access.tokens import Token
 from ledger.rules.budget import commands as c
-from ledger.rules.budget.calls import ObservedCall, Price
+from ledger.rules.budget.calls import Price
 from ledger.rules.budget.events import RecordedInputs, StartInputs, Unpriced
 from ledger.rules.budget.following import has_changed
 from ledger.rules.budget.state import Tree
@@ -136,8 +136,7 @@ def _require_known(provider: str) -> None:
 def _price(spend: c.Spend, now: datetime, project: Path) -> Price | Unpriced | None:
     from ledger.pricing.prices import current_prices
 
-    at = min(spend.at or now, now).isoformat()
-    call = ObservedCall(spend.model or "", at, spend.used, spend.tier or "", spend.us_only, spend.detail or None)
+    call = spend.as_observed(min(spend.at or now, now))
     try:
         prices = current_prices(project).on(spend.provider)
         price = prices.of(call)
@@ -145,6 +144,9 @@ def _price(spend: c.Spend, now: datetime, project: Path) -> Price | Unpriced | N
             return Unpriced(
                 cause=f"no price for {', '.join(call.details)} of {call.model}", at_least=plain.of(call.tokens)
             )
+        if price and spend.deployment and not prices.has_entry(call.model):
+            cause = f"the answer may name only a deployment; add prices: {{{call.model}: {{like: MODEL}}}}"
+            return Unpriced(cause=cause, at_least=price.of(call.tokens))
         return price
     except InvalidInput as error:
         return Unpriced(cause=first_problem(error))

@@ -44,10 +44,7 @@ class Settlement:
         """An unknown cost comes last, so that it is the one to settle the hold. `why` is for its flag."""
         own, *others = spends = list(map(self._call.as_billed, self.meter.spends(self._prices.provider)))
         answered = own["model"]
-        is_echo = answered == self._call.model and self._prices.may_hide_its_model(answered, self._call.path)
-        if is_echo and "unknown_cost" not in own:
-            own |= {"unknown_cost": True, "at_least": own.get("at_least", ZERO)}
-            why = f"the answer names only a deployment; add prices: {{{answered}: {{like: MODEL}}}}"
+        own["deployment"] = answered == self._call.model and self._call.may_be_echoed(self._prices.provider)
         if not self._call.lets_provider_choose and self._asked_name_stands(answered):
             for spend in spends:
                 spend |= {"model": self._call.model} if spend.get("model") == answered else {}

@@ -1,7 +1,6 @@
 """The price of a call. Rates are looked up once for each model and day, and kept between processes."""
 
 import os
-import re
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache as memoised
@@ -16,7 +15,6 @@ from ledger.pricing.kept import stamp
 from ledger.pricing.tiers import TOKEN_RATES, Tier, us_only_factor
 from ledger.providers.hosts import FREE, billed_by, has_makers_price, is_routed
 from ledger.providers.models import family_of, spellings
-from ledger.providers.registry import BY_NAME
 from ledger.providers.service_tiers import STANDARD
 from ledger.rules.budget.calls import ObservedCall, Price, price_name
 from ledger.system import cache
@@ -97,12 +95,9 @@ class Prices:
         """Than its price, so that `dearest` is a guess."""
         return is_routed(model, self.provider)
 
-    def may_hide_its_model(self, model: str, path: str) -> bool:
-        """Whether it is a deployment that the settings do not price, on a route that may only repeat its name."""
-        cloud = BY_NAME.get(self.provider or "")
-        if not (cloud and cloud.echoing_routes and re.search(cloud.echoing_routes, path)):
-            return False
-        return not any(tier.origin.entries for tier in self._tiers(model, "", datetime.now(UTC).isoformat()))
+    def has_entry(self, model: str) -> bool:
+        """Under `prices:`. A deployment that has none may run another model than the one that it is named after."""
+        return any(tier.origin.entries for tier in self._tiers(model, "", datetime.now(UTC).isoformat()))
 
     def discount_of(self, model: str) -> Decimal:
         """Percent off the list price: the model's own, else its provider's. A surcharge is negative."""

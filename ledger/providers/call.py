@@ -146,6 +146,10 @@ class ModelCall(ABC):
         """With what sets its price and no answer shows."""
         return spend
 
+    def may_be_echoed(self, provider: str | None) -> bool:
+        """Whether the answer may repeat the name of a deployment, and so hide which model ran."""
+        return False
+
     def changes(self, output_tokens: int) -> dict[str, object]:
         """The fields to set, so that the answer has at most that many tokens and reports its usage."""
         return {}

@@ -61,6 +61,15 @@ def is_in_unlisted_place(name_or_url: str, provider: str | None) -> bool:
     return bool(places and re.search(places, name_or_url))
 
 
+def echoes_deployments(provider: str | None) -> bool:
+    return provider in BY_NAME and BY_NAME[provider].echoes_deployments
+
+
+def may_name_a_deployment(answer_id: str | None, provider: str | None) -> bool:
+    """Such an id is from the Responses API."""
+    return echoes_deployments(provider) and str(answer_id).startswith("resp_")
+
+
 def rerouting_of(model: str) -> Rerouting | None:
     reroutings = (provider.rerouting for provider in PROVIDERS if provider.rerouting)
     return next((each for each in reroutings if re.match(each.models, makers_name(model))), None)

@@ -85,7 +85,7 @@ class Provider(Struct, frozen=True, kw_only=True):
     resale_factor: Callable[[str], Decimal] | None = None  # on the maker's price, where its own list lacks a model
     unlisted_places: str | None = None  # in a name or a URL, where it charges more than any list says
     deployment_factor: Decimal | None = None  # on any price but one that the settings give
-    echoing_routes: str | None = None  # whose answers may name the deployment, and not the model that ran
+    echoes_deployments: bool = False  # its Responses API may name the deployment, and not the model that ran
     bills_the_name_asked: bool = False  # which tells a price that the model's name in the answer does not
 
     # Its answers.

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from ledger.common.errors import InvalidInput
+from ledger.providers.models import may_name_a_deployment
 from ledger.providers.registry import PROVIDERS
 from ledger.providers.stated import as_stated
 from ledger.providers.usage import Json, Options, Unreadable, name_of, snake_case
@@ -26,6 +27,8 @@ def spends_of(response: object, provider: str | None = None) -> list[Options]:
     call_id, at = name_of(_field(body, "id")), _time(body)
     common = {"at": at, "provider": provider}
     spends = [options | common | {"call_id": call_id and step_of(call_id, step)} for step, options in calls.items()]
+    if may_name_a_deployment(call_id, provider):
+        spends[0]["deployment"] = True
     spends = as_stated(spends, body.get("usage"), provider)
     return [{name: value for name, value in options.items() if value is not None} for options in spends]
 

@@ -19,7 +19,7 @@ from ledger.common.errors import Blocked, InvalidInput
 from ledger.common.money import round_up
 from ledger.pricing.prices import current_prices
 from ledger.providers.hosts import is_provider, is_relay, provider_at
-from ledger.providers.models import family_of, on_makers_cloud, unmarked
+from ledger.providers.models import family_of, may_name_a_deployment, on_makers_cloud, unmarked
 from ledger.providers.registry import BY_NAME
 from ledger.providers.service_tiers import tier_of
 from ledger.providers.usage import Options, observed, spend, split_prompt
@@ -104,6 +104,8 @@ class Budget(AbstractCapability[Any]):
         whole = not (cut or usage.unmeasured_requests)
         options = spend(observed(model, tokens, detail, tier, said.get("inference_geo")), whole=whole)
         options |= {"provider": provider} if provider else {}
+        if may_name_a_deployment(response.provider_response_id, provider):
+            return options | {"deployment": True}  # the framework's own cost goes by that name too
         if not usage.cost:
             return options
         try:

@@ -10,6 +10,7 @@ from urllib.parse import quote
 import pytest
 from botocore.eventstream import EventStreamBuffer
 
+from ledger import Ledger
 from ledger.providers.registry import APIS
 from ledger.providers.routes import route_for
 from tests.support import provider_answers as answers
@@ -230,6 +231,20 @@ def test_an_answer_that_only_repeats_a_deployments_name_has_an_unknown_cost(clou
     assert (found["known"], found["at_most"]) == (False, None)
     assert 0 < Decimal(found["at_least"]) < clouds.bill
     assert "{gpt-5-nano: {like: MODEL}}" in found["unknown"][0]["reason"]
+
+
+def test_a_recorded_answer_that_may_name_a_deployment_is_unknown_until_the_settings_say_what_that_is():
+    run, usage = Ledger().start("job"), {"input_tokens": 100_000, "output_tokens": 0}
+    run.record({"id": "resp_1", "object": "response", "model": "gpt-5-nano", "usage": usage}, provider="azure")
+    runtab("reprice --model gpt-5-nano --reason early")
+    found = runtab("status job --json").json["cost"]
+    assert (found["known"], Decimal(found["at_least"]), found["at_most"]) == (False, Decimal("0.0055"), None)
+    write(".runtab/settings.yaml", "prices: {gpt-5-nano: {like: gpt-5}}")
+    runtab("reprice --model gpt-5-nano --reason priced")
+    run.record({"id": "resp_2", "object": "response", "model": "gpt-5-nano", "usage": usage}, provider="azure")
+    found = runtab("status job --json").json["cost"]
+    assert (found["known"], Decimal(found["at_least"])) == (True, Decimal("0.25"))
+    runtab("replay job")
 
 
 def test_vertex_keeps_the_price_of_a_model_that_the_gemini_api_reroutes(clouds, call):

@@ -284,14 +284,15 @@ def test_a_release_that_hides_its_billed_attempts_makes_the_cost_unknown(ledger,
         ("gpt-oss-120b", "openai", "https://api.cerebras.ai/v1", (True, Decimal("0.035"))),
         ("gpt-oss-120b", "cerebras", None, (True, Decimal("0.035"))),
         ("gpt-oss-120b", "openai", "https://llm.example.com/v1", (False, Decimal("0.0039"))),
+        ("gpt-5-nano", "azure", None, (False, Decimal("0.0055"))),  # it may be only a deployment's name
         (HAIKU, "anthropic", "https://llm.example.com", (True, Decimal("0.10"))),
         ("gemini-2.5-pro", "google-cloud", "https://aiplatform.googleapis.com/", (True, Decimal("0.125"))),
     ],
 )
 def test_the_price_is_that_of_the_host(ledger, model, name, url, right):
     def respond(messages, info):
-        usage = RequestUsage(input_tokens=100_000)
-        return ModelResponse([TextPart("ok")], usage=usage, provider_name=name, provider_url=url)
+        said = {"provider_name": name, "provider_url": url, "provider_response_id": "resp_1"}
+        return ModelResponse([TextPart("ok")], usage=RequestUsage(input_tokens=100_000), **said)
 
     run = ledger.start("r")
     Agent(FunctionModel(respond, model_name=model), capabilities=[Budget(run)]).run_sync("go")

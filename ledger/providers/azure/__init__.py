@@ -63,7 +63,7 @@ PROVIDER = Provider(
     title="Azure",
     models=r"(?!)",  # it only resells
     deployment_factor=Decimal("1.1"),  # no answer shows whether a deployment is kept to a data zone
-    echoing_routes=r"/responses",
+    echoes_deployments=True,
     bills_the_name_asked=True,
     apis=(FOUNDRY, AZURE),
 )

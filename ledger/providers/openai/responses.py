@@ -7,6 +7,7 @@ from ledger.common.errors import InvalidInput
 from ledger.providers.call import NOT_PROMPT, Counting, Host, ModelTurn, object_of
 from ledger.providers.estimates import BUILT_IN_TOOL, PRO_MODE_RUNS, TOOL_RESULT, TOOL_USES, UNCAPPED_OUTPUT, blocks
 from ledger.providers.meter import AnswerTally, PriceOptions
+from ledger.providers.models import echoes_deployments
 from ledger.providers.openai.call import OpenAiCall
 from ledger.providers.openai.tools import OWN_TOOLS, Tool
 from ledger.providers.server_tools import ServerTool
@@ -77,7 +78,11 @@ class ResponsesCall(OpenAiCall):
     _takes_limits = True
 
     def is_bounded(self, prices: "Prices") -> bool:
-        return super().is_bounded(prices) and not prices.may_hide_its_model(self.model, self.path)
+        may_be_any_model = self.may_be_echoed(prices.provider) and not prices.has_entry(self.model)
+        return super().is_bounded(prices) and not may_be_any_model
+
+    def may_be_echoed(self, provider: str | None) -> bool:
+        return echoes_deployments(provider)
 
     def read(self) -> None:
         super().read()

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, Plai
 from ledger.common.errors import InvalidInput
 from ledger.common.models import Count, Model, Money, Name, PathText, Text, validate
 from ledger.rules.budget.call_ids import CallId
-from ledger.rules.budget.calls import Call, Price, Tokens
+from ledger.rules.budget.calls import Call, ObservedCall, Price, Tokens
 from ledger.rules.budget.limits import LIMITS, Amount, Limit
 from ledger.rules.policy.fields import Stage
 
@@ -164,6 +164,9 @@ class Spend(Command):
     model: Name | None = Field(
         default=None, description="The model. Without a cost, its price and the tokens give one."
     )
+    deployment: bool = Field(
+        default=False, description="The model may be only a deployment's name, so the settings must give its price."
+    )
     provider: Annotated[Name, AfterValidator(str.lower)] | None = Field(
         default=None, description="Who bills it, such as openrouter, or free. Default: told from the model's name."
     )
@@ -213,6 +216,10 @@ class Spend(Command):
         """An unknown cost is priced too, for its floor, if it says that it has one."""
         wanted = not self.unknown_cost or self.at_least is not None
         return self.cost is None and self.model is not None and wanted
+
+    def as_observed(self, at: datetime) -> ObservedCall:
+        call = self.model or "", at.isoformat(), self.used
+        return ObservedCall(*call, self.tier or "", self.us_only, self.detail or None)
 
     def as_call(self, call_id: CallId, price: object, amount: Decimal) -> Call:
         used, rates = self.used, price if isinstance(price, Price) else None
