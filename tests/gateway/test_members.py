@@ -9,6 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -157,6 +158,19 @@ def test_a_member_cannot_end_the_hold_of_its_own_call(ana, providers):
         twist.resume.set()
         assert answer.result(60).status == 200
     assert cost(ana, "job") == providers.bill
+
+
+def test_reprice_goes_by_what_the_gateway_saw_and_not_by_a_members_word_on_the_same_call(admin, ana, providers):
+    assert call(ana, run="job").status == 200
+    settled(ana, "job")
+    seen = ana.events("job")[-1]["data"]["command"]
+    same = {name: value for name, value in seen.items() if name.endswith(("_tokens", "call_id"))}
+    ana.do("spend", run="job", model="claude-haiku-4-5", **same)
+    settings = Path(".runtab/settings.yaml")
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"discounts": {"anthropic": 50}}))
+    for model, share in ("claude-haiku-4-5", 1), (SONNET, Decimal("0.5")):
+        admin.do("reprice", model=model, reason="a discount")
+        assert cost(ana, "job") == providers.bill * share
 
 
 def test_200_jobs_of_20_customers_on_one_key_stay_within_their_limits_and_caps(admin, providers, store):

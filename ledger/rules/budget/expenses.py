@@ -27,7 +27,7 @@ class Expense(NamedTuple):
     name: str | None = None  # across trees
     counted_by: str | None = None
     in_full: bool = False
-    spend: Spend | None = None  # the latest
+    spend: Spend | None = None  # the latest, or the gateway's
     logged: Call | None = None  # as a transcript first showed it
     source: str | None = None  # that transcript
     price: Price | None = None
@@ -71,12 +71,18 @@ class Expenses:
         spend, charges, call = event.command, e.charges_of(record), event.call and event.call[0]
         key = self.key_of_spend[record.seq] = call or f" {record.seq}"
         expense = self.by_key.get(key) or _new(record, spend.unit, charges[0], call)
+        was_relayed = expense.spend is not None and expense.in_full
         for charge in charges:
             expense = expense.charged_more(charge)
         if spend.total_of:
             self.last_total[spend.total_of] = record.seq
+        if event.cost is None:
+            expense = expense._replace(seq=record.seq)
+        if was_relayed and not event.in_full:  # a client's word may add to the cost, but never chooses the price
+            has_added = spend.cost is not None and any(charge.cost for charge in charges)
+            self.by_key[key] = expense._replace(is_stated=expense.is_stated or has_added)
+            return
         self.by_key[key] = expense._replace(
-            seq=record.seq if event.cost is None else expense.seq,
             spend=spend,
             price=event.inputs if isinstance(event.inputs, Price) else expense.price,
             is_known=event.cost is not None,
