@@ -52,7 +52,8 @@ def check_for(payer: Payer, call: ModelCall, prices: Prices, shorten: bool, hold
     caps = {"estimate_cost": call.output_cap, "least_cost": SMALLEST_CAP, "least_while_busy": SMALLEST_CAP_WHILE_BUSY}
     amounts = {}
     for name, cap in caps.items():
-        if (amount := call.hold_for(prices, min(cap, call.output_cap) if shorten else call.output_cap)) is None:
+        cap = min(cap, call.output_cap) if shorten else call.output_cap
+        if (amount := call.hold_for(prices, cap, at_worst=name == "estimate_cost")) is None:
             raise _NoPrice(payer, call.unpriced(prices) or call.model)
         amounts[name] = min(amount, MOST)
     asked = _asked_by(payer) | {"hold": True}

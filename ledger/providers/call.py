@@ -58,6 +58,7 @@ class ModelTurn(NamedTuple):
     cap: int | None = None  # if it is not the request's
     can_shorten: bool = True
     for_tool: ServerTool | None = None  # it runs at each use of that, as an advisor does
+    at_worst: int | None = None  # the most that it can write, if `cap` is only a guess
 
 
 class Host(NamedTuple):
@@ -209,7 +210,7 @@ class ModelCall(ABC):
         asked = PriceOptions(tiers, self.region, self.one_hour_cache, self.may_search)
         return self.meter_kind(self.tally(self.answers), asked, self.caller)
 
-    def hold_for(self, prices: Prices, output_tokens: int) -> Decimal | None:
+    def hold_for(self, prices: Prices, output_tokens: int, *, at_worst: bool = False) -> Decimal | None:
         """The most that it can cost with that output cap. `None` if something that it asks for has no price."""
         uses = [(tool, tool.uses(output_tokens)) for tool in self.server_tools]
         results = sum(tool.result * times for tool, times in uses)
@@ -218,7 +219,7 @@ class ModelCall(ABC):
         total, prompt = ZERO, self.input_tokens
         for turn in self._turns():
             cap = self.answer_cap if turn.cap is None else turn.cap
-            output = min(cap, output_tokens) if turn.can_shorten else cap
+            output = min(cap, output_tokens) if turn.can_shorten else (at_worst and turn.at_worst) or cap
             if turn.for_tool:  # it reads the conversation as it may be by then
                 times = turn.for_tool.uses(output_tokens)
                 used = Tokens(times * prompt, times * output)

@@ -26,6 +26,7 @@ from tests.support.gateway import chat, messages, responses
 from tests.support.gateway_cases import play
 from tests.support.mock_server import MockHandler, MockServer
 from tests.support.needs import shared
+from tests.support.stored import stored_log
 
 SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 ADVISOR = {"type": "advisor_20260301", "name": "advisor", "model": "claude-opus-4-6"}
@@ -133,6 +134,15 @@ def test_a_chatgpt_sign_in_gets_no_limits_but_its_header_frees_no_key_of_them(st
     headers = {"chatgpt-account-id": "a", "x-runtab-token": f"{TOKEN}r"}
     assert start(1, key=key)(call, headers)[0] == 200
     assert set(host.got[0]) - set(call.body) == ({"max_output_tokens", "max_tool_calls"} if key else set())
+
+
+@pytest.mark.parametrize(("limit", "least", "most"), [(20, "1.28", "1.3"), (1, "1", "1")])
+def test_a_chatgpt_sign_in_holds_all_that_its_model_can_write_or_all_that_is_left(start, host, limit, least, most):
+    call = responses(cap=None, model="gpt-5", service_tier="default")  # 128,000 tokens at $10 a million
+    headers = {"chatgpt-account-id": "a", "x-runtab-token": f"{TOKEN}r"}
+    assert start(limit, key=None)(call, headers) == (200, None) and host.got == [call.body]
+    (held,) = (line.record.data.held for line in stored_log().lines("r") if line.record.data.type == "check.decided")
+    assert Decimal(least) <= held <= Decimal(most)
 
 
 @pytest.mark.parametrize(

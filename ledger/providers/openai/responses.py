@@ -76,6 +76,7 @@ class ResponsesCall(OpenAiCall):
     tally = ResponseTally
     conversation = "input"
     _takes_limits = True
+    _at_worst: int | None = None
 
     def is_bounded(self, prices: "Prices") -> bool:
         may_be_any_model = self.may_be_echoed(prices.provider) and not prices.has_entry(self.model)
@@ -110,12 +111,13 @@ class ResponsesCall(OpenAiCall):
     def going_to(self, host: Host) -> None:
         super().going_to(host)
         if host.is_subscription and self._takes_limits:  # ChatGPT's backend rejects a request with a limit
-            self._take_no_limits(UNCAPPED_OUTPUT if self.lacks_cap else self.answer_cap)
+            self._at_worst = self.answer_cap
+            self._take_no_limits(min(UNCAPPED_OUTPUT, self.answer_cap) if self.lacks_cap else self.answer_cap)
 
     def first_turn(self) -> ModelTurn:
         if self._takes_limits:
             return super().first_turn()
-        return ModelTurn(self.model, self.tier, self._unlimited_output, can_shorten=False)
+        return ModelTurn(self.model, self.tier, self._unlimited_output, can_shorten=False, at_worst=self._at_worst)
 
     def changes(self, output_tokens: int) -> dict[str, object]:
         if not self._takes_limits or output_tokens >= self.output_cap:
