@@ -108,6 +108,7 @@ class Ledger:
         cost: AnyMoney,
         reason: str,
         value: str | None = None,
+        was: AnyMoney | None = None,
         by: str | None = None,
         key: str | None = None,
     ) -> CapReceipt:

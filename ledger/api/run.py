@@ -207,6 +207,7 @@ class Run:
         reruns: int | None = None,
         steps: int | None = None,
         tokens: int | None = None,
+        seen: int | None = None,
         by: str | None = None,
         key: str | None = None,
     ) -> Receipt:
@@ -214,13 +215,26 @@ class Run:
         return self._send(c.Raise, Receipt, locals())
 
     def correct(
-        self, seq: int, *, cost: AnyMoney, reason: str, by: str | None = None, key: str | None = None
+        self,
+        seq: int,
+        *,
+        cost: AnyMoney,
+        reason: str,
+        seen: int | None = None,
+        by: str | None = None,
+        key: str | None = None,
     ) -> Corrected:
         """Say what the spend at `seq` really cost."""
         return self._send(c.Correct, Corrected, locals())
 
     def approve(
-        self, rule: str, *, reason: str | None = None, by: str | None = None, key: str | None = None
+        self,
+        rule: str,
+        *,
+        reason: str | None = None,
+        seen: int | None = None,
+        by: str | None = None,
+        key: str | None = None,
     ) -> Receipt:
         """Approve a `REQUIRE_APPROVAL` rule for the tree."""
         return self._send(c.Approve, Receipt, locals())
@@ -241,7 +255,9 @@ class Run:
         """Stop the clock until the next allowed check."""
         return self._send(c.Pause, Receipt, locals())
 
-    def close(self, outcome: str | None = None, *, by: str | None = None, key: str | None = None) -> Receipt:
+    def close(
+        self, outcome: str | None = None, *, seen: int | None = None, by: str | None = None, key: str | None = None
+    ) -> Receipt:
         """Close the tree."""
         return self._send(c.Close, Receipt, locals())
 

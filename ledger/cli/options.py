@@ -19,7 +19,7 @@ _METAVARS = {
     **dict.fromkeys(("reason", "outcome"), "TEXT"),
     **dict.fromkeys(("call_id", "session", "hold", "renew", "rule", "total_of"), "ID"),
     "label": "NAME=VALUE",
-    "resolves": "SEQ",
+    **dict.fromkeys(("resolves", "seen"), "SEQ"),
     "detail": "NAME=N",
     "parent": "RUN",
     "key": "KEY",

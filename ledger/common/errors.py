@@ -28,6 +28,10 @@ class Busy(Refused):
     """Other calls hold the money for now. Ask again once they have settled."""
 
 
+class Outdated(Refused):
+    """Someone else decided first, on the state that this command's sender saw."""
+
+
 class TooLarge(InvalidInput):
     """A request is past a stated limit."""
 

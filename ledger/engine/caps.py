@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from ledger.common.errors import NoLedger, Refused
+from ledger.common.errors import NoLedger, Outdated, Refused
 from ledger.engine.append import append_to_caps
 from ledger.engine.boundary import Caller
 from ledger.rules.budget.events import Owner
@@ -17,11 +17,12 @@ from ledger.rules.caps.postings import NetSpend
 from ledger.store.batch import Batch, writing
 from ledger.store.history import Snapshot, history
 from ledger.store.lines import Line, Stamp
-from ledger.store.log import Log, StoredLog, only_trees
+from ledger.store.log import TREE, Log, StoredLog, line_of, only_trees
 from ledger.store.repository import Repository
 from ledger.views.caps import CapReceipt, cap_list
 
 _STILL_ACTIVE = timedelta(hours=1)
+_MOST_SEARCHED = 5000  # events of the caps' history, for who was first
 
 
 def change_cap(
@@ -37,7 +38,10 @@ def change_cap(
             count = (
                 counter.count(now) if counter else CapInputs(_heads(log) if isinstance(command, c.RemoveCap) else {})
             )
-            event = decide(batch.caps.accounts, command, now, count)
+            try:
+                event = decide(batch.caps.accounts, command, now, count)
+            except Outdated as refusal:
+                raise Outdated(f"{refusal}{_who_was_first(log, command)}") from None
             line = append_to_caps(batch, event, who.stamp(e.CAPS, now, command))
         accounts = batch.caps.accounts
     caps = cap_list(accounts, accounts.keys() & {command.name}, now)
@@ -56,6 +60,19 @@ def _first_try(batch: Batch, command: c.CapCommand) -> Line | None:
     if first and not (isinstance(first.record.data, e.CapEvent) and first.record.data.command == command):
         raise Refused(f"key {command.key!r} was used for a cap with other arguments; use a new key")
     return first
+
+
+def _who_was_first(log: Log, command: c.CapCommand) -> str:
+    """The balances keep no names, so the log is asked."""
+    for row in log.select(TREE + e.CAPS, desc=True, limit=_MOST_SEARCHED):
+        if row.topic in (e.CapExtended.type, e.CapSet.type):
+            record = line_of(row).record
+            if isinstance(event := record.data, e.CapEvent) and event.command.name == command.name:
+                if isinstance(event, e.CapSet):
+                    return f": {record.writer} last set it"
+                if getattr(event.command, "value", None) == getattr(command, "value", None):
+                    return f": {record.writer} was first"
+    return ""
 
 
 def _heads(log: Log) -> dict[str, int]:

@@ -77,7 +77,7 @@ def is_needed(request: Request, tree: Tree) -> bool:
     command, files = request.command, request.files
     match command:
         case c.Pause():
-            return tree.phase == "open"
+            return tree.phase == "open" or (command.outcome == c.CLEARED and tree.stopped_by is not None)
         case c.Approve():
             return command.rule not in tree.approved
         case c.Spend():

@@ -80,6 +80,10 @@ class HookEvent:
     def ends_the_session(self) -> bool:
         return self.name == "SessionEnd"
 
+    @property
+    def clears_the_session(self) -> bool:
+        return self.ends_the_session and self.fields.get("reason") == "clear"
+
 
 def questions_reach_a_person() -> bool:
     """With nobody at a terminal, Claude Code refuses the call and gives the question to the model."""

@@ -23,6 +23,7 @@ Seconds = Annotated[Count, Field(ge=1, le=366 * 86_400)]
 MOST_REPEATS = 1000
 NO_TOKENS = Tokens()
 GATEWAY = "gateway"  # the runner of the gateway's checks
+CLEARED = "cleared"  # the outcome of a session that its user has left for a new one
 AGENTS_OWN = "agent"  # in place of a plan's file
 
 
@@ -75,6 +76,14 @@ class Asked(Model):
 
 class Command(Asked):
     run: Name
+
+
+class Ruling(Command):
+    """What a person decides about a run. Two who saw the same state must not both act on it."""
+
+    seen: Count | None = Field(
+        default=None, description="The seq of the status that you saw. Refuse if someone has decided since."
+    )
 
 
 class LimitValues(Model):
@@ -348,7 +357,7 @@ class Release(Command):
     hold: Name = Field(description="The id that the check answered.")
 
 
-class Raise(LimitValues, Command):
+class Raise(LimitValues, Ruling):
     """Raise limits of the run's tree. No limit is ever lowered."""
 
     op = "raise"
@@ -359,7 +368,7 @@ class Raise(LimitValues, Command):
             raise InvalidInput(f"give at least one of {', '.join(LIMITS)}")
 
 
-class Correct(Command):
+class Correct(Ruling):
     """Say what a spend really cost. The difference is a new entry, dated with the spend."""
 
     op = "correct"
@@ -388,7 +397,7 @@ class RepriceTree(Command):
     reason: Text
 
 
-class Approve(Command):
+class Approve(Ruling):
     """Approve a REQUIRE_APPROVAL rule for the whole tree."""
 
     op = "approve"
@@ -425,7 +434,7 @@ class Pause(Command):
     )
 
 
-class Close(Command):
+class Close(Ruling):
     """Close the tree. Late spending is still recorded."""
 
     op = "close"

@@ -22,6 +22,7 @@ from ledger.rules.budget.limits import is_higher
 from ledger.rules.budget.notes import note_for
 from ledger.rules.budget.parts import find_part, part_name, rises, with_part
 from ledger.rules.budget.readings import attached, flagged_by, standing_gaps, unpriced_calls
+from ledger.rules.budget.seen import require_as_seen
 from ledger.rules.budget.spending import in_place_of, spent
 from ledger.rules.budget.state import Tree
 from ledger.rules.budget.under_way import under_way
@@ -57,6 +58,8 @@ def decide(
         if isinstance(command, c.Start) and command.parent is None and isinstance(inputs, e.StartInputs):
             return _start_tree(command, inputs, rules)
         raise Refused(f"there is no run {command.run!r}")
+    if isinstance(command, c.Ruling):
+        require_as_seen(tree, command)
     if tree.phase == "closed" and not isinstance(command, c.Spend | c.Read | c.Release | c.Check | Correcting):
         takes = "spend, read, release, check and correct"
         raise Refused(f"{tree.name!r} is closed, and takes only {takes}; start a new run")

@@ -32,7 +32,8 @@ from ledger.rules.budget.readings import (
     with_prices_found,
     with_resolutions_renewed,
 )
-from ledger.rules.budget.state import Change, Flag, Grace, Hold, Member, Phase, Tree, spend_source
+from ledger.rules.budget.seen import RULINGS, what_was_ruled
+from ledger.rules.budget.state import Change, Flag, Grace, Hold, Member, Phase, Ruled, Tree, spend_source
 from ledger.rules.budget.under_way import shown_to
 from ledger.rules.policy.rules import EXHAUSTED
 
@@ -50,6 +51,8 @@ def evolve(tree: Tree | None, event: e.Event, now: datetime, clock: datetime | N
         if tree is None
         else replace(tree, seq=tree.seq + 1, at=now, skew=skew, writer=writer, holds=tree.holds.at(now))
     )
+    if type(event) in RULINGS:
+        tree = replace(tree, ruled=Ruled(tree.seq, writer, what_was_ruled(event)))
     return _HANDLERS[event.type](tree, event)
 
 

@@ -39,6 +39,14 @@ class Change(NamedTuple):
     reason: str
 
 
+class Ruled(NamedTuple):
+    """`what` follows the writer's name in a sentence."""
+
+    seq: int
+    writer: str
+    what: str
+
+
 class Grace(NamedTuple):
     seq: int
     ceilings: Limits
@@ -211,6 +219,7 @@ class Tree(Struct, frozen=True):
     parts: tuple[Part, ...] = ()
     plans: dict[int, FollowedPlan] = {}  # by part
     changes: tuple[Change, ...] = ()
+    ruled: Ruled | None = None  # a person's latest decision
     grace: Grace | None = None
     grace_for: tuple[Limit, ...] = ()  # the limits that made it necessary
     required: tuple[str, ...] = ()

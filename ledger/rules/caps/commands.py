@@ -54,6 +54,7 @@ class ExtendCap(CapCommand):
     op = "cap_extend"
     cost: Money = Field(description="How many US dollars more.")
     value: Text | None = Field(default=None, description="Whose allowance, for a cap that was set with --each.")
+    was: Money | None = Field(default=None, description="The amount that you saw. Refuse if it has changed since.")
 
     def check_input(self) -> None:
         if not self.cost:

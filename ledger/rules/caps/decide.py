@@ -5,13 +5,14 @@ from datetime import datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from ledger.common.errors import Refused, did_you_mean
+from ledger.common.errors import Outdated, Refused, did_you_mean
+from ledger.common.money import dollars
 from ledger.rules.budget.events import Event, Owner, Record
 from ledger.rules.budget.state import Tree
 from ledger.rules.budget.versions import CURRENT, Rules
 from ledger.rules.caps import commands as c
 from ledger.rules.caps import events as e
-from ledger.rules.caps.accounts import Account, Accounts, counting, covering
+from ledger.rules.caps.accounts import SHARED, Account, Accounts, counting, covering
 from ledger.rules.caps.cap import MEMBERS_CAP
 from ledger.rules.caps.openings import Opening, opened
 from ledger.rules.caps.postings import posting_for
@@ -39,6 +40,7 @@ def decide(
             return e.CapSet(command=command, heads=inputs.heads, opening=opening, runs=len(inputs.openings))
         case c.ExtendCap():
             _require_allowance(accounts, command)
+            _require_as_seen(accounts[command.name], command, now)
             return e.CapExtended(command=command)
         case c.RemoveCap():
             require_cap(accounts, command.name)
@@ -91,6 +93,12 @@ def require_cap(accounts: Accounts, name: str) -> Account:
         hint = did_you_mean(name, accounts) or "; `runtab cap list` shows those that are set"
         raise Refused(f"there is no cap {name!r}{hint}")
     return accounts[name]
+
+
+def _require_as_seen(account: Account, command: c.ExtendCap, now: datetime) -> None:
+    balance = account.balance(command.name, command.value or SHARED, now)
+    if command.was not in (None, balance.amount):
+        raise Outdated(f"nothing was added, because {balance.title} now stands at {dollars(balance.amount)}")
 
 
 def _require_allowance(accounts: Accounts, command: c.ExtendCap) -> None:

@@ -82,7 +82,8 @@ class _Session:
 
     def record(self) -> Answer:
         pauses = self.has_own_run and self.event.leaves_the_session_idle
-        pause = [Order(self._command(c.Pause), if_needed=True)] if pauses else []
+        outcome = c.CLEARED if self.event.clears_the_session else None
+        pause = [Order(self._command(c.Pause, outcome=outcome), if_needed=True)] if pauses else []
         if self._should_have_a_file():
             read = self._command(
                 c.Read, transcript=self.transcript, unit=self.unit, finished=self.event.ends_the_session
