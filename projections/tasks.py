@@ -87,6 +87,6 @@ def finished_by(event: e.PlanChecked | e.ProgressRecorded, before: Tree) -> int:
     """How many tasks it shows to be newly done. Those that were done when the plan came were not this run's work."""
     number = event.part.number
     if known := before.plans.get(number):
-        return len({*known.open} & {*(event.inputs.others if event.inputs else ())} - known.done)
+        return known.newly_done(event.inputs)
     was = before.parts[number].done if number < len(before.parts) else 0
     return event.part.done - was if type(event) is e.ProgressRecorded else 0

@@ -163,6 +163,7 @@ class Run:
         unit: str | None = None,
         task: str | None = None,
         tool: str | None = None,
+        model: str | None = None,
         runner: str | None = None,
         underway: bool | None = None,
         estimate_cost: AnyMoney | None = None,

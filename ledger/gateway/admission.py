@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from ledger.common.errors import Busy, RuntabError
 from ledger.common.models import LONGEST_NAME
 from ledger.common.money import MOST, ZERO, dollars
+from ledger.common.text import plain
 from ledger.gateway.errors import ClientLeft, GatewayError
 from ledger.gateway.payers import Payer
 from ledger.gateway.waiting import StopEvent, Timing
@@ -56,7 +57,7 @@ def check_for(payer: Payer, call: ModelCall, prices: Prices, shorten: bool, hold
         if (amount := call.hold_for(prices, cap, at_worst=name == "estimate_cost")) is None:
             raise _NoPrice(payer, call.unpriced(prices) or call.model)
         amounts[name] = min(amount, MOST)
-    asked = _asked_by(payer) | {"hold": True}
+    asked = _asked_by(payer) | {"hold": True, "model": plain(call.model).strip()[:LONGEST_NAME] or None}
     return parse(Check, asked | amounts | {"hold_seconds": hold_seconds, "bounded": call.is_bounded(prices)})
 
 

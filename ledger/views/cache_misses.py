@@ -8,9 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from ledger.common.money import ZERO
-from ledger.rules.budget.calls import Price, Tokens
-
-FEWEST_TOKENS = 2048  # caches keep whole blocks, so a hit can fall a little short
+from ledger.rules.budget.calls import FEWEST_CACHED, Price, Tokens
 
 
 class Conversation(NamedTuple):
@@ -28,7 +26,7 @@ class Conversation(NamedTuple):
         goes_on = (model, mode) == (self.model, self.mode) and used.prompt >= self.prompt
         had = self.cached if goes_on else 0
         after = Conversation(model, mode, used.prompt, max(had, used.prompt - used.input))
-        if (missed := had - used.cache_read) < FEWEST_TOKENS:
+        if (missed := had - used.cache_read) < FEWEST_CACHED:
             return after, None
         # They are the start of the prompt, which is where the longest-lived writes are.
         hour = min(missed, used.cache_write_1h)

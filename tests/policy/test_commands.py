@@ -18,7 +18,7 @@ DEAD = HALF.replace("50", "100")
 
 def test_lint_names_the_file_and_the_line():
     assert runtab("policy lint", write("p.yaml", DEAD), status=1).out.startswith("p.yaml:6: dead rule")
-    assert runtab("policy lint", write("p.yaml", HALF)).out == "p.yaml: no problems; 6 rules with the baseline\n"
+    assert runtab("policy lint", write("p.yaml", HALF)).out == "p.yaml: no problems; 8 rules with the baseline\n"
 
 
 def test_a_policy_that_fails_lint_is_refused_at_start_and_at_apply():
@@ -78,4 +78,4 @@ def test_a_backtest_shows_what_a_rule_would_have_stopped_and_writes_nothing(hist
 
 def test_hits_counts_the_rules_that_were_in_force(history):
     hits = {rule["rule_id"]: (rule["hits"], rule["runs"]) for rule in runtab("policy hits --json").json["rules"]}
-    assert hits == {"AG-BUD-002": (2, 1), **{f"AG-BUD-00{n}": (0, 0) for n in (3, 4, 5, 6)}}
+    assert hits == {"AG-BUD-002": (2, 1), **{f"AG-BUD-00{n}": (0, 0) for n in range(3, 9)}}

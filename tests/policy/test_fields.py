@@ -73,7 +73,7 @@ def test_a_field_added_to_the_model_is_lintable_and_documented_with_no_other_edi
     class Budget(fields.BudgetFacts, frozen=True):
         holds_open: Annotated[int, msgspec.Meta(ge=0, description="Holds that are not settled")]
 
-    class Derived(msgspec.Struct):
+    class Derived(fields.Derived, frozen=True, kw_only=True):
         budget: Budget
 
     class Facts(fields.Facts, frozen=True):

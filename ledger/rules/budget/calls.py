@@ -14,6 +14,7 @@ from ledger.common.money import ZERO, round_up
 from ledger.rules.budget.call_ids import CallId
 
 FREE = "free"  # the provider of a call to one's own machines
+FEWEST_CACHED = 2048  # tokens. Caches keep whole blocks, so less than this is no sign of a miss
 
 
 class Tokens(NamedTuple):

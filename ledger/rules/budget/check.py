@@ -21,11 +21,13 @@ from ledger.rules.policy.fields import (
     CostEstimate,
     Derived,
     Facts,
+    PaceFacts,
     RunFacts,
     Stage,
     Usage,
     compute_derived,
     overruns,
+    plan_facts,
 )
 from ledger.rules.policy.rules import CLOSED, EXHAUSTED, NO_PRICE, NO_ROOM, UNATTESTED, Hit, Policy, decision_of
 
@@ -89,7 +91,7 @@ def _judge(tree: Tree, check: Check, now: datetime, policy: Policy, balances: Ba
     elif balances and (hits := cap_hits(balances, check.known_estimate)):
         return Judgement(tuple(sorted(hits)), under_grace and bool(tree.grace))  # a new grace is kept for later
     else:
-        hits = policy.hits(_facts(tree, check, bounds, usage, balances), tree.approved)
+        hits = policy.hits(_facts(tree, check, now, bounds, usage, balances), tree.approved)
         if check.stage == "land" and tree.unattested:
             hits.append(Hit(UNATTESTED, "BLOCK", f"mandatory check not passed: {', '.join(tree.unattested)}"))
     return Judgement(tuple(sorted(hits)), under_grace, bounds if under_grace and not tree.grace else None)
@@ -170,11 +172,17 @@ def _needs_grace(limits: Limits, usage: Usage, check: Check) -> bool:
     return bool(overruns(estimate, limits.cost, usage)) and not overruns(estimate, grace_ceilings(limits).cost, usage)
 
 
-def _facts(tree: Tree, check: Check, bounds: Limits, usage: Usage, balances: Balances) -> Facts:
+def _facts(tree: Tree, check: Check, now: datetime, bounds: Limits, usage: Usage, balances: Balances) -> Facts:
     cost, known = check.estimate_cost or ZERO, not check.estimate_unknown
     estimate = CostEstimate(ceil(cost * 100), check.estimate_tokens or 0, known)
+    pace = tree.pace
     return Facts(
-        Derived(compute_derived(bounds, usage, cost if known else None), cap_facts(balances)),
-        ContextFacts(estimate, check.stage, check.unit, check.tool, check.runner),
+        Derived(
+            compute_derived(bounds, usage, cost if known else None),
+            cap_facts(balances),
+            PaceFacts(ceil(pace.last_hour(now - tree.skew) * 100), pace.cache_misses),
+            plan_facts(*tree.tasks_done, pace.since_progress, bounds.cost),
+        ),
+        ContextFacts(estimate, check.stage, check.unit, check.tool, check.runner, check.model or pace.model),
         RunFacts(tree.runs[check.run].labels),
     )

@@ -280,6 +280,7 @@ class Check(Command):
     unit: Name | None = Field(default=None, description="The unit of work, for policies.")
     task: Name | None = Field(default=None, description="The task that the run works on from now, for reports.")
     tool: Name | None = Field(default=None, description="The tool about to run, for policies.")
+    model: Name | None = Field(default=None, description="The model about to be called, for policies.")
     runner: Name | None = Field(default=None, description="The unattended runner that asks.")
     underway: bool = Field(default=False, description="Asked from inside an invocation that was already admitted.")
     estimate_cost: Money | None = Field(default=None, description="What the next action should cost, in US dollars.")

@@ -202,6 +202,7 @@ def _check(tree: Tree, check: c.Check, balances: Balances | None, context: Conte
         held=held,
         hold=hold,
         reserves=bool(hold) and check.is_relayed and context.rules.ranges,
+        notify=tree.policy.to_notify(hits, tree.notified),
         note=note_for(tree, check, context.now, balances or ()) if decision == "ALLOW" else None,
     )
     return (decided, e.GraceGranted(ceilings=new_ceilings)) if new_ceilings else (decided,)

@@ -354,6 +354,11 @@ class CheckDecided(CommandEvent):
     held: Dollars | None = None  # of a check that holds as much as fits
     reserves: bool = False  # the hold stays held if its cost is never known
     note: Annotated[Note, KEYED] | None = None
+    notify: tuple[str, ...] = ()  # the rules with `notify` that hit the tree for the first time
+
+    @property
+    def notices(self) -> list[Hit]:
+        return [hit for hit in self.hits if hit.rule_id in self.notify]
 
     @property
     def amount_held(self) -> Decimal | None:
@@ -401,7 +406,10 @@ class RunClosed(CommandEvent):
 
 def charges_of(record: Record[Event]) -> list[Charge]:
     """What the event adds to its tree, each part with the time at which it was spent. That is never in the future."""
-    event, recorded = record.data, record.when
+    return charges_at(record.data, record.when)
+
+
+def charges_at(event: Event, recorded: datetime) -> list[Charge]:
     if type(event) is SpendRecorded:
         at = event.command.at
         if not event.charges:

@@ -90,8 +90,22 @@ def _part_changed(tree: Tree, event: e.PartAdded | e.PlanChecked | e.ProgressRec
     return replace(tree, parts=with_part(tree.parts, event.part))
 
 
+def _progress_recorded(tree: Tree, event: e.ProgressRecorded) -> Tree:
+    return _part_changed(_with_progress(tree, event), event)
+
+
+def _with_progress(tree: Tree, event: e.PlanChecked | e.ProgressRecorded) -> Tree:
+    """In a followed plan, a task that is ticked a second time, or added with its tick, is no progress."""
+    part = event.part
+    if (known := tree.plans.get(part.number)) and event.inputs and event.inputs.source:
+        gained = known.newly_done(event.inputs)
+    else:
+        gained = part.done - (tree.parts[part.number].done if part.number < len(tree.parts) else 0)
+    return replace(tree, pace=tree.pace.progressed(tree.seq)) if gained > 0 else tree
+
+
 def _plan_checked(tree: Tree, event: e.PlanChecked) -> Tree:
-    number = event.part.number
+    number, tree = event.part.number, _with_progress(tree, event)
     if event.command.follow and event.inputs:
         tree = replace(
             tree, plans=tree.plans | {number: after_reading(tree, event.command.run, event.part, event.inputs)}
@@ -109,6 +123,7 @@ def _limit_raised(tree: Tree, event: e.LimitRaised) -> Tree:
 def _spend_recorded(tree: Tree, event: e.SpendRecorded) -> Tree:
     spend = event.command
     hold = tree.holds.get(spend.hold) if spend.hold else None
+    tree = replace(tree, pace=tree.pace.after_spend(event, tree.calls, tree.at - tree.skew))
     if spend.so_far:
         tree = _going_on(tree, event)
     elif spend.hold and hold:
@@ -191,6 +206,7 @@ def _spent(tree: Tree, cost: Decimal, tokens: int, steps: int = 0, invocations: 
 def _transcript_read(tree: Tree, event: e.TranscriptRead) -> Tree:
     read, reading = event.command, event.inputs
     known, index = attached(tree, reading), tree.calls
+    tree = replace(tree, pace=tree.pace.after_reading(event, index, tree.at - tree.skew))
     unpriced = unpriced_calls(index, known, reading)
     gaps = tuple(gap for gap in unresolved(known, reading) if gap.text in event.gaps)
     prices = tuple(sorted(set(unpriced.values())))
@@ -231,6 +247,7 @@ def _cost_corrected(tree: Tree, event: e.CostCorrected) -> Tree:
     costs = {each.key: each.cost for each in event.corrections if each.key in tree.calls.entries}
     calls = tree.calls.corrected(costs, event.inputs or {})
     tree = replace(tree, calls=replace(calls, sessions=calls.sessions | event.sessions), corrected_at=tree.seq)
+    tree = replace(tree, pace=tree.pace.after_correction(event, tree.at - tree.skew))
     for each in event.corrections:
         tree = _with_correction(tree, each)
     for source in tree.incomplete:
@@ -261,6 +278,8 @@ def _with_correction(tree: Tree, correction: e.Correction) -> Tree:
 
 def _check_decided(tree: Tree, event: e.CheckDecided) -> Tree:
     check = event.command
+    if event.notify:
+        tree = replace(tree, notified=tree.notified + event.notify)
     if model := check.unpriced:  # the run goes on, and its clock too, since its other calls may have prices
         is_new = model not in tree.lacked_prices and len(tree.lacked_prices) < MOST_LACKED_PRICES
         return replace(tree, lacked_prices=tree.lacked_prices | {model: tree.seq}) if is_new else tree
@@ -361,7 +380,7 @@ _HANDLERS: dict[str, Callable[[Tree, Any], Tree]] = {
     e.ShipStarted.type: _ship_started,
     e.PartAdded.type: _part_changed,
     e.PlanChecked.type: _plan_checked,
-    e.ProgressRecorded.type: _part_changed,
+    e.ProgressRecorded.type: _progress_recorded,
     e.RaiseRequested.type: lambda tree, event: tree,
     e.LimitRaised.type: _limit_raised,
     e.SpendRecorded.type: _spend_recorded,

@@ -15,6 +15,7 @@ from ledger.rules.budget.calls import CallIndex, Extent, no_price
 from ledger.rules.budget.events import CheckDecided, Owner, Part, PlanCounts
 from ledger.rules.budget.gaps import Gap
 from ledger.rules.budget.limits import Amount, BudgetSettings, Limit, Limits
+from ledger.rules.budget.pace import Pace
 from ledger.rules.policy.rules import Policy
 
 Phase = Literal["open", "paused", "escalated", "closed"]
@@ -59,6 +60,9 @@ class FollowedPlan(NamedTuple):
     first: Limits  # the part's, once it was attached
     open: tuple[str, ...] = ()  # the tasks that are open, with those that were deleted while they were
     done: frozenset[str] = frozenset()  # every task that it has had as done or optional
+
+    def newly_done(self, seen: PlanCounts | None) -> int:
+        return len({*self.open} & {*(seen.others if seen else ())} - self.done)
 
 
 class Hold(Struct, frozen=True):
@@ -231,6 +235,8 @@ class Tree(Struct, frozen=True):
     outcome: str | None = None
     outcome_reason: str | None = None  # given with the latest outcome
     audience: Audience = field(default_factory=Audience)
+    notified: tuple[str, ...] = ()  # the rules with `notify` that have hit
+    pace: Pace = Pace()
 
     elapsed: timedelta = timedelta()
     counted: Decimal = ZERO
@@ -256,6 +262,12 @@ class Tree(Struct, frozen=True):
 
     def is_far_ahead_of(self, clock: datetime) -> bool:
         return self.at - clock > CLOCK_TOLERANCE
+
+    @property
+    def tasks_done(self) -> tuple[int, int]:
+        """Done, and planned."""
+        planned = [part for part in self.parts if part.tasks is not None]
+        return sum([part.done for part in planned]), sum([part.tasks or 0 for part in planned])
 
     def running_time(self, now: datetime) -> timedelta:
         return self.elapsed if self.running_since is None else self.elapsed + (now - self.running_since)

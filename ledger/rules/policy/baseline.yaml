@@ -32,3 +32,18 @@ rules:
       all:
         - {field: derived.budget.money_at_least_pct_used, gte: 100}
         - {field: context.runner, exists: true}
+  - rule_id: AG-BUD-007
+    message: half the cost limit went without progress
+    verdict: REQUIRE_APPROVAL
+    mode: shadow
+    notify: true
+    when:
+      all:
+        - {field: derived.plan.money_pct_since_progress, gte: 50}
+        - {field: derived.plan.tasks_pct_done, lt: 100}
+  - rule_id: AG-BUD-008
+    message: the cache has stopped hitting
+    verdict: REQUIRE_APPROVAL
+    mode: shadow
+    notify: true
+    when: {field: derived.pace.cache_misses, gte: 10}

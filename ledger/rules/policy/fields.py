@@ -48,9 +48,21 @@ class CapFacts(Struct, frozen=True):
     money_remaining_cents: Annotated[SomeLeft | None, _doc("The least that any such cap has left, rounded up")]
 
 
+class PaceFacts(Struct, frozen=True):
+    money_last_hour_cents: Annotated[Whole, _doc("The least that the tree spent in the last 60 minutes, rounded up")]
+    cache_misses: Annotated[Whole, _doc("How many of the tree's latest large calls in a row read no cache")]
+
+
+class PlanFacts(Struct, frozen=True):
+    tasks_pct_done: Annotated[Share | None, _doc("Percent of the planned tasks that are done, truncated")]
+    money_pct_since_progress: Annotated[Share | None, _doc("Percent of the bound spent since a task was last done")]
+
+
 class Derived(Struct, frozen=True):
     budget: BudgetFacts
     cap: CapFacts = CapFacts(None, None)
+    pace: PaceFacts = PaceFacts(0, 0)
+    plan: PlanFacts = PlanFacts(None, None)
 
 
 class CostEstimate(Struct, frozen=True):
@@ -65,6 +77,7 @@ class ContextFacts(Struct, frozen=True):
     unit: Annotated[str | None, _doc("The check's unit of work")]
     tool: Annotated[str | None, _doc("The tool about to run")]
     runner: Annotated[str | None, _doc("The unattended runner that asks: claude-code, exec or pydantic-ai")]
+    model: Annotated[str | None, _doc("The model about to be called, or else that of the tree's latest call")]
 
 
 class RunFacts(Struct, frozen=True):
@@ -112,6 +125,11 @@ def compute_derived(bounds: Bounds, usage: Usage, estimate: Decimal | None) -> B
         money_at_least_pct_used=_percent(usage.at_least, cost),
         money_known=usage.known,
     )
+
+
+def plan_facts(done: int, tasks: int, since_progress: Decimal, bound: Decimal | None) -> PlanFacts:
+    """With no plan, progress cannot be told."""
+    return PlanFacts(_percent(done, tasks), _percent(since_progress, bound) if tasks else None)
 
 
 def overruns(estimate: Decimal | None, bound: Decimal | None, usage: Usage) -> bool | None:

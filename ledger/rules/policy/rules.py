@@ -71,6 +71,7 @@ class Rule(Model):
     verdict: Literal["BLOCK", "REQUIRE_APPROVAL"]
     message: Text
     mode: Mode = "enforce"
+    notify: bool = False
 
 
 class Policy(Model):
@@ -91,6 +92,10 @@ class Policy(Model):
             for holds, rule in self._compiled
             if holds(facts) and not (rule.verdict == "REQUIRE_APPROVAL" and rule.rule_id in approved)
         ]
+
+    def to_notify(self, hits: Iterable[Hit], notified: Container[str]) -> tuple[str, ...]:
+        new = [hit.rule_id for hit in hits if hit.rule_id not in notified]
+        return tuple(rule.rule_id for rule in self.rules if rule.notify and rule.rule_id in new) if new else ()
 
 
 def decision_of(hits: Iterable[Hit], *, shadow: bool = False) -> Verdict:
