@@ -9,10 +9,10 @@ from typing import Self, cast
 
 from ledger.api.run import AnyMoney, AnyPath, Run, options_of
 from ledger.client.client import Client
-from ledger.common.calendar import Period
 from ledger.common.errors import InvalidInput
 from ledger.rules.access.tokens import CreateToken, LabelUser, ListTokens, RevokeToken, Role
 from ledger.rules.budget.commands import Reprice, Start, parse
+from ledger.rules.caps.cap import Per
 from ledger.rules.caps.commands import (
     AskForMore,
     DeclineAsk,
@@ -89,7 +89,7 @@ class Ledger:
         name: str,
         *,
         cost: AnyMoney,
-        per: Period,
+        per: Per,
         reason: str,
         timezone: str | None = None,
         label: Mapping[str, str] | Sequence[str] | None = None,

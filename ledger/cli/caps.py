@@ -26,7 +26,7 @@ from ledger.rules.caps.commands import (
 )
 from ledger.views.cap_text import cap_lines, extension_lines, open_ask_lines, scope
 from ledger.views.caps import AskReceipt, CapReceipt
-from ledger.views.descriptions import counted, spent_text
+from ledger.views.descriptions import counted, every, spent_text
 from ledger.views.tables import Table
 from ledger.views.totals import total_between
 
@@ -118,7 +118,7 @@ def decline(**options: Any) -> None:
 
 def _set_lines(request: SetCap, receipt: CapReceipt, now: datetime) -> Iterator[str]:
     each = f" for each {request.each.removeprefix('label:')}" if request.each else ""
-    yield _headline(receipt, f"set to {dollars(request.cost)} a {request.per}{each}")
+    yield _headline(receipt, f"set to {dollars(request.cost)} {every(request.per)}{each}")
     if receipt.runs and not receipt.repeat:
         at_least = sum((cap.at_least for cap in receipt.caps), ZERO)
         spent = dollars(at_least, at_most_of(ZERO, (cap.at_most for cap in receipt.caps)))
@@ -157,8 +157,7 @@ def _trial_lines(trial: CapTrial, cap: Cap) -> Iterator[str]:
 
 
 def _period_heading(period: TrialPeriod, cap: Cap) -> str:
-    day = period.from_.date().isoformat()
-    when = {"day": day, "week": f"the week of {day}", "month": day[:7]}[cap.per]
+    when = ("the week of " if cap.per == "week" else "") + cap.name_of(period.from_)
     whose = ""
     if cap.each:
         whose = f" for {period.value}" if period.value else f" (no {cap.each.removeprefix(EACH_LABEL)})"
@@ -178,6 +177,6 @@ def _stops(period: TrialPeriod, cap: Cap) -> Table:
 cap = click.Group(
     "cap",
     [set_cap, extend, remove, list_caps, ask, grant, decline],
-    help="Bound what many runs spend together in a day, week or month.",
+    help="Bound what many runs spend together in an hour, day, week or month.",
 )
 COMMANDS = [cap]

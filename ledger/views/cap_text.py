@@ -93,11 +93,12 @@ def _notes(cap: CapView, now: datetime) -> Iterator[str]:
         yield f"{dollars(cap.held)} held"
     if cap.reserved:
         yield f"{dollars(cap.reserved)} reserved"
-    yield f"resets {_day(cap.resets)} ({cap.timezone})"
+    resets = f"at {cap.resets:%H:%M}" if cap.per == "hour" else _day(cap.resets)
+    yield f"resets {resets} ({cap.timezone})"
     if stops(cap.balance, None):
         yield "used up"
     elif end := used_up_at(cap, now):
-        when = f"at {end:%H:%M}" if cap.per == "day" else f"on {_day(end)}"
+        when = f"at {end:%H:%M}" if cap.per in ("hour", "day") else f"on {_day(end)}"
         yield f"at this pace used up {when}{'' if cap.known else ' or sooner'}"
 
 

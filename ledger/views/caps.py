@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from ledger.common.calendar import Period
 from ledger.common.models import Dollars
 from ledger.rules.caps.accounts import Accounts, Ask
+from ledger.rules.caps.cap import Per
 from ledger.views.answers import BalanceView, View
 
 
@@ -26,7 +26,7 @@ class AskView(View):
 
 
 class CapView(BalanceView):
-    per: Period | str
+    per: Per | str
     timezone: str
     from_: datetime = Field(serialization_alias="from", validation_alias="from")
     known: bool

@@ -36,6 +36,10 @@ def _start_limits(limits: Limits, asked: Collection[Limit]) -> str:
     return f"no limit on cost, {text}" if limits.cost is None and any(limits) else text
 
 
+def every(per: str) -> str:
+    return "an hour" if per == "hour" else f"a {per}"
+
+
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ledger.common.money import dollars
 from ledger.rules.budget import events as e
 from ledger.rules.caps import events as caps
-from ledger.views.descriptions import amount_text, describe
+from ledger.views.descriptions import amount_text, describe, every
 from ledger.views.who import Who, who_gave
 
 # The first events of those commands. A limit also rises with a plan, which is nobody's intervention.
@@ -44,7 +44,7 @@ def _change(event: e.Event) -> str:
 def _cap_change(event: caps.CapEvent) -> str:
     match event:
         case caps.CapSet(command=cap):
-            what = f"set cap {cap.name} to {dollars(cap.cost)} a {cap.per}"
+            what = f"set cap {cap.name} to {dollars(cap.cost)} {every(cap.per)}"
         case caps.CapExtended(command=more):
             what = f"extended cap {more.name} by {dollars(more.cost)}" + (f" for {more.value}" if more.value else "")
         case _:

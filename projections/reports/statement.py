@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from sqlite_utils import Database
 
-from ledger.common.calendar import period_name
 from ledger.common.money import ZERO, dollars
 from ledger.views.tables import Cell, Table
 from ledger.views.totals import Total, share, unknown_if
@@ -34,7 +33,7 @@ class _Allowance(NamedTuple):
 
     def cells(self) -> list[Cell]:
         cap, (begins, _) = self.period.cap, self.period.cap.bounds(self.period.first_day)
-        return [self.period.name, self.value, period_name(begins, cap.per, begins.tzinfo), cap.per, cap.timezone]
+        return [self.period.name, self.value, cap.name_of(begins), cap.per, cap.timezone]
 
 
 _ALLOWANCE = "cap", "value", "period", "per", "timezone"
@@ -43,6 +42,7 @@ _ALLOWANCE = "cap", "value", "period", "per", "timezone"
 def statement(db: Database, window: Window, scope: Scope) -> Statement:
     """With filters, it has only the allowances under which something passes them."""
     periods = [each for each in cap_periods(db, window, scope) if each.pieces or each.unreadable or not scope.filters]
+    periods = [each for each in periods if not _is_idle_hour(each)]
     every = (allowance for period in periods for allowance in _allowances(period))
     allowances = [each for each in every if each.pieces or each.period.unreadable or not scope.filters]
     amounts, sheet = [], []
@@ -67,6 +67,14 @@ def statement(db: Database, window: Window, scope: Scope) -> Statement:
     return Statement(tables, _whole("by_cap", "Cost by cap", columns, sheet))
 
 
+def _is_idle_hour(period: CapPeriod) -> bool:
+    """A month has hundreds, and they would bury the rest."""
+    cap = period.cap
+    if cap.per != "hour" or period.pieces or period.unreadable:
+        return False
+    return all(cap.period_of(change.at) != period.first_day for change in period.changes())
+
+
 def _allowances(period: CapPeriod) -> Iterator[_Allowance]:
     """Those in use, or else just the shared one. Setting a cap again ends its extensions."""
     spent = grouped(period.pieces, lambda piece: period.cap.value_for(piece.tree.owner) or None)
@@ -88,9 +96,10 @@ def _spending(periods: list[CapPeriod], title: str, by: str, scope: Scope) -> Ta
     for _, run in groupby(periods, lambda p: (p.name, p.cap.per, p.cap.timezone, p.cap.labels, p.cap.repo, p.cap.each)):
         alike = list(run)
         first, last = alike[0], alike[-1]
-        last_day = last.cap.bounds(last.first_day)[1].date() - timedelta(days=1)
+        first_day = first.cap.bounds(first.first_day)[0].date()
+        last_day = (last.cap.bounds(last.first_day)[1] - timedelta.resolution).date()
         pieces = [piece for period in alike for piece in period.pieces]
-        rows += [[first.name, str(first.first_day), str(last_day), *row] for row in _split(pieces, [by], alike, scope)]
+        rows += [[first.name, str(first_day), str(last_day), *row] for row in _split(pieces, [by], alike, scope)]
     columns = "cap", "from", "to", title, "cost", "tokens"
     return _whole(f"caps_by_{title}", f"Spent under each cap, by {title}", columns, rows)
 

@@ -84,6 +84,7 @@ class Model:
         self.gap_at: int | None = None  # a gap is dated by the last call of its session
         self.charges: list[tuple[int, Fraction]] = []  # what caps count, and when it was spent
         self.balances_seen: list[Allowance] = []
+        self.progress_seq, self.seen_at_progress, self.uncached = 0, 0, 0  # no call here reads the cache
         self.is_capped = False
         caps.admit(self)
 
@@ -106,6 +107,11 @@ class Model:
     def at_least(self) -> Fraction:
         floors = sum(unknown.floor for unknown in self.unknown.values())
         return Fraction(self.seen - self.paid, 10**6) + self.spent["cost"] + floors
+
+    @property
+    def since_progress(self) -> Fraction:
+        spends = sum(spent.amount for seq, spent in self.spends.items() if seq > self.progress_seq)
+        return spends + Fraction(self.seen - self.seen_at_progress, 10**6)
 
     @property
     def held(self) -> Fraction:
@@ -182,6 +188,8 @@ class Model:
     def _progress(self, run: str, done: int, repo: str | None, spec: str | None) -> None:
         part = self._find(run, repo, spec)
         require(part.tasks is not None and done <= part.tasks)
+        if done > part.done:
+            self.progress_seq, self.seen_at_progress = self.seq, self.seen
         part.done = done
 
     def _spend(self, run: str, hold: str | None = None, resolves: int | None = None, **amounts: Any) -> None:
@@ -204,6 +212,7 @@ class Model:
             self.unknown[self.seq] = Unknown(at, floor, most - floor, reserved)
         if priced := amounts.pop("model", None) and amounts.pop("input_tokens"):
             amounts |= {"cost": priced * self.caps.price, "tokens": priced}
+            self.uncached += priced >= 2048 and resolves is None
         self.spends[self.seq] = Spent(at, floor + Fraction(amounts.get("cost", 0)), priced or 0)
         self.caps.charge(self, at, self.spends[self.seq].amount)
         for name, amount in amounts.items():
@@ -233,6 +242,7 @@ class Model:
         for call in self.calls[self.calls_read :]:
             self.spent["tokens"] += call.tokens
             self.seen += call.tokens
+            self.uncached += call.tokens >= 2048
             self.caps.charge(self, min(call.at, self.now), Fraction(call.tokens, 10**6), call.id)
         self.calls_read, self.is_attached = len(self.calls), True
         self.gap_at = max(call.at for call in self.calls) if self.is_cut else None
@@ -286,15 +296,18 @@ class Model:
             self.ceilings, self.is_capped = earlier_ceilings, True
             self.state, self.running = "paused", False
             return "BLOCK", cap_rules, grace and bool(earlier_ceilings)
+        has_open_tasks = any(part.done < (part.tasks or 0) for part in self.parts)
         hits = {
             "AG-BUD-002": any(5 * self.used[name] >= 4 * bound for name, bound in bounds.items()),
             "AG-BUD-003": self._overruns(estimate, bounds),
             "AG-BUD-005": self.at_least >= bounds["cost"],
             "AG-BUD-006": self.at_least >= bounds["cost"] and asked["runner"],
+            "AG-BUD-007": has_open_tasks and 2 * self.since_progress >= bounds["cost"],
+            "AG-BUD-008": self.uncached >= 10,
             "RUN-002": stage == "land" and self.unattested,
         }
         rules = [rule for rule, hit in hits.items() if hit]
-        if set(rules) - {"AG-BUD-002", "AG-BUD-005"}:
+        if set(rules) - {"AG-BUD-002", "AG-BUD-005", "AG-BUD-007", "AG-BUD-008"}:
             self._stop("paused")
             return "BLOCK", rules, grace
         self.state, self.running = "open", True

@@ -18,6 +18,12 @@ def utc(text):
 @pytest.mark.parametrize(
     ("per", "zone", "begins", "hours"),
     [
+        ("hour", "UTC", "2026-12-31T00:00", 1),
+        ("hour", "Asia/Kathmandu", "2026-12-01T18:15", 1),
+        ("hour", "Europe/Paris", "2027-10-31T00:00", 1),  # the first of two that begin at 02:00
+        ("hour", "Europe/Paris", "2027-10-31T01:00", 1),
+        ("hour", "Australia/Lord_Howe", "2026-10-03T14:30", 1.5),
+        ("hour", "Australia/Lord_Howe", "2027-04-03T14:00", 1.5),
         ("day", "UTC", "2026-12-31T00:00", 24),
         ("day", "Asia/Kathmandu", "2026-12-01T18:15", 24),
         ("day", "Europe/Paris", "2027-03-27T23:00", 23),

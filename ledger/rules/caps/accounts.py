@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, Field
 
 from ledger.common.errors import Forbidden
 from ledger.common.models import Difference, Dollars
@@ -18,6 +18,7 @@ from ledger.rules.caps.cap import EACH_LABEL, Cap
 PERIODS_KEPT = 4
 SKEW = timedelta(hours=1)  # how far one writer's clock may lag another's, and still find its period whole
 SHARED = ""  # the key of the allowance whose value is null
+Start = Annotated[AwareDatetime | date, Field(union_mode="left_to_right")]  # as `Cap.period_of` gives it
 
 
 class Held(NamedTuple):
@@ -86,7 +87,7 @@ class Account:
     """
 
     cap: Cap
-    periods: dict[date, dict[str, Allowance]] = field(default_factory=dict)
+    periods: dict[Start, dict[str, Allowance]] = field(default_factory=dict)
     holds: dict[str, dict[str, Held]] = field(default_factory=dict)
     waived: tuple[str, ...] = ()
     asks: dict[str, Ask] = field(default_factory=dict)

@@ -5,11 +5,11 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from ledger.common.calendar import Period, zone_named
+from ledger.common.calendar import zone_named
 from ledger.common.errors import InvalidInput
 from ledger.common.models import Count, Model, Money, Name, Text
 from ledger.rules.budget.commands import Asked, Labels
-from ledger.rules.caps.cap import EACH_LABEL, MEMBERS_CAP, Cap
+from ledger.rules.caps.cap import EACH_LABEL, MEMBERS_CAP, Cap, Per
 
 LONGEST_ASK = 300  # characters of a reason, which is carried with the balances
 
@@ -20,11 +20,11 @@ class CapCommand(Asked):
 
 
 class SetCap(CapCommand):
-    """Set an amount that runs share in each day, week or month. Setting it again replaces it."""
+    """Set an amount that runs share in each hour, day, week or month. Setting it again replaces it."""
 
     op = "cap_set"
     cost: Money = Field(description="US dollars for each period.")
-    per: Period = Field(description="The period. A week begins on Monday.")
+    per: Per = Field(description="The period. A week begins on Monday.")
     timezone: Name = Field(
         default="UTC", description="Whose midnight begins a period, such as Europe/Paris. Default: UTC."
     )

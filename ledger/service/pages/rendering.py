@@ -59,11 +59,14 @@ def _spend_url(query: Query, suffix: str = "") -> str:
 
 def _covered_url(cap: CapView) -> str:
     """What was spent in the cap's present period, by the runs that it covers."""
-    filters: dict[str, str | None] = {cap.per: period_name(cap.from_, cast(Period, cap.per), zone_named(cap.timezone))}
+    filters: dict[str, str | None] = {}
+    since, until = (cap.from_.isoformat(), cap.resets.isoformat()) if cap.per == "hour" else (None, None)
+    if not since:
+        filters[cap.per] = period_name(cap.from_, cast(Period, cap.per), zone_named(cap.timezone))
     filters |= {LABEL + name: value for name, value in cap.labels.items()}
     filters |= {"repo": cap.repo} if cap.repo else {}
     filters |= {cap.each: cap.value or None} if cap.each else {}
-    return _spend_url(Query(timezone=cap.timezone, filters=dict(islice(filters.items(), MOST_FILTERS)), by=["tree"]))
+    return _spend_url(Query(since, until, cap.timezone, dict(islice(filters.items(), MOST_FILTERS)), by=["tree"]))
 
 
 templates.filters |= {
