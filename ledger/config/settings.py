@@ -34,7 +34,7 @@ from ledger.system.files import LARGEST_YAML, read_text
 
 BASELINE = Path(__file__).parents[1] / "rules" / "policy" / "baseline.yaml"
 LARGEST_EXPANDED = 4 * LARGEST_YAML
-_SERVICE_PATHS = r"v\d+|healthz|metrics|static|signin|signout|welcome|caps|runs?|spend|raises"
+_SERVICE_PATHS = r"v\d+|healthz|metrics|static|signin|signout|welcome|caps|runs?|spend|raises|books|allowance|freeze"
 Rate = Annotated[Money, Field(le=Decimal(100_000))]
 
 

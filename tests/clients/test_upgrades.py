@@ -12,7 +12,7 @@ from tests.support.proxy import proxy
 from tests.support.releases import released
 from tests.support.transcripts import answer, grow, session
 
-_MAPS = "unpriced", "results", "session_costs", "transcripts", "required", "values", "labels", "label"
+_MAPS = "unpriced", "results", "session_costs", "transcripts", "required", "values", "labels", "label", "providers"
 
 
 def newer(value, name=""):

@@ -12,8 +12,8 @@ from ledger.common.errors import InvalidInput
 from ledger.config.settings import load_settings
 from ledger.config.upstreams import STAND_IN_KEY, Upstreams
 from ledger.runners.exec.credentials import without_secrets
-from ledger.service import api, metrics, openapi, pages
-from ledger.service.pages import signin
+from ledger.service import api, logins, metrics, openapi, pages
+from ledger.service.pages import provider, signin
 from tests.support.commands import runtab, spawn, write
 from tests.support.gateway import Gateway, chat
 from tests.support.team import Team, admin_of
@@ -102,7 +102,7 @@ def test_local_settings_add_to_the_upstreams(project):
     assert {"lab", "mine"} <= found(project).keys()
 
 
-ROUTES = *api.ROUTES, *metrics.ROUTES, *openapi.ROUTES, *signin.ROUTES, *pages.ROUTES
+ROUTES = *api.ROUTES, *metrics.ROUTES, *openapi.ROUTES, *signin.ROUTES, *provider.ROUTES, *logins.ROUTES, *pages.ROUTES
 TAKEN = {"openai", "a/b", "Lab", *(route.path.split("/")[1] for route in ROUTES)}
 
 
