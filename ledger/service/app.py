@@ -53,8 +53,10 @@ def _expected(request: Request, error: Exception) -> Response:
 
 def _not_served(request: Request, error: Exception) -> Response:
     refusal = cast(HTTPException, error)
-    if refusal.status_code == 404 and "text/html" in request.headers.get("accept", ""):
-        return render(request, "problem.html", status_code=404, problem="there is no page at this address")
+    if refusal.status_code in (404, 405) and "text/html" in request.headers.get("accept", ""):
+        return render(
+            request, "problem.html", status_code=refusal.status_code, problem="there is no page at this address"
+        )
     return JSONResponse({"ok": False, "error": refusal.detail.lower()}, refusal.status_code, refusal.headers)
 
 

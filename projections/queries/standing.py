@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
+from decimal import Decimal
 
 from sqlite_utils import Database
 
@@ -12,6 +13,7 @@ from ledger.rules.budget.state import Tree
 from ledger.views.advice import (
     FAILURES,
     Situation,
+    Step,
     commands_for,
     is_stopped,
     only_landing_waits,
@@ -26,6 +28,7 @@ from ledger.views.totals import Share, Total, share
 from projections.queries.spending import spent
 
 RESUMABLE = "resumable"
+LEFT_AFTER = timedelta(days=3)  # longer than a weekend
 _STOPPED = f"SELECT tree FROM trees WHERE stopped_by IS NOT NULL OR (outcome IN {FAILURES} AND state != 'closed')"
 # A runner that waits keeps checking, so the order goes by the first of its refused checks, which stays put.
 _LATEST_FIRST = """
@@ -38,7 +41,32 @@ class Standing:
     tree: Tree
     now: datetime
     situation: Situation
-    cap_resets: datetime | None = None  # when the caps that stop it will all have reset
+    full: Balances = ()  # the caps that stop it
+
+    @property
+    def cap_resets(self) -> datetime | None:
+        """When they will all have reset."""
+        return max((balance.resets for balance in self.full), default=None)
+
+    @property
+    def estimate(self) -> Decimal | None:
+        return self.tree.stopped_by.command.known_estimate if self.tree.stopped_by else None
+
+    @property
+    def waits_only_for_caps(self) -> bool:
+        return {step.op for step in self.situation.steps} == {"cap_extend"}
+
+    @property
+    def is_left(self) -> bool:
+        """Its job has gone, as far as silence can tell."""
+        return self.now - self.tree.at > LEFT_AFTER
+
+    def seen_by(self, step: Step) -> dict[str, object]:
+        """The options that tie a step to this state."""
+        if step.op != "cap_extend":
+            return {"seen": self.tree.seq}
+        allowance = step.name, step.options.get("value")
+        return {"was": next(each.amount for each in self.full if (each.name, each.value) == allowance)}
 
     @property
     def steps(self) -> Commands:
@@ -81,8 +109,8 @@ def standing(tree: Tree, now: datetime, balances_for: Callable[[Tree], Balances 
     if tree.stopped_by is None:
         return Standing(tree, now, situation(tree, now))
     balances, estimate = balances_for(tree), tree.stopped_by.command.known_estimate
-    resets = max((balance.resets for balance in balances or () if stops(balance, estimate)), default=None)
-    return Standing(tree, now, situation(tree, now, balances), resets)
+    full = tuple(balance for balance in balances or () if stops(balance, estimate))
+    return Standing(tree, now, situation(tree, now, balances), full)
 
 
 def stopped_trees(db: Database, *, latest_first: bool = False) -> list[str]:

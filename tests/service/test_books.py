@@ -63,7 +63,9 @@ def test_a_spend_is_corrected_from_its_runs_page(ledger, visit):
     expect(page.get_by_text("The cost is corrected.")).to_be_visible()
     assert used(ledger) == 17
     page.goto("/raises")
-    assert texts(page, ".grants li")[0].startswith("r a missing point corrected seq 3 $1,500.00 → $15.00 ada approver")
+    assert texts(page, ".grants li")[0].startswith(
+        "r a missing point corrected entry 3 $1,500.00 → $15.00 ada approver"
+    )
 
 
 def test_calls_are_repriced_after_a_preview(ledger, visit):

@@ -17,15 +17,15 @@ def books(visit: Visit) -> dict[str, Any]:
 
     def query(db: Database) -> dict[str, Any]:
         name = visit.asked("run").strip()
-        listed = _spends(visit, db, name) if name else unbounded_costs(db, visit.now)
+        seen, listed = _spends(visit, db, name) if name else (None, unbounded_costs(db, visit.now))
         paging = Paging.of(visit.page_number, len(listed))
-        return {"name": name, "listed": listed[paging.start : paging.start + PAGE_SIZE], "paging": paging}
+        return {"name": name, "seen": seen, "listed": listed[paging.start : paging.start + PAGE_SIZE], "paging": paging}
 
     return visit.read(query)
 
 
-def _spends(visit: Visit, db: Database, run: str) -> list[Any]:
+def _spends(visit: Visit, db: Database, run: str) -> tuple[int, list[Any]]:
     if not (row := db.execute("SELECT tree FROM runs WHERE run = ?", [run]).fetchone()):
         raise NotFound(f"there is no run {run[:200]!r} that this token may see")
     tree = load_tree(db, row[0])
-    return dearest_spends(tree, ExpenseReader(visit.log, tree.name).until(tree.seq))
+    return tree.seq, dearest_spends(tree, ExpenseReader(visit.log, tree.name).until(tree.seq))

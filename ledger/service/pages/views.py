@@ -1,5 +1,6 @@
 """What each page shows. A view is rendered by the template of its name."""
 
+from collections import defaultdict
 from datetime import UTC
 from typing import Any
 
@@ -8,12 +9,13 @@ from starlette.responses import RedirectResponse, Response
 
 from ledger.common.errors import InvalidInput
 from ledger.rules.budget.commands import StatusQuery
+from ledger.rules.caps.accounts import SHARED
 from ledger.rules.caps.commands import ListCaps
 from ledger.service.pages.drilling import other_breakdowns
 from ledger.service.pages.visit import NotFound, Visit
 from ledger.views.advice import is_members_affair
 from ledger.views.cap_text import open_asks
-from ledger.views.caps import CapList, CapView
+from ledger.views.caps import CapList, CapView, cap_views
 from ledger.views.status import Status
 from projections.projector import load_tree, load_trees, unreadable_trees
 from projections.queries.caps import CapsNow
@@ -24,7 +26,7 @@ from projections.queries.query import Query
 from projections.queries.runs import find_runs, lifetime
 from projections.queries.scope import Scope
 from projections.queries.spending import spending
-from projections.queries.standing import standing, stopped_trees
+from projections.queries.standing import LEFT_AFTER, Standing, standing, stopped_trees
 from projections.queries.unknowns import unbounded_costs
 from projections.reports.run import run_report
 
@@ -60,12 +62,18 @@ def waiting(visit: Visit) -> Context | Response:
         trees = load_trees(db, stopped_trees(db, latest_first=True)).values()
         halted = [standing(tree, visit.now, visit.balances) for tree in trees]
         halted = [each for each in halted if not is_members_affair(each.situation)]
-        waits = [each for each in halted if each.situation.waits]
+        left, halted = [each for each in halted if each.is_left], [each for each in halted if not each.is_left]
+        waiting = [each for each in halted if each.situation.waits]
+        waits = [each for each in waiting if not each.waits_only_for_caps]
         paging = Paging.of(visit.page_number, len(waits))
         return {
+            "waiting": len(waiting),
+            "full": _by_cap(visit, waiting),
+            "left": left,
+            "left_after": LEFT_AFTER,
             "waits": waits[paging.start : paging.start + PAGE_SIZE],
             "paging": paging,
-            "freed": [each for each in halted if each.is_freed][:PAGE_SIZE],
+            "freed": [each for each in halted if each.is_freed],
             "unreadable": unreadable_trees(db),
             "unknown": unbounded_costs(db, visit.now),
             "open": db.table("trees").count_where("state = 'open'"),
@@ -76,6 +84,15 @@ def waiting(visit: Visit) -> Context | Response:
 
     all_caps = CapsNow(_Ledger(visit)).all
     return visit.read(query) | {"caps": _fullest_first(all_caps), "asks": open_asks(all_caps)}
+
+
+def _by_cap(visit: Visit, waiting: list[Standing]) -> list[tuple[CapView, list[Standing]]]:
+    """One decision frees all the runs that a cap stops, so they share a card."""
+    stopped = defaultdict[tuple[str, str], list[Standing]](list)
+    for run in waiting:
+        for balance in run.full if run.waits_only_for_caps else ():
+            stopped[balance.name, balance.value or SHARED].append(run)
+    return [(cap, stopped[cap.name, cap.value or SHARED]) for cap in cap_views(visit.accounts, stopped, visit.now)]
 
 
 def caps(visit: Visit) -> Context:

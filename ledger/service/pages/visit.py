@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import UTC
 from decimal import localcontext
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import urlencode
 from zlib import crc32
 
@@ -18,14 +18,18 @@ from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, 
 from ledger.common.money import EXACT
 from ledger.rules.access import roles
 from ledger.rules.budget.balances import Balances
+from ledger.rules.budget.commands import Raise, StatusQuery
 from ledger.rules.budget.state import Tree
-from ledger.rules.caps.accounts import Accounts, balances_of, covering
-from ledger.service.pages.forms import FailedForm, Forms, Values, commands_of
+from ledger.rules.caps.accounts import SHARED, Accounts, balances_of, covering
+from ledger.rules.caps.commands import ExtendCap, GrantAsk
+from ledger.service.pages.forms import Decision, FailedForm, Forms, Unconfirmed, Values, commands_of
 from ledger.service.pages.rendering import HEADERS, render
 from ledger.service.pages.signin import checked_form, csrf_token, signed_in
 from ledger.service.service import Service
 from ledger.store.log import Log
+from ledger.views import doubts
 from ledger.views.answers import Repriced
+from ledger.views.status import Status
 from projections.projector import Projector
 
 T = TypeVar("T")
@@ -106,7 +110,10 @@ def _answer(request: Request, view: View, sent: Values | None) -> Response:
         roles.require(visit.who.token, "read_events", own=True)
         if sent is not None:
             try:
-                *_, answer = [visit.service.ask(command, visit.who) for command in commands_of(sent, visit.now)]
+                commands = commands_of(sent, visit.now)
+                if (question := " ".join(_doubts(visit, commands[0]))) and question != sent.get("confirmed"):
+                    raise Unconfirmed(question)
+                *_, answer = [visit.service.ask(command, visit.who) for command in commands]
                 if not isinstance(answer, Repriced):
                     return RedirectResponse(visit.link(done=sent["op"]), 303)
                 visit.forms.repriced = sent, answer
@@ -122,6 +129,23 @@ def _answer(request: Request, view: View, sent: Values | None) -> Response:
             return render(request, f"{view.__name__}.html", status_code=status, **context | shown)
     except RuntabError as error:
         return render(request, "unavailable.html", status_code=_status(error), problem=str(error), **context)
+
+
+def _doubts(visit: Visit, command: Decision) -> list[str]:
+    if not visit.may(command.op):
+        return []
+    if isinstance(command, Raise):
+        return doubts.about_raise(command, cast(Status, visit.service.ask(StatusQuery(run=command.run), visit.who)))
+    accounts = visit.service.backend.trees.caps.current().accounts  # not the visit's, which are for after the command
+    if isinstance(command, ExtendCap) and command.name in accounts:
+        balance = accounts[command.name].balance(command.name, command.value or SHARED, visit.now)
+        return doubts.about_extension(command.cost, balance)
+    if isinstance(command, GrantAsk) and command.cost:
+        for name, account in accounts.items():
+            for user, ask in account.asks.items():
+                if ask.number == command.ask:
+                    return doubts.about_extension(command.cost, account.balance(name, user, visit.now))
+    return []
 
 
 def _version(visit: Visit) -> str:

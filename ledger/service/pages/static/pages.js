@@ -2,10 +2,19 @@
 "use strict";
 
 const SECONDS = 4;
+const IDLE_MINUTES = 5;
 const live = document.getElementById("live");
 const idOf = (node) => node.dataset?.id;
 const inUse = (node) => node.matches("form") && (node.matches("[data-touched]") || node.contains(document.activeElement));
 const holdsInput = (node) => node instanceof Element && (node.matches("[data-touched]") || node.querySelector("[data-touched]"));
+const holdsForm = (node) => node instanceof Element && node.querySelector("form");
+let lastUsed = Date.now();
+
+// While someone is at the page, no card takes another's place: one that has gone stays, and a new one comes last.
+function patchSteadily(old, pairs, spare) {
+  for (const node of spare) holdsForm(node) ? node.classList.add("gone") : node.remove();
+  for (const [node, child] of pairs) child ? patch(node, child) : old.append(node);
+}
 
 function patch(old, fresh) {
   if (!(old instanceof Element)) {
@@ -24,6 +33,8 @@ function patch(old, fresh) {
     }
     return [child];
   });
+  const isWatched = Date.now() - lastUsed < IDLE_MINUTES * 60000 || holdsInput(old);
+  if (old.matches("[data-steady]") && holdsForm(old) && isWatched) return patchSteadily(old, pairs, spare);
   for (const node of spare) holdsInput(node) ? node.classList.add("gone") : node.remove();
   let next = old.firstChild;
   for (const [node, child] of pairs) {
@@ -33,6 +44,11 @@ function patch(old, fresh) {
     if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
     else old.insertBefore(node, next);
   }
+}
+
+function isInView(node) {
+  const { top, height } = node.getBoundingClientRect();
+  return height && top >= 0 && top < innerHeight;
 }
 
 function warn(text) {
@@ -46,7 +62,11 @@ async function refresh() {
   if (response.status >= 500) throw new Error(response.statusText);
   if (response.status !== 304) {
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    // What grows above a form must not move it.
+    const anchor = document.activeElement.closest("#live form") ?? [...live.querySelectorAll("form")].find(isInView);
+    const top = anchor?.getBoundingClientRect().top;
     patch(live, page.getElementById("live"));
+    if (anchor?.isConnected && (scrollY || inUse(anchor))) scrollBy(0, anchor.getBoundingClientRect().top - top);
     document.title = page.title;
   }
   warn("");
@@ -65,6 +85,9 @@ if (live) {
   // A form that was sent keeps its key too, so that a second tap counts as the same.
   for (const kind of ["input", "submit"]) {
     live.addEventListener(kind, (event) => event.target.closest("form").toggleAttribute("data-touched", true));
+  }
+  for (const kind of ["pointerdown", "pointermove", "keydown", "wheel", "visibilitychange"]) {
+    document.addEventListener(kind, () => (lastUsed = Date.now()), { passive: true });
   }
   document.addEventListener("visibilitychange", tick);
   setInterval(tick, SECONDS * 1000);
