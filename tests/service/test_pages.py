@@ -144,7 +144,7 @@ def test_a_page_follows_the_log_and_leaves_typing_alone(ledger, visit, service):
     assert form.get_by_label("Reason").input_value() == "half a thought"
 
     form.get_by_role("button").click()  # its form is no longer on the page
-    expect(page.get_by_role("alert")).to_contain_text(re.compile("only rises.*half a thought"))
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("was first.*half a thought"))
     service.stop()
     expect(page.get_by_text("may be out of date")).to_be_visible()
 
