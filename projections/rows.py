@@ -20,7 +20,7 @@ from ledger.rules.caps import events as caps
 from ledger.rules.policy.rules import decision_of, message_of
 from ledger.store.log import StoredEvent, damaged, line_of
 from ledger.views.advice import is_stopped, tasks_done
-from ledger.views.descriptions import describe, gateway_outcome, verdict_text
+from ledger.views.descriptions import describe, gateway_outcome, notice_text, verdict_text
 from ledger.views.interventions import intervention
 from ledger.views.status import Status, status
 from ledger.views.token_changes import token_changes
@@ -68,10 +68,13 @@ def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | No
         why = None if event.decision == "ALLOW" else verdict_text(event.hits)
         answer = dict(decision=event.decision, would_decision=would, rules=rules, grace=event.grace, why=why)
         yield "decisions", asked | answer
+        for hit in event.notices:
+            yield "notices", dict(row, rule=hit.rule_id, mode=hit.mode, what=notice_text(hit))
         if outcome := gateway_outcome(event):
             amounts = dict(most_nanos=nanos(check.estimate_cost), held_nanos=nanos(event.amount_held))
             yield "limited_calls", dict(row, stage=check.stage, outcome=outcome, why=why, **amounts)
         routine = event.decision == "ALLOW" and not (before and before.stopped_by) and check.stage != "land"
+        landmark |= bool(event.notify)
     elif type(event) is e.TranscriptRead:
         yield from _spends(dict(row, unit=event.command.unit, source=event.inputs.path), e.charges_of(record))
         was = before.transcripts.get(event.inputs.source) if before else None

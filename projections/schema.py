@@ -77,6 +77,11 @@ HISTORY = {
         {**_EVENT, "stage": str, "unit": str, "tool": str, "runner": str}
         | {"decision": str, "would_decision": str, "rules": str, "grace": int, "why": str},
     ),
+    "notices": TableSpec(
+        "The first time that a rule with `notify` hit a tree",
+        ("tree", "seq", "rule"),
+        {**_EVENT, "rule": str, "mode": str, "what": str},
+    ),
     "limited_calls": TableSpec(
         "A call that the gateway `shortened` or `refused`, with the most that it could cost as it was sent",
         ("tree", "seq"),

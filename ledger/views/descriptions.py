@@ -36,6 +36,12 @@ def _start_limits(limits: Limits, asked: Collection[Limit]) -> str:
     return f"no limit on cost, {text}" if limits.cost is None and any(limits) else text
 
 
+def notice_text(hit: Hit) -> str:
+    """With the values that the rule read."""
+    read = [f"{path.rpartition('.')[2]} is {value}" for path, value in (hit.values or {}).items() if value is not None]
+    return f"{hit.message} ({', '.join(read)})" if read else hit.message
+
+
 def every(per: str) -> str:
     return "an hour" if per == "hour" else f"a {per}"
 

@@ -15,6 +15,7 @@ from ledger.views.tables import Cell, Table
 from ledger.views.totals import share, unknown_if
 from projections.projector import unreadable_cap_change
 from projections.queries.caps import CapsNow
+from projections.queries.notices import notices
 from projections.queries.scope import Scope
 from projections.queries.spending import Slice, counted_elsewhere, grouped, matching_trees, spending, spent, total
 from projections.queries.standing import RESUMABLE, standing, state_of, stopped_trees
@@ -64,10 +65,20 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
     standing = caps_table(shown, caps.member), unreadable_caps(why_unreadable)
     changed = [*([late_entries(db, pieces)] if scope.until else []), *fleet_interventions(db, chosen, scope)]
     budgets = _outsized(trees), graces, top, bought_table(db, covered), _plans(trees, now)
-    tables = [waiting, *standing, *changed, stopped, silent, unknown, bounded_costs(trees.values(), now), *budgets]
+    urgent = waiting, _notices(db, trees, scope)
+    tables = [*urgent, *standing, *changed, stopped, silent, unknown, bounded_costs(trees.values(), now), *budgets]
     return Report(
         "Morning report", scope.describe(), scope.zone, facts, [costs, *tables] if by else [*tables, costs], costs
     )
+
+
+def _notices(db: Database, trees: Mapping[str, Tree], scope: Scope) -> Table:
+    rows = [
+        (each.tree, each.at, each.rule, each.mode, each.what, spent(tree, scope.now), state_of(tree))
+        for each in notices(db, scope)
+        if (tree := trees.get(each.tree))
+    ]
+    return Table("notices", "Worth a look", ("run", "when", "rule", "mode", "what", "cost", "state"), rows)
 
 
 def _silent(trees: Mapping[str, Tree], now: datetime) -> Table:

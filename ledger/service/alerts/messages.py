@@ -21,10 +21,13 @@ from ledger.rules.caps.accounts import Account, Accounts
 from ledger.rules.caps.events import CapAsked, CapPosted, OpeningEvent
 from ledger.rules.policy.rules import CLOSED, deciding
 from ledger.views.advice import is_members_affair, only_landing_waits, situation
-from ledger.views.descriptions import amount_text, describe
+from ledger.views.cap_text import used_up_at
+from ledger.views.caps import cap_views
+from ledger.views.descriptions import amount_text, describe, notice_text
 from ledger.views.who import who_text
 
 LONGEST_TITLE, LONGEST_LINE, MOST_LISTED = 140, 250, 4
+HALF = 50  # percent of a cap. Its pace is judged once, here, when a single call no longer decides it
 # Apprise escapes the body for each service, but not every service's title.
 _NO_MARKUP = str.maketrans("<>", "()")
 _MENTION = re.compile(r"[@<](?=\S)")
@@ -86,6 +89,14 @@ def wait_alert(record: e.Record[e.Event], check: e.CheckDecided, tree: Tree) -> 
     return Alert("warning", f"{tree.name} {what}", _standing(tree), _page_of(tree), record.when)
 
 
+def notice_alert(record: e.Record[e.Event], check: e.CheckDecided, tree: Tree) -> Alert:
+    """If the check was refused, this is the alert for that too."""
+    what = {"ALLOW": "goes on", "BLOCK": "is blocked", "REQUIRE_APPROVAL": "waits for approval"}[check.decision]
+    lines = _listed([f"Rule {hit.rule_id}: {notice_text(hit)}" for hit in check.notices])
+    headline = f"{tree.name} {what}{', but' if check.decision == 'ALLOW' else ':'} {check.notices[0].message}"
+    return Alert("warning", headline, [*lines, *_standing(tree)], _page_of(tree), record.when)
+
+
 def price_alert(record: e.Record[e.Event], model: str, tree: Tree) -> Alert | None:
     """Only for the first call that a tree is refused for want of that price."""
     if tree.lacked_prices.get(model) != record.seq:
@@ -142,13 +153,18 @@ def cap_alert(
             cap, tree = after[name].cap, event.posting.tree if isinstance(event, CapPosted) else None
             if cap.for_members or (cap.each == "user" and tree and is_members(tree)):
                 continue
-            passed.append((mark, balance, _cap_line(after[name], balance, value, at)))
+            line = _cap_line(after[name], balance, value, at)
+            if mark != HALF:
+                passed.append((mark, balance, line))
+            elif end := _early_end(after, name, value, at):
+                passed.append((mark, balance, f"{line}. At this pace it is used up at {end.isoformat(' ', 'minutes')}"))
     if not passed:
         return None
     passed.sort(key=lambda each: -each[0])
     mark, balance, _ = passed[0]
     others = f", and {len(passed) - 1} more passed a mark" if passed[1:] else ""
-    headline = f"{balance.title} {'is used up' if mark == 100 else f'has reached {mark}%'}{others}"
+    what = {100: "is used up", HALF: "is on pace to run out early"}.get(mark, f"has reached {mark}%")
+    headline = f"{balance.title} {what}{others}"
     return Alert("failure" if mark == 100 else "warning", headline, _listed([line for *_, line in passed]), "/caps", at)
 
 
@@ -194,7 +210,16 @@ def _touched(event: e.Event, at: datetime) -> list[tuple[str, str]]:
 
 
 def _mark(balance: Balance) -> int:
-    return 100 if balance.at_least >= balance.amount else int(NEARLY * 100) if nearly_used(balance) else 0
+    if nearly_used(balance):
+        return 100 if balance.at_least >= balance.amount else int(NEARLY * 100)
+    return HALF if 100 * balance.at_least >= HALF * balance.amount else 0
+
+
+def _early_end(accounts: Accounts, name: str, value: str, at: datetime) -> datetime | None:
+    """When the allowance will be used up, if a tenth of its period or more would then be left."""
+    (cap,) = cap_views(accounts, [(name, value)], at)
+    end = used_up_at(cap, at)
+    return end if end and cap.resets - end >= (cap.resets - cap.from_) / 10 else None
 
 
 def _cap_line(account: Account, balance: Balance, value: str, at: datetime) -> str:

@@ -21,6 +21,7 @@ from projections.projector import load_tree, load_trees, unreadable_trees
 from projections.queries.caps import CapsNow
 from projections.queries.grants import grants
 from projections.queries.holds import live_holds
+from projections.queries.notices import current_notices
 from projections.queries.paging import PAGE_SIZE, Paging
 from projections.queries.query import Query
 from projections.queries.runs import find_runs, lifetime
@@ -74,6 +75,7 @@ def waiting(visit: Visit) -> Context | Response:
             "waits": waits[paging.start : paging.start + PAGE_SIZE],
             "paging": paging,
             "freed": [each for each in halted if each.is_freed],
+            "notices": current_notices(db, visit.now),
             "unreadable": unreadable_trees(db),
             "unknown": unbounded_costs(db, visit.now),
             "open": db.table("trees").count_where("state = 'open'"),
