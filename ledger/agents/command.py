@@ -90,6 +90,10 @@ class AgentCommand:
         """Those that its settings give it, over its environment."""
         return {}
 
+    def connected_to(self) -> str | None:
+        """The service whose gateway its settings lead to, with the person's key."""
+        return None
+
     def api_in_use(self) -> str:
         """The one whose upstream the next three are about."""
         return self.api

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 from pathlib import Path
 
 import click
@@ -44,10 +43,8 @@ def connect(agent: str, prints: bool, url: str | None, gateway: bool | None) -> 
     if prints:
         return _print(kind.rollout(url, ["runtab", "key", url]))
     if gateway or (gateway is None and not kind.credentials(os.environ).is_signed_in):
-        ours = connection.gateway_settings(url, [own_program(), "key", url])
-        connection.connect(path, ours, kind.bypass_variables)
+        connection.connect(path, signed_in(), [own_program(), "key", url], kind.bypass_variables)
         how, lines = "gateway", [f"Claude Code now calls the gateway at {url}, from its next start. Changed {path}."]
-        lines.append(f"With --bare it takes a key only from --settings, so add `--settings {shlex.quote(str(path))}`.")
     else:
         connection.connect_hook(path)
         how, lines = "hook", [f"Claude Code now reports to {url} through the hook. Changed {path}."]

@@ -45,7 +45,8 @@ def login(url: str | None, role: "PersonsRole", with_token: bool, no_browser: bo
     if role != "member":
         warn(f"This {role}'s key is for {made.user}{until}. Put it in RUNTAB_TOKEN.")
         return reply(made, [made.token])
-    keep_login(Login(url, made.user, made.token, made.expires.timestamp() if made.expires else None))
+    keep_login(kept := Login(url, made.user, made.token, made.expires.timestamp() if made.expires else None))
+    _tell_claude(kept)
     lines = [
         f"Signed in to {url} as {made.user}{until}.",
         "The commands and the hook now use this service. For Claude Code, run `runtab connect claude`.",
@@ -68,6 +69,7 @@ def logout() -> None:
     except StoreError as error:
         warn(f"runtab: {error}")
     login_file().unlink(missing_ok=True)
+    _tell_claude(None)
     lines = [f"Signed out of {kept.url}." if kept else "You are not signed in."]
     if kept and not ended:
         lines.append("The key is gone from this machine, but holds until it expires or an admin revokes it.")
@@ -87,6 +89,15 @@ def signed_in() -> Login:
     if not (kept := kept_login()):
         raise InvalidInput("you are not signed in; run `runtab login URL`, with the URL of your team's service")
     return kept
+
+
+def _tell_claude(kept: Login | None) -> None:
+    from ledger.agents.claude.connection import follow_login
+
+    try:
+        follow_login(kept)
+    except (InvalidInput, OSError) as error:
+        warn(f"runtab: Claude Code still has your earlier key: {error}")
 
 
 def _show(link: str, opens: bool) -> None:

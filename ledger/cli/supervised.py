@@ -71,7 +71,7 @@ def set_up(argv: list[str], options: Mapping[str, Any], review: list[str] | None
     for each in commands if options.get("gateway") else ():
         from ledger.runners.exec.loopback import Loopback
 
-        gateway = Loopback(client.project, command_type(each)(each))
+        gateway = Loopback(client, command_type(each)(each))
     transcripts, free = options.get("transcript", ()), options.get("free", False)
     try:
         with ending_with_the_shell() as gone:

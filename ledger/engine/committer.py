@@ -183,6 +183,10 @@ class Committer:
         for asked, inputs, _ in steps:
             step = ending_with(who.token, asked, tree, clock) if who.token and tree else asked
             if tree and type(step) is c.Check:
+                if tree.owner.first_use:
+                    from ledger.engine.members import pass_on_grants
+
+                    tree = pass_on_grants(batch, tree, behind or at)
                 inputs = _balances(batch, tree, behind or at) or None
                 remaining = None if step.least_cost is None else money_left(tree, step.stage, at, inputs or ())
             seq = tree.seq + 1 if tree else 1

@@ -1,4 +1,4 @@
-"""What the ledger does by itself for members: it keeps their daily cap set, and closes their idle runs."""
+"""What the ledger does by itself for members: it keeps their daily cap, passes on grants, and closes idle runs."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -9,12 +9,13 @@ from ledger.config.settings import load_settings
 from ledger.engine.append import record
 from ledger.engine.boundary import Caller
 from ledger.engine.caps import change_cap
-from ledger.rules.access.first_use import idle_from
+from ledger.rules.access.first_use import idle_from, raise_owed
 from ledger.rules.access.guards import DEFAULT_MAX_COST
 from ledger.rules.budget.commands import Close
 from ledger.rules.budget.events import RunClosed, RunStarted
+from ledger.rules.budget.state import Tree
 from ledger.rules.caps.decide import members_cap_change
-from ledger.store.batch import writing
+from ledger.store.batch import Batch, writing
 from ledger.store.log import PAGE, TREE, StoredLog, text_of
 from ledger.store.repository import Repository
 from ledger.system.environment import host_name
@@ -27,6 +28,12 @@ def keep_members_cap(log: StoredLog, trees: Repository, project: Path, clock: Cl
     cost = load_settings(project).budget_settings(DEFAULT_MAX_COST).most.cost
     if change := members_cap_change(trees.caps.current().accounts, cost):
         change_cap(log, trees, change, _ledger(), clock)
+
+
+def pass_on_grants(batch: Batch, tree: Tree, now: datetime) -> Tree:
+    """Before a check, since nothing lists a member's sessions when the grant is made."""
+    owed = raise_owed(tree, batch.caps.accounts, now)
+    return record(batch, tree.name, owed, _ledger(), now) if owed else tree
 
 
 class IdleRuns:

@@ -16,10 +16,11 @@ from ledger.config.settings import load_settings
 from ledger.engine.boundary import Caller
 from ledger.engine.tokens import create_token
 from ledger.rules.access.events import Identity
-from ledger.rules.access.people import SIGN_IN, PersonsRole, is_from_sign_in, standing_of, user_in
+from ledger.rules.access.people import SIGN_IN, PersonsRole, is_from_sign_in, labels_of, standing_of, user_in
 from ledger.rules.access.tokens import CreateToken, RevokeToken, hash_of
 from ledger.service.issuer import Claims, Issuer, IssuerFailed
 from ledger.service.service import Service
+from ledger.store.tokens import label_changes
 from ledger.views.tokens import NewToken
 
 CALLBACK = "/signin/callback"
@@ -65,9 +66,10 @@ class SignIn:
         user = user_in(claims if settings.user_claim in claims else more, settings.user_claim)
         standing = standing_of(user, (more | claims).get(settings.groups_claim), settings.groups, role)
         asked = {"name": f"{user}#{secrets.token_hex(4)}", "user": user, "expires": settings.expires}
-        command = validate(CreateToken, asked | {"role": standing.role, "label": standing.labels})
-        identity = Identity(issuer=claims["iss"], subject=claims["sub"], id=hash_of(f"{claims['nonce']} {code}"))
         backend = self._service.backend
+        labels = labels_of(user, standing, label_changes(backend.log))
+        command = validate(CreateToken, asked | {"role": standing.role, "label": labels})
+        identity = Identity(issuer=claims["iss"], subject=claims["sub"], id=hash_of(f"{claims['nonce']} {code}"))
         return create_token(backend.log, backend.trees, command, _MAKER, backend.now(), identity)
 
     def _redeem(self, address: str, code: str, verifier: str) -> Claims:

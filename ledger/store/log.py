@@ -136,6 +136,10 @@ class StoredLog(Log):
     ) -> Sequence[StoredEvent]:
         return self.database.recorder.select_events(stream, gt=gt, lte=lte, desc=desc, limit=limit)
 
+    def rows_of_type(self, tree: str, topic: str) -> list[StoredEvent]:
+        sql = f"SELECT * FROM {TABLE} WHERE originator_id = ? AND topic = ? ORDER BY originator_version"
+        return [stored_event(row) for row in self.database.query(sql, TREE + tree, topic)]
+
     def streams(self, prefix: str) -> dict[str, int]:
         rows = self.database.query(
             f"SELECT originator_id AS name, max(originator_version) AS length FROM {TABLE}"

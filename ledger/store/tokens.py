@@ -11,12 +11,12 @@ from typing import cast
 from eventsourcing.persistence import StoredEvent
 
 from ledger.common.errors import Unauthorized
-from ledger.rules.access.events import ACCESS, AccessEvent, TokensAdopted
+from ledger.rules.access.events import ACCESS, AccessEvent, TokenLabelled, TokensAdopted
 from ledger.rules.access.keyring import Keyring, changes
-from ledger.rules.access.tokens import Token, maker_of
+from ledger.rules.access.tokens import LabelUser, Token, maker_of
 from ledger.store.batch import Batch
 from ledger.store.lines import NO_HASH, Line, Stamp, seal, stated_hash
-from ledger.store.log import StoredLog, text_of
+from ledger.store.log import StoredLog, line_of, text_of
 
 TOKEN = "token:"
 CREATED, REVOKED = "token.created", "token.revoked"
@@ -72,6 +72,12 @@ def whole_keyring(log: StoredLog, now: datetime) -> Keyring:
 
 def all_tokens(log: StoredLog, now: datetime) -> list[Token]:
     return whole_keyring(log, now).all()
+
+
+def label_changes(log: StoredLog) -> list[LabelUser]:
+    """Everyone's, oldest first."""
+    rows = log.rows_of_type(ACCESS, TokenLabelled.type)
+    return [cast(TokenLabelled, line_of(row).record.data).command for row in rows]
 
 
 def unadopted(log: StoredLog, now: datetime) -> tuple[Token, ...]:

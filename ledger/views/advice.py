@@ -65,21 +65,23 @@ def situation(tree: Tree, now: datetime, balances: Balances | None = None) -> Si
     words += [_sentence(hit.message) for hit in cap_hits(full, check.known_estimate)]
     words += _what_would_free_money(tree, hits, full, now)
     member = member_owning(tree)
+    is_session = tree.owner.first_use == "session"
+    would_follow_a_grant = is_session and any(is_members(each, member) for each in full)
     steps = [
-        *_raise(tree, hits, check, now),
+        *(() if would_follow_a_grant else _raise(tree, hits, check, now)),
         *(ask_step(each) if is_members(each, member) else extension_step(each, check.known_estimate) for each in full),
         *(step for hit in hits for step in _decisions(tree, hit)),
     ]
     if member and not all(map(_is_for_members, steps)):
-        is_spent = tree.owner.first_use == "session" and any(step.op == "raise" for step in steps)
+        is_spent = is_session and any(step.op == "raise" for step in steps)
         words.append(NEW_SESSION if is_spent else "An approver can let this run go on.")
     words = [*_reviews(tree), *words] if only_landing_waits(tree) else [*words, *_reviews(tree)]
     return Situation(" ".join(words), tuple(steps), waits=True)
 
 
 def commands_for(tree: Tree, found: Situation) -> list[str]:
-    """Ready to paste. A member is given none that their role may not run."""
-    return [step.command for step in found.steps if not tree.owner.is_member or _is_for_members(step)]
+    """Ready to paste. A session waits for no approver, so it has only those that its member may run."""
+    return [step.command for step in found.steps if tree.owner.first_use != "session" or _is_for_members(step)]
 
 
 def is_members_affair(found: Situation) -> bool:

@@ -69,13 +69,12 @@ def allowance_line(view: Allowances) -> str:
 
 def refusal_advice(refusal: Decision, needed: Decimal | None, member: str, site: str, *, is_session: bool) -> str:
     """What a member can do about a call that the gateway has refused."""
-    words = [NEW_SESSION] if is_session and {EXHAUSTED, NO_ROOM, OVERRUN}.intersection(refusal.rules) else []
     full = [cap.balance for cap in refusal.caps if is_members(cap.balance, member) and stops(cap.balance, needed)]
-    if full:
-        resets = max(balance.resets for balance in full).isoformat(" ", "minutes")
-        words += [] if resets in refusal.words else [f"Your allowance resets at {resets}."]
-        words.append(f"To ask for more, open {site} or run `{ask_step(full[0]).command}`.")
-    return " ".join(words)
+    if not full:
+        return NEW_SESSION if is_session and {EXHAUSTED, NO_ROOM, OVERRUN}.intersection(refusal.rules) else ""
+    resets = max(balance.resets for balance in full).isoformat(" ", "minutes")
+    when = "" if resets in refusal.words else f"Your allowance resets at {resets}. "
+    return f"{when}To ask for more, open {site} or run `{ask_step(full[0]).command}`."
 
 
 def _asking(cap: CapView) -> str:

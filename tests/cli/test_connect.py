@@ -1,5 +1,6 @@
 import json
 import os
+import stat
 import subprocess
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from tests.support.commands import runtab, write
 from tests.support.gateway import gateway_before
 from tests.support.needs import program
 from tests.support.providers import Providers
+from tests.support.service import served
 
 URL, SETTINGS = "https://runtab.example", Path("../home/.claude/settings.json")
+STATE = Path("../home/.claude/.claude.json")
 THEIRS = {"model": "opus", "apiKeyHelper": "vault read", "env": {"ANTHROPIC_API_KEY": "their-own", "EDITOR": "é"}}
 
 
@@ -33,7 +36,7 @@ def test_disconnect_puts_back_what_was_there(theirs, ways):
         assert (URL in SETTINGS.read_text()) == (way == "--gateway") and "rt_the.key" not in SETTINGS.read_text()
         assert settings().get("model") == theirs.get("model")
     assert runtab("disconnect --json").json["changed"]
-    assert settings() == theirs
+    assert settings() == theirs and "rt_the.key" not in STATE.read_text()
     assert not runtab("disconnect claude --json").json["changed"]
 
 
@@ -42,6 +45,34 @@ def test_what_the_user_changed_since_stays():
     write(SETTINGS, json.dumps(settings() | {"apiKeyHelper": "mine", "model": "opus"}))
     runtab("disconnect")
     assert settings() == {"apiKeyHelper": "mine", "model": "opus"}
+
+
+def test_the_key_for_bare_is_private_and_follows_the_login(sqlite_store, monkeypatch):
+    def key():
+        return json.loads(STATE.read_text())["env"]["ANTHROPIC_API_KEY"]
+
+    write(STATE, json.dumps({"theme": "dark", "env": {"ANTHROPIC_API_KEY": "their-own"}}))
+    runtab("connect claude")
+    assert key() == "rt_the.key" and stat.S_IMODE(STATE.stat().st_mode) == 0o600
+    with served(sqlite_store) as service:
+        runtab(f"login {service.url}", stdin=service.token("ana", "member", expires="1h"))
+        assert key() == ""  # it is still connected to the other service
+        runtab("connect claude")
+        with monkeypatch.context() as another_shell:
+            another_shell.setenv("CLAUDE_CONFIG_DIR", "elsewhere")
+            runtab(f"login {service.url}", stdin=(second := service.token("ana-2", "member", expires="1h")))
+        assert key() == second
+        runtab("logout")
+        assert key() == ""
+    runtab("disconnect")
+    assert key() == "their-own" and json.loads(STATE.read_text())["theme"] == "dark"
+
+
+def test_a_gateway_for_another_ledger_says_what_is_in_its_way():
+    runtab("connect claude")
+    write("claude", "#!/bin/sh\n").chmod(0o755)
+    refused = runtab("exec r --store own.db --gateway -- ./claude -p go", status=2)
+    assert f"connected to the gateway at {URL}" in refused.err
 
 
 def test_a_subscription_gets_the_hook():

@@ -2,8 +2,10 @@
 
 import json
 import os
+import stat
 import subprocess
 from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -73,7 +75,7 @@ def at_the_provider(page, name):
 class Laptop:
     def __init__(self, home):
         home.mkdir()
-        self.home, self.settings = home, home / ".claude" / "settings.json"
+        self.home = home
         env = {"PATH": os.environ["PATH"], "HOME": str(home), "RUNTAB_RESIDENT": "0"}
         env |= {"CLAUDE_CONFIG_DIR": str(home / ".claude"), "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
         self.there = {"cwd": home, "env": env | {"ANTHROPIC_API_KEY": "a-key-of-their-own"}}
@@ -109,11 +111,13 @@ def test_two_people_stop_at_their_own_caps_and_one_goes_on(service, api, browser
     stopped, _, again = ana.claude("go", "/clear", "go")
     assert stopped["api_error_status"] == again["api_error_status"] == 402
     assert stopped["session_id"] != again["session_id"] and "daily" in again["result"]
-    assert ana.claude("go", options=["--bare", "--settings", ana.settings])[0]["api_error_status"] == 402
-    assert ana.claude("go", options=["--bare"])[0]["is_error"]  # it has no key at all
+    assert ana.claude("go", options=["--bare"])[0]["api_error_status"] == 402
     assert 5 <= (by_ana := api.calls.total()) <= 10  # at ten cents each
 
-    assert ben.claude("go", options=["--bare", "--settings", ben.settings])[0]["api_error_status"] == 402
+    spawn("exec night --gateway --cost 0.4 -- claude -p go --allowedTools 'Bash(echo *)'", status=3, **ben.there)
+    spent = Decimal(spawn("status night --json", **ben.there).json["cost"]["at_least"])
+    assert 0 < spent == (api.calls.total() - by_ana) * Decimal("0.1") <= Decimal("0.4")
+    assert ben.claude("go", options=["--bare"])[0]["api_error_status"] == 402
     assert 5 <= api.calls.total() - by_ana <= 10
 
     spawn("cap ask --cost 1 --reason 'a long migration'", **ana.there)
@@ -130,7 +134,7 @@ def test_two_people_stop_at_their_own_caps_and_one_goes_on(service, api, browser
     key = spawn("key", **ana.there).out.strip()
     files = [path for laptop in (ana, ben) for path in laptop.home.rglob("*") if path.is_file()]
     assert not [path for path in files if PROVIDERS_KEY.encode() in path.read_bytes()]
-    assert [path.name for path in files if key.encode() in path.read_bytes()] == ["login.json"]
+    assert {stat.S_IMODE(path.stat().st_mode) for path in files if key.encode() in path.read_bytes()} == {0o600}
     spawn("logout", **ana.there)
     assert service.request("/v2/whoami", key).status == 401
     runtab(f"replay --store {service.store}")

@@ -110,6 +110,15 @@ def test_each_fault_is_refused_and_named(team, provider):
     assert tokens(team) == []
 
 
+def test_labels_that_an_admin_changed_outlast_a_new_login(team, provider):
+    login(team, provider)
+    runtab(f"token label ana@example.com --label team=probation --remove site --store {team.store}")
+    runtab("logout")
+    login(team, provider)
+    login(team, provider, email="ben@example.com")
+    assert [each["labels"] for each in tokens(team)] == [{"team": "probation"}, {"team": "payments", "site": "x"}]
+
+
 def test_a_login_is_kept_privately_for_its_url_alone_until_it_ends(team, provider):
     assert login(team, provider)[0] == 0
     assert stat.S_IMODE(login_file().stat().st_mode) == 0o600

@@ -14,7 +14,7 @@ import msgspec
 
 from ledger.agents.claude import settings as claude_settings
 from ledger.agents.claude.arguments import Arguments
-from ledger.agents.claude.connection import ROLL_OUT_IN, gateway_settings
+from ledger.agents.claude.connection import HELPER, ROLL_OUT_IN, gateway_settings, service_in
 from ledger.agents.claude.home import config_folder, state_file
 from ledger.agents.claude.settings import has_denials, may_raise, with_denials
 from ledger.agents.claude.tasks import SWITCH
@@ -97,7 +97,15 @@ class ClaudeCommand(AgentCommand):
     def own_variables(self) -> dict[str, str]:
         return {name: str(value or "") for name, value in self._env_in_settings().items()}
 
+    def connected_to(self) -> str | None:
+        return service_in(self._settings())
+
     def check_upstream(self, upstream: Upstream) -> None:
+        if url := self.connected_to():
+            raise InvalidInput(
+                f"Claude Code is connected to the gateway at {url}, which cannot count this run; "
+                f"keep the run there too, with --store {url}, or run `runtab disconnect`"
+            )
         if self._env_in_settings().get("ANTHROPIC_BASE_URL") and not upstream.is_chosen:
             # Its key or sign-in is meant for that address, and must not go to the default one.
             raise unknown_upstream("Claude Code's settings have their own ANTHROPIC_BASE_URL", "ANTHROPIC_BASE_URL")
@@ -108,17 +116,25 @@ class ClaudeCommand(AgentCommand):
         settings = claude_settings.given_settings(args.take("--settings"))
         ours = {name: value for name, value in gateway.variables.items() if name.startswith(_READ_BY_IT)}
         ours |= without_proxy(self.environment | self._env_in_settings())
+        if self.connected_to():  # the person's key would charge the calls to another run
+            settings |= {HELPER: f"printenv {gateway.secret_variable}"}
         path = gateway.folder / "claude-settings.json"
         path.write_text(json.dumps(settings | {"env": claude_settings.env_in(settings) | ours}))
         return [*self.launcher, "--settings", str(path), *args.words], {}
 
     def _env_in_settings(self) -> dict[str, Any]:
+        return claude_settings.env_in(self._settings())
+
+    def _settings(self) -> dict[str, Any]:
         given = claude_settings.given_settings(Arguments(self.argv[len(self.launcher) :]).value("--settings"))
-        env: dict[str, Any] = {}
+        layers = []
         for path in _settings_files(self.environment):
             with suppress(InvalidInput):  # Claude Code skips such a file too
-                env |= claude_settings.env_in(claude_settings.read_settings(path))
-        return env | claude_settings.env_in(given)
+                layers.append(claude_settings.read_settings(path))
+        merged: dict[str, Any] = {}
+        for layer in (*layers, given):
+            merged |= layer | {"env": claude_settings.env_in(merged) | claude_settings.env_in(layer)}
+        return merged
 
     def follow_tasks(self, file: Path) -> str | None:
         """Its hook writes the file."""

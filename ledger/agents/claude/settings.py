@@ -138,9 +138,9 @@ def parse_settings(text: str, source: str) -> Settings:
     return settings
 
 
-def write_settings(path: Path, old: Settings, new: Settings) -> bool:
+def write_settings(path: Path, old: Settings, new: Settings, *, private: bool = False) -> bool:
     if new != old:
-        with replacing(path) as file:
+        with replacing(path, private=private) as file:
             file.write(json.dumps(new, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
     return new != old
 

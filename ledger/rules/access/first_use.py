@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from ledger.common.errors import Forbidden, InvalidInput
 from ledger.common.models import LONGEST_NAME
-from ledger.common.money import dollars
+from ledger.common.money import ZERO, dollars
 from ledger.rules.access.roles import owns
 from ledger.rules.access.tokens import Token
-from ledger.rules.budget.commands import Start, parse
+from ledger.rules.budget.commands import Raise, Start, parse
 from ledger.rules.budget.events import FirstUse
 from ledger.rules.budget.state import Tree
+from ledger.rules.caps.accounts import Accounts, covering
 
 # The key of such a run's start tells its kind.
 SESSION, JOB = "session", "x-runtab-run"
@@ -63,6 +64,21 @@ def idle_from(tree: Tree) -> datetime | None:
     return last - tree.skew + IDLE_AFTER[tree.owner.first_use]
 
 
+def raise_owed(tree: Tree, accounts: Accounts, now: datetime) -> Raise | None:
+    """What a member is granted is added to their session's limit too, or that would stop them where the cap did."""
+    if tree.owner.first_use != "session" or tree.phase == "closed" or tree.limits.cost is None:
+        return None
+    own = (accounts[name] for name in covering(accounts, tree.owner) if accounts[name].cap.each == "user")
+    granted = max((each.allowance(each.cap.period_of(now), tree.owner.user).extended for each in own), default=ZERO)
+    if (limit := (_first_limit(tree) or ZERO) + granted) <= tree.limits.cost:
+        return None
+    return Raise(run=tree.name, cost=limit, reason=f"{tree.owner.user} was granted {dollars(granted)} more")
+
+
+def _first_limit(tree: Tree) -> Decimal | None:
+    return next((Decimal(change.old) for change in tree.changes if change.limit == "cost"), tree.limits.cost)
+
+
 def _day_of(token: Token, labels: dict[str, str], now: datetime) -> str:
     whose = "-".join([token.user, *(" ".join(labels[name].split()) for name in sorted(labels))])
     return f"{whose[: _LONGEST_STEM - 11]}-{now.astimezone(UTC).date()}"
@@ -72,9 +88,8 @@ def _require_same_job(token: Token, tree: Tree, job: str, cost: Decimal | None, 
     """A call that asks for another limit or customer must not be charged as if it had not."""
     if not owns(token, tree):
         raise Forbidden(f"run {job!r} already exists, and is not this token's; choose another name")
-    limit = next((change.old for change in tree.changes if change.limit == "cost"), tree.limits.cost)
-    if cost is not None and cost != limit:
-        was = "no cost limit" if limit is None else f"a limit of {dollars(Decimal(limit), exact=True)}"
+    if cost is not None and cost != (limit := _first_limit(tree)):
+        was = "no cost limit" if limit is None else f"a limit of {dollars(limit, exact=True)}"
         raise InvalidInput(f"run {job!r} was started with {was}; give the same cost, or name another run")
     for name, value in labels.items():
         if tree.runs[job].labels.get(name) != value:

@@ -1,13 +1,13 @@
 """Who someone is, and what key they get, by what their identity provider says of them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, get_args
 from urllib.parse import quote
 
 from ledger.common.errors import Forbidden
 from ledger.common.models import Model
-from ledger.rules.access.tokens import Token
+from ledger.rules.access.tokens import LabelUser, Token
 from ledger.rules.budget.commands import Labels
 
 PersonsRole = Literal["member", "auditor", "approver", "admin"]  # weakest first
@@ -39,10 +39,20 @@ def standing_of(user: str, claimed: object, groups: Mapping[str, Group], role: P
         raise Forbidden(f"{user} is in no group that may use this service; ask your admin")
     roles = [each for each in get_args(PersonsRole) if any(group.role == each for group in theirs)]
     if role and role not in roles:
-        raise Forbidden(f"the groups of {user} give the role {' or '.join(roles)}, and not {role}")
+        given = " or ".join(roles)
+        raise Forbidden(f"the groups of {user} give the role {given}, and not {role}; log in with --role {roles[0]}")
     role = role or roles[-1]
     labels = {name: value for group in reversed(theirs) for name, value in group.labels.items()}
     return Group(role=role, labels=labels if role == "member" else {})
+
+
+def labels_of(user: str, standing: Group, changes: Iterable[LabelUser]) -> Labels:
+    """An admin's changes win over the groups, so that nobody leaves a cap by signing in again."""
+    labels = standing.labels
+    for change in changes if standing.role == "member" else ():
+        if change.user == user:
+            labels = change.applied_to(labels)
+    return labels
 
 
 def is_from_sign_in(token: Token) -> bool:

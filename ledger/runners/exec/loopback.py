@@ -21,6 +21,7 @@ from starlette.types import Receive, Scope, Send
 
 from ledger.agents.command import AgentCommand
 from ledger.agents.gateway import LOOPBACK, NO_PROXY, GatewayAccess, without_proxy
+from ledger.client.client import Client
 from ledger.common.errors import InvalidInput, RuntabError, Unauthorized
 from ledger.config.settings import load_settings
 from ledger.config.upstreams import SECRET_VARIABLE, Upstreams
@@ -31,17 +32,19 @@ from ledger.runners.exec.clouds import clouds_of, require_served, without_creden
 from ledger.runners.exec.credentials import has_a_key_or_sign_in
 from ledger.runners.exec.gateway_calls import Calls
 from ledger.runners.exec.gateway_notes import Ask, GatewayNotes
+from ledger.runners.exec.service_gateway import is_connected_to
 from ledger.runners.hook.notes import wants_notes
 
 RENEWAL_SECONDS = 10  # of the lease, while the last calls end
 
 
 class Loopback:
-    def __init__(self, project: Path, agent: AgentCommand) -> None:
+    def __init__(self, client: Client, agent: AgentCommand) -> None:
         """Refuses a command that cannot be put behind the gateway, before anything is recorded."""
-        self.project, self.settings = project, load_settings(project, only="gateway").gateway
+        self.project, self.settings = client.project, load_settings(client.project, only="gateway").gateway
         found = Upstreams.found_in(agent.environment, self.settings)
-        self.upstreams = upstreams_for(agent, Upstreams(found | dict(clouds_of(agent, self.settings))))
+        found = Upstreams(found | dict(clouds_of(agent, self.settings)))
+        self.upstreams = found if is_connected_to(client, agent) else upstreams_for(agent, found)
         self.was_the_only_way = False  # for the latest command to pay for a call
 
     @contextmanager

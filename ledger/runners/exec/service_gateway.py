@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from ledger.agents.command import AgentCommand
 from ledger.agents.gateway import GatewayAccess
+from ledger.client.client import Client
 from ledger.common.errors import InvalidInput
 from ledger.config.settings import load_settings
 from ledger.config.upstreams import STAND_IN_KEY, Upstreams
@@ -19,15 +20,22 @@ from ledger.runners.exec.job import Job, Stop
 from ledger.system.environment import is_on
 
 
+def is_connected_to(client: Client, agent: AgentCommand) -> bool:
+    """Then it calls that service's gateway already, whatever key the shell has."""
+    return agent.connected_to() == client.address and not _is_at_a_cloud(agent)
+
+
 def upstreams_at_the_service(job: Job, agent: AgentCommand, secret: str) -> Upstreams:
     """None if the command has a way of its own to pay, or the service has no key that it could use."""
     try:
         own = Upstreams.found_in(agent.environment, load_settings(job.client.project, only="gateway").gateway)
         wanted = {name: each for name, each in own.items() if agent.api in (name, "")}
-        if job.free or any(each.key or each.is_chosen for each in wanted.values()) or _pays_by_itself(agent):
+        is_connected = is_connected_to(job.client, agent)
+        has_own = any(each.key or each.is_chosen for each in wanted.values()) or _pays_by_itself(agent)
+        if job.free or (has_own and not is_connected):
             return Upstreams()
         served = Upstreams({name: replace(wanted[name], key=secret) for name in job.client.apis() if name in wanted})
-        if agent.api in served:
+        if agent.api in served and not is_connected:
             agent.check_upstream(served[agent.api])
     except (InvalidInput, OSError):  # it is set up for something else
         return Upstreams()
@@ -65,5 +73,9 @@ def _pays_by_itself(agent: AgentCommand) -> bool:
         return has_a_key_or_sign_in(variables) or any(is_on(variables.get(name)) for name in switches)
     its_own = (name for name in variables if any(word in name.upper() for word in APIS[agent.api].key_words))
     found = agent.credentials(variables)
-    at_a_cloud = any(is_on(variables.get(name)) for name in agent.bypass_variables)
-    return at_a_cloud or found.is_signed_in or any(map(may_name_a_key, [*its_own, *found.settings]))
+    return _is_at_a_cloud(agent) or found.is_signed_in or any(map(may_name_a_key, [*its_own, *found.settings]))
+
+
+def _is_at_a_cloud(agent: AgentCommand) -> bool:
+    variables = agent.environment | agent.own_variables()
+    return any(is_on(variables.get(name)) for name in agent.bypass_variables)

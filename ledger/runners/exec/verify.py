@@ -101,7 +101,7 @@ def run_free(job: Job, waiter: Waiter, notice: Notice, command: str, stage: Stag
 
 def for_command(job: Job, argv: list[str]) -> Job:
     """The same job for another command. Refuses one that could not be put behind the job's gateway."""
-    gateway = job.gateway and type(job.gateway)(job.client.project, command_type(argv)(argv))
+    gateway = job.gateway and type(job.gateway)(job.client, command_type(argv)(argv))
     return replace(job, argv=argv, gateway=gateway)
 
 

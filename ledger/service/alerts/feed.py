@@ -98,7 +98,9 @@ class Feed:
             went_on = may_yet_be_verified(event, tree) and self._went_on_to_verify(record, now)
             return None if went_on else wait_alert(record, event, tree)
         if isinstance(event, RaiseRequested):
-            return raise_alert(record, event, self._tree_at(record))
+            tree = self._tree_at(record)
+            follows_a_grant = tree.owner.first_use and not record.role
+            return None if follows_a_grant else raise_alert(record, event, tree)
         if isinstance(event, CostCorrected):
             is_told = self._continues_a_repricing(row.id, record, event)
             return None if is_told else correction_alert(record, event, self._tree_at(record))
