@@ -12,6 +12,7 @@ from ledger.common.money import EXACT
 from ledger.engine.append import record
 from ledger.engine.boundary import Caller, Request
 from ledger.engine.inputs import steps_for
+from ledger.rules.access.guards import member_of
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.events import Owner, StartInputs
 from ledger.rules.caps.accounts import Accounts, covering
@@ -19,6 +20,7 @@ from ledger.store.batch import writing
 from ledger.store.log import StoredLog
 from ledger.store.losses import LOSS, loss_row
 from ledger.store.repository import Repository
+from ledger.store.tokens import whole_keyring
 from ledger.views.answers import View
 
 
@@ -57,7 +59,9 @@ def state_loss(
     start = c.Start(run=name, by=loss.by, repo=loss.repo, label=loss.label | {"lost": loss.reason})
     inputs = steps_for(Request(start, who), None, project, now)[0].inputs
     assert isinstance(inputs, StartInputs)
-    owner = Owner(loss.user or who.user, loss.repo, inputs.labels | start.label)
+    keys = (token for token in whole_keyring(log, now).all_unrevoked() if token.user == loss.user)
+    whose = next(filter(None, map(member_of, keys)), Owner(loss.user or who.user, None, {}))
+    owner = whose._replace(repo=loss.repo or whose.repo, labels=inputs.labels | whose.labels | start.label)
     why = f"a restore lost what was spent: {loss.reason}" if loss.unknown_cost else None
     spend = c.Spend(run=loss.run or name, by=loss.by, cost=loss.cost, unknown_cost=loss.unknown_cost, why=why)
     with localcontext(EXACT), writing(log, trees) as batch:

@@ -266,6 +266,33 @@ def test_a_session_of_claude_code_is_one_run_that_pays_for_each_call_once(ana, p
     assert labels(ana, session) == {"team": "payments", "project": project.name}
 
 
+def test_a_session_that_the_hook_halted_at_the_default_bound_goes_on_after_a_grant(admin, ana):
+    if f"{(now := datetime.now(UTC)):%H:%M}" >= "23:55":
+        pytest.skip("the default bound is about to reset")
+    path = transcripts.session()
+
+    def hook(name):
+        event = {"hook_event_name": name, "session_id": "s", "transcript_path": str(path)}
+        return json.loads(spawn("hook", stdin=json.dumps(event), env=laptop(ana)).out or "{}")
+
+    hook("UserPromptSubmit")
+    limit = int(Decimal(ana.do("status", run="s")["limits"]["cost"]))
+    transcripts.grow(transcripts.answer("msg_1", dollars=limit, at=now.isoformat()))
+    said = hook("PreToolUse")["systemMessage"]
+    assert "runtab cap ask" in said and "/clear" not in said
+    admin.do("cap_grant", ask=ana.do("cap_ask", reason="a migration")["seq"])
+    assert "decision" not in hook("UserPromptSubmit") and "continue" not in hook("PreToolUse")
+
+
+def test_what_a_restore_lost_of_a_members_counts_under_their_caps(admin, ana):
+    store = admin.service.store
+    ana.do("start", run="first")
+    assert runtab("lost --cost 1 --user ana --reason restored --json --store", store).json["caps"] == ["member-daily"]
+    daily_cap(admin, "team", cost=30, label={"team": "payments"})
+    assert runtab("lost --cost 1 --user ana --reason restored --json --store", store).json["caps"] == ["team"]
+    runtab("replay --store", store)
+
+
 def test_exec_runs_under_a_members_key_and_its_daily_cap(ana):
     spawn("exec night --cost 3 --free -- true", env=laptop(ana))
     status = ana.do("status", run="night")

@@ -24,14 +24,13 @@ _FIELDS: dict[str, Limit] = {
 
 def halt_text(tree: Summary, decision: Decision, project: Path, address: str) -> str:
     lines = [f"runtab: {tree.situation if tree.waits else decision.words}"]
-    if tree.steps and tree.member:
+    steps = [step for step in tree.steps if not tree.member or step.startswith("runtab cap ask ")]
+    if steps and tree.member:
         lines.append(f"To ask for more, open {address}, or run this in another terminal. Once it is granted, go on.")
-        lines += [f"  {step}" for step in tree.steps]
-    elif tree.steps:
+    elif steps:
         store = ", with the same RUNTAB_STORE" if os.environ.get("RUNTAB_STORE") else ""
         lines.append(f"To go on, run this in another terminal, in {project}{store}. Then send your prompt again.")
-        lines += [f"  {step}" for step in tree.steps]
-    return "\n".join(map(plain, lines))
+    return "\n".join(map(plain, [*lines, *(f"  {step}" for step in steps)]))
 
 
 def question_text(tree: Summary, hits: list[Explanation], *, lasting: bool, with_commands: bool) -> str:
