@@ -14,6 +14,7 @@ from ledger.rules.access.guards import DEFAULT_MAX_COST
 from ledger.rules.budget.commands import Close
 from ledger.rules.budget.events import RunClosed, RunStarted
 from ledger.rules.budget.state import Tree
+from ledger.rules.caps.asks import granted_to
 from ledger.rules.caps.decide import members_cap_change
 from ledger.store.batch import Batch, writing
 from ledger.store.log import PAGE, TREE, StoredLog, text_of
@@ -32,7 +33,7 @@ def keep_members_cap(log: StoredLog, trees: Repository, project: Path, clock: Cl
 
 def pass_on_grants(batch: Batch, tree: Tree, now: datetime) -> Tree:
     """Before a check, since nothing lists a member's sessions when the grant is made."""
-    owed = raise_owed(tree, batch.caps.accounts, now)
+    owed = raise_owed(tree, granted_to(batch.caps.accounts, tree.owner, now))
     return record(batch, tree.name, owed, _ledger(), now) if owed else tree
 
 

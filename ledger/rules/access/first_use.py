@@ -14,7 +14,6 @@ from ledger.rules.access.tokens import Token
 from ledger.rules.budget.commands import Raise, Start, parse
 from ledger.rules.budget.events import FirstUse
 from ledger.rules.budget.state import Tree
-from ledger.rules.caps.accounts import Accounts, covering
 
 # The key of such a run's start tells its kind.
 SESSION, JOB = "session", "x-runtab-run"
@@ -64,12 +63,10 @@ def idle_from(tree: Tree) -> datetime | None:
     return last - tree.skew + IDLE_AFTER[tree.owner.first_use]
 
 
-def raise_owed(tree: Tree, accounts: Accounts, now: datetime) -> Raise | None:
+def raise_owed(tree: Tree, granted: Decimal) -> Raise | None:
     """What a member is granted is added to their session's limit too, or that would stop them where the cap did."""
     if tree.owner.first_use != "session" or tree.phase == "closed" or tree.limits.cost is None:
         return None
-    own = (accounts[name] for name in covering(accounts, tree.owner) if accounts[name].cap.each == "user")
-    granted = max((each.allowance(each.cap.period_of(now), tree.owner.user).extended for each in own), default=ZERO)
     if (limit := (_first_limit(tree) or ZERO) + granted) <= tree.limits.cost:
         return None
     return Raise(run=tree.name, cost=limit, reason=f"{tree.owner.user} was granted {dollars(granted)} more")

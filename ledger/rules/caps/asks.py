@@ -36,6 +36,12 @@ def allowances_of(accounts: Accounts, owner: Owner, now: datetime) -> dict[str, 
     return dict.fromkeys(used, owner.user) | covering(accounts, owner)
 
 
+def granted_to(accounts: Accounts, owner: Owner, now: datetime) -> Decimal:
+    """The most that any allowance of the member's own was extended by, in its current period."""
+    own = (accounts[name] for name in covering(accounts, owner) if accounts[name].cap.each == "user")
+    return max((each.allowance(each.cap.period_of(now), owner.user).extended for each in own), default=ZERO)
+
+
 def usual_amount(balance: Balance, cost: Decimal) -> Decimal:
     """`cost` is the cap's, without extensions."""
     return _with_overrun(balance, cost * USUAL_SHARE)
