@@ -12,7 +12,7 @@ from ledger.common.money import ZERO, dollars
 from ledger.rules.access.roles import ROLES
 from ledger.rules.budget.balances import Balance, Balances, cap_hits, stops
 from ledger.rules.budget.check import judge, usage_of, used_up
-from ledger.rules.budget.commands import Check
+from ledger.rules.budget.commands import CLEARED, Check
 from ledger.rules.budget.limits import MINUTE, Amount, Limit
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Flag, Tree
@@ -23,6 +23,7 @@ HEADROOM = Decimal("1.25")
 VERIFIED, FAILED, NO_PROGRESS = "verified", "failed", "no progress"
 FAILURES = FAILED, NO_PROGRESS
 NEW_SESSION = "That is the most for one session; start a new one, as with /clear."
+HOW_TO_GO_ON = "A job that still waits, as with --wait, goes on by itself. Resume the agent only if it has exited."
 RESULTS = {True: "passed", False: "failed", None: "no result yet"}
 
 
@@ -108,7 +109,7 @@ def _is_for_members(step: Step) -> bool:
 
 def is_stopped(tree: Tree) -> bool:
     """Its latest check was refused. Once a run is verified, that matters only if the check was for landing."""
-    if tree.stopped_by is None:
+    if tree.stopped_by is None or tree.outcome == CLEARED:
         return False
     return tree.stopped_by.command.stage == "land" or not (tree.outcome == VERIFIED and _is_finished(tree))
 
@@ -201,7 +202,7 @@ def _what_would_free_money(tree: Tree, hits: list[Hit], full: Balances, now: dat
     if reserved or any(balance.reserved for balance in full):
         yield "Calls of unknown cost keep money reserved; `runtab report` gives the commands that free it."
     if any(balance.held for balance in full):
-        yield "Runs under the cap hold money; `runtab status RUN` lists a run's holds, and `runtab release` frees one."
+        yield "Runs under the cap hold money; `runtab status RUN` lists a run's holds, and an approver can free one."
 
 
 def _is_about_the_cost_limit(path: str) -> bool:
@@ -264,7 +265,7 @@ def _freed(tree: Tree) -> str:
         was_short or tree.corrected_at == tree.seq
     ):
         change = "A cost was corrected"
-    return f"{change}, so the run may go on. Resume the agent: runtab does not restart it."
+    return f"{change}, so the run may go on. {HOW_TO_GO_ON}"
 
 
 def _reviews(tree: Tree) -> list[str]:

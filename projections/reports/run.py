@@ -50,7 +50,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
         "limit": tree.limits.cost or "uncapped",
         **({"reserved": view.cost.reserved} if view.cost.reserved else {}),
         "state": state_of(tree),
-        **({"next": "resume the agent"} if run.is_freed else {}),
+        **({"next": "resume the agent, if it has exited"} if run.is_freed else {}),
         **({"outcome": tree.outcome} if tree.outcome and tree.phase == "closed" else {}),
         "minutes": view.used.minutes,
         "checks": decisions.count_where("tree = ?", [root]),

@@ -140,6 +140,7 @@ def test_a_cap_passes_each_mark_once_a_period_and_again_after_an_extension(ledge
         "https://runtab.example/caps",
     ]
     ledger.cap_extend("team", cost=10, reason="release")
+    assert news()[0].endswith(" extended cap team by $10.00")
     for cost, expected in (1, []), (4, nearly), (4, all_):
         run.spend(cost)
         assert news() == expected

@@ -1,27 +1,32 @@
-"""The alerts in the log, from a place on. They depend on the log alone, so any server can go on from any place."""
+"""The alerts in the log, from a place on. The log alone decides them, so any server can go on from any place."""
 
 import logging
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from decimal import localcontext
+from functools import partial
 from typing import NamedTuple
 
 from ledger.common.errors import Damaged
 from ledger.common.money import EXACT
+from ledger.rules.budget.balances import Balance, Balances
 from ledger.rules.budget.commands import RepriceTree
 from ledger.rules.budget.events import CheckDecided, CostCorrected, Event, RaiseRequested, Record
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps import events as caps
-from ledger.rules.caps.accounts import SKEW
+from ledger.rules.caps.accounts import SHARED, SKEW, balances_of, covering
 from ledger.service.alerts.messages import (
     Alert,
     ask_alert,
     cap_alert,
     correction_alert,
+    extension_alert,
     may_yet_be_verified,
+    no_room_alert,
     price_alert,
     raise_alert,
     starts_a_wait,
+    stopping_caps,
     wait_alert,
 )
 from ledger.store.history import CapsSnapshot, Snapshot, caps_at, history
@@ -37,6 +42,7 @@ _OF_CAPS = (
 _TOPICS = [kind.type for kind in (CheckDecided, RaiseRequested, CostCorrected, *_OF_CAPS)]
 _STOPPED = b'"decision":"BLOCK"', b'"decision":"REQUIRE_APPROVAL"'
 _PAGE_BACK = 16
+_LATEST_POSTINGS = 200
 TIME_TO_VERIFY = timedelta(seconds=60)  # for a runner to halt its agent and begin
 ONE_REPRICING = timedelta(minutes=10)
 
@@ -59,6 +65,7 @@ class Feed:
         self._log, self._trees, self.place = log, Repository(log), place
         self._caps = CapsSnapshot()
         self._repricing: tuple[object, int, datetime] | None = None  # what was asked, and its first row and time
+        self._without_room: dict[tuple[str, str | None], tuple[object, int]] = {}  # its state, and the row that told
         self.is_behind = False
 
     def read(self, now: datetime) -> list[tuple[Alert, Place]]:
@@ -95,20 +102,52 @@ class Feed:
             tree = self._tree_at(record)
             if tree.owner.first_use:
                 return None
+            if full := stopping_caps(event):
+                return self._no_room_alert(row.id, record, full, tree)
             went_on = may_yet_be_verified(event, tree) and self._went_on_to_verify(record, now)
             return None if went_on else wait_alert(record, event, tree)
         if isinstance(event, RaiseRequested):
             tree = self._tree_at(record)
             follows_a_grant = tree.owner.first_use and not record.role
-            return None if follows_a_grant else raise_alert(record, event, tree)
+            return None if follows_a_grant else raise_alert(record, event, tree, self._balances(tree, now))
         if isinstance(event, CostCorrected):
             is_told = self._continues_a_repricing(row.id, record, event)
-            return None if is_told else correction_alert(record, event, self._tree_at(record))
+            if is_told:
+                return None
+            tree = self._tree_at(record)
+            return correction_alert(record, event, tree, self._balances(tree, now))
         before = self._caps if self._caps.seq == record.seq - 1 else caps_at(self._log, record.seq - 1)
         self._caps = before.then(line)
         if isinstance(event, caps.CapAsked):
             return ask_alert(event, self._caps.accounts[event.name])
-        return cap_alert(event, before.accounts, self._caps.accounts, record.at, self._is_members)
+        if isinstance(event, caps.CapExtended):
+            return extension_alert(record, event, self._caps.accounts[event.command.name])
+        runs_under = partial(self._runs_under, until=record.seq)
+        return cap_alert(event, before.accounts, self._caps.accounts, record.at, self._is_members, runs_under)
+
+    def _no_room_alert(self, position: int, record: Record[Event], full: Balances, tree: Tree) -> Alert | None:
+        """A cap that is used up has said so. One that only lacks room says so once, or twice if a server takes over."""
+        if any(balance.at_least >= balance.amount for balance in full):
+            return None
+        for balance in full:
+            state, allowance = (balance.amount, balance.resets), (balance.name, balance.value)
+            told, first = self._without_room.get(allowance, (None, position))
+            if told != state or first == position:
+                self._without_room[allowance] = state, position
+                return no_room_alert(record, balance, tree, self._runs_under(balance))
+        return None
+
+    def _runs_under(self, balance: Balance, until: int | None = None) -> list[str]:
+        """Those that have lately spent or held its money, the latest first."""
+        rows = self._log.select(TREE + caps.CAPS, lte=until, desc=True, limit=_LATEST_POSTINGS)
+        posted = (event for row in rows if isinstance(event := line_of(row).record.data, caps.CapPosted))
+        value = balance.value or SHARED
+        return list(dict.fromkeys(each.posting.tree for each in posted if each.under.get(balance.name) == value))
+
+    def _balances(self, tree: Tree, now: datetime) -> Balances:
+        """As they are now, since the reader will act on them. Those that the stopping check saw may be long gone."""
+        accounts = self._trees.caps.current().accounts
+        return balances_of(accounts, covering(accounts, tree.owner), now)
 
     def _is_members(self, tree: str) -> bool:
         return self._trees.tree_of(tree).owner.is_member

@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from ledger.common.money import dollars
 from ledger.common.text import plain
 from ledger.rules.budget import events as e
-from ledger.rules.budget.balances import NEARLY, Balance, nearly_used
+from ledger.rules.budget.balances import NEARLY, Balance, Balances, is_from_a_cap, nearly_used, stops
 from ledger.rules.budget.check import usage_of, used_up
 from ledger.rules.budget.commands import Correct
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Tree
-from ledger.rules.caps.accounts import Account, Accounts
-from ledger.rules.caps.events import CapAsked, CapPosted, OpeningEvent
+from ledger.rules.caps.accounts import SHARED, Account, Accounts
+from ledger.rules.caps.events import CapAsked, CapExtended, CapPosted, OpeningEvent
 from ledger.rules.policy.rules import CLOSED, deciding
 from ledger.views.advice import is_members_affair, only_landing_waits, situation
 from ledger.views.cap_text import used_up_at
@@ -74,6 +74,13 @@ def starts_a_wait(check: e.CheckDecided, earlier: Iterable[e.Event]) -> bool:
     return bool(new)
 
 
+def stopping_caps(check: e.CheckDecided) -> Balances:
+    """Those that stop the run, if nothing else does."""
+    if not all(map(is_from_a_cap, deciding(check.hits))):
+        return ()
+    return tuple(balance for balance in check.inputs or () if stops(balance, check.command.known_estimate))
+
+
 def may_yet_be_verified(check: e.CheckDecided, tree: Tree) -> bool:
     """Its runner may be about to verify it on the grace. A followed plan may have ticks that are not on record yet."""
     is_work = check.command.stage not in ("verify", "land") and check.decision == "BLOCK"
@@ -108,7 +115,7 @@ def price_alert(record: e.Record[e.Event], model: str, tree: Tree) -> Alert | No
     return Alert("warning", f"{tree.name} needs a price for {model}", lines, _page_of(tree), record.when)
 
 
-def raise_alert(record: e.Record[e.Event], asked: e.RaiseRequested, tree: Tree) -> Alert:
+def raise_alert(record: e.Record[e.Event], asked: e.RaiseRequested, tree: Tree, balances: Balances) -> Alert:
     """Only a person's raise has this event, and `tree` has yet to get the new limits."""
     ask, old = asked.command, tree.limits.named()
     changes = [
@@ -117,19 +124,37 @@ def raise_alert(record: e.Record[e.Event], asked: e.RaiseRequested, tree: Tree) 
     ]
     who = who_text(record.writer, record.role, ask.by, record.inside_agent)
     raised = replace(tree, limits=tree.limits.replacing(ask.limit_values()))
-    lines = [*changes, f"By {who}", f"Reason: {ask.reason}", *_standing(raised)]
+    lines = [*changes, f"By {who}", f"Reason: {ask.reason}", *_standing(raised, balances)]
     return Alert("info", f"{record.writer} raised a limit of {tree.name}", lines, _page_of(tree), record.when)
 
 
-def correction_alert(record: e.Record[e.Event], made: e.CostCorrected, tree: Tree) -> Alert:
+def correction_alert(record: e.Record[e.Event], made: e.CostCorrected, tree: Tree, balances: Balances) -> Alert:
     """That of a repricing stands for all the trees that it goes on to."""
     ask, who = made.command, f"By {who_text(record.writer, record.role, made.command.by, record.inside_agent)}"
     what = f"{tree.name}: {describe(made)}"
     if isinstance(ask, Correct):
-        headline, lines = f"{record.writer} corrected a cost of {tree.name}", [what, who, *_standing(tree)]
+        headline, lines = f"{record.writer} corrected a cost of {tree.name}", [what, who, *_standing(tree, balances)]
         return Alert("info", headline, lines, _page_of(tree), record.when)
     lines = [what, who, "The page lists any other runs that it changed."]
     return Alert("info", f"{record.writer} repriced calls to {ask.model}", lines, "/raises", record.when)
+
+
+def no_room_alert(record: e.Record[e.Event], balance: Balance, tree: Tree, runs: list[str]) -> Alert | None:
+    """It stands for all the runs that the cap goes on to stop."""
+    if is_members_affair(found := situation(tree, tree.at)):
+        return None
+    lines = [*_listed(wrap(found.words, LONGEST_LINE)), *_runs_lines(list(dict.fromkeys([tree.name, *runs])))]
+    return Alert("warning", f"{balance.title} has no room for {tree.name}", lines, "/", record.when)
+
+
+def extension_alert(record: e.Record[e.Event], extended: CapExtended, account: Account) -> Alert:
+    ask, value = extended.command, extended.command.value or SHARED
+    balance = account.balance(ask.name, value, record.at)
+    who = who_text(record.writer, record.role, ask.by, record.inside_agent)
+    lines = [_cap_line(account, balance, value, record.at), f"By {who}", f"Reason: {ask.reason}"]
+    return Alert(
+        "info", f"{record.writer} extended {balance.title} by {dollars(ask.cost)}", lines, "/caps", record.when
+    )
 
 
 def ask_alert(asked: CapAsked, account: Account) -> Alert:
@@ -140,7 +165,12 @@ def ask_alert(asked: CapAsked, account: Account) -> Alert:
 
 
 def cap_alert(
-    event: e.Event, before: Accounts, after: Accounts, at: datetime, is_members: Callable[[str], bool]
+    event: e.Event,
+    before: Accounts,
+    after: Accounts,
+    at: datetime,
+    is_members: Callable[[str], bool],
+    runs_under: Callable[[Balance], list[str]],
 ) -> Alert | None:
     """One message for all the allowances that the event took past a mark, but for a member's own.
 
@@ -165,7 +195,10 @@ def cap_alert(
     others = f", and {len(passed) - 1} more passed a mark" if passed[1:] else ""
     what = {100: "is used up", HALF: "is on pace to run out early"}.get(mark, f"has reached {mark}%")
     headline = f"{balance.title} {what}{others}"
-    return Alert("failure" if mark == 100 else "warning", headline, _listed([line for *_, line in passed]), "/caps", at)
+    lines = _listed([line for *_, line in passed])
+    if mark < 100:
+        return Alert("warning", headline, lines, "/caps", at)
+    return Alert("failure", headline, [*lines, *_runs_lines(runs_under(balance))], "/", at)
 
 
 def stand_in_for(alert: Alert) -> Alert:
@@ -181,12 +214,12 @@ def _stopping_rules(check: e.CheckDecided) -> set[str]:
     return {hit.rule_id for hit in deciding(check.hits)}
 
 
-def _standing(tree: Tree) -> list[str]:
+def _standing(tree: Tree, balances: Balances | None = None) -> list[str]:
     """What is needed to decide: the situation, the money, any other limit that is used up, the tasks and the owner."""
     usage, limits = usage_of(tree, tree.at), tree.limits.named()
     spent = dollars(tree.at_least, tree.at_most(tree.at))
     lines = [
-        *_listed(wrap(situation(tree, tree.at).words, LONGEST_LINE)),
+        *_listed(wrap(situation(tree, tree.at, balances).words, LONGEST_LINE)),
         f"Spent: {spent}. Cost limit: {amount_text(tree.limits.cost)}",
     ]
     if others := [f"{amount_text(limits[name])} {name}" for name in used_up(tree.limits, usage) if name != "cost"]:
@@ -196,6 +229,11 @@ def _standing(tree: Tree) -> list[str]:
     owner = tree.owner
     whose = [owner.user, owner.repo and f"repo {owner.repo}", *map("=".join, owner.labels.items())]
     return [*lines, f"Started by {', '.join(filter(None, whose))}"]
+
+
+def _runs_lines(runs: list[str]) -> list[str]:
+    latest = [f"Its latest runs: {', '.join(_listed(runs))}"] if runs else []
+    return [*latest, "The runs that it stops send no alerts of their own. The page lists them."]
 
 
 def _page_of(tree: Tree) -> str:

@@ -13,7 +13,7 @@ from ledger.rules.caps.accounts import SHARED
 from ledger.rules.caps.commands import ListCaps
 from ledger.service.pages.drilling import other_breakdowns
 from ledger.service.pages.visit import NotFound, Visit
-from ledger.views.advice import is_members_affair
+from ledger.views.advice import HOW_TO_GO_ON, is_members_affair
 from ledger.views.cap_text import open_asks
 from ledger.views.caps import CapList, CapView, cap_views
 from ledger.views.status import Status
@@ -71,6 +71,7 @@ def waiting(visit: Visit) -> Context | Response:
             "waiting": len(waiting),
             "full": _by_cap(visit, waiting),
             "left": left,
+            "how_to_go_on": HOW_TO_GO_ON,
             "left_after": LEFT_AFTER,
             "waits": waits[paging.start : paging.start + PAGE_SIZE],
             "paging": paging,
