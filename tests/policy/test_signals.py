@@ -1,8 +1,11 @@
 """The fields that show a runaway, as a rule reads them."""
 
+import json
+
 import pytest
 
 from tests.support.commands import runtab, write
+from tests.support.needs import shared
 from tests.support.transcripts import answer, session
 
 FIELDS = {
@@ -106,3 +109,11 @@ def test_a_backtest_reads_them_from_a_run_that_had_no_such_rule(project):
     rule = "{rule_id: FAST, message: m, verdict: BLOCK, when: {field: derived.pace.money_last_hour_cents, gt: 500}}"
     write(project / "fast.yaml", f"rules:\n- {rule}")
     assert runtab("policy backtest fast.yaml --json").json["runs"][0]["rules"] == ["FAST"]
+
+
+def test_no_ordinary_session_ends_as_a_runaway():
+    for name, case in json.loads(shared("transcripts/expected.json").read_text()).items():
+        runtab("start", name)
+        runtab("plan --tasks 1 --criteria 0", name)
+        runtab("read", name, "--transcript", shared("transcripts") / case["entry"])
+        assert runtab("check --json", name).json["rules"] == []
