@@ -18,7 +18,7 @@ from ledger.views.descriptions import spent_text
 from ledger.views.status import Status
 from ledger.views.status_text import one_line
 
-PERIODS = {"day": "today", "week": "this week", "month": "this month"}
+PERIODS = {"hour": "this hour", "day": "today", "week": "this week", "month": "this month"}
 
 
 class Allowances(View):

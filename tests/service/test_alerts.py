@@ -14,6 +14,10 @@ from tests.support.commands import runtab, write
 from tests.support.receivers import webhook
 
 SITE = "https://runtab.example/"
+NOTIFIES = """rules:
+  - {rule_id: DEPLOY, message: a <b>deploy</b>, verdict: BLOCK, mode: %s, notify: true,
+     when: {field: context.tool, equals: deploy}}
+"""
 ASKS = """rules:
   - {rule_id: DEPLOY, message: deploys need a person, verdict: REQUIRE_APPROVAL,
      when: {field: context.tool, equals: deploy}}
@@ -112,6 +116,7 @@ def test_the_formula_a_pause_a_shadow_rule_and_a_closed_run_are_not_news(ledger,
     run.plan(tasks=30, criteria=5)
     assert run.status().changes
     run.spend(50)
+    run.progress(done=20)
     assert run.check().hits
     run.pause()
     run.close()
@@ -347,3 +352,25 @@ def test_a_run_that_nobody_verifies_gets_its_message_after_a_minute_and_no_other
     assert news() == ["before is blocked"]
     clock.wait(seconds=60)
     assert news() == ["night is blocked", "after is blocked"]
+
+
+@pytest.mark.parametrize(("mode", "title"), [("shadow", "goes on, but"), ("enforce", "is blocked:")])
+def test_a_rule_notifies_once_a_run(ledger, news, project, mode, title):
+    for name in "one", "two":
+        run = ledger.start(name, policy=write(project / "rule.yaml", NOTIFIES % mode))
+        run.check()
+        run.check(tool="deploy")
+        run.check(tool="deploy")
+        assert news() == [f"{name} {title} a (b)deploy(/b)"]
+
+
+@pytest.mark.parametrize(("minutes", "expected"), [(10, ["cap burst is on pace to run out early"]), (29, [])])
+def test_a_cap_that_goes_too_fast_says_so_once(ledger, news, hook, clock, minutes, expected):
+    ledger.cap_set("burst", cost=10, per="hour", reason="runaways")
+    run = ledger.start("night")
+    run.spend(4)
+    clock.wait(minutes=minutes)
+    for _ in range(3):
+        run.spend(1)
+    assert news() == expected
+    assert all("At this pace it is used up at 2026-12-01 22:20+00:00" in each["message"] for each in hook.messages)

@@ -23,6 +23,7 @@ from ledger.service.alerts.messages import (
     extension_alert,
     may_yet_be_verified,
     no_room_alert,
+    notice_alert,
     price_alert,
     raise_alert,
     starts_a_wait,
@@ -41,6 +42,7 @@ _OF_CAPS = (
 )
 _TOPICS = [kind.type for kind in (CheckDecided, RaiseRequested, CostCorrected, *_OF_CAPS)]
 _STOPPED = b'"decision":"BLOCK"', b'"decision":"REQUIRE_APPROVAL"'
+_NOTIFIES = b'"notify":['
 _PAGE_BACK = 16
 _LATEST_POSTINGS = 200
 TIME_TO_VERIFY = timedelta(seconds=60)  # for a runner to halt its agent and begin
@@ -59,7 +61,7 @@ class Place(NamedTuple):
 
 
 class Feed:
-    """It fetches no spend or reading, parses no allowed check, and folds a tree only for an alert."""
+    """It fetches no spend or reading, parses no routine check, and folds a tree only for an alert."""
 
     def __init__(self, log: StoredLog, place: Place) -> None:
         self._log, self._trees, self.place = log, Repository(log), place
@@ -88,7 +90,7 @@ class Feed:
         return found
 
     def _alert_for(self, row: Notification, oldest: datetime, now: datetime) -> Alert | None:
-        if row.topic == CheckDecided.type and not any(stopped in text_of(row) for stopped in _STOPPED):
+        if row.topic == CheckDecided.type and not any(stopped in text_of(row) for stopped in (*_STOPPED, _NOTIFIES)):
             return None
         line = line_of(row)
         record, event = line.record, line.record.data
@@ -96,6 +98,8 @@ class Feed:
             return None
         if isinstance(event, CheckDecided) and event.command.unpriced:
             return price_alert(record, event.command.unpriced, self._tree_at(record))
+        if isinstance(event, CheckDecided) and event.notify:
+            return notice_alert(record, event, self._tree_at(record))
         if isinstance(event, CheckDecided):
             if not starts_a_wait(event, self._before(record)):
                 return None
