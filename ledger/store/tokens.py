@@ -47,10 +47,6 @@ class ValidTokens(Keyring):
         super().__init__(_Index(self.rows), now)
 
 
-def find_token(log: StoredLog, name: str, now: datetime) -> Token | None:
-    return ValidTokens(log, [name], now).find(name)
-
-
 def require_unrevoked(
     log: StoredLog | Batch, now: datetime, *tokens: Token | None, also: Iterable[str] = ()
 ) -> dict[str, StoredEvent]:
