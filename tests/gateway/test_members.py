@@ -173,6 +173,15 @@ def test_reprice_goes_by_what_the_gateway_saw_and_not_by_a_members_word_on_the_s
         assert cost(ana, "job") == providers.bill * share
 
 
+def test_a_session_leaves_a_run_that_bears_a_new_label_but_is_not_under_its_cap(admin, providers):
+    bob = admin.make("member", "bob")
+    bob.do("start", run="s", label={"team": "payments"})
+    daily_cap(admin, "payments", cost=5, label={"team": "payments"})
+    admin.do("token_label", user="bob", label={"team": "payments"})
+    assert call(bob, session="s").status == 200
+    assert cost(bob, "s.2") == Decimal(admin.do("cap_list", name="payments")["caps"][0]["at_least"]) == providers.bill
+
+
 def test_200_jobs_of_20_customers_on_one_key_stay_within_their_limits_and_caps(admin, providers, store):
     """Each job calls until it is refused. Small customers' jobs meet their limits, and large ones' meet the cap."""
     app, cap = admin.make("member", "app", may_label=["customer"]), Decimal("0.6")

@@ -44,7 +44,7 @@ def run_for(token: Token, wanted: Wanted, now: datetime, find_tree: Callable[[st
     for name in names_for(wanted.session or _day_of(token, labels, now)):
         if (tree := find_tree(name)) is None:
             break
-        if owns(token, tree) and tree.phase != "closed" and counted.items() <= tree.runs[tree.name].labels.items():
+        if owns(token, tree) and tree.phase != "closed" and counted.items() <= tree.owner.labels.items():
             return name
     return parse(Start, {"run": name, "key": SESSION, "label": labels})
 
