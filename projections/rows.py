@@ -37,7 +37,7 @@ _LANDMARKS = e.GraceGranted, e.CostCorrected, e.RaiseRequested, e.RuleApproved, 
 # Nearly all of the stream. They repeat what the trees' own events say, so they are not even parsed.
 CHANGE_NO_CAP = {
     kind.type for kind in (caps.CapPosted, caps.CapsCarried, caps.CapsRecounted, caps.CapAsked, caps.CapDeclined)
-}
+} | {caps.FreezeSet.type, caps.FreezeLifted.type}
 
 
 def history_rows(record: e.Record[e.Event], op: str, who: Who, before: Tree | None, tree: Tree) -> Rows:

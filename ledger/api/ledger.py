@@ -18,15 +18,17 @@ from ledger.rules.caps.commands import (
     DeclineAsk,
     ExtendCap,
     GrantAsk,
+    LiftFreeze,
     ListCaps,
     RemoveCap,
     SetCap,
+    SetFreeze,
     ShowAllowances,
 )
 from ledger.rules.policy.fields import Stage
 from ledger.views.allowance import Allowances
 from ledger.views.answers import Repriced
-from ledger.views.caps import AskReceipt, CapList, CapReceipt
+from ledger.views.caps import AskReceipt, CapList, CapReceipt, FreezeReceipt
 from ledger.views.tokens import NewToken, Revoked, TokenList
 
 
@@ -122,6 +124,32 @@ class Ledger:
     def cap_list(self, name: str | None = None) -> CapList:
         """The amount and balance of each cap, or of one, in its current period."""
         return self._client.caps(parse(ListCaps, {"name": name}).name)
+
+    def freeze(
+        self,
+        run: str | None = None,
+        *,
+        reason: str,
+        label: Mapping[str, str] | Sequence[str] | None = None,
+        user: str | None = None,
+        by: str | None = None,
+        key: str | None = None,
+    ) -> FreezeReceipt:
+        """Block every check and gateway call of the trees that match all the filters. With none, of every tree."""
+        return cast(FreezeReceipt, self._client.ask(parse(SetFreeze, options_of(locals()))))
+
+    def unfreeze(
+        self,
+        run: str | None = None,
+        *,
+        reason: str,
+        label: Mapping[str, str] | Sequence[str] | None = None,
+        user: str | None = None,
+        by: str | None = None,
+        key: str | None = None,
+    ) -> FreezeReceipt:
+        """Lift the freeze that was given the same filters."""
+        return cast(FreezeReceipt, self._client.ask(parse(LiftFreeze, options_of(locals()))))
 
     def token_create(
         self,

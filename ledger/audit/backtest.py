@@ -59,7 +59,7 @@ def backtest(log: Log, trees: Iterable[str], candidate: Policy | None = None) ->
                     checks += 1
                     policy = candidate or before.policy
                     found = (
-                        judge(before, event.command, at, candidate, event.inputs or ()).hits
+                        judge(before, event.command, at, candidate, event.inputs or (), event.freeze).hits
                         if candidate
                         else event.hits
                     )

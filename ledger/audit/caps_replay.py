@@ -1,4 +1,4 @@
-"""The caps' history is replayed first. Each tree's replay must then give the postings and openings that it states."""
+"""The caps' history is replayed first. Each tree's replay must then fit its postings, openings and freezes."""
 
 from array import array
 from collections import defaultdict
@@ -11,6 +11,7 @@ from typing import NamedTuple, cast
 from ledger.audit.chain import Chain, ChainHead
 from ledger.rules.budget.balances import Balances
 from ledger.rules.budget.events import CheckDecided, Event, Record
+from ledger.rules.budget.freeze import Freeze, Freezes
 from ledger.rules.budget.state import Tree
 from ledger.rules.budget.versions import VERSIONS
 from ledger.rules.caps import events as e
@@ -19,15 +20,19 @@ from ledger.rules.caps.asks import Asker, command_of, decide_answer, decide_ask
 from ledger.rules.caps.commands import DeclineAsk, GrantAsk
 from ledger.rules.caps.decide import CapInputs, Recount, carried, counts, decide, posted
 from ledger.rules.caps.evolve import evolve
+from ledger.rules.caps.freezes import decide_freeze, evolve_freezes, freeze_over
 from ledger.rules.caps.openings import LOOKS_BACK, Opening, opening_of
 from ledger.rules.caps.postings import NetSpend, is_posted
 
 
 class _Counting:
-    """An event that changed the caps or counted them again. It is decided again once the trees have been replayed."""
+    """It changed the caps or the freezes, or counted again. An opening is decided again after the trees' replay."""
 
-    def __init__(self, record: Record[Event], event: e.OpeningEvent, before: Accounts, after: Accounts) -> None:
+    def __init__(
+        self, record: Record[Event], event: e.OpeningEvent, before: Accounts, after: Accounts, freezes: Freezes
+    ) -> None:
         self.seq, self.at, self.event, self.in_force = record.seq, record.at, event, after
+        self.freezes = freezes
         self.unposted = event.unposted if isinstance(event, e.CapsRecounted) else {}
         self._command = event.command if isinstance(event, e.CapEvent) else Recount(self.unposted)
         self._before, self._rules = before, VERSIONS[record.rules_version]
@@ -36,11 +41,13 @@ class _Counting:
 
     def add(self, name: str, opening: Opening) -> None:
         self.unseen.discard(name)
-        if self._counts(opening.owner):
+        if self._counts(opening.owner) and not isinstance(self.event, e.FreezeEvent):
             self._openings.append(opening)
 
     @property
     def adds_up(self) -> bool:
+        if isinstance(self.event, e.FreezeEvent):  # it opens nothing
+            return True
         count = CapInputs(self.event.heads, self._openings)
         with suppress(Exception):  # a forged posting can fail in any way
             return decide(self._before, self._command, self.at, count, self._rules) == self.event
@@ -61,17 +68,27 @@ class CapsReplay(Chain):
         self.countings: list[_Counting] = []
         self.stated: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
         self._accounts: Accounts = {}
+        self._freezes: Freezes = ()
 
     def apply(self, record: Record[Event], text: bytes) -> None:
         event, before, at = record.data, self._accounts, record.at
-        carry = carried(before, record.seq, at)
+        carry = carried(before, self._freezes, record.seq, at)
         if (type(event) is e.CapsCarried) != (carry is not None):
             self.find(record.seq, f"balances are carried forward at every {e.CARRY_EVERY}th event, and only there")
         if type(event) is e.CapPosted:
             digests = _digest(event, at), _balances_digest(balances_of(before, event.under, at))
             self.stated[event.posting.tree].extend((event.posting.seq, *digests))
         elif type(event) is e.CapsCarried and carry and event != carry:
-            self.find(record.seq, "the balances that it carries forward are not the sum of the postings")
+            self.find(
+                record.seq,
+                "the balances that it carries forward are not the sum of the postings"
+                if event.freezes == carry.freezes
+                else "the freezes that it carries forward are not those in force",
+            )
+        elif isinstance(event, e.FreezeEvent):
+            if event != decide_freeze(self._freezes, event.command, at, record.writer, event.heads):
+                self.find(record.seq, f"it is not what the rules make of that {event.command.op}")
+            self.use_key(record, event.command.key)
         elif command := command_of(event):
             if isinstance(event, e.CapAsked):
                 asker = Asker(event.owner, record.seq, record.inside_agent)
@@ -84,12 +101,12 @@ class CapsReplay(Chain):
         elif isinstance(event, e.CapEvent):
             decide(before, event.command, at, CapInputs())  # raises if the rules refuse it
             self.use_key(record, event.command.key)
-        self._accounts = evolve(before, event, at)
+        self._accounts, self._freezes = evolve(before, event, at), evolve_freezes(self._freezes, event)
         if isinstance(event, e.OpeningEvent):
             earlier = self.countings[-1].event.heads if self.countings else {}
             if any(event.heads.get(tree, 0) < seq for tree, seq in earlier.items()):
                 self.find(record.seq, "it has a tree at an earlier seq than a count before it")
-            self.countings.append(_Counting(record, event, before, self._accounts))
+            self.countings.append(_Counting(record, event, before, self._accounts, self._freezes))
 
     def add_tree(self, name: str, openings: dict[int, Opening]) -> None:
         self.stated.pop(name, None)
@@ -115,6 +132,7 @@ class TreePostings:
         self._stated = map(_Stated._make, zip(*[iter(caps.stated.get(name, ()))] * 3, strict=True))
         self._due = next(self._stated, None) if caps.whole else None
         self._in_force: Accounts = {}
+        self._freezes: Freezes = ()
         self._tree: Tree | None = None
         self._spending = NetSpend(named_since=min((count.at - LOOKS_BACK for count in self._countings), default=None))
         self._in_all = len(self._countings)
@@ -124,12 +142,15 @@ class TreePostings:
     def take(self, record: Record[Event], tree: Tree) -> Iterator[str]:
         countings, seq, before, self._tree = self._countings, record.seq, self._tree, tree
         while countings and countings[0].event.heads.get(self._name, 0) < seq:
-            self._in_force = countings.pop(0).in_force
+            passed = countings.pop(0)
+            self._in_force, self._freezes = passed.in_force, passed.freezes
+        imported = bool(countings) and countings[0].unposted.get(self._name, seq) < seq
+        if before and type(record.data) is CheckDecided and (self._freezes or record.data.freeze):
+            yield from self._compare_freeze(record.data, None if imported else freeze_over(self._freezes, before))
         if not (countings or self._in_force):  # no cap to compare with, now or later
             self.taken_as_stated += len(_balances_seen(record.data) or ())
             return
         if before and is_posted(record.data):
-            imported = bool(countings) and countings[0].unposted.get(self._name, seq) < seq
             yield from self._compare(record, None if imported else posted(self._in_force, record, before, tree))
         if countings:
             self._spending.add(record)
@@ -141,6 +162,13 @@ class TreePostings:
     def finish(self) -> Iterator[str]:
         if self._due:
             yield f"the caps have a posting for seq {self._due.seq}, which this history does not give"
+
+    def _compare_freeze(self, check: CheckDecided, expected: Freeze | None) -> Iterator[str]:
+        """The tree's own replay shows that a check which saw a freeze was blocked."""
+        if expected is None:  # the tree may have been frozen in another ledger
+            self.taken_as_stated += check.freeze is not None
+        elif check.freeze != expected:
+            yield f"it was made while {expected.scope} was frozen, but does not record that freeze"
 
     def _compare(self, record: Record[Event], expected: e.CapPosted | None) -> Iterator[str]:
         balances = _balances_seen(record.data)

@@ -75,10 +75,10 @@ class TreeReplay(Chain):
         stamp = record.run, record.at, record.clock, who, record.rules_version
         if isinstance(event, CommandEvent):
             self._stamp, rules = (event.command.run, *stamp[1:]), VERSIONS[record.rules_version]
-            era = era_in(event.hold or "") if isinstance(event, CheckDecided) else ""
+            era, freeze = (era_in(event.hold or ""), event.freeze) if isinstance(event, CheckDecided) else ("", None)
             try:
                 expenses = self._expenses_so_far() if type(event) is CostCorrected else None
-                self._due = [*decide(self._tree, event.command, record.at, event.inputs, rules, era, expenses)]
+                self._due = [*decide(self._tree, event.command, record.at, event.inputs, rules, era, expenses, freeze)]
             except Exception as error:
                 return self.find(record.seq, f"the rules refuse this command: {error}")
         if not self._due or not self._command:

@@ -25,7 +25,7 @@ from ledger.rules.caps.commands import (
     SetCap,
 )
 from ledger.views.cap_text import cap_lines, extension_lines, open_ask_lines, scope
-from ledger.views.caps import AskReceipt, CapReceipt
+from ledger.views.caps import AskReceipt, CapReceipt, freeze_lines
 from ledger.views.descriptions import counted, every, spent_text
 from ledger.views.tables import Table
 from ledger.views.totals import total_between
@@ -83,7 +83,7 @@ def list_caps(**options: Any) -> None:
     listed = client.caps(build(ListCaps, options).name)
     asks = list(open_ask_lines(listed.caps))
     lines = [*cap_lines(listed.caps, client.now()), *(asks or extension_lines(listed.caps))]
-    reply(listed, lines or ["There are no caps. `runtab cap set` sets one."])
+    reply(listed, [*freeze_lines(listed.freezes), *(lines or ["There are no caps. `runtab cap set` sets one."])])
 
 
 @command("ask", help=AskForMore.__doc__)

@@ -35,7 +35,7 @@ SECTIONS = {
         "ledger.cli.hook": "hook",
         "ledger.cli.calibrate": "calibrate",
     },
-    "Bound what many runs spend": {"ledger.cli.caps": "cap"},
+    "Bound what many runs spend": {"ledger.cli.caps": "cap", "ledger.cli.freeze": "freeze unfreeze"},
     "Record, and ask": {
         "ledger.cli.record": "start ship plan progress spend read check release raise approve attest pause close",
         "ledger.cli.append": "append",

@@ -30,7 +30,7 @@ def append(batch: Batch, root: str, events: Iterable[Event], stamp: Stamp) -> Tr
 
 
 def append_to_caps(batch: Batch, event: Event, stamp: Stamp) -> Line:
-    if carry := carried(batch.caps.accounts, batch.caps.seq + 1, stamp.at):
+    if carry := carried(batch.caps.accounts, batch.caps.freezes, batch.caps.seq + 1, stamp.at):
         batch.add_to_caps(carry, stamp)
     return batch.add_to_caps(event, stamp)
 

@@ -12,11 +12,11 @@ from msgspec import Meta, Struct
 
 from ledger.common.errors import RuntabError
 from ledger.rules.access.tokens import Token, TokenRequest
-from ledger.rules.budget.commands import ApplyPolicy, Approve, Check, Command, Raise, Reprice, StatusQuery
+from ledger.rules.budget.commands import ApplyPolicy, Approve, Asked, Check, Command, Raise, Reprice, StatusQuery
 from ledger.rules.budget.decide import Correcting
 from ledger.rules.budget.events import PlanCounts, PlanSource, Reading
 from ledger.rules.budget.state import Transcript
-from ledger.rules.caps.commands import AskCommand, CapCommand, ListCaps, ShowAllowances
+from ledger.rules.caps.commands import AskCommand, CapCommand, FreezeCommand, ListCaps, ShowAllowances
 from ledger.store.lines import Stamp
 from ledger.store.log import Log
 from ledger.transcripts.parser import Session
@@ -24,7 +24,8 @@ from ledger.views.activity import Activity
 from ledger.views.answers import Receipt, View
 from ledger.views.summary import Followed, Summary
 
-Query = Reprice | StatusQuery | CapCommand | ListCaps | AskCommand | ShowAllowances | TokenRequest
+Query = Reprice | StatusQuery | CapCommand | FreezeCommand | ListCaps | AskCommand | ShowAllowances | TokenRequest
+_FOR_PEOPLE = Raise | Approve | ApplyPolicy | Correcting | CapCommand | AskCommand | FreezeCommand
 BACKFILL = "backfill/"  # begins a past session's run. Its own name is left for the hook, in case it is resumed.
 BACKFILLED = "backfilled"  # the outcome of such a run
 Seq = Annotated[int, Meta(ge=0, lt=2**53)]
@@ -122,11 +123,8 @@ class Caller(NamedTuple):
     def role(self) -> str | None:
         return self.token.role if self.token else None
 
-    def stamp(
-        self, run: str, at: datetime, command: Command | CapCommand | AskCommand, clock: datetime | None = None
-    ) -> Stamp:
-        is_for_people = isinstance(command, Raise | Approve | ApplyPolicy | Correcting | CapCommand | AskCommand)
-        inside = self.inside_agent and is_for_people
+    def stamp(self, run: str, at: datetime, command: Asked, clock: datetime | None = None) -> Stamp:
+        inside = self.inside_agent and isinstance(command, _FOR_PEOPLE)
         return Stamp(run, at, self.writer, clock, self.role, inside)
 
 

@@ -61,7 +61,7 @@ def import_bundle(
                     batch.flush()
         batch.flush()
         _require_cited(log, cited, before.keys() | audit.heads.keys())
-        if batch.caps.accounts and (unposted := _unposted(before, audit.heads)):
+        if (batch.caps.accounts or batch.caps.freezes) and (unposted := _unposted(before, audit.heads)):
             recount(log, batch, Recount(unposted), Stamp(CAPS, clock(), writer))
     return audit.trees, added
 

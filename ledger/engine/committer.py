@@ -27,6 +27,7 @@ from ledger.rules.budget.events import CheckDecided, CommandEvent, Event, Owner,
 from ledger.rules.budget.evolve import evolve
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import balances_of, covering, require_counted
+from ledger.rules.caps.freezes import freeze_over
 from ledger.store.batch import Batch, writing
 from ledger.store.database import Collision
 from ledger.store.history import ExpenseReader
@@ -182,11 +183,13 @@ class Committer:
         told: list[Event] = []
         for asked, inputs, _ in steps:
             step = ending_with(who.token, asked, tree, clock) if who.token and tree else asked
+            freeze = None
             if tree and type(step) is c.Check:
                 if tree.owner.first_use:
                     from ledger.engine.members import pass_on_grants
 
                     tree = pass_on_grants(batch, tree, behind or at)
+                freeze = freeze_over(batch.caps.freezes, tree)
                 inputs = _balances(batch, tree, behind or at) or None
                 remaining = None if step.least_cost is None else money_left(tree, step.stage, at, inputs or ())
             seq = tree.seq + 1 if tree else 1
@@ -194,7 +197,7 @@ class Committer:
             if tree and type(step) is c.Correct:
                 batch.flush()  # what it corrects may be in this batch
                 expenses = (reader or ExpenseReader(self.log, root)).until(tree.seq)
-            events = decide(tree, step, at, inputs, era=losses.era(root), expenses=expenses)
+            events = decide(tree, step, at, inputs, era=losses.era(root), expenses=expenses, freeze=freeze)
             if who.token and tree:
                 require_room(who.token, tree, events)
             tree = append(batch, root, events, who.stamp(step.run, at, step, behind))
@@ -217,7 +220,9 @@ class Committer:
         details.update = moved(self.log, snapshot, request, is_recorded=is_recorded)
         if details.wants_summary:
             now = self.now()
-            details.summary = summary(tree, command.run, now, _balances(batch, tree, now) if tree.stopped_by else ())
+            balances = _balances(batch, tree, now) if tree.stopped_by else ()
+            freeze = freeze_over(batch.caps.freezes, tree) if tree.stopped_by else None
+            details.summary = summary(tree, command.run, now, balances, freeze)
             details.words = [] if type(command) is c.Check else receipt_words(list(events))
 
     def _events_from(self, first: Line, command: c.Command) -> Iterator[Event]:
@@ -237,7 +242,8 @@ class Committer:
         if not isinstance(event, CommandEvent) or not is_retry(who.token, command, event.command):
             raise Refused(f"key {command.key!r} was used at seq {seq} with other arguments; use a new key")
         if tree and isinstance(event, CheckDecided) and event.decision == "ALLOW":
-            require_still_allowed(tree, event, seq, tree.time_at(self.now()), _balances(batch, tree, self.now()))
+            now, freeze = self.now(), freeze_over(batch.caps.freezes, tree)
+            require_still_allowed(tree, event, seq, tree.time_at(now), _balances(batch, tree, now), freeze)
         return answer(event, seq, repeat=True, tree=tree)
 
 

@@ -21,8 +21,9 @@ from ledger.rules.access.tokens import Token
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.check import judge, money_left
 from ledger.rules.caps.accounts import balances_of, covering
-from ledger.rules.caps.commands import AskCommand, CapCommand, ListCaps, ShowAllowances
+from ledger.rules.caps.commands import AskCommand, CapCommand, FreezeCommand, ListCaps, ShowAllowances
 from ledger.rules.caps.decide import require_cap
+from ledger.rules.caps.freezes import freeze_over
 from ledger.rules.policy.rules import decision_of
 from ledger.store.log import StoredLog, only_trees, run_hint
 from ledger.store.repository import Repository
@@ -68,6 +69,11 @@ class Queries:
 
                 require(who.token, query.op)
                 return change_cap(self.log, self.trees, query, who, self.now)
+            if isinstance(query, FreezeCommand):
+                from ledger.engine.freezes import change_freeze
+
+                require(who.token, query.op)
+                return change_freeze(self.log, self.trees, query, who, self.now)
             from ledger.engine.tokens import answer_about_tokens
 
             return answer_about_tokens(self.log, self.trees, query, who, self.now())
@@ -78,17 +84,18 @@ class Queries:
         with localcontext(EXACT):
             tree = self.trees.tree_of(run)
             try:
-                accounts = self.trees.caps.current().accounts
+                caps = self.trees.caps.current()
             except (Damaged, TooNew):
                 if check:
                     raise
                 return replace(summary(tree, run, now, None), role=who.role)  # a report can still be made
-            balances = balances_of(accounts, covering(accounts, tree.owner), now)
-            found = replace(summary(tree, run, now, balances), role=who.role)
+            balances = balances_of(caps.accounts, covering(caps.accounts, tree.owner), now)
+            freeze = freeze_over(caps.freezes, tree)
+            found = replace(summary(tree, run, now, balances, freeze), role=who.role)
             if check is None:
                 return found
             as_given = cast(c.Check, as_given_by(who.token, check)) if who.token else check
-            verdict = decision_of(judge(tree, as_given, tree.time_at(now), tree.policy, balances).hits)
+            verdict = decision_of(judge(tree, as_given, tree.time_at(now), tree.policy, balances, freeze).hits)
             return replace(
                 found, would_allow=verdict == "ALLOW", money_left=money_left(tree, check.stage, now, balances)
             )
@@ -132,10 +139,10 @@ class Queries:
                 raise no_such_run(self.log, self.trees, run, who)
 
     def _caps(self, name: str | None) -> CapList:
-        accounts = self.trees.caps.current().accounts
+        accounts, _, _, freezes = self.trees.caps.current()
         if name:
             require_cap(accounts, name)
-        return CapList(caps=cap_list(accounts, [name] if name else accounts, self.now()))
+        return CapList(caps=cap_list(accounts, [name] if name else accounts, self.now()), freezes=list(freezes))
 
     def _allowances(self, run: str | None, who: Caller) -> Allowances:
         found, member = None, member_of(who.token)
@@ -153,7 +160,8 @@ class Queries:
 
     def _status(self, run: str, at: int | datetime | None) -> Status:
         if at is None:
-            return status(self.trees.tree_of(run), run, self.now(), self.trees.caps.current().accounts)
+            caps = self.trees.caps.current()
+            return status(self.trees.tree_of(run), run, self.now(), caps.accounts, caps.freezes)
         root = self.trees.require_root(run)
         if isinstance(at, int):
             tree = self.trees.until(root, lambda record: record.seq <= at)

@@ -9,10 +9,10 @@ from ledger.common.errors import InvalidInput, RuntabError, TooLarge, did_you_me
 from ledger.engine.boundary import Backend, Caller, Query, Request
 from ledger.rules.access.tokens import CreateToken, LabelUser, ListTokens, RenewToken, RevokeToken, TokenRequest
 from ledger.rules.budget import commands as c
-from ledger.rules.caps.commands import ASK_COMMANDS, CAP_COMMANDS, ListCaps, ShowAllowances
+from ledger.rules.caps.commands import ASK_COMMANDS, CAP_COMMANDS, FREEZE_COMMANDS, ListCaps, ShowAllowances
 from ledger.views.allowance import Allowances
 from ledger.views.answers import Corrected, Counted, Decision, Receipt, Repriced, Spent, View
-from ledger.views.caps import AskReceipt, CapList, CapReceipt
+from ledger.views.caps import AskReceipt, CapList, CapReceipt, FreezeReceipt
 from ledger.views.status import Status
 from ledger.views.tokens import NewToken, Renewed, Revoked, TokenList
 
@@ -21,7 +21,13 @@ MOST_KEYS = 64
 
 AnyRequest = c.Command | Query
 _OTHERS: tuple[type[Query], ...] = c.StatusQuery, c.Reprice, ListCaps, ShowAllowances, *get_args(TokenRequest)
-OPS: dict[str, type[AnyRequest]] = {**c.COMMANDS, **CAP_COMMANDS, **ASK_COMMANDS, **{kind.op: kind for kind in _OTHERS}}
+OPS: dict[str, type[AnyRequest]] = {
+    **c.COMMANDS,
+    **CAP_COMMANDS,
+    **ASK_COMMANDS,
+    **FREEZE_COMMANDS,
+    **{kind.op: kind for kind in _OTHERS},
+}
 ANSWERS: dict[str, type[View]] = {
     **dict.fromkeys(c.COMMANDS, Receipt),
     **dict.fromkeys(CAP_COMMANDS, CapReceipt),
@@ -33,6 +39,7 @@ ANSWERS: dict[str, type[View]] = {
     c.StatusQuery.op: Status,
     ListCaps.op: CapList,
     **dict.fromkeys(ASK_COMMANDS, AskReceipt),
+    **dict.fromkeys(FREEZE_COMMANDS, FreezeReceipt),
     ShowAllowances.op: Allowances,
     CreateToken.op: NewToken,
     RenewToken.op: Renewed,

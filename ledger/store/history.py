@@ -10,10 +10,12 @@ from ledger.common.money import EXACT
 from ledger.rules.budget.events import Event, Record
 from ledger.rules.budget.evolve import evolve
 from ledger.rules.budget.expenses import COSTLY, Expenses
+from ledger.rules.budget.freeze import Freezes
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import Accounts
 from ledger.rules.caps.events import CAPS, CARRY_EVERY
 from ledger.rules.caps.evolve import evolve as evolve_caps
+from ledger.rules.caps.freezes import evolve_freezes
 from ledger.store.lines import NO_HASH, Line
 from ledger.store.log import Log, damaged, line_of
 
@@ -79,15 +81,17 @@ class CapsSnapshot(NamedTuple):
     accounts: Accounts = {}
     seq: int = 0
     hash: str = NO_HASH
+    freezes: Freezes = ()
 
     def then(self, line: Line) -> "CapsSnapshot":
         record = line.record
         if record.prev != self.hash:
             raise damaged(CAPS, record.seq, _OUT_OF_ORDER)
         try:
-            return CapsSnapshot(evolve_caps(self.accounts, record.data, record.at), record.seq, line.hash)
+            accounts = evolve_caps(self.accounts, record.data, record.at)
         except KeyError as error:
             raise damaged(CAPS, record.seq, f"there is no cap {error}") from None
+        return CapsSnapshot(accounts, record.seq, line.hash, evolve_freezes(self.freezes, record.data))
 
 
 def caps_at(log: Log, seq: int) -> CapsSnapshot:

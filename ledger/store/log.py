@@ -23,7 +23,7 @@ from ledger.common.errors import Damaged, Refused, did_you_mean
 from ledger.rules.access.events import ACCESS, TradedEvent
 from ledger.rules.budget.events import CommandEvent, RunStarted
 from ledger.rules.budget.repeats import Claim
-from ledger.rules.caps.events import CAPS, CapAsked, CapDeclined, CapEvent
+from ledger.rules.caps.events import CAPS, CapAsked, CapDeclined, CapEvent, FreezeEvent
 from ledger.store.database import TABLE, Database, Locks
 from ledger.store.lines import Line, stated_hash, unseal
 
@@ -226,7 +226,7 @@ def rows_for(line: Line) -> list[StoredEvent]:
     """The event's row, and its claims."""
     record, event = line.record, line.record.data
     rows = [StoredEvent(TREE + record.tree, record.seq, record.type, line.text)]
-    if isinstance(event, CommandEvent | CapEvent | CapAsked | CapDeclined):
+    if isinstance(event, CommandEvent | CapEvent | CapAsked | CapDeclined | FreezeEvent):
         if event.command.key:
             rows.append(StoredEvent(key_stream(record.run, event.command.key), 1, CLAIM, b"%d" % record.seq))
         if type(event) is RunStarted:

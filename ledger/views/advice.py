@@ -13,6 +13,7 @@ from ledger.rules.access.roles import ROLES
 from ledger.rules.budget.balances import Balance, Balances, cap_hits, stops
 from ledger.rules.budget.check import judge, usage_of, used_up
 from ledger.rules.budget.commands import CLEARED, Check
+from ledger.rules.budget.freeze import Freeze
 from ledger.rules.budget.limits import MINUTE, Amount, Limit
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Flag, Tree
@@ -47,10 +48,16 @@ class Situation(NamedTuple):
     words: str = ""
     steps: tuple[Step, ...] = ()
     waits: bool = False  # the check that stopped it would be refused again, or its runner has given up
+    is_frozen: bool = False
 
 
-def situation(tree: Tree, now: datetime, balances: Balances | None = None) -> Situation:
-    """Without `balances`, those that the stopping check saw are taken to stand until they reset."""
+def situation(tree: Tree, now: datetime, balances: Balances | None = None, freeze: Freeze | None = None) -> Situation:
+    """Without `balances`, those that the stopping check saw are taken to stand until they reset, as is its freeze."""
+    if balances is None and tree.stopped_by:
+        freeze = tree.stopped_by.freeze
+    if freeze and tree.phase != "closed":
+        words = [_sentence(freeze.hit.message), "Nothing lets this run go on until the freeze is lifted."]
+        return Situation(" ".join(words), waits=is_stopped(tree), is_frozen=True)
     if tree.stopped_by is None or not is_stopped(tree):
         return Situation() if tree.phase == "closed" else _as_it_ended(tree)
     if balances is None:

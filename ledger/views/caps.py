@@ -1,14 +1,16 @@
-"""Caps, as callers see them."""
+"""Caps and freezes, as callers see them."""
 
-from collections.abc import Iterable
-from datetime import datetime
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import Field
 
 from ledger.common.models import Dollars
+from ledger.rules.budget.freeze import Freeze
 from ledger.rules.caps.accounts import Accounts, Ask
 from ledger.rules.caps.cap import Per
+from ledger.rules.caps.freezes import lifting
 from ledger.views.answers import BalanceView, View
 
 
@@ -38,12 +40,16 @@ class CapView(BalanceView):
     ask: AskView | None = None  # the latest for this allowance in this period
 
 
-class CapList(View):
+class _Caps(View):
     ok: bool = True
     caps: list[CapView]
 
 
-class CapReceipt(CapList):
+class CapList(_Caps):
+    freezes: list[Freeze] = Field(default=[])
+
+
+class CapReceipt(_Caps):
     """`runs` is how many trees a cap covered when it was set. `caps` has its allowances now."""
 
     name: str
@@ -52,13 +58,29 @@ class CapReceipt(CapList):
     runs: int | None = None
 
 
-class AskReceipt(CapList):
+class AskReceipt(_Caps):
     """`caps` has the member's allowance now, with its latest ask."""
 
     name: str
     user: str
     seq: int
     repeat: bool = False
+
+
+class FreezeReceipt(View):
+    """`freeze` is the one that was set or lifted. `freezes` are all that are now in force."""
+
+    ok: bool = True
+    seq: int
+    repeat: bool = False
+    freeze: Freeze
+    freezes: list[Freeze]
+
+
+def freeze_lines(freezes: Iterable[Freeze]) -> Iterator[str]:
+    for freeze in freezes:
+        yield f"Frozen: {freeze.scope}, by {freeze.by} at {freeze.at.astimezone(UTC):%F %R} UTC: {freeze.reason}"
+        yield f"  To lift it: {lifting(freeze)}"
 
 
 def cap_views(accounts: Accounts, allowances: Iterable[tuple[str, str]], now: datetime) -> list[CapView]:

@@ -1,4 +1,4 @@
-"""What is left to people: raising a limit, correcting a cost, approving a rule, and changing a policy or a cap."""
+"""What is left to people: a raise, a correction, an approval, a freeze, and a change to a policy or a cap."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -10,11 +10,11 @@ from ledger.views.descriptions import amount_text, describe, every
 from ledger.views.who import Who, who_gave
 
 # The first events of those commands. A limit also rises with a plan, which is nobody's intervention.
-INTERVENTIONS = e.RaiseRequested, e.CostCorrected, e.RuleApproved, e.PolicyApplied, caps.CapEvent
+INTERVENTIONS = e.RaiseRequested, e.CostCorrected, e.RuleApproved, e.PolicyApplied, caps.CapEvent, caps.FreezeEvent
 
 
 class Intervention(NamedTuple):
-    run: str | None  # none for a cap
+    run: str | None  # none for a cap or a freeze
     seq: int
     at: datetime
     type: str
@@ -29,11 +29,17 @@ def intervention(record: e.Record[e.Event]) -> Intervention | None:
     event = record.data
     if not isinstance(event, INTERVENTIONS):
         return None
-    run, what = (None, _cap_change(event)) if isinstance(event, caps.CapEvent) else (record.run, _change(event))
+    is_shared = isinstance(event, caps.CapEvent | caps.FreezeEvent)
+    run, what = None if is_shared else record.run, _change(event)
     return Intervention(run, record.seq, record.when, record.type, what, who_gave(record, event.command))
 
 
 def _change(event: e.Event) -> str:
+    if isinstance(event, caps.CapEvent):
+        return _cap_change(event)
+    if isinstance(event, caps.FreezeEvent):
+        did = "froze" if isinstance(event, caps.FreezeSet) else "unfroze"
+        return f"{did} {event.freeze.scope}: {event.command.reason}"
     if not isinstance(event, e.RaiseRequested):
         return describe(event)
     values = event.command.limit_values().items()

@@ -7,9 +7,11 @@ from pydantic import Field, StrictInt
 from ledger.common.models import Dollars
 from ledger.common.money import at_most_of
 from ledger.rules.budget.events import Part
+from ledger.rules.budget.freeze import Freeze, Freezes
 from ledger.rules.budget.limits import Limit, Limits
 from ledger.rules.budget.state import Phase, Tree
 from ledger.rules.caps.accounts import Accounts, covering
+from ledger.rules.caps.freezes import freeze_over
 from ledger.views.advice import Situation, commands_for, explained, member_owning, situation
 from ledger.views.answers import View
 from ledger.views.caps import CapView, cap_views
@@ -115,11 +117,13 @@ class Status(View):
     caps: list[CapView]
     situation: SituationView
     member: str | None = None  # whose it is, if it is a member's
+    freeze: Freeze | None = None
 
 
-def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None) -> Status:
+def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None, freezes: Freezes = ()) -> Status:
     caps = cap_views(accounts, covering(accounts, tree.owner).items(), now) if accounts else []
-    found = Situation() if accounts is None else situation(tree, now, tuple(cap.balance for cap in caps))
+    freeze = freeze_over(freezes, tree)
+    found = Situation() if accounts is None else situation(tree, now, tuple(cap.balance for cap in caps), freeze)
     now = tree.time_at(now)
     flags = [
         FlagView(
@@ -168,6 +172,7 @@ def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None
         approved=list(tree.approved),
         policy=tree.policy.hash,
         caps=caps,
+        freeze=freeze,
         situation=SituationView(words=found.words, steps=commands_for(tree, found)),
         member=member_owning(tree),
     )

@@ -12,6 +12,7 @@ from msgspec import Struct
 from ledger.common.money import at_most_of
 from ledger.rules.budget.balances import Balances
 from ledger.rules.budget.events import CheckDecided, Part, PlanCounts, PlanSource
+from ledger.rules.budget.freeze import Freeze
 from ledger.rules.budget.limits import MINUTE
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Tree
@@ -86,8 +87,8 @@ class Summary(Struct, frozen=True, kw_only=True):
         return spent_text(self.at_least, self.at_most, self.cost_limit)
 
 
-def summary(tree: Tree, run: str, now: datetime, balances: Balances | None) -> Summary:
-    found, at = situation(tree, now, balances), tree.time_at(now)
+def summary(tree: Tree, run: str, now: datetime, balances: Balances | None, freeze: Freeze | None = None) -> Summary:
+    found, at = situation(tree, now, balances, freeze), tree.time_at(now)
     flags, part = tree.flags(at), tree.parts[tree.runs[run].part]
     counts = {"invocations": tree.invocations, "reruns": tree.reruns, "steps": tree.steps, "tokens": tree.tokens}
     used = {"minutes": tree.running_time(at) // MINUTE, **counts}

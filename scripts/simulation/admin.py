@@ -1,4 +1,4 @@
-"""An administrator with no plan: random cap commands, steered by the model towards the edges of the balances."""
+"""An administrator with no plan: random caps and freezes, steered by the model towards the edges of the balances."""
 
 from fractions import Fraction
 from random import Random
@@ -41,6 +41,24 @@ def next_command(chance: Random, caps: Caps, tree: Model, number: int) -> Option
         cost = max(0, least.at_least - least.amount) + chance.choice([0, Fraction(1, 10**9), 3, 30, 30])
         command |= {"name": least.name, "value": least.value, "cost": dollars(cost or 1)}
     return command
+
+
+def freeze_is_due(chance: Random, caps: Caps) -> bool:
+    """A freeze is rare, and soon lifted."""
+    return chance.random() < (0.04 if caps.freezes else 0.004)
+
+
+def next_freeze(chance: Random, caps: Caps, tree: Model) -> Options:
+    if caps.freezes and chance.random() < 0.6:
+        run, label, user = chance.choice(caps.freezes)
+        return {"op": "unfreeze", "run": run, "label": label, "user": user, "reason": "all is well"}
+    return {
+        "op": chance.choices(["freeze", "unfreeze"], [6, 1])[0],
+        "run": chance.choice([None, None, chance.choice([*tree.part_of, "no such run"])]),
+        "label": chance.choice([{}, {}, {"team": "a"}, {"team": "b"}]),
+        "user": chance.choice([None, None, tree.user]),
+        "reason": "something is wrong",
+    }
 
 
 def dollars(amount: Fraction | int) -> str:

@@ -77,6 +77,7 @@ class Caps:
         self.by_name: dict[str, Cap] = {}
         self.trees: list[Model] = []
         self.calls: set[str] = set()
+        self.freezes: list[tuple[str | None, dict[str, str], str | None]] = []  # a run, labels and a user
         self.price = Fraction()  # of a token of the model that the settings price
 
     def admit(self, tree: Model) -> None:
@@ -98,6 +99,13 @@ class Caps:
     def allowances(self, tree: Model) -> list[Allowance]:
         return [cap.allowance(cap.value_of(tree), tree.now) for cap in self.covering(tree)]
 
+    def is_frozen(self, tree: Model) -> bool:
+        return any(
+            run in (None, *tree.part_of) and user in (None, tree.user) and label.items() <= labels.items()
+            for run, label, user in self.freezes
+            for labels in tree.labels_of.values()
+        )
+
     def apply(self, now: int, op: str, reason: str, **options: Any) -> Any:
         return getattr(self, f"_{op}")(now, **options)
 
@@ -117,6 +125,15 @@ class Caps:
 
     def _cap_remove(self, now: int, name: str) -> None:
         require(self.by_name.pop(name, None))
+
+    def _freeze(self, now: int, run: str | None, label: dict[str, str], user: str | None) -> None:
+        require(run is None or any(run in tree.part_of for tree in self.trees))
+        if (run, label, user) not in self.freezes:
+            self.freezes.append((run, label, user))
+
+    def _unfreeze(self, now: int, run: str | None, label: dict[str, str], user: str | None) -> None:
+        require((run, label, user) in self.freezes)
+        self.freezes.remove((run, label, user))
 
 
 @lru_cache(maxsize=100_000)

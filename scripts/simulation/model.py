@@ -73,6 +73,7 @@ class Model:
         self.limits, self.ceilings = FLOORS | self.pinned, None
         self.parts = [Part(self.repo)]
         self.part_of, self.owners, self.excused = {run: self.parts[0]}, {run}, set()
+        self.labels_of = {run: self.labels}
         self.spent: Amounts = dict.fromkeys(FLOORS, 0)
         self.unattested, self.required = set(require), set(require)
         self.holds: dict[str, Hold] = {}
@@ -166,6 +167,7 @@ class Model:
     def _start(self, run: str, parent: str, repo: str | None, spec: str | None, label: dict[str, str]) -> None:
         require(run not in self.part_of)
         self.part_of[run] = self._claim(parent, repo, spec)
+        self.labels_of[run] = self.labels_of[parent] | label
         self.owners |= {run} if repo or spec else set()
         self._follow_the_parts()
 
@@ -287,6 +289,9 @@ class Model:
             return "BLOCK", ["RUN-001"], False
         estimate, underway = Fraction(asked["estimate_cost"] or 0), asked["underway"]
         self.balances_seen, self.is_capped, earlier_ceilings = self.caps.allowances(self), False, self.ceilings
+        if self.caps.is_frozen(self):
+            self._stop("paused")
+            return "BLOCK", ["FRZ-001"], False
         grace = stage == "verify" and self._all_is_done() and self._has_grace(estimate, underway)
         bounds = {name: max(limit, self.ceilings[name] if grace else 0) for name, limit in self.limits.items()}
         if self._used_up(self.used, bounds, underway):

@@ -12,7 +12,7 @@ from ledger import Refused
 from ledger.client.client import Client
 from ledger.common.models import validate
 from ledger.rules.budget.commands import COMMANDS
-from ledger.rules.caps.commands import CAP_COMMANDS
+from ledger.rules.caps.commands import CAP_COMMANDS, FREEZE_COMMANDS
 
 USERS = ["ada", "bo", "cy"]
 
@@ -37,12 +37,12 @@ class Processes:
         """The answer, or `None` for a refusal. At times the first try dies, before its commit or after."""
         op, first = options["op"], None
         fields = {name: value for name, value in options.items() if name != "op" and value is not None}
-        command: Any = validate((COMMANDS | CAP_COMMANDS)[op], fields | {"key": key})
+        command: Any = validate((COMMANDS | CAP_COMMANDS | FREEZE_COMMANDS)[op], fields | {"key": key})
         with suppress(Refused):
-            if self.chance.random() < (0.2 if op in CAP_COMMANDS else 0.02):
+            if self.chance.random() < (0.02 if op in COMMANDS else 0.2):
                 self.on_crash(op)
                 first = self._crash(user, command)
-            receipt = self.clients[user].execute(command)
+            receipt = self.clients[user].ask(command)
             same("whether it is a repeat", receipt.repeat, first is not None)
             if first is not None:
                 same("the retry's answer", receipt, first.model_copy(update={"repeat": True}))
@@ -63,7 +63,7 @@ class Processes:
         if self.chance.random() < 0.5:
             dying.log.insert = insert_some_and_die
         try:
-            return dying.execute(command)
+            return dying.ask(command)
         except Crash:
             return None
         finally:

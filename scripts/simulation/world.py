@@ -41,6 +41,8 @@ class World:
             tree = self._start(user, number)
         elif chance.random() < 3 / (1000 + number):  # it reads every tree, so it grows rarer
             return self._reprice(user)
+        elif admin.freeze_is_due(chance, self.caps):
+            return self._change_freeze(user, admin.next_freeze(chance, self.caps, chance.choice(self.live)), number)
         elif admin.is_due(chance, tree := chance.choice(self.live)):
             return self._change_cap(user, admin.next_command(chance, self.caps, tree, number), number)
         else:
@@ -116,6 +118,17 @@ class World:
         self.seen["cap changes"] += 1
         self._compare_list()
 
+    def _change_freeze(self, user: str, command: runner.Options, number: int) -> None:
+        receipt = self._send(user, command, number)
+        try:
+            self.caps.apply(self.now, **command)
+        except Refusal:
+            return self._compare_refusal(receipt)
+        same("whether it was accepted", receipt is not None, True)
+        in_force = [(freeze.run, freeze.labels, freeze.user) for freeze in receipt.freezes]
+        same("the freezes", sorted(in_force, key=repr), sorted(self.caps.freezes, key=repr))
+        self.seen[f"{command['op']}s"] += 1
+
     def _compare_answers(self, user: str, tree: Model, command: runner.Options, number: int) -> None:
         receipt = self._send(user, command, number)
         try:
@@ -129,7 +142,7 @@ class World:
                 same("the balances", [_balance(cap) for cap in receipt.caps], [cap[:7] for cap in tree.balances_seen])
             same("the decision", (receipt.decision, receipt.rules, receipt.grace), expected)
             self.seen["allowed" if receipt.allowed else "blocked"] += 1
-            self.seen.update(f"by {rule}" for rule in receipt.rules if rule.startswith("CAP"))
+            self.seen.update(f"by {rule}" for rule in receipt.rules if rule.startswith(("CAP", "FRZ")))
 
     def _compare_refusal(self, receipt: Any) -> None:
         same("the answer to a command that must be refused", receipt, None)
@@ -141,6 +154,7 @@ class World:
         self.processes.now = self.now
         cost, used = status.cost, dict(status.used) | {"cost": status.cost.counted}
         same("the state", status.state, tree.state)
+        same("whether it is frozen", status.freeze is not None, self.caps.is_frozen(tree))
         same("the limits", _capped(status.limits), tree.limits)
         same("the ceilings", status.grace and _capped(status.grace.ceilings), tree.ceilings)
         same("what is used", used, tree.used | {"minutes": round(tree.seconds / 60, 4)})

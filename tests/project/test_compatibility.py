@@ -19,6 +19,8 @@ HERE = Path(__file__).parent
 UNRELEASED = {
     "cap.asked",
     "cap.declined",
+    "freeze.set",
+    "freeze.lifted",
     "token.created",
     "token.renewed",
     "token.labelled",

@@ -43,6 +43,8 @@ COMMANDS_TABLE = """
     cap_ask               no     no      yes     no        no       no
     cap_grant             no     no      no      yes       no       yes
     cap_decline           no     no      no      yes       no       yes
+    freeze                no     no      no      yes       no       yes
+    unfreeze              no     no      no      yes       no       yes
     cap_set               no     no      no      no        no       yes
     cap_remove            no     no      no      no        no       yes
     token_create:agent    no     own     own     no        no       yes
@@ -143,6 +145,11 @@ def fields_for(case, who, run, runner, admin):
             admin.do("cap_set", name="own", cost=9999, per="month", each="user", reason="a test")  # it ends all asks
             ask = {"name": "own", "reason": "a test"}
             return ask if case == "cap_ask" else {"ask": admin.make("member").do("cap_ask", **ask)["seq"]}
+        case "freeze":
+            return {"run": run, "reason": "a test"}
+        case "unfreeze":
+            admin.do("freeze", run=run, reason="a test")
+            return {"run": run, "reason": "a test"}
         case "cap_set":
             return {"name": "table", "cost": 5, "per": "day", "repo": "none", "reason": "a test"}
         case "cap_extend" | "cap_remove":

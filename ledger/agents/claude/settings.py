@@ -30,7 +30,7 @@ _OURS = re.compile(r"(.*/)?runtab'? hook( \|\| exit 2)?")
 # accidents. Only the service stops an agent that means to.
 # `append` takes any of the others on its standard input, which a rule cannot see.
 _COMMANDS = (
-    *("raise", "approve", "correct", "reprice", "policy apply"),
+    *("raise", "approve", "correct", "reprice", "policy apply", "unfreeze"),
     *("cap set", "cap extend", "cap remove", "cap ask", "cap grant", "prices update", "append"),
 )
 # The first star stands for a path or a launcher such as `uv run`, and `--*` for options such as `--store`.

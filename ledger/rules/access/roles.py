@@ -35,6 +35,8 @@ ACTIONS = {
     "raise": "raise a limit",
     "approve": "approve a rule",
     "policy_apply": "put a policy in force",
+    "freeze": "freeze runs",
+    "unfreeze": "lift a freeze",
     "cap_extend": "extend a cap",
     "cap_grant": "grant an ask",
     "cap_decline": "decline an ask",
@@ -52,7 +54,7 @@ ROLES: dict[Role, dict[str, Reach]] = {
     "agent": dict.fromkeys([*_AGENT.split(), "gateway"], "own"),
     "runner": dict.fromkeys(_RUNNER.split(), "own"),
     "member": dict.fromkeys([*_RUNNER.split(), "gateway", "cap_ask"], "own"),
-    "approver": dict.fromkeys([*_APPROVER.split(), "cap_grant", "cap_decline"], "all"),
+    "approver": dict.fromkeys([*_APPROVER.split(), "cap_grant", "cap_decline", "freeze", "unfreeze"], "all"),
     "auditor": dict.fromkeys(_AUDITOR.split(), "all"),
     "admin": {action: "all" for action in ACTIONS if action not in ("gateway", "cap_ask")},  # it has no allowance
 }

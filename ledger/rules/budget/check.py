@@ -1,4 +1,4 @@
-"""May the run go on? The grace, the limits, the caps, the mandatory checks and the policy, in that order."""
+"""May the run go on? A freeze, the grace, the limits, the caps, the mandatory checks and the policy, in that order."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -13,6 +13,7 @@ from ledger.rules.budget.balances import Balances, cap_facts, cap_hits
 from ledger.rules.budget.calls import no_price
 from ledger.rules.budget.commands import Check
 from ledger.rules.budget.events import CheckDecided
+from ledger.rules.budget.freeze import Freeze
 from ledger.rules.budget.limits import LIMITS, MINUTE, Amount, Limit, Limits, grace_ceilings, higher
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Tree
@@ -39,9 +40,13 @@ class Judgement(NamedTuple):
     held: Decimal | None = None  # for a check that holds as much as fits
 
 
-def judge(tree: Tree, check: Check, now: datetime, policy: Policy, balances: Balances = ()) -> Judgement:
+def judge(
+    tree: Tree, check: Check, now: datetime, policy: Policy, balances: Balances = (), freeze: Freeze | None = None
+) -> Judgement:
     if check.unpriced:
         return Judgement((Hit(NO_PRICE, "BLOCK", no_price(check.unpriced)),))
+    if freeze and tree.phase != "closed":
+        return Judgement((freeze.hit,))
     if check.least_cost is None:
         return _judge(tree, check, now, policy, balances)
     room, most = money_left(tree, check.stage, now, balances), check.estimate_cost or ZERO
@@ -141,13 +146,15 @@ def money_left(tree: Tree, stage: Stage, now: datetime, balances: Balances = ())
     return min([*own, *(balance.room for balance in balances)], default=None)
 
 
-def require_still_allowed(tree: Tree, first: CheckDecided, seq: int, now: datetime, balances: Balances) -> None:
-    """A retry may not carry an old ALLOW past a close, its hold's end, or the using up of a limit or a cap."""
+def require_still_allowed(
+    tree: Tree, first: CheckDecided, seq: int, now: datetime, balances: Balances, freeze: Freeze | None
+) -> None:
+    """A retry may not carry an old ALLOW past a close, a freeze, its hold's end, or a used-up limit or cap."""
     if tree.phase == "closed":
         raise Refused(f"the check at seq {seq} was allowed, but the run has since been closed")
     if first.hold and (first.hold not in tree.holds or tree.holds[first.hold].has_expired(now)):
         raise Refused(f"the check at seq {seq} was allowed, but hold {first.hold} is no longer held; use a new key")
-    if hits := cap_hits(balances, None):
+    if hits := [freeze.hit] if freeze else cap_hits(balances, None):
         raise Refused(f"the check at seq {seq} was allowed, but now {hits[0].message}; use a new key")
     bounds = utmost_bounds(tree) if first.grace else tree.limits
     for name in used_up(bounds, usage_of(tree, now), first.command.underway):

@@ -17,6 +17,7 @@ from ledger.rules.budget.corrections import corrected, repriced
 from ledger.rules.budget.counting import by_model, count
 from ledger.rules.budget.expenses import Expenses
 from ledger.rules.budget.following import followed_part, follower
+from ledger.rules.budget.freeze import Freeze
 from ledger.rules.budget.holds import hold_id, require_unsettled
 from ledger.rules.budget.limits import is_higher
 from ledger.rules.budget.notes import note_for
@@ -39,6 +40,7 @@ class Context(Struct, frozen=True):
     rules: Rules
     era: str
     expenses: Expenses | None
+    freeze: Freeze | None
 
 
 def decide(
@@ -49,10 +51,11 @@ def decide(
     rules: Rules = CURRENT,
     era: str = "",
     expenses: Expenses | None = None,
+    freeze: Freeze | None = None,
 ) -> Events:
     """The command's own event, then those that follow from it. `inputs` are what it needed from outside.
 
-    Only a correction needs the tree's `expenses`.
+    Only a correction needs the tree's `expenses`, and only a check the `freeze` that covers it.
     """
     if tree is None:
         if isinstance(command, c.Start) and command.parent is None and isinstance(inputs, e.StartInputs):
@@ -65,7 +68,7 @@ def decide(
         raise Refused(f"{tree.name!r} is closed, and takes only {takes}; start a new run")
     if command.run not in tree.runs and not isinstance(command, c.Start):
         raise Refused(f"there is no run {command.run!r} in the tree of {tree.name!r}")
-    return _DECIDERS[command.op](tree, command, inputs, Context(now, rules, era, expenses))
+    return _DECIDERS[command.op](tree, command, inputs, Context(now, rules, era, expenses, freeze))
 
 
 def _start_tree(start: c.Start, inputs: e.StartInputs, rules: Rules) -> Events:
@@ -185,16 +188,18 @@ def _read(tree: Tree, read: c.Read, reading: e.Reading, context: Context) -> Eve
 
 
 def _check(tree: Tree, check: c.Check, balances: Balances | None, context: Context) -> Events:
-    if check.whole_only and lacks_only_money(tree, check, context.now, balances or ()):
+    freeze = context.freeze
+    if not freeze and check.whole_only and lacks_only_money(tree, check, context.now, balances or ()):
         raise Busy("the estimate does not fit whole; ask again with a smaller one, or without whole_only")
-    if must_wait(tree, check, context.now, balances or ()):
+    if not freeze and must_wait(tree, check, context.now, balances or ()):
         raise Busy("other calls hold the money for now; ask again once they have settled")
-    hits, under_grace, new_ceilings, held = judge(tree, check, context.now, tree.policy, balances or ())
+    hits, under_grace, new_ceilings, held = judge(tree, check, context.now, tree.policy, balances or (), freeze)
     decision = decision_of(hits)
     hold = hold_id(tree.seq + 1, context.era) if check.wants_hold and decision == "ALLOW" else None
     decided = e.CheckDecided(
         command=check,
         inputs=balances,
+        freeze=freeze,
         policy=tree.policy.hash,
         decision=decision,
         hits=hits,

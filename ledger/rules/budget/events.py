@@ -12,6 +12,7 @@ from ledger.common.money import ZERO, at_most_of
 from ledger.rules.budget import commands
 from ledger.rules.budget.balances import Balance, Balances
 from ledger.rules.budget.calls import Call, Charge, Extent, OwnTotal, Price, SessionCost, no_price, price_name
+from ledger.rules.budget.freeze import Freeze
 from ledger.rules.budget.gaps import StoredGap
 from ledger.rules.budget.limits import BudgetSettings, Limit, Limits
 from ledger.rules.policy.rules import Hit, Policy, Verdict
@@ -354,6 +355,7 @@ class CheckDecided(CommandEvent):
     held: Dollars | None = None  # of a check that holds as much as fits
     reserves: bool = False  # the hold stays held if its cost is never known
     note: Annotated[Note, KEYED] | None = None
+    freeze: Freeze | None = None  # an input, like the balances
     notify: tuple[str, ...] = ()  # the rules with `notify` that hit the tree for the first time
 
     @property

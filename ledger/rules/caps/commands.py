@@ -78,6 +78,25 @@ def _require_ours(name: str) -> None:
         )
 
 
+class FreezeCommand(Asked):
+    run: Name | None = None
+    label: Labels = Field(default={}, description="Only trees in which a run has this NAME=VALUE.")
+    user: Name | None = Field(default=None, description="Only trees that this user started.")
+    reason: Text = Field(description="Why. Those whom a freeze stops read this.")
+
+
+class SetFreeze(FreezeCommand):
+    """Block every check and gateway call until `unfreeze`: of RUN's tree, of a label or a user, or else of all runs."""
+
+    op = "freeze"
+
+
+class LiftFreeze(FreezeCommand):
+    """Lift the freeze that was given the same RUN, labels and user. Jobs that wait go on."""
+
+    op = "unfreeze"
+
+
 class ListCaps(Model):
     """Show each cap's amount and balance in its current period."""
 
@@ -137,3 +156,4 @@ def _require_sound(reason: str | None, cost: Decimal | None) -> None:
 AskCommand = AskForMore | GrantAsk | DeclineAsk
 ASK_COMMANDS: dict[str, type[AskCommand]] = {kind.op: kind for kind in (AskForMore, GrantAsk, DeclineAsk)}
 CAP_COMMANDS: dict[str, type[CapCommand]] = {kind.op: kind for kind in (SetCap, ExtendCap, RemoveCap)}
+FREEZE_COMMANDS: dict[str, type[FreezeCommand]] = {kind.op: kind for kind in (SetFreeze, LiftFreeze)}

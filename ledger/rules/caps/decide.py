@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ledger.common.errors import Outdated, Refused, did_you_mean
 from ledger.common.money import dollars
 from ledger.rules.budget.events import Event, Owner, Record
+from ledger.rules.budget.freeze import Freezes
 from ledger.rules.budget.state import Tree
 from ledger.rules.budget.versions import CURRENT, Rules
 from ledger.rules.caps import commands as c
@@ -76,11 +77,11 @@ def members_cap_change(accounts: Accounts, cost: Decimal | None) -> c.CapCommand
     return None if cap == wanted.cap else wanted
 
 
-def carried(accounts: Accounts, seq: int, now: datetime) -> e.CapsCarried | None:
+def carried(accounts: Accounts, freezes: Freezes, seq: int, now: datetime) -> e.CapsCarried | None:
     """The event that must stand at `seq`, before any other may."""
     if seq % e.CARRY_EVERY:
         return None
-    return e.CapsCarried(accounts={name: account.tidied(now) for name, account in accounts.items()})
+    return e.CapsCarried(accounts={name: account.tidied(now) for name, account in accounts.items()}, freezes=freezes)
 
 
 def next_seq(last: int) -> int:

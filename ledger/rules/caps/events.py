@@ -6,6 +6,7 @@ from pydantic import Field
 
 from ledger.common.models import KEYED
 from ledger.rules.budget.events import Event, Owner
+from ledger.rules.budget.freeze import Freeze, Freezes
 from ledger.rules.caps import commands
 from ledger.rules.caps.accounts import Account, Ask, Posting
 
@@ -18,7 +19,7 @@ class CapEvent(Event):
 
 
 class OpeningEvent(Event):
-    """An event that changes which trees are posted. A bundle has no order across trees, so it gives each one's seq."""
+    """It changes which trees are posted or frozen. A bundle has no order across trees, so it gives each one's seq."""
 
     heads: dict[str, int]
     opening: dict[str, Account] = Field(default={})
@@ -66,6 +67,21 @@ class CapRemoved(CapEvent, OpeningEvent):
     command: commands.RemoveCap
 
 
+class FreezeEvent(OpeningEvent):
+    command: commands.FreezeCommand
+    freeze: Freeze
+
+
+class FreezeSet(FreezeEvent):
+    type = "freeze.set"
+    command: commands.SetFreeze
+
+
+class FreezeLifted(FreezeEvent):
+    type = "freeze.lifted"
+    command: commands.LiftFreeze
+
+
 class CapsRecounted(OpeningEvent):
     """An import brought trees and caps together. Each `unposted` tree's events after that seq had not been posted."""
 
@@ -90,3 +106,4 @@ class CapsCarried(Event):
 
     type = "caps.carried"
     accounts: dict[str, Account]
+    freezes: Freezes = ()

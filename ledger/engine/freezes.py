@@ -1,0 +1,41 @@
+"""The ledger's side of `freeze` and `unfreeze`."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import cast
+
+from ledger.common.errors import Refused
+from ledger.engine.append import append_to_caps
+from ledger.engine.boundary import Caller
+from ledger.engine.queries import no_such_run
+from ledger.rules.caps.commands import FreezeCommand, SetFreeze
+from ledger.rules.caps.events import CAPS, FreezeEvent
+from ledger.rules.caps.freezes import decide_freeze
+from ledger.store.batch import Batch, writing
+from ledger.store.lines import Line
+from ledger.store.log import StoredLog, only_trees
+from ledger.store.repository import Repository
+from ledger.views.caps import FreezeReceipt
+
+
+def change_freeze(
+    log: StoredLog, trees: Repository, command: FreezeCommand, who: Caller, clock: Callable[[], datetime]
+) -> FreezeReceipt:
+    """It locks the whole store, so every check on any server is decided either before it or in sight of it."""
+    if isinstance(command, SetFreeze) and command.run and not trees.root_of(command.run):
+        raise no_such_run(log, trees, command.run, who)
+    with writing(log, trees) as batch:
+        if not (line := (first := _first_try(batch, command))):
+            stamp = who.stamp(CAPS, clock(), command)
+            event = decide_freeze(batch.caps.freezes, command, stamp.at, stamp.writer, only_trees(log.heads()))
+            line = append_to_caps(batch, event, stamp)
+        freezes = list(batch.caps.freezes)
+    freeze = cast(FreezeEvent, line.record.data).freeze
+    return FreezeReceipt(seq=line.record.seq, repeat=first is not None, freeze=freeze, freezes=freezes)
+
+
+def _first_try(batch: Batch, command: FreezeCommand) -> Line | None:
+    first = batch.first_under_key(CAPS, CAPS, command.key) if command.key else None
+    if first and not (isinstance(first.record.data, FreezeEvent) and first.record.data.command == command):
+        raise Refused(f"key {command.key!r} was used with other arguments; use a new key")
+    return first
