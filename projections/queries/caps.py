@@ -9,9 +9,10 @@ from sqlite_utils import Database
 
 from ledger.common.errors import Damaged, Forbidden, TooNew
 from ledger.rules.budget.balances import Balances
+from ledger.rules.budget.freeze import Freeze, Freezes
 from ledger.rules.budget.state import Tree
-from ledger.rules.caps.accounts import Accounts
-from ledger.store.history import caps_at
+from ledger.rules.caps.freezes import freeze_over
+from ledger.store.history import CapsSnapshot, caps_at
 from ledger.store.log import Log
 from ledger.views.caps import CapList, CapView, cap_list
 from ledger.views.status import Status, status
@@ -33,10 +34,12 @@ class CapsNow:
         self.all: list[CapView] = []
         self.unreadable: str | None = None
         self.member: str | None = None  # who reads, if it is a member
+        self._freezes: Freezes = ()
         self._hidden = False
         self._by_owner: dict[str, list[CapView]] = {}
         try:
-            self.all = ledger.caps().caps
+            listed = ledger.caps()
+            self.all, self._freezes = listed.caps, tuple(listed.freezes)
         except (Damaged, TooNew) as error:
             self.unreadable = str(error)
         except Forbidden:  # a runner sees only the caps that cover its own trees
@@ -52,6 +55,11 @@ class CapsNow:
 
     def balances(self, tree: Tree) -> Balances | None:
         return None if self.unreadable else tuple(cap.balance for cap in self.covering(tree))
+
+    def freeze(self, tree: Tree) -> Freeze | None:
+        if self._hidden and tree.stopped_by and tree.stopped_by.freeze:  # it costs a request
+            return self._ledger.status(tree.name).freeze
+        return freeze_over(self._freezes, tree)
 
     def shown_with(self, trees: Iterable[Tree], *, only_theirs: bool = False) -> list[CapView]:
         """All of them or, for a token that may not list them, those that cover these trees."""
@@ -73,15 +81,16 @@ class _Folded:
         self._db, self._log, self._now = db, log, now
 
     @cached_property
-    def _accounts(self) -> Accounts:
+    def _caps(self) -> CapsSnapshot:
         seq = position_of(self._db).caps_seq
-        return caps_at(self._log, seq).accounts if seq else {}
+        return caps_at(self._log, seq) if seq else CapsSnapshot()
 
     def caps(self) -> CapList:
-        return CapList(caps=cap_list(self._accounts, self._accounts, self._now))
+        accounts = self._caps.accounts
+        return CapList(caps=cap_list(accounts, accounts, self._now), freezes=list(self._caps.freezes))
 
     def status(self, run: str) -> Status:
-        return status(load_trees(self._db, [run])[run], run, self._now, self._accounts)
+        return status(load_trees(self._db, [run])[run], run, self._now, self._caps.accounts, self._caps.freezes)
 
 
 def spent_under(cap: CapView) -> Total:

@@ -122,4 +122,8 @@ def lineage(tree: Tree) -> Iterator[tuple[str, int]]:
 
 
 def resumable(db: Database, caps: CapsNow, now: datetime) -> set[str]:
-    return {tree.name for tree in each_tree(db, stopped_trees(db)) if standing(tree, now, caps.balances).is_freed}
+    return {
+        tree.name
+        for tree in each_tree(db, stopped_trees(db))
+        if standing(tree, now, caps.balances, caps.freeze).is_freed
+    }

@@ -8,6 +8,7 @@ from decimal import Decimal
 from sqlite_utils import Database
 
 from ledger.rules.budget.balances import Balances, stops
+from ledger.rules.budget.freeze import Freeze
 from ledger.rules.budget.limits import Amount
 from ledger.rules.budget.state import Tree
 from ledger.views.advice import (
@@ -104,13 +105,18 @@ class Standing:
         return results(self.tree)
 
 
-def standing(tree: Tree, now: datetime, balances_for: Callable[[Tree], Balances | None]) -> Standing:
-    """Only a stopped tree's caps are asked for, since each may cost a request."""
+def standing(
+    tree: Tree,
+    now: datetime,
+    balances_for: Callable[[Tree], Balances | None],
+    freeze_for: Callable[[Tree], Freeze | None],
+) -> Standing:
+    """Only a stopped tree's caps and freeze are asked for, since each may cost a request."""
     if tree.stopped_by is None:
         return Standing(tree, now, situation(tree, now))
     balances, estimate = balances_for(tree), tree.stopped_by.command.known_estimate
     full = tuple(balance for balance in balances or () if stops(balance, estimate))
-    return Standing(tree, now, situation(tree, now, balances), full)
+    return Standing(tree, now, situation(tree, now, balances, freeze_for(tree)), full)
 
 
 def stopped_trees(db: Database, *, latest_first: bool = False) -> list[str]:

@@ -35,7 +35,7 @@ def tally(db: Database, caps: CapsNow, now: datetime) -> FleetTally:
         costs.setdefault((None,), Total())
         unknowns.add(((...,), Reach(), UNREAD))
     for tree in each_tree(db, {*stopped_trees(db), *unsettled_trees(db)} - unreadable.keys()):
-        waiting += standing(tree, now, caps.balances).situation.waits
+        waiting += standing(tree, now, caps.balances, caps.freeze).situation.waits
         # Not the flags table: a hold that expires becomes an unknown cost with no event to say so.
         flags = tree.flags(now)
         unknown += sum(flag.margin is None for flag in flags)

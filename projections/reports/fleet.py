@@ -156,7 +156,7 @@ def stopped_tables(db: Database, active: Mapping[str, Tree], scope: Scope, caps:
     freed: list[list[Cell]] = []
     others = 0
     for tree in matching_trees(db, stopped_trees(db), scope):
-        name, labels, run = tree.name, labels_of(tree), standing(tree, scope.now, caps.balances)
+        name, labels, run = tree.name, labels_of(tree), standing(tree, scope.now, caps.balances, caps.freeze)
         words, waits = run.situation.words, run.situation.waits
         if not (tree.stopped_by and is_stopped(tree)):
             if waits or name in active:

@@ -42,7 +42,7 @@ def run_report(db: Database, root: str, scope: Scope, by: Sequence[str], caps: C
     view, pieces = status(tree, root, scope.now), [piece.whole() for piece in slices(db, {root: tree}, scope)]
     elsewhere = counted_elsewhere(pieces)
     decisions = db.table("decisions")
-    run = standing(tree, scope.now, caps.balances)
+    run = standing(tree, scope.now, caps.balances, caps.freeze)
     facts: dict[str, Cell] = {
         "cost": total(pieces),
         **({"counted_elsewhere": elsewhere} if elsewhere else {}),

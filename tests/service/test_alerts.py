@@ -374,3 +374,13 @@ def test_a_cap_that_goes_too_fast_says_so_once(ledger, news, hook, clock, minute
         run.spend(1)
     assert news() == expected
     assert all("At this pace it is used up at 2026-12-01 22:20+00:00" in each["message"] for each in hook.messages)
+
+
+def test_a_freeze_sends_one_alert_however_many_runs_it_stops(ledger, news):
+    runs = [ledger.start(f"r{number}") for number in range(3)]
+    for _ in range(2):
+        ledger.freeze(reason="a runaway")
+        assert not any(run.check() for run in runs)
+    assert [title.partition(" ")[2] for title in news()] == ["froze everything"]
+    ledger.unfreeze(reason="it is mended")
+    assert [title.partition(" ")[2] for title in news()] == ["unfroze everything"]

@@ -21,6 +21,7 @@ from ledger.service.alerts.messages import (
     cap_alert,
     correction_alert,
     extension_alert,
+    freeze_alert,
     may_yet_be_verified,
     no_room_alert,
     notice_alert,
@@ -38,7 +39,7 @@ logger = logging.getLogger("runtab.alerts")
 
 _OF_CAPS = (
     *(caps.CapPosted, caps.CapSet, caps.CapExtended, caps.CapRemoved, caps.CapsRecounted, caps.CapsCarried),
-    *(caps.CapAsked, caps.CapDeclined),
+    *(caps.CapAsked, caps.CapDeclined, caps.FreezeSet, caps.FreezeLifted),
 )
 _TOPICS = [kind.type for kind in (CheckDecided, RaiseRequested, CostCorrected, *_OF_CAPS)]
 _STOPPED = b'"decision":"BLOCK"', b'"decision":"REQUIRE_APPROVAL"'
@@ -122,6 +123,8 @@ class Feed:
             return correction_alert(record, event, tree, self._balances(tree, now))
         before = self._caps if self._caps.seq == record.seq - 1 else caps_at(self._log, record.seq - 1)
         self._caps = before.then(line)
+        if isinstance(event, caps.FreezeEvent):
+            return freeze_alert(record, event, before.freezes)
         if isinstance(event, caps.CapAsked):
             return ask_alert(event, self._caps.accounts[event.name])
         if isinstance(event, caps.CapExtended):

@@ -15,10 +15,12 @@ from ledger.rules.budget import events as e
 from ledger.rules.budget.balances import NEARLY, Balance, Balances, is_from_a_cap, nearly_used, stops
 from ledger.rules.budget.check import usage_of, used_up
 from ledger.rules.budget.commands import Correct
+from ledger.rules.budget.freeze import Freezes
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import SHARED, Account, Accounts
-from ledger.rules.caps.events import CapAsked, CapExtended, CapPosted, OpeningEvent
+from ledger.rules.caps.events import CapAsked, CapExtended, CapPosted, FreezeEvent, FreezeLifted, OpeningEvent
+from ledger.rules.caps.freezes import freeze_like
 from ledger.rules.policy.rules import CLOSED, deciding
 from ledger.views.advice import is_members_affair, only_landing_waits, situation
 from ledger.views.cap_text import used_up_at
@@ -62,7 +64,7 @@ class Alert(NamedTuple):
 
 def starts_a_wait(check: e.CheckDecided, earlier: Iterable[e.Event]) -> bool:
     """`earlier` goes back in time. A rule stops a tree once, until the tree goes on or a person makes room."""
-    new = _stopping_rules(check) - {CLOSED}
+    new = set() if check.freeze else _stopping_rules(check) - {CLOSED}  # a freeze has one alert for all its runs
     for event in earlier if new else ():
         if isinstance(event, e.RaiseRequested | e.CostCorrected):
             break
@@ -155,6 +157,18 @@ def extension_alert(record: e.Record[e.Event], extended: CapExtended, account: A
     return Alert(
         "info", f"{record.writer} extended {balance.title} by {dollars(ask.cost)}", lines, "/caps", record.when
     )
+
+
+def freeze_alert(record: e.Record[e.Event], event: FreezeEvent, before: Freezes) -> Alert | None:
+    ask, scope = event.command, event.freeze.scope
+    lines = [f"By {who_text(record.writer, record.role, ask.by, record.inside_agent)}", f"Reason: {ask.reason}"]
+    if isinstance(event, FreezeLifted):
+        lines += [f"Still frozen: {each.scope}" for each in before if each != event.freeze]
+        return Alert("info", f"{record.writer} unfroze {scope}", _listed(lines), "/", record.when)
+    if freeze_like(before, ask):
+        return None
+    lines.append("Its checks and gateway calls are blocked until an approver lifts the freeze.")
+    return Alert("failure", f"{record.writer} froze {scope}", lines, "/", record.when)
 
 
 def ask_alert(asked: CapAsked, account: Account) -> Alert:

@@ -1,5 +1,6 @@
 """The forms by which a person decides. Each is one of the ledger's commands, and the ledger judges it."""
 
+import json
 import re
 import secrets
 from collections.abc import Callable, Mapping
@@ -13,18 +14,19 @@ from ledger.common.calendar import moment
 from ledger.common.errors import InvalidInput, Outdated, Refused, RuntabError, StoreError
 from ledger.rules.budget.balances import Balance
 from ledger.rules.budget.commands import Approve, Close, Correct, Raise, Release, Reprice, Spend, parse
+from ledger.rules.budget.freeze import Freeze
 from ledger.rules.budget.limits import LIMITS
-from ledger.rules.caps.commands import ASK_COMMANDS, AskCommand, ExtendCap
+from ledger.rules.caps.commands import ASK_COMMANDS, FREEZE_COMMANDS, AskCommand, ExtendCap, FreezeCommand, LiftFreeze
 from ledger.views.advice import Step, extension_step
 from ledger.views.answers import Repriced
 from projections.queries.unknowns import Unbounded
 
-Decision = Raise | Approve | ExtendCap | Close | Release | Correct | Reprice | Spend | AskCommand
+Decision = Raise | Approve | ExtendCap | Close | Release | Correct | Reprice | Spend | AskCommand | FreezeCommand
 KINDS: dict[str, type[Decision]] = {kind.op: kind for kind in (Raise, Approve, ExtendCap, Close, Release, Correct)}
-KINDS |= ASK_COMMANDS
+KINDS |= {**ASK_COMMANDS, **FREEZE_COMMANDS}
 _RESOLVE, _MISSING = "resolve", "missing "
-_TYPED = (*LIMITS, "reason", "outcome")
-_NAMING = ("run", "name", "value", "rule", "hold", "seq", "ask")
+_TYPED = (*LIMITS, "reason", "outcome", "label", "user")
+_NAMING = ("run", "filters", "name", "value", "rule", "hold", "seq", "ask")
 _SEEN = ("seen", "was")  # the state that the form was shown with
 Values = Mapping[str, str]
 
@@ -76,6 +78,8 @@ def commands_of(sent: Values, now: datetime) -> list[Decision]:
         if not (fields := [name for name in given if name.startswith(_MISSING)]):
             raise InvalidInput("give the missing amount of at least one cost, which may be 0")
         return [_resolution(field, given[field], given["key"]) for field in fields]
+    if op == LiftFreeze.op:
+        return [_lifting(given)]
     if op == Reprice.op:
         days = {end: moment(given.get(end), now, UTC, end_of_day=end == "until") for end in ("since", "until")}
         return [parse(Reprice, {name: given[name] for name in ("model", "reason", "dry_run") if name in given} | days)]
@@ -90,6 +94,14 @@ def _resolution(field: str, amount: str, key: str) -> Spend:
     which, _, run = field.removeprefix(_MISSING).partition(" ")
     resolves = {"resolves" if which.isdecimal() else "hold": which}
     return parse(Spend, {"run": run, "cost": amount, "key": f"{key} {which}", **resolves})
+
+
+def _lifting(given: Values) -> LiftFreeze:
+    try:
+        filters = dict(json.loads(given["filters"]))
+    except (KeyError, TypeError, ValueError, RecursionError):
+        raise InvalidInput("this form names no freeze; reload the page and try again") from None
+    return parse(LiftFreeze, filters | {name: given[name] for name in ("reason", "key") if name in given})
 
 
 def _typed(sent: Values) -> dict[str, str]:
@@ -126,6 +138,10 @@ class Forms:
         """The form for a step that the reports advise, with the same amounts. The person gives the reason."""
         values = step.options | {"name" if step.op == ExtendCap.op else "run": step.name, "reason": ""}
         return self.offer(step.op, place, **values, **seen) if step.op in KINDS else None
+
+    def unfreezing(self, freeze: Freeze) -> Form | None:
+        filters = json.dumps({"run": freeze.run, "label": freeze.labels, "user": freeze.user})
+        return self.offer(LiftFreeze.op, "frozen", filters=filters)
 
     def extending(self, balance: Balance, place: str, estimate: Decimal | None = None) -> Form | None:
         return self.advised(extension_step(balance, estimate), place, was=balance.amount)

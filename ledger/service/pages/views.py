@@ -61,8 +61,8 @@ def waiting(visit: Visit) -> Context | Response:
 
     def query(db: Database) -> Context:
         trees = load_trees(db, stopped_trees(db, latest_first=True)).values()
-        halted = [standing(tree, visit.now, visit.balances) for tree in trees]
-        halted = [each for each in halted if not is_members_affair(each.situation)]
+        halted = [standing(tree, visit.now, visit.balances, visit.freeze) for tree in trees]
+        halted = [each for each in halted if not (is_members_affair(each.situation) or each.situation.is_frozen)]
         left, halted = [each for each in halted if each.is_left], [each for each in halted if not each.is_left]
         waiting = [each for each in halted if each.situation.waits]
         waits = [each for each in waiting if not each.waits_only_for_caps]
@@ -122,7 +122,7 @@ def run(visit: Visit) -> Context:
         granted, paging = grants(db, visit.log, visit.page_number, row[0])
         whole = Query(filters={"tree": row[0]})
         return {
-            "run": standing(load_tree(db, row[0]), visit.now, visit.balances),
+            "run": standing(load_tree(db, row[0]), visit.now, visit.balances, visit.freeze),
             "report": report,
             "lifetime": lifetime(db, row[0]),
             "breakdowns": other_breakdowns(spending(db, whole.scope(visit.now, UTC)), whole, but=["run"]),

@@ -19,9 +19,11 @@ from ledger.common.money import EXACT
 from ledger.rules.access import roles
 from ledger.rules.budget.balances import Balances
 from ledger.rules.budget.commands import Raise, StatusQuery
+from ledger.rules.budget.freeze import Freeze, Freezes
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import SHARED, Accounts, balances_of, covering
 from ledger.rules.caps.commands import ExtendCap, GrantAsk
+from ledger.rules.caps.freezes import freeze_over
 from ledger.service.pages.forms import Decision, FailedForm, Forms, Unconfirmed, Values, commands_of
 from ledger.service.pages.rendering import HEADERS, render
 from ledger.service.pages.signin import checked_form, csrf_token, signed_in
@@ -70,6 +72,29 @@ class Visit:
 
     def balances(self, tree: Tree) -> Balances:
         return balances_of(self.accounts, covering(self.accounts, tree.owner), self.now)
+
+    @cached_property
+    def _freezes(self) -> Freezes:
+        return self.service.backend.trees.caps.current().freezes
+
+    def freeze(self, tree: Tree) -> Freeze | None:
+        return freeze_over(self._freezes, tree)
+
+    @cached_property
+    def freezes_shown(self) -> list[Freeze]:
+        try:
+            return [freeze for freeze in self._freezes if self._may_know_of(freeze)]
+        except RuntabError:  # the page that says why has them too
+            return []
+
+    def _may_know_of(self, freeze: Freeze) -> bool:
+        """A token that reaches only its own trees learns no one else's run, label or name."""
+        if not (token := self.who.token) or self.may("cap_list"):
+            return True
+        if freeze.run:
+            tree = self.service.backend.trees.find_tree(freeze.run)
+            return bool(tree and roles.owns(token, tree))
+        return freeze.user in (None, token.user) and freeze.labels.items() <= token.labels.items()
 
     def read(self, query: Callable[[Database], T]) -> T:
         return Projector(self.log).read(query)
