@@ -376,11 +376,13 @@ def test_a_cap_that_goes_too_fast_says_so_once(ledger, news, hook, clock, minute
     assert all("At this pace it is used up at 2026-12-01 22:20+00:00" in each["message"] for each in hook.messages)
 
 
-def test_a_freeze_sends_one_alert_however_many_runs_it_stops(ledger, news):
+def test_a_freeze_sends_one_alert_however_many_runs_it_stops(ledger, news, hook):
     runs = [ledger.start(f"r{number}") for number in range(3)]
     for _ in range(2):
         ledger.freeze(reason="a runaway")
         assert not any(run.check() for run in runs)
     assert [title.partition(" ")[2] for title in news()] == ["froze everything"]
+    runtab("raise r0 --cost 99 --reason more")
+    assert (len(news()), "is frozen" in hook.messages[-1]["message"]) == (1, True)
     ledger.unfreeze(reason="it is mended")
     assert [title.partition(" ")[2] for title in news()] == ["unfroze everything"]

@@ -12,9 +12,11 @@ from ledger.common.money import EXACT
 from ledger.rules.budget.balances import Balance, Balances
 from ledger.rules.budget.commands import RepriceTree
 from ledger.rules.budget.events import CheckDecided, CostCorrected, Event, RaiseRequested, Record
+from ledger.rules.budget.freeze import Freeze
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps import events as caps
 from ledger.rules.caps.accounts import SHARED, SKEW, balances_of, covering
+from ledger.rules.caps.freezes import freeze_over
 from ledger.service.alerts.messages import (
     Alert,
     ask_alert,
@@ -114,13 +116,13 @@ class Feed:
         if isinstance(event, RaiseRequested):
             tree = self._tree_at(record)
             follows_a_grant = tree.owner.first_use and not record.role
-            return None if follows_a_grant else raise_alert(record, event, tree, self._balances(tree, now))
+            return None if follows_a_grant else raise_alert(record, event, tree, *self._over(tree, now))
         if isinstance(event, CostCorrected):
             is_told = self._continues_a_repricing(row.id, record, event)
             if is_told:
                 return None
             tree = self._tree_at(record)
-            return correction_alert(record, event, tree, self._balances(tree, now))
+            return correction_alert(record, event, tree, *self._over(tree, now))
         before = self._caps if self._caps.seq == record.seq - 1 else caps_at(self._log, record.seq - 1)
         self._caps = before.then(line)
         if isinstance(event, caps.FreezeEvent):
@@ -151,10 +153,10 @@ class Feed:
         value = balance.value or SHARED
         return list(dict.fromkeys(each.posting.tree for each in posted if each.under.get(balance.name) == value))
 
-    def _balances(self, tree: Tree, now: datetime) -> Balances:
+    def _over(self, tree: Tree, now: datetime) -> tuple[Balances, Freeze | None]:
         """As they are now, since the reader will act on them. Those that the stopping check saw may be long gone."""
-        accounts = self._trees.caps.current().accounts
-        return balances_of(accounts, covering(accounts, tree.owner), now)
+        accounts, _, _, freezes = self._trees.caps.current()
+        return balances_of(accounts, covering(accounts, tree.owner), now), freeze_over(freezes, tree)
 
     def _is_members(self, tree: str) -> bool:
         return self._trees.tree_of(tree).owner.is_member

@@ -15,7 +15,7 @@ from ledger.rules.budget import events as e
 from ledger.rules.budget.balances import NEARLY, Balance, Balances, is_from_a_cap, nearly_used, stops
 from ledger.rules.budget.check import usage_of, used_up
 from ledger.rules.budget.commands import Correct
-from ledger.rules.budget.freeze import Freezes
+from ledger.rules.budget.freeze import Freeze, Freezes
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import SHARED, Account, Accounts
@@ -117,7 +117,9 @@ def price_alert(record: e.Record[e.Event], model: str, tree: Tree) -> Alert | No
     return Alert("warning", f"{tree.name} needs a price for {model}", lines, _page_of(tree), record.when)
 
 
-def raise_alert(record: e.Record[e.Event], asked: e.RaiseRequested, tree: Tree, balances: Balances) -> Alert:
+def raise_alert(
+    record: e.Record[e.Event], asked: e.RaiseRequested, tree: Tree, balances: Balances, freeze: Freeze | None
+) -> Alert:
     """Only a person's raise has this event, and `tree` has yet to get the new limits."""
     ask, old = asked.command, tree.limits.named()
     changes = [
@@ -126,16 +128,21 @@ def raise_alert(record: e.Record[e.Event], asked: e.RaiseRequested, tree: Tree, 
     ]
     who = who_text(record.writer, record.role, ask.by, record.inside_agent)
     raised = replace(tree, limits=tree.limits.replacing(ask.limit_values()))
-    lines = [*changes, f"By {who}", f"Reason: {ask.reason}", *_standing(raised, balances)]
+    lines = [*changes, f"By {who}", f"Reason: {ask.reason}", *_standing(raised, balances, freeze)]
     return Alert("info", f"{record.writer} raised a limit of {tree.name}", lines, _page_of(tree), record.when)
 
 
-def correction_alert(record: e.Record[e.Event], made: e.CostCorrected, tree: Tree, balances: Balances) -> Alert:
+def correction_alert(
+    record: e.Record[e.Event], made: e.CostCorrected, tree: Tree, balances: Balances, freeze: Freeze | None
+) -> Alert:
     """That of a repricing stands for all the trees that it goes on to."""
     ask, who = made.command, f"By {who_text(record.writer, record.role, made.command.by, record.inside_agent)}"
     what = f"{tree.name}: {describe(made)}"
     if isinstance(ask, Correct):
-        headline, lines = f"{record.writer} corrected a cost of {tree.name}", [what, who, *_standing(tree, balances)]
+        headline, lines = (
+            f"{record.writer} corrected a cost of {tree.name}",
+            [what, who, *_standing(tree, balances, freeze)],
+        )
         return Alert("info", headline, lines, _page_of(tree), record.when)
     lines = [what, who, "The page lists any other runs that it changed."]
     return Alert("info", f"{record.writer} repriced calls to {ask.model}", lines, "/raises", record.when)
@@ -228,12 +235,12 @@ def _stopping_rules(check: e.CheckDecided) -> set[str]:
     return {hit.rule_id for hit in deciding(check.hits)}
 
 
-def _standing(tree: Tree, balances: Balances | None = None) -> list[str]:
+def _standing(tree: Tree, balances: Balances | None = None, freeze: Freeze | None = None) -> list[str]:
     """What is needed to decide: the situation, the money, any other limit that is used up, the tasks and the owner."""
     usage, limits = usage_of(tree, tree.at), tree.limits.named()
     spent = dollars(tree.at_least, tree.at_most(tree.at))
     lines = [
-        *_listed(wrap(situation(tree, tree.at, balances).words, LONGEST_LINE)),
+        *_listed(wrap(situation(tree, tree.at, balances, freeze).words, LONGEST_LINE)),
         f"Spent: {spent}. Cost limit: {amount_text(tree.limits.cost)}",
     ]
     if others := [f"{amount_text(limits[name])} {name}" for name in used_up(tree.limits, usage) if name != "cost"]:
