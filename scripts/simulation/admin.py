@@ -23,6 +23,12 @@ def labels(chance: Random, number: int) -> dict[str, str]:
     return {"sprint": str(number // SPRINT)} | chance.choice([{}, {"team": "a"}, {"team": "a"}, {"team": "b"}])
 
 
+def first_cap(zone: str) -> Options:
+    """So that meeting a day on which the clocks change is not left to chance."""
+    terms = {"cost": "1000", "per": "day", "timezone": zone, "label": {}, "repo": "api", "each": None}
+    return {"op": "cap_set", "name": "first", "reason": "why not", **terms}
+
+
 def is_due(chance: Random, tree: Model) -> bool:
     """Help comes sooner to a tree that a cap has stopped."""
     return chance.random() < (0.06 if tree.is_capped else 0.012)

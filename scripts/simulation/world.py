@@ -18,6 +18,7 @@ from scripts.simulation.processes import USERS, Processes, same
 
 # Each is shortly before a month or a year ends, or before the clocks change in some of the caps' zones.
 FIRST_DAYS = [(2026, 12, 30), (2027, 3, 27), (2027, 3, 13), (2027, 9, 4), (2027, 10, 30), (2028, 2, 27)]
+THEIR_ZONES = ["UTC", "Europe/Paris", "America/Havana", "America/Santiago", "Europe/Paris", "UTC"]
 TREES_AT_ONCE = 4
 ZERO = Fraction()
 
@@ -33,6 +34,7 @@ class World:
         self.odd_days: set[tuple[int, int]] = set()
         self.last: runner.Options = {}
         self._set_price()
+        self._change_cap(USERS[0], admin.first_cap(THEIR_ZONES[seed % len(FIRST_DAYS)]), -1)
 
     def step(self, number: int) -> None:
         chance, user = self.chance, self.chance.choice(USERS)
