@@ -147,7 +147,8 @@ def test_on_call_is_paged_for_a_runner_and_a_shared_cap_but_not_for_a_member(adm
     runner.do("spend", run=runner.start(cost=100), cost=17)
     admin.do("cap_set", name="team", cost=30, per="day", label={"team": "pay"}, timezone=ZONE, reason="shared")
     member(admin, "bob", 10)
-    assert [alert.headline for alert in alerts(service)] == ["cap daily for ci has reached 80%", "cap team is used up"]
+    told = [alert.headline for alert in alerts(service) if "on pace" not in alert.headline]  # which goes by the hour
+    assert told == ["cap daily for ci has reached 80%", "cap team is used up"]
 
 
 def test_the_hook_warns_the_member_and_at_the_cap_says_how_to_ask(admin, service, monkeypatch):
