@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from ledger.agents.command import AgentCommand
+    from ledger.rules.budget.quota import QuotaReadings
     from ledger.transcripts.parser import Session
     from ledger.transcripts.reader import Format
 
@@ -35,6 +36,7 @@ class Agent(NamedTuple):
     not_transcripts: tuple[str, ...] = ()  # the names of its other `.jsonl` files
     largest_prompt: int | None = None  # tokens; it bounds the cost of a request that has no logged answer
     matching: GatewayMatching = GatewayMatching()
+    quota_in_status_line: Callable[[object], "QuotaReadings"] = lambda given: ()  # from the JSON that one is given
 
 
 def home_in(environment: Mapping[str, str]) -> Path:

@@ -13,6 +13,7 @@ import msgspec
 from ledger.agents.gateway import GatewayAccess, NoteFormat, Rollout
 from ledger.common.errors import InvalidInput
 from ledger.config.upstreams import Upstream
+from ledger.rules.budget.quota import QuotaReadings
 from ledger.transcripts.parser import Session
 from ledger.views.activity import Activity
 
@@ -48,6 +49,8 @@ class AgentCommand:
     streams = True  # otherwise it prints one answer, which that of a resumed session replaces
     to_allow_more = ""  # an example of a command that may do more than edit files
     cap_option = ""  # with which it stops itself at the money that is left
+
+    quota: QuotaReadings = ()  # the latest that it has shown
 
     api = ""  # the name of the one that it calls
     bypass_variables: tuple[str, ...] = ()  # each goes around the gateway, unless it is for a cloud that is served
@@ -112,6 +115,13 @@ class AgentCommand:
     def follow_tasks(self, file: Path) -> str | None:
         """Turns on its own task list, to be kept in that file. Gives the reason if that cannot be done."""
         return f"{self.program} shows none"
+
+    def show_quota(self) -> str | None:
+        """Makes it show its subscription's quota, with no gateway. Gives the reason if that cannot be done."""
+        return f"{self.program or 'the command'} does not show it; try --gateway"
+
+    def look_for_quota(self) -> None:
+        """In its files."""
 
     @property
     def wrapper_words(self) -> list[str]:

@@ -66,6 +66,7 @@ class Ledger:
         policy: AnyPath | None = None,
         plan: AnyPath | None = None,
         max_cost: AnyMoney | None = None,
+        quota: int | None = None,
         cost: AnyMoney | None = None,
         minutes: int | None = None,
         invocations: int | None = None,

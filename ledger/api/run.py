@@ -14,6 +14,7 @@ from ledger.common.errors import Blocked
 from ledger.common.money import ZERO, at_most_of
 from ledger.providers.reader import spends_of
 from ledger.rules.budget import commands as c
+from ledger.rules.budget.quota import Window
 from ledger.rules.policy.fields import Stage
 from ledger.views.answers import Corrected, Counted, Decision, Receipt, Spent
 from ledger.views.status import Status
@@ -194,6 +195,12 @@ class Run:
         del options["wait"]
         return Waiter(self._client, 0 if wait is None else seconds_of(wait)).check(c.parse(c.Check, options))
 
+    def quota(
+        self, window: Window, *, used: int, resets: datetime | str, by: str | None = None, key: str | None = None
+    ) -> Receipt:
+        """Record how full a subscription's window is, in percent."""
+        return self._send(c.Quota, Receipt, locals())
+
     def release(self, hold: str, *, by: str | None = None, key: str | None = None) -> Receipt:
         """Free a hold on which nothing was spent."""
         return self._send(c.Release, Receipt, locals())
@@ -209,6 +216,7 @@ class Run:
         steps: int | None = None,
         tokens: int | None = None,
         seen: int | None = None,
+        quota: int | None = None,
         by: str | None = None,
         key: str | None = None,
     ) -> Receipt:

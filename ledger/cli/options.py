@@ -18,6 +18,7 @@ _METAVARS = {
     **dict.fromkeys(("file", "criteria_file", "policy", "transcript"), "PATH"),
     **dict.fromkeys(("reason", "outcome"), "TEXT"),
     **dict.fromkeys(("call_id", "session", "hold", "renew", "rule", "total_of"), "ID"),
+    **dict.fromkeys(("quota", "used"), "PERCENT"),
     "label": "NAME=VALUE",
     **dict.fromkeys(("resolves", "seen"), "SEQ"),
     "detail": "NAME=N",

@@ -19,13 +19,14 @@ from ledger.views.advice import how_to_price, repricing, resolution
 from ledger.views.answers import Corrected, Counted, Decision, Receipt, Spent
 from ledger.views.correction_text import corrected_notes
 from ledger.views.descriptions import counted
+from ledger.views.quota_text import NOT_SEEN_YET
 
 wait_option = click.option(
     "--wait",
     metavar="DURATION",
     default="0",
     callback=lambda context, option, text: seconds_of(text),
-    help="If it is not allowed, wait this long for a raise, an approval, an extension or a new period: 30m, 8h, 2d.",
+    help="If it is not allowed, wait this long for a raise, an approval, an extension or a reset: 30m, 8h, 2d.",
 )
 
 
@@ -84,6 +85,8 @@ def _receipt_lines(request: c.Command, told: Told) -> Iterator[str]:
     yield from (f"  {words}" for words in rest)
     if isinstance(request, c.Start) and (request.plan or request.max_cost is not None):
         yield from (f"  {note}" for note in (*tree.limit_notes, tree.most_cost_note))
+    if isinstance(request, c.Start) and tree.quota and not tree.quota_was_seen:
+        yield f"  {NOT_SEEN_YET}"
     if isinstance(receipt, Counted):
         yield from (f"  {note}" for note in receipt.notes)
     if isinstance(receipt, Corrected):

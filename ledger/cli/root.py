@@ -37,7 +37,7 @@ SECTIONS = {
     },
     "Bound what many runs spend": {"ledger.cli.caps": "cap", "ledger.cli.freeze": "freeze unfreeze"},
     "Record, and ask": {
-        "ledger.cli.record": "start ship plan progress spend read check release raise approve attest pause close",
+        "ledger.cli.record": "start ship plan progress spend read quota check release raise approve attest pause close",
         "ledger.cli.append": "append",
     },
     "Put the books right": {"ledger.cli.record": "correct", "ledger.cli.reprice": "reprice"},

@@ -9,12 +9,13 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from ledger.agents.registry import AGENTS
 from ledger.cli.common import command, open_client, price_list_lines, reply
 from ledger.cli.options import build, options_from
 from ledger.common.errors import InvalidInput, RuntabError
 from ledger.common.models import LONGEST_NAME
 from ledger.rules.access.tokens import name_in
-from ledger.rules.budget.commands import StatusQuery
+from ledger.rules.budget.commands import Quota, StatusQuery
 from ledger.system.environment import enter_project
 from ledger.views.allowance import allowance_line, allowance_lines
 from ledger.views.status_text import status_lines
@@ -42,17 +43,28 @@ def status(line: bool, latest: bool, **options: Any) -> None:
 
 def _status_line(run: str | None) -> None:
     """Never fails: the line is all that the user sees."""
-    if run is None and not sys.stdin.isatty():
+    session = None
+    if not sys.stdin.isatty() and (run is None or _is_for_claude_code()):
         with suppress(ValueError, TypeError, KeyError, AttributeError, OSError):
             session = json.loads(sys.stdin.buffer.read(1024**2))
-            run, workspace = str(session["session_id"]), session.get("workspace", {})
+            run, workspace = run or str(session["session_id"]), session.get("workspace", {})
             enter_project(workspace.get("project_dir") or workspace.get("current_dir") or session["cwd"])
     try:
         client = open_client(*_gateway_in_use())
-        text = allowance_line(client.allowances(run if run and len(run) <= LONGEST_NAME else None))
+        run = run if run and len(run) <= LONGEST_NAME else None
+        if run and (seen := [each for agent in AGENTS for each in agent.quota_in_status_line(session)]):
+            with suppress(RuntabError, ValueError):  # it may have no run yet
+                client.submit([Quota.of(run, each) for each in seen], if_needed=True)
+        text = allowance_line(client.allowances(run))
     except RuntabError as error:
         text = f"runtab: {error}"
     reply({"ok": True, "line": text}, [text])
+
+
+def _is_for_claude_code() -> bool:
+    """Under `exec`, the run is in the environment. A script that names its run may have an input that never ends."""
+    is_named = click.get_current_context().get_parameter_source("run") is ParameterSource.COMMANDLINE
+    return not is_named and "CLAUDE_PROJECT_DIR" in os.environ
 
 
 def _gateway_in_use() -> tuple[str, ...]:

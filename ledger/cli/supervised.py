@@ -21,7 +21,7 @@ from ledger.rules.budget.commands import AGENTS_OWN, Check, Plan, Start
 from ledger.runners.exec.job import Job
 from ledger.runners.exec.shell import ending_with_the_shell
 from ledger.runners.exec.supervise import Outcome, require_runnable, start_if_new
-from ledger.runners.new_run import with_project_label, with_settings_plan
+from ledger.runners.new_run import with_project_label, with_settings_plan, with_settings_quota
 from ledger.views.answers import Decision
 from ledger.views.descriptions import counted
 from ledger.views.summary import Followed
@@ -78,6 +78,7 @@ def set_up(argv: list[str], options: Mapping[str, Any], review: list[str] | None
             job = Job(client, argv, check, transcripts, free, options["interval"], options["kill_after"], gateway, gone)
             with starting(client, start.run):
                 new = with_settings_plan(start, client.project) if command_type(argv).program else start
+                new = with_settings_quota(new, client.project)
                 started = start_if_new(client, with_project_label(new, client.project))
             if not started:
                 _join(client, start)
@@ -97,6 +98,8 @@ def _join(client: Client, start: Start) -> None:
     first = (given and client.activity(start.run).start) or start
     if start.max_cost and not 0 < (first.cost or first.max_cost or 0) <= start.max_cost:
         raise Refused(f"{start.run} was started with a higher --max-cost, or none, and keeps it; name a new run")
+    if start.quota and not 0 < (client.summary(start.run).quota or 0) <= start.quota:
+        raise Refused(f"{start.run} has a higher --quota, or none, and keeps it; name a new run")
     if start.plan and not _follows(client.summary(start.run).plans, start.run, start.plan):
         client.execute(Plan(run=start.run, by=start.by, file=start.plan, follow=True))
     same_labels = start.label.items() <= first.label.items()

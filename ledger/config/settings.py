@@ -25,7 +25,7 @@ from ledger.providers.hosts import checked_provider
 from ledger.providers.provider import Api
 from ledger.providers.registry import APIS
 from ledger.rules.access.people import Group
-from ledger.rules.budget.commands import Labels, LimitValues
+from ledger.rules.budget.commands import Labels, LimitValues, WholePercent
 from ledger.rules.budget.limits import FLOORS, FORMULA, BudgetSettings, Growth, Limit, Limits
 from ledger.rules.policy.lint import lint
 from ledger.rules.policy.rules import Policy
@@ -199,6 +199,9 @@ class Settings(Model):
     )
     plan: Text | None = Field(
         default=None, description="A plan for new runs to follow: a path from the project's root, or `agent`."
+    )
+    quota: WholePercent | None = Field(
+        default=None, description="New runs stop once the subscription's weekly window is this full, in percent."
     )
     notify: tuple[Text, ...] = Field(default=(), description="The receivers of the service's alerts.")
     public_url: Text | None = Field(

@@ -16,6 +16,7 @@ from ledger.rules.budget import commands as c
 from ledger.rules.budget.calls import Price
 from ledger.rules.budget.events import RecordedInputs, StartInputs, Unpriced
 from ledger.rules.budget.following import has_changed
+from ledger.rules.budget.quota import is_news
 from ledger.rules.budget.state import Tree
 from ledger.rules.policy.rules import Policy
 
@@ -80,6 +81,8 @@ def is_needed(request: Request, tree: Tree) -> bool:
             return tree.phase == "open" or (command.outcome == c.CLEARED and tree.stopped_by is not None)
         case c.Approve():
             return command.rule not in tree.approved
+        case c.Quota():
+            return is_news(tree.quota_readings, command.reading)
         case c.Spend():
             return command.hold in tree.holds
         case c.Plan() if files.plan:
@@ -115,7 +118,10 @@ def _start_inputs(start: c.Start, policy_text: str | None, token: Token | None, 
     owner = owner_for(token, start, settings.labels) if token else None
     if owner and owner.first_use:
         budget = budget.for_first_use()
-    return StartInputs(settings=budget, policy=policy, labels=settings.labels, owner=owner)
+    quota = settings.quota if start.quota is None else start.quota
+    if token and token.has_own_trees and settings.quota:  # a runner may only tighten the service's
+        quota = min(quota or 100, settings.quota)
+    return StartInputs(settings=budget, policy=policy, labels=settings.labels, owner=owner, quota=quota or None)
 
 
 def _policy(name: str | None, text: str | None, project: Path) -> Policy:

@@ -20,6 +20,7 @@ from ledger.gateway.downstream import Downstream
 from ledger.gateway.encodings import decoded
 from ledger.gateway.errors import ClientLeft, GatewayError, error_response, logger
 from ledger.gateway.payers import FindPayer, KnownPayers
+from ledger.gateway.quota import QuotaRecorder
 from ledger.gateway.relay import Relay, pass_unmetered
 from ledger.gateway.settlement import CallHold, Settlement
 from ledger.gateway.waiting import Timing
@@ -54,6 +55,7 @@ class Gateway:
         self._upstreams, self._shorten, self._project = upstreams, shorten, project
         self._ledger, self._payers = LedgerQueue(timing or Timing()), KnownPayers(find_payer)
         self._counts = PromptCounts()
+        self._quota = QuotaRecorder(self._ledger)
         self._reject_usage_option: Recent[tuple[str, str], bool] = Recent(1000)  # by upstream and model
         self._calls: dict[asyncio.Task[None], Downstream] = {}
 
@@ -172,7 +174,8 @@ class Gateway:
                 logger.info("An answer in run %r was cut short to fit the budget", payer.run)
                 payer.on_shortened()
 
-        await Relay(ledger, client, hold, settlement, attempts).run(self._session, on_answer)
+        on_headers = partial(self._quota.record, payer, self._upstreams[name].api)
+        await Relay(ledger, client, hold, settlement, attempts).run(self._session, on_headers, on_answer)
 
     async def _narrow(self, name: str, headers: Headers, read: _Read) -> None:
         """Bound the input by an earlier call's count, and ask the provider if that leaves much open."""

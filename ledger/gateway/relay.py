@@ -1,7 +1,7 @@
 """Making a call that has its hold: the answer passes through as it comes, and is settled before its end does."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
 import aiohttp
@@ -20,6 +20,7 @@ COST_NOTHING = frozenset({*range(300, 500), 500, 501, 503, 529}) - {408, 499}
 LONGEST_TAIL = 2**20
 
 Filter = Callable[[bytes], bytes]
+OnHeaders = Callable[[Mapping[str, str]], Awaitable[None]]
 OnAnswer = Callable[[], None]  # called before the client has the answer's end
 
 _STREAMS = "text/event-stream", "application/vnd.amazon.eventstream"
@@ -50,12 +51,13 @@ class Relay:
         self._ending: asyncio.Future[None] | None = None
         self._decode: Decode | None = None
 
-    async def run(self, session: aiohttp.ClientSession, on_answer: OnAnswer) -> None:
+    async def run(self, session: aiohttp.ClientSession, on_headers: OnHeaders, on_answer: OnAnswer) -> None:
         """However it ends, the hold does too. To return with the answer unfinished is to abort the client."""
         self._hold.keep()
         try:
             async with self._ledger.closing.interrupts(), await self._send(session) as response:
                 self._status = response.status
+                await on_headers(response.headers)
                 if response.status < 300:
                     await self._pass_metered(response, on_answer)
                 else:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ledger.providers.call import ModelCall
     from ledger.providers.routes import FreeIf
     from ledger.providers.usage import Json, Options
+    from ledger.rules.budget.quota import QuotaReadings
 
 Routes = Mapping[str, "type[ModelCall] | FreeIf | None"]  # by a pattern for the method and path; `None` costs nothing
 
@@ -44,6 +45,7 @@ class Api(Struct, frozen=True, kw_only=True):
     billed_elsewhere: Mapping[str, str] = {}  # patterns for the paths that are refused, by what to call them
     version_headers: tuple[str, ...] = ()  # which can change how a prompt is counted
     error: Callable[[int, str], object]  # the body for a status and a message
+    quota: Callable[[Mapping[str, str]], "QuotaReadings"] = lambda headers: ()  # a subscription's, from an answer
 
     # Its keys.
     key_header: str

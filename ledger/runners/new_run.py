@@ -1,4 +1,4 @@
-"""What the runs that the hook and `exec` start are given: the settings' plan, and the `project` label."""
+"""What the runs that the hook and `exec` start are given: the settings' plan and quota, and the `project` label."""
 
 import os
 from pathlib import Path
@@ -20,6 +20,13 @@ def with_settings_plan(start: Start, project: Path) -> Start:
     if start.plan or start.parent or not (plan := plan_in_settings(project)):
         return start
     return _with(start, plan=plan)
+
+
+def with_settings_quota(start: Start, project: Path) -> Start:
+    """A subscription is a person's, so their own settings count under the service too."""
+    if start.quota is not None or start.parent or not (quota := load_settings(project, only="quota").quota):
+        return start
+    return _with(start, quota=quota)
 
 
 def with_project_label(start: Start, project: Path) -> Start:

@@ -17,7 +17,7 @@ from ledger.rules.budget.freeze import Freeze
 from ledger.rules.budget.limits import MINUTE, Amount, Limit
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Flag, Tree
-from ledger.rules.policy.rules import EXHAUSTED, NO_ROOM, OVERRUN, UNATTESTED, Hit
+from ledger.rules.policy.rules import EXHAUSTED, NO_ROOM, OVERRUN, QUOTA_REACHED, UNATTESTED, Hit
 from ledger.views.descriptions import is_out_of_money
 
 HEADROOM = Decimal("1.25")
@@ -78,7 +78,7 @@ def situation(tree: Tree, now: datetime, balances: Balances | None = None, freez
     steps = [
         *(() if would_follow_a_grant else _raise(tree, hits, check, now)),
         *(ask_step(each) if is_members(each, member) else extension_step(each, check.known_estimate) for each in full),
-        *(step for hit in hits for step in _decisions(tree, hit)),
+        *(step for hit in hits for step in _decisions(tree, hit, now)),
     ]
     if member and not all(map(_is_for_members, steps)):
         is_spent = is_session and any(step.op == "raise" for step in steps)
@@ -237,7 +237,11 @@ def _raise(tree: Tree, hits: list[Hit], check: Check, now: datetime) -> Iterator
         yield Step("raise", tree.name, options | {"reason": reason})
 
 
-def _decisions(tree: Tree, hit: Hit) -> list[Step]:
+def _decisions(tree: Tree, hit: Hit, now: datetime) -> list[Step]:
+    if hit.rule_id == QUOTA_REACHED and hit.values is None:
+        used = max(each.used for each in tree.quota_seen(now) if each.window == "week")
+        more = str(min(100, used + 10) if used < 100 else 0)
+        return [Step("raise", tree.name, {"quota": more, "reason": f"stopped at {used}% of the weekly quota"})]
     if hit.rule_id == UNATTESTED:
         return [Step("attest", tree.name, {"name": name, "result": "pass"}) for name in _without_result(tree)]
     return [Step("approve", tree.name, {"rule": hit.rule_id})] if hit.verdict == "REQUIRE_APPROVAL" else []

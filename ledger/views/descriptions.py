@@ -9,6 +9,7 @@ from ledger.rules.budget.commands import Correct
 from ledger.rules.budget.limits import LIMITS, Amount, Limit, Limits
 from ledger.rules.budget.parts import part_name
 from ledger.rules.policy.rules import NO_ROOM, OVERRUN, UNKNOWN_OVER_LIMIT, Hit, deciding, message_of
+from ledger.views.quota_text import quota_text
 
 # Every run uses these. People hear of the other limits once they are set, used or raised.
 ALWAYS_SHOWN: tuple[Limit, ...] = ("cost", "minutes")
@@ -63,10 +64,11 @@ def verdict_text(hits: tuple[Hit, ...]) -> str:
 def describe(event: e.Event, *, in_full: bool = False, explain: bool = False) -> str:
     """`in_full` adds rule ids, seqs and every limit. `explain` adds every digit of a cost, and the shadow rules."""
     match event:
-        case e.RunStarted(command=start, part=part, limits=limits):
+        case e.RunStarted(command=start, inputs=inputs, part=part, limits=limits):
             named = part and (part.repo or part.spec) and f"({part_name(part.repo, part.spec)})"
             asked = LIMITS if in_full else start.limit_values()
             how = f"with {_start_limits(limits, asked)}" if limits else f"under {start.parent}"
+            how += f", up to {quota_text(inputs.quota)} of the weekly quota" if inputs and inputs.quota else ""
             return _words("started", named, how, start.require and f"and requires {', '.join(start.require)}")
         case e.ShipStarted(command=ship):
             return f"ships {', '.join(ship.repo)}"
@@ -81,7 +83,7 @@ def describe(event: e.Event, *, in_full: bool = False, explain: bool = False) ->
         case e.ProgressRecorded(part=part):
             return f"finished {part.done} of {counted(part.tasks or 0, 'task')} for {part_name(part.repo, part.spec)}"
         case e.RaiseRequested(command=ask):
-            names = list(ask.limit_values())
+            names = [*ask.limit_values(), *([] if ask.quota is None else [f"quota, to {quota_text(ask.quota)}"])]
             return f"raised the {'limit' if len(names) == 1 else 'limits'} on {', '.join(names)}"
         case e.LimitRaised():
             return f"raised {event.limit} from {amount_text(event.from_)} to {amount_text(event.to)}: {event.reason}"
@@ -92,6 +94,8 @@ def describe(event: e.Event, *, in_full: bool = False, explain: bool = False) ->
             return _clauses([f"read {name}: {counted(len(reading.calls), 'new call')}, {cost}", *gaps], "; ")
         case e.CostCorrected():
             return _correction(event)
+        case e.QuotaSeen(command=quota):
+            return f"saw that {quota.reading.text}"
         case e.CheckDecided():
             return _check(event, in_full, explain)
         case e.GraceGranted():

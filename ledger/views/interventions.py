@@ -7,6 +7,7 @@ from ledger.common.money import dollars
 from ledger.rules.budget import events as e
 from ledger.rules.caps import events as caps
 from ledger.views.descriptions import amount_text, describe, every
+from ledger.views.quota_text import quota_text
 from ledger.views.who import Who, who_gave
 
 # The first events of those commands. A limit also rises with a plan, which is nobody's intervention.
@@ -44,6 +45,8 @@ def _change(event: e.Event) -> str:
         return describe(event)
     values = event.command.limit_values().items()
     limits = ", ".join(f"{name} to {amount_text(value or None)}" for name, value in values)
+    if event.command.quota is not None:
+        limits += f"{', ' if limits else ''}quota to {quota_text(event.command.quota)}"
     return f"raised {limits}: {event.command.reason}"
 
 

@@ -87,6 +87,19 @@ class HoldView(View):
     expires: datetime
 
 
+class WindowView(View):
+    used: int
+    resets: datetime
+
+
+class QuotaView(View):
+    """A subscription's, in percent. A window is `None` if it has not been seen since its reset."""
+
+    limit: int | None = None
+    five_hour: WindowView | None = None
+    week: WindowView | None = None
+
+
 class SituationView(View):
     """Where the tree stands, in sentences, and the commands that would let it go on. Empty for an earlier point."""
 
@@ -116,6 +129,7 @@ class Status(View):
     policy: str
     caps: list[CapView]
     situation: SituationView
+    quota: QuotaView = Field(default_factory=QuotaView)
     member: str | None = None  # whose it is, if it is a member's
     freeze: Freeze | None = None
 
@@ -137,6 +151,7 @@ def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None
         )
         for flag in tree.flags(now)
     ]
+    windows = {str(each.window): WindowView(used=each.used, resets=each.resets) for each in tree.quota_seen(now)}
     return Status(
         run=run,
         tree=tree.name,
@@ -173,6 +188,7 @@ def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None
         policy=tree.policy.hash,
         caps=caps,
         freeze=freeze,
+        quota=QuotaView(limit=tree.quota, **windows),
         situation=SituationView(words=found.words, steps=commands_for(tree, found)),
         member=member_owning(tree),
     )

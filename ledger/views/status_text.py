@@ -10,7 +10,7 @@ from ledger.rules.budget.parts import part_name
 from ledger.views.advice import RESULTS, repricing, resolution, state_and_outcome, state_text
 from ledger.views.cap_text import asking_lines, cap_lines, extension_lines, tightest
 from ledger.views.descriptions import ALWAYS_SHOWN, amount_text, counted, spent_text
-from ledger.views.status import FlagView, PartView, Status
+from ledger.views.status import FlagView, PartView, QuotaView, Status
 
 MOST_ROWS = 20
 
@@ -26,6 +26,7 @@ def status_lines(status: Status) -> Iterator[str]:
     yield from columns((_limit_row(status, name) for name in touched), right={2}, indent="  ")
     if status.caps:
         yield from ("", "Caps", *cap_lines(status.caps, status.at, "  "))
+    yield from _section("Quota", _quota_rows(status.quota))
     yield from _section("Parts", _part_rows(status.parts))
     changes = [each for each in status.changes if each.limit in touched]
     yield from _section(
@@ -89,6 +90,15 @@ def _limit_row(status: Status, name: Limit) -> Sequence[str]:
     if status.grace and status.grace.ceilings[name] > limit:
         notes.append(f"grace to {amount_text(status.grace.ceilings[name])}")
     return name, *bar(Decimal(used) / limit, known), ", ".join(notes)
+
+
+def _quota_rows(quota: QuotaView) -> list[Sequence[str]]:
+    rows: list[Sequence[str]] = []
+    for name, window, limit in ("five hours", quota.five_hour, None), ("week", quota.week, quota.limit):
+        seen = f"{window.used}% used, resets {window.resets.astimezone():%Y-%m-%d %H:%M}" if window else "not seen"
+        if window or limit:
+            rows.append((name, seen + (f"; the run stops at {limit}%" if limit else "")))
+    return rows
 
 
 def _flag_text(flag: FlagView) -> str:

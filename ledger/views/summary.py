@@ -73,6 +73,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     unattested: list[str]
     expiring: list[str]
 
+    quota: int | None = None
+    quota_was_seen: bool = False  # its weekly window, though that may have reset since
     member: str | None = None  # whose it is, if it is a member's
     role: str | None = None  # of the token that asked
     would_allow: bool = False  # these two are about the check that was asked about, if any
@@ -127,6 +129,8 @@ def summary(tree: Tree, run: str, now: datetime, balances: Balances | None, free
         unattested=tree.unattested,
         expiring=list(tree.expiring),
         member=member_owning(tree),
+        quota=tree.quota,
+        quota_was_seen=any(each.window == "week" for each in tree.quota_readings),
     )
 
 

@@ -17,6 +17,7 @@ from tests.support.commands import json_lines, runtab
 
 HERE = Path(__file__).parent
 UNRELEASED = {
+    "quota.seen",
     "cap.asked",
     "cap.declined",
     "freeze.set",

@@ -19,6 +19,7 @@ COMMANDS_TABLE = """
     check                 own    own     own     no        no       yes
     spend                 own    own     own     no        no       yes
     read                  own    own     own     no        no       yes
+    quota                 own    own     own     no        no       yes
     release               own    own     own     yes       no       yes
     start:child           own    own     own     no        no       yes
     start:labelled_child  no     own     own     no        no       yes
@@ -106,6 +107,8 @@ def fields_for(case, who, run, runner, admin):
             return {"run": run, "cost": 1}
         case "read":
             return {"run": run, "transcript": "/s.jsonl"}
+        case "quota":
+            return {"run": run, "window": "week", "used": 1, "resets": "2026-12-24T23:00:00Z"}
         case "release":
             ask = {"run": run, "hold": True, "estimate_cost": 1}
             return {"run": run, "hold": who.send("check", **ask).json.get("hold") or runner.do("check", **ask)["hold"]}

@@ -20,6 +20,7 @@ class MessagesApi(MockServer):
         self.steps = []  # after those: a tool and its input, or None to end the turn
         self.answer = "finished"  # with which a turn ends
         self.on_call, self.last_request, self.received = lambda number: None, None, []
+        self.headers_for = lambda number: {}
         self._lock = threading.Lock()
 
     def next_step(self, agent):
@@ -65,6 +66,8 @@ class _Handler(MockHandler):
         }
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
+        for name, value in self.server.headers_for(number).items():
+            self.send_header(name, str(value))
         self.end_headers()
         events = (f"event: {kind}\ndata: {json.dumps({'type': kind, **data})}\n\n" for kind, data in stream.items())
         self.wfile.write("".join(events).encode())

@@ -28,6 +28,7 @@ class OtherApis(MockServer):
         self.calls, self.empty_answers = 0, 0
         self.commands = []  # shell commands to run, one a turn, before it answers
         self.steps = []  # after those: a Responses item, or a function call of Gemini's
+        self.more_headers = {}
 
 
 class _Handler(MockHandler):
@@ -64,6 +65,8 @@ class _Handler(MockHandler):
     def _send(self, kind, body):
         self.send_response(200)
         self.send_header("content-type", kind)
+        for name, value in self.server.more_headers.items():
+            self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body.encode())
 

@@ -8,6 +8,7 @@ from ledger.agents.claude.home import HOME_VARIABLE, transcript_folders
 
 if TYPE_CHECKING:
     from ledger.agents.command import AgentCommand
+    from ledger.rules.budget.quota import QuotaReadings
     from ledger.transcripts.reader import Format
 
 
@@ -21,6 +22,12 @@ def _command() -> type["AgentCommand"]:
     from ledger.agents.claude.command import ClaudeCommand
 
     return ClaudeCommand
+
+
+def _quota(given: object) -> "QuotaReadings":
+    from ledger.agents.claude.quota import in_status_line
+
+    return in_status_line(given)
 
 
 def _is_parent(environment: Mapping[str, str]) -> bool:
@@ -39,4 +46,5 @@ AGENT = Agent(
     is_parent=_is_parent,
     not_transcripts=("journal.jsonl", "history.jsonl"),
     largest_prompt=1_000_000,
+    quota_in_status_line=_quota,
 )

@@ -16,7 +16,8 @@ from ledger.agents.claude import settings as claude_settings
 from ledger.agents.claude.arguments import Arguments
 from ledger.agents.claude.connection import HELPER, ROLL_OUT_IN, gateway_settings, service_in
 from ledger.agents.claude.home import config_folder, state_file
-from ledger.agents.claude.settings import has_denials, may_raise, with_denials
+from ledger.agents.claude.quota import in_event
+from ledger.agents.claude.settings import has_denials, has_status_line, may_raise, with_denials
 from ledger.agents.claude.tasks import SWITCH
 from ledger.agents.claude.totals import ResultLine
 from ledger.agents.command import AgentCommand, AnswerPart, Credentials, Spend
@@ -34,6 +35,7 @@ from ledger.providers.hosts import has_makers_price
 from ledger.system.environment import own_program
 from ledger.transcripts.parser import Session
 from ledger.views.activity import Activity
+from ledger.views.quota_text import ONLY_STATUS_LINE
 
 GO_ON = "You were paused by a budget check, which now allows you to go on. Continue from where you stopped."
 _CHOOSE_A_SESSION = ("--session-id", "--resume", "--continue", "--from-pr", "--fork-session")
@@ -61,6 +63,7 @@ class ClaudeCommand(AgentCommand):
         self.resumes = self.prints and not self.cannot_wait
         self.streams = not self.resumes or self._args.value("--output-format") == "stream-json"
         self.capped = False
+        self._retells_as: str | None = None  # the format that the user asked for, if we asked for another
         added = [*self._session_option(), *self._settings_option(), *self._budget_option(money_left)]
         self.argv = [*self.launcher, *added, *self._args.words]
 
@@ -149,6 +152,31 @@ class ClaudeCommand(AgentCommand):
         denied = args.value("--disallowedTools") or args.value("--disallowed-tools") or ""
         return "--disallowedTools takes it away" if "TaskCreate" in denied or "TaskUpdate" in denied else None
 
+    def show_quota(self) -> str | None:
+        """Only its stream of events has it. A user who asked for another format gets the result in that."""
+        if not self.prints:
+            return None if has_status_line(self.environment) else ONLY_STATUS_LINE
+        if (asked := self._args.value("--output-format") or "text") == "stream-json":
+            return None
+        if self._args.has("--verbose", "--json-schema"):
+            return "with --verbose or --json-schema, it needs --gateway or --output-format stream-json"
+        args, self._retells_as = Arguments(self.argv[len(self.launcher) :]), asked
+        args.take("--output-format")
+        self.argv = [*self.launcher, "--output-format", "stream-json", "--verbose", *args.words]
+        return None
+
+    def relay(self, output: bytes) -> None:
+        if self._retells_as:
+            self.printed(output)
+        else:
+            super().relay(output)
+
+    def _retell(self, result: dict[str, Any]) -> None:
+        text = json.dumps(result, separators=(",", ":"))
+        if self._retells_as == "text":
+            text = str(result.get("result", f"Error: {'; '.join(map(str, result.get('errors', ())))}"))
+        self._unsent[:] = text.removesuffix("\n").encode(errors="replace") + b"\n"
+
     def _why_not_resumable(self) -> str | None:
         if self._args.value("--input-format") == "stream-json":
             return "--input-format stream-json"
@@ -202,9 +230,13 @@ class ClaudeCommand(AgentCommand):
         return ["--max-budget-usd", f"{left or CENT:f}"]
 
     def take(self, event: dict[str, Any]) -> None:
-        if self._args.value("--output-format") in ("json", "stream-json"):  # otherwise it is the model's own text
-            result = msgspec.convert(event, ResultLine)
-            self._results[result.session_id] = result
+        if not self._retells_as and self._args.value("--output-format") not in ("json", "stream-json"):
+            return  # it is the model's own text
+        self.quota = in_event(event) or self.quota
+        if self._retells_as and event.get("type") == "result":
+            self._retell(event)
+        result = msgspec.convert(event, ResultLine)
+        self._results[result.session_id] = result
 
     @property
     def hit_the_cap(self) -> bool:

@@ -76,6 +76,15 @@ def installed_in(folder: Path) -> list[Path]:
     return found
 
 
+def has_status_line(environment: Mapping[str, str]) -> bool:
+    """Whether one is set. It may be a script that runs ours."""
+    for scope in SCOPES:
+        with suppress(InvalidInput):
+            if read_settings(settings_path(scope, Path.cwd(), environment)).get("statusLine"):
+                return True
+    return False
+
+
 def with_hook(settings: Settings, program: str) -> Settings:
     hooks = _without_hook(settings).get("hooks", {})
     for event in (*GATES, *WAITS, TOOL_RAN):

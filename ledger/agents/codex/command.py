@@ -17,6 +17,7 @@ from msgspec import Struct, ValidationError, convert
 from ledger.agents.codex.format import CodexUsage
 from ledger.agents.codex.home import config_folder
 from ledger.agents.codex.lines import CodexParser
+from ledger.agents.codex.quota import in_rollout
 from ledger.agents.codex.transcript import FORMAT
 from ledger.agents.command import AgentCommand, AnswerPart, Credentials, Spend
 from ledger.agents.excess import excess, spend_of
@@ -123,10 +124,25 @@ class CodexCommand(AgentCommand):
         """It takes `--json`. A user who did not ask for that gets progress on standard error, and the last answer."""
         if not {"exec", "e"} & {*self._options()}:
             return "only `codex exec` shows its task list"
-        self._task_file, self._retells, self.prints = file, not self.prints, True
-        self.words = self._words_with(["-c", "tools.update_plan.enabled=true"] + ["--json"] * self._retells)
-        self.argv = [*self.launcher, *self.words]
+        self._task_file = file
+        self._print_events("-c", "tools.update_plan.enabled=true")
         return None
+
+    def show_quota(self) -> str | None:
+        """Its rollout has it, and its events name the rollout."""
+        if not {"exec", "e"} & {*self._options()}:
+            return "only `codex exec` shows it; try --gateway"
+        self._print_events()
+        return None
+
+    def look_for_quota(self) -> None:
+        for path in self.transcripts():
+            self.quota = in_rollout(path) or self.quota
+
+    def _print_events(self, *options: str) -> None:
+        self.words = self._words_with([*options, *["--json"] * (not self.prints)])
+        self._retells, self.prints = self._retells or not self.prints, True
+        self.argv = [*self.launcher, *self.words]
 
     def _options(self) -> list[str]:
         return self.words[: self.words.index("--")] if "--" in self.words else self.words

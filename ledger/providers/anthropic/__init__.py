@@ -9,6 +9,7 @@ from ledger.providers.provider import Api, Provider, Routes, for_status
 
 if TYPE_CHECKING:
     from ledger.providers.bills import BillFormats
+    from ledger.rules.budget.quota import QuotaReadings
 
 _ERRORS = {
     400: "invalid_request_error",
@@ -54,6 +55,15 @@ def _error(status: int, message: str) -> object:
     return {"type": "error", "error": {"type": for_status(_ERRORS, status), "message": message}}
 
 
+def _quota(headers: Mapping[str, str]) -> "QuotaReadings":
+    from ledger.rules.budget.quota import reading_of
+
+    def figures(window: str) -> list[str | None]:
+        return [headers.get(f"anthropic-ratelimit-unified-{window}-{name}") for name in ("utilization", "reset")]
+
+    return reading_of("five_hour", *figures("5h"), whole=1) + reading_of("week", *figures("7d"), whole=1)
+
+
 def _common_name(name: str) -> str:
     """`claude-haiku-3.5` and `claude-3-5-haiku` are both `claude-haiku-3-5`."""
     if not (found := re.fullmatch(r"claude((?:-\d+)*)-([a-z]+)((?:-\d+)*)(.*)", name.replace(".", "-"))):
@@ -69,6 +79,7 @@ API = Api(
     routes=_routes,
     version_headers=("anthropic-beta", "anthropic-version"),
     error=_error,
+    quota=_quota,
     key_header="x-api-key",
     key_variables=("ANTHROPIC_API_KEY",),
     bearer_variable="ANTHROPIC_AUTH_TOKEN",

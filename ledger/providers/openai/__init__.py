@@ -9,6 +9,7 @@ from ledger.providers.provider import Api, Provider, Routes, for_status
 
 if TYPE_CHECKING:
     from ledger.providers.bills import BillFormats
+    from ledger.rules.budget.quota import QuotaReadings
 
 _ERRORS = {
     400: "invalid_request_error",
@@ -57,6 +58,16 @@ def _error(status: int, message: str) -> object:
     return {"error": {"message": message, "type": kind, "param": None, "code": kind}}
 
 
+def _quota(headers: Mapping[str, str]) -> "QuotaReadings":
+    from ledger.rules.budget.quota import reading_of, window_lasting
+
+    def reading(rank: str) -> "QuotaReadings":
+        window = window_lasting(headers.get(f"x-codex-{rank}-window-minutes"))
+        return reading_of(window, headers.get(f"x-codex-{rank}-used-percent"), headers.get(f"x-codex-{rank}-reset-at"))
+
+    return reading("primary") + reading("secondary")  # on some plans the week is the primary one
+
+
 API = Api(
     name="openai",
     url="https://api.openai.com",
@@ -68,6 +79,7 @@ API = Api(
     billed_elsewhere={"fine-tuning": r"/fine_tuning", "stored files": r"/vector_stores"},
     version_headers=("openai-beta",),
     error=_error,
+    quota=_quota,
     key_header="authorization",
     key_variables=("OPENAI_API_KEY", "CODEX_API_KEY"),
     key_words=("OPENAI", "CODEX"),

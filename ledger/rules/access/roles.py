@@ -14,6 +14,7 @@ ACTIONS = {
     "check": "ask whether a run may go on",
     "spend": "record a spend",
     "read": "record a transcript",
+    "quota": "record a subscription's quota",
     "release": "free a hold",
     "start_child": "start a child that adds no part or label",
     "gateway": "call a model through the service's gateway",
@@ -45,7 +46,7 @@ ACTIONS = {
     "import": "import a bundle",
     "tokens": "make, change and revoke any token",
 }
-_AGENT = "status read_events check spend read release start_child"
+_AGENT = "status read_events check spend read quota release start_child"
 _RUNNER = f"{_AGENT} start ship plan progress attest pause close resolve_by_total agent_tokens"
 _AUDITOR = "status read_events cap_list token_list"
 _APPROVER = f"{_AUDITOR} release correct reprice raise approve policy_apply resolve resolve_by_total close cap_extend"

@@ -1,4 +1,4 @@
-"""May the run go on? A freeze, the grace, the limits, the caps, the mandatory checks and the policy, in that order."""
+"""May the run go on? In order: a freeze, the quota, the grace, limits, caps, mandatory checks and the policy."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -16,6 +16,7 @@ from ledger.rules.budget.events import CheckDecided
 from ledger.rules.budget.freeze import Freeze
 from ledger.rules.budget.limits import LIMITS, MINUTE, Amount, Limit, Limits, grace_ceilings, higher
 from ledger.rules.budget.parts import only_verification_is_left
+from ledger.rules.budget.quota import quota_facts, quota_hits
 from ledger.rules.budget.state import Tree
 from ledger.rules.policy.fields import (
     ContextFacts,
@@ -86,6 +87,8 @@ def _without_holds(tree: Tree, now: datetime, balances: Balances) -> tuple[Tree,
 def _judge(tree: Tree, check: Check, now: datetime, policy: Policy, balances: Balances = ()) -> Judgement:
     if tree.phase == "closed":
         return Judgement((Hit(CLOSED, "BLOCK", "the run is closed"),))
+    if hits := quota_hits(tree.quota, tree.quota_seen(now)):
+        return Judgement(tuple(hits))
     usage = usage_of(tree, now)
     under_grace = _is_eligible(tree, check.stage) and bool(tree.grace or _needs_grace(tree.limits, usage, check))
     bounds = utmost_bounds(tree) if under_grace else tree.limits
@@ -154,7 +157,7 @@ def require_still_allowed(
         raise Refused(f"the check at seq {seq} was allowed, but the run has since been closed")
     if first.hold and (first.hold not in tree.holds or tree.holds[first.hold].has_expired(now)):
         raise Refused(f"the check at seq {seq} was allowed, but hold {first.hold} is no longer held; use a new key")
-    if hits := [freeze.hit] if freeze else cap_hits(balances, None):
+    if hits := [freeze.hit] if freeze else cap_hits(balances, None) + quota_hits(tree.quota, tree.quota_seen(now)):
         raise Refused(f"the check at seq {seq} was allowed, but now {hits[0].message}; use a new key")
     bounds = utmost_bounds(tree) if first.grace else tree.limits
     for name in used_up(bounds, usage_of(tree, now), first.command.underway):
@@ -189,6 +192,7 @@ def _facts(tree: Tree, check: Check, now: datetime, bounds: Limits, usage: Usage
             cap_facts(balances),
             PaceFacts(ceil(pace.last_hour(now - tree.skew) * 100), pace.cache_misses),
             plan_facts(*tree.tasks_done, pace.since_progress, bounds.cost),
+            quota_facts(tree.quota_seen(now)),
         ),
         ContextFacts(estimate, check.stage, check.unit, check.tool, check.runner, check.model or pace.model),
         RunFacts(tree.runs[check.run].labels),

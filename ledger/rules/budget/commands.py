@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Annotated, ClassVar, Literal, TypeVar
+from typing import Annotated, ClassVar, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, PlainSerializer, PlainValidator
 
@@ -16,6 +16,7 @@ from ledger.common.models import Count, Model, Money, Name, PathText, Text, vali
 from ledger.rules.budget.call_ids import CallId
 from ledger.rules.budget.calls import Call, ObservedCall, Price, Tokens
 from ledger.rules.budget.limits import LIMITS, Amount, Limit
+from ledger.rules.budget.quota import QuotaReading, Window
 from ledger.rules.policy.fields import Stage
 
 Items = Annotated[Count, Field(le=1_000_000)]
@@ -57,6 +58,14 @@ def _end(value: object) -> object:
     return value
 
 
+def _percent(value: object) -> int:
+    text = str(value).strip().removesuffix("%").rstrip()
+    if not (len(text) <= 3 and text.isdecimal() and int(text) <= 100):
+        raise ValueError("expected a whole percentage from 0 to 100, such as 80")
+    return int(text)
+
+
+WholePercent = Annotated[int, BeforeValidator(_percent)]
 Time = Annotated[AwareDatetime, BeforeValidator(_time)]
 EndTime = Annotated[Time, BeforeValidator(_end)]
 Counts = Annotated[dict[Name, Count], Field(max_length=MOST_REPEATS), BeforeValidator(_pairs)]
@@ -117,6 +126,9 @@ class Start(LimitValues, PartCommand):
         default=None, description="Follow this plan file or spec's folder, or with `agent` the agent's own task list."
     )
     max_cost: Money | None = Field(default=None, description="The most that plans may raise the cost limit to.")
+    quota: WholePercent | None = Field(
+        default=None, description="Stop once the subscription's weekly window is this full; 0 is uncapped."
+    )
 
     def check_input(self) -> None:
         if self.max_cost and self.cost is not None and not 0 < self.cost <= self.max_cost:
@@ -272,6 +284,23 @@ class Read(Command):
     finished: bool = Field(default=False, description="The session has ended: its cost stays known if it is deleted.")
 
 
+class Quota(Command):
+    """Record how full a subscription's window is. The fullest reading stands until its reset."""
+
+    op = "quota"
+    window: Window = Field(description="Which window.")
+    used: WholePercent = Field(description="How full it is.")
+    resets: Time = Field(description="When it resets (local, if it has no offset).")
+
+    @classmethod
+    def of(cls, run: str, reading: QuotaReading) -> Self:
+        return cls(run=run, **reading._asdict())
+
+    @property
+    def reading(self) -> QuotaReading:
+        return QuotaReading(self.window, self.used, self.resets)
+
+
 class Check(Command):
     """Ask whether the run may go on. Exits 0 if so, 3 if it is blocked, 4 if it needs approval."""
 
@@ -362,11 +391,12 @@ class Raise(LimitValues, Ruling):
     """Raise limits of the run's tree. No limit is ever lowered."""
 
     op = "raise"
+    quota: WholePercent | None = Field(default=None, description="How full the subscription's weekly window may get.")
     reason: Text = Field(description="Why, for the record.")
 
     def check_input(self) -> None:
-        if not self.limit_values():
-            raise InvalidInput(f"give at least one of {', '.join(LIMITS)}")
+        if not self.limit_values() and self.quota is None:
+            raise InvalidInput(f"give at least one of {', '.join(LIMITS)}, quota")
 
 
 class Correct(Ruling):
@@ -463,7 +493,7 @@ class StatusQuery(Model):
 COMMANDS: dict[str, type[Command]] = {
     kind.op: kind
     for kind in (
-        *(Start, Ship, Plan, Progress, Spend, Read, Check),
+        *(Start, Ship, Plan, Progress, Spend, Read, Quota, Check),
         *(Release, Raise, Correct, Approve, Attest, ApplyPolicy, Pause, Close),
     )
 }

@@ -83,7 +83,7 @@ def _start_child(tree: Tree, start: c.Start, inputs: None, context: Context) -> 
         raise Refused(f"run {start.run!r} already exists; choose another name")
     if start.parent is None or start.parent not in tree.runs:
         raise Refused(f"the parent of {start.run!r} is not in the tree of {tree.name!r}")
-    if start.limit_values() or start.policy or start.max_cost is not None:
+    if start.limit_values() or start.policy or start.max_cost is not None or start.quota is not None:
         raise Refused(f"a child takes no limits or policy; use `raise` or `policy apply` on {tree.name!r}")
     if start.label:
         _require_few(tree.runs[start.parent].labels | start.label, context.rules)
@@ -187,6 +187,10 @@ def _read(tree: Tree, read: c.Read, reading: e.Reading, context: Context) -> Eve
     return (e.TranscriptRead(command=read, inputs=reading, charges=charges, sessions=sessions, gaps=gaps),)
 
 
+def _quota(tree: Tree, quota: c.Quota, inputs: None, context: Context) -> Events:
+    return (e.QuotaSeen(command=quota),)
+
+
 def _check(tree: Tree, check: c.Check, balances: Balances | None, context: Context) -> Events:
     freeze = context.freeze
     if not freeze and check.whole_only and lacks_only_money(tree, check, context.now, balances or ()):
@@ -206,6 +210,7 @@ def _check(tree: Tree, check: c.Check, balances: Balances | None, context: Conte
         grace=under_grace,
         held=held,
         hold=hold,
+        quota=tree.quota_seen(context.now),
         reserves=bool(hold) and check.is_relayed and context.rules.ranges,
         notify=tree.policy.to_notify(hits, tree.notified),
         note=note_for(tree, check, context.now, balances or ()) if decision == "ALLOW" else None,
@@ -219,6 +224,8 @@ def _release(tree: Tree, release: c.Release, inputs: None, context: Context) -> 
 
 
 def _raise(tree: Tree, ask: c.Raise, inputs: None, context: Context) -> Events:
+    if ask.quota is not None and not is_higher(ask.quota or None, tree.quota):
+        raise Refused(f"quota is already {tree.quota or 'uncapped'}, and a limit only rises (0 is uncapped)")
     raised = []
     for name, value in ask.limit_values().items():
         old, new = tree.limits.named()[name], value or None
@@ -281,6 +288,7 @@ _DECIDERS: dict[str, Callable[[Tree, Any, Any, Context], Events]] = {
     c.Progress.op: _progress,
     c.Spend.op: _spend,
     c.Read.op: _read,
+    c.Quota.op: _quota,
     c.Check.op: _check,
     c.Release.op: _release,
     c.Raise.op: _raise,

@@ -15,6 +15,7 @@ from ledger.rules.budget.calls import Call, Charge, Extent, OwnTotal, Price, Ses
 from ledger.rules.budget.freeze import Freeze
 from ledger.rules.budget.gaps import StoredGap
 from ledger.rules.budget.limits import BudgetSettings, Limit, Limits
+from ledger.rules.budget.quota import QuotaReading
 from ledger.rules.policy.rules import Hit, Policy, Verdict
 
 SCHEMA_VERSION = "1.0"
@@ -101,6 +102,7 @@ class StartInputs(Model):
     policy: Policy
     labels: dict[str, str] = Field(default_factory=dict)
     owner: Annotated[Owner, KEYED] | None = None  # under the service
+    quota: int | None = None
 
 
 MOST_FOLLOWED = 2000
@@ -283,6 +285,11 @@ class TranscriptRead(CommandEvent):
         return sum(charge.tokens for charge in self.charges)
 
 
+class QuotaSeen(CommandEvent):
+    type = "quota.seen"
+    command: commands.Quota
+
+
 class Correction(Model):
     """One call or spend, which stood at `was`. `net` is how much of its new `cost` no other tree has counted."""
 
@@ -356,6 +363,7 @@ class CheckDecided(CommandEvent):
     reserves: bool = False  # the hold stays held if its cost is never known
     note: Annotated[Note, KEYED] | None = None
     freeze: Freeze | None = None  # an input, like the balances
+    quota: tuple[Annotated[QuotaReading, KEYED], ...] = ()  # the readings that stood
     notify: tuple[str, ...] = ()  # the rules with `notify` that hit the tree for the first time
 
     @property

@@ -20,6 +20,7 @@ from ledger.rules.budget.following import after_reading, restated
 from ledger.rules.budget.holds import released_after
 from ledger.rules.budget.limits import Limit
 from ledger.rules.budget.parts import with_part
+from ledger.rules.budget.quota import including
 from ledger.rules.budget.readings import (
     are_the_same,
     attached,
@@ -64,7 +65,8 @@ def _new_tree(event: e.Event, now: datetime, writer: str) -> Tree:
         e.Owner(writer.rpartition("@")[0], start.repo, inputs.labels | start.label),
         tuple(start.limit_values()),
     )
-    return Tree(start.run, 1, now, inputs.settings, inputs.policy, event.limits, pinned, now, inputs.owner or owner)
+    tree = Tree(start.run, 1, now, inputs.settings, inputs.policy, event.limits, pinned, now, inputs.owner or owner)
+    return replace(tree, quota=inputs.quota)
 
 
 def _run_started(tree: Tree, event: e.RunStarted) -> Tree:
@@ -113,6 +115,14 @@ def _plan_checked(tree: Tree, event: e.PlanChecked) -> Tree:
     elif number in tree.plans:
         tree = replace(tree, plans=tree.plans | {number: restated(tree.plans[number])})
     return _part_changed(tree, event)
+
+
+def _raise_requested(tree: Tree, event: e.RaiseRequested) -> Tree:
+    return tree if event.command.quota is None else replace(tree, quota=event.command.quota or None)
+
+
+def _quota_seen(tree: Tree, event: e.QuotaSeen) -> Tree:
+    return replace(tree, quota_readings=including(tree.quota_readings, event.command.reading, tree.at - tree.skew))
 
 
 def _limit_raised(tree: Tree, event: e.LimitRaised) -> Tree:
@@ -381,7 +391,8 @@ _HANDLERS: dict[str, Callable[[Tree, Any], Tree]] = {
     e.PartAdded.type: _part_changed,
     e.PlanChecked.type: _plan_checked,
     e.ProgressRecorded.type: _progress_recorded,
-    e.RaiseRequested.type: lambda tree, event: tree,
+    e.RaiseRequested.type: _raise_requested,
+    e.QuotaSeen.type: _quota_seen,
     e.LimitRaised.type: _limit_raised,
     e.SpendRecorded.type: _spend_recorded,
     e.TranscriptRead.type: _transcript_read,

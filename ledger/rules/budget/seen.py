@@ -17,9 +17,10 @@ def require_as_seen(tree: Tree, ruling: Ruling) -> None:
 def what_was_ruled(event: e.Event) -> str:
     match event:
         case e.RaiseRequested(command=ask):
+            quota = {} if ask.quota is None else {"quota": ask.quota}
             return "raised " + ", ".join(
                 f"{name} to {'uncapped' if not new else f'{new:,}' if isinstance(new, int) else dollars(new)}"
-                for name, new in ask.limit_values().items()
+                for name, new in [*ask.limit_values().items(), *quota.items()]
             )
         case e.RuleApproved():
             return f"approved {event.command.rule}"

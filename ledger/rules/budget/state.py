@@ -16,6 +16,7 @@ from ledger.rules.budget.events import CheckDecided, Owner, Part, PlanCounts
 from ledger.rules.budget.gaps import Gap
 from ledger.rules.budget.limits import Amount, BudgetSettings, Limit, Limits
 from ledger.rules.budget.pace import Pace
+from ledger.rules.budget.quota import QuotaReadings, standing
 from ledger.rules.policy.rules import Policy
 
 Phase = Literal["open", "paused", "escalated", "closed"]
@@ -230,6 +231,8 @@ class Tree(Struct, frozen=True):
     passed: dict[str, bool] = {}
     expiring: tuple[str, ...] = ()  # the checks that were ever `pending`, whose pass ends when paid work begins
     approved: tuple[str, ...] = ()
+    quota: int | None = None  # the percentage of a subscription's week at which it stops
+    quota_readings: QuotaReadings = ()
     stopped_by: CheckDecided | None = None  # the latest check, if it was not allowed
     lacked_prices: dict[str, int] = {}  # the first few models that a call was refused for, each with the seq
     outcome: str | None = None
@@ -268,6 +271,10 @@ class Tree(Struct, frozen=True):
         """Done, and planned."""
         planned = [part for part in self.parts if part.tasks is not None]
         return sum([part.done for part in planned]), sum([part.tasks or 0 for part in planned])
+
+    def quota_seen(self, now: datetime) -> QuotaReadings:
+        """`now` is the tree's time, and a reset is by the calendar."""
+        return standing(self.quota_readings, now - self.skew) if self.quota_readings else ()
 
     def running_time(self, now: datetime) -> timedelta:
         return self.elapsed if self.running_since is None else self.elapsed + (now - self.running_since)

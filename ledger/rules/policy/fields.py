@@ -58,11 +58,17 @@ class PlanFacts(Struct, frozen=True):
     money_pct_since_progress: Annotated[Share | None, _doc("Percent of the bound spent since a task was last done")]
 
 
+class QuotaFacts(Struct, frozen=True):
+    five_hour_pct_used: Annotated[Share | None, _doc("Percent used of a subscription's five hours; null if not seen")]
+    week_pct_used: Annotated[Share | None, _doc("Percent used of a subscription's week; null if not seen")]
+
+
 class Derived(Struct, frozen=True):
     budget: BudgetFacts
     cap: CapFacts = CapFacts(None, None)
     pace: PaceFacts = PaceFacts(0, 0)
     plan: PlanFacts = PlanFacts(None, None)
+    quota: QuotaFacts = QuotaFacts(None, None)
 
 
 class CostEstimate(Struct, frozen=True):

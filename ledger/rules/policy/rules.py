@@ -19,6 +19,7 @@ CLOSED, UNATTESTED, EXHAUSTED = "RUN-001", "RUN-002", "AG-BUD-001"
 CAP_USED_UP, CAP_OVERRUN = "CAP-001", "CAP-002"
 NO_ROOM, NO_PRICE = "RUN-003", "RUN-004"
 FROZEN = "FRZ-001"
+QUOTA_REACHED = "QUOTA-001"
 # Of the baseline. They stop a run that is out of money although its known cost is under the limit.
 OVERRUN, UNKNOWN_OVER_LIMIT = "AG-BUD-003", ("AG-BUD-005", "AG-BUD-006")
 NEARING_A_LIMIT = "AG-BUD-002"  # also of the baseline

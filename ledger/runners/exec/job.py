@@ -1,5 +1,6 @@
 """A command that `exec` runs, and its dealings with the ledger."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -44,6 +45,7 @@ class Job:
     keyless: bool = False  # it gets no provider's key and no runtab token
     unattended: bool = False  # nobody is there, so it gets no input
     is_verified: bool = False  # checks follow it, so it waits for no more budget once every task is done
+    warned: set[str] = field(default_factory=set)  # shared with the jobs that are made from it
 
     @property
     def run(self) -> str:
@@ -53,6 +55,11 @@ class Job:
     def longest_silence(self) -> float:
         """The seconds that it takes to miss two checks, end the command and read its transcripts."""
         return 3 * self.interval + 3 * self.kill_after + 60
+
+    def warn_once(self, text: str) -> None:
+        if text not in self.warned:
+            self.warned.add(text)
+            print(text, file=sys.stderr)
 
     def in_stage(self, stage: Stage) -> Self:
         return replace(self, check=self.check.model_copy(update={"stage": stage}))

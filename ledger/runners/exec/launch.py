@@ -27,6 +27,7 @@ from ledger.runners.exec.inner_verification import InnerVerification
 from ledger.runners.exec.job import Job, Stop
 from ledger.runners.exec.output import Output
 from ledger.runners.exec.process import Process
+from ledger.runners.exec.quota import QuotaWatch
 from ledger.runners.exec.recording import PlanWatch, attach_new_transcripts, record_cost
 from ledger.runners.exec.service_gateway import pointed_at_the_service, stop_at_the_service, upstreams_at_the_service
 from ledger.views.activity import Activity
@@ -55,9 +56,10 @@ class Launch:
         self._token, self._renewals = AgentToken(), Renewals(job)
         self._at_the_service = Upstreams()  # those that the command calls through the service's gateway
         self._inner = InnerVerification(job, agent, admission)
+        self._quota = QuotaWatch(job, agent)
 
     def run(self, *, pauses: bool) -> Ending:
-        job, output = self.job, Output(self.job, self.agent)
+        job, output = self.job, Output(self.job, self.agent, self._quota.record)
         token = self._token = AgentToken() if job.keyless else make_token(job, self.admission)
         with watchdog.watching(job.client.address, job.client.token(), self._cleanup(pauses, token)) as guard:
             calls = Calls(job, guard.announce_hold, self._may_suspend)
@@ -78,6 +80,7 @@ class Launch:
                 else:
                     job.release(self.admission.hold)  # what never started cost nothing
             end_token(job.client, token)  # after any failure, the watchdog does this
+        self._quota.look()
         job.client.record_plans(job.run)
         done = job.client.activity(job.run, self.admission.seq, hook.RUNNER)
         # A halted claude exits 0, so only the ledger can tell.
@@ -117,9 +120,11 @@ class Launch:
             environment = without_identity(environment)
         if token.name and token.secret and (served := upstreams_at_the_service(job, self.agent, token.secret)):
             self._at_the_service = served
+            self._quota.prepare(has_gateway=True)
             with pointed_at_the_service(job.client.address, self.agent, served, environment) as pointed:
                 yield pointed
             return
+        self._quota.prepare(has_gateway=bool(job.gateway))
         if not job.gateway:
             yield self.agent.argv, environment
             return
@@ -162,6 +167,7 @@ class Launch:
                     process.end(job.kill_after)
                     return None
                 attach_new_transcripts(job, self.agent)
+                self._quota.look()
                 if parked := calls.parked:
                     self._let_calls_end(process, calls)
                     self._renew(self.waiter.seconds_left)

@@ -23,6 +23,7 @@ from ledger.runners.hook.notes import wants_notes
 from ledger.system.side_files import SideFiles
 from ledger.views.answers import Decision
 from ledger.views.cap_text import cap_warnings
+from ledger.views.quota_text import NOT_SHOWN, ONLY_STATUS_LINE, unseen_warning
 from ledger.views.summary import Followed, Summary
 
 C = TypeVar("C", bound=c.Command)
@@ -199,9 +200,10 @@ class _Session:
         from ledger.agents.claude import (
             tasks as claude_tasks,  # only a first event pays for these, and for the settings
         )
-        from ledger.runners.new_run import with_project_label, with_settings_plan
+        from ledger.runners.new_run import with_project_label, with_settings_plan, with_settings_quota
 
         start = with_settings_plan(self._command(c.Start, key=SESSION), self.client.project)
+        start = with_settings_quota(start, self.client.project)
         warnings = [markers.loss_warning(self.client, self.run)]
         if start.plan == c.AGENTS_OWN and not os.environ.get(claude_tasks.SWITCH):
             warnings.append(claude_tasks.SWITCHED_OFF)
@@ -234,11 +236,22 @@ class _Session:
             warnings.append(f"runtab: {message}. Spent so far: {spent}.")
         of_caps = cap_warnings(decision, tree.member)
         warnings += [f"runtab: {text}." for key, text in of_caps.items() if self._first_time(key)]
+        if self.has_own_run and tree.quota and not tree.quota_was_seen:  # otherwise its runner says so
+            warnings += self._quota_warnings(tree)
         if self.client.warning and self._first_time("connection"):
             warnings.append(f"runtab: {self.client.warning}.")
         if tree.unbounded and self._first_time("unknown"):
             warnings.append(f"runtab: the cost is {spent}: {tree.unbounded}. `runtab status {self.run}` has more.")
         return warnings
+
+    def _quota_warnings(self, tree: Summary) -> list[str]:
+        from ledger.agents.claude.settings import has_status_line
+
+        if not has_status_line(os.environ):
+            return [unseen_warning(ONLY_STATUS_LINE)] if self._first_time("quota") else []
+        if self.event.is_before_a_call and tree.used["tokens"] and self._first_time("quota"):
+            return [unseen_warning(f"{NOT_SHOWN}, through a status line that runs `runtab status --line`")]
+        return []
 
     def _first_time(self, warning: str) -> bool:
         return SideFiles(self.client.log.side_folder / "warned", days=90).add(f"{self.run}\n{warning}")

@@ -26,6 +26,7 @@ from ledger.views.advice import is_members_affair, only_landing_waits, situation
 from ledger.views.cap_text import used_up_at
 from ledger.views.caps import cap_views
 from ledger.views.descriptions import amount_text, describe, notice_text
+from ledger.views.quota_text import quota_text
 from ledger.views.who import who_text
 
 LONGEST_TITLE, LONGEST_LINE, MOST_LISTED = 140, 250, 4
@@ -126,6 +127,9 @@ def raise_alert(
         f"Raised {name} from {amount_text(old[name])} to {amount_text(new or None)}"
         for name, new in ask.limit_values().items()
     ]
+    if ask.quota is not None:
+        changes.append(f"Raised quota from {quota_text(tree.quota)} to {quota_text(ask.quota)}")
+        tree = replace(tree, quota=ask.quota or None)
     who = who_text(record.writer, record.role, ask.by, record.inside_agent)
     raised = replace(tree, limits=tree.limits.replacing(ask.limit_values()))
     lines = [*changes, f"By {who}", f"Reason: {ask.reason}", *_standing(raised, balances, freeze)]
