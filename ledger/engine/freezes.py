@@ -7,8 +7,7 @@ from typing import cast
 from ledger.common.errors import Refused
 from ledger.engine.append import append_to_caps
 from ledger.engine.boundary import Caller
-from ledger.engine.queries import no_such_run
-from ledger.rules.caps.commands import FreezeCommand, SetFreeze
+from ledger.rules.caps.commands import FreezeCommand
 from ledger.rules.caps.events import CAPS, FreezeEvent
 from ledger.rules.caps.freezes import decide_freeze
 from ledger.store.batch import Batch, writing
@@ -22,8 +21,6 @@ def change_freeze(
     log: StoredLog, trees: Repository, command: FreezeCommand, who: Caller, clock: Callable[[], datetime]
 ) -> FreezeReceipt:
     """It locks the whole store, so every check on any server is decided either before it or in sight of it."""
-    if isinstance(command, SetFreeze) and command.run and not trees.root_of(command.run):
-        raise no_such_run(log, trees, command.run, who)
     with writing(log, trees) as batch:
         if not (line := (first := _first_try(batch, command))):
             stamp = who.stamp(CAPS, clock(), command)

@@ -21,7 +21,7 @@ from ledger.rules.access.tokens import Token
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.check import judge, money_left
 from ledger.rules.caps.accounts import balances_of, covering
-from ledger.rules.caps.commands import AskCommand, CapCommand, FreezeCommand, ListCaps, ShowAllowances
+from ledger.rules.caps.commands import AskCommand, CapCommand, FreezeCommand, ListCaps, SetFreeze, ShowAllowances
 from ledger.rules.caps.decide import require_cap
 from ledger.rules.caps.freezes import freeze_over
 from ledger.rules.policy.rules import decision_of
@@ -73,6 +73,9 @@ class Queries:
                 from ledger.engine.freezes import change_freeze
 
                 require(who.token, query.op)
+                if query.run and query.op == SetFreeze.op:  # a mistyped name must not pass for a freeze
+                    self.require(who, query.op, query.run)
+                    self.trees.require_root(query.run)
                 return change_freeze(self.log, self.trees, query, who, self.now)
             from ledger.engine.tokens import answer_about_tokens
 
