@@ -18,7 +18,8 @@ def tables(store, ledger, clock):
 
 def test_the_tables_and_views_open_in_plain_sqlite(tables):
     empty = {name for name in [*TABLES, *VIEWS] if not tables(f"SELECT * FROM {name}")}
-    assert empty == {"expiries", "limited_calls"}  # every hold was settled in time, and no call went through a gateway
+    # Every hold was settled in time, no call went through a gateway, and no run ran away.
+    assert empty == {"expiries", "limited_calls", "notices"}
     assert tables("SELECT tree, state, cost_usd, at_least_usd, limit_usd FROM tree_costs") == [
         ("night", "closed", None, 35.2505, 45.0)
     ]
