@@ -6,7 +6,7 @@ from tests.support.needs import ROOT
 
 
 def test_random_histories_agree_with_an_independent_model(store):
-    argv = [sys.executable, "-m", "scripts.simulation", "--seed", "2", "--commands", "3000", "--store", store]
+    argv = [sys.executable, "-m", "scripts.simulation", "--seed", "8", "--commands", "3000", "--store", store]
     done = subprocess.run(argv, cwd=ROOT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     seen = {kind: int(count.replace(",", "")) for count, kind in re.findall(r"([\d,]+) ([^,()]+)[,)]", done.stdout)}
