@@ -35,7 +35,8 @@ class Pace(Struct, frozen=True):
 
     def after_spend(self, event: e.SpendRecorded, index: CallIndex, now: datetime) -> "Pace":
         """`index` is as it was before the event, here and below."""
-        spend, pace = event.command, self._charged(e.charges_at(event, now), now)
+        spend = event.command
+        pace = self._charged(e.charges_at(event, now), now) if event.charges or spend.at else self._spent(event, now)
         if spend.total_of or spend.resolves is not None or (event.call and _has_prompt(index, event.call[0])):
             return pace
         return pace._called(spend.model, spend.used)
@@ -49,6 +50,15 @@ class Pace(Struct, frozen=True):
 
     def after_correction(self, event: e.CostCorrected, now: datetime) -> "Pace":
         return self._charged(event.charges, now)
+
+    def _spent(self, event: e.SpendRecorded, now: datetime) -> "Pace":
+        """Most spends only add to the latest minute."""
+        if not self.minutes or (latest := self.minutes[-1])[0] != _minute(now):
+            return self._charged(e.charges_at(event, now), now)
+        cost = event.at_least
+        minutes = (*self.minutes[:-1], (latest[0], latest[1] + cost))
+        in_minutes, since = self.in_minutes + cost, self.since_progress + cost
+        return replace(self, minutes=minutes, in_minutes=in_minutes, since_progress=since)
 
     def _charged(self, charges: Iterable[Charge], now: datetime) -> "Pace":
         first, since = _minute(now) - _MINUTES, self.since_progress
