@@ -77,7 +77,7 @@ def test_a_reviewed_run_waits_only_to_land_and_after_a_raise_to_be_resumed():
     run.check(stage="land")
     landing = "The work is finished and reviewed; only landing waits."
     step = Step("raise", "r", {"cost": "6", "reason": "stopped at $4.56 of $4.00"})
-    assert now(run) == (f"{landing} Budget exhausted: $4.56 of $4.00.", (step,), True)
+    assert now(run) == (f"{landing} Budget exhausted: $4.56 of $4.00.", (step,), True, False)
     run.raise_(**step.options)
     assert not now(run).waits and "The limit was raised" in now(run).words and "Resume the agent" in now(run).words
 
@@ -86,10 +86,10 @@ def test_a_failed_review_is_named_and_no_pass_is_offered():
     run = Story(require=["review"])
     run.attest(name="review", result="fail")
     run.check(stage="land")
-    assert now(run) == ('The check "review" failed: fix the work, then run that check again.', (), True)
+    assert now(run) == ('The check "review" failed: fix the work, then run that check again.', (), True, False)
 
 
 def test_a_block_by_a_policy_waits_and_names_its_rule():
     run = Story(policy=RULES)
     run.check(tool="drop")
-    assert now(run) == ("Blocked by the policy: never.", (), True)
+    assert now(run) == ("Blocked by the policy: never.", (), True, False)
