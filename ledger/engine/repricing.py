@@ -12,7 +12,7 @@ from ledger.engine.boundary import Caller
 from ledger.pricing.prices import current_prices
 from ledger.providers.models import spellings
 from ledger.rules.budget.calls import ObservedCall, Price
-from ledger.rules.budget.commands import Reprice, RepriceTree, Spend
+from ledger.rules.budget.commands import Reprice, RepriceTree
 from ledger.rules.budget.corrections import new_prices
 from ledger.rules.budget.decide import decide
 from ledger.rules.budget.events import CostCorrected
@@ -72,8 +72,8 @@ class Repricing:
     def _command(self, root: str) -> RepriceTree:
         return RepriceTree(run=root, model=self._asked.model, reason=self._asked.reason, by=self._asked.by)
 
-    def _price_of(self, call: ObservedCall, spend: Spend | None) -> Price | None:
-        prices = self._prices.on(spend.provider if spend else None)
+    def _price_of(self, call: ObservedCall, expense: Expense) -> Price | None:
+        prices, spend = self._prices.on(expense.provider), expense.spend
         return None if spend and spend.deployment and not prices.has_entry(call.model) else prices.of(call)
 
     def _is_wanted(self, expense: Expense) -> bool:

@@ -60,7 +60,7 @@ def unrecorded(
             elif entry is None:
                 fresh[call_id] = Call(
                     call_id, session.id, seen.model, seen.tokens, price(seen, provider), seen.mode, time_of(seen)
-                )._replace(us_only=seen.us_only, details=seen.details, subagent=seen.subagent)
+                )._replace(us_only=seen.us_only, details=seen.details, provider=provider, subagent=seen.subagent)
             elif not entry.final and (entry.price is None or entry.tokens != seen.tokens):
                 known = index.call(call_id)
                 rates = known.price or price(seen, provider)

@@ -243,3 +243,17 @@ def test_a_call_in_two_trees_is_corrected_once_across_them(ledger, clock, first,
     ledger.cap_set("team", cost=100, per="month", reason="test")
     ledger.start("later").read(path)
     assert (ledger.cap_list().caps[0].at_least, reported()) == (5, {OURS: 5})
+
+
+@pytest.mark.parametrize("is_logged", [False, True])
+def test_naming_a_call_again_under_a_cheaper_model_does_not_choose_its_price(ledger, is_logged):
+    set_price(1)
+    run = ledger.start("r")
+    if is_logged:
+        run.read(session(answer("msg_a", dollars=1, model="claude-opus-4-5", at="2026-12-01T21:00:00Z")))
+    else:
+        run.spend(model="claude-opus-4-5", input_tokens=1_000_000, call_id="msg_a")
+    run.spend(model=OURS, input_tokens=1_000_000, call_id="msg_a")
+    set_price(2)
+    ledger.reprice(OURS, reason="test")
+    assert used(ledger) == 5

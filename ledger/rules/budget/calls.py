@@ -97,8 +97,9 @@ class Call(NamedTuple):
     mode: str = ""
     at: datetime | None = None
     stated: Decimal | None = None
-    us_only: bool = False  # this and `details` are kept only in a reading, for `reprice`
+    us_only: bool = False  # this and the next two are kept only in a reading, for `reprice`
     details: dict[str, int] | None = None
+    provider: str | None = None
     subagent: str = ""  # and this for reports
 
     @property

@@ -9,13 +9,13 @@ from ledger.common.errors import Refused
 from ledger.common.money import ZERO, dollars, round_up
 from ledger.rules.budget.call_ids import CallId, billed_with, total_name
 from ledger.rules.budget.calls import Call, Charge, ObservedCall, Price, SessionCost, Tokens
-from ledger.rules.budget.commands import Correct, RepriceTree, Spend
+from ledger.rules.budget.commands import Correct, RepriceTree
 from ledger.rules.budget.counting import after_discounts
 from ledger.rules.budget.events import Correction, CostCorrected
 from ledger.rules.budget.expenses import Expense, Expenses, Key
 from ledger.rules.budget.state import Flag, Tree
 
-PriceOf = Callable[[ObservedCall, Spend | None], Price | None]  # for a call, and the spend that told of it
+PriceOf = Callable[[ObservedCall, Expense], Price | None]
 
 
 def corrected(tree: Tree, expenses: Expenses, correct: Correct) -> CostCorrected:
@@ -64,13 +64,13 @@ def new_prices(tree: Tree, expenses: Expenses, keys: Iterable[Key], price_of: Pr
 def _price(tree: Tree, expense: Expense, price_of: PriceOf) -> Price | None:
     model, tokens = expense.model or "", _tokens_of(tree, expense)
     if spend := expense.spend:
-        return price_of(replace(spend.as_observed(expense.at), model=model, tokens=tokens), spend)
+        return price_of(replace(spend.as_observed(expense.at), model=model, tokens=tokens), expense)
     logged = expense.logged
     assert logged
     call = ObservedCall(model, expense.at.isoformat(), tokens, logged.mode, logged.us_only, logged.details)
     # Formats 1 and 2 did not say whether a logged call was kept in the US, but its price may show it.
-    was_in_the_us = expense.rules_version < 3 and price_of(replace(call, us_only=True), None) == expense.price
-    return expense.price if was_in_the_us else price_of(call, None)
+    was_in_the_us = expense.rules_version < 3 and price_of(replace(call, us_only=True), expense) == expense.price
+    return expense.price if was_in_the_us else price_of(call, expense)
 
 
 def repriced(tree: Tree, expenses: Expenses, reprice: RepriceTree, prices: Mapping[Key, Price]) -> CostCorrected:

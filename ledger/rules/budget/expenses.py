@@ -39,6 +39,10 @@ class Expense(NamedTuple):
     def model(self) -> str | None:
         return (self.spend and self.spend.model) or (self.logged and self.logged.model) or None
 
+    @property
+    def provider(self) -> str | None:
+        return self.spend.provider if self.spend else self.logged.provider if self.logged else None
+
     def charged_more(self, charge: Charge) -> "Expense":
         return self._replace(
             charged=None if self.charged is None else self.charged + charge.cost,
@@ -72,15 +76,16 @@ class Expenses:
         key = self.key_of_spend[record.seq] = call or f" {record.seq}"
         expense = self.by_key.get(key) or _new(record, spend.unit, charges[0], call)
         was_relayed = expense.spend is not None and expense.in_full
+        is_renamed = expense.price is not None and (spend.model, spend.provider) != (expense.model, expense.provider)
         for charge in charges:
             expense = expense.charged_more(charge)
         if spend.total_of:
             self.last_total[spend.total_of] = record.seq
         if event.cost is None:
             expense = expense._replace(seq=record.seq)
-        if was_relayed and not event.in_full:  # a client's word may add to the cost, but never chooses the price
-            has_added = spend.cost is not None and any(charge.cost for charge in charges)
-            self.by_key[key] = expense._replace(is_stated=expense.is_stated or has_added)
+        if (was_relayed or is_renamed) and not event.in_full:  # a later word may add to the cost, but picks no price
+            states = spend.cost is not None and (not was_relayed or any(charge.cost for charge in charges))
+            self.by_key[key] = expense._replace(is_stated=expense.is_stated or states)
             return
         self.by_key[key] = expense._replace(
             spend=spend,
