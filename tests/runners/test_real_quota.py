@@ -1,5 +1,6 @@
 """Claude Code and Codex themselves, on a mock subscription."""
 
+import json
 import os
 import time
 
@@ -11,6 +12,7 @@ from tests.support.commands import runtab, spawn, write
 from tests.support.messages_api import MessagesApi
 from tests.support.needs import program
 from tests.support.other_apis import OtherApis
+from tests.support.service import served
 
 CLAUDE = "-- claude -p go --allowedTools 'Bash(echo *)'"
 UNSEEN = "the quota cannot be seen"
@@ -66,6 +68,28 @@ def test_it_stops_at_its_quota_and_goes_on_after_the_reset(api, env, gateway):
     assert "the weekly quota is 90% used" in runtab("history night").out
     assert runtab("status night --json").json["quota"]["week"]["used"] == 1
     runtab("replay")
+
+
+def test_a_loop_under_the_service_waits_for_the_reset(api, env, sqlite_store):
+    def headers_for(number):
+        if api.turns and GO_ON not in api.received[-1]:
+            return week(90, resets_in=2 + number)
+        return week(1)
+
+    def on_call(number):
+        if GO_ON in api.received[-1]:
+            api.turns = 0
+            write("plan.md", "- [x] one\n")
+
+    write("plan.md", "- [ ] one\n")
+    upstreams = {name: {"url": api.url} for name, each in APIS.items() if not each.cloud}
+    write(".runtab/settings.yaml", json.dumps({"gateway": upstreams}))
+    api.headers_for, api.on_call, api.answer = headers_for, on_call, "PASS"
+    with served(sqlite_store) as service:
+        env |= {"RUNTAB_STORE": service.url, "RUNTAB_TOKEN": service.token("ci", "runner")}
+        done = spawn("loop plan.md --run night --test true --quota 80 --wait 1h", env=env)
+    assert "night: verified" in done.out
+    assert "the weekly quota is 90% used" in runtab("history night").out
 
 
 def test_codex_shows_the_quota_in_its_rollout():

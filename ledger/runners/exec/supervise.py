@@ -141,7 +141,7 @@ class _Supervisor:
             )
             if stop:
                 # The hook's question may name a tool, and only its answer says whether the agent can get any further.
-                question = stop.check.model_copy(update={"count": None, "lease_seconds": None, "renew": None})
+                question = stop.check.model_copy(update=dict.fromkeys(("key", "count", "lease_seconds", "renew")))
                 is_lifted = bool(before.plans) and job.summary().raises != before.raises
                 decision = (
                     self._check(question) if again and (is_lifted or job.may_wait(self.waiter)) else stop.decision
