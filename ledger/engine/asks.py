@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from datetime import datetime
 
-from ledger.common.errors import Forbidden, Refused
+from ledger.common.errors import Forbidden, Outdated, Refused
 from ledger.engine.append import append_to_caps
 from ledger.engine.boundary import Caller
+from ledger.engine.caps import MOST_SEARCHED
 from ledger.rules.access.guards import member_of
 from ledger.rules.access.tokens import hash_of
 from ledger.rules.budget.events import Event
@@ -15,7 +16,7 @@ from ledger.rules.caps.asks import Asker, command_of, decide_answer, decide_ask
 from ledger.rules.caps.decide import next_seq
 from ledger.store.batch import Batch, writing
 from ledger.store.lines import Line
-from ledger.store.log import StoredLog
+from ledger.store.log import TREE, Log, StoredLog, line_of
 from ledger.store.repository import Repository
 from ledger.views.caps import AskReceipt, cap_views
 
@@ -29,19 +30,30 @@ def record_ask(
     with writing(log, trees) as batch:
         now = clock()
         if not (line := (first := _first_try(batch, command))):
-            line = append_to_caps(batch, _decide(batch, command, who, now), who.stamp(e.CAPS, now, command))
+            line = append_to_caps(batch, _decide(log, batch, command, who, now), who.stamp(e.CAPS, now, command))
         accounts = batch.caps.accounts
     name, user = _allowance(line.record.data)
     caps = cap_views(accounts, [(name, user)] if name in accounts else [], now)
     return AskReceipt(name=name, user=user, seq=line.record.seq, repeat=first is not None, caps=caps)
 
 
-def _decide(batch: Batch, command: c.AskCommand, who: Caller, now: datetime) -> Event:
+def _decide(log: Log, batch: Batch, command: c.AskCommand, who: Caller, now: datetime) -> Event:
     if not isinstance(command, c.AskForMore):
-        return decide_answer(batch.caps.accounts, command, now)
+        try:
+            return decide_answer(batch.caps.accounts, command, now)
+        except Outdated as refusal:
+            raise Outdated(f"{refusal}{_who_answered(log, command.ask)}") from None
     if (member := member_of(who.token)) is None:
         raise Forbidden("only a member of a service asks for more; `runtab cap extend` gives a cap more")
     return decide_ask(batch.caps.accounts, command, now, Asker(member, next_seq(batch.caps.seq), who.inside_agent))
+
+
+def _who_answered(log: Log, number: int) -> str:
+    """An ask's number is its seq, and its answer is the next change to the same allowance."""
+    asked, *later = log.select(TREE + e.CAPS, gt=number - 1, limit=MOST_SEARCHED)
+    allowance = _allowance(line_of(asked).record.data)
+    answers = (line_of(row).record for row in later if row.topic in (e.CapExtended.type, e.CapDeclined.type))
+    return next((f": {each.writer} was first" for each in answers if _allowance(each.data) == allowance), "")
 
 
 def _first_try(batch: Batch, command: c.AskCommand) -> Line | None:

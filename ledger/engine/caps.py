@@ -22,7 +22,7 @@ from ledger.store.repository import Repository
 from ledger.views.caps import CapReceipt, cap_list
 
 _STILL_ACTIVE = timedelta(hours=1)
-_MOST_SEARCHED = 5000  # events of the caps' history, for who was first
+MOST_SEARCHED = 5000  # events of the caps' history, for who was first
 
 
 def change_cap(
@@ -64,7 +64,7 @@ def _first_try(batch: Batch, command: c.CapCommand) -> Line | None:
 
 def _who_was_first(log: Log, command: c.CapCommand) -> str:
     """The balances keep no names, so the log is asked."""
-    for row in log.select(TREE + e.CAPS, desc=True, limit=_MOST_SEARCHED):
+    for row in log.select(TREE + e.CAPS, desc=True, limit=MOST_SEARCHED):
         if row.topic in (e.CapExtended.type, e.CapSet.type):
             record = line_of(row).record
             if isinstance(event := record.data, e.CapEvent) and event.command.name == command.name:

@@ -57,7 +57,8 @@ def amounts(admin):
 
 def alerts(service):
     log, now = StoredLog(open_database(service.store, 15)), datetime.now(UTC)
-    return [alert for alert, _ in Feed(log, Place(0, now - timedelta(hours=1))).read(now + timedelta(minutes=5))]
+    found = Feed(log, Place(0, now - timedelta(hours=1))).read(now + timedelta(minutes=5))
+    return [alert for alert, _ in found if "on pace" not in alert.headline]  # which goes by the hour
 
 
 def test_a_member_sees_their_own_allowance_and_nobody_elses(admin):
@@ -83,6 +84,8 @@ def test_a_grant_lets_that_member_alone_go_on_once_and_replays(admin, service):
     with ThreadPoolExecutor(4) as pool:
         replies = list(pool.map(lambda each: each.send("cap_grant", ask=number), approvers))
     assert sorted(reply.status for reply in replies) == [200, 409, 409, 409]
+    (winner,) = (each.name for each, reply in zip(approvers, replies, strict=True) if reply.status == 200)
+    assert all(f"{winner} was first" in reply.json["error"] for reply in replies if reply.status == 409)
     assert (amounts(admin), verdict(ana), verdict(bob)) == ({"ana": "28.00", "bob": "20.00"}, "ALLOW", "BLOCK")
     assert "You asked for $8.00 more, and were granted it." in ana.cli("status").out
     runtab("replay --store", service.store)
@@ -92,7 +95,7 @@ def test_a_grant_lets_that_member_alone_go_on_once_and_replays(admin, service):
 def test_an_extension_answers_the_ask_so_it_cannot_be_granted_on_top(admin):
     number = member(admin, "ana", 20).do("cap_ask", reason="more")["seq"]
     admin.do("cap_extend", name="daily", value="ana", cost=2, reason="asked in chat")
-    assert "already been granted" in admin.send("cap_grant", ask=number).json["error"]
+    assert f"already been granted: {admin.name} was first" in admin.send("cap_grant", ask=number).json["error"]
     assert amounts(admin) == {"ana": "22.00"}
 
 
@@ -147,7 +150,7 @@ def test_on_call_is_paged_for_a_runner_and_a_shared_cap_but_not_for_a_member(adm
     runner.do("spend", run=runner.start(cost=100), cost=17)
     admin.do("cap_set", name="team", cost=30, per="day", label={"team": "pay"}, timezone=ZONE, reason="shared")
     member(admin, "bob", 10)
-    told = [alert.headline for alert in alerts(service) if "on pace" not in alert.headline]  # which goes by the hour
+    told = [alert.headline for alert in alerts(service)]
     assert told == ["cap daily for ci has reached 80%", "cap team is used up"]
 
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from math import ceil
 from typing import NamedTuple
 
-from ledger.common.errors import Refused
+from ledger.common.errors import Outdated, Refused
 from ledger.common.money import ZERO, dollars
 from ledger.rules.budget.balances import Balance
 from ledger.rules.budget.events import Event, Owner
@@ -111,6 +111,6 @@ def _require_open(accounts: Accounts, number: int, now: datetime) -> tuple[str, 
         for user, ask in account.asks.items():
             if ask.number == number and account.ask_of(user, now):
                 if not ask.is_open:
-                    raise Refused(f"ask {number} has already been {'granted' if ask.granted else 'declined'}")
+                    raise Outdated(f"ask {number} has already been {'granted' if ask.granted else 'declined'}")
                 return name, user, ask
     raise Refused(f"ask {number} is not open: it was answered, its period is over, or it was never made")
