@@ -34,12 +34,12 @@ class CapsNow:
         self.all: list[CapView] = []
         self.unreadable: str | None = None
         self.member: str | None = None  # who reads, if it is a member
-        self._freezes: Freezes = ()
+        self.freezes: Freezes = ()
         self._hidden = False
         self._by_owner: dict[str, list[CapView]] = {}
         try:
             listed = ledger.caps()
-            self.all, self._freezes = listed.caps, tuple(listed.freezes)
+            self.all, self.freezes = listed.caps, tuple(listed.freezes)
         except (Damaged, TooNew) as error:
             self.unreadable = str(error)
         except Forbidden:  # a runner sees only the caps that cover its own trees
@@ -59,7 +59,7 @@ class CapsNow:
     def freeze(self, tree: Tree) -> Freeze | None:
         if self._hidden and tree.stopped_by and tree.stopped_by.freeze:  # it costs a request
             return self._ledger.status(tree.name).freeze
-        return freeze_over(self._freezes, tree)
+        return freeze_over(self.freezes, tree)
 
     def shown_with(self, trees: Iterable[Tree], *, only_theirs: bool = False) -> list[CapView]:
         """All of them or, for a token that may not list them, those that cover these trees."""

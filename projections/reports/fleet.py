@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from sqlite_utils import Database
 
 from ledger.rules.budget.state import Tree
+from ledger.rules.caps.freezes import lifting
 from ledger.rules.policy.rules import message_of
 from ledger.views.advice import is_stopped, situation
 from ledger.views.descriptions import counted
@@ -65,11 +66,16 @@ def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -
     standing = caps_table(shown, caps.member), unreadable_caps(why_unreadable)
     changed = [*([late_entries(db, pieces)] if scope.until else []), *fleet_interventions(db, chosen, scope)]
     budgets = _outsized(trees), graces, top, bought_table(db, covered), _plans(trees, now)
-    urgent = waiting, _notices(db, trees, scope)
+    urgent = _freezes(caps), waiting, _notices(db, trees, scope)
     tables = [*urgent, *standing, *changed, stopped, silent, unknown, bounded_costs(trees.values(), now), *budgets]
     return Report(
         "Morning report", scope.describe(), scope.zone, facts, [costs, *tables] if by else [*tables, costs], costs
     )
+
+
+def _freezes(caps: CapsNow) -> Table:
+    rows = [(each.scope, each.at, each.by, each.reason, lifting(each)) for each in caps.freezes]
+    return Table("freezes", "Freezes in force", ("frozen", "since", "who", "why", "to_lift_it"), rows)
 
 
 def _notices(db: Database, trees: Mapping[str, Tree], scope: Scope) -> Table:

@@ -114,10 +114,11 @@ def _raises(rows: Iterable[Row], subject: Sequence[str], empty: str = "", most_s
 
 
 def _approvals(rows: Iterable[Row], most_shown: int = 50) -> Table:
+    """A quota is none of the limits that the table of raises has, so its raises are here."""
     cells = [
         [_at(row), row["run"], row["what"], row["who"], *_who(row)]
         for row in rows
-        if row["type"] != RaiseRequested.type
+        if row["type"] != RaiseRequested.type or "quota" in row["what"].partition(":")[0]
     ]
     columns = "at", "run", "what", "who", *Who._fields
     title = "Corrections, approvals and policy changes"
