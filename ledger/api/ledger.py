@@ -146,6 +146,7 @@ class Ledger:
         reason: str,
         label: Mapping[str, str] | Sequence[str] | None = None,
         user: str | None = None,
+        was: datetime | str | None = None,
         by: str | None = None,
         key: str | None = None,
     ) -> FreezeReceipt:

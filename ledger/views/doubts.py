@@ -23,6 +23,11 @@ def about_raise(ask: Raise, status: Status) -> list[str]:
             doubts.append(f"The run has used {amount_text(used)}, so at {amount_text(new)} it stays stopped.")
         elif new > LEAP * max(old, used):
             doubts.append(f"{amount_text(new)} is over {LEAP} times the limit of {amount_text(old)}, and is for good.")
+    if ask.quota is not None and (quota := status.quota) and quota.limit:
+        if not ask.quota:
+            doubts.append("0 removes the limit on the quota for good: it can never be put back.")
+        elif quota.week and quota.limit < ask.quota <= quota.week.used:
+            doubts.append(f"{quota.week.used}% of the week is used, so at {ask.quota}% the run stays stopped.")
     return doubts
 
 

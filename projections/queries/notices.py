@@ -30,6 +30,10 @@ def current_notices(db: Database, now: datetime) -> list[Notice]:
     return _where(db, "state != 'closed' AND last_at >= ?", [time_text(now - QUIET_FOR)])
 
 
+def notices_of(db: Database, tree: str) -> list[Notice]:
+    return _where(db, "tree = ?", [tree])
+
+
 def _where(db: Database, condition: str, values: list[str]) -> list[Notice]:
     rows = db.execute(_SELECT.format(condition), values)
     return [Notice(tree, datetime.fromisoformat(at), *rest) for tree, at, *rest in rows]

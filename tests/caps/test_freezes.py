@@ -158,3 +158,23 @@ def test_replay_finds_a_forgery(honest, forge, finding):
     assert "froze everything: a runaway" in runtab("replay").out
     forge(honest)
     assert finding in found("--bundle", bundled(honest))
+
+
+def test_the_morning_report_lists_those_in_force_though_they_have_stopped_no_run(ledger):
+    ledger.start("night")
+    ledger.freeze(user="bo", **WHY)
+    ledger.freeze(label="team=x", **WHY)
+    ledger.unfreeze(user="bo", **WHY)
+    (row,) = runtab("report --json").json["freezes"]
+    assert (row["frozen"], row["why"]) == ("label team=x", "a runaway")
+    assert "runtab unfreeze --label team=x" in runtab("report").out
+
+
+def test_an_unfreeze_of_the_one_that_was_seen_replays(ledger, proven, clock):
+    ledger.start("night")
+    old = ledger.freeze(**WHY).freeze
+    clock.wait(seconds=1)
+    new = ledger.freeze(reason="another").freeze
+    with pytest.raises(Refused, match="anew: another"):
+        ledger.unfreeze(was=old.at, **WHY)
+    assert ledger.unfreeze(was=new.at, **WHY).freezes == []

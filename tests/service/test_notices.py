@@ -23,7 +23,9 @@ def test_the_first_page_shows_it_until_the_run_is_closed(service, visit, project
         run = ledger.start("night", policy=write(project / "rule.yaml", RULE % "shadow"))
         run.check(tool="deploy")
         page = visit()
-        expect(page.locator("[data-id=notices]")).to_contain_text("A <b>deploy</b> (tool is deploy)")
+        for path in "/run?name=night", "/":  # its alert links to the first of these
+            page.goto(path)
+            expect(page.locator("[data-id=notices]")).to_contain_text("A <b>deploy</b> (tool is deploy)")
         run.close()
     page.reload()
     expect(page.get_by_text("All clear")).to_be_visible()

@@ -16,6 +16,7 @@ from ledger.runners.hook.session import handle
 from ledger.service.alerts.feed import Feed, Place
 from ledger.store.log import StoredLog
 from ledger.store.opening import open_database
+from tests.service.test_allowance import ZONE
 from tests.support.browser import texts
 from tests.support.commands import runtab, write
 from tests.support.service import served
@@ -78,10 +79,10 @@ def phones(browser, service):
 
 @pytest.fixture
 def alerts(service, clock):
-    """Those since it was last called."""
+    """Those since it was last called, but for a cap's pace, which goes by the day of the month."""
     log = StoredLog(open_database(service.store, 10))
     feed = Feed(log, Place(log.last_position(), clock.now))
-    yield lambda: [alert for alert, _ in feed.read(clock.now)]
+    yield lambda: [alert for alert, _ in feed.read(clock.now) if "on pace" not in alert.headline]
     log.database.close()
 
 
@@ -93,7 +94,7 @@ def stop(ledger, name=None, **options):
 
 
 def capped(ledger, name, runs=1, spent=10, estimate=None):
-    ledger.cap_set(name, cost=10, per="month", label={"team": name}, reason="budget")
+    ledger.cap_set(name, cost=10, per="month", timezone=ZONE, label={"team": name}, reason="budget")
     started = [ledger.start(f"{name}-{number}", label={"team": name}) for number in range(runs)]
     started[0].spend(spent)
     assert not any(run.check(estimate_cost=estimate) for run in started)
@@ -245,7 +246,7 @@ def test_nobody_is_told_to_start_a_second_agent(ledger, phones, alerts):
 @pytest.mark.parametrize("is_full", [False, True])
 def test_the_alert_of_a_raise_has_the_cap_as_it_is_now(ledger, phones, alerts, is_full):
     name = f"now-{is_full}"
-    ledger.cap_set(name, cost=20 if is_full else 11, per="month", label={"team": name}, reason="budget")
+    ledger.cap_set(name, cost=20 if is_full else 11, per="month", timezone=ZONE, label={"team": name}, reason="budget")
     run = stop(ledger, label={"team": name})
     if is_full:
         ledger.start(name, label={"team": name}).spend(9)
@@ -287,3 +288,34 @@ def test_no_message_speaks_of_keys_or_seq(ledger, phones):
 def test_a_mistyped_address_gives_a_page(phones, path):
     page = phones("ada", path)
     expect(page.get_by_role("link", name="Go to the first page")).to_be_visible()
+
+
+def test_a_quota_is_raised_from_its_card_and_the_raise_is_on_record(ledger, phones, alerts, clock):
+    run = ledger.start("subscribed", quota=80)
+    run.quota("week", used=85, resets=clock.now + timedelta(days=2))
+    assert not run.check()
+    page = phones("ada")
+    for quota, question in ("0", "for good"), ("85", "stays stopped"):
+        send(page, ".raise", quota=quota, reason="r")
+        expect(page.get_by_role("alert")).to_contain_text(question)
+    send(page, ".raise", quota="95", reason="a release")
+    assert run.check()
+    assert alerts()[-1].lines[0] == "Raised quota to 95%"
+    assert texts(phones("ada", "/run?name=subscribed"), ".grants .what") == ["weekly quota → 95%"]
+    assert "raised quota to 95%: a release" in runtab("report --since 12h").out
+
+
+def test_a_form_lifts_only_the_freeze_that_its_user_saw(ledger, phones, clock):
+    run = ledger.start("twice-frozen")
+    ledger.freeze(run.name, reason="a runaway")
+    page = phones("ada")
+    ledger.unfreeze(run.name, reason="it is mended")
+    clock.wait(seconds=1)
+    ledger.freeze(run.name, reason="it is back")
+    page.get_by_text("Lift this freeze").click()
+    send(page, ".unfreeze", reason="r")
+    expect(page.get_by_role("alert")).to_contain_text("has frozen run twice-frozen anew: it is back")
+    assert not run.check()
+    page.get_by_text("Lift this freeze").click()
+    send(page, ".unfreeze", reason="r")
+    assert run.check()

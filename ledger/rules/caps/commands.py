@@ -8,7 +8,7 @@ from pydantic import Field
 from ledger.common.calendar import zone_named
 from ledger.common.errors import InvalidInput
 from ledger.common.models import Count, Model, Money, Name, Text
-from ledger.rules.budget.commands import Asked, Labels
+from ledger.rules.budget.commands import Asked, Labels, Time
 from ledger.rules.caps.cap import EACH_LABEL, MEMBERS_CAP, Cap, Per
 
 LONGEST_ASK = 300  # characters of a reason, which is carried with the balances
@@ -95,6 +95,7 @@ class LiftFreeze(FreezeCommand):
     """Lift the freeze that was given the same RUN, labels and user. Jobs that wait go on."""
 
     op = "unfreeze"
+    was: Time | None = Field(default=None, description="The `at` of the freeze that you saw. Refuse if it is another.")
 
 
 class ListCaps(Model):

@@ -3,7 +3,7 @@
 import shlex
 from datetime import datetime
 
-from ledger.common.errors import Refused
+from ledger.common.errors import Outdated, Refused
 from ledger.rules.budget.events import Event
 from ledger.rules.budget.freeze import Freeze, Freezes
 from ledger.rules.budget.state import Tree
@@ -43,6 +43,8 @@ def decide_freeze(
         return e.FreezeSet(command=command, heads=heads, freeze=freeze)
     assert isinstance(command, c.LiftFreeze)
     if lifted := freeze_like(freezes, command):
+        if command.was not in (None, lifted.at):
+            raise Outdated(f"nothing was lifted, because {lifted.by} has frozen {lifted.scope} anew: {lifted.reason}")
         return e.FreezeLifted(command=command, heads=heads, freeze=lifted)
     if not freezes:
         raise Refused("nothing is frozen")

@@ -128,8 +128,7 @@ def raise_alert(
         for name, new in ask.limit_values().items()
     ]
     if ask.quota is not None:
-        changes.append(f"Raised quota from {quota_text(tree.quota)} to {quota_text(ask.quota)}")
-        tree = replace(tree, quota=ask.quota or None)
+        changes.append(f"Raised quota to {quota_text(ask.quota)}")
     who = who_text(record.writer, record.role, ask.by, record.inside_agent)
     raised = replace(tree, limits=tree.limits.replacing(ask.limit_values()))
     lines = [*changes, f"By {who}", f"Reason: {ask.reason}", *_standing(raised, balances, freeze)]

@@ -25,7 +25,7 @@ Decision = Raise | Approve | ExtendCap | Close | Release | Correct | Reprice | S
 KINDS: dict[str, type[Decision]] = {kind.op: kind for kind in (Raise, Approve, ExtendCap, Close, Release, Correct)}
 KINDS |= {**ASK_COMMANDS, **FREEZE_COMMANDS}
 _RESOLVE, _MISSING = "resolve", "missing "
-_TYPED = (*LIMITS, "reason", "outcome", "label", "user")
+_TYPED = (*LIMITS, "quota", "reason", "outcome", "label", "user")
 _NAMING = ("run", "filters", "name", "value", "rule", "hold", "seq", "ask")
 _SEEN = ("seen", "was")  # the state that the form was shown with
 Values = Mapping[str, str]
@@ -140,8 +140,8 @@ class Forms:
         return self.offer(step.op, place, **values, **seen) if step.op in KINDS else None
 
     def unfreezing(self, freeze: Freeze) -> Form | None:
-        filters = json.dumps({"run": freeze.run, "label": freeze.labels, "user": freeze.user})
-        return self.offer(LiftFreeze.op, "frozen", filters=filters)
+        filters = {"run": freeze.run, "label": freeze.labels, "user": freeze.user, "was": freeze.at.isoformat()}
+        return self.offer(LiftFreeze.op, "frozen", filters=json.dumps(filters))
 
     def extending(self, balance: Balance, place: str, estimate: Decimal | None = None) -> Form | None:
         return self.advised(extension_step(balance, estimate), place, was=balance.amount)

@@ -21,7 +21,7 @@ from projections.projector import load_tree, load_trees, unreadable_trees
 from projections.queries.caps import CapsNow
 from projections.queries.grants import grants
 from projections.queries.holds import live_holds
-from projections.queries.notices import current_notices
+from projections.queries.notices import current_notices, notices_of
 from projections.queries.paging import PAGE_SIZE, Paging
 from projections.queries.query import Query
 from projections.queries.runs import find_runs, lifetime
@@ -124,6 +124,7 @@ def run(visit: Visit) -> Context:
         return {
             "run": standing(load_tree(db, row[0]), visit.now, visit.balances, visit.freeze),
             "report": report,
+            "notices": notices_of(db, row[0]),
             "lifetime": lifetime(db, row[0]),
             "breakdowns": other_breakdowns(spending(db, whole.scope(visit.now, UTC)), whole, but=["run"]),
             "tables": [shown for shown in report.shown_tables() if shown.table.key not in _AS_CARDS],
