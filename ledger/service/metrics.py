@@ -11,7 +11,6 @@ from prometheus_client import CollectorRegistry, Histogram
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 from prometheus_client.exposition import choose_encoder
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -25,7 +24,6 @@ from ledger.service.service import Service
 from ledger.views.caps import CapList, CapView
 from ledger.views.status import Status
 from ledger.views.totals import Total, summed
-from projections.projector import Projector
 from projections.queries.caps import CapsNow
 from projections.queries.tally import FleetTally, tally
 
@@ -54,7 +52,7 @@ class Figures:
 
     def collect(self) -> Iterator[Metric]:
         caps, now = CapsNow(self), self.service.backend.now()
-        counted = Projector(self.service.backend.log).read(lambda db: tally(db, caps, now))
+        counted = self.service.readers.read(lambda db: tally(db, caps, now))
         yield from _spend(counted.by_model)
         yield from _runs(counted)
         yield from _caps(caps.all)
@@ -110,7 +108,7 @@ async def metrics(request: Request, service: Service, who: Caller) -> Response:
     registry.register(Figures(service, who))
     registry.register(request.app.state.latency)
     encode, kind = choose_encoder(request.headers.get("accept", ""))
-    return respond(await run_in_threadpool(encode, registry), kind=kind)
+    return respond(await service.readers.run(lambda: encode(registry)), kind=kind)
 
 
 ROUTES = [route("/metrics", "GET", metrics)]

@@ -9,7 +9,6 @@ from urllib.parse import urlencode
 from zlib import crc32
 
 from sqlite_utils import Database
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
@@ -97,6 +96,8 @@ class Visit:
         return freeze.user in (None, token.user) and freeze.labels.items() <= token.labels.items()
 
     def read(self, query: Callable[[Database], T]) -> T:
+        if roles.may(self.who.token, "read_events"):
+            return self.service.readers.read(query)
         return Projector(self.log).read(query)
 
     def asked(self, name: str) -> str:
@@ -121,7 +122,8 @@ def page(path: str, view: View) -> Route:
         try:
             form = await checked_form(request) if request.method == "POST" else None
             sent = None if form is None else {name: str(value) for name, value in form.items()}
-            return await run_in_threadpool(_answer, request, view, sent)
+            service: Service = request.app.state.service
+            return await service.readers.run(lambda: _answer(request, view, sent))
         except RuntabError as error:
             return render(request, "problem.html", status_code=_status(error), problem=str(error))
 
