@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ledger.agents.registry import matching_of
 from ledger.rules.budget.call_ids import CallId, Pair, billed_with, pairs_among, search_of
 from ledger.rules.budget.calls import Call, CallIndex, ObservedCall, Price, RecordedCall, Tokens
-from ledger.rules.budget.state import Tree
 from ledger.transcripts.parser import FillableGap, Session
+
+if TYPE_CHECKING:
+    from ledger.rules.budget.state import Tree
 
 _SEARCH = Tokens(web_searches=1)  # a transcript may log each as a call of its own
 
@@ -79,7 +82,7 @@ def _could_be(settled: RecordedCall, seen: ObservedCall) -> bool:
     return bool(settled.session) or settled.model.partition("-")[0] == seen.model.partition("-")[0]
 
 
-def beyond_the_gateway(found: list[Session], tree: Tree) -> tuple[list[Session], set[tuple[str, str]]]:
+def beyond_the_gateway(found: list[Session], tree: "Tree") -> tuple[list[Session], set[tuple[str, str]]]:
     """The sessions without what the gateway has or is about to settle, and the keys of those gaps.
 
     Once the tree has a settled call, a session that `may_be_filled` must come with all its calls.

@@ -4,7 +4,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
-from pydantic import AwareDatetime, Field, StrictInt
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, StrictInt
 
 from ledger.common.calendar import comparable
 from ledger.common.models import KEYED, Dollars, Model, Name, Text, stored_as
@@ -13,7 +13,7 @@ from ledger.rules.budget import commands
 from ledger.rules.budget.balances import Balance, Balances
 from ledger.rules.budget.calls import Call, Charge, Extent, OwnTotal, Price, SessionCost, no_price, price_name
 from ledger.rules.budget.freeze import Freeze
-from ledger.rules.budget.gaps import StoredGap
+from ledger.rules.budget.gaps import Gap
 from ledger.rules.budget.limits import BudgetSettings, Limit, Limits
 from ledger.rules.budget.quota import QuotaReading
 from ledger.rules.policy.rules import Hit, Policy, Verdict
@@ -132,6 +132,20 @@ class PlanCounts(Model):
     others: TaskIds = ()  # done, or optional
     unended: TaskId | None = None  # the one on the last line, if that has no line break
     next: Name | None = None  # the title of the first that is open
+
+
+def _from_words(gap: object) -> object:
+    """Formats 1 and 2 have only the words."""
+    return Gap("", gap, gap) if isinstance(gap, str) else gap
+
+
+def _adds_cost(gap: Gap) -> Gap:
+    if gap.margin and gap.margin < 0:
+        raise ValueError("a margin should be 0 or more")
+    return gap
+
+
+StoredGap = Annotated[Gap, BeforeValidator(_from_words), AfterValidator(_adds_cost), KEYED]
 
 
 class Reading(Model):

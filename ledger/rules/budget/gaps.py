@@ -1,10 +1,7 @@
-"""What a transcript fails to show."""
+"""What a transcript fails to show. Light to import, so that reading transcripts need not wait for pydantic."""
 
-from typing import Annotated, NamedTuple
-
-from pydantic import BeforeValidator
-
-from ledger.common.models import KEYED, Dollars
+from decimal import Decimal
+from typing import NamedTuple
 
 # The kinds that a rule names. Readers have more.
 MISSING, UNREADABLE, UNREAD = "missing-file", "unreadable-file", "unread"
@@ -20,15 +17,8 @@ class Gap(NamedTuple):
     kind: str
     subject: str
     text: str
-    margin: Dollars | None = None
+    margin: Decimal | None = None
 
     @property
     def key(self) -> tuple[str, str]:
         return self.kind, self.subject
-
-
-def _from_words(gap: object) -> object:
-    return Gap("", gap, gap) if isinstance(gap, str) else gap
-
-
-StoredGap = Annotated[Gap, BeforeValidator(_from_words), KEYED]  # formats 1 and 2 have only the words
