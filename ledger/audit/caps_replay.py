@@ -9,13 +9,14 @@ from decimal import Decimal
 from typing import NamedTuple, cast
 
 from ledger.audit.chain import Chain, ChainHead
+from ledger.audit.past_totals import PastTotals
 from ledger.rules.budget.balances import Balances
 from ledger.rules.budget.events import CheckDecided, Event, Record
 from ledger.rules.budget.freeze import Freeze, Freezes
 from ledger.rules.budget.state import Tree
 from ledger.rules.budget.versions import VERSIONS
 from ledger.rules.caps import events as e
-from ledger.rules.caps.accounts import Accounts, balances_of
+from ledger.rules.caps.accounts import SHARED, Accounts, Allowance, balances_of, covering
 from ledger.rules.caps.asks import Asker, command_of, decide_answer, decide_ask
 from ledger.rules.caps.commands import DeclineAsk, GrantAsk
 from ledger.rules.caps.decide import CapInputs, Recount, carried, counts, decide, posted
@@ -23,6 +24,8 @@ from ledger.rules.caps.evolve import evolve
 from ledger.rules.caps.freezes import decide_freeze, evolve_freezes, freeze_over
 from ledger.rules.caps.openings import LOOKS_BACK, Opening, opening_of
 from ledger.rules.caps.postings import NetSpend, is_posted
+
+_WRONG_BALANCES = "the caps' balances that it records are not those that the spends give"
 
 
 class _Counting:
@@ -58,6 +61,7 @@ class _Stated(NamedTuple):
     """Hashes of a posting and of the balances before it: a ledger may have millions."""
 
     seq: int
+    caps_seq: int
     posting: int
     balances: int
 
@@ -67,6 +71,7 @@ class CapsReplay(Chain):
         super().__init__(e.CAPS, mark)
         self.countings: list[_Counting] = []
         self.stated: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
+        self.totals = PastTotals()
         self._accounts: Accounts = {}
         self._freezes: Freezes = ()
 
@@ -77,7 +82,7 @@ class CapsReplay(Chain):
             self.find(record.seq, f"balances are carried forward at every {e.CARRY_EVERY}th event, and only there")
         if type(event) is e.CapPosted:
             digests = _digest(event, at), _balances_digest(balances_of(before, event.under, at))
-            self.stated[event.posting.tree].extend((event.posting.seq, *digests))
+            self.stated[event.posting.tree].extend((event.posting.seq, record.seq, *digests))
         elif type(event) is e.CapsCarried and carry and event != carry:
             self.find(
                 record.seq,
@@ -102,6 +107,7 @@ class CapsReplay(Chain):
             decide(before, event.command, at, CapInputs())  # raises if the rules refuse it
             self.use_key(record, event.command.key)
         self._accounts, self._freezes = evolve(before, event, at), evolve_freezes(self._freezes, event)
+        self.totals.take(record.seq, event, before, self._accounts)
         if isinstance(event, e.OpeningEvent):
             earlier = self.countings[-1].event.heads if self.countings else {}
             if any(event.heads.get(tree, 0) < seq for tree, seq in earlier.items()):
@@ -129,8 +135,10 @@ class TreePostings:
 
     def __init__(self, caps: CapsReplay, name: str) -> None:
         self._name, self._countings = name, list(caps.countings) if caps.whole else []
-        self._stated = map(_Stated._make, zip(*[iter(caps.stated.get(name, ()))] * 3, strict=True))
+        self._stated = map(_Stated._make, zip(*[iter(caps.stated.get(name, ()))] * len(_Stated._fields), strict=True))
         self._due = next(self._stated, None) if caps.whole else None
+        self._totals, self._caps_last = caps.totals, caps.seq
+        self._caps_seen = 0  # the last of the caps' events that the tree is known to have followed
         self._in_force: Accounts = {}
         self._freezes: Freezes = ()
         self._tree: Tree | None = None
@@ -144,6 +152,7 @@ class TreePostings:
         while countings and countings[0].event.heads.get(self._name, 0) < seq:
             passed = countings.pop(0)
             self._in_force, self._freezes = passed.in_force, passed.freezes
+            self._caps_seen = max(self._caps_seen, passed.seq)
         imported = bool(countings) and countings[0].unposted.get(self._name, seq) < seq
         if before and type(record.data) is CheckDecided and (self._freezes or record.data.freeze):
             yield from self._compare_freeze(record.data, None if imported else freeze_over(self._freezes, before))
@@ -151,7 +160,12 @@ class TreePostings:
             self.taken_as_stated += len(_balances_seen(record.data) or ())
             return
         if before and is_posted(record.data):
-            yield from self._compare(record, None if imported else posted(self._in_force, record, before, tree))
+            if imported or not (under := covering(self._in_force, tree.owner)):
+                self.taken_as_stated += len(_balances_seen(record.data) or ())
+            elif expected := posted(self._in_force, record, before, tree):
+                yield from self._compare(record, expected)
+            elif not self._could_have_seen(_balances_seen(record.data) or (), under, record.when):
+                yield _WRONG_BALANCES
         if countings:
             self._spending.add(record)
         for number, count in enumerate(countings, self._in_all - len(countings)):
@@ -170,19 +184,30 @@ class TreePostings:
         elif check.freeze != expected:
             yield f"it was made while {expected.scope} was frozen, but does not record that freeze"
 
-    def _compare(self, record: Record[Event], expected: e.CapPosted | None) -> Iterator[str]:
+    def _compare(self, record: Record[Event], expected: e.CapPosted) -> Iterator[str]:
         balances = _balances_seen(record.data)
-        if not expected:
-            self.taken_as_stated += len(balances or ())
-            return
         if self._due is None or self._due.seq != record.seq:
             yield f"it is under cap {min(expected.under)!r}, but was left out of it"
             return
         stated, self._due = self._due, next(self._stated, None)
+        self._caps_seen = stated.caps_seq
         if stated.posting != _digest(expected, record.when):
             yield "what was posted to its caps is not what it spent or held"
         if balances is not None and stated.balances != _balances_digest(balances):
-            yield "the caps' balances that it records are not those that the spends give"
+            yield _WRONG_BALANCES
+
+    def _could_have_seen(self, balances: Balances, under: dict[str, str], at: datetime) -> bool:
+        """A check that is not posted came between its tree's postings. What was held did not bear on it."""
+        if [(balance.name, balance.value or SHARED) for balance in balances] != sorted(under.items()):
+            return False
+        last = self._due.caps_seq - 1 if self._due else self._caps_last
+        for balance in balances:
+            cap = self._in_force[balance.name].cap
+            period, seen = cap.period_of(at), Allowance(balance.at_least, balance.amount - cap.cost)
+            had = self._totals.had(balance.name, under[balance.name], period, seen, self._caps_seen, last)
+            if not had or balance.resets != cap.bounds(period)[1]:
+                return False
+        return True
 
 
 def _balances_seen(event: Event) -> Balances | None:

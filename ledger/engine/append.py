@@ -10,7 +10,7 @@ from ledger.rules.budget.events import Event, RecordedInputs
 from ledger.rules.budget.repeats import citing, named_charges
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.decide import carried, posted
-from ledger.rules.caps.events import CAPS
+from ledger.rules.caps.events import CAPS, CapPosted
 from ledger.rules.caps.postings import is_posted
 from ledger.store.batch import Batch
 from ledger.store.lines import Line, Stamp
@@ -33,6 +33,13 @@ def append_to_caps(batch: Batch, event: Event, stamp: Stamp) -> Line:
     if carry := carried(batch.caps.accounts, batch.caps.freezes, batch.caps.seq + 1, stamp.at):
         batch.add_to_caps(carry, stamp)
     return batch.add_to_caps(event, stamp)
+
+
+def take_turn_at_caps(batch: Batch) -> None:
+    """The last step of a batch that runs beside others. Their postings changed no allowance that it saw."""
+    for record, _, _ in batch.lock_caps():
+        if type(record.data) is CapPosted:
+            append_to_caps(batch, record.data, Stamp(CAPS, record.at, record.writer))
 
 
 def record(

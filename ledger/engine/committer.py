@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 
 from ledger.common.errors import Forbidden, InvalidInput, NoLedger, Refused, RuntabError
 from ledger.common.money import EXACT
-from ledger.engine.append import append
+from ledger.engine.append import append, take_turn_at_caps
 from ledger.engine.boundary import Head, NotNeeded, Overtaken, Request
 from ledger.engine.cursors import as_of_now, moved
 from ledger.engine.inputs import PreparedCommand, is_needed, plan_steps, steps_for
@@ -26,9 +26,9 @@ from ledger.rules.budget.decide import decide
 from ledger.rules.budget.events import CheckDecided, CommandEvent, Event, Owner, StartInputs
 from ledger.rules.budget.evolve import evolve
 from ledger.rules.budget.state import Tree
-from ledger.rules.caps.accounts import balances_of, covering, require_counted
+from ledger.rules.caps.accounts import balances_of, counting, covering, require_counted
 from ledger.rules.caps.freezes import freeze_over
-from ledger.store.batch import Batch, writing
+from ledger.store.batch import Batch, allowance_locks, writing
 from ledger.store.database import Collision
 from ledger.store.history import ExpenseReader
 from ledger.store.lines import Line
@@ -49,6 +49,7 @@ class Gathered(NamedTuple):
     request: Request
     root: str | None
     steps: Steps
+    owner: Owner | None
     expenses: ExpenseReader | None = None  # for a correction
 
 
@@ -66,7 +67,7 @@ class Committer:
                 root = command.run if command.run in new else self._root_for(command)
                 tree = new[command.run] if command.run in new else self._tree_for(request, root)
                 steps = self._steps(request, tree, now)
-                gathered.append(Gathered(request, root, steps, self._expenses(request, tree)))
+                gathered.append(Gathered(request, root, steps, tree and tree.owner, self._expenses(request, tree)))
                 if request.if_needed and _starts_a_tree(command) and not self._exists(command.run):
                     new[command.run] = None if isinstance(steps, RuntabError) else _as_started(steps[0], now)
             return gathered
@@ -80,9 +81,15 @@ class Committer:
 
                 keep_members_cap(self.log, self.trees, self._project, self.now)
             try:
-                return self._commit(gathered, losses, only=known)
+                return self._commit(gathered, losses, only=known | self._allowances(gathered))
             except Collision:
                 return self._commit(gathered, losses)
+
+    def _allowances(self, gathered: Sequence[Gathered]) -> set[str]:
+        """Those that the trees spent from last time. If a cap has been set since, the commit collides."""
+        owners = [each.owner for each in gathered if each.owner]
+        accounts = self.trees.caps.recent().accounts if owners else {}
+        return {name for owner in owners for name in allowance_locks(counting(accounts, owner))} if accounts else set()
 
     def _commit(
         self, gathered: Sequence[Gathered], loss_streams: set[str], only: Collection[str] = ()
@@ -98,6 +105,7 @@ class Committer:
                     results.append(self._apply(batch, losses, each, judged))
                 except (Refused, InvalidInput, Overtaken, NotNeeded) as error:
                     results.append(error)
+            take_turn_at_caps(batch)
         for head, root in judged:
             head.seq, head.hash = batch.snapshots[root].seq, batch.snapshots[root].hash
         return results
@@ -132,7 +140,7 @@ class Committer:
         return reader
 
     def _apply(self, batch: Batch, losses: Losses, gathered: Gathered, judged: list[tuple[Head, str]]) -> Receipt:
-        request, _, steps, reader = gathered
+        request, _, steps, _, reader = gathered
         command, who, files, head, if_needed, _ = request
         root = command.run if command.run in batch.snapshots else self.trees.root_of(command.run)
         exists = if_needed and root and type(command) is c.Start and batch.tree(root).tree

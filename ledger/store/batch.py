@@ -1,15 +1,16 @@
 """What one hold of the write lock appends: any number of commands, in one commit."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import reduce
+from itertools import chain
 
 from eventsourcing.persistence import StoredEvent
 
 from ledger.rules.budget.events import CommandEvent, Event, Record
 from ledger.rules.budget.repeats import Claim, claims_made, named_charges
 from ledger.rules.budget.state import Tree
-from ledger.rules.caps.accounts import covering
-from ledger.rules.caps.events import CAPS
+from ledger.rules.caps.events import CAPS, CapPosted
 from ledger.store.database import Locks
 from ledger.store.history import CapsSnapshot, Snapshot
 from ledger.store.lines import Line, Stamp, seal
@@ -30,6 +31,8 @@ class Batch:
         self._last = last if revision and revision == last.revision else LastCommit()
         self._last_rows: dict[str, StoredEvent | None] = {}
         self.caps_seen = self._last.caps
+        self._caps_before: CapsSnapshot | None = None
+        self._drafts: list[Line] = []  # what was added to the caps' history without its lock
 
     @property
     def caps(self) -> CapsSnapshot:
@@ -37,14 +40,10 @@ class Batch:
         return self.caps_seen
 
     def tree(self, root: str) -> Snapshot:
-        """It locks the tree, and the caps if one covers it."""
         if root not in self.snapshots:
-            self._locks.require_tree(root)
+            self._locks.require(root)
             self.snapshots[root] = self._trees.current(root, self._last.hashes.get(root))
-        snapshot = self.snapshots[root]
-        if snapshot.tree:
-            self._lock_caps_over(snapshot.tree)
-        return snapshot
+        return self.snapshots[root]
 
     def last_rows(self, streams: Collection[str]) -> dict[str, StoredEvent]:
         """Of those streams that had any before this batch."""
@@ -77,9 +76,26 @@ class Batch:
 
     def add_to_caps(self, event: Event, stamp: Stamp) -> Line:
         line = seal(event, CAPS, self.caps.seq + 1, stamp, self.caps.hash)
+        if self._locks.has_caps:
+            self.rows += rows_for(line)
+        else:
+            for name in allowance_locks(event.under | event.waived if type(event) is CapPosted else {}):
+                self._locks.require(name)
+            self._caps_before = self._caps_before or self.caps
+            self._drafts.append(line)
         self.caps_seen = self.caps.then(line)
-        self.rows += rows_for(line)
         return line
+
+    def lock_caps(self) -> list[Line]:
+        """Returns the drafts that have lost their place to other allowances' postings, and must be added again."""
+        drafts, self._drafts, caps = self._drafts, [], self._caps_before
+        if not (drafts and caps):
+            return []
+        if rows := self._locks.take_caps(after=caps.seq):
+            self.caps_seen = reduce(CapsSnapshot.then, map(line_of, rows), caps)
+            return drafts
+        self.rows += chain.from_iterable(map(rows_for, drafts))
+        return []
 
     def insert(self, line: Line) -> None:
         """The line as it stands, with its claims."""
@@ -101,6 +117,7 @@ class Batch:
         self.rows, self._calls = [], {}
 
     def as_last_commit(self) -> LastCommit:
+        assert not self._drafts
         hashes = {root: snapshot.hash for root, snapshot in self.snapshots.items()}
         return LastCommit(self._locks.revision(), hashes, self.caps_seen, self._last_rows)
 
@@ -111,21 +128,18 @@ class Batch:
             claims[call].append(claim)
             self.rows.append(call_row(call, len(claims[call]), claim))
 
-    def _lock_caps_over(self, tree: Tree) -> None:
-        """Which trees a cap covers changes only under the whole store's lock, but its balance changes with any."""
-        if self._locks.has_caps:
-            return
-        # A cap that covered the tree last time most likely still does, which saves a query.
-        if covering(self._trees.caps.kept.accounts, tree.owner) or covering(self.caps.accounts, tree.owner):
-            self._locks.take_caps()
-            self.caps_seen = None
+
+def allowance_locks(under: Mapping[str, str]) -> list[str]:
+    """Their names, which no tree can have."""
+    return [f"{CAPS} {name} {value}" for name, value in under.items()]
 
 
 @contextmanager
 def writing(log: StoredLog, trees: Repository, *, create: bool = False, only: Collection[str] = ()) -> Iterator[Batch]:
     """Everything added is durable once the block has ended, and nothing is if it raises.
 
-    A writer that names the `only` trees that it needs may run beside others, and must expect a `Collision`.
+    A writer that names the `only` trees and allowances that it needs may run beside others. It must expect a
+    `Collision`, and end with `lock_caps`.
     """
     with log.write_lock(create=create, trees=only) as locks:
         batch = Batch(log, trees, locks)

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from eventsourcing.persistence import ApplicationRecorder
+from eventsourcing.persistence import ApplicationRecorder, StoredEvent
 
 from ledger.common.errors import StoreError
 from ledger.store.pool import Pool
@@ -23,7 +23,7 @@ class Collision(StoreError):
 
 
 class Locks:
-    """The whole store's lock, which covers every tree and the caps."""
+    """The whole store's lock, which covers every tree and allowance, and the caps' history."""
 
     has_caps = True
 
@@ -31,11 +31,12 @@ class Locks:
         """Equal to an earlier one only if nothing was written in between. `None` if the database cannot tell."""
         return None
 
-    def require_tree(self, root: str) -> None:
-        """Raises a `Collision` unless the tree is locked."""
+    def require(self, name: str) -> None:
+        """Raises a `Collision` unless that tree or allowance is locked."""
 
-    def take_caps(self) -> None:
-        """Locks the caps' stream until the commit."""
+    def take_caps(self, after: int) -> list[StoredEvent]:
+        """Locks the caps' history until the commit. Returns what others have added to it after that seq."""
+        return []
 
 
 class Database(ABC):
@@ -61,8 +62,8 @@ class Database(ABC):
     def write_lock(self, *, create: bool, trees: Collection[str] = ()) -> AbstractContextManager[Locks]:
         """What is inserted under it is durable once the block has ended. It migrates a store of an earlier format.
 
-        It locks the whole store, unless `trees` names some and the database can lock those alone. Then an insert
-        cannot be read back before the commit, and the block may end in a `Collision`.
+        It locks the whole store, unless `trees` names some, with their allowances, and the database can lock those
+        alone. Then an insert cannot be read back before the commit, and the block may end in a `Collision`.
         """
 
     @abstractmethod

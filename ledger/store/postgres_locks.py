@@ -1,8 +1,8 @@
 """PostgreSQL's advisory locks. Every writer takes them in this order, so there is no deadlock.
 
 1. The store's. A run's command shares it. All else takes it alone and needs no other, as in the first release.
-2. Those of its trees, by number.
-3. The caps', if a cap covers one of the trees.
+2. Those of its trees, and of the allowances that they spend from, by number.
+3. The caps' history's, if there is something to post. It is taken once all is decided, for one round trip.
 4. The end of the log's, from the insert to the commit. Readers follow by id, so ids must be in the order of commits.
 """
 
@@ -13,7 +13,9 @@ from zlib import crc32
 import psycopg
 from eventsourcing.persistence import StoredEvent
 
+from ledger.rules.caps.events import CAPS
 from ledger.store.database import TABLE, Collision, Locks
+from ledger.store.log import TREE, stored_event
 
 MOST_TREES = 64  # the server's default room for one transaction's locks
 _SCHEMA = "hashtext(current_schema())"
@@ -22,6 +24,8 @@ _SHARE_STORE = f"SELECT pg_advisory_xact_lock_shared(hashtext('{TABLE}'), {_SCHE
 _LOCK_TREE = f"SELECT pg_advisory_xact_lock(({_SCHEMA}::bigint << 32) + {{}})"
 _LOCK_CAPS = f"SELECT pg_advisory_xact_lock(hashtext('{TABLE} caps'), {_SCHEMA})"
 _LOCK_END = f"SELECT pg_advisory_xact_lock(hashtext('{TABLE} end'), {_SCHEMA})"
+_NEW_CAPS = f"""SELECT * FROM {TABLE} WHERE originator_id = '{TREE}{CAPS}' AND originator_version > {{:d}}
+ORDER BY originator_version"""
 INSERT = f"""INSERT INTO {TABLE} (originator_id, originator_version, topic, state)
 SELECT * FROM unnest(%b::text[], %b::bigint[], %b::text[], %b::bytea[])"""
 
@@ -45,13 +49,15 @@ class TreeLocks(Locks):
         numbers = sorted({crc32(root.encode()) for root in self._trees})
         return "; ".join([_SHARE_STORE, *map(_LOCK_TREE.format, numbers)])
 
-    def require_tree(self, root: str) -> None:
-        if root not in self._trees:
-            raise Collision(f"tree {root!r} is not locked")
+    def require(self, name: str) -> None:
+        if name not in self._trees:
+            raise Collision(f"{name!r} is not locked")
 
-    def take_caps(self) -> None:
-        self._connection.execute(_LOCK_CAPS)
+    def take_caps(self, after: int) -> list[StoredEvent]:
+        cursor = self._connection.execute(f"{_LOCK_CAPS}; {_NEW_CAPS.format(after)}")
+        cursor.nextset()
         self.has_caps = True
+        return list(map(stored_event, cursor))
 
     def commit(self) -> None:
         if not self.rows:

@@ -1,6 +1,7 @@
 """Trees and caps as they stand now: kept in memory between commands, and trees in snapshots between processes."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from decimal import localcontext
 from itertools import takewhile
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 from eventsourcing.persistence import StoredEvent
 
+from ledger.common.errors import NoLedger
 from ledger.common.money import EXACT
 from ledger.common.recent import Recent
 from ledger.rules.budget.events import Event, Record
@@ -21,11 +23,19 @@ from ledger.system import cache
 SNAPSHOT_AFTER_BYTES = 128 * 1024
 BYTES_A_CALL = 10  # a large snapshot is slow to write, so it waits for more events
 MOST_KEPT = 4096
+_NOT_READ = CapsSnapshot()
 
 
 class CapsRepository:
     def __init__(self, log: Log) -> None:
-        self._log, self.kept = log, CapsSnapshot()
+        self._log, self.kept = log, _NOT_READ
+
+    def recent(self) -> CapsSnapshot:
+        """As this process last saw them, which costs no query."""
+        if self.kept is _NOT_READ:
+            with suppress(NoLedger):
+                self.kept = CapsSnapshot(*self.current())
+        return self.kept
 
     def current(self) -> CapsSnapshot:
         snapshot = self.kept

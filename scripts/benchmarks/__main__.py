@@ -11,7 +11,7 @@ ALL = (
     *(writes.peers, writes.scale, caps.caps, writes.append, writes.contention),
     *(audits.replay, histories.replay_trees, histories.replay_calls, histories.replay_holds),
     *(transcripts.cost, resident.whole_hook, transcripts.hook, growth.many_calls, growth.many_sessions),
-    *(audits.page, histories.morning, writes.postgres, writes.distant_postgres),
+    *(audits.page, histories.morning, writes.postgres, writes.distant_postgres, writes.distant_caps),
     *(service.service, gateway.gateway, fleet.fleet),
 )
 BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}

@@ -79,11 +79,23 @@ def distant_postgres() -> Rows:
         names = [f"r{number}" for number in range(8)]
         for name in names:
             Ledger(store).start(name, **ROOMY)
-        rounds = [(sum(_rates(store, names[:1])), sum(_rates(store, names))) for _ in range(3)]
-    for crowd, rates in zip(("1 writer", "8 writers, a tree each"), zip(*rounds, strict=True), strict=True):
-        yield Row(f"PostgreSQL 2 ms away, {crowd}", f"{2 * statistics.median(rates):,.0f} commands a second")
-    together = statistics.median(crowd / alone for alone, crowd in rounds)
-    yield at_least("PostgreSQL 2 ms away, 8 writers together", together, 4, "one writer's rate")
+        yield from _side_by_side(store, names, "8 writers with a tree each")
+
+
+def distant_caps() -> Rows:
+    with Server() as server, far_away(server, server.new_database(), 0.002) as store:
+        names = [f"r{number}" for number in range(8)]
+        for name in names:
+            Ledger(store).cap_set(name, cost=1_000_000, per="month", label={"team": name}, reason="a benchmark")
+            Ledger(store).start(name, label={"team": name}, **ROOMY)
+        yield from _side_by_side(store, names, "8 teams with a cap each")
+
+
+def _side_by_side(store: str, names: list[str], crowd: str) -> Rows:
+    rounds = [(sum(_rates(store, names[:1])), sum(_rates(store, names))) for _ in range(3)]
+    alone, together = (f"{2 * statistics.median(rates):,.0f}" for rates in zip(*rounds, strict=True))
+    ratio = statistics.median(together / alone for alone, together in rounds)
+    yield at_least(f"PostgreSQL 2 ms away, {crowd}", ratio, 4, f"one writer: {together} commands a second to {alone}")
 
 
 def _rates(store: str, runs: list[str]) -> list[float]:

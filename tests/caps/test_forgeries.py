@@ -27,16 +27,25 @@ def found(*words):
     return "\n".join(f"{each['run']} {each['seq']}: {each['problem']}" for each in findings)
 
 
-@pytest.fixture
-def honest(ledger, caps):
+def story(ledger, caps, **check):
     """`a` spends $4 before the cap of $10 is set, and $6 after. `b` is allowed in between, and then blocked."""
     a, b = ledger.start("a"), ledger.start("b")
     a.spend(4)
     caps.set("team", 10)
-    b.check()
+    b.check(**check)
     a.spend(6)
-    b.check()
+    b.check(**check)
     return exported()
+
+
+@pytest.fixture
+def honest(ledger, caps):
+    return story(ledger, caps, estimate_cost=1)
+
+
+@pytest.fixture
+def unposted(ledger, caps):
+    return story(ledger, caps)
 
 
 def understate_a_balance(histories):
@@ -129,6 +138,37 @@ def test_replay_finds_it_and_import_refuses_it(honest, forge):
     forge(honest)
     assert FORGERIES[forge] in found("--bundle", bundled(honest))
     runtab("import forged.jsonl --store new.db", status=1)
+
+
+def test_a_check_with_no_estimate_is_not_posted_and_is_proved_all_the_same(unposted):
+    assert [event["data"]["posting"]["tree"] for event in unposted[CAPS][1:]] == ["a"]
+    assert "as stated" not in runtab("replay").out
+
+
+def put_off_the_reset(histories):
+    histories["b"][1]["data"]["given"][0]["resets"] = "2030-01-01T00:00:00Z"
+
+
+@pytest.mark.parametrize(
+    "forge",
+    [understate_a_balance, put_off_the_reset, allow_on_an_extension_that_nobody_gave, allow_as_if_there_were_no_cap],
+)
+def test_such_a_check_cannot_show_a_balance_that_the_cap_never_had(unposted, forge):
+    forge(unposted)
+    assert "the caps' balances that it records are not" in found("--bundle", bundled(unposted))
+
+
+@pytest.mark.parametrize("balance", ["1.00", "7.00"])
+def test_nor_one_from_before_its_trees_last_spend_or_after_its_next(ledger, caps, balance):
+    caps.set("team", 10)
+    run = ledger.start("r")
+    run.spend(1)
+    run.spend(2)
+    run.check()
+    run.spend(4)
+    histories = exported()
+    histories["r"][3]["data"]["given"][0]["at_least"] = balance
+    assert "r 4: the caps' balances that it records are not" in found("--bundle", bundled(histories))
 
 
 @pytest.mark.parametrize("forge", [understate_a_balance, leave_a_spend_out, allow_past_the_cap])

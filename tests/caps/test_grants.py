@@ -47,4 +47,4 @@ def test_caps_work_through_a_pooler(server, postgres_store, caps):
     with server.pgbouncer(postgres_store) as pooled:
         for command in ("start r", "spend r --cost 1", "check r"):
             runtab(command, "--store", pooled)
-    assert runtab("replay --json").json["events"] == 6
+    assert runtab("replay --json").json["events"] == 5

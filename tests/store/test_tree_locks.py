@@ -11,6 +11,8 @@ import pytest
 from ledger import Ledger, Refused, StoreError
 from ledger.client.client import Client
 from ledger.rules.budget.commands import Spend
+from ledger.rules.caps.events import CARRY_EVERY
+from ledger.store.batch import allowance_locks
 from ledger.store.postgres_locks import MOST_TREES
 from tests.support.commands import runtab
 from tests.support.crowd import FORK, crowd
@@ -69,16 +71,43 @@ def test_a_locked_tree_holds_up_only_its_own_runs():
             impatient("child").check()
 
 
-def test_only_trees_under_a_cap_wait_for_the_caps():
-    ledger = Ledger()
-    ledger.start("covered", label={"team": "a"})
-    free = ledger.start("free")
-    runtab("cap set a --cost 5 --per day --label team=a --reason test")
-    with stored_log().database.write_lock(create=False, trees={"another"}) as locks:
-        locks.take_caps()
-        assert free.check().allowed
+def teams(*names):
+    runtab("cap set teams --cost 5 --per day --each label:team --reason test")
+    return [Ledger().start(f"r{number}", label={"team": name}) for number, name in enumerate(names)]
+
+
+def test_a_locked_allowance_holds_up_only_the_trees_that_spend_from_it():
+    _, other = teams("a", "b")
+    with stored_log().database.write_lock(create=False, trees=allowance_locks({"teams": "a"})):
+        assert other.check(estimate_cost=1, hold=True).allowed
         with pytest.raises(StoreError, match="nothing was recorded"):
-            impatient("covered").check()
+            impatient("r0").check(estimate_cost=1, hold=True)
+
+
+def test_only_a_command_that_is_posted_waits_for_the_caps_history():
+    (run,) = teams("a")
+    with stored_log().database.write_lock(create=False, trees={"another"}) as locks:
+        locks.take_caps(after=0)
+        assert run.check().allowed
+        with pytest.raises(StoreError, match="nothing was recorded"):
+            impatient("r0").spend(1)
+
+
+def test_teams_that_decide_at_once_all_post_though_the_balances_are_carried_in_between(postgres_store):
+    runs = teams(*"abcd")
+    Client().submit([Spend(run="r0", cost=Decimal("0.001"))] * (CARRY_EVERY - 4))
+    collide(postgres_store, *(lambda run=run: run.check(estimate_cost=2, hold=True) for run in runs))
+    assert [cap.held for cap in Ledger().cap_list().caps] == [2] * 4
+    assert "as stated" not in runtab("replay").out
+
+
+def test_writers_that_have_not_heard_of_a_cap_do_not_pass_it_together():
+    runs = [Ledger().start(f"r{number}") for number in range(6)]
+    assert all(run.check().allowed for run in runs)
+    runtab("cap set all --cost 5 --per day --reason test")
+    with ThreadPoolExecutor(len(runs)) as threads:
+        assert sum(threads.map(lambda run: run.check(estimate_cost=2, hold=True).allowed, runs)) == 2
+    runtab("replay")
 
 
 @pytest.mark.parametrize("lock", [FIRST_RELEASES_LOCK, END_OF_THE_LOG])

@@ -22,6 +22,7 @@ class Rules(Struct, frozen=True):
     imports_count_once: bool = False  # a cap's opening counts a call once, though neither tree cites the other
     close_ends_holds: bool = False
     bounds_labels: bool = False
+    posts_less: bool = False  # a check that has no estimate, and changes no cap, is not posted
 
 
 _1 = Rules(1)
@@ -35,6 +36,7 @@ _3 = replace(
     imports_count_once=True,
     close_ends_holds=True,
     bounds_labels=True,
+    posts_less=True,
 )
 VERSIONS = {rules.version: rules for rules in (_1, _2, _3)}
 CURRENT = VERSIONS[max(VERSIONS)]

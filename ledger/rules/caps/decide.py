@@ -10,13 +10,13 @@ from ledger.common.money import dollars
 from ledger.rules.budget.events import Event, Owner, Record
 from ledger.rules.budget.freeze import Freezes
 from ledger.rules.budget.state import Tree
-from ledger.rules.budget.versions import CURRENT, Rules
+from ledger.rules.budget.versions import CURRENT, VERSIONS, Rules
 from ledger.rules.caps import commands as c
 from ledger.rules.caps import events as e
 from ledger.rules.caps.accounts import SHARED, Account, Accounts, counting, covering
 from ledger.rules.caps.cap import MEMBERS_CAP
 from ledger.rules.caps.openings import Opening, opened
-from ledger.rules.caps.postings import posting_for
+from ledger.rules.caps.postings import only_looks, posting_for
 
 
 class Recount(NamedTuple):
@@ -62,10 +62,13 @@ def counts(accounts: Accounts, command: c.CapCommand | Recount) -> Callable[[Own
 
 def posted(accounts: Accounts, record: Record[Event], before: Tree, after: Tree) -> e.CapPosted | None:
     """What a tree's event adds to the caps' history, if it `is_posted`."""
-    if accounts and (under := covering(accounts, after.owner)):
-        waived = {name: value for name, value in counting(accounts, after.owner).items() if name not in under}
-        return e.CapPosted(under=under, waived=waived, posting=posting_for(record, before, after))
-    return None
+    if not (accounts and (under := covering(accounts, after.owner))):
+        return None
+    posting = posting_for(record, before, after)
+    if only_looks(record.data, posting) and VERSIONS[record.rules_version].posts_less:
+        return None
+    waived = {name: value for name, value in counting(accounts, after.owner).items() if name not in under}
+    return e.CapPosted(under=under, waived=waived, posting=posting)
 
 
 def members_cap_change(accounts: Accounts, cost: Decimal | None) -> c.CapCommand | None:

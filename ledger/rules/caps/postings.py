@@ -16,8 +16,14 @@ _POSTED = e.CheckDecided, e.SpendRecorded, e.TranscriptRead, e.CostCorrected, e.
 
 
 def is_posted(event: e.Event) -> bool:
-    """A check is posted even if it holds nothing, which fixes what it saw."""
+    """Whether it is of a kind that can concern a cap."""
     return type(event) in _POSTED or (type(event) is e.RunClosed and bool(event.expired))
+
+
+def only_looks(event: e.Event, posting: Posting) -> bool:
+    """A check that changes no cap, and that what others hold cannot stop. Any other is posted, to fix what it saw."""
+    is_plain = type(event) is e.CheckDecided and event.command.known_estimate is None
+    return is_plain and not (posting.holds or posting.unknown_at)
 
 
 def posting_for(record: e.Record[e.Event], before: Tree, tree: Tree) -> Posting:
