@@ -67,7 +67,8 @@ class Committer:
                 root = command.run if command.run in new else self._root_for(command)
                 tree = new[command.run] if command.run in new else self._tree_for(request, root)
                 steps = self._steps(request, tree, now)
-                gathered.append(Gathered(request, root, steps, tree and tree.owner, self._expenses(request, tree)))
+                owner = tree.owner if tree else None
+                gathered.append(Gathered(request, root, steps, owner, self._expenses(request, tree)))
                 if request.if_needed and _starts_a_tree(command) and not self._exists(command.run):
                     new[command.run] = None if isinstance(steps, RuntabError) else _as_started(steps[0], now)
             return gathered
