@@ -269,6 +269,12 @@ class Client:
     def now(self) -> datetime:
         return self._backend.now()
 
+    def rest(self) -> None:
+        """Between the calls of a door that lives on. It lets go of a store, but stays connected to a service."""
+        self._heads.save()
+        if not self.is_remote:
+            self._backend.close()
+
     def close(self) -> None:
         self._heads.save()
         self._backend.close()

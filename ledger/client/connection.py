@@ -7,6 +7,7 @@ import time
 from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from select import POLLIN, poll
@@ -20,6 +21,7 @@ from ledger.store.pool import Pool
 from ledger.system.network import is_loopback, proxy_for, tls_context
 
 LONG_SECONDS = 3600  # the service checks a whole bundle, or reprices every tree, before it answers
+IDLE_SECONDS = 60  # after longer, a router or a laptop's sleep may have dropped a connection without a word
 _BLOCK = 256 * 1024
 _OUTAGES = 502, 503, 504
 _VISIBLE_ASCII = re.compile(r"[!-~]+")
@@ -39,6 +41,23 @@ class _Proxy(NamedTuple):
     headers: dict[str, str]
 
 
+@dataclass
+class _Kept:
+    http: HTTPConnection
+    used_at: float = 0  # by the calendar, which goes on while a laptop sleeps
+
+    def is_usable(self) -> bool:
+        """A kept socket with something to read has been closed from the other end."""
+        if self.http.sock is None or abs(time.time() - self.used_at) > IDLE_SECONDS:
+            return False
+        waiting = poll()
+        waiting.register(self.http.sock, POLLIN)
+        return not waiting.poll(0)
+
+    def close(self) -> None:
+        self.http.close()
+
+
 class Connection:
     """Threads and forks may share one. A request must be safe to send twice, or be marked `once`."""
 
@@ -47,7 +66,7 @@ class Connection:
         self._url, self._timeout, self._needs_token = _parsed(url), timeout, token is not None
         self.token: Callable[[], str] = lambda: token or ""  # asked before each request
         self._headers = headers | {"User-Agent": "runtab"}
-        self._pool: Pool[HTTPConnection] = Pool(timeout)
+        self._pool: Pool[_Kept] = Pool(timeout)
         self._ahead: timedelta | None = None
         self.name, host = self._url.geturl(), self._url.hostname or ""
         self._proxy, self._prefix = _proxy_for(self.name), self._url.path
@@ -104,7 +123,8 @@ class Connection:
     def _attempt(
         self, path: str, body: bytes | BinaryIO | None, token: str, seconds: float, is_long: bool
     ) -> tuple[int, bytes]:
-        with self._pool.borrow(lambda: self._connect(seconds), _is_idle, write=False) as http:
+        with self._pool.borrow(lambda: _Kept(self._connect(seconds)), _Kept.is_usable, write=False) as kept:
+            http, kept.used_at = kept.http, time.time()
             try:
                 if not isinstance(body, bytes | None):
                     body.seek(0)
@@ -182,15 +202,6 @@ def _proxy_for(url: str) -> _Proxy | None:
         f"{urlsplit(url).scheme.upper()}_PROXY must look like http://proxy.example.com:3128; "
         "to reach the service without a proxy, add its host to NO_PROXY"
     )
-
-
-def _is_idle(http: HTTPConnection) -> bool:
-    """A kept socket with something to read has been closed from the other end."""
-    if http.sock is None:
-        return False
-    waiting = poll()
-    waiting.register(http.sock, POLLIN)
-    return not waiting.poll(0)
 
 
 def _error_in(answer: bytes) -> str:

@@ -136,8 +136,9 @@ def _submitted(request: Request) -> wire.Submitted:
 
 
 def _keyed(request: R) -> R:
-    """Under a key, a request can be sent again whenever its answer is lost."""
-    needs_one = isinstance(request, Asked) and not request.key
+    """Under a key, a request can be sent again whenever its answer is lost. A check that uses nothing can be anyway."""
+    only_asks = isinstance(request, Check) and not (request.count or request.wants_hold)
+    needs_one = isinstance(request, Asked) and not (request.key or only_asks)
     return cast(R, request.model_copy(update={"key": uuid4().hex})) if needs_one else request
 
 

@@ -3,11 +3,14 @@
 import errno
 import logging
 import re
+import resource
 import signal
 import socket
 import ssl
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import uvicorn
@@ -82,6 +85,15 @@ def log_to_stderr() -> None:
         logging.getLogger(name).setLevel(level)
 
 
+@cache
+def most_files() -> int:
+    """Raises this process's limit as far as it may, since each agent keeps a connection open."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS refuses its own hard limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
 class BoundedHeads(HttpToolsProtocol):
     """uvicorn's quicker HTTP parser, with the limit on a request's head that only its slower one has.
 
@@ -99,6 +111,8 @@ class BoundedHeads(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._unfinished = 0
         super().on_headers_complete()
+        if self.cycle and len(self.connections) > most_files() // 2:  # those kept open must not lock others out
+            self.cycle.keep_alive = False
 
     def on_body(self, body: bytes) -> None:
         self._unfinished = 0
@@ -131,6 +145,7 @@ def run(
     # uvicorn raises the signal again once it has stopped, which by default would end the process before it tidies up.
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, server.handle_exit)
+    most_files()
     announce()
     server.run([listener])
     logger.info("Stopped")

@@ -8,25 +8,34 @@ from decimal import Decimal
 from time import monotonic
 
 from ledger import Ledger
+from ledger.service.server import most_files
 from ledger.store.database import TABLE
 from scripts.benchmarks.agents import CALL_COST, Agent
 from scripts.benchmarks.load import connected
-from scripts.benchmarks.measure import Command, Row, Rows
+from scripts.benchmarks.measure import Command, Row, Rows, at_least
 from tests.support.postgres import Server, sql
 from tests.support.service import served
 
-AGENTS, SECONDS = int(os.environ.get("BENCH_AGENTS", 1000)), int(os.environ.get("BENCH_SECONDS", 300))
-PACE, RAMP, RAMP_SECONDS = 10, (4, 16, 64, 256), 4
+AGENTS, SECONDS = int(os.environ.get("BENCH_AGENTS", 5000)), int(os.environ.get("BENCH_SECONDS", 30))
+PACE, RAMP, RAMP_SECONDS = 10, (16, 64, 256), 4
+# The tool calls a second at which 79a2a0b saturates. On other cores, run its own `scripts/bench fleet` and give that.
+EARLIER = float(os.environ.get("BENCH_EARLIER", 190))
 SIZES = f"SELECT coalesce(sum(length(state)), 0), pg_total_relation_size('{TABLE}') FROM {TABLE}"
 
 
 def fleet(agents: int = AGENTS, seconds: float = SECONDS) -> Rows:
-    with Server() as postgres, served(store := postgres.new_database()) as one, served(store) as two:
-        crowd = [Agent(f"agent-{n}", [one.port, two.port][:: 1 if n % 2 else -1]) for n in range(agents)]
-        asyncio.run(_start(crowd, [one.port, two.port], one.token("ci", "runner", label={"team": "core"})))
+    most_files()
+    with (
+        Server() as postgres,
+        served(store := postgres.new_database()) as one,
+        served(store) as two,
+        asyncio.Runner() as loop,
+    ):
+        crowd = [Agent(f"agent-{n}", (one, two)[n % 2].port) for n in range(agents)]
+        loop.run(_start(crowd, [one.port, two.port], one.token("ci", "runner", label={"team": "core"})))
         _runtab(store, "cap set team --cost 100000 --per month --label team=core --reason trial")
         (before,), began = sql(store, SIZES), monotonic()
-        waits = asyncio.run(_paced(crowd, seconds))
+        waits = loop.run(_paced(crowd, seconds))
         rate, due, (after,) = len(waits) / max(seconds, monotonic() - began), agents / PACE, sql(store, SIZES)
         work = f"{agents:,} agents for {seconds:g} s"
         yield Row(work, f"{len(waits):,} tool calls, {rate:.0f} a second", f"{due:g} a second", rate >= 0.98 * due)
@@ -35,9 +44,12 @@ def fleet(agents: int = AGENTS, seconds: float = SECONDS) -> Rows:
         yield Row("99th percentile", f"{percentiles[98] * 1e3:,.0f} ms")
         events, disk = ((new - old) / len(waits) for old, new in zip(before, after, strict=True))
         yield Row("the ledger for each tool call", f"{events:,.0f} bytes of events, {disk:,.0f} on disk with indexes")
-        rates = {size: asyncio.run(_without_a_pause(crowd, size)) for size in RAMP if size <= agents}
+        rates = {size: loop.run(_without_a_pause(crowd, size)) for size in RAMP if size <= agents}
         steps = ", ".join(f"{each:.0f} with {size}" for size, each in rates.items())
         yield Row("it saturates at", f"{max(rates.values()):.0f} tool calls a second ({steps} at once)")
+        yield at_least("the same", max(rates.values()) / EARLIER, 2.7, f"the {EARLIER:g} of 79a2a0b")
+        for agent in crowd:
+            agent.hang_up()
         exact, clean = _totals_are_exact(store, crowd), json.loads(_runtab(store, "replay"))["ok"]
         yield Row("each run's total, and the cap's", "exact" if exact else "wrong", "exact", exact)
         yield Row("replay", "clean" if clean else "not clean", "clean", clean)

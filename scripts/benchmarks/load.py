@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from typing import Any
 from uuid import uuid4
 
@@ -30,20 +30,25 @@ class Connection:
     async def ask(self, op: str, **options: object) -> Any:
         return json.loads(await self.request("/v1/commands", json.dumps({"op": op, **options}).encode()))
 
-    async def submit(self, op: str, files: object = None, **options: object) -> Any:
+    async def submit(self, op: str, files: object = None, head: object = None, **options: object) -> Any:
         """The answer, with its details."""
-        submitted = {"command": {"op": op, "key": uuid4().hex, **options}, "files": files or [], "host": HOST}
+        key = {} if op == "check" and not options.keys() & {"count", "hold"} else {"key": uuid4().hex}
+        submitted = {"command": {"op": op, **key, **options}, "files": files or [], "host": HOST, "head": head}
         told = {"wants_summary": op == "check" and bool(files)}  # as the hook does
         (result,) = json.loads(await self.request("/v2/submit", json.dumps([submitted | told]).encode()))
         if result["status"] != 200:
             raise RuntimeError(f"{op} failed: {result['answer']}")
         return result["answer"] | result["details"]
 
+    def close(self) -> None:
+        self._writer.close()
+
+
+async def connect(port: int, token: str) -> Connection:
+    return Connection(*await asyncio.open_connection("127.0.0.1", port), token)
+
 
 @asynccontextmanager
 async def connected(port: int, token: str) -> AsyncIterator[Connection]:
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    try:
-        yield Connection(reader, writer, token)
-    finally:
-        writer.close()
+    with closing(await connect(port, token)) as connection:
+        yield connection

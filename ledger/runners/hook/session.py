@@ -47,7 +47,7 @@ def handle(
     late_totals.collect(client)
     session = _Session(client, event)
     answer = session.gate(key) if event.is_a_gate else session.tool_ran() if event.is_after_a_tool else session.record()
-    client.close()
+    client.rest()
     return answer
 
 

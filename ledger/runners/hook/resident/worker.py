@@ -80,7 +80,7 @@ def _become(folder: str, environment: dict[bytes, bytes], umask: int) -> None:
 
 
 def _client(run: str, seconds: float) -> Client:
-    """A kept client holds no connection between calls, so the ledger can be copied or restored as at any other time."""
+    """A kept client has no store open between calls, so the ledger can be copied or restored as at any other time."""
     key = Path.cwd(), project_folder(Path.cwd()), frozenset(os.environb.items()), kept_login()
     client = _clients.pop(key, None)
     if client and not _still_has(client, run):
