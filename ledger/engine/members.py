@@ -12,12 +12,11 @@ from ledger.engine.caps import change_cap
 from ledger.rules.access.first_use import idle_from, raise_owed
 from ledger.rules.access.guards import DEFAULT_MAX_COST
 from ledger.rules.budget.commands import Close
-from ledger.rules.budget.events import RunClosed, RunStarted
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.asks import granted_to
 from ledger.rules.caps.decide import members_cap_change
 from ledger.store.batch import Batch, writing
-from ledger.store.log import PAGE, TREE, StoredLog, text_of
+from ledger.store.log import StoredLog
 from ledger.store.repository import Repository
 from ledger.system.environment import host_name
 
@@ -38,37 +37,21 @@ def pass_on_grants(batch: Batch, tree: Tree, now: datetime) -> Tree:
 
 
 class IdleRuns:
-    """It follows the log's starts and closes, and loads a tree only when that may have become idle."""
+    """It loads a tree only when that may have become idle."""
 
     def __init__(self, log: StoredLog, trees: Repository, clock: Clock) -> None:
         self._log, self._trees, self._clock = log, trees, clock
-        self._position, self._due = 0, dict[str, datetime]()
+        self._due: dict[str, datetime | None] = {}
 
     def close(self) -> None:
-        self._follow()
-        for name in [name for name, due in self._due.items() if due <= self._clock()]:
+        listed, now = self._trees.directory.visible_to(None), self._clock()
+        watched = [tree.name for tree in listed if tree.owner.first_use and not tree.is_closed]
+        self._due = {name: self._due.get(name, now) for name in watched}
+        for name in [name for name, due in self._due.items() if due and due <= now]:
             try:
-                due = self._close_if_idle(name)
+                self._due[name] = self._close_if_idle(name)
             except (Damaged, TooNew):  # reports say so, and the others must still close
-                due = None
-            if due:
-                self._due[name] = due
-            else:
-                del self._due[name]
-
-    def _follow(self) -> None:
-        select, last = self._log.database.recorder.select_notifications, self._log.last_position()
-        if last < self._position:  # the store was restored
-            self._position = 0
-        while self._position < last:
-            rows = select(self._position + 1, PAGE, last, [RunStarted.type, RunClosed.type])
-            for row in rows:
-                name = str(row.originator_id).removeprefix(TREE)
-                if row.topic == RunClosed.type:
-                    self._due.pop(name, None)
-                elif b'"first_use"' in text_of(row):
-                    self._due[name] = self._clock()
-            self._position = rows[-1].id if len(rows) == PAGE else last
+                self._due[name] = None
 
     def _close_if_idle(self, name: str) -> datetime | None:
         """Gives the time to look again, if it stays open."""

@@ -1,6 +1,6 @@
 """Answers to all that is not a run's command, for those who may ask."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from decimal import localcontext
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ledger.common.errors import Damaged, Forbidden, NoLedger, Refused, TooNew
 from ledger.common.money import EXACT
-from ledger.engine.backfills import has_news, page_of, traces_in
+from ledger.engine.backfills import has_news, page_of_traces
 from ledger.engine.boundary import Caller, Observation, Query, Traces
 from ledger.rules.access.first_use import names_for
 from ledger.rules.access.guards import as_given_by, member_of
@@ -25,7 +25,7 @@ from ledger.rules.caps.commands import AskCommand, CapCommand, FreezeCommand, Li
 from ledger.rules.caps.decide import require_cap
 from ledger.rules.caps.freezes import freeze_over
 from ledger.rules.policy.rules import decision_of
-from ledger.store.log import StoredLog, only_trees, run_hint
+from ledger.store.log import StoredLog, run_hint
 from ledger.store.repository import Repository
 from ledger.store.tokens import require_unrevoked
 from ledger.views.activity import Activity, activity
@@ -113,24 +113,20 @@ class Queries:
 
     def latest(self, who: Caller) -> str | None:
         require_unrevoked(self.log, self.now(), who.token)
-        return next(self._visible(reversed(self.log.trees_by_start()), who), None)
+        trees = self.trees.directory.visible_to(who.token)  # an imported one has its place by its own time
+        return max(reversed(trees), key=lambda tree: tree.started).name if trees else None
 
     def traces(self, wanted: Traces, who: Caller) -> Traces:
         require_unrevoked(self.log, self.now(), who.token)
-        heads = only_trees(self.log.heads())
         # Only the caller's own are paged, since an answer names the last of its page.
-        names, after = page_of({name: heads[name] for name in self._visible(heads, who)}, wanted.after)
-        return replace(traces_in(map(self.trees.tree_of, names), wanted), after=after)
+        names = sorted(tree.name for tree in self.trees.directory.visible_to(who.token) if tree.name > wanted.after)
+        return page_of_traces(map(self.trees.tree_of, names), wanted)
 
     def has_news(self, run: str, look: Observation, who: Caller) -> bool:
         require_unrevoked(self.log, self.now(), who.token)
         self.require(who, "read_events", run)
         with localcontext(EXACT):
             return has_news(self.trees.tree_of(run), look, self._project)
-
-    def _visible(self, names: Iterable[str], who: Caller) -> Iterator[str]:
-        sees_all = may(who.token, "read_events")
-        return (name for name in names if sees_all or (who.token and _is_own(self.trees, who.token, name)))
 
     def require(self, who: Caller, action: str, run: str) -> None:
         """For reading. A command is authorised under the lock."""
@@ -182,9 +178,7 @@ def no_such_run(log: StoredLog, trees: Repository, run: str, who: Caller) -> Ref
     if not who.token:
         return log.no_such_run(run)
     # A suggestion must not name other people's runs, and the store's name is the server's business.
-    runs = log.runs()
-    if not may(who.token, "status"):
-        runs = [name for name in runs if name.startswith(run) and _is_own(trees, who.token, name)]
+    runs = [name for tree in trees.directory.visible_to(who.token) for name in tree.runs]
     return Refused(f"there is no run {run!r}{run_hint(run, runs)}")
 
 

@@ -131,7 +131,7 @@ def _listed(tokens: Iterable[Token]) -> TokenList:
 def _revoke(log: StoredLog, trees: Repository, asked: RevokeToken, who: Caller, now: datetime) -> Revoked:
     ended = _change(log, trees, asked, who, now)
     # They can make no more holds now, so the search for those needs no lock.
-    searched = _trees_of(ended, log, trees)
+    searched = _trees_of(ended, trees)
     if holding := [(tree.name, token) for tree in searched for token in ended if ended_by_revoking(token, tree, now)]:
         with writing(log, trees) as batch:
             for root, token in holding:
@@ -139,10 +139,10 @@ def _revoke(log: StoredLog, trees: Repository, asked: RevokeToken, who: Caller, 
     return Revoked(name=asked.name or ended[0].user, tokens=[token.name for token in ended])
 
 
-def _trees_of(tokens: Iterable[Token], log: StoredLog, trees: Repository) -> Iterator[Tree]:
+def _trees_of(tokens: Iterable[Token], trees: Repository) -> Iterator[Tree]:
     """Those in which they may hold money. An agent's token has one, so `exec` ends quickly."""
-    runs = {token.run for token in tokens if may(token, "check", own=True)}
-    for run in log.trees() if None in runs else filter(None, runs):
+    holders = (token for token in tokens if may(token, "check", own=True))
+    for run in sorted({tree.name for token in holders for tree in trees.directory.visible_to(token)}):
         with suppress(Damaged, TooNew):  # its holds will expire
             if tree := trees.find_tree(run):
                 yield tree

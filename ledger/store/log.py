@@ -6,16 +6,15 @@ Claims are only an index: an audit does not rely on them, and an import makes th
 """
 
 from abc import ABC, abstractmethod
+from bisect import bisect
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
-from datetime import datetime
+from contextlib import AbstractContextManager
 from decimal import Decimal
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-import msgspec
 from eventsourcing.persistence import Notification as Notification
 from eventsourcing.persistence import StoredEvent as StoredEvent
 
@@ -29,16 +28,12 @@ from ledger.store.lines import Line, stated_hash, unseal
 
 PAGE = 1000
 MOST_VALUES = 999  # in one query, for any build of SQLite
-MOST_SUGGESTED = 3
+MOST_SUGGESTED, MOST_COMPARED = 3, 200
 TREE, RUN = "tree:", "run:"
 CLAIM = "claim"
 NOT_TREES = ACCESS, CAPS  # histories that are stored as a tree's is. Their names sort before any tree's.
 _IS_LAST = f"originator_version = (SELECT max(originator_version) FROM {TABLE} WHERE originator_id = e.originator_id)"
 T = TypeVar("T")
-
-
-class _Dated(msgspec.Struct):
-    at: Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class Log(ABC):
@@ -118,7 +113,10 @@ def run_hint(name: str, runs: Sequence[str]) -> str:
     if begun := [run for run in runs if name and run.startswith(name)]:
         more = f", or one of {len(begun) - MOST_SUGGESTED:,} more" if len(begun) > MOST_SUGGESTED else ""
         return f"; did you mean {' or '.join(map(repr, begun[:MOST_SUGGESTED]))}{more}?"
-    return did_you_mean(name, runs) or "; `runtab runs` lists them, and `runtab start` makes one"
+    # To compare a year's names would take seconds, so only those that sort near this one are.
+    first = max(0, min(bisect(runs := sorted(runs), name) - MOST_COMPARED // 2, len(runs) - MOST_COMPARED))
+    near = runs[first : first + MOST_COMPARED]
+    return did_you_mean(name, near) or "; `runtab runs` lists them, and `runtab start` makes one"
 
 
 class StoredLog(Log):
@@ -141,9 +139,13 @@ class StoredLog(Log):
         return [stored_event(row) for row in self.database.query(sql, TREE + tree, topic)]
 
     def streams(self, prefix: str) -> dict[str, int]:
+        # LIKE can use no index. The range can, and has no punctuation, which some collations pass over.
+        first = prefix.removesuffix(":")
+        beyond = first[:-1] + chr(ord(first[-1]) + 1)
         rows = self.database.query(
             f"SELECT originator_id AS name, max(originator_version) AS length FROM {TABLE}"
-            f" WHERE originator_id LIKE '{prefix}%' GROUP BY originator_id"
+            f" WHERE originator_id > '{first}' AND originator_id < '{beyond}' AND originator_id LIKE '{prefix}%'"
+            " GROUP BY originator_id"
         )
         return dict(sorted((row["name"].removeprefix(prefix), row["length"]) for row in rows))
 
@@ -153,15 +155,9 @@ class StoredLog(Log):
     def last_position(self) -> int:
         return self.database.recorder.max_notification_id() or 0
 
-    def trees_by_start(self) -> list[str]:
-        """The earliest first. An imported tree has its place by its own time."""
-        sql = f"SELECT * FROM {TABLE} WHERE originator_id LIKE '{TREE}%' AND originator_version = 1"
-        starts = []
-        for row in self.database.query(f"{sql} ORDER BY {self.database.position}"):
-            with suppress(msgspec.MsgspecError):  # when a damaged one started cannot be told
-                at = msgspec.json.decode(text_of(stored_event(row)), type=_Dated).at
-                starts.append((at, row["originator_id"].removeprefix(TREE)))
-        return [name for _, name in sorted(starts, key=lambda start: start[0]) if name not in NOT_TREES]
+    def after_of_types(self, position: int, last: int, topics: Sequence[str]) -> Sequence[Notification]:
+        """A page of the rows with these topics, up to the position `last`."""
+        return self.database.recorder.select_notifications(position + 1, PAGE, last, topics)
 
     def last_rows(self, streams: Iterable[str]) -> dict[str, StoredEvent]:
         """Of those streams that have any."""

@@ -15,9 +15,10 @@ from ledger.common.recent import Recent
 from ledger.rules.budget.events import Event, Record
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.events import CAPS, CARRY_EVERY
+from ledger.store.directory import Directory
 from ledger.store.history import CapsSnapshot, Snapshot, caps_at, history
 from ledger.store.lines import stated_hash
-from ledger.store.log import RUN, TREE, Log, line_of, text_of
+from ledger.store.log import RUN, TREE, Log, StoredLog, line_of, text_of
 from ledger.system import cache
 
 SNAPSHOT_AFTER_BYTES = 128 * 1024
@@ -67,7 +68,8 @@ class LastCommit(NamedTuple):
 
 
 class Repository:
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: StoredLog) -> None:
+        self.directory = Directory(log)
         self.log, self.caps, self.last_commit = log, CapsRepository(log), LastCommit()
         self._kept: Recent[str, Snapshot] = Recent(MOST_KEPT)
 

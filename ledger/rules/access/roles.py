@@ -1,9 +1,11 @@
 """What each role may do, and in which trees. Whatever is not listed is denied."""
 
-from typing import Literal
+from collections.abc import Collection
+from typing import Literal, Protocol
 
 from ledger.common.errors import Forbidden
 from ledger.rules.access.tokens import Role, Token
+from ledger.rules.budget.events import Owner
 from ledger.rules.budget.state import Tree
 
 Reach = Literal["own", "all"]
@@ -61,7 +63,17 @@ ROLES: dict[Role, dict[str, Reach]] = {
 }
 
 
-def owns(token: Token, tree: Tree) -> bool:
+class Owned(Protocol):
+    """A tree, or its listing."""
+
+    @property
+    def owner(self) -> Owner: ...
+
+    @property
+    def runs(self) -> Collection[str]: ...
+
+
+def owns(token: Token, tree: Owned) -> bool:
     if token.role == "agent":
         return token.run in tree.runs
     owner = tree.owner
