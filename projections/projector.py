@@ -4,9 +4,10 @@ import json
 import sqlite3
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from decimal import localcontext
 from hashlib import sha256
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
@@ -14,7 +15,7 @@ from zlib import crc32
 from msgspec.structs import asdict, replace
 from sqlite_utils import Database
 
-from ledger.common.errors import Damaged, StoreError, TooNew
+from ledger.common.errors import Building, Damaged, StoreError, TooNew
 from ledger.common.money import EXACT
 from ledger.rules.access.events import ACCESS
 from ledger.rules.budget.events import CommandEvent
@@ -34,6 +35,7 @@ from projections.as_of import fingerprint_with, rows_until
 from projections.purposes import Amendment, Purposes
 from projections.repeats import count_once
 from projections.rows import CHANGE_NO_CAP, UNREADABLE, Row, cap_row, current_rows, history_rows, storable, token_rows
+from projections.stamp import stamp
 from projections.times import time_text
 
 BATCH = 5000
@@ -44,6 +46,7 @@ _AS_BILLED = """
         AND (call, tree) IN (SELECT call, tree FROM _billed WHERE call IN (SELECT value FROM json_each(?)))"""
 LOCK_SECONDS = 600  # another process may be in the middle of a long rebuild
 T = TypeVar("T")
+Tick = Callable[[int], None]
 
 
 class Outdated(Exception):
@@ -113,33 +116,38 @@ def unreadable_cap_change(db: Database) -> dict[str, Any] | None:
 
 def _load(db: Database, name: str) -> Projected:
     for row in db.query("SELECT state FROM _folds WHERE tree = ?", [name]):
-        if followed := cache.decode(row["state"], Projected):
+        if followed := cache.decode(row["state"], Projected, stamp()):
             return followed
         raise Outdated
     return Projected()
 
 
 class Projector:
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    """One at a time writes the tables, under a lock. Any number read snapshots of them meanwhile."""
+
+    def __init__(self, log: Log, *, most_rows: int | None = None, lock_seconds: float = LOCK_SECONDS) -> None:
+        """One that is more than `most_rows` behind leaves the work to another, and raises `Building`."""
+        self._log, self._most_rows, self._lock_seconds = log, most_rows, lock_seconds
         self.path = log.side_folder / "projections.db"
 
-    def read(
-        self, query: Callable[[Database], T], *, afresh: bool = False, tick: Callable[[int], None] | None = None
-    ) -> T:
-        """Catch up, then answer a query from the tables."""
-        self._log.last_position()  # with no ledger, fail before making any file
+    def read(self, query: Callable[[Database], T], *, afresh: bool = False, tick: Tick | None = None) -> T:
+        """Answer a query from tables that have all that was committed before the call."""
+        last = self._log.last_position()  # with no ledger, fail before making any file
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.path.with_suffix(".lock"), LOCK_SECONDS), localcontext(EXACT):
+        with localcontext(EXACT):
             if not afresh:
                 with suppress(Outdated, sqlite3.Error):
-                    return self._read(query, tick)
-            for suffix in ("", "-journal"):
-                Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+                    return self._read(query, last, tick)
             try:
-                return self._read(query, tick)
+                return self._read(query, last, tick, afresh=True)
             except sqlite3.Error as error:
                 raise StoreError(f"cannot write {self.path}: {error}; check its folder and the free space") from None
+
+    def position(self) -> int:
+        """How far the tables have followed the log, or 0 if they must be made anew."""
+        with suppress(sqlite3.Error), self._snapshot() as db, localcontext(EXACT):
+            return self._position(db) or 0
+        return 0
 
     def read_until(self, position: int, query: Callable[[Database], T]) -> T:
         """Answer from the log as it was at that position. The tables are made for this, in a temporary file."""
@@ -152,9 +160,50 @@ class Projector:
             except sqlite3.Error as error:
                 raise StoreError(f"cannot write a temporary file: {error}; check the free space") from None
 
-    def _read(self, query: Callable[[Database], T], tick: Callable[[int], None] | None) -> T:
-        with closing(Database(self.path, execute_plugins=False)) as db:
-            position = self._position(db)
+    def _read(self, query: Callable[[Database], T], last: int, tick: Tick | None, *, afresh: bool = False) -> T:
+        if not afresh:
+            with self._snapshot() as db:
+                if (position := self._position(db)) is not None and position >= last:
+                    return query(db)
+            self._require_near(position or 0, last)
+        with ExitStack() as reading:
+            with self._lock(last):
+                self._catch_up(last, tick, afresh)
+                db = reading.enter_context(self._snapshot())
+                position_of(db)  # a snapshot is taken at its first read
+            return query(db)
+
+    def _require_near(self, position: int, last: int) -> None:
+        if self._most_rows is not None and last - position > self._most_rows:
+            raise Building(position / last)
+
+    @contextmanager
+    def _lock(self, last: int) -> Iterator[None]:
+        with ExitStack() as held:
+            try:
+                held.enter_context(FileLock(self.path.with_suffix(".lock"), self._lock_seconds))
+            except StoreError:
+                if self._most_rows is None:
+                    raise
+                raise Building(self.position() / (last or 1)) from None
+            yield
+
+    def _connect(self) -> closing[Database]:
+        return closing(Database(sqlite3.connect(self.path, self._lock_seconds), execute_plugins=False))
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[Database]:
+        with self._connect() as db:
+            db.execute("BEGIN")
+            yield db
+
+    def _catch_up(self, last: int, tick: Tick | None, afresh: bool) -> None:
+        if afresh or not (position := self.position()):
+            self._start_again()
+            position = 0
+        self._require_near(position, last)
+        with self._connect() as db:
+            db.execute("PRAGMA synchronous = NORMAL")  # a power cut may lose the last batches, which are read again
             while batch := self._log.after(position, BATCH):
                 _take(db, batch)
                 position = batch[-1].id
@@ -162,26 +211,39 @@ class Projector:
                     tick(len(batch))
                 if len(batch) < BATCH:  # on a busy ledger there is always one more
                     break
-            return query(db)
 
-    def _position(self, db: Database) -> int:
-        if not db.table_names():
+    def _start_again(self) -> None:
+        """In place if it can be: a reader that has the old file open must not find the new one's WAL beside it."""
+        try:
+            with self._connect() as db, closing(sqlite3.connect(":memory:")) as nothing:
+                db.execute("PRAGMA secure_delete = OFF")
+                nothing.backup(db.conn)
+        except sqlite3.Error:
+            for suffix in ("", "-journal", "-wal", "-shm"):
+                Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+        with self._connect() as db:
+            db.execute("PRAGMA journal_mode = WAL")
             _begin(db)
-            return 0
-        # eventsourcing's tracking recorder commits on a connection of its own, so it could not move with the rows.
-        saved = next(db.table("_position").rows, None)
-        if not saved or saved["stamp"] != _stamp():
-            raise Outdated
-        # The store may have been replaced or restored since: the row at the position must be the one last seen.
+
+    def _position(self, db: Database) -> int | None:
+        """`None` unless they are tables of this log, made by this code."""
+        with suppress(Outdated, sqlite3.Error):
+            # eventsourcing's tracking recorder commits on a connection of its own, so it could not move with the rows.
+            saved = next(db.query("SELECT * FROM _position"), None)
+            if saved and saved["stamp"] == stamp() and self._still_has(saved) and not self._has_mended_any(db):
+                return int(saved["position"])
+        return None
+
+    def _still_has(self, saved: dict[str, int]) -> bool:
+        """The store may have been replaced or restored since: the row at the position must be the one last seen."""
         last = self._log.after(saved["position"] - 1, 1) if saved["position"] else []
-        if saved["checksum"] != crc32(text_of(last[0]) if last else b""):
-            raise Outdated
+        return saved["checksum"] == crc32(text_of(last[0]) if last else b"")
+
+    def _has_mended_any(self, db: Database) -> bool:
         if any(self._is_mended(name, _load(db, name)) for name in unreadable_trees(db)):
-            raise Outdated
+            return True
         bad = unreadable_cap_change(db)
-        if bad and (row := self._log.row(CAPS, bad["seq"])) and cap_row(row)["change"] != UNREADABLE:
-            raise Outdated
-        return int(saved["position"])
+        return bool(bad and (row := self._log.row(CAPS, bad["seq"])) and cap_row(row)["change"] != UNREADABLE)
 
     def _is_mended(self, name: str, followed: Projected) -> bool:
         row = self._log.row(name, followed.snapshot.seq + 1) if followed.unreadable else None
@@ -225,7 +287,7 @@ def _standing(name: str, followed: Projected) -> list[Row]:
     except Exception as error:
         followed = followed._replace(unshown=f"it cannot be shown: {_cause(error)}")
         rows = list(current_rows(name, None, followed.unreadable or followed.unshown))
-    return [*rows, ("_folds", {"tree": name, "state": cache.encode(followed)})]
+    return [*rows, ("_folds", {"tree": name, "state": cache.encode(followed, stamp())})]
 
 
 def _cause(error: Exception) -> str:
@@ -272,7 +334,7 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
     for table in [*schema.CURRENT, "_folds", "_settled"]:
         db.table(table).delete_where("tree IN (SELECT value FROM json_each(?))", [json.dumps(list(trees))])
     for table, values in rows.items():
-        db.table(table).insert_all(values, replace=table == "_billed")
+        _insert(db, table, values)
     for amendment in amendments:
         db.execute(*amendment)
     calls = {row["call"] for row in rows["spends"]} - {None}
@@ -280,13 +342,16 @@ def _project(db: Database, batch: Sequence[Notification]) -> None:
     db.execute(_AS_BILLED, [json.dumps([*calls, *(row["call"] for row in rows["_billed"])])])
 
 
+def _insert(db: Database, table: str, rows: list[dict[str, object]]) -> None:
+    """Several times quicker than sqlite-utils' `insert_all`, which looks at every value."""
+    for columns, alike in groupby(rows, tuple):
+        names, places = ", ".join(f"[{name}]" for name in columns), ", ".join("?" * len(columns))
+        sql = f"{'REPLACE' if table == '_billed' else 'INSERT'} INTO {table} ({names}) VALUES ({places})"
+        db.conn.executemany(sql, [tuple(row.values()) for row in alike])
+
+
 def _save_position(db: Database, position: Position) -> None:
-    db.table("_position").upsert({"id": 1, "stamp": _stamp(), **position._asdict()}, pk="id")
-
-
-def _stamp() -> int:
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return crc32(b"".join(path.read_bytes() for path in sources), cache.code_stamp())
+    db.table("_position").upsert({"id": 1, "stamp": stamp(), **position._asdict()}, pk="id")
 
 
 def digest(db: Database) -> str:

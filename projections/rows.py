@@ -162,6 +162,8 @@ def storable(rows: Rows) -> list[Row]:
         for name, value in row.items():
             if type(value) is int and abs(value) > _LARGEST_INTEGER:
                 raise OverflowError(f"{name} is too large")
+            if type(value) is Decimal:
+                row[name] = float(value)
     return listed
 
 

@@ -55,7 +55,12 @@ def serve(host: str, port: int, tls_cert: Path | None, tls_key: Path | None, pro
             reply({"ok": True, "url": url, "store": name}, [f"Serving {name} at {url}"])
             _offer_first_token(service, public_url)
 
-        with closing(service.backend), service.log.watching(), alerts.running(service, public_url):
+        with (
+            closing(service.backend),
+            service.log.watching(),
+            service.readers.follower.running(),
+            alerts.running(service, public_url),
+        ):
             server.run(make_app(service), listener, tls, [str(proxy) for proxy in proxies], announce)
 
 

@@ -65,6 +65,15 @@ class Behind(StoreError):
         )
 
 
+class Building(StoreError):
+    """The tables behind reports are far behind the log, so any total from them could be too low. Ask again."""
+
+    def __init__(self, done: float, failure: str = "") -> None:
+        self.done, self.failure = min(done, 0.99), failure
+        then = f"it has stopped, because {failure}" if failure else "try again shortly"
+        super().__init__(f"the service is reading the ledger for its reports, and is {self.done:.0%} done; {then}")
+
+
 class TooNew(StoreError):
     def __init__(self, what: str) -> None:
         super().__init__(f"{what}, which this release does not know: upgrade runtab")

@@ -16,7 +16,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ledger.audit.bundle import LARGEST_SENT
-from ledger.common.errors import InvalidInput, RuntabError, StoreError, TooLarge
+from ledger.common.errors import Building, InvalidInput, RuntabError, StoreError, TooLarge
 from ledger.common.text import plain
 from ledger.engine import boundary, wire
 from ledger.engine.boundary import Caller
@@ -30,6 +30,7 @@ from ledger.store.log import PAGE
 MOST_ROWS = 5000
 LARGEST_SHARED = 8 * 1024  # a larger submission has a thread and a commit to itself, so that small ones can pass it
 THREADS_FOR_A_TOKEN = 2  # for those larger ones
+RETRY_SECONDS = 2  # while the projection is being built
 _JSON, _ROWS = "application/json", "application/msgpack"
 
 logger = logging.getLogger("runtab.service")
@@ -42,9 +43,16 @@ def respond(body: bytes, status: int = 200, kind: str = _JSON) -> Response:
 
 
 def failure(error: RuntabError) -> Response:
+    if isinstance(error, Building):
+        return come_back(respond(answer_line(error), 503))
     if (status := wire.status_of(error)) >= 500:
         logger.error(plain(str(error)))
     return respond(answer_line(error), status)
+
+
+def come_back(response: Response) -> Response:
+    response.headers["Retry-After"] = str(RETRY_SECONDS)
+    return response
 
 
 def caller(request: Request) -> Caller:
@@ -201,13 +209,13 @@ async def stream(request: Request, service: Service, who: Caller) -> Response:
 
 
 async def streams(request: Request, service: Service, who: Caller) -> Response:
-    return respond(
-        wire.encode(await run_in_threadpool(service.log_for(who).streams, request.query_params.get("prefix", "")))
-    )
+    prefix = request.query_params.get("prefix", "")
+    return respond(wire.encode(await service.readers.run(lambda: service.log_for(who).streams(prefix))))
 
 
 async def after(request: Request, service: Service, who: Caller) -> Response:
-    rows = await run_in_threadpool(service.log_for(who).after, _number(request, "position") or 0, _limit(request))
+    position, limit = _number(request, "position") or 0, _limit(request)
+    rows = await service.readers.run(lambda: service.log_for(who).after(position, limit))
     return respond(wire.encode_rows(rows), kind=_ROWS)
 
 

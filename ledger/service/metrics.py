@@ -14,6 +14,7 @@ from prometheus_client.exposition import choose_encoder
 from starlette.requests import Request
 from starlette.responses import Response
 
+from ledger.common.errors import Building
 from ledger.engine.boundary import Caller
 from ledger.rules.access.roles import require
 from ledger.rules.budget.commands import StatusQuery
@@ -52,9 +53,15 @@ class Figures:
 
     def collect(self) -> Iterator[Metric]:
         caps, now = CapsNow(self), self.service.backend.now()
-        counted = self.service.readers.read(lambda db: tally(db, caps, now))
-        yield from _spend(counted.by_model)
-        yield from _runs(counted)
+        about = "How much of the ledger has been read for reports. Below 1, spending and runs are left out."
+        try:
+            counted = self.service.readers.read(lambda db: tally(db, caps, now))
+        except Building as building:
+            yield Gauge("runtab_projection_progress_ratio", about, building.done)
+        else:
+            yield Gauge("runtab_projection_progress_ratio", about, 1)
+            yield from _spend(counted.by_model)
+            yield from _runs(counted)
         yield from _caps(caps.all)
 
 

@@ -8,21 +8,33 @@ from typing import TypeVar
 
 from sqlite_utils import Database
 
+from ledger.common.errors import Building
+from ledger.service.follower import Follower
+from ledger.store import pool
 from ledger.store.log import StoredLog
 from projections.projector import Projector
 
-THREADS = 4
+THREADS = pool.SIZE // 2  # each uses one connection at a time, so the others are always left for commands
+MOST_ROWS = 10_000  # about a second's work. A reader that is further behind does not wait.
+LOCK_SECONDS = 10
 T = TypeVar("T")
 
 
 class Readers:
     def __init__(self, log: StoredLog) -> None:
-        self._projector, self._threads = Projector(log), ThreadPoolExecutor(THREADS, "reader")
+        self._projector = Projector(log, most_rows=MOST_ROWS, lock_seconds=LOCK_SECONDS)
+        self._threads, self.follower = ThreadPoolExecutor(THREADS, "reader"), Follower(log)
 
     async def run(self, work: Callable[[], T]) -> T:
         """In one of the readers' threads, where it may call `read`."""
         return await asyncio.get_running_loop().run_in_executor(self._threads, copy_context().run, work)
 
     def read(self, query: Callable[[Database], T]) -> T:
-        """From the tables of the whole ledger. The connection is the query's own, and it may make temporary views."""
-        return self._projector.read(query)
+        """From the tables of the whole ledger, with all that was committed before the call, or else `Building`.
+
+        The connection is the query's own, and it may make temporary views.
+        """
+        try:
+            return self._projector.read(query)
+        except Building as error:
+            raise Building(error.done, self.follower.failure) from None

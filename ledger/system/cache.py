@@ -35,14 +35,15 @@ def save(path: Path, value: object) -> None:
         file.write(encode(value))
 
 
-def encode(value: object) -> bytes:
+def encode(value: object, stamp: int | None = None) -> bytes:
+    """`stamp` is for a value that depends on less code than `code_stamp` covers."""
     body = msgspec.json.encode(value, enc_hook=_model_to_json)
-    return _checksum(body) + body
+    return _checksum(body, stamp) + body
 
 
-def decode(data: bytes, kind: type[T]) -> T | None:
+def decode(data: bytes, kind: type[T], stamp: int | None = None) -> T | None:
     body = memoryview(data)[8:]
-    if data[:8] != _checksum(body):
+    if data[:8] != _checksum(body, stamp):
         return None
     return msgspec.json.decode(body, type=kind, dec_hook=_model_from_json)
 
@@ -55,8 +56,8 @@ def _model_from_json(kind: Any, data: Any) -> Any:
     return kind.model_validate(data)
 
 
-def _checksum(body: bytes | memoryview) -> bytes:
-    return b"%08x" % crc32(body, code_stamp())
+def _checksum(body: bytes | memoryview, stamp: int | None) -> bytes:
+    return b"%08x" % crc32(body, code_stamp() if stamp is None else stamp)
 
 
 @cache

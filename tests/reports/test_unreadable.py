@@ -7,7 +7,6 @@ import pytest
 
 from ledger.common.errors import TooNew
 from ledger.store.log import line_of
-from ledger.system import cache
 from projections import projector
 from tests.support.commands import runtab
 from tests.support.raw import drop_the_guards, sql
@@ -103,6 +102,6 @@ def test_after_an_upgrade_it_is_read_whole(monkeypatch):
 
     with monkeypatch.context() as before:
         before.setattr(projector, "line_of", older_release)
-        before.setattr(cache, "code_stamp", lambda: 1)
+        before.setattr(projector, "stamp", lambda: 1)
         assert "upgrade runtab" in runtab("report b", status=1).err
     assert runtab("report --json").json["summary"]["cost"]["cost"] == "7.00"

@@ -9,11 +9,12 @@ from urllib.parse import urlencode
 from zlib import crc32
 
 from sqlite_utils import Database
+from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from ledger.common.errors import Forbidden, InvalidInput, Refused, RuntabError, TooLarge
+from ledger.common.errors import Building, Forbidden, InvalidInput, Refused, RuntabError, TooLarge
 from ledger.common.money import EXACT
 from ledger.rules.access import roles
 from ledger.rules.budget.balances import Balances
@@ -23,6 +24,7 @@ from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import SHARED, Accounts, balances_of, covering
 from ledger.rules.caps.commands import ExtendCap, GrantAsk
 from ledger.rules.caps.freezes import freeze_over
+from ledger.service.api import come_back
 from ledger.service.pages.forms import Decision, FailedForm, Forms, Unconfirmed, Values, commands_of
 from ledger.service.pages.rendering import HEADERS, render
 from ledger.service.pages.signin import checked_form, csrf_token, signed_in
@@ -121,39 +123,52 @@ def page(path: str, view: View) -> Route:
     async def answer(request: Request) -> Response:
         try:
             form = await checked_form(request) if request.method == "POST" else None
-            sent = None if form is None else {name: str(value) for name, value in form.items()}
             service: Service = request.app.state.service
-            return await service.readers.run(lambda: _answer(request, view, sent))
+            if form is None:
+                return await service.readers.run(lambda: _show(Visit(request), view))
+            # A decision, such as a freeze, waits for no reader.
+            visit = await run_in_threadpool(Visit, request)
+            done = await run_in_threadpool(_decide, visit, {name: str(value) for name, value in form.items()})
+            return done or await service.readers.run(lambda: _show(visit, view))
         except RuntabError as error:
             return render(request, "problem.html", status_code=_status(error), problem=str(error))
 
     return Route(path, answer, methods=["GET", "POST"], name=view.__name__)
 
 
-def _answer(request: Request, view: View, sent: Values | None) -> Response:
-    visit, status = Visit(request), 200
+def _decide(visit: Visit, sent: Values) -> Response | None:
+    """`None` if the page is to be shown again, with what came of the form."""
+    try:
+        roles.require(visit.who.token, "read_events", own=True)
+        commands = commands_of(sent, visit.now)
+        if (question := " ".join(_doubts(visit, commands[0]))) and question != sent.get("confirmed"):
+            raise Unconfirmed(question)
+        *_, answer = [visit.service.ask(command, visit.who) for command in commands]
+        if not isinstance(answer, Repriced):
+            return RedirectResponse(visit.link(done=sent["op"]), 303)
+        visit.forms.repriced = sent, answer
+    except RuntabError as error:
+        visit.forms.failure = FailedForm(sent, error)
+    return None
+
+
+def _show(visit: Visit, view: View) -> Response:
+    request, failure = visit.request, visit.forms.failure
     context = {"visit": visit, "forms": visit.forms, "csrf": csrf_token(request), "version": ""}
     try:
         roles.require(visit.who.token, "read_events", own=True)
-        if sent is not None:
-            try:
-                commands = commands_of(sent, visit.now)
-                if (question := " ".join(_doubts(visit, commands[0]))) and question != sent.get("confirmed"):
-                    raise Unconfirmed(question)
-                *_, answer = [visit.service.ask(command, visit.who) for command in commands]
-                if not isinstance(answer, Repriced):
-                    return RedirectResponse(visit.link(done=sent["op"]), 303)
-                visit.forms.repriced = sent, answer
-            except RuntabError as error:
-                visit.forms.failure, status = FailedForm(sent, error), _status(error)
-        elif (version := _version(visit)) == request.headers.get("if-none-match"):
-            return Response(status_code=304, headers=HEADERS)
-        else:
-            context["version"] = version
+        if request.method != "POST":
+            context["version"] = _version(visit)
+            if context["version"] == request.headers.get("if-none-match"):
+                return Response(status_code=304, headers=HEADERS)
         with localcontext(EXACT):
             if isinstance(shown := view(visit), Response):
                 return shown
+            status = _status(failure.error) if failure else 200
             return render(request, f"{view.__name__}.html", status_code=status, **context | shown)
+    except Building as building:  # it has no version, since it changes while the log does not
+        context["version"] = ""
+        return come_back(render(request, "building.html", status_code=503, building=building, **context))
     except RuntabError as error:
         return render(request, "unavailable.html", status_code=_status(error), problem=str(error), **context)
 

@@ -59,7 +59,7 @@ async function refresh() {
   const { address, version } = live.dataset;
   const response = await fetch(address, { headers: { "If-None-Match": version }, signal: AbortSignal.timeout(30000) });
   if (response.redirected) return warn("You are signed out. Reload the page to sign in.");
-  if (response.status >= 500) throw new Error(response.statusText);
+  if (response.status >= 500 && !response.headers.has("Retry-After")) throw new Error(response.statusText);
   if (response.status !== 304) {
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     // What grows above a form must not move it.
