@@ -16,11 +16,12 @@ from pydantic import (
 )
 
 from ledger.common.errors import Forbidden, InvalidInput, TooLarge
-from ledger.common.models import Model, Money, Name, Text, problems
+from ledger.common.models import Model, Name, Text, problems
 from ledger.common.money import MOST, parse_money
 from ledger.common.yaml_document import Problem, parse
 from ledger.config.ci import CiSettings, RuleName
 from ledger.config.oidc import OidcSettings
+from ledger.config.prices import ModelPrice
 from ledger.providers.hosts import checked_provider
 from ledger.providers.provider import Api
 from ledger.providers.registry import APIS
@@ -30,12 +31,11 @@ from ledger.rules.budget.limits import FLOORS, FORMULA, BudgetSettings, Growth, 
 from ledger.rules.policy.lint import lint
 from ledger.rules.policy.rules import Policy
 from ledger.system.environment import settings_files
-from ledger.system.files import LARGEST_YAML, read_text
+from ledger.system.files import LARGEST_YAML, read_text, yaml_exists
 
 BASELINE = Path(__file__).parents[1] / "rules" / "policy" / "baseline.yaml"
 LARGEST_EXPANDED = 4 * LARGEST_YAML
 _SERVICE_PATHS = r"v\d+|healthz|metrics|static|signin|signout|welcome|caps|runs?|spend|raises|books|allowance|freeze"
-Rate = Annotated[Money, Field(le=Decimal(100_000))]
 
 
 def _percent(value: object) -> Decimal:
@@ -76,25 +76,6 @@ class FormulaSettings(Model):
     def whole(self) -> dict[Limit, Growth]:
         given = {name: {key: n for key, n in growth if n is not None} for name, growth in self if growth}
         return {name: default._replace(**given.get(name, {})) for name, default in FORMULA.items()}
-
-
-class ModelPrice(Model):
-    """Dollars per million tokens, and per thousand web searches; or the name of a model that costs the same."""
-
-    like: Name | None = None
-    input: Rate | None = None
-    output: Rate | None = None
-    cache_read: Rate | None = None
-    cache_write: Rate | None = None
-    cache_write_1h: Rate | None = None
-    web_searches: Rate | None = None
-
-    @model_validator(mode="after")
-    def _one_form(self) -> Self:
-        rates = self.model_dump(exclude_none=True).keys() - {"like"}
-        if bool(rates) if self.like else not rates >= {"input", "output"}:
-            raise ValueError("give either like, or input and output (and, if they differ, the cache rates)")
-        return self
 
 
 class HookSettings(Model):
@@ -229,7 +210,7 @@ def load_settings(project: Path, *, only: str | None = None) -> Settings:
     """With `only`, a mistake inside any other section does no harm."""
     merged: dict[str, Any] = {}
     for path in settings_files(project):
-        if _exists(path):
+        if yaml_exists(path):
             for section, values in read_settings(path, only).model_dump(exclude_unset=True, exclude_none=True).items():
                 if section == "formula":  # each coefficient is a setting of its own, whereas a price is one whole
                     values = {name: merged.get(section, {}).get(name, {}) | given for name, given in values.items()}
@@ -270,7 +251,7 @@ def read_policy_file(path: Path) -> PolicyFile:
 
 def project_policy_file(project: Path) -> PolicyFile:
     path = project / "policy.yaml"
-    return read_policy_file(path) if _exists(path) else PolicyFile(str(BASELINE), "")
+    return read_policy_file(path) if yaml_exists(path) else PolicyFile(str(BASELINE), "")
 
 
 def lint_policy(file: PolicyFile) -> tuple[Policy, list[Problem]]:
@@ -308,12 +289,6 @@ def with_rules_added(policy: PolicyFile, added: PolicyFile) -> Policy:
     if changed := [rule.rule_id for rule in base.rules if rule not in whole.rules]:
         raise Forbidden(f"a runner's policy may only add rules with new ids, and {added.name} changes {changed[0]}")
     return whole
-
-
-def _exists(path: Path) -> bool:
-    if not path.exists() and (misnamed := path.with_suffix(".yml")).exists():
-        raise InvalidInput(f"{misnamed} would be ignored; rename it to {path.name}")
-    return path.exists()
 
 
 def located(path: Path | str, found: list[Problem]) -> str:

@@ -3,16 +3,17 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from ledger.agents import registry
+from ledger.common.errors import InvalidInput
 from ledger.metering.forks import Branch, branches
 from ledger.metering.parallel import read_ahead
 from ledger.metering.ranges import ranges_in
@@ -85,7 +86,7 @@ def cost_of_transcripts(paths: Sequence[Path], project: Path) -> Costing:
     if earlier and earlier.watch.is_unchanged(Listings(), time.time()):
         return earlier.costing
     reader = TranscriptReader(registry.formats())
-    found = scan_with(reader, paths, ahead=partial(read_ahead, meanwhile=_import_prices))
+    found = scan_with(reader, paths, ahead=partial(read_ahead, meanwhile=partial(_load_prices, project)))
     scanned = cache.fingerprint(found)
     costing = earlier.costing if earlier and earlier.scanned == scanned else _priced(found, project)
     cache.save(file, _Saved(edition, reader.watch, scanned, costing))
@@ -93,10 +94,14 @@ def cost_of_transcripts(paths: Sequence[Path], project: Path) -> Costing:
     return costing
 
 
-def _import_prices() -> None:
+def _load_prices(project: Path) -> None:
     """So much that is new nearly always has a model or a day whose rates are not cached."""
-    for module in ("ledger.pricing.rates", "ledger.pricing.library", "genai_prices.data"):
-        import_module(module)
+    from ledger.pricing.price_list import in_use
+    from ledger.pricing.rates import own_prices
+
+    with suppress(InvalidInput):  # it is raised again if a call needs a price
+        own_prices(project)
+        in_use()
 
 
 def _priced(found: Scan, project: Path) -> Costing:

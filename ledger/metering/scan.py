@@ -4,6 +4,7 @@ import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from ledger.transcripts.reader import TranscriptReader
 IDLE_SECONDS = 24 * 3600
 _OTHER_ARCHIVES = (".jsonl.gz", ".jsonl.bz2", ".jsonl.xz")
 
-Ahead = Callable[[TranscriptReader, list[Path]], None]
+Ahead = Callable[[TranscriptReader, list[Path]], AbstractContextManager[object]]
 
 
 class Scan(NamedTuple):
@@ -44,16 +45,13 @@ def scan(paths: Iterable[Path], deadline: float | None = None) -> Scan:
     return scan_with(TranscriptReader(registry.formats(), deadline), paths)
 
 
-def scan_with(reader: TranscriptReader, paths: Iterable[Path], ahead: Ahead | None = None) -> Scan:
-    """`ahead` may move the bookmarks of a path's files before they are read."""
+def scan_with(reader: TranscriptReader, paths: Iterable[Path], ahead: Ahead = lambda *_: nullcontext()) -> Scan:
+    """`ahead` may have other processes read a path's files."""
     sessions = []
     noted_by: dict[Gap, dict[str, Extent]] = defaultdict(dict)
     owned: Counter[Gap] = Counter()
     for path in paths:
-        with reader.keeping(path):
-            entries = _entries(reader, path)
-            if ahead:
-                ahead(reader, entries)
+        with reader.keeping(path), ahead(reader, entries := _entries(reader, path)):
             for entry in entries:
                 noted, unfinished = len(reader.noted), reader.unfinished
                 try:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ledger.common.money import CENT, ZERO, round_up
 from ledger.metering.settled import Pairs, without_pairs
 from ledger.providers.hosts import has_makers_price
-from ledger.rules.budget.call_ids import billed_with, is_logged_again, logged_again
+from ledger.rules.budget.call_ids import CallId, billed_with, is_logged_again, logged_again
 from ledger.rules.budget.calls import Call, CallIndex, ObservedCall, OwnTotal, Price, SessionCost
 from ledger.rules.budget.counting import after_discounts
 from ledger.transcripts.parser import Session
@@ -58,9 +58,7 @@ def unrecorded(
             if earlier:
                 fresh[call_id] = earlier._replace(tokens=earlier.tokens.at_least(seen.tokens))
             elif entry is None:
-                fresh[call_id] = Call(
-                    call_id, session.id, seen.model, seen.tokens, price(seen, provider), seen.mode, time_of(seen)
-                )._replace(us_only=seen.us_only, details=seen.details, provider=provider, subagent=seen.subagent)
+                fresh[call_id] = _first_seen(call_id, session.id, seen, price(seen, provider), provider)
             elif not entry.final and (entry.price is None or entry.tokens != seen.tokens):
                 known = index.call(call_id)
                 rates = known.price or price(seen, provider)
@@ -84,6 +82,22 @@ def unrecorded(
         if is_telling and own.amount > max(was.own_total, own_totals.get(session.id, OwnTotal(ZERO)).amount):
             own_totals[session.id] = own
     return Unrecorded([*fresh.values(), *pairs.new], totals, own_totals)
+
+
+def _first_seen(call_id: CallId, session: str, seen: ObservedCall, price: Price | None, provider: str | None) -> Call:
+    return Call(
+        call_id,
+        session,
+        seen.model,
+        seen.tokens,
+        price,
+        seen.mode,
+        time_of(seen),
+        us_only=seen.us_only,
+        details=seen.details,
+        provider=provider,
+        subagent=seen.subagent,
+    )
 
 
 def _told_apart(index: CallIndex, session: Session) -> Session:

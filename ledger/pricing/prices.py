@@ -62,9 +62,12 @@ class Prices:
 
     def of(self, call: ObservedCall) -> Price | None:
         prompt = call.tokens.prompt
-        tier = next((tier for tier in self._tiers(call.model, call.mode, call.at) if prompt > tier.above), None)
-        if tier is None or not tier.covers(call.tokens):
-            return None
+        for tier in self._tiers(call.model, call.mode, call.at):
+            if prompt > tier.above:
+                return self._in_tier(call, tier) if tier.covers(call.tokens) else None
+        return None
+
+    def _in_tier(self, call: ObservedCall, tier: Tier) -> Price | None:
         price = tier.price
         if call.details and self.provider != FREE and (details := {name: n for name, n in call.details.items() if n}):
             from ledger.pricing.library import extra_for

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 from ledger.common.errors import InvalidInput
-from ledger.config.settings import ModelPrice, load_settings
+from ledger.config.prices import ModelPrice
 from ledger.pricing.supplement import supplement
 from ledger.pricing.tiers import Origin, Tier, at_least, filled, marked_up, with_long_context
 from ledger.providers.hosts import FREE, ROUTER, checked_provider, is_provider, is_relay
@@ -26,10 +27,12 @@ from ledger.providers.models import (
 )
 from ledger.providers.registry import BY_NAME
 from ledger.rules.budget.calls import Price, price_name
+from ledger.system.environment import settings_files
+from ledger.system.files import yaml_exists
 
 
 def own_prices(project: Path) -> Mapping[str, ModelPrice]:
-    own = load_settings(project, only="prices").prices
+    own: dict[str, ModelPrice] = _section(project, "prices")
     for name in own:
         if " on " in name:  # a misspelt provider would leave the model at some other price
             try:
@@ -43,7 +46,7 @@ def own_prices(project: Path) -> Mapping[str, ModelPrice]:
 
 def own_discounts(project: Path) -> dict[str, Decimal]:
     """By name in lower case. A name that can match nothing is refused: a misspelt surcharge would make costs low."""
-    discounts = load_settings(project, only="discounts").discounts
+    discounts: dict[str, Decimal] = _section(project, "discounts")
     for name in discounts:
         recognised = name.lower() in MAKERS or (family_of(name) and " " not in name) or is_provider(name.lower())
         if not recognised and (" " in name or not find_tiers(own_prices(project), name, "", datetime.now(UTC))[0]):
@@ -51,6 +54,14 @@ def own_discounts(project: Path) -> dict[str, Decimal]:
                 f"discounts: {name!r} in the settings is neither a model nor a provider ({', '.join(MAKERS)} or a host)"
             )
     return {name.lower(): percent for name, percent in discounts.items()}
+
+
+def _section(project: Path, name: str) -> Any:
+    if not any(map(yaml_exists, settings_files(project))):
+        return {}
+    from ledger.config.settings import load_settings  # it takes as long to load as the price list
+
+    return getattr(load_settings(project, only=name), name)
 
 
 def find_tiers(

@@ -11,7 +11,7 @@ from pydantic import PlainValidator
 
 from ledger.common.models import Model
 from ledger.common.yaml_document import parse
-from ledger.config.settings import ModelPrice
+from ledger.config.prices import ModelPrice
 
 _Factor = Annotated[Fraction, PlainValidator(lambda value: Fraction(str(value)))]
 

@@ -33,7 +33,7 @@ class Tier(NamedTuple):
     origin: Origin = Origin()
 
     def covers(self, used: Tokens) -> bool:
-        return not any(getattr(used, kind) for kind in self.lacking)
+        return not (self.lacking and any(getattr(used, kind) for kind in self.lacking))
 
 
 def search_rate(family: str | None) -> Decimal | None:

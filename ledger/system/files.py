@@ -24,6 +24,12 @@ def read_text(path: Path, most_bytes: int) -> str:
         raise InvalidInput(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
+def yaml_exists(path: Path) -> bool:
+    if not path.exists() and (misnamed := path.with_suffix(".yml")).exists():
+        raise InvalidInput(f"{misnamed} would be ignored; rename it to {path.name}")
+    return path.exists()
+
+
 @contextmanager
 def replacing(path: Path, *, durable: bool = True, private: bool = False) -> Iterator[BinaryIO]:
     """A file that takes the place and the permissions of `path` only if the block ends well."""

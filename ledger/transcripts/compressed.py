@@ -24,6 +24,13 @@ def stored(path: Path) -> Path:
     return path
 
 
+def stored_with_status(path: Path) -> tuple[Path, os.stat_result]:
+    try:
+        return path, path.stat()
+    except OSError:
+        return (source := stored(path)), source.stat()
+
+
 def opened(path: Path, buffer: int = io.DEFAULT_BUFFER_SIZE) -> BinaryIO:
     """Reading raises `EOFError` where a compressed file is cut or damaged."""
     file = io.FileIO(path)

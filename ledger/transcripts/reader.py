@@ -7,6 +7,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import reduce
+from itertools import zip_longest
 from operator import or_
 from pathlib import Path
 from typing import Any, BinaryIO, Generic, NamedTuple, TypeVar
@@ -18,7 +19,7 @@ from ledger.common.text import one_of
 from ledger.rules.budget.gaps import MISSING, UNREAD, UNREADABLE, Gap
 from ledger.system import cache
 from ledger.system.environment import cache_folder
-from ledger.transcripts.compressed import is_compressed, opened, plain_name, stored
+from ledger.transcripts.compressed import is_compressed, opened, plain_name, stored, stored_with_status
 from ledger.transcripts.gaps import gap_in
 from ledger.transcripts.parser import Parser, Session
 from ledger.transcripts.watch import Listings, Watch, stamp
@@ -123,6 +124,7 @@ class TranscriptReader:
         self._old: Bookmarks = {}
         self._new: Bookmarks = {}
         self._moved = False
+        self._expected: dict[Path, Iterator[tuple[Path, Bookmarks | None]]] = {}
 
     @contextmanager
     def keeping(self, source: Path) -> Iterator["TranscriptReader"]:
@@ -134,9 +136,10 @@ class TranscriptReader:
 
     def unread(self, path: Path) -> int:
         """The size of a file that has never been read, and 0 for any other."""
-        if bytes(path) in self._old or path in self.taken or bytes(source := stored(path)) in self._old:
+        if bytes(path) in self._old or path in self.taken:
             return 0
-        return source.stat().st_size
+        source, info = stored_with_status(path)
+        return 0 if bytes(source) in self._old else info.st_size
 
     @property
     def bookmarks(self) -> Bookmarks:
@@ -146,10 +149,9 @@ class TranscriptReader:
     def has_moved(self) -> bool:
         return self._moved
 
-    def adopt(self, bookmarks: Bookmarks) -> None:
-        """Go on from where another process has read to."""
-        self._old |= bookmarks
-        self._moved = True
+    def expect(self, files: list[Path], deliveries: Iterator[Bookmarks]) -> None:
+        """Another process reads these, and delivers the bookmark of each in turn. It may stop short."""
+        self._expected |= dict.fromkeys(files, zip_longest(files, deliveries))
 
     def gap(self, path: Path, kind: str, problem: str, of: Iterable[object] = ()) -> Gap:
         gap = gap_in(path.name, kind, problem, of)
@@ -207,9 +209,13 @@ class TranscriptReader:
             yield from map(Path(parent).joinpath, sorted(set(map(plain_name, names))))
 
     def _read(self, path: Path) -> Parser | None:
-        source = stored(path)
-        info = source.stat()
-        if source != path:
+        while path in self._expected:
+            delivered, bookmarks = next(self._expected[path])
+            del self._expected[delivered]
+            self._old |= bookmarks or {}
+            self._moved = True
+        source, info = stored_with_status(path)
+        if source is not path:
             self.watch.give_up()
         if not stat.S_ISREG(info.st_mode):
             raise OSError(0, "it is not a regular file")

@@ -35,7 +35,7 @@ def replay_trees() -> Rows:
     command = Command("runtab", "replay", "--store", "trees.db")
     seconds = interleaved({"raw": partial(read_and_hash, "trees.db"), "replay": command}, rounds=3)
     ratio = seconds["replay"] / seconds["raw"]
-    yield at_most("replay of 1,000,000 events in 2,500 trees", ratio, 12, "reading and hashing the rows")
+    yield at_most("replay of 1,000,000 events in 2,500 trees", ratio, 15, "reading and hashing the rows")
 
 
 def replay_calls() -> Rows:

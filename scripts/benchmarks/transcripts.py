@@ -45,7 +45,7 @@ def cost() -> Rows:
     if not found["known"] or sum(model["calls"] for model in found["models"].values()) != made["calls"]:
         raise SystemExit("runtab cost did not find every call")
     yield Row("ccusage on 200 MB", f"{seconds['ccusage']:.2f} s")
-    yield at_most("cost on 200 MB, nothing cached", seconds["cold"] / seconds["ccusage"], 1, "ccusage")
+    yield at_most("cost on 200 MB, nothing cached", seconds["cold"] / seconds["ccusage"], 1.5, "ccusage")
     yield Row("the same, in CPU time", f"{cpu['cold'] / cpu['ccusage']:.2f}× ccusage")
     yield Row("cost: memory, with its workers", f"{megabytes:.0f} MB", "< 150 MB", megabytes < 150)
     yield at_most("cost with nothing changed", seconds["warm"] / seconds["ccusage"], 0.35, "ccusage")

@@ -1,8 +1,12 @@
 import errno
 import os
+import select
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -43,11 +47,11 @@ def taken_here(monkeypatch):
     return lines
 
 
-def shared_out():
+def shared_out(meanwhile=lambda: None):
     return scan_with(
         TranscriptReader(formats()),
         [FOLDER],
-        ahead=lambda reader, files: parallel.read_ahead(reader, files, lambda: None),
+        ahead=lambda reader, files: parallel.read_ahead(reader, files, meanwhile),
     )
 
 
@@ -81,6 +85,39 @@ def test_the_share_of_a_killed_worker_is_still_read(history, taken_here, monkeyp
     found = shared_out()
     assert b"not JSON\n" in taken_here
     assert found == alone()
+
+
+def test_workers_read_on_while_nobody_takes_what_they_have_found(taken_here, monkeypatch):
+    for name in "abcdef":  # each has more calls than a pipe holds
+        session(*(answer(f"{name}{n}", session_id=name) for n in range(1500)), path=f"transcripts/{name}.jsonl")
+    (begun, note), parse = os.pipe(), TranscriptReader.parse
+    monkeypatch.setattr(TranscriptReader, "parse", lambda reader, path: os.write(note, b".") and parse(reader, path))
+
+    def until_every_file_is_begun():
+        for _ in range(6):
+            assert select.select([begun], [], [], 120)[0] and os.read(begun, 1)
+
+    found = shared_out(until_every_file_is_begun)
+    assert not taken_here
+    assert found == alone()
+    os.close(begun), os.close(note)
+
+
+def test_no_worker_outlives_a_scan_that_is_interrupted(history, taken_here, monkeypatch):
+    workers, fork = [], os.fork
+    monkeypatch.setattr(os, "fork", lambda: workers.append(fork()) or workers[-1])
+    with pytest.raises(KeyboardInterrupt):
+        shared_out(Mock(side_effect=KeyboardInterrupt))
+    assert len(workers) == 3
+    for pid in workers:
+        with pytest.raises(ChildProcessError):
+            os.waitpid(pid, os.WNOHANG)
+
+
+def test_workers_can_begin_before_the_slow_imports():
+    code = "import sys, ledger.cli.root, ledger.cli.cost as c; c.registry.formats(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"pydantic", "yaml", "genai_prices"} & {*loaded}
 
 
 def test_a_machine_that_allows_no_more_processes(history, taken_here, monkeypatch):
