@@ -1,6 +1,7 @@
 """Who made a model and who bills it, from its name alone. Light to import."""
 
 import re
+from functools import lru_cache
 
 from ledger.providers.provider import Rerouting
 from ledger.providers.registry import BY_NAME, PROVIDERS
@@ -25,6 +26,7 @@ _CLOSED = re.compile(
 )
 
 
+@lru_cache
 def provider_of(model: str) -> str | None:
     """Who bills it: a cloud, if the name is in that cloud's form, and otherwise its maker."""
     return cloud_of(model) or family_of(model)
@@ -35,6 +37,7 @@ def cloud_of(model: str) -> str | None:
     return next((cloud for cloud, form in _RESOLD.items() if form.match(name) or form.match(model)), None)
 
 
+@lru_cache
 def family_of(model: str) -> str | None:
     """Who made it."""
     name = makers_name(model)

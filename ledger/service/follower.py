@@ -1,5 +1,6 @@
 """The process that keeps a server's projection near the log. In a thread, that work would slow every check."""
 
+import gc
 import logging
 import os
 import subprocess
@@ -88,6 +89,7 @@ def _end_with_the_server() -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # as in every command
     threading.Thread(target=_end_with_the_server, daemon=True).start()
     try:
         _follow(StoredLog(open_database(os.environ["RUNTAB_STORE"], float(sys.argv[2]))), int(sys.argv[1]))

@@ -36,7 +36,12 @@ def test_it_covers_all_the_code_that_a_build_runs(sqlite_store, ledger, clock):
 
 @pytest.mark.parametrize(
     "file",
-    ["projections/schema.py", "projections/rows.py", "ledger/views/descriptions.py", "ledger/providers/aws/__init__.py"],
+    [
+        "projections/schema.py",
+        "projections/rows.py",
+        "ledger/views/descriptions.py",
+        "ledger/providers/aws/__init__.py",
+    ],
 )
 def test_it_changes_with_what_fills_the_tables(file, tmp_path, monkeypatch):
     before = stamp.stamp()
