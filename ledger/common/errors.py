@@ -1,6 +1,6 @@
 """Every failure that runtab expects. A message names the cause and the way out."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 EXIT_STATUS = {"ALLOW": 0, "BLOCK": 3, "REQUIRE_APPROVAL": 4}
@@ -38,6 +38,18 @@ class TooLarge(InvalidInput):
 
 class StoreError(RuntabError):
     """The store could not be read or written."""
+
+
+class InDoubt(StoreError):
+    """The connection was lost at the commit. `find_out` asks the store again: the answers, or none if it was undone."""
+
+    def __init__(self, message: str, find_out: Callable[[], Sequence[object]] = tuple) -> None:
+        super().__init__(message)
+        self.find_out = find_out
+
+    def part(self, start: int, count: int) -> "InDoubt":
+        """For some of the commands that shared the commit."""
+        return InDoubt(str(self), lambda: self.find_out()[start : start + count])
 
 
 class Unauthorized(StoreError):

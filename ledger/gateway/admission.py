@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
-from ledger.common.errors import Busy, RuntabError
+from ledger.common.errors import Busy, RuntabError, StoreError, Unauthorized
 from ledger.common.models import LONGEST_NAME
 from ledger.common.money import MOST, ZERO, dollars
 from ledger.common.text import plain
@@ -74,13 +74,19 @@ def admitted(payer: Payer, check: Check, answer: Receipt | RuntabError) -> Admit
     return Admitted(answer.hold, answer.held if answer.held < (check.estimate_cost or ZERO) else None)
 
 
+class _RunQueue:
+    def __init__(self) -> None:
+        self.head = asyncio.Lock()
+        self.failure: StoreError | None = None  # the store's latest
+
+
 class LedgerQueue:
     """The way to the ledger, which blocks, and the queue in which each run's calls wait for money."""
 
     def __init__(self, timing: Timing) -> None:
         self.timing, self.closing = timing, StopEvent()
         self._threads = ThreadPoolExecutor(THREADS, "gateway")
-        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._queues: WeakValueDictionary[str, _RunQueue] = WeakValueDictionary()
         self._writers: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._next_settle = asyncio.Event()
 
@@ -115,14 +121,18 @@ class LedgerQueue:
             return payer.submit([asked.model_copy(update={"least_while_busy": None}) if is_last_try else asked])[0]
 
         now = asyncio.get_running_loop().time
-        deadline, queue = now() + payer.wait_seconds, self._queues.setdefault(payer.run, asyncio.Lock())
-        if queue.locked():  # a request that has a mistake need not wait to be told
+        deadline, queue = now() + payer.wait_seconds, self._queues.setdefault(payer.run, _RunQueue())
+        earlier_failure = queue.failure
+        if queue.head.locked():  # a request that has a mistake need not wait to be told
             await self.in_thread(check)
         try:
             async with gone.interrupts():
-                await queue.acquire()
+                await queue.head.acquire()
         except TimeoutError:
             raise ClientLeft from None
+        if queue.failure is not earlier_failure:  # or else each would wait out the timeouts of all before it
+            queue.head.release()
+            raise StoreError(str(queue.failure))
         try:
             while not gone.is_set:
                 settled, is_last_try = self._next_settle, now() >= deadline  # taken first, so that no settle is missed
@@ -136,8 +146,12 @@ class LedgerQueue:
                     async with gone.interrupts(min(self.timing.poll, deadline - now())):
                         await settled.wait()
             raise ClientLeft
+        except StoreError as error:
+            if not isinstance(error, Unauthorized):
+                queue.failure = error
+            raise
         finally:
-            queue.release()
+            queue.head.release()
 
     def note_settled(self) -> None:
         """Every queue wakes, since runs share trees and caps."""

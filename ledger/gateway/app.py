@@ -10,6 +10,7 @@ from typing import NamedTuple
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
+from ledger.common.errors import InDoubt
 from ledger.common.recent import Recent
 from ledger.config.upstreams import Upstream
 from ledger.gateway import forwarding
@@ -22,7 +23,7 @@ from ledger.gateway.errors import ClientLeft, GatewayError, error_response, logg
 from ledger.gateway.payers import FindPayer, KnownPayers
 from ledger.gateway.quota import QuotaRecorder
 from ledger.gateway.relay import Relay, pass_unmetered
-from ledger.gateway.settlement import CallHold, Settlement
+from ledger.gateway.settlement import CallHold, Settlement, free_if_held
 from ledger.gateway.waiting import Timing
 from ledger.pricing.prices import Prices, current_prices
 from ledger.pricing.windows import context_window
@@ -89,16 +90,20 @@ class Gateway:
         await client.attend()
 
     async def _answer(self, scope: Scope, client: Downstream) -> None:
-        upstream = self._upstreams.get(name := scope["path"][1:].partition("/")[0])
+        name = scope["path"][1:].partition("/")[0]
         try:
             await self._pass_on(name, scope, client)
         except ClientLeft:
             pass
         except Exception as error:
-            response = error_response(upstream.api if upstream else MOST_COPIED, error)
-            if not client.has_begun:
-                await client.begin(response.status_code, response.raw_headers)
-                await client.write(bytes(response.body), is_last=True)
+            await self._tell_of(error, name, client)
+
+    async def _tell_of(self, error: Exception, name: str, client: Downstream) -> None:
+        upstream = self._upstreams.get(name)
+        response = error_response(upstream.api if upstream else MOST_COPIED, error)
+        if not client.has_begun:
+            await client.begin(response.status_code, response.raw_headers)
+            await client.write(bytes(response.body), is_last=True)
 
     async def _pass_on(self, name: str, scope: Scope, client: Downstream) -> None:
         ledger, headers = self._ledger, client.headers
@@ -147,7 +152,11 @@ class Gateway:
             await self._narrow(name, headers, read())
             return (is_narrowed := True)
 
-        answer = await ledger.admit(payer, before_each_try, narrow, client.gone)
+        try:
+            answer = await ledger.admit(payer, before_each_try, narrow, client.gone)
+        except InDoubt as doubt:
+            await self._tell_of(doubt, name, client)
+            return await free_if_held(ledger, payer, doubt)
         call, prices, prompt = read()
         if isinstance(answer, Decision) and answer.remaining is not None:
             client.told[forwarding.REMAINING_HEADER] = f"{answer.remaining.normalize():f}"

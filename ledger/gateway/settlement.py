@@ -2,15 +2,17 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from math import ceil
 from time import monotonic
+from typing import TypeVar
 from uuid import uuid4
 
 from ledger.common.durations import back_off
-from ledger.common.errors import InvalidInput, RuntabError, Unauthorized
+from ledger.common.errors import InDoubt, InvalidInput, RuntabError, Unauthorized
 from ledger.common.money import ZERO
 from ledger.gateway.admission import LedgerQueue
 from ledger.gateway.payers import Payer
@@ -23,9 +25,11 @@ from ledger.providers.stated import costing
 from ledger.providers.usage import Options
 from ledger.rules.budget.calls import FREE, ObservedCall, Tokens
 from ledger.rules.budget.commands import Command, Release, Spend, parse
-from ledger.views.answers import Receipt
+from ledger.views.answers import Decision, Receipt
 
 LONGEST_PAUSE = 10
+
+T = TypeVar("T")
 
 _COUNTS = *(f"{kind}_tokens" for kind in Tokens._fields[:-1]), "web_searches"
 _NOT_TAKEN = {"unknown_cost": True, "why": "the ledger did not take the usage that the answer gave"}
@@ -147,23 +151,42 @@ class CallHold:
             await asyncio.wait([self._renewing])
         if self._timer:
             self._timer.cancel()
-        ledger, now = self._ledger, asyncio.get_running_loop().time
-        pauses, deadline = back_off(0.1, LONGEST_PAUSE), now() + ledger.timing.retry
-        while True:
-            try:
-                answers = await ledger.submit(self._payer, commands)
-            except Exception as error:
-                if isinstance(error, Unauthorized) or ledger.closing.is_set or now() >= deadline:
-                    self._warn("was not settled, and will become an unknown cost", error)
-                    return []
-                self._warn("is not settled yet", error)
-            else:
-                ledger.note_settled()
-                return answers
-            with suppress(TimeoutError):
-                async with ledger.closing.interrupts():
-                    await asyncio.sleep(next(pauses))
+        answers = await _keep_trying(self._ledger, lambda: self._ledger.submit(self._payer, commands), self._warn)
+        if answers:
+            self._ledger.note_settled()
+        return answers
 
     def _warn(self, what: str, error: Exception) -> None:
-        why = error if isinstance(error, RuntabError) else type(error).__name__
-        logger.warning("Hold %s of run %r %s: %s", self._id, self._payer.run, what, why)
+        _warn(f"Hold {self._id}", self._payer, what, error)
+
+
+async def free_if_held(ledger: LedgerQueue, payer: Payer, check: InDoubt) -> None:
+    """The call was not made, but its hold may have been, and would become an unknown cost."""
+    warn = partial(_warn, "A hold in doubt", payer)
+    for answer in await _keep_trying(ledger, lambda: ledger.in_thread(check.find_out), warn):
+        if isinstance(answer, Decision) and answer.hold:
+            await CallHold(ledger, payer, answer.hold).free()
+
+
+async def _keep_trying(
+    ledger: LedgerQueue, attempt: Callable[[], Awaitable[Sequence[T]]], warn: Callable[[str, Exception], None]
+) -> Sequence[T]:
+    """The answers, or none if it gave up."""
+    now = asyncio.get_running_loop().time
+    pauses, deadline = back_off(0.1, LONGEST_PAUSE), now() + ledger.timing.retry
+    while True:
+        try:
+            return await attempt()
+        except Exception as error:
+            if isinstance(error, Unauthorized) or ledger.closing.is_set or now() >= deadline:
+                warn("was not settled, and will become an unknown cost", error)
+                return []
+            warn("is not settled yet", error)
+        with suppress(TimeoutError):
+            async with ledger.closing.interrupts():
+                await asyncio.sleep(next(pauses))
+
+
+def _warn(hold: str, payer: Payer, what: str, error: Exception) -> None:
+    why = error if isinstance(error, RuntabError) else type(error).__name__
+    logger.warning("%s of run %r %s: %s", hold, payer.run, what, why)

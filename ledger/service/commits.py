@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 
 from starlette.concurrency import run_in_threadpool
 
-from ledger.common.errors import Damaged, InvalidInput, Refused, RuntabError, StoreError, TooNew, Unauthorized
+from ledger.common.errors import Damaged, InDoubt, InvalidInput, Refused, RuntabError, StoreError, TooNew, Unauthorized
 from ledger.engine.boundary import Request
 from ledger.engine.committer import Gathered
 from ledger.engine.local import LocalBackend
@@ -60,6 +60,9 @@ class GroupCommitBackend(LocalBackend):
         try:
             gathered = [each for one in group for each in one.gathered or self.committer.gather(one.requests)]
             results = iter(self.committer.commit(gathered))
+        except InDoubt as doubt:
+            counts = [len(one.requests) for one in group]
+            return list(map(doubt.part, accumulate(counts, initial=0), counts))
         except Exception as error:
             if len(group) == 1 or not _worth_splitting(error, group):
                 return [error] * len(group)

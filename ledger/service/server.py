@@ -1,5 +1,6 @@
 """The process: its socket, TLS, log and signals."""
 
+import asyncio
 import errno
 import logging
 import re
@@ -18,10 +19,12 @@ from starlette.applications import Starlette
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ledger.common.errors import InvalidInput, RuntabError
+from ledger.gateway.waiting import Timing
 from ledger.service.gateway import DRAIN_SECONDS
 
 LONGEST_HEAD = 64 * 1024
 SHUTDOWN_SECONDS = 20
+LAST_READ_SECONDS = 5  # for a client that has stopped reading, once the server is stopping
 IDLE_SECONDS = 75  # longer than a proxy's usual 60, so that the proxy closes first
 
 logger = logging.getLogger("runtab.service")
@@ -119,6 +122,40 @@ class BoundedHeads(HttpToolsProtocol):
         super().on_body(body)
 
 
+class BoundedWaits(BoundedHeads):
+    """It hangs up on a client that stops reading. uvicorn only closes, which waits for ever for the client to read."""
+
+    patience = Timing().reader
+    _hanging_up: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        transport.set_write_buffer_limits(1)  # so that writing is paused whenever anything waits to be sent
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._hang_up_in(self.patience)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._hang_up_in(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._hang_up_in(None)
+
+    def shutdown(self) -> None:
+        super().shutdown()
+        self.patience = LAST_READ_SECONDS
+        if self._hanging_up:
+            self._hang_up_in(self.patience)
+
+    def _hang_up_in(self, seconds: float | None) -> None:
+        if self._hanging_up:
+            self._hanging_up.cancel()
+        self._hanging_up = None if seconds is None else self.loop.call_later(seconds, self.transport.abort)
+
+
 def run(
     app: Starlette,
     listener: socket.socket,
@@ -129,7 +166,7 @@ def run(
     """Until SIGTERM or SIGINT, and then until the requests in progress are answered."""
     config = uvicorn.Config(
         app,
-        http=BoundedHeads,
+        http=BoundedWaits,
         ws="none",
         proxy_headers=bool(proxies),
         forwarded_allow_ips=list(proxies),

@@ -13,6 +13,7 @@ import pytest
 
 from ledger import Ledger
 from ledger.common.errors import Refused, StoreError
+from ledger.gateway.admission import check_for
 from ledger.rules.budget.commands import Spend
 from tests.support.bare_gateway import bare_gateway
 from tests.support.gateway import KEYS, chat, embeddings, gemini, messages, responses
@@ -291,6 +292,26 @@ def test_waiting_calls_go_in_turn_and_one_whose_client_left_does_not_go(start, p
     twist.resume.set()
     assert [connection.getresponse().status for connection in waiting] == [200] * 3
     assert asked == ["number 1", "number 3", "number 4"]
+
+
+def test_calls_that_queue_behind_a_store_that_hangs_fail_with_the_first(start, providers, monkeypatch):
+    gateway, asked, tries, timed_out = start(), [], [], threading.Event()
+
+    def hang(commands):
+        tries.append(commands)
+        timed_out.wait(60)
+        raise StoreError("timeout")
+
+    def note(*arguments):
+        asked.append(arguments)
+        return check_for(*arguments)
+
+    gateway.submit = hang
+    monkeypatch.setattr("ledger.gateway.app.check_for", note)
+    calls = [gateway.ask(STREAM) for _ in range(5)]
+    until(lambda: len(asked) == 5)
+    timed_out.set()
+    assert ([call.getresponse().status for call in calls], len(tries)) == ([503] * 5, 1)
 
 
 def test_a_call_waits_for_the_hold_of_another_process(start, providers):

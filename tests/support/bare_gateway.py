@@ -25,7 +25,7 @@ TOKEN = "token-of-"
 class BareGateway:
     """`commits` has the commands of each submit. A test may replace `submit`, and set `payer`'s options."""
 
-    def __init__(self, url, shorten=True, keys=KEYS, upstreams=None, **timing):
+    def __init__(self, url, shorten=True, keys=KEYS, upstreams=None, http="h11", **timing):
         self.client, self.commits, self.payer = Client(), [], {}
         self.submit = self.client.submit
         upstreams = upstreams or {name: Upstream(APIS[name], url, keys.get(name)) for name in KEYS}
@@ -34,7 +34,7 @@ class BareGateway:
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.port, self.loop = self.listener.getsockname()[1], asyncio.new_event_loop()
-        self.server = uvicorn.Server(uvicorn.Config(self.app, http="h11", ws="none", lifespan="off", log_config=None))
+        self.server = uvicorn.Server(uvicorn.Config(self.app, http=http, ws="none", lifespan="off", log_config=None))
 
     def _find_payer(self, secret, headers):
         if not secret.startswith(TOKEN):

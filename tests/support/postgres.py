@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -12,9 +13,20 @@ import psycopg
 
 from tests.support.needs import missing
 
+_WHO_MAY_CONNECT = """local all,replication postgres trust
+local all all scram-sha-256
+host all all 127.0.0.1/32 scram-sha-256
+"""
+
 
 class Server:
-    def __init__(self):
+    """With `on_loopback` it has a TCP port too, for roles with a password. A standby is a copy of its `primary`."""
+
+    def __init__(self, *, on_loopback=False, primary=None):
+        self._primary, self.port = primary, None
+        if on_loopback:
+            with socket.create_server(("127.0.0.1", 0)) as free:
+                self.port = free.getsockname()[1]
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         initdb = debian[-1] if debian else shutil.which("initdb") or missing("PostgreSQL's initdb")
         self._programs = Path(initdb).parent
@@ -25,10 +37,16 @@ class Server:
         self.folder = Path(tempfile.mkdtemp(prefix="runtab-pg-"))
         if self._owner:
             shutil.chown(self.folder, self._owner)
-        self._run("initdb", "--no-sync", "--encoding=UTF8", "--no-locale", "--username=postgres")
-        (self.folder / "data/pg_hba.conf").write_text("local all postgres trust\nlocal all all scram-sha-256\n")
+        if self._primary:
+            source = f"--dbname={self._primary.url('postgres')}"
+            self._run("pg_basebackup", source, "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+        else:
+            self._run("initdb", "--no-sync", "--encoding=UTF8", "--no-locale", "--username=postgres")
+        (self.folder / "data/pg_hba.conf").write_text(_WHO_MAY_CONNECT)
         with open(self.folder / "data/postgresql.conf", "a") as settings:
             settings.write(f"listen_addresses = ''\nunix_socket_directories = '{self.folder}'\n")
+            if self.port:
+                settings.write(f"listen_addresses = '127.0.0.1'\nport = {self.port}\n")
         self.control("start")
         return self
 
@@ -40,7 +58,7 @@ class Server:
         self._run("pg_ctl", "--wait", f"--log={self.folder}/log", *words, check=check)
 
     def url(self, database, user="postgres"):
-        return f"postgresql://{user}@/{database}?host={self.folder}"
+        return f"postgresql://{user}@/{database}?host={self.folder}" + (f"&port={self.port}" if self.port else "")
 
     def new_database(self, options=""):
         name = f"ledger{next(self._numbers)}"

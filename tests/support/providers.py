@@ -67,6 +67,7 @@ class Twist:
     fail_after: int | None = None  # a stream then ends with the API's error, and bills only the output that it sent
     named: str | None = None  # what the answer calls its model
     has_usage: bool = True
+    padding: int = 0  # comments of 64 KiB each, after a stream's first event
     number: int | None = None  # for an id that was used before
     stalled: threading.Event = field(default_factory=threading.Event)
     resume: threading.Event = field(default_factory=threading.Event)
@@ -195,6 +196,7 @@ class _Handler(MockHandler):
         if twist.encoding:
             parts, headers["content-encoding"] = _halves(COMPRESS[twist.encoding](b"".join(parts))), twist.encoding
         exchange.answer = b"".join(parts)
+        parts[1:1] = [b": %b\n\n" % (b"x" * 2**16)] * twist.padding
         self._send(twist, headers, parts)
 
     do_GET = do_POST

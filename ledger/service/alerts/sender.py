@@ -21,6 +21,7 @@ from ledger.service.alerts.receivers import Receiver, Undelivered
 from ledger.store.log import StoredEvent, StoredLog, text_of
 
 POLL_SECONDS, LONGEST_PAUSE_SECONDS = 1, 300
+STORE_PAUSE_SECONDS = 5  # however long the store was away, alerts go on soon after it is back
 LEASE = timedelta(seconds=60)  # half of it is left when a message sets out
 PATIENCE = 5  # failures that could be an outage or a rejection, before finding out which
 SAVE_EVERY = 10_000  # rows with no alert, which a restart would read again
@@ -78,7 +79,7 @@ class Sender:
                 if self._done != done:
                     pauses = back_off(2 * POLL_SECONDS, LONGEST_PAUSE_SECONDS)
             except Exception as error:
-                pause = next(pauses)
+                pause = STORE_PAUSE_SECONDS if isinstance(error, StoreError) else next(pauses)
                 is_a_bug = not isinstance(error, RuntabError)
                 logger.warning("alerts are held up, and the next try is in %d s: %s", pause, error, exc_info=is_a_bug)
         with suppress(StoreError):  # then the lease runs out by itself
