@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from scripts.simulation.model import HOLD_SECONDS, Model, require
 
 DAY = 86_400
-PERIOD_NAMES = {"day": "%Y-%m-%d", "week": "%G-%V", "month": "%Y-%m"}
+PERIOD_NAMES = {"hour": "%Y-%m-%d %H", "day": "%Y-%m-%d", "week": "%G-%V", "month": "%Y-%m"}
 
 
 class Allowance(NamedTuple):
@@ -45,7 +45,7 @@ class Cap:
         return (labels | {"user": tree.user, "repo": tree.repo}).get(self.each or "")
 
     def period(self, at: int) -> range:
-        return _period(self.per, self.timezone, at - at % 900)  # every zone's midnight is on a quarter of an hour
+        return period_at(self.per, self.timezone, at)
 
     def admit(self, tree: Model) -> None:
         if self.covers(tree):
@@ -134,6 +134,10 @@ class Caps:
     def _unfreeze(self, now: int, run: str | None, label: dict[str, str], user: str | None) -> None:
         require((run, label, user) in self.freezes)
         self.freezes.remove((run, label, user))
+
+
+def period_at(per: str, timezone: str, at: int) -> range:
+    return _period(per, timezone, at - at % 900)  # every zone's hours begin on a quarter of an hour
 
 
 @lru_cache(maxsize=100_000)
