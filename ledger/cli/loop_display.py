@@ -14,6 +14,7 @@ from ledger.cli.common import warn
 from ledger.cli.supervised import outcome_lines
 from ledger.client.waiting import Notice
 from ledger.common.text import bar, plain
+from ledger.rules.policy.rules import FROZEN, QUOTA_REACHED
 from ledger.runners.exec.job import Job
 from ledger.runners.exec.supervise import Outcome
 from ledger.views.answers import Decision
@@ -43,7 +44,7 @@ class Display:
         step, self._step = self._step, ""
         is_good = result in ("done", "passed")
         if outcome.signalled or outcome.ran_out:
-            how = "interrupted" if outcome.signalled else "stopped by the budget"
+            how = "interrupted" if outcome.signalled else f"stopped by {_cause(outcome.stopped_by)}"
             is_good, result = False, how + (", after some progress" if is_good else "")
         elif not is_good:
             result += f", exit status {outcome.exit_status}" if outcome.exit_status else ""
@@ -85,6 +86,11 @@ class Display:
     def _elapsed(self) -> str:
         minutes, seconds = divmod(int(time.monotonic() - self._since), 60)
         return f"{minutes}:{seconds:02}"
+
+
+def _cause(refusal: Decision | None) -> str:
+    rules = {hit.rule_id for hit in refusal.hits if hit.mode == "enforce"} if refusal else ()
+    return "a freeze" if FROZEN in rules else "the quota" if QUOTA_REACHED in rules else "the budget"
 
 
 class _Terminal(io.TextIOBase):

@@ -1,8 +1,9 @@
 """The statement: for each cap, its amount by period, who changed it and why, and what was spent under it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import groupby
 from typing import NamedTuple
 
@@ -35,6 +36,13 @@ class _Allowance(NamedTuple):
         cap, (begins, _) = self.period.cap, self.period.cap.bounds(self.period.first_day)
         return [self.period.name, self.value, cap.name_of(begins), cap.per, cap.timezone]
 
+    def overlaps(self, counting: dict[str, list[CapPeriod]]) -> list[str]:
+        """The other caps that count its trees at the same time."""
+        begins, ends = _span(self.period)
+        trees = {piece.tree.name for piece in self.pieces}
+        others = {id(each): each for tree in trees for each in counting[tree] if each.name != self.period.name}
+        return sorted({each.name for each in others.values() if (span := _span(each))[0] < ends and begins < span[1]})
+
 
 _ALLOWANCE = "cap", "value", "period", "per", "timezone"
 
@@ -45,7 +53,7 @@ def statement(db: Database, window: Window, scope: Scope) -> Statement:
     periods = [each for each in periods if not _is_idle_hour(each)]
     every = (allowance for period in periods for allowance in _allowances(period))
     allowances = [each for each in every if each.pieces or each.period.unreadable or not scope.filters]
-    amounts, sheet = [], []
+    amounts, sheet, counting = [], [], _counting(periods)
     for each in allowances:
         period = each.period
         extended = sum((change.cost or ZERO for change in each.extensions), ZERO)
@@ -53,8 +61,9 @@ def statement(db: Database, window: Window, scope: Scope) -> Statement:
         cost = total(each.pieces) + _unread([period])
         amounts.append([*each.cells(), cost, amount or "unknown", share(cost, amount), extended or None, period.ended])
         why = "; ".join(f"{dollars(c.cost or ZERO, exact=True)} by {c.who}: {c.why}" for c in each.extensions)
+        also_under = "; ".join(each.overlaps(counting))
         for row in _split(each.pieces, [_BY_TEAM, "model"], [period], scope) or [[None, None, cost, 0]]:
-            sheet.append([*each.cells(), amount or "unknown", why, *row])
+            sheet.append([*each.cells(), amount or "unknown", why, *row, also_under])
     by_period = *_ALLOWANCE, "cost", "amount", "used", "extended", "ended"
     note = "The cost and the share are only those of what the filters pass." if scope.filters else ""
     tables = [
@@ -63,8 +72,22 @@ def statement(db: Database, window: Window, scope: Scope) -> Statement:
         _spending(periods, "team", _BY_TEAM, scope),
         _spending(periods, "model", "model", scope),
     ]
-    columns = *_ALLOWANCE, "amount", "extensions", "team", "model", "cost", "tokens"
+    columns = *_ALLOWANCE, "amount", "extensions", "team", "model", "cost", "tokens", "also_under"
     return Statement(tables, _whole("by_cap", "Cost by cap", columns, sheet))
+
+
+def _counting(periods: list[CapPeriod]) -> dict[str, list[CapPeriod]]:
+    """By tree."""
+    found = defaultdict(list)
+    for period in periods:
+        for tree in {piece.tree.name for piece in period.pieces}:
+            found[tree].append(period)
+    return found
+
+
+def _span(period: CapPeriod) -> tuple[datetime, datetime]:
+    begins, resets = period.cap.bounds(period.first_day)
+    return begins, period.ended or resets
 
 
 def _is_idle_hour(period: CapPeriod) -> bool:

@@ -146,6 +146,15 @@ def test_the_csv_is_by_cap_only_when_that_is_asked_for(december, dates):
     assert runtab(f"report {dates} --format csv").out.startswith("day,cost,")
 
 
+def test_the_sheet_by_cap_says_which_other_caps_count_the_same_spending(december):
+    rows = csv.DictReader(io.StringIO(runtab("report --month 2026-12 --by cap --format csv").out))
+    assert {(row["cap"], row["team"], row["also_under"]) for row in rows if row["team"]} == {
+        ("payments", "payments", "daily"),
+        ("daily", "payments", "payments"),
+        ("daily", "search", ""),
+    }
+
+
 def test_a_run_waits_at_a_cap_until_it_is_extended(december, cap):
     december.spend(5)
     assert not december.check().allowed

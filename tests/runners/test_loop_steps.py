@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -217,6 +218,16 @@ def test_a_turn_that_the_budget_ends_gets_no_tick():
     agent(task="tick; costs 6; sleep 100")
     said = loop("--cost 5 --interval 0.05 --kill-after 0.5", status=3).err
     assert "✗ one: stopped by the budget" in said and "✓" not in said
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [("freeze plan --reason now", "a freeze"), ("quota plan --window week --used 90 --resets {}", "the quota")],
+)
+def test_a_turn_that_something_else_ends_does_not_blame_the_budget(command, cause):
+    resets = datetime.now(UTC) + timedelta(days=2)
+    agent(task=f"runtab {command.format(resets.isoformat())}; sleep 100")
+    assert f"✗ one: stopped by {cause}" in loop("--quota 80 --interval 0.05 --kill-after 0.5", status=3).err
 
 
 def test_the_tests_run_again_if_the_reviewer_changes_the_work():

@@ -13,20 +13,11 @@ import pytest
 from ledger.agents.claude.command import GO_ON
 from tests.support.commands import json_lines, runtab, spawn, write
 from tests.support.keyboard import claude_at_the_keyboard
-from tests.support.messages_api import MessagesApi
-from tests.support.needs import program
 from tests.support.stored import stored_log, stored_tree
 from tests.support.waiting import waiting
 
 CLAUDE = ["claude", "-p", "go", "--allowedTools", "Bash(echo *)", "--output-format", "json"]
 A_CALL = Decimal("0.10")
-
-
-@pytest.fixture
-def api():
-    program("claude")
-    with MessagesApi() as serving:
-        yield serving
 
 
 @pytest.fixture

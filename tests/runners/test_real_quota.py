@@ -9,20 +9,12 @@ import pytest
 from ledger.agents.claude.command import GO_ON
 from ledger.providers.registry import APIS
 from tests.support.commands import runtab, spawn, write
-from tests.support.messages_api import MessagesApi
 from tests.support.needs import program
 from tests.support.other_apis import OtherApis
 from tests.support.service import served
 
 CLAUDE = "-- claude -p go --allowedTools 'Bash(echo *)'"
 UNSEEN = "the quota cannot be seen"
-
-
-@pytest.fixture
-def api():
-    program("claude")
-    with MessagesApi() as serving:
-        yield serving
 
 
 @pytest.fixture
