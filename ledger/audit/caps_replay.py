@@ -81,7 +81,9 @@ class CapsReplay(Chain):
         if (type(event) is e.CapsCarried) != (carry is not None):
             self.find(record.seq, f"balances are carried forward at every {e.CARRY_EVERY}th event, and only there")
         if type(event) is e.CapPosted:
-            digests = _digest(event, at), _balances_digest(balances_of(before, event.under, at))
+            # Only a check records balances, and it spends nothing.
+            seen = () if event.posting.spent else balances_of(before, event.under, at)
+            digests = _digest(event, at), _balances_digest(seen)
             self.stated[event.posting.tree].extend((event.posting.seq, record.seq, *digests))
         elif type(event) is e.CapsCarried and carry and event != carry:
             self.find(

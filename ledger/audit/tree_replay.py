@@ -21,6 +21,8 @@ from ledger.rules.policy.lint import is_faithful
 from ledger.rules.policy.rules import Policy
 from ledger.store.lines import unseal
 
+_Stamp = tuple[object, ...]  # what the events of one command share, beside its run
+
 
 class TreeReplay(Chain):
     def __init__(
@@ -30,21 +32,21 @@ class TreeReplay(Chain):
         self._owners, self._citations, self._postings = owners, citations, postings
         self.runs: list[str] = []
         self._tree: Tree | None = None
-        self._due: list[Event] = []
+        self._due: tuple[Event, ...] = ()
         self._command: Command | None = None
-        self._stamp: tuple[object, ...] = ()
+        self._stamp: _Stamp = ()
         self._version = 1
         # Few trees have a correction, so the lines that one would need are put by, unparsed.
         self._expenses, self._put_by = Expenses(), SpooledTemporaryFile(2**24)  # noqa: SIM115
 
     def apply(self, record: Record[Event], text: bytes) -> None:
-        event = record.data
-        if isinstance(event, CommandEvent):
-            self._begin(record, event)
-        if named_charges(event):
+        event, at, clock, writer = record.data, record.at, record.clock, record.writer
+        stamp = at, clock, writer, record.role, record.inside_agent, record.rules_version
+        if has_charges := bool(named_charges(event)):
             self._citations.take(record)
-        self._compare(record)
-        self._tree = evolve(self._tree, event, record.at, record.clock, record.writer)
+        if not isinstance(event, CommandEvent) or self._begin(record, event, stamp):
+            self._compare(record, event, stamp, has_charges)
+        self._tree = evolve(self._tree, event, at, clock, writer)
         if type(event) in COSTLY:
             self._put_by.write(text + b"\n")
         for problem in self._postings.take(record, self._tree):
@@ -53,45 +55,48 @@ class TreeReplay(Chain):
     def finish(self) -> None:
         self._put_by.close()
         if self.whole:
-            self._none_due(self.seq + 1)
+            if self._due:
+                self._missing(self.seq + 1)
             for problem in self._postings.finish():
                 self.find(self.seq + 1, problem)
         super().finish()
 
-    def _none_due(self, seq: int) -> None:
-        if self._due:
-            self.find(seq, f"the rules give {self._due[0].type} here, but it is missing")
+    def _missing(self, seq: int) -> None:
+        self.find(seq, f"the rules give {self._due[0].type} here, but it is missing")
 
-    def _begin(self, record: Record[Event], event: CommandEvent) -> None:
-        self._none_due(record.seq)
-        self._due, self._command = [], event.command
+    def _begin(self, record: Record[Event], event: CommandEvent, stamp: _Stamp) -> bool:
+        """Decides the command again. False if the rules refuse it."""
+        command, version = event.command, record.rules_version
+        if self._due:
+            self._missing(record.seq)
+        self._due, self._command, self._stamp = (), command, stamp
         for problem in self._unfit(record, event):
             self.find(record.seq, problem)
-        self.use_key(record, event.command.key)
-        self._version = max(self._version, record.rules_version)
+        self.use_key(record, command.key)
+        if version > self._version:
+            self._version = version
+        era, freeze = (era_in(event.hold or ""), event.freeze) if type(event) is CheckDecided else ("", None)
+        rules = VERSIONS[version]
+        try:
+            expenses = self._expenses_so_far() if type(event) is CostCorrected else None
+            self._due = decide(self._tree, command, record.at, event.inputs, rules, era, expenses, freeze)
+        except Exception as error:
+            self.find(record.seq, f"the rules refuse this command: {error}")
+            return False
+        return True
 
-    def _compare(self, record: Record[Event]) -> None:
-        event, who = record.data, (record.writer, record.role, record.inside_agent)
-        stamp = record.run, record.at, record.clock, who, record.rules_version
-        if isinstance(event, CommandEvent):
-            self._stamp, rules = (event.command.run, *stamp[1:]), VERSIONS[record.rules_version]
-            era, freeze = (era_in(event.hold or ""), event.freeze) if isinstance(event, CheckDecided) else ("", None)
-            try:
-                expenses = self._expenses_so_far() if type(event) is CostCorrected else None
-                self._due = [*decide(self._tree, event.command, record.at, event.inputs, rules, era, expenses, freeze)]
-            except Exception as error:
-                return self.find(record.seq, f"the rules refuse this command: {error}")
-        if not self._due or not self._command:
+    def _compare(self, record: Record[Event], event: Event, stamp: _Stamp, has_charges: bool) -> None:
+        if not self._due or not (command := self._command):
             return self.find(record.seq, f"the rules give no {event.type} here")
-        expected = self._due.pop(0)
-        if named_charges(event):
+        expected, self._due = self._due[0], self._due[1:]
+        if has_charges:
             expected = citing(expected, self.name, {call: [claim] for call, claim in claims_cited(event).items()})
         # Comparing the fields directly is several times quicker than pydantic's own equality.
         if type(expected) is not type(event) or expected.__dict__ != event.__dict__:
-            event, expected = without_wording(event, self._command), without_wording(expected, self._command)
+            event, expected = without_wording(event, command), without_wording(expected, command)
             if event != expected:
                 self.find(record.seq, _difference(event, expected))
-        if stamp != self._stamp:
+        if stamp != self._stamp or record.run != command.run:
             self.find(record.seq, "its run, time, writer or version is not that of its command")
 
     def _expenses_so_far(self) -> Expenses:

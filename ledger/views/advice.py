@@ -297,8 +297,7 @@ def _without_result(tree: Tree) -> list[str]:
 
 
 def _used_up(tree: Tree, check: Check, now: datetime) -> list[Limit]:
-    usage = usage_of(tree, now)
-    return used_up(tree.limits, usage._replace(counted=usage.at_least), check.underway)
+    return used_up(tree.limits, usage_of(tree, now).all_counted, check.underway)
 
 
 def _used(tree: Tree, name: Limit, now: datetime) -> str:

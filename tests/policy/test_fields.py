@@ -21,7 +21,7 @@ PER_MILLE = {
 
 
 def derived(estimate=None, bounds=BOUNDS, **used):
-    return compute_derived(bounds, NOTHING._replace(**used), estimate and Decimal(estimate))
+    return compute_derived(bounds, msgspec.structs.replace(NOTHING, **used), estimate and Decimal(estimate))
 
 
 @pytest.mark.parametrize("name", PER_MILLE)

@@ -2,9 +2,10 @@
 
 from datetime import datetime
 from decimal import Decimal
+from itertools import compress
 from math import ceil
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ledger.common.errors import Refused
@@ -14,7 +15,7 @@ from ledger.rules.budget.calls import no_price
 from ledger.rules.budget.commands import Check
 from ledger.rules.budget.events import CheckDecided
 from ledger.rules.budget.freeze import Freeze
-from ledger.rules.budget.limits import LIMITS, MINUTE, Amount, Limit, Limits, grace_ceilings, higher
+from ledger.rules.budget.limits import LIMITS, MINUTE, Limit, Limits, grace_ceilings, higher
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.quota import quota_facts, quota_hits
 from ledger.rules.budget.state import Tree
@@ -34,7 +35,7 @@ from ledger.rules.policy.fields import (
 from ledger.rules.policy.rules import CLOSED, EXHAUSTED, NO_PRICE, NO_ROOM, UNATTESTED, Hit, Policy, decision_of
 
 
-class Judgement(NamedTuple):
+class Judgement(Struct, frozen=True):
     hits: tuple[Hit, ...]
     under_grace: bool = False
     new_ceilings: Limits | None = None
@@ -56,8 +57,8 @@ def judge(
     judged = _judge(tree, fitted, now, policy, balances)
     if room is not None and amount > room and decision_of(judged.hits) != "BLOCK":
         no_room = Hit(NO_ROOM, "BLOCK", "the call could cost more than what remains")
-        return judged._replace(hits=tuple(sorted([*judged.hits, no_room])))
-    return judged._replace(held=amount if decision_of(judged.hits) == "ALLOW" else None)
+        return replace(judged, hits=tuple(sorted([*judged.hits, no_room])))
+    return replace(judged, held=amount if decision_of(judged.hits) == "ALLOW" else None)
 
 
 def lacks_only_money(tree: Tree, check: Check, now: datetime, balances: Balances) -> bool:
@@ -87,7 +88,7 @@ def _without_holds(tree: Tree, now: datetime, balances: Balances) -> tuple[Tree,
 def _judge(tree: Tree, check: Check, now: datetime, policy: Policy, balances: Balances = ()) -> Judgement:
     if tree.phase == "closed":
         return Judgement((Hit(CLOSED, "BLOCK", "the run is closed"),))
-    if hits := quota_hits(tree.quota, tree.quota_seen(now)):
+    if tree.quota and (hits := quota_hits(tree.quota, tree.quota_seen(now))):
         return Judgement(tuple(hits))
     usage = usage_of(tree, now)
     under_grace = _is_eligible(tree, check.stage) and bool(tree.grace or _needs_grace(tree.limits, usage, check))
@@ -120,16 +121,17 @@ def usage_of(tree: Tree, now: datetime) -> Usage:
 
 
 def used_up(bounds: Limits, usage: Usage, underway: bool = False) -> list[Limit]:
-    # An invocation or rerun was counted when it was admitted, so the last one may finish.
-    used: tuple[Amount, ...] = (
-        usage.counted,
-        usage.time // MINUTE,
-        usage.invocations - underway,
-        usage.reruns - underway,
-        usage.steps,
-        usage.tokens,
+    cost, minutes, invocations, reruns, steps, tokens = bounds
+    reached = (
+        cost is not None and usage.counted >= cost,
+        minutes is not None and usage.time // MINUTE >= minutes,
+        # An invocation or rerun was counted when it was admitted, so the last one may finish.
+        invocations is not None and usage.invocations - underway >= invocations,
+        reruns is not None and usage.reruns - underway >= reruns,
+        steps is not None and usage.steps >= steps,
+        tokens is not None and usage.tokens >= tokens,
     )
-    return [name for name, n, bound in zip(LIMITS, used, bounds, strict=True) if bound is not None and n >= bound]
+    return [*compress(LIMITS, reached)]
 
 
 def utmost_bounds(tree: Tree) -> Limits:
@@ -167,8 +169,7 @@ def require_still_allowed(
 
 def short_limits(tree: Tree, check: Check, now: datetime) -> tuple[Limit, ...]:
     """Those for which a check needs the grace. If none is used up, its estimate did not fit."""
-    usage = usage_of(tree, now)
-    return tuple(used_up(tree.limits, usage._replace(counted=usage.at_least), check.underway)) or ("cost",)
+    return tuple(used_up(tree.limits, usage_of(tree, now).all_counted, check.underway)) or ("cost",)
 
 
 def _is_eligible(tree: Tree, stage: Stage) -> bool:
@@ -176,7 +177,7 @@ def _is_eligible(tree: Tree, stage: Stage) -> bool:
 
 
 def _needs_grace(limits: Limits, usage: Usage, check: Check) -> bool:
-    if used_up(limits, usage._replace(counted=usage.at_least), check.underway):
+    if used_up(limits, usage.all_counted, check.underway):
         return True
     estimate = check.known_estimate
     return bool(overruns(estimate, limits.cost, usage)) and not overruns(estimate, grace_ceilings(limits).cost, usage)

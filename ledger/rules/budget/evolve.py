@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from decimal import Decimal
+from itertools import compress
 from typing import Any
 
 from msgspec.structs import replace
@@ -198,10 +199,9 @@ def _resolved(tree: Tree, seq: int) -> Tree:
 
 
 def _spent(tree: Tree, cost: Decimal, tokens: int, steps: int = 0, invocations: int = 0, reruns: int = 0) -> Tree:
-    last_spent = dict(tree.last_spent)
-    for name, amount in zip(_SPENT, (cost, tokens, steps, invocations, reruns), strict=True):
-        if amount:
-            last_spent[name] = tree.seq
+    last_spent = tree.last_spent.copy()
+    for name in compress(_SPENT, (cost, tokens, steps, invocations, reruns)):
+        last_spent[name] = tree.seq
     return replace(
         tree,
         counted=tree.counted + cost,

@@ -75,5 +75,10 @@ def quota_hits(quota: int | None, seen: QuotaReadings) -> list[Hit]:
 
 
 def quota_facts(seen: QuotaReadings) -> QuotaFacts:
+    if not seen:
+        return _NOT_SEEN
     used = {each.window: each.used for each in seen}
     return QuotaFacts(used.get("five_hour"), used.get("week"))
+
+
+_NOT_SEEN = QuotaFacts(None, None)

@@ -107,8 +107,13 @@ class Holds(Struct, frozen=True):
     reserved: Decimal = ZERO  # by the expired ones
 
     def at(self, now: datetime) -> "Holds":
-        if not self.live or not (due := {key: hold for key, hold in self.live.items() if hold.has_expired(now)}):
-            return self
+        for hold in self.live.values():
+            if hold.has_expired(now):
+                return self._expiring(now)
+        return self
+
+    def _expiring(self, now: datetime) -> "Holds":
+        due = {key: hold for key, hold in self.live.items() if hold.has_expired(now)}
         live = {key: hold for key, hold in self.live.items() if key not in due}
         return Holds(live, self.expired | due, sum((hold.reserved for hold in due.values()), self.reserved))
 
@@ -261,6 +266,8 @@ class Tree(Struct, frozen=True):
 
     def time_at(self, clock: datetime) -> datetime:
         """The tree's time never goes back. For a clock far behind it, it still goes on at that clock's pace."""
+        if clock >= self.at:
+            return clock
         return max(self.at, clock + self.skew if self.is_far_ahead_of(clock) else clock)
 
     def is_far_ahead_of(self, clock: datetime) -> bool:
@@ -269,8 +276,11 @@ class Tree(Struct, frozen=True):
     @property
     def tasks_done(self) -> tuple[int, int]:
         """Done, and planned."""
-        planned = [part for part in self.parts if part.tasks is not None]
-        return sum([part.done for part in planned]), sum([part.tasks or 0 for part in planned])
+        done = planned = 0
+        for part in self.parts:
+            if part.tasks is not None:
+                done, planned = done + part.done, planned + part.tasks
+        return done, planned
 
     def quota_seen(self, now: datetime) -> QuotaReadings:
         """`now` is the tree's time, and a reset is by the calendar."""
@@ -288,11 +298,16 @@ class Tree(Struct, frozen=True):
 
     def reserved(self, now: datetime) -> Decimal:
         """What the gateway's calls of unknown cost may have cost. It is no spend, but nothing else may use it."""
-        return sum([flag.reserved for flag in self.unknown_spends], self.holds.at(self.time_at(now)).reserved)
+        reserved = self.holds.at(self.time_at(now)).reserved
+        for flag in self.unknown_spends:
+            reserved += flag.reserved
+        return reserved
 
     def held(self, now: datetime) -> Decimal:
-        now = self.time_at(now)
-        return sum([hold.amount for hold in self.holds.live.values() if not hold.has_expired(now)], ZERO)
+        held = ZERO
+        for hold in self.holds.at(self.time_at(now)).live.values():
+            held += hold.amount
+        return held
 
     def cost_is_known(self, now: datetime) -> bool:
         return not (self.unknown_spends or self.incomplete or self.holds.at(self.time_at(now)).expired)

@@ -103,8 +103,10 @@ class Account:
     def balance(self, name: str, value: str, now: datetime) -> Balance:
         period = self.cap.period_of(now)
         at_least, extended, _ = self.allowance(period, value)
-        held = sum([hold.amount for hold in self.holds.get(value, {}).values() if hold.is_live(now)], ZERO)
-        reserved = sum([hold.amount for hold in self._expired(value, period, now) if hold.reserves], ZERO)
+        held = reserved = ZERO
+        if holds := self.holds.get(value):
+            held = sum([hold.amount for hold in holds.values() if hold.is_live(now)], ZERO)
+            reserved = sum([hold.amount for hold in self._expired(value, period, now) if hold.reserves], ZERO)
         resets = self.cap.bounds(period)[1]
         return Balance(name, self.cap.cost + extended, at_least, resets, held, value or None, reserved)
 

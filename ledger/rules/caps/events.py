@@ -97,7 +97,7 @@ class CapPosted(Event):
 
     type = "cap.posted"
     under: dict[str, str]
-    waived: dict[str, str] = Field(default={})
+    waived: dict[str, str] = Field(default_factory=dict)
     posting: Posting
 
 

@@ -3,9 +3,10 @@
 from datetime import timedelta
 from decimal import Decimal
 from math import ceil
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from ledger.common.money import ZERO
 
@@ -96,7 +97,7 @@ class Facts(Struct, frozen=True):
     run: RunFacts
 
 
-class Usage(NamedTuple):
+class Usage(Struct, frozen=True, gc=False):
     """What a tree has used, at a time."""
 
     counted: Decimal
@@ -108,6 +109,11 @@ class Usage(NamedTuple):
     at_least: Decimal
     held: Decimal
     known: bool
+
+    @property
+    def all_counted(self) -> "Usage":
+        """As if the least that the unknown costs can be were counted too."""
+        return replace(self, counted=self.at_least)
 
 
 def compute_derived(bounds: Bounds, usage: Usage, estimate: Decimal | None) -> BudgetFacts:
