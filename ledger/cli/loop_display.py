@@ -89,7 +89,7 @@ class Display:
 
 
 def _cause(refusal: Decision | None) -> str:
-    rules = {hit.rule_id for hit in refusal.hits if hit.mode == "enforce"} if refusal else ()
+    rules = {hit.rule_id for hit in refusal.hits if hit.mode == "enforce"} if refusal is not None else ()
     return "a freeze" if FROZEN in rules else "the quota" if QUOTA_REACHED in rules else "the budget"
 
 
