@@ -1,5 +1,6 @@
 """Disposable files. One that is missing, damaged or written by other code is simply not there."""
 
+import os
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
@@ -63,6 +64,11 @@ def _checksum(body: bytes | memoryview, stamp: int | None) -> bytes:
 @cache
 def code_stamp() -> int:
     """Changes with the code whose results are cached, so nobody has to remember to bump a version."""
-    folders = (folder for folder in Path(__file__).parents[1].iterdir() if folder.name not in _DOORS)
-    sources = [path for folder in folders for path in folder.rglob("*.*") if path.suffix in (".py", ".yaml")]
-    return crc32(b"".join(path.read_bytes() for path in sorted(sources)))
+    checksum, root = 0, os.path.dirname(os.path.dirname(__file__))
+    for folder, within, names in os.walk(root):
+        within[:] = sorted(set(within).difference(["__pycache__"], _DOORS if folder == root else ()))
+        for name in sorted(names) if folder != root else ():
+            if name.endswith((".py", ".yaml")):
+                with open(f"{folder}/{name}", "rb", buffering=0) as source:
+                    checksum = crc32(source.read(), checksum)
+    return checksum

@@ -21,11 +21,11 @@ class Conversation(NamedTuple):
 
     def then(self, model: str, mode: str, used: Tokens) -> tuple["Conversation", Tokens | None]:
         """After one more call, and the tokens that the call missed, by how they were billed instead."""
-        if not used.prompt:
+        if not (prompt := used.prompt):
             return self, None
-        goes_on = (model, mode) == (self.model, self.mode) and used.prompt >= self.prompt
+        goes_on = (model, mode) == (self.model, self.mode) and prompt >= self.prompt
         had = self.cached if goes_on else 0
-        after = Conversation(model, mode, used.prompt, max(had, used.prompt - used.input))
+        after = Conversation(model, mode, prompt, max(had, prompt - used.input))
         if (missed := had - used.cache_read) < FEWEST_CACHED:
             return after, None
         # They are the start of the prompt, which is where the longest-lived writes are.
