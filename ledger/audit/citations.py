@@ -21,8 +21,12 @@ class Citations:
         self._made += later._made
         self._cited |= later._cited
 
+    def places(self) -> set[tuple[str, int, str]]:
+        """Each one's tree and seq, and the tree that it names."""
+        return set(self._cited.values())
+
     def false_ones(self, replayed: Collection[str]) -> Iterator[tuple[str, int, str]]:
-        """Each with its tree and seq, and the tree that it names."""
+        """As in `places`."""
         unproven = dict(self._cited)
         for made in self._made if unproven else ():
             unproven.pop(made, None)

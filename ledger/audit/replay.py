@@ -31,6 +31,7 @@ class Audit(NamedTuple):
     interventions: list[Intervention]  # oldest first
     token_changes: list[TokenChange]
     tokens: dict[str, Token | None]  # as the history of access leaves them
+    citations: set[tuple[str, int, str]]  # as `Citations.places` gives them
 
     @property
     def trees(self) -> int:
@@ -108,7 +109,8 @@ class Replay:
         matched = {name: marks[name].seq for name in heads if name in marks and name not in faulty}
         stated = self._stated + self._citations.taken_as_stated(heads)
         made, access = sorted(self._interventions, key=lambda each: each.at), self._access
-        return Audit(findings, heads, matched, self._events, stated, made, access.changes, access.tokens)
+        cited = self._citations.places()
+        return Audit(findings, heads, matched, self._events, stated, made, access.changes, access.tokens, cited)
 
     def _follow(self, chain: Chain, history: Iterable[RawEvent], tick: Tick) -> int:
         if chain.name in self._heads:

@@ -181,7 +181,7 @@ def export_command(run: str | None, everything: bool, output: Path) -> None:
 @click.argument("file", type=EXISTING_FILE)
 @click.option("--restore", is_flag=True, help="Also bring back the bundle's tokens. Only on the store itself.")
 def import_command(file: Path, restore: bool) -> None:
-    """Load a bundle, whole or not at all. Loading it again is harmless; a diverging history is refused."""
+    """Load a bundle. Loading it again adds only what is missing; a diverging history is refused."""
     client = open_client()
     with open(file, "rb") as bundle:
         trees, added = _restore(client, bundle) if restore else client.load(bundle)

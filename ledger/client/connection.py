@@ -20,7 +20,7 @@ from ledger.engine.wire import TIME_HEADER, error_of
 from ledger.store.pool import Pool
 from ledger.system.network import is_loopback, proxy_for, tls_context
 
-LONG_SECONDS = 3600  # the service checks a whole bundle, or reprices every tree, before it answers
+LONG_SECONDS = 3600  # for the service to check a whole bundle, or to count or reprice every tree
 IDLE_SECONDS = 60  # after longer, a router or a laptop's sleep may have dropped a connection without a word
 _BLOCK = 256 * 1024
 _OUTAGES = 502, 503, 504
@@ -86,11 +86,18 @@ class Connection:
         return self.send(f"{path}?{urlencode(given, errors='replace')}")
 
     def send(
-        self, path: str, body: bytes | BinaryIO | None = None, *, writes: bool = False, once: bool = False
+        self,
+        path: str,
+        body: bytes | BinaryIO | None = None,
+        *,
+        writes: bool = False,
+        slow: bool = False,
+        once: bool = False,
     ) -> bytes:
         """Tries again until the timeout, so that a restart of the service goes unnoticed.
 
-        A request that is sent only `once` may take long, and a second answer would leave out what the first had done.
+        The answer to a `slow` request is waited for, since it would take effect all the same. One is sent only `once`
+        if a second answer would leave out what the first had done.
         """
         if not _VISIBLE_ASCII.fullmatch(token := self.token()) and self._needs_token:
             fault = "what it has is not one" if token else "run `runtab login`, or `runtab token create`"
@@ -98,9 +105,11 @@ class Connection:
         deadline, pauses, doubt = time.monotonic() + self._timeout, back_off(0.02, 0.5), ""
         while True:
             try:
-                status, answer = self._attempt(path, body, token, max(deadline - time.monotonic(), 0.5), once)
+                status, answer = self._attempt(path, body, token, max(deadline - time.monotonic(), 0.5), slow)
             except _Passing as failure:
                 if writes and not isinstance(failure, _Unsent):
+                    if slow and not doubt:  # a proxy may have cut it short, after the time for retries had passed
+                        deadline = time.monotonic() + self._timeout
                     doubt = " (an attempt that got no answer may have been recorded)"
                 if once and not isinstance(failure, _Unsent):
                     done = " (it may still be at work, or have done a part; it is safe to ask again)" * writes
@@ -128,7 +137,6 @@ class Connection:
             try:
                 if not isinstance(body, bytes | None):
                     body.seek(0)
-                    is_long = True
                 http.sock.settimeout(LONG_SECONDS if is_long else seconds)
                 headers = self._headers | ({"Authorization": f"Bearer {token}"} if token else {})
                 http.request("GET" if body is None else "POST", self._prefix + path, body, headers)

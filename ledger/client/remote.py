@@ -16,8 +16,9 @@ from ledger.common.errors import RuntabError, TooLarge
 from ledger.engine import wire
 from ledger.engine.boundary import Caller, Observation, Query, Request, Traces
 from ledger.engine.requests import ANSWERS, AnyRequest, line_for
-from ledger.rules.access.tokens import TokenCommand
+from ledger.rules.access.tokens import RevokeToken, TokenCommand
 from ledger.rules.budget.commands import Asked, Check, Reprice, StatusQuery
+from ledger.rules.caps.commands import SetCap
 from ledger.store.log import PAGE, Log, Notification, StoredEvent
 from ledger.system.cache import file_name
 from ledger.system.environment import IDENTITY_URL, cache_folder
@@ -90,10 +91,12 @@ class RemoteBackend:
 
     def ask(self, query: Query, who: Caller) -> View:
         if isinstance(query, Reprice):
-            body = self._connection.send("/v1/commands", line_for(query), writes=not query.dry_run, once=True)
+            body = self._connection.send(
+                "/v1/commands", line_for(query), writes=not query.dry_run, slow=True, once=True
+            )
             return _answer(query, body)
-        writes = isinstance(query, Asked | TokenCommand)
-        return _answer(query, self._connection.send("/v1/commands", line_for(_keyed(query)), writes=writes))
+        writes, slow = isinstance(query, Asked | TokenCommand), isinstance(query, SetCap | RevokeToken)
+        return _answer(query, self._connection.send("/v1/commands", line_for(_keyed(query)), writes=writes, slow=slow))
 
     def summary(self, run: str, who: Caller, check: Check | None = None) -> Summary:
         asked = check or StatusQuery.model_construct(run=run)
@@ -116,7 +119,7 @@ class RemoteBackend:
 
         with TemporaryFile() as copy:  # a pipe could not be sent again
             copy_to_send(bundle, cast(BinaryIO, copy))
-            answer = json.loads(self._connection.send("/v1/import", cast(BinaryIO, copy), writes=True))
+            answer = json.loads(self._connection.send("/v1/import", cast(BinaryIO, copy), writes=True, slow=True))
         return answer["trees"], answer["added"]
 
     def apis(self) -> list[str]:

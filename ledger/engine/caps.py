@@ -2,44 +2,35 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timedelta
-from typing import NamedTuple
+from datetime import datetime
 
 from ledger.common.errors import NoLedger, Outdated, Refused
 from ledger.engine.append import append_to_caps
 from ledger.engine.boundary import Caller
-from ledger.rules.budget.events import Owner
+from ledger.engine.counting import TreeCounter
 from ledger.rules.caps import commands as c
 from ledger.rules.caps import events as e
-from ledger.rules.caps.decide import CapInputs, Recount, counts, decide
-from ledger.rules.caps.openings import LOOKS_BACK, Opening, opening_of
-from ledger.rules.caps.postings import NetSpend
+from ledger.rules.caps.decide import CapInputs, decide
 from ledger.store.batch import Batch, writing
-from ledger.store.history import Snapshot, history
-from ledger.store.lines import Line, Stamp
-from ledger.store.log import TREE, Log, StoredLog, line_of, only_trees
+from ledger.store.heads import Heads
+from ledger.store.lines import Line
+from ledger.store.log import TREE, Log, StoredLog, key_stream, line_of
 from ledger.store.repository import Repository
+from ledger.store.tokens import require_unrevoked
 from ledger.views.caps import CapReceipt, cap_list
 
-_STILL_ACTIVE = timedelta(hours=1)
 MOST_SEARCHED = 5000  # events of the caps' history, for who was first
 
 
 def change_cap(
     log: StoredLog, trees: Repository, command: c.CapCommand, who: Caller, clock: Callable[[], datetime]
 ) -> CapReceipt:
-    counter = _TreeCounter(log, counts({}, command)) if isinstance(command, c.SetCap) else None
-    if counter:
-        with suppress(NoLedger):
-            counter.count(clock())
-    with writing(log, trees, create=counter is not None) as batch:
-        now = clock()
+    inputs_at = _gathered(log, command, clock)
+    with writing(log, trees, create=isinstance(command, c.SetCap)) as batch:
+        require_unrevoked(batch, now := clock(), who.token)
         if not (line := (first := _first_try(batch, command))):
-            count = (
-                counter.count(now) if counter else CapInputs(_heads(log) if isinstance(command, c.RemoveCap) else {})
-            )
             try:
-                event = decide(batch.caps.accounts, command, now, count)
+                event = decide(batch.caps.accounts, command, now, inputs_at(now))
             except Outdated as refusal:
                 raise Outdated(f"{refusal}{_who_was_first(log, command)}") from None
             line = append_to_caps(batch, event, who.stamp(e.CAPS, now, command))
@@ -49,10 +40,18 @@ def change_cap(
     return CapReceipt(name=command.name, seq=line.record.seq, repeat=first is not None, runs=runs, caps=caps)
 
 
-def recount(log: Log, batch: Batch, command: Recount, stamp: Stamp) -> None:
-    accounts = batch.caps.accounts
-    count = _TreeCounter(log, counts(accounts, command)).count(stamp.at)
-    append_to_caps(batch, decide(accounts, command, stamp.at, count), stamp)
+def _gathered(log: StoredLog, command: c.CapCommand, clock: Callable[[], datetime]) -> Callable[[datetime], CapInputs]:
+    """The slow part. What it returns does the rest, under the lock."""
+    if isinstance(command, c.RemoveCap):
+        heads = Heads(log)
+        return lambda _: CapInputs(heads.read())
+    if not isinstance(command, c.SetCap):
+        return lambda _: CapInputs()
+    counter = TreeCounter(log, command.cap.covers)
+    with suppress(NoLedger):
+        if not (command.key and log.claim(key_stream(e.CAPS, command.key))):  # a retry is answered at once
+            counter.prepare(clock)
+    return counter.count
 
 
 def _first_try(batch: Batch, command: c.CapCommand) -> Line | None:
@@ -73,42 +72,3 @@ def _who_was_first(log: Log, command: c.CapCommand) -> str:
                 if getattr(event.command, "value", None) == getattr(command, "value", None):
                     return f": {record.writer} was first"
     return ""
-
-
-def _heads(log: Log) -> dict[str, int]:
-    return only_trees(log.heads())
-
-
-class _CountedTree(NamedTuple):
-    """`opening` is `None` for a tree that is not wanted. An active tree keeps its fold, to go on from."""
-
-    opening: Opening | None = None
-    fold: tuple[Snapshot, NetSpend] | None = None
-
-
-class _TreeCounter:
-    """Count once before the write lock, which is slow, and again under it, which reads only what is new."""
-
-    def __init__(self, log: Log, wanted: Callable[[Owner], bool]) -> None:
-        self._log, self._wanted = log, wanted
-        self._trees: dict[str, _CountedTree] = {}
-
-    def count(self, now: datetime) -> CapInputs:
-        heads = _heads(self._log)
-        for name, seq in heads.items():
-            known = self._trees.get(name)
-            if known is None or (known.opening and known.opening.posting.seq != seq):
-                self._trees[name] = self._count(name, seq, known and known.fold, now)
-        return CapInputs(heads, [opening for name in heads if (opening := self._trees[name].opening)])
-
-    def _count(self, name: str, seq: int, fold: tuple[Snapshot, NetSpend] | None, now: datetime) -> _CountedTree:
-        snapshot, spending = fold or (Snapshot(), NetSpend(named_since=now - LOOKS_BACK))
-        for step in history(self._log, name, snapshot, seq):
-            if not step.before and not self._wanted(step.after.owner):
-                return _CountedTree()
-            spending.add(step.record)
-            snapshot = step.snapshot
-        if (tree := snapshot.tree) is None:
-            raise self._log.no_such_run(name)
-        is_active = tree.seq > 100 and now - tree.at < _STILL_ACTIVE
-        return _CountedTree(opening_of(tree, spending), (snapshot, spending) if is_active else None)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from decimal import localcontext
 from pathlib import Path
+from threading import Lock
 from typing import NamedTuple, cast
 
 from ledger.common.errors import Forbidden, InvalidInput, NoLedger, Refused, RuntabError
@@ -56,9 +57,10 @@ class Gathered(NamedTuple):
 class Committer:
     def __init__(self, log: StoredLog, trees: Repository, project: Path, now: Callable[[], datetime]) -> None:
         self.log, self.trees, self._project, self.now = log, trees, project, now
+        self._keeping_cap = Lock()
 
     def gather(self, requests: Sequence[Request]) -> list[Gathered]:
-        """The slow part, which takes no lock."""
+        """The slow part, which keeps no other command waiting."""
         with localcontext(EXACT):
             requests = [_as_given(request) for request in requests]
             now, gathered, new = self.now(), list[Gathered](), dict[str, Tree | None]()
@@ -71,16 +73,17 @@ class Committer:
                 gathered.append(Gathered(request, root, steps, owner, self._expenses(request, tree)))
                 if request.if_needed and _starts_a_tree(command) and not self._exists(command.run):
                     new[command.run] = None if isinstance(steps, RuntabError) else _as_started(steps[0], now)
+            if any((owner := _new_owner(each.steps)) and owner.is_member for each in gathered):
+                from ledger.engine.members import keep_members_cap
+
+                with self._keeping_cap:  # one counts the trees, for all the members who start meanwhile
+                    keep_members_cap(self.log, self.trees, self._project, self.now)
             return gathered
 
     def commit(self, gathered: Sequence[Gathered]) -> list[Receipt | RuntabError]:
         known = {each.root for each in gathered if each.root}
         losses = loss_streams(known) if involves_holds(each.request.command for each in gathered) else set()
         with localcontext(EXACT):
-            if any((owner := _new_owner(each.steps)) and owner.is_member for each in gathered):
-                from ledger.engine.members import keep_members_cap
-
-                keep_members_cap(self.log, self.trees, self._project, self.now)
             try:
                 return self._commit(gathered, losses, only=known | self._allowances(gathered))
             except Collision:

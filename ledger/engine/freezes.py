@@ -11,8 +11,9 @@ from ledger.rules.caps.commands import FreezeCommand
 from ledger.rules.caps.events import CAPS, FreezeEvent
 from ledger.rules.caps.freezes import decide_freeze
 from ledger.store.batch import Batch, writing
+from ledger.store.heads import Heads
 from ledger.store.lines import Line
-from ledger.store.log import StoredLog, only_trees
+from ledger.store.log import StoredLog
 from ledger.store.repository import Repository
 from ledger.views.caps import FreezeReceipt
 
@@ -21,10 +22,11 @@ def change_freeze(
     log: StoredLog, trees: Repository, command: FreezeCommand, who: Caller, clock: Callable[[], datetime]
 ) -> FreezeReceipt:
     """It locks the whole store, so every check on any server is decided either before it or in sight of it."""
+    heads = Heads(log)
     with writing(log, trees) as batch:
         if not (line := (first := _first_try(batch, command))):
             stamp = who.stamp(CAPS, clock(), command)
-            event = decide_freeze(batch.caps.freezes, command, stamp.at, stamp.writer, only_trees(log.heads()))
+            event = decide_freeze(batch.caps.freezes, command, stamp.at, stamp.writer, heads.read())
             line = append_to_caps(batch, event, stamp)
         freezes = list(batch.caps.freezes)
     freeze = cast(FreezeEvent, line.record.data).freeze

@@ -46,6 +46,7 @@ class Database(ABC):
     name: str  # safe to show: it has no password
     timeout: float
     position: str  # the column that has the order of commits
+    find_in_state: str  # SQL for where the text `{}` first is in a row's bytes, or 0
     _pool: Pool[Any]
 
     @property

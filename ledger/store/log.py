@@ -159,6 +159,9 @@ class StoredLog(Log):
         """A page of the rows with these topics, up to the position `last`."""
         return self.database.recorder.select_notifications(position + 1, PAGE, last, topics)
 
+    def first_rows(self, streams: Iterable[str]) -> Iterator[StoredEvent]:
+        return self._rows_of(streams, "originator_version = 1")
+
     def last_rows(self, streams: Iterable[str]) -> dict[str, StoredEvent]:
         """Of those streams that have any."""
         return {str(row.originator_id): row for row in self._rows_of(streams, _IS_LAST)}

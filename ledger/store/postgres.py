@@ -112,6 +112,7 @@ class Postgres(Database):
     """The locks and the insert share one transaction, so a lost connection loses both."""
 
     position = "notification_id"
+    find_in_state = "position('{}' IN state)"
 
     def __init__(self, url: str, timeout: float) -> None:
         self.address, self.name, self.timeout = url, _without_secrets(url), timeout

@@ -76,6 +76,7 @@ class _SqliteDatastore(SQLiteDatastore):
 
 class Sqlite(Database):
     position = "rowid"
+    find_in_state = "instr(state, CAST('{}' AS BLOB))"
 
     def __init__(self, path: Path, timeout: float) -> None:
         self._path, self.address, self.name, self.timeout = path, str(path), str(path), timeout

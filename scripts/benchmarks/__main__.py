@@ -5,7 +5,19 @@ import sys
 from contextlib import chdir
 from tempfile import TemporaryDirectory
 
-from scripts.benchmarks import audits, caps, fleet, gateway, growth, histories, resident, service, transcripts, writes
+from scripts.benchmarks import (
+    audits,
+    caps,
+    fleet,
+    gateway,
+    growth,
+    histories,
+    resident,
+    service,
+    transcripts,
+    whole_ledger,
+    writes,
+)
 
 ALL = (
     *(writes.peers, writes.scale, caps.caps, writes.append, writes.contention),
@@ -13,6 +25,7 @@ ALL = (
     *(transcripts.cost, resident.whole_hook, transcripts.hook, growth.many_calls, growth.many_sessions),
     *(audits.page, histories.morning, writes.postgres, writes.distant_postgres, writes.distant_caps),
     *(service.service, gateway.gateway, fleet.fleet),
+    *(whole_ledger.year_caps, whole_ledger.year_import),
 )
 BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}
 

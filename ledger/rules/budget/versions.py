@@ -22,6 +22,7 @@ class Rules(Struct, frozen=True):
     imports_count_once: bool = False  # a cap's opening counts a call once, though neither tree cites the other
     close_ends_holds: bool = False
     bounds_labels: bool = False
+    opens_with_recent_trees: bool = False  # a cap's opening has no trace of trees that have long been quiet
     posts_less: bool = False  # a check that has no estimate, and changes no cap, is not posted
 
 
@@ -36,6 +37,7 @@ _3 = replace(
     imports_count_once=True,
     close_ends_holds=True,
     bounds_labels=True,
+    opens_with_recent_trees=True,
     posts_less=True,
 )
 VERSIONS = {rules.version: rules for rules in (_1, _2, _3)}

@@ -18,21 +18,28 @@ LOOKS_BACK = timedelta(days=33)  # past the start of any period that is open
 
 
 class Opening(NamedTuple):
-    """What one tree brings to it."""
+    """What one tree brings to it. `at` is the time of its last event."""
 
     owner: Owner
     posting: Posting
     named: Sequence[tuple[datetime, Charge]]
+    at: datetime
+
+    def is_quiet_since(self, moment: datetime) -> bool:
+        holds = self.posting.holds.values()
+        return self.at < moment and not (holds and any(hold and hold.lasted_until(moment) for hold in holds))
 
 
 def opening_of(tree: Tree, spending: NetSpend) -> Opening:
-    return Opening(tree.owner, opening_posting(tree, spending), tuple(spending.named))
+    return Opening(tree.owner, opening_posting(tree, spending), tuple(spending.named), tree.at)
 
 
 def opened(accounts: Accounts, trees: Iterable[Opening], now: datetime, rules: Rules) -> Accounts:
-    covered = sorted((tree for tree in trees if covering(accounts, tree.owner)), key=lambda tree: tree.posting.tree)
-    repeats = _repeats(covered, now - LOOKS_BACK) if rules.imports_count_once else ()
-    for owner, posting, _ in [*covered, *repeats]:
+    since = now - LOOKS_BACK
+    recent = (tree for tree in trees if not (rules.opens_with_recent_trees and tree.is_quiet_since(since)))
+    covered = sorted((tree for tree in recent if covering(accounts, tree.owner)), key=lambda tree: tree.posting.tree)
+    repeats = _repeats(covered, since) if rules.imports_count_once else ()
+    for owner, posting, *_ in [*covered, *repeats]:
         under = covering(accounts, owner)
         accounts = accounts | {
             name: accounts[name].posted(value, posting, now, binds=name in under)
