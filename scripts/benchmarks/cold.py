@@ -75,12 +75,12 @@ def _checks(server: Served) -> list[float]:
 
 @contextmanager
 def _readers(server: Served) -> Iterator[None]:
-    """They all come at once, and each asks again as soon as `Retry-After` lets it."""
+    """They all come at once, and each asks again as soon as it has an answer."""
     stop = Event()
 
     def read(path: str) -> None:
-        while not stop.wait(int(server.request(path, _AUDITOR).headers.get("Retry-After", 2))):
-            pass
+        while not stop.is_set():
+            server.request(path, _AUDITOR)
 
     with ThreadPoolExecutor(READERS) as threads:
         reading = threads.map(read, islice(cycle(_READS), READERS))
