@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from scripts.benchmarks import (
     audits,
     caps,
+    cold,
     fleet,
     gateway,
     growth,
@@ -24,7 +25,7 @@ ALL = (
     *(audits.replay, histories.replay_trees, histories.replay_calls, histories.replay_holds),
     *(transcripts.cost, resident.whole_hook, transcripts.hook, growth.many_calls, growth.many_sessions),
     *(audits.page, histories.morning, writes.postgres, writes.distant_postgres, writes.distant_caps),
-    *(service.service, gateway.gateway, fleet.fleet),
+    *(service.service, gateway.gateway, cold.cold, fleet.fleet),
     *(whole_ledger.year_caps, whole_ledger.year_import),
 )
 BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}

@@ -5,6 +5,7 @@ from projections.schema import TABLES, VIEWS
 from tests.support.commands import runtab
 from tests.support.histories import every_event_type
 from tests.support.raw import sql
+from tests.support.stored import stored_log
 
 
 @pytest.fixture
@@ -40,6 +41,19 @@ def test_the_digest_does_not_depend_on_how_catching_up_was_divided(tables, monke
     assert runtab("rebuild --json").json["digest"] == whole
     runtab("spend night --cost 0")
     assert runtab("rebuild --json").json["digest"] != whole
+
+
+@pytest.mark.parametrize("afresh", [False, True])
+def test_a_query_sees_one_moment_and_holds_up_no_other(tables, afresh):
+    projections = projector.Projector(stored_log())
+
+    def query(db):
+        before = projector.digest(db)
+        runtab("spend night --cost 1")
+        assert projections.read(projector.digest, afresh=afresh) != before
+        assert projector.digest(db) == before
+
+    projections.read(query)
 
 
 def test_rows_and_position_move_together(tables, monkeypatch):
