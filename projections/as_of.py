@@ -17,6 +17,7 @@ from ledger.store.imports import IMPORT, Imported, imported_in
 from ledger.store.log import PAGE, TREE, Log, Notification, text_of
 
 _DIGITS = 12
+FINGERPRINTS = 1 << 4 * _DIGITS
 
 
 class AsOf(NamedTuple):
@@ -51,7 +52,7 @@ class Cut(NamedTuple):
 def fingerprint_with(fingerprint: int, rows: Iterable[Notification]) -> int:
     """A sum, so that it is the same for the same events in any store."""
     events = (text_of(row) for row in rows if str(row.originator_id).startswith(TREE))
-    return (fingerprint + sum(int(sha256(text).hexdigest()[:_DIGITS], 16) for text in events)) % (1 << 4 * _DIGITS)
+    return (fingerprint + sum(int(sha256(text).hexdigest()[:_DIGITS], 16) for text in events)) % FINGERPRINTS
 
 
 def cut_for(log: Log, as_of: AsOf) -> Cut:

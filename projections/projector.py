@@ -31,7 +31,7 @@ from ledger.views.advice import situation
 from ledger.views.plan_notes import outsized_note
 from ledger.views.who import Who, who_gave
 from projections import schema
-from projections.as_of import fingerprint_with, rows_until
+from projections.as_of import FINGERPRINTS, fingerprint_with, rows_until
 from projections.purposes import Amendment, Purposes
 from projections.repeats import count_once
 from projections.rows import CHANGE_NO_CAP, UNREADABLE, Row, cap_row, current_rows, history_rows, storable, token_rows
@@ -44,6 +44,10 @@ _AS_BILLED = """
     UPDATE spends SET provider = (SELECT provider FROM _billed WHERE (call, tree) = (spends.call, spends.tree))
     WHERE call IS NOT NULL
         AND (call, tree) IN (SELECT call, tree FROM _billed WHERE call IN (SELECT value FROM json_each(?)))"""
+_FOLLOWED = f"""
+    INSERT INTO _histories (tree, seq, fingerprint) VALUES (?, ?, ?)
+    ON CONFLICT (tree) DO UPDATE
+    SET seq = excluded.seq, fingerprint = (fingerprint + excluded.fingerprint) % {FINGERPRINTS}"""
 LOCK_SECONDS = 600  # another process may be in the middle of a long rebuild
 T = TypeVar("T")
 Tick = Callable[[int], None]
@@ -64,28 +68,19 @@ class Projected(NamedTuple):
     purposes: Purposes | None = None
 
 
-class Position(NamedTuple):
-    """How far the tables have followed the log. `checksum` is that of the row there."""
-
-    position: int = 0
-    checksum: int = 0
-    fingerprint: int = 0
-    caps_seq: int = 0
-
-    def after(self, batch: Sequence[Notification]) -> "Position":
-        caps_seq = max((row.originator_version for row in batch if row.originator_id == TREE + CAPS), default=0)
-        fingerprint = fingerprint_with(self.fingerprint, batch)
-        return Position(batch[-1].id, crc32(text_of(batch[-1])), fingerprint, caps_seq or self.caps_seq)
+def fingerprint_of(db: Database) -> int:
+    """Of the events that the tables have."""
+    return sum(part for (part,) in db.execute("SELECT fingerprint FROM _histories")) % FINGERPRINTS
 
 
-def position_of(db: Database) -> Position:
-    return Position(*db.execute(f"SELECT {', '.join(Position._fields)} FROM _position").fetchone())
+def last_seq(db: Database, history: str) -> int:
+    return next((seq for (seq,) in db.execute("SELECT seq FROM _histories WHERE tree = ?", [history])), 0)
 
 
 def load_tree(db: Database, name: str) -> Tree:
     followed = _load(db, name)
     if (why := followed.unreadable or followed.unshown) or not followed.snapshot.tree:
-        raise StoreError(f"cannot read the tree {name!r}: {why or 'it has no events'}")
+        raise Damaged(f"cannot read the tree {name!r}: {why or 'it has no events'}")
     return followed.snapshot.tree
 
 
@@ -170,7 +165,7 @@ class Projector:
             with self._lock(last):
                 self._catch_up(last, tick, afresh)
                 db = reading.enter_context(self._snapshot())
-                position_of(db)  # a snapshot is taken at its first read
+                db.table_names()  # a snapshot is taken at its first read
             return query(db)
 
     def _require_near(self, position: int, last: int) -> None:
@@ -297,13 +292,23 @@ def _cause(error: Exception) -> str:
 def _begin(db: Database) -> None:
     with db.atomic():
         schema.create(db)
-        _save_position(db, Position())
+        _save_position(db, 0, b"")
 
 
 def _take(db: Database, batch: Sequence[Notification]) -> None:
     with db.atomic():
         _project(db, batch)
-        _save_position(db, position_of(db).after(batch))
+        _note_histories(db, batch)
+        _save_position(db, batch[-1].id, text_of(batch[-1]))
+
+
+def _note_histories(db: Database, batch: Sequence[Notification]) -> None:
+    streams = defaultdict[str, list[Notification]](list)
+    for row in batch:
+        streams[str(row.originator_id)].append(row)
+    for stream, rows in streams.items():
+        if stream.startswith(TREE):
+            db.execute(_FOLLOWED, [stream.removeprefix(TREE), rows[-1].originator_version, fingerprint_with(0, rows)])
 
 
 def _project(db: Database, batch: Sequence[Notification]) -> None:
@@ -350,8 +355,9 @@ def _insert(db: Database, table: str, rows: list[dict[str, object]]) -> None:
         db.conn.executemany(sql, [tuple(row.values()) for row in alike])
 
 
-def _save_position(db: Database, position: Position) -> None:
-    db.table("_position").upsert({"id": 1, "stamp": stamp(), **position._asdict()}, pk="id")
+def _save_position(db: Database, position: int, text: bytes) -> None:
+    """With the checksum of the row there."""
+    db.table("_position").upsert({"id": 1, "stamp": stamp(), "position": position, "checksum": crc32(text)}, pk="id")
 
 
 def digest(db: Database) -> str:

@@ -199,7 +199,7 @@ def create(db: Database) -> None:
     db.table("_billed").create({"call": str, "tree": str, "provider": str}, pk=("call", "tree"))
     db.table("_folds").create({"tree": str, "state": bytes}, pk="tree")
     db.table("_imports").create({"tree": str, "first_seq": int, "last_seq": int, "at": str}, pk=("tree", "first_seq"))
-    position = "id", "stamp", "position", "checksum", "fingerprint", "caps_seq"
-    db.table("_position").create(dict.fromkeys(position, int), pk="id")
+    db.table("_histories").create({"tree": str, "seq": int, "fingerprint": int}, pk="tree")
+    db.table("_position").create(dict.fromkeys(("id", "stamp", "position", "checksum"), int), pk="id")
     for name, sql in VIEWS.items():
         db.create_view(name, sql)

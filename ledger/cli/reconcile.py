@@ -9,15 +9,16 @@ from pathlib import Path
 import click
 
 from ledger.cli.common import EXISTING_FILE, command, open_client, reply
+from ledger.cli.reports import ask_patiently
 from ledger.common.errors import InvalidInput
 from ledger.common.money import CENT, ZERO, dollars, round_up
 from ledger.providers.bills import DAY
 from ledger.providers.registry import BY_NAME
 from ledger.views.tables import Cell, Table
 from ledger.views.totals import Total
-from projections.invoices.comparison import Comparison, Row, compare, largest_first, spending
+from projections.invoices.comparison import Comparison, Row, compare, largest_first
 from projections.invoices.files import read_bills
-from projections.projector import Projector
+from projections.questions import SpendingOn
 
 MOST_SHOWN = 20
 
@@ -38,9 +39,8 @@ def reconcile(files: tuple[Path, ...], tolerance: str) -> None:
     if not (percent := re.fullmatch(r"(\d{1,4}(\.\d{1,9})?|\.\d{1,9})%?", tolerance)):
         raise InvalidInput(f"--tolerance takes a percentage, such as 2 or 0.5; got {tolerance[:40]!r}")
     bills, client = read_bills(files), open_client()
-    compared = Projector(client.log).read(
-        lambda db: [compare(bill, spending(db, bill, client.now()), Decimal(percent[1])) for bill in bills]
-    )
+    recorded = ask_patiently(client, SpendingOn(frozenset(day for bill in bills for day in bill.days))).recorded
+    compared = [compare(bill, recorded, Decimal(percent[1])) for bill in bills]
     lines = [line for one in compared for line in ("", *_text(one))]
     reply(_answer(compared), lines[1:])
     if not all(one.reconciles for one in compared):

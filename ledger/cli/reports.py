@@ -2,32 +2,27 @@
 
 import os
 import sys
-from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import click
-from sqlite_utils import Database
 
 from ledger.cli.common import command, open_client, output_file, progress, reply, wants_json, warn
+from ledger.client.client import Client
 from ledger.common.calendar import zone_named
-from ledger.common.errors import InvalidInput, Refused
-from ledger.store.log import Log
+from ledger.common.errors import InvalidInput
+from ledger.system.zone import zone_name
 from ledger.views.descriptions import counted
-from ledger.views.tables import Table
 from projections.as_of import AsOf, cut_for
 from projections.projector import Projector, digest
-from projections.queries.caps import CapsNow
 from projections.queries.query import Query, filters_of, named_value
-from projections.queries.runs import list_runs, resumable
 from projections.queries.spending import GROUPINGS, LABEL, groupings
-from projections.queries.standing import RESUMABLE
+from projections.questions import Answer, ListRuns, Question, WriteReport, ask
 from projections.reports.brief import BRIEF_FORMATS, Brief
-from projections.reports.document import Report
-from projections.reports.folder import INDEX, linked_pages
+from projections.reports.folder import INDEX
 from projections.reports.formats import FORMATS
-from projections.reports.request import BY_CAP, BY_RAISE, NOTES, ReportRequest, report_for
+from projections.reports.request import BY_CAP, SHEETS
 
-Pages = list[tuple[str, Report]]  # each with its file's name
 _SUFFIXES = {".md": "markdown", ".html": "html", ".htm": "html", ".csv": "csv", ".json": "json"}
 
 
@@ -35,17 +30,10 @@ _SUFFIXES = {".md": "markdown", ".html": "html", ".htm": "html", ".csv": "csv", 
 def runs() -> None:
     """List the runs, each under its parent. A root's cost is its whole tree's."""
     client = open_client()
-    now, caps = client.now(), CapsNow(client)
-    listed, freed = Projector(client.log).read(lambda db: (list(list_runs(db, now)), resumable(db, caps, now)))
-    columns = "run", "state", "cost", "counted_elsewhere", "limit", "last_event"
-    for_people = (
-        run | {"state": RESUMABLE} if run["tree"] in freed and not run["unreadable"] else run for run in listed
-    )
-    rows = [[run[key] for key in columns] for run in for_people]
-    table = Table("runs", "", columns, rows, "There are no runs yet.", most_shown=None)
-    reply({"ok": True, "runs": listed}, table.lines())
-    causes = {run["tree"]: run["unreadable"] for run in listed if run["unreadable"]}
-    warn(*(f"runtab: cannot read the tree {tree!r}: {cause}" for tree, cause in causes.items()))
+    answer = ask_patiently(client, ListRuns(wants_json(), _zone_for(client)))
+    sys.stdout.write(answer.text)
+    sys.stdout.flush()
+    warn(*(f"runtab: {line}" for line in answer.warnings))
 
 
 @command("report")
@@ -121,7 +109,7 @@ def report(
         if not run or by or since or until or filters or as_of:
             raise InvalidInput("--brief covers one whole run: name it, and leave out --by, the filters and the dates")
         return _brief(run, form, target)
-    sheet = by[0] if by in ((BY_CAP,), (BY_RAISE,)) else None
+    sheet = next((name for name in SHEETS if by == (name,)), None)
     if sheet == BY_CAP and run:
         raise InvalidInput("--by cap covers all runs; leave out the run")
     if month is not None and (since or until):
@@ -135,26 +123,42 @@ def report(
         raise InvalidInput(f"{folder} is a file, not a folder; choose another name")
     client = open_client()
     then = None if as_of is None else AsOf.parse(as_of, client.now(), zone_named(timezone))
-    scope = query.scope(then.at if then else client.now())
-    request, caps_now = ReportRequest(query, scope, run and client.root_of(run), sheet), CapsNow(client)
-
-    def pages(db: Database) -> Pages:
-        if then and run and not db.table("trees").count_where("tree = ?", [request.root]):
-            raise Refused(f"this store had no run {run!r} as of {then}")
-        caps = caps_now.in_step_with(db, client.log, scope.now) if then or query.month else caps_now
-        made = report_for(db, request, caps)
-        warn(*(f"runtab: {note}" for table in made.tables if table.key == NOTES for (note,) in table.rows))
-        return list(linked_pages(db, made, scope, caps)) if folder and not run else [(INDEX, made)]
-
-    written = _read_as_of(client.log, then, pages) if then else Projector(client.log).read(pages)
+    query.scope(then.at if then else client.now())  # a slip in the dates is told at once
+    question = WriteReport(
+        query if timezone or then else replace(query, timezone=_zone_for(client)),
+        run and client.root_of(run),
+        sheet,
+        "html" if folder else _format(form, output),
+        with_links=bool(folder and not run),
+    )
+    answer = _as_of(client, question, then) if then else ask_patiently(client, question)
+    warn(*(f"runtab: {line}" for line in answer.warnings))
     if folder:
-        _write_folder(folder, written)
+        _write_folder(folder, answer.linked | {INDEX: answer.text})
     else:
-        _write(FORMATS[_format(form, output)](written[0][1]), output)
+        _write(answer.text, output)
 
 
-def _read_as_of(log: Log, then: AsOf, pages: Callable[[Database], Pages]) -> Pages:
-    cut = cut_for(log, then)
+def ask_patiently(client: Client, question: Question) -> Answer:
+    """After an upgrade, a service may have to read its whole ledger first."""
+    told = -1.0
+
+    def waiting(done: float) -> None:
+        nonlocal told
+        if done >= told + 0.1:
+            warn(f"runtab: waiting for the service, which is reading the ledger for its reports: {done:.0%} done")
+            told = done
+
+    return ask(client, question, waiting)
+
+
+def _zone_for(client: Client) -> str | None:
+    return zone_name() if client.is_remote else None
+
+
+def _as_of(client: Client, question: WriteReport, then: AsOf) -> Answer:
+    """It reads the log from the start, which is no work to give a service."""
+    cut = cut_for(client.log, then)
     if cut.doubtful:
         warn(
             f"runtab: the writers' clocks disagree, so {counted(cut.doubtful, 'event')} may be on the wrong side of "
@@ -162,7 +166,7 @@ def _read_as_of(log: Log, then: AsOf, pages: Callable[[Database], Pages]) -> Pag
         )
     if not cut.position and then.fingerprint is None:
         warn("runtab: this store had nothing by then; imported events count from the time of their import")
-    return Projector(log).read_until(cut.position, pages)
+    return Projector(client.log).read_until(cut.position, lambda db: question.answer(db, client, then))
 
 
 def _brief(run: str, form: str | None, target: str | None) -> None:
@@ -191,11 +195,11 @@ def _write(text: str, output: Path | None) -> None:
         sys.stdout.buffer.write(text.encode())
 
 
-def _write_folder(folder: Path, pages: Pages) -> None:
+def _write_folder(folder: Path, pages: dict[str, str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name, page in pages:
-        with output_file(folder / name) as file:
-            file.write(FORMATS["html"](page).encode())
+    for name, page in pages.items():
+        with output_file(folder / Path(name).name) as file:
+            file.write(page.encode())
     reply({"ok": True, "output": str(folder / INDEX)}, [f"Wrote {folder / INDEX}"])
 
 

@@ -253,6 +253,10 @@ class Client:
     def load(self, bundle: BinaryIO) -> tuple[int, int]:
         return self._backend.load(bundle, self._who)
 
+    def report(self, question: bytes) -> bytes:
+        """The service's answer to one of `projections.questions`."""
+        return cast("RemoteBackend", self._backend).report(question)
+
     def apis(self) -> list[str]:
         """Those that the service's gateway serves."""
         return cast("RemoteBackend", self._backend).apis() if self.is_remote else []

@@ -122,6 +122,9 @@ class RemoteBackend:
             answer = json.loads(self._connection.send("/v1/import", cast(BinaryIO, copy), writes=True, slow=True))
         return answer["trees"], answer["added"]
 
+    def report(self, question: bytes) -> bytes:
+        return self._connection.send("/v2/report", question, slow=True)
+
     def apis(self) -> list[str]:
         return cast(list[str], json.loads(self._connection.get("/v2/apis"))["apis"])
 

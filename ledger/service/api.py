@@ -16,7 +16,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ledger.audit.bundle import LARGEST_SENT
-from ledger.common.errors import Building, InvalidInput, RuntabError, StoreError, TooLarge
+from ledger.common.errors import Building, Damaged, InvalidInput, Refused, RuntabError, StoreError, TooLarge, TooNew
 from ledger.common.text import plain
 from ledger.engine import boundary, wire
 from ledger.engine.boundary import Caller
@@ -25,11 +25,13 @@ from ledger.rules.access.roles import require
 from ledger.rules.budget.commands import Check, Command, StatusQuery, parse
 from ledger.service.commits import Results
 from ledger.service.service import Service
+from ledger.service.visible import Visible
 from ledger.store.log import PAGE
+from projections.questions import Answer, Question
 
 MOST_ROWS = 5000
 LARGEST_SHARED = 8 * 1024  # a larger submission has a thread and a commit to itself, so that small ones can pass it
-THREADS_FOR_A_TOKEN = 2  # for those larger ones
+THREADS_FOR_A_TOKEN = 2  # for those larger ones, and as many for its reports
 RETRY_SECONDS = 2  # while the projection is being built
 _JSON, _ROWS = "application/json", "application/msgpack"
 
@@ -185,6 +187,25 @@ async def news(request: Request, service: Service, who: Caller) -> Response:
     return await _in_turn(who, answer, await body_of(request, wire.LARGEST_SUBMISSION))
 
 
+async def report(request: Request, service: Service, who: Caller) -> Response:
+    require(who.token, "read_events", own=True)
+    question = wire.sent_in(await body_of(request, LONGEST_LINE), cast(type[Question], Question))
+
+    def answer() -> Response:
+        ledger = Visible(service, who)
+        try:
+            return respond(wire.encode(ledger.read(lambda db: question.answer(db, ledger))))
+        except Building as building:
+            if building.failure:
+                raise Refused(str(building)) from None
+            return respond(wire.encode(Answer(building=building.done)))
+        except (Damaged, TooNew) as error:  # no outage, so the client is not to try again
+            raise Refused(str(error)) from None
+
+    async with _turns.setdefault(f"{who.writer} reads", asyncio.Semaphore(THREADS_FOR_A_TOKEN)):
+        return await service.readers.run(answer)
+
+
 async def retired(request: Request, service: Service, who: Caller) -> Response:
     """The routes of clients that folded the events themselves, which they cannot do for a newer service."""
     await body_of(request, wire.LARGEST_SUBMISSION)  # a client that is still sending would not hear the answer
@@ -204,23 +225,23 @@ async def load(request: Request, service: Service, who: Caller) -> Response:
 async def stream(request: Request, service: Service, who: Caller) -> Response:
     name, desc = request.query_params.get("name", "").replace("\0", ""), "desc" in request.query_params
     gt, lte, limit = _number(request, "gt"), _number(request, "lte"), _limit(request)
-    rows = await run_in_threadpool(service.log_for(who).select, name, gt=gt, lte=lte, desc=desc, limit=limit)
+    rows = await run_in_threadpool(Visible(service, who).select, name, gt=gt, lte=lte, desc=desc, limit=limit)
     return respond(wire.encode_rows(rows), kind=_ROWS)
 
 
 async def streams(request: Request, service: Service, who: Caller) -> Response:
     prefix = request.query_params.get("prefix", "")
-    return respond(wire.encode(await service.readers.run(lambda: service.log_for(who).streams(prefix))))
+    return respond(wire.encode(await service.readers.run(lambda: Visible(service, who).streams(prefix))))
 
 
 async def after(request: Request, service: Service, who: Caller) -> Response:
     position, limit = _number(request, "position") or 0, _limit(request)
-    rows = await service.readers.run(lambda: service.log_for(who).after(position, limit))
+    rows = await service.readers.run(lambda: Visible(service, who).after(position, limit))
     return respond(wire.encode_rows(rows), kind=_ROWS)
 
 
 async def position(request: Request, service: Service, who: Caller) -> Response:
-    return respond(b"%d" % await run_in_threadpool(service.log_for(who).last_position))
+    return respond(b"%d" % await run_in_threadpool(service.log.last_position))
 
 
 async def apis(request: Request, service: Service, who: Caller) -> Response:
@@ -257,6 +278,7 @@ ROUTES = [
     route("/v2/apis", "GET", apis),
     route("/v2/traces", "POST", traces),
     route("/v2/news", "POST", news),
+    route("/v2/report", "POST", report),
     route("/v1/import", "POST", load),
     route("/v2/log/stream", "GET", stream),
     route("/v2/log/streams", "GET", streams),

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import cast, get_args
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Histogram
 from prometheus_client.core import GaugeMetricFamily as Gauge
@@ -17,13 +17,11 @@ from starlette.responses import Response
 from ledger.common.errors import Building
 from ledger.engine.boundary import Caller
 from ledger.rules.access.roles import require
-from ledger.rules.budget.commands import StatusQuery
 from ledger.rules.budget.state import Phase
-from ledger.rules.caps.commands import ListCaps
 from ledger.service.api import respond, route
 from ledger.service.service import Service
-from ledger.views.caps import CapList, CapView
-from ledger.views.status import Status
+from ledger.service.visible import Visible
+from ledger.views.caps import CapView
 from ledger.views.totals import Total, summed
 from projections.queries.caps import CapsNow
 from projections.queries.tally import FleetTally, tally
@@ -40,22 +38,15 @@ def latency_histogram() -> Histogram:
 
 @dataclass(eq=False)
 class Figures:
-    """A Prometheus collector, and the source of the caps as the reports read them."""
+    """A Prometheus collector."""
 
-    service: Service
-    who: Caller
-
-    def caps(self) -> CapList:
-        return cast(CapList, self.service.ask(ListCaps(), self.who))
-
-    def status(self, run: str) -> Status:
-        return cast(Status, self.service.ask(StatusQuery(run=run), self.who))
+    ledger: Visible
 
     def collect(self) -> Iterator[Metric]:
-        caps, now = CapsNow(self), self.service.backend.now()
+        caps, now = CapsNow(self.ledger), self.ledger.now()
         about = "How much of the ledger has been read for reports. Below 1, spending and runs are left out."
         try:
-            counted = self.service.readers.read(lambda db: tally(db, caps, now))
+            counted = self.ledger.read(lambda db: tally(db, caps, now))
         except Building as building:
             yield Gauge("runtab_projection_progress_ratio", about, building.done)
         else:
@@ -112,7 +103,7 @@ def _caps(caps: list[CapView]) -> Iterator[Metric]:
 async def metrics(request: Request, service: Service, who: Caller) -> Response:
     require(who.token, "read_events")
     registry = CollectorRegistry()
-    registry.register(Figures(service, who))
+    registry.register(Figures(Visible(service, who)))
     registry.register(request.app.state.latency)
     encode, kind = choose_encoder(request.headers.get("accept", ""))
     return respond(await service.readers.run(lambda: encode(registry)), kind=kind)

@@ -1,12 +1,9 @@
 """The ledger, as the service's routes use it. A method that is not async blocks, so routes call it in a thread."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
-
-from sqlite_utils import Database
 
 from ledger.client.client import TIMEOUT
 from ledger.common.errors import Behind, InvalidInput, Unauthorized
@@ -18,14 +15,10 @@ from ledger.service.access_log import LogEntry, log_entry
 from ledger.service.commits import GroupCommitBackend, Results
 from ledger.service.groups import GroupQueue
 from ledger.service.readers import Readers
-from ledger.service.visible import VisibleLog
-from ledger.store.log import Log
 from ledger.store.opening import open_database
 from ledger.store.watched import WatchedLog
 from ledger.system.environment import seconds_from, store_address
 from ledger.views.answers import View
-
-T = TypeVar("T")
 
 
 class Service:
@@ -57,15 +50,8 @@ class Service:
         """For a few small commands, which share a commit with those of other clients."""
         return await self.backend.submit_small(requests)
 
-    async def read(self, query: Callable[[Database], T]) -> T:
-        """From the projection of the whole ledger, in one of the readers' threads."""
-        return await self.readers.run(lambda: self.readers.read(query))
-
     def ask(self, request: AnyRequest, who: Caller) -> View:
         return answer_request(self.backend, request, who)
-
-    def log_for(self, who: Caller) -> Log:
-        return VisibleLog(self.backend.trees, who.token) if who.token else self.backend.log
 
     def _find_tokens(self, secrets: Sequence[str]) -> list[Token | Exception]:
         found: dict[str, Token | Exception] = {}

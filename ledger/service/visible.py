@@ -1,75 +1,86 @@
-"""The part of the log that one token may read."""
+"""The ledger as one token may read it: its log, its tables and its caps. All go by the directory's `visible_to`."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import cached_property
+from typing import TypeVar, cast
 
-from ledger.common.errors import Damaged, Forbidden, TooNew
-from ledger.rules.access.roles import may, owns, require
-from ledger.rules.access.tokens import Token
+from sqlite_utils import Database
+
+from ledger.common.errors import Forbidden
+from ledger.engine.boundary import Caller
+from ledger.rules.access.roles import may, require
+from ledger.rules.budget.commands import StatusQuery
+from ledger.rules.caps.commands import ListCaps
+from ledger.service.service import Service
 from ledger.store.imports import IMPORT
-from ledger.store.log import NOT_TREES, PAGE, RUN, TREE, Log, Notification, StoredEvent
-from ledger.store.repository import Repository
-from ledger.system.cache import file_name
+from ledger.store.log import RUN, TREE, Notification, StoredEvent
+from ledger.views.caps import CapList
+from ledger.views.status import Status
+from projections.narrowing import narrow_to
+
+T = TypeVar("T")
 
 
-class VisibleLog(Log):
-    """Histories, when they were imported, and the index of runs. The other indexes are never shown."""
+class Visible:
+    """For one request."""
 
-    def __init__(self, trees: Repository, token: Token) -> None:
-        self._trees, self._log, self._token, self.name = trees, trees.log, token, "the service's ledger"
-        self._sees_all = may(token, "read_events")
-        self._owned: dict[str, bool] = {}
+    def __init__(self, service: Service, who: Caller) -> None:
+        self._service, self._who, self._sees_all = service, who, may(who.token, "read_events")
+        self._directory = service.backend.trees.directory
+        self.log = service.backend.log  # all of it: read only what the tables point to
 
-    @property
-    def side_folder(self) -> Path:
-        folder = self._log.side_folder / "served"
-        return folder if self._sees_all else folder / file_name(self._reader)
+    def now(self) -> datetime:
+        return self._service.backend.now()
 
-    @property
-    def _reader(self) -> str:
-        """Tokens that have the same one see the same trees."""
-        return f"{self._token.role} {self._token.user} {self._token.run}"
+    def caps(self) -> CapList:
+        return cast(CapList, self._service.ask(ListCaps(), self._who))
 
-    def select(
-        self, stream: str, *, gt: int | None = None, lte: int | None = None, desc: bool = False, limit: int = PAGE
-    ) -> Sequence[StoredEvent]:
+    def status(self, run: str) -> Status:
+        return cast(Status, self._service.ask(StatusQuery(run=run), self._who))
+
+    def read(self, query: Callable[[Database], T]) -> T:
+        """From the service's projection, in one of the readers' threads."""
+
+        def narrowed(db: Database) -> T:
+            if not self._sees_all:
+                narrow_to(db, self._names[TREE])
+            return query(db)
+
+        return self._service.readers.read(narrowed)
+
+    def select(self, stream: str, *, gt: int | None, lte: int | None, desc: bool, limit: int) -> Sequence[StoredEvent]:
+        """Histories, and the index of runs. The other indexes are never shown."""
         if not stream.startswith((TREE, RUN)):
             raise Forbidden("no token may read that stream")
-        if not self._shows(stream):
-            is_absent = self._token.role != "agent" and not self._log.select(stream, limit=1)
-            require(self._token, "read_events", own=is_absent)
+        if not (self._sees_all or self._directory.visible_to(self._who.token, stream.partition(":")[2])):
+            is_absent = self._who.role != "agent" and not self.log.select(stream, limit=1)
+            require(self._who.token, "read_events", own=is_absent)
             return []
-        return self._log.select(stream, gt=gt, lte=lte, desc=desc, limit=limit)
+        return self.log.select(stream, gt=gt, lte=lte, desc=desc, limit=limit)
 
     def streams(self, prefix: str) -> dict[str, int]:
         if prefix not in (TREE, RUN):
             raise Forbidden("no token may list those streams")
-        return {name: length for name, length in self._log.streams(prefix).items() if self._shows(prefix + name)}
+        if self._sees_all:
+            return self.log.streams(prefix)
+        last = self.log.last_rows(prefix + name for name in self._names[prefix])
+        return {stream.removeprefix(prefix): last[stream].originator_version for stream in sorted(last)}
 
     def after(self, position: int, limit: int) -> Sequence[Notification]:
+        """Histories, and when they were imported."""
         shown: list[Notification] = []
-        while len(shown) < limit and (rows := self._log.after(position, max(limit, 100))):
-            followed = (row for row in rows if str(row.originator_id).startswith((TREE, IMPORT)))
+        last = self.log.last_position()  # before the directory is asked, so that it lists every tree up to there
+        while len(shown) < limit and position < last and (rows := self.log.after(position, max(limit, 100))):
+            followed = (row for row in rows if row.id <= last and str(row.originator_id).startswith((TREE, IMPORT)))
             shown += [row for row in followed if self._shows(str(row.originator_id))]
             position = rows[-1].id
         return shown[:limit]
 
-    def last_position(self) -> int:
-        return self._log.last_position()
-
     def _shows(self, stream: str) -> bool:
-        if self._sees_all:
-            return True
-        if stream not in self._owned:
-            try:
-                self._owned[stream] = self._owns(stream.partition(":")[2])
-            except (Damaged, TooNew):  # whose it is cannot be told
-                self._owned[stream] = False
-        return self._owned[stream]
+        return self._sees_all or stream.partition(":")[2] in self._names[TREE]
 
-    def _owns(self, run: str) -> bool:
-        if run == self._token.run:  # which its token proves, with no query
-            return True
-        root = None if run in NOT_TREES else self._trees.root_of(run)
-        tree = self._trees.current(root).tree if root else None
-        return tree is not None and owns(self._token, tree)
+    @cached_property
+    def _names(self) -> dict[str, set[str]]:
+        trees = self._directory.visible_to(self._who.token)
+        return {TREE: {tree.name for tree in trees}, RUN: {run for tree in trees for run in tree.runs}}

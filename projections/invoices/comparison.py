@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import astuple
 from sqlite_utils import Database
 
 from ledger.common.money import ZERO, dollars
@@ -16,27 +17,29 @@ from ledger.providers.models import common_name
 from ledger.views.totals import Total, Unknown, summed, unknown_if
 from projections.invoices.bill import Bill
 from projections.projector import load_trees, unreadable_trees
-from projections.queries.scope import Scope
-from projections.queries.spending import slices
+from projections.queries.scope import Scope, active_trees
+from projections.queries.spending import grouped, slices, total, unsettled_trees
 
 NO_MODEL = "no model"
 
 
-class Recorded(NamedTuple):
+class Recorded(Struct):
     day: date
     model: str | None
     cost: Total
     provider: str | None = None
 
 
-def spending(db: Database, bill: Bill, now: datetime) -> list[Recorded]:
-    since, until = (datetime.combine(day, time.min, UTC) for day in (min(bill.days), max(bill.days) + DAY))
-    trees = load_trees(db, [row["tree"] for row in db.query("SELECT tree FROM trees")])
-    pieces = slices(db, trees, Scope(now, since, until, zone=UTC))
-    found = [Recorded(piece.at.astimezone(UTC).date(), piece.model, piece.cost, piece.provider) for piece in pieces]
+def spending(db: Database, days: frozenset[date], now: datetime) -> list[Recorded]:
+    """By day, model and provider."""
+    since, until = (datetime.combine(day, time.min, UTC) for day in (min(days), max(days) + DAY))
+    scope = Scope(now, since, until, zone=UTC)
+    pieces = slices(db, load_trees(db, sorted({*active_trees(db, scope), *unsettled_trees(db)})), scope)
+    groups = grouped(pieces, lambda piece: (piece.at.astimezone(UTC).date(), piece.model, piece.provider))
+    found = [Recorded(day, model, total(group), provider) for (day, model, provider), group in groups.items()]
     if unreadable_trees(db):  # what they spent could belong to any day
-        found += [Recorded(day, None, unknown_if(True)) for day in bill.days]
-    return [spent for spent in found if spent.day in bill.days]
+        found += [Recorded(day, None, unknown_if(True)) for day in days]
+    return [spent for spent in found if spent.day in days]
 
 
 @dataclass
@@ -113,7 +116,7 @@ def compare(bill: Bill, spending: Iterable[Recorded], tolerance: Decimal) -> Com
     named: defaultdict[date, defaultdict[str, Total]] = defaultdict(lambda: defaultdict(Total))
     unnamed: defaultdict[date, Total] = defaultdict(Total)
     strangers: defaultdict[str, Total] = defaultdict(Total)
-    for day, model, cost, recorded_provider in spending:
+    for day, model, cost, recorded_provider in (astuple(spent) for spent in spending if spent.day in bill.days):
         if (provider := billed_by(model or "", recorded_provider)) not in (None, bill.provider):
             continue
         if not model:

@@ -11,13 +11,14 @@ from ledger.common.errors import Damaged, Forbidden, TooNew
 from ledger.rules.budget.balances import Balances
 from ledger.rules.budget.freeze import Freeze, Freezes
 from ledger.rules.budget.state import Tree
+from ledger.rules.caps.events import CAPS
 from ledger.rules.caps.freezes import freeze_over
 from ledger.store.history import CapsSnapshot, caps_at
 from ledger.store.log import Log
 from ledger.views.caps import CapList, CapView, cap_list
 from ledger.views.status import Status, status
 from ledger.views.totals import Total, Unknown
-from projections.projector import load_trees, position_of
+from projections.projector import last_seq, load_trees
 
 
 class CapSource(Protocol):
@@ -82,7 +83,7 @@ class _Folded:
 
     @cached_property
     def _caps(self) -> CapsSnapshot:
-        seq = position_of(self._db).caps_seq
+        seq = last_seq(self._db, CAPS)
         return caps_at(self._log, seq) if seq else CapsSnapshot()
 
     def caps(self) -> CapList:

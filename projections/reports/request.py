@@ -1,14 +1,14 @@
 """What `runtab report` is asked for, and the report that answers it."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from sqlite_utils import Database
 
 from ledger.views.tables import Table
 from ledger.views.totals import Total
 from projections.as_of import AsOf
-from projections.projector import load_trees, position_of
+from projections.projector import fingerprint_of, load_trees
 from projections.queries.caps import CapsNow
 from projections.queries.query import Query
 from projections.queries.scope import Scope, unmatched_labels
@@ -20,14 +20,16 @@ from projections.reports.run import run_report
 from projections.reports.statement import statement
 
 NOTES = "notes"
-BY_CAP, BY_RAISE = "cap", "raise"  # each has a sheet of its own, and groups no costs
+Sheet = Literal["cap", "raise"]  # for `--by`: each has a sheet of its own, and groups no costs
+SHEETS: tuple[Sheet, ...] = get_args(Sheet)
+BY_CAP, BY_RAISE = SHEETS
 
 
 class ReportRequest(NamedTuple):
     query: Query
     scope: Scope
     root: str | None = None  # one tree, or else the fleet
-    sheet: str | None = None  # BY_CAP or BY_RAISE
+    sheet: Sheet | None = None
 
 
 def report_for(db: Database, asked: ReportRequest, caps: CapsNow) -> Report:
@@ -37,7 +39,7 @@ def report_for(db: Database, asked: ReportRequest, caps: CapsNow) -> Report:
     notes = Table(NOTES, "Nothing was counted", ("note",), [[note] for note in why])
     report = replace(report, facts=report.facts | made_by_agents(report.tables), tables=[notes, *report.tables])
     if asked.query.month:
-        report = _stamped(report, AsOf(scope.now, position_of(db).fingerprint))
+        report = _stamped(report, AsOf(scope.now, fingerprint_of(db)))
     if asked.sheet != BY_RAISE:
         return report
     trees = load_trees(db, [root]) if root else spending(db, scope).trees

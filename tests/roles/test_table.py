@@ -68,6 +68,7 @@ ROUTES_TABLE = """
     /v2/whoami            yes    yes     yes     yes       yes      yes
     /v2/traces            own    own     own     yes       yes      yes
     /v2/news              own    own     own     yes       yes      yes
+    /v2/report            own    own     own     yes       yes      yes
     /v1/import            no     no      no      no        no       yes
     /v2/log/stream        own    own     own     yes       yes      yes
     /v2/log/streams       own    own     own     yes       yes      yes
@@ -233,6 +234,8 @@ def call(path, who, run, admin):
         case "/v2/news":
             look = [{"host": "laptop", "path": "/s.jsonl"}, []]
             return who.http("POST", path, json.dumps({"run": run, "look": look})), b'"has_news"'
+        case "/v2/report":
+            return who.http("POST", path, json.dumps({"type": "runs", "as_json": True})), f'"{run}\\"'.encode()
         case "/v1/import":
             bundle = b"".join(row[3] + b"\n" for row in admin.http("GET", "/v2/log/stream", name=f"tree:{run}").rows)
             return who.http("POST", path, bundle), b'"trees"'

@@ -28,4 +28,4 @@ def _spends(visit: Visit, db: Database, run: str) -> tuple[int, list[Any]]:
     if not (row := db.execute("SELECT tree FROM runs WHERE run = ?", [run]).fetchone()):
         raise NotFound(f"there is no run {run[:200]!r} that this token may see")
     tree = load_tree(db, row[0])
-    return tree.seq, dearest_spends(tree, ExpenseReader(visit.log, tree.name).until(tree.seq))
+    return tree.seq, dearest_spends(tree, ExpenseReader(visit.ledger.log, tree.name).until(tree.seq))

@@ -8,15 +8,12 @@ from sqlite_utils import Database
 from starlette.responses import RedirectResponse, Response
 
 from ledger.common.errors import InvalidInput
-from ledger.rules.budget.commands import StatusQuery
 from ledger.rules.caps.accounts import SHARED
-from ledger.rules.caps.commands import ListCaps
 from ledger.service.pages.drilling import other_breakdowns
 from ledger.service.pages.visit import NotFound, Visit
 from ledger.views.advice import HOW_TO_GO_ON, is_members_affair
 from ledger.views.cap_text import open_asks
-from ledger.views.caps import CapList, CapView, cap_views
-from ledger.views.status import Status
+from ledger.views.caps import CapView, cap_views
 from projections.projector import load_tree, load_trees, unreadable_trees
 from projections.queries.caps import CapsNow
 from projections.queries.grants import grants
@@ -35,23 +32,6 @@ Context = dict[str, Any]
 LONGEST_SEARCH = 200
 # The run's page has these as cards, with their forms and links.
 _AS_CARDS = {"about", "stopped", "caps", "raises", "by_unit", "by_model"}
-
-
-class _Ledger:
-    """The caps, as far as the token may ask for them."""
-
-    def __init__(self, visit: Visit) -> None:
-        self._visit = visit
-
-    def caps(self) -> CapList:
-        answer = self._visit.service.ask(ListCaps(), self._visit.who)
-        assert isinstance(answer, CapList)
-        return answer
-
-    def status(self, run: str) -> Status:
-        answer = self._visit.service.ask(StatusQuery(run=run), self._visit.who)
-        assert isinstance(answer, Status)
-        return answer
 
 
 def waiting(visit: Visit) -> Context | Response:
@@ -85,7 +65,7 @@ def waiting(visit: Visit) -> Context | Response:
             "of_today": today,
         }
 
-    all_caps = CapsNow(_Ledger(visit)).all
+    all_caps = CapsNow(visit.ledger).all
     return visit.read(query) | {"caps": _fullest_first(all_caps), "asks": open_asks(all_caps)}
 
 
@@ -99,7 +79,7 @@ def _by_cap(visit: Visit, waiting: list[Standing]) -> list[tuple[CapView, list[S
 
 
 def caps(visit: Visit) -> Context:
-    answer = _Ledger(visit).caps()
+    answer = visit.ledger.caps()
     paging = Paging.of(visit.page_number, len(answer.caps))
     shown = _fullest_first(answer.caps)[paging.start : paging.start + PAGE_SIZE]
     return {"caps": shown, "paging": paging, "holds": visit.read(lambda db: live_holds(db, visit.now, visit.accounts))}
@@ -113,13 +93,13 @@ def runs(visit: Visit) -> Context:
 
 
 def run(visit: Visit) -> Context:
-    name, ledger = visit.asked("name"), _Ledger(visit)
+    name, ledger = visit.asked("name"), visit.ledger
 
     def query(db: Database) -> Context:
         if not (row := db.execute("SELECT tree FROM runs WHERE run = ?", [name]).fetchone()):
             raise NotFound(f"there is no run {name[:LONGEST_SEARCH]!r} that this token may see")
         report = run_report(db, row[0], Scope(visit.now, zone=visit.now.tzinfo), [], CapsNow(ledger))
-        granted, paging = grants(db, visit.log, visit.page_number, row[0])
+        granted, paging = grants(db, visit.ledger.log, visit.page_number, row[0])
         whole = Query(filters={"tree": row[0]})
         return {
             "run": standing(load_tree(db, row[0]), visit.now, visit.balances, visit.freeze),
@@ -138,7 +118,7 @@ def run(visit: Visit) -> Context:
 
 
 def raises(visit: Visit) -> Context:
-    granted, paging = visit.read(lambda db: grants(db, visit.log, visit.page_number))
+    granted, paging = visit.read(lambda db: grants(db, visit.ledger.log, visit.page_number))
     return {"granted": granted, "paging": paging}
 
 

@@ -29,11 +29,10 @@ from ledger.service.pages.forms import Decision, FailedForm, Forms, Unconfirmed,
 from ledger.service.pages.rendering import HEADERS, render
 from ledger.service.pages.signin import checked_form, csrf_token, signed_in
 from ledger.service.service import Service
-from ledger.store.log import Log
+from ledger.service.visible import Visible
 from ledger.views import doubts
 from ledger.views.answers import Repriced
 from ledger.views.status import Status
-from projections.projector import Projector
 
 T = TypeVar("T")
 View = Callable[["Visit"], dict[str, Any] | Response]
@@ -51,7 +50,7 @@ class Visit:
         self.request, self.who = request, signed_in(request)
         self.service: Service = request.app.state.service
         self.now = self.service.backend.now().astimezone(UTC)
-        self.forms = Forms(self.may)
+        self.ledger, self.forms = Visible(self.service, self.who), Forms(self.may)
 
     def may(self, action: str) -> bool:
         """A token that reaches only its own trees is shown no others."""
@@ -61,10 +60,6 @@ class Visit:
         if self.who.role == "member":
             return path in ("/allowance", "/runs", "/spend")
         return path != "/allowance" and (path != "/caps" or self.may("cap_list"))
-
-    @cached_property
-    def log(self) -> Log:
-        return self.service.log_for(self.who)
 
     @cached_property
     def accounts(self) -> Accounts:
@@ -98,9 +93,7 @@ class Visit:
         return freeze.user in (None, token.user) and freeze.labels.items() <= token.labels.items()
 
     def read(self, query: Callable[[Database], T]) -> T:
-        if roles.may(self.who.token, "read_events"):
-            return self.service.readers.read(query)
-        return Projector(self.log).read(query)
+        return self.ledger.read(query)
 
     def asked(self, name: str) -> str:
         return self.request.query_params.get(name, "")
