@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from decimal import localcontext
+from itertools import starmap
 from typing import NamedTuple
 
 from ledger.audit.access_replay import AccessReplay
@@ -14,7 +15,7 @@ from ledger.rules.access.events import ACCESS
 from ledger.rules.access.tokens import Token
 from ledger.rules.caps.events import CAPS
 from ledger.rules.caps.openings import Opening
-from ledger.store.log import NOT_TREES, Log, only_trees, text_of
+from ledger.store.log import NOT_TREES, Log, only_trees
 from ledger.views.interventions import Intervention
 from ledger.views.token_changes import TokenChange
 
@@ -119,18 +120,16 @@ class Replay:
             chain.find(1, "the caps' events must come before those of any tree")
         events = 0
         with localcontext(EXACT):
-            for events, stored in enumerate(history, 1):
-                chain.take(stored)
-                if tick and not events % 1000:
-                    tick(1000)
+            for taken in chain.follow(history):
+                events += taken
+                if tick:
+                    tick(taken)
             chain.finish()
-        if tick:
-            tick(events % 1000)
         return events
 
 
 def stored_history(log: Log, tree: str, until: int | None) -> Iterable[RawEvent]:
-    return (RawEvent(text_of(row), row.originator_version, row.topic) for row in log.rows(tree, until=until))
+    return starmap(RawEvent, log.raw(tree, until))
 
 
 def stored_histories(log: Log, heads: Mapping[str, int | None]) -> Histories:

@@ -27,6 +27,7 @@ from ledger.store.database import TABLE, Database, Locks
 from ledger.store.lines import Line, stated_hash, unseal
 
 PAGE = 1000
+_LAST_SEQ = 2**63 - 1
 MOST_VALUES = 999  # in one query, for any build of SQLite
 MOST_SUGGESTED, MOST_COMPARED = 3, 200
 TREE, RUN = "tree:", "run:"
@@ -81,6 +82,10 @@ class Log(ABC):
                 return
             after = page[-1].originator_version
 
+    def raw(self, tree: str, until: int | None) -> Iterator[tuple[bytes, int, str]]:
+        """The text, seq and type of each of `rows`, which are all that an audit reads."""
+        return ((text_of(row), row.originator_version, row.topic) for row in self.rows(tree, until=until))
+
     def lines(self, tree: str, after: int = 0) -> Iterator[Line]:
         return map(line_of, self.rows(tree, after))
 
@@ -133,6 +138,20 @@ class StoredLog(Log):
         self, stream: str, *, gt: int | None = None, lte: int | None = None, desc: bool = False, limit: int = PAGE
     ) -> Sequence[StoredEvent]:
         return self.database.recorder.select_events(stream, gt=gt, lte=lte, desc=desc, limit=limit)
+
+    def raw(self, tree: str, until: int | None) -> Iterator[tuple[bytes, int, str]]:
+        """Without the recorder's object for each row, which would add a twentieth to a replay."""
+        sql = (
+            f"SELECT state, originator_version AS seq, topic FROM {TABLE} WHERE originator_id = ?"
+            f" AND originator_version > ? AND originator_version <= ? ORDER BY originator_version LIMIT {PAGE}"
+        )
+        after, last = "0", str(_LAST_SEQ if until is None else until)
+        while True:
+            page = self.database.query(sql, TREE + tree, after, last)
+            yield from [(_as_bytes(row["state"]), row["seq"], row["topic"]) for row in page]
+            if len(page) < PAGE:
+                return
+            after = str(page[-1]["seq"])
 
     def rows_of_type(self, tree: str, topic: str) -> list[StoredEvent]:
         sql = f"SELECT * FROM {TABLE} WHERE originator_id = ? AND topic = ? ORDER BY originator_version"
@@ -236,7 +255,11 @@ def rows_for(line: Line) -> list[StoredEvent]:
 
 
 def text_of(row: StoredEvent) -> bytes:
-    state: object = row.state  # SQL that edits a row can leave text, or anything else, where the bytes were
+    return _as_bytes(row.state)
+
+
+def _as_bytes(state: object) -> bytes:
+    """SQL that edits a row can leave text, or anything else, where the bytes were."""
     return state if isinstance(state, bytes) else str(state).encode()
 
 

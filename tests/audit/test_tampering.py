@@ -1,12 +1,15 @@
 """Every event of a sample history, altered in every way."""
 
 import json
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from ledger import Ledger
 from ledger.audit.chain import ChainHead, RawEvent
-from ledger.audit.replay import replay
+from ledger.audit.replay import replay, stored_histories
+from ledger.client.client import Client
 from tests.support.commands import runtab, write
 from tests.support.forgery import parsed, rehashed
 from tests.support.histories import every_event_type
@@ -195,3 +198,17 @@ def test_replay_of_a_store_names_each_damaged_run_and_goes_on_to_the_others(stor
     assert {(finding["run"], finding["seq"]) for finding in found} >= {("a", seq), ("c", seq)}
     assert f"c seq {seq}: " in runtab("replay", status=1).out
     runtab("replay b")
+
+
+def test_a_history_of_several_pages_is_replayed_whole_and_no_further_than_asked(store, monkeypatch):
+    monkeypatch.setattr("ledger.store.log.PAGE", 4)
+    monkeypatch.setattr("ledger.audit.chain._PAGE_BYTES", 1000)
+    with Ledger(store) as ledger:
+        run = ledger.start("r")
+        for _ in range(11):
+            run.spend(cost="0.01")
+    with closing(Client(store)) as client:
+        for until, events in [(None, 12), (12, 12), (9, 9), (8, 8)]:
+            ticks = []
+            audit = replay(stored_histories(client.log, {"r": until}), tick=ticks.append)
+            assert (audit.findings, audit.heads["r"].seq, audit.events, sum(ticks)) == ([], events, events, events)
