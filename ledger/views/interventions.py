@@ -1,7 +1,6 @@
 """What is left to people: a raise, a correction, an approval, a freeze, and a change to a policy or a cap."""
 
 from datetime import datetime
-from functools import cache
 from typing import NamedTuple
 
 from ledger.common.money import dollars
@@ -29,16 +28,11 @@ class Intervention(NamedTuple):
 
 def intervention(record: e.Record[e.Event]) -> Intervention | None:
     event = record.data
-    if not _is_intervention(type(event)):
+    if not isinstance(event, INTERVENTIONS):
         return None
     is_shared = isinstance(event, caps.CapEvent | caps.FreezeEvent)
     run, what = None if is_shared else record.run, _change(event)
     return Intervention(run, record.seq, record.when, record.type, what, who_gave(record, event.command))
-
-
-@cache
-def _is_intervention(kind: type) -> bool:
-    return issubclass(kind, INTERVENTIONS)
 
 
 def _change(event: e.Event) -> str:
