@@ -173,7 +173,10 @@ class TreePostings:
         for number, count in enumerate(countings, self._in_all - len(countings)):
             if count.event.heads.get(self._name) != seq:
                 break
-            self.openings[number] = opening_of(tree, self._spending)
+            earlier = self.openings.get(number - 1)  # most trees stand still from one count to the next
+            self.openings[number] = (
+                earlier if earlier and earlier.posting.seq == seq else opening_of(tree, self._spending)
+            )
 
     def finish(self) -> Iterator[str]:
         if self._due:

@@ -57,7 +57,7 @@ def _import(kind: str, source: str, target: str) -> Rows:
     replay = Command("runtab", "replay", "--store", source)
     restore = Command("runtab", "import", "year.jsonl", "--restore", "--store", target)
     seconds = interleaved({"replay": replay}, rounds=1)
-    with Ledger(target) as ledger, _waits_of(pair(ledger.start("writer", **ROOMY))) as waits:
+    with Ledger(target, timeout=600) as ledger, _waits_of(pair(ledger.start("writer", **ROOMY))) as waits:
         seconds |= interleaved({"import": restore}, rounds=1)
     yield Row(f"`import` of a year's ledger, {kind}", f"{seconds['import']:.0f} s")
     yield at_most("the same", seconds["import"] / seconds["replay"], 1.5, "its replay")

@@ -2,10 +2,16 @@
 
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from threading import Event
 
 import pytest
 
 from ledger import Ledger
+from ledger.engine.boundary import Caller, Request
+from ledger.engine.counting import TreeCounter
+from ledger.rules.access.tokens import CreateToken
+from ledger.rules.budget.commands import Check, Start
+from ledger.service.service import Service
 from ledger.store.heads import Heads
 from ledger.store.log import TREE, StoredLog
 from tests.support.raw import drop_the_guards, sql
@@ -121,3 +127,17 @@ def test_a_client_waits_past_its_timeout_for_a_cap_to_be_set(store):
             answer = thread.submit(remote.cap_set, "all", cost=5, per="day", reason="why")
             assert not wait([answer], timeout=1.5).done
         assert (answer.result().name, answer.result().repeat) == ("all", False)
+
+
+def test_the_service_commits_while_a_members_first_start_counts_the_trees(store, ledger, project, monkeypatch):
+    service, operator, counting, done = Service(store, project), Caller("ops", "host"), Event(), Event()
+    service.backend.submit([Request(Start(run="other"), operator)])
+    member = service.authenticate(service.ask(CreateToken(name="ana", role="member"), operator).token, "host")
+    monkeypatch.setattr(TreeCounter, "prepare", lambda *_: (counting.set(), done.wait(60)))
+    with ThreadPoolExecutor(1) as thread:
+        start = thread.submit(service.backend.submit, [Request(Start(run="first"), member)])
+        assert counting.wait(60)
+        (check,) = service.backend.submit([Request(Check(run="other"), operator)])
+        assert (check.decision, start.done()) == ("ALLOW", False)
+        done.set()
+    assert [cap.name for cap in ledger.cap_list().caps] == ["member-daily"]
