@@ -75,8 +75,8 @@ class CapPeriod:
                 yield term.end
 
 
-def cap_periods(db: Database, window: Window, scope: Scope) -> list[CapPeriod]:
-    """A period that touches the window is counted whole, as its cap counts it."""
+def cap_periods(db: Database, window: Window, scope: Scope, loaded: Mapping[str, Tree]) -> list[CapPeriod]:
+    """A period that touches the window is counted whole, as its cap counts it. `loaded` trees are not read again."""
     terms, last_read = _terms(db)
     periods: list[CapPeriod] = []
     for term in sorted(terms, key=lambda term: term.set.name):
@@ -89,7 +89,7 @@ def cap_periods(db: Database, window: Window, scope: Scope) -> list[CapPeriod]:
     if last_read and unreadable_cap_change(db):
         for period in periods:
             period.sure = (period.ended or period.cap.bounds(period.first_day)[1]) <= last_read
-    _count(db, periods, scope)
+    _count(db, periods, scope, loaded)
     return periods
 
 
@@ -143,13 +143,13 @@ def _was_in_force(period: CapPeriod, window: Window, scope: Scope) -> bool:
     return not ended_before and not (until and period.terms[0].set.at >= until)
 
 
-def _count(db: Database, periods: list[CapPeriod], asked: Scope) -> None:
+def _count(db: Database, periods: list[CapPeriod], asked: Scope, loaded: Mapping[str, Tree]) -> None:
     if not periods:
         return
 
     @cache
     def tree_named(name: str) -> Tree | None:
-        return load_trees(db, [name]).get(name)
+        return loaded.get(name) or load_trees(db, [name]).get(name)
 
     unreadable, unsettled = unreadable_in(db, asked), unsettled_trees(db)
     # A hold can expire, and so become an unknown cost, in a period after its tree's last event.

@@ -18,7 +18,15 @@ from projections.projector import unreadable_cap_change
 from projections.queries.caps import CapsNow
 from projections.queries.notices import notices
 from projections.queries.scope import Scope
-from projections.queries.spending import Slice, counted_elsewhere, grouped, matching_trees, spending, spent, total
+from projections.queries.spending import (
+    Slice,
+    Spending,
+    counted_elsewhere,
+    grouped,
+    matching_trees,
+    spent,
+    total,
+)
 from projections.queries.standing import RESUMABLE, standing, state_of, stopped_trees
 from projections.reports.bought import bought_table
 from projections.reports.document import Report
@@ -40,9 +48,9 @@ _STOPPED = "run", "state", "why", "labels", "cost", "limit", "last_event", "situ
 _WAITING = "run", "why", "labels", "situation", "to_go_on", "cap_resets"
 
 
-def fleet_report(db: Database, scope: Scope, by: Sequence[str], caps: CapsNow) -> Report:
+def fleet_report(db: Database, covered: Spending, by: Sequence[str], caps: CapsNow) -> Report:
     # An unreadable tree is in every report, since the times and labels of its later events are unknown too.
-    (_, chosen, pieces, unreadable), now = (covered := spending(db, scope)), scope.now
+    (scope, chosen, pieces, unreadable), now = covered, covered.scope.now
     trees = {name: tree for name, tree in chosen.items() if name not in unreadable}
     stopped, waiting = stopped_tables(db, trees, scope, caps)
     silent, unknown = _silent(trees, now), unknown_costs(list(trees.values()), now)

@@ -55,14 +55,14 @@ def _stamped(report: Report, as_of: AsOf) -> Report:
 
 def _with_caps(db: Database, asked: ReportRequest, caps: CapsNow) -> Report:
     """The fleet's report, with the caps' statement if it is for some dates."""
-    query = asked.query
-    fleet = fleet_report(db, asked.scope, query.by, caps)
+    query, covered = asked.query, spending(db, asked.scope)
+    fleet = fleet_report(db, covered, query.by, caps)
     if not query.filters:
         fleet = replace(fleet, tables=[*fleet.tables, token_changes(db, asked.scope)])
     if not (any(query.window) or asked.sheet == BY_CAP):
         changes = all_cap_changes(db)
         return replace(fleet, tables=[*fleet.tables, _of_caps_in(fleet, changes) if query.filters else changes])
-    tables, sheet = statement(db, query.window, asked.scope)
+    tables, sheet = statement(db, query.window, covered)
     if asked.sheet == BY_CAP:
         fleet = replace(fleet, breakdown=sheet)
     if query.month:

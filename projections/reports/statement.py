@@ -14,7 +14,7 @@ from ledger.views.tables import Cell, Table
 from ledger.views.totals import Total, share, unknown_if
 from projections.queries.cap_periods import CapChange, CapPeriod, cap_periods
 from projections.queries.scope import Scope, Window
-from projections.queries.spending import LABEL, TEAM, Slice, grouped, total
+from projections.queries.spending import LABEL, TEAM, Slice, Spending, grouped, total
 from projections.reports.interventions import cap_changes
 from projections.reports.sections import cost_table
 
@@ -47,9 +47,10 @@ class _Allowance(NamedTuple):
 _ALLOWANCE = "cap", "value", "period", "per", "timezone"
 
 
-def statement(db: Database, window: Window, scope: Scope) -> Statement:
+def statement(db: Database, window: Window, covered: Spending) -> Statement:
     """With filters, it has only the allowances under which something passes them."""
-    periods = [each for each in cap_periods(db, window, scope) if each.pieces or each.unreadable or not scope.filters]
+    scope, periods = covered.scope, cap_periods(db, window, covered.scope, covered.trees)
+    periods = [each for each in periods if each.pieces or each.unreadable or not scope.filters]
     periods = [each for each in periods if not _is_idle_hour(each)]
     every = (allowance for period in periods for allowance in _allowances(period))
     allowances = [each for each in every if each.pieces or each.period.unreadable or not scope.filters]
