@@ -159,18 +159,20 @@ def _read_gemini(path: str, body: Json) -> Asked:
 
 
 def _answer_gemini(a: Answer, request: Json) -> tuple[Json, list[Json | str]]:
-    """Only the last chunk tells what was read from the cache."""
+    """As in real streams, only the last chunk has the prompt's true count. The others may have more or less."""
     prompt, output = a.usage.prompt, a.usage.output
+    guess = {"promptTokenCount": 2 * prompt if prompt % 2 else prompt // 2}
 
     def chunk(text: str, ending: Json, **counts: int) -> Json:
         candidate = {"content": {"role": "model", "parts": [{"text": text}]}, **ending}
-        usage = {"usageMetadata": _given(promptTokenCount=prompt, **counts)} if a.has_usage else {}
+        usage = {"usageMetadata": _given(**counts)} if a.has_usage else {}
         return {"responseId": a.id, "modelVersion": a.asked.model, "candidates": [candidate], **usage}
 
     counts = {"thoughtsTokenCount": output // 2, "candidatesTokenCount": output - output // 2}
     counts |= {"cachedContentTokenCount": a.usage.read, "totalTokenCount": prompt + output}
-    whole = chunk(".", {"finishReason": "MAX_TOKENS" if output == a.asked.cap else "STOP"}, **counts)
-    return whole, [chunk("", {}, totalTokenCount=prompt), chunk(a.text, {}, totalTokenCount=prompt), whole]
+    ending = {"finishReason": "MAX_TOKENS" if output == a.asked.cap else "STOP"}
+    whole = chunk(".", ending, promptTokenCount=prompt, **counts)
+    return whole, [chunk("", {}, **guess), chunk(a.text, {}, **guess), whole]
 
 
 MESSAGES = Api(

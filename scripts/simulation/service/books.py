@@ -68,6 +68,7 @@ class Books:
         self.caps: dict[str, Cap] = {}
         self.charges: list[Amount] = []
         self.by_run: Counter[str] = Counter()
+        self.by_call: Counter[str] = Counter()
         self.stopped: dict[str, float] = {}  # since when each token is revoked, team frozen or tree closed
         self.fullest = {"limit": 0.0, "cap": 0.0}
 

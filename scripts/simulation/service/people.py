@@ -44,6 +44,7 @@ class People:
         charge = Amount(tree, amount, max(sent, self._world.now() - WAY_OUT), self._world.now())
         if amount:
             self._world.seen["Answers"]["calls billed"] += 1
+            self._books.by_call[tag] += amount
             self._books.charge(key.run, charge)
         self._books.require_allowed(charge, key.name)
 

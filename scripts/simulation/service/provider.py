@@ -65,7 +65,7 @@ class Provider:
         self._bill(tag, 0)
         if (asked.cap or 0) > MODELS[asked.model].most_output:
             return self._whole(400, api.error)
-        if "stream_options" in request and strikes("usage options rejected", 0.02):
+        if "stream_options" in request and strikes("usage options rejected", 0.3):
             return self._whole(400, api.error)
         if strikes("rejections"):
             return self._whole(pick([400, 429, 500, 503, 529]), api.error)
@@ -97,7 +97,7 @@ class Provider:
         events = [*events[:2], api.error] if fails else events
         body = b"".join(map(event, events)) if streams else json.dumps(whole).encode()
         ending: bytes | None = b"0\r\n\r\n"
-        is_silent = not fails and strikes("silences", 0.005)
+        is_silent = not fails and strikes("silences", 0.03)
         if is_silent or (not fails and strikes("answers cut")):
             body, ending = body[: chance.randrange(1, len(body) + 1)], None
         elif streams and not fails and strikes("streams ended early"):
@@ -106,7 +106,7 @@ class Provider:
         head = b"HTTP/1.1 200 OK\r\ncontent-type: %b\r\ntransfer-encoding: chunked\r\n\r\n" % kind
         split = chance.randrange(len(body))
         first, rest = (b"%x\r\n%b\r\n" % (len(part), part) if part else b"" for part in (body[:split], body[split:]))
-        seconds = 400 * chance.random() if strikes("slow answers", 0.2) else 1 if fails else chance.random()
+        seconds = 400 * chance.random() if strikes("slow answers", 0.3) else 1 if fails else chance.random()
         reply: Reply = [(chance.random() / 2, head + first), (seconds, rest + (ending or b""))]
         return reply if ending or is_silent else [*reply, (chance.random() / 10, None)]
 

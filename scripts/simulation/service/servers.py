@@ -19,7 +19,7 @@ from ledger.service.service import Service
 from scripts.simulation.service.loop import Process
 from scripts.simulation.service.provider import Provider, Reply
 
-TAG = "x-simulated-call"
+TAG = "x-claude-code-agent-id"  # names each call: the provider sees it, and the ledger records it as the subagent
 SETTINGS = """
 prices: {house-model: {input: 7, output: 21, cache_read: 0.7}}
 gateway:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
@@ -13,6 +14,7 @@ from typing import Any
 from ledger.audit.replay import replay, stored_histories
 from ledger.client.client import Client
 from ledger.rules.access.tokens import CreateToken
+from ledger.rules.budget.events import CheckDecided, Event, SpendRecorded
 from projections.projector import Projector
 from projections.queries.scope import Scope
 from projections.queries.spending import spending
@@ -41,7 +43,7 @@ class World:
         chance = self.chance = Random(seed)
         self.books, self.seen, self._left, self._keys = Books(), seen, commands, count()
         share = SHARES[seed % len(SHARES)]
-        self._rates = {fault: chance.choice([0.01, 0.03, 0.1]) for fault in FAULTS if chance.random() < share}
+        self._rates = {fault: chance.choice([0.02, 0.06, 0.2]) for fault in FAULTS if chance.random() < share}
         self._loop = Loop(chance, chance.choice(MIDNIGHTS) - chance.uniform(5, 60))
         self.now, self._down_until = self._loop.now, 0.0
         self._servers: list[Server] = []
@@ -144,6 +146,8 @@ class World:
             audit = replay(stored_histories(client.log, client.log.heads()))
             assert (audit.findings, audit.stated) == ([], 0), f"replay found {audit.findings}"
             self.seen["Compared"]["events replayed"] += audit.events
+            for tree in books.trees:
+                self._audit_calls(line.record.data for line in client.log.lines(tree.name))
             scope = Scope(datetime.now(UTC))
             report = Projector(client.log).read(lambda db: spending(db, scope))
         for by, bills in ("run", books.by_run), ("tree", Counter({tree.name: tree.bill for tree in books.trees})):
@@ -155,6 +159,19 @@ class World:
         self.seen["Money"].update(
             bill=books.by_run.total(), at_least=nanos(whole.at_least), at_most=nanos(whole.at_most)
         )
+
+    def _audit_calls(self, events: Iterable[Event]) -> None:
+        """One by one, since in a sum one call's margin could hide another's fault."""
+        held = {}
+        for event in events:
+            if isinstance(event, CheckDecided):
+                held[event.hold] = event.held
+            elif isinstance(event, SpendRecorded) and (tag := event.command.subagent):
+                bill, name = self.books.by_call[tag], f"the call under {event.command.hold} of {event.command.run}"
+                most = None if event.margin is None else event.at_least + event.margin
+                cost = {"known": event.cost is not None, "at_least": event.at_least, "at_most": most}
+                self._compare("calls", name, cost, bill, bill)
+                assert bill <= nanos(held[event.command.hold]), f"{name} cost more than its hold"
 
     def _compare(self, kind: str, name: str, cost: dict[str, Any], least: int, most: int) -> None:
         require_within(name, cost, least, most)
