@@ -92,6 +92,12 @@ def test_what_was_seen_is_the_floor_of_a_cut():
     assert meter.spends() == [seen | {"unknown_cost": True, "at_least": 0}]
 
 
+def test_geminis_count_of_the_prompt_bounds_nothing_until_its_last_chunk():
+    early = PIECE | {"usageMetadata": COUNTS | {"candidatesTokenCount": 5, "totalTokenCount": 15}}
+    named = {"call_id": "c", "session": "s", "model": "m", "unknown_cost": True, "at_least": 0}
+    assert fed(GEMINI, sse(early)).spends() == [named | {"input_tokens": 0, "output_tokens": 5}]
+
+
 @pytest.mark.parametrize("text", [TEXT, ',"type":"x"}\n\nevent: a\n', "}]", " "])
 def test_the_bytes_of_output_are_never_undercounted_and_leave_out_most_of_the_wrapping(text):
     pieces = {

@@ -50,11 +50,18 @@ class ContentTally(AnswerTally):
 
     def assuming(self, asked: PriceOptions) -> Json:
         usage = self.response.get("usageMetadata", {})
+        usage = usage if self.is_whole or not usage else _without_prompt(usage)
         tier = {"serviceTier": asked.tier(usage.get("serviceTier"), usage.get("trafficType")), "trafficType": None}
         # With no tool that searches, a source on the web is a page that the prompt named.
         grounding = [each if asked.may_search else _without_web(each) for each in self._grounding.values()]
         candidates = [{"finishReason": "STOP", "groundingMetadata": each} for each in grounding]
         return self.response | {"usageMetadata": usage | tier, "candidates": candidates}
+
+
+def _without_prompt(usage: Json) -> Json:
+    """Until its last chunk, a stream may count the prompt too high or too low. So the request's size must bound it."""
+    others = {name: value for name, value in usage.items() if not name.startswith(("prompt", "cache", "total"))}
+    return others | {"promptTokenCount": 0}
 
 
 def _without_web(grounding: Json) -> Json:

@@ -188,8 +188,8 @@ class People:
 
     async def _audit(self) -> None:
         world = self._world
-        for pause in count():
-            await asyncio.sleep(self._chance.uniform(0, 2) * (1 + pause // 200 * 30))
+        for audits in count():
+            await asyncio.sleep(self._chance.uniform(0, 2 if audits < 200 else 120))  # by then, all are waiting
             if not world.goes_on:
                 return
             if self._chance.random() < 0.3:
