@@ -78,7 +78,7 @@ class Connection:
     def now(self) -> datetime:
         """By the service's clock."""
         if self._ahead is None:
-            self.get("/healthz")
+            self.get("/v2/apis")  # any answer has the time
         return datetime.now(UTC) + (self._ahead or timedelta())
 
     def get(self, path: str, **query: object) -> bytes:

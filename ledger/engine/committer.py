@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Lock
 from typing import NamedTuple, cast
 
-from ledger.common.errors import Forbidden, InvalidInput, NoLedger, Refused, RuntabError
+from ledger.common.errors import Forbidden, InDoubt, InvalidInput, NoLedger, Refused, RuntabError
 from ledger.common.money import EXACT
 from ledger.engine.append import append, take_turn_at_caps
 from ledger.engine.boundary import Head, NotNeeded, Overtaken, Request
@@ -101,15 +101,18 @@ class Committer:
         results: list[Receipt | RuntabError] = []
         judged: list[tuple[Head, str]] = []
         creates = any(_starts_a_tree(each.request.command) for each in gathered)
-        with writing(self.log, self.trees, create=creates, only=only) as batch:
-            tokens = {token.hash: token for each in gathered if (token := each.request.who.token)}.values()
-            losses = Losses(self.log, batch, require_unrevoked(batch, self.now(), *tokens, also=loss_streams))
-            for each in gathered:
-                try:
-                    results.append(self._apply(batch, losses, each, judged))
-                except (Refused, InvalidInput, Overtaken, NotNeeded) as error:
-                    results.append(error)
-            take_turn_at_caps(batch)
+        try:
+            with writing(self.log, self.trees, create=creates, only=only) as batch:
+                tokens = {token.hash: token for each in gathered if (token := each.request.who.token)}.values()
+                losses = Losses(self.log, batch, require_unrevoked(batch, self.now(), *tokens, also=loss_streams))
+                for each in gathered:
+                    try:
+                        results.append(self._apply(batch, losses, each, judged))
+                    except (Refused, InvalidInput, Overtaken, NotNeeded) as error:
+                        results.append(error)
+                take_turn_at_caps(batch)
+        except InDoubt as doubt:
+            raise InDoubt(str(doubt), lambda: results if batch.was_committed() else ()) from None
         for head, root in judged:
             head.seq, head.hash = batch.snapshots[root].seq, batch.snapshots[root].hash
         return results

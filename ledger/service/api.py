@@ -250,10 +250,10 @@ async def apis(request: Request, service: Service, who: Caller) -> Response:
 
 async def health(request: Request) -> Response:
     try:
-        await run_in_threadpool(request.app.state.service.backend.log.last_position)
+        await request.app.state.service.require_health()
     except RuntabError as error:
         logger.error(plain(str(error)))
-        return respond(b'{"ok":false,"error":"the store cannot be reached"}', 503)
+        return respond(b'{"ok":false,"error":"the store cannot be reached, or cannot be written"}', 503)
     return respond(b'{"ok":true}')
 
 

@@ -91,7 +91,7 @@ def _paths() -> dict[str, Any]:
     }
     health = {
         "operationId": "health",
-        "summary": "See whether the service can reach its store",
+        "summary": "See whether the service can reach its store, and write to it",
         "security": [],
         "responses": {
             "200": _response("It can.", {"type": "object", "properties": {"ok": {"const": True}}}),

@@ -1,12 +1,13 @@
 """The ledger, as the service's routes use it. A method that is not async blocks, so routes call it in a thread."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from ledger.client.client import TIMEOUT
-from ledger.common.errors import Behind, InvalidInput, Unauthorized
+from ledger.common.errors import Behind, InvalidInput, StoreError, Unauthorized
 from ledger.engine.boundary import Caller, Request
 from ledger.engine.requests import AnyRequest, answer_request
 from ledger.engine.tokens import adopt_tokens, token_for, tokens_for
@@ -35,6 +36,7 @@ class Service:
         with suppress(Behind):  # the log has said what to do
             adopt_tokens(self.log, "the service", self.backend.now())
         self._tokens = GroupQueue(self._find_tokens)
+        self._probes = GroupQueue(self._probe)
         self.readers = Readers(self.log)
 
     def authenticate(self, secret: str, address: str) -> Caller:
@@ -46,12 +48,23 @@ class Service:
         with signing_in(secret):
             return _signed_in(await self._tokens(secret), address)
 
+    async def require_health(self) -> None:
+        """Probes share a query and a thread of their own, so they are answered in time while all else hangs."""
+        try:
+            await asyncio.wait_for(self._probes(None), timeout := self.log.database.timeout)
+        except TimeoutError:
+            raise StoreError(f"{self.log.name} did not answer for over {timeout:g} s") from None
+
     async def submit(self, requests: Sequence[Request]) -> Results:
         """For a few small commands, which share a commit with those of other clients."""
         return await self.backend.submit_small(requests)
 
     def ask(self, request: AnyRequest, who: Caller) -> View:
         return answer_request(self.backend, request, who)
+
+    def _probe(self, probes: Sequence[None]) -> Sequence[None]:
+        self.log.database.require_writable()
+        return probes
 
     def _find_tokens(self, secrets: Sequence[str]) -> list[Token | Exception]:
         found: dict[str, Token | Exception] = {}

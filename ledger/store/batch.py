@@ -116,6 +116,12 @@ class Batch:
             self._last_rows.pop(str(row.originator_id), None)
         self.rows, self._calls = [], {}
 
+    def was_committed(self) -> bool:
+        """For one whose commit got no answer. The lock is free only once that has ended, one way or the other."""
+        ends = {root: snapshot for root, snapshot in self.snapshots.items() if snapshot.tree}
+        with self._log.write_lock(create=False):
+            return all(self._log.hash_at(root, end.seq) == end.hash for root, end in ends.items())
+
     def as_last_commit(self) -> LastCommit:
         assert not self._drafts
         hashes = {root: snapshot.hash for root, snapshot in self.snapshots.items()}

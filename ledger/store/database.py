@@ -71,6 +71,10 @@ class Database(ABC):
     def query(self, sql: str, *values: str) -> Sequence[Any]:
         """Rows whose columns can be read by name. Each value takes the place of a `?`."""
 
+    def require_writable(self) -> None:
+        """Raises a `StoreError` if it can tell, without writing, that a write would fail."""
+        self.recorder.max_notification_id()
+
     def close(self) -> None:
         """Closes the connections that are not in use. The next use connects again."""
         self._pool.close()

@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from psycopg.rows import DictRow, dict_row
 
-from ledger.common.errors import InvalidInput, NoLedger, StoreError, TooNew
+from ledger.common.errors import InDoubt, InvalidInput, NoLedger, StoreError, TooNew
 from ledger.store.database import FORMAT, TABLE, Collision, Database, Locks
 from ledger.store.pool import Pool
 from ledger.store.postgres_locks import INSERT, LOCK_STORE, MOST_TREES, TreeLocks, columns
@@ -24,13 +24,18 @@ T = TypeVar("T")
 
 # The server ends a writer that stalls with the lock, so that one stopped process cannot hold up a fleet.
 STALL_SECONDS = 5
+HOST_SECONDS = 3  # to connect to one of several hosts, since the first may be the one that was lost
 _NOT_RECORDED = "nothing was recorded"
+_IN_DOUBT = "the command may or may not have been recorded, so retry it under its key"
 _MARK = "runtab ledger, format "
 _SET_MARK = f"COMMENT ON TABLE {TABLE} IS '{_MARK}{FORMAT}'"
 _KNOWN_MARKS = [f"{_MARK}{number}" for number in range(1, FORMAT + 1)]
 # Settings and locks end with the transaction, since a pooler may give the next one another session.
+# A session that is cut off in the middle of a query or its answer is not idle, so only TCP's own timeouts end it.
 _BEGIN = f"""BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL synchronous_commit = on;
 SET LOCAL lock_timeout = {{timeout_ms}}; SET LOCAL idle_in_transaction_session_timeout = {STALL_SECONDS * 1000};
+SET LOCAL tcp_user_timeout = {STALL_SECONDS * 1000};
+SET LOCAL tcp_keepalives_idle = 2; SET LOCAL tcp_keepalives_interval = 1;
 {{locks}}"""
 # Not to_regclass: it may answer from the session's cache, which misses a table made while we waited for the lock.
 _ABOUT = f"""SELECT current_schema() AS schema, (
@@ -57,6 +62,9 @@ DO $$ BEGIN DROP FUNCTION IF EXISTS runtab_upgrade(); EXCEPTION WHEN insufficien
 """
 _OWNER = f"""SELECT pg_get_userbyid(relowner) AS name, pg_has_role(relowner, 'USAGE') AS is_us
 FROM pg_class WHERE oid = '{TABLE}'::regclass"""
+_WRITABLE = """SELECT current_setting('transaction_read_only')::boolean AS is_read_only, EXISTS (
+    SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'SyncRep'
+    AND query_start < clock_timestamp() - ?::interval) AS lacks_standby"""
 
 
 class _PostgresConnection(psycopg.Connection[DictRow]):
@@ -143,6 +151,14 @@ class Postgres(Database):
         with self.recorder.datastore.get_connection() as connection:
             return connection.execute(sql.replace("?", "%s"), values or None).fetchall()
 
+    def require_writable(self) -> None:
+        (found,) = self.query(_WRITABLE, f"{self.timeout:f} seconds")
+        if found["is_read_only"]:
+            self.close()  # its name may lead to the primary by now
+            raise StoreError(f"{self.name} is read-only, as a standby is")
+        if found["lacks_standby"]:
+            raise StoreError(f"{self.name} has kept a commit waiting for its standby for over {self.timeout:g} s")
+
     @contextmanager
     def connection(self) -> Iterator[_PostgresConnection]:
         if held := self._pool.held:
@@ -164,7 +180,7 @@ class Postgres(Database):
                     locks = some.statements if some else LOCK_STORE
                     connection.execute(_BEGIN.format(timeout_ms=ceil(self.timeout * 1000), locks=locks))
                     yield connection
-                    way_out = "the command may or may not have been recorded, so retry it under its key"
+                    way_out = _IN_DOUBT
                     (some or connection).commit()
                 except BaseException:
                     if connection.info.transaction_status == TransactionStatus.INERROR:  # it never reached COMMIT
@@ -198,9 +214,9 @@ class Postgres(Database):
             self.address,
             autocommit=True,
             row_factory=dict_row,
-            connect_timeout=ceil(self.timeout),
             prepare_threshold=None,  # a prepared statement belongs to a session, which a pooler shares
             client_encoding="utf8",  # a SQL_ASCII database would otherwise answer in bytes
+            **_finding_a_host(self.address, self.timeout),
         )
         connection.patience = self.timeout + 1  # so that the server's own lock timeout comes first
         return connection
@@ -227,8 +243,23 @@ class Postgres(Database):
         return about["schema"], about["mark"]
 
     def _failure(self, error: psycopg.Error, way_out: str = "") -> StoreError:
-        cause = str(error).partition("\n")[0]
-        return StoreError(f"cannot use {self.name}: {cause}{way_out and '; '}{way_out}")
+        # The other connections lead to the same lost or demoted server, and each would fail in its turn.
+        if not error.sqlstate or isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+            self.close()
+        cause, kind = str(error).partition("\n")[0], InDoubt if way_out == _IN_DOUBT else StoreError
+        return kind(f"cannot use {self.name}: {cause}{way_out and '; '}{way_out}")
+
+
+def _finding_a_host(url: str, timeout: float) -> dict[str, Any]:
+    """Of several, the primary, unless the URL or the environment says otherwise."""
+    given = conninfo_to_dict(url)
+    if "," not in str(given.get("host") or os.environ.get("PGHOST")):
+        return {"connect_timeout": ceil(timeout)}
+    defaults = {
+        "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", min(HOST_SECONDS, ceil(timeout))),
+        "target_session_attrs": os.environ.get("PGTARGETSESSIONATTRS", "primary"),
+    }
+    return {name: value for name, value in defaults.items() if name not in given}
 
 
 def _without_secrets(url: str) -> str:
