@@ -13,6 +13,7 @@ from scripts.benchmarks import (
     gateway,
     growth,
     histories,
+    remote,
     resident,
     service,
     transcripts,
@@ -27,6 +28,7 @@ ALL = (
     *(audits.page, histories.morning, writes.postgres, writes.distant_postgres, writes.distant_caps),
     *(service.service, gateway.gateway, cold.cold, fleet.fleet),
     *(whole_ledger.year_caps, whole_ledger.year_import),
+    remote.remote_reports,
 )
 BY_NAME = {benchmark.__name__: benchmark for benchmark in ALL}
 

@@ -10,7 +10,7 @@ from projections import projector
 from projections.queries.caps import CapsNow
 from projections.queries.query import Query
 from projections.queries.scope import Scope, Window
-from projections.queries.spending import spending
+from projections.queries.spending import Spending, spending
 from projections.queries.tally import tally
 from projections.reports.fleet import fleet_report
 from projections.reports.statement import statement
@@ -35,12 +35,14 @@ def ask(ledger, clock, monkeypatch):
 
 def test_the_morning_report(ask, clock):
     caps = CapsNow(Client(clock=clock))
-    report, loaded = ask(lambda db, now: fleet_report(db, Scope(now, *Window("12h").times(now, None)), [], caps))
+    report, loaded = ask(
+        lambda db, now: fleet_report(db, spending(db, Scope(now, *Window("12h").times(now, None))), [], caps)
+    )
     assert (report.facts["cost"].at_least, loaded) == (1, {"new"})
 
 
 def test_a_caps_whole_period_loads_one_settled_tree_of_each_team(ask):
-    made, loaded = ask(lambda db, now: statement(db, Window("12h"), Scope(now)))
+    made, loaded = ask(lambda db, now: statement(db, Window("12h"), Spending(Scope(now), {}, [], {})))
     costs = {row[1]: (row[5].at_least, row[5].known) for row in made.tables[0].rows}
     assert costs == {"a": (Decimal("2.50"), True), "b": (Decimal("1.50"), False)}
     assert len(loaded - {"held"}) == 2
