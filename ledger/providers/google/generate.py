@@ -58,7 +58,7 @@ class ContentTally(AnswerTally):
         return self.response | {"usageMetadata": usage | tier, "candidates": candidates}
 
 
-def _without_prompt(usage: Json) -> Json:
+def _without_prompt(usage: Json) -> dict[str, Any]:
     """Until its last chunk, a stream may count the prompt too high or too low. So the request's size must bound it."""
     others = {name: value for name, value in usage.items() if not name.startswith(("prompt", "cache", "total"))}
     return others | {"promptTokenCount": 0}
