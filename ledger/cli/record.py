@@ -1,6 +1,6 @@
 """The commands that append: one for each command model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any
@@ -15,11 +15,12 @@ from ledger.common.errors import EXIT_STATUS
 from ledger.rules.budget import commands as c
 from ledger.rules.policy.rules import NO_ROOM, OVERRUN
 from ledger.runners import markers
-from ledger.views.advice import how_to_price, repricing, resolution
+from ledger.views.advice import how_to_price, repricing, resolution, steps_heading
 from ledger.views.answers import Corrected, Counted, Decision, Receipt, Spent
 from ledger.views.correction_text import corrected_notes
 from ledger.views.descriptions import counted
 from ledger.views.quota_text import NOT_SEEN_YET
+from ledger.views.summary import Summary
 
 wait_option = click.option(
     "--wait",
@@ -35,7 +36,7 @@ def execute(request: c.Command, wait: float = 0) -> None:
     if isinstance(request, c.Check):
         waiting = waiter(client, wait)
         decision = waiting.check(request)
-        reply(decision, decision_lines(decision, waiting.steps, explain=request.explain))
+        reply(decision, decision_lines(decision, waiting.found, explain=request.explain))
         click.get_current_context().exit(EXIT_STATUS[decision.decision])
     with starting(client, request.run) if isinstance(request, c.Start) else nullcontext():
         told = client.tell(request)
@@ -46,7 +47,7 @@ def execute(request: c.Command, wait: float = 0) -> None:
 def waiter(client: Client, seconds: float) -> Waiter:
     def announce(decision: Decision) -> None:
         until = (client.now() + timedelta(seconds=waiting.seconds_left)).astimezone().isoformat(" ", "minutes")
-        lines = *decision_lines(decision, waiting.steps), f"waiting, until {until} at most"
+        lines = *decision_lines(decision, waiting.found), f"waiting, until {until} at most"
         warn(*(f"runtab: {line}" for line in lines))
 
     waiting = Waiter(client, seconds, announce)
@@ -63,7 +64,7 @@ def starting(client: Client, run: str) -> Iterator[None]:
         warn(warning)
 
 
-def decision_lines(decision: Decision, steps: Sequence[str], *, explain: bool = False) -> Iterator[str]:
+def decision_lines(decision: Decision, tree: Summary | None, *, explain: bool = False) -> Iterator[str]:
     grace = ", under the grace" if decision.grace and decision.allowed else ""
     yield f"{decision.decision}: {decision.words}{grace}{_repeat(decision)}"
     if decision.hold:
@@ -75,8 +76,8 @@ def decision_lines(decision: Decision, steps: Sequence[str], *, explain: bool = 
             yield f"  {'' if hit.verdict == decision.decision else 'also needs approval: '}{hit.message}"
         for path, value in hit.values.items() if explain else ():
             yield f"    {path} = {value if isinstance(value, str) else str(value).lower().replace('none', 'null')}"
-    if steps and not decision.allowed:
-        yield from ["To go on:", *(f"  {step}" for step in steps)]
+    if tree and tree.steps and not decision.allowed:
+        yield from [f"{steps_heading(tree.needs_approver)}:", *(f"  {step}" for step in tree.steps)]
 
 
 def _receipt_lines(request: c.Command, told: Told) -> Iterator[str]:

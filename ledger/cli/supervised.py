@@ -123,7 +123,7 @@ def outcome_lines(job: Job, outcome: Outcome, what: str = "command") -> Iterator
     if outcome.cut_short:
         yield "runtab: the last answer was cut short to fit the budget"
     if outcome.stopped_by is not None:
-        yield from (f"runtab: {line}" for line in decision_lines(outcome.stopped_by, job.summary().steps))
+        yield from (f"runtab: {line}" for line in decision_lines(outcome.stopped_by, job.summary()))
     elif outcome.backstopped:
         agent = outcome.agent
         yield f"runtab: {agent.program} stopped at {agent.cap_option}, which is what remained when it started"

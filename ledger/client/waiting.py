@@ -15,6 +15,7 @@ from ledger.common.durations import duration_in
 from ledger.common.errors import Damaged, InvalidInput, NoLedger, StoreError, TooNew, Unauthorized
 from ledger.rules.budget.commands import Check
 from ledger.views.answers import Decision
+from ledger.views.summary import Summary
 
 POLL_SECONDS = 1.0
 LONGEST_DAYS = 90
@@ -38,7 +39,7 @@ class Waiter:
 
     def __init__(self, client: Client, seconds: float, on_wait: Notice | None = None) -> None:
         self.client, self.seconds_left, self._on_wait = client, seconds, on_wait
-        self.steps: list[str] = []  # what would let the run go on, as of the latest answer
+        self.found: Summary | None = None  # as of the latest answer
 
     def check(self, check: Check, cancelled: Callable[[], bool] = lambda: False) -> Decision:
         """The first answer that allows, or else the last one, once the time is up or the run is closed."""
@@ -72,8 +73,7 @@ class Waiter:
     def _ask(self, check: Check) -> Decision:
         if not self._on_wait:  # so nothing words the answer
             return cast(Decision, self.client.execute(check))
-        decision, found, _ = self.client.tell(check)
-        self.steps = found.steps
+        decision, self.found, _ = self.client.tell(check)
         return cast(Decision, decision)
 
     def _is_closed(self, check: Check) -> bool:

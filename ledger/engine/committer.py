@@ -237,7 +237,7 @@ class Committer:
             now = self.now()
             balances = _balances(batch, tree, now) if tree.stopped_by else ()
             freeze = freeze_over(batch.caps.freezes, tree) if tree.stopped_by else None
-            details.summary = summary(tree, command.run, now, balances, freeze)
+            details.summary = summary(tree, command.run, now, balances, freeze, request.who.role)
             details.words = [] if type(command) is c.Check else receipt_words(list(events))
 
     def _events_from(self, first: Line, command: c.Command) -> Iterator[Event]:

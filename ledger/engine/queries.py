@@ -48,7 +48,7 @@ class Queries:
         with localcontext(EXACT):
             if isinstance(query, c.StatusQuery):
                 self.require(who, "status", query.run)
-                return self._status(query.run, query.at)
+                return self._status(query.run, query.at, who.role)
             if isinstance(query, ListCaps):
                 require(who.token, query.op)
                 return self._caps(query.name)
@@ -91,10 +91,10 @@ class Queries:
             except (Damaged, TooNew):
                 if check:
                     raise
-                return replace(summary(tree, run, now, None), role=who.role)  # a report can still be made
+                return summary(tree, run, now, None, role=who.role)  # a report can still be made
             balances = balances_of(caps.accounts, covering(caps.accounts, tree.owner), now)
             freeze = freeze_over(caps.freezes, tree)
-            found = replace(summary(tree, run, now, balances, freeze), role=who.role)
+            found = summary(tree, run, now, balances, freeze, who.role)
             if check is None:
                 return found
             as_given = cast(c.Check, as_given_by(who.token, check)) if who.token else check
@@ -149,7 +149,7 @@ class Queries:
             name = self._latest_of(run, who.token) if run and member and who.token else run
             if name and self.trees.root_of(name):
                 self.require(who, "status", name)
-                found = self._status(name, None)
+                found = self._status(name, None, who.role)
         return allowances(self.trees.caps.current().accounts if member else {}, member, self.now(), found)
 
     def _latest_of(self, session: str, token: Token) -> str | None:
@@ -157,10 +157,10 @@ class Queries:
         taken = takewhile(self.trees.root_of, names_for(session))
         return next((name for name in reversed(list(taken)) if _is_own(self.trees, token, name)), None)
 
-    def _status(self, run: str, at: int | datetime | None) -> Status:
+    def _status(self, run: str, at: int | datetime | None, role: str | None) -> Status:
         if at is None:
             caps = self.trees.caps.current()
-            return status(self.trees.tree_of(run), run, self.now(), caps.accounts, caps.freezes)
+            return status(self.trees.tree_of(run), run, self.now(), caps.accounts, caps.freezes, role)
         root = self.trees.require_root(run)
         if isinstance(at, int):
             tree = self.trees.until(root, lambda record: record.seq <= at)

@@ -88,8 +88,23 @@ def situation(tree: Tree, now: datetime, balances: Balances | None = None, freez
 
 
 def commands_for(tree: Tree, found: Situation) -> list[str]:
-    """Ready to paste. A session waits for no approver, so it has only those that its member may run."""
-    return [step.command for step in found.steps if tree.owner.first_use != "session" or _is_for_members(step)]
+    """Ready to paste."""
+    return [step.command for step in _offered(tree, found)]
+
+
+def _offered(tree: Tree, found: Situation) -> list[Step]:
+    """A session waits for no approver, so it has only those that its member may run."""
+    return [step for step in found.steps if tree.owner.first_use != "session" or _is_for_members(step)]
+
+
+def needs_approver(tree: Tree, found: Situation, role: str | None) -> bool:
+    """Whether a token of that role could not take the steps itself. With no token, one can take any."""
+    steps = _offered(tree, found)
+    return any(step.op not in actions for name, actions in ROLES.items() if name == role for step in steps)
+
+
+def steps_heading(needs_approver: bool) -> str:
+    return "To go on, ask an approver to run" if needs_approver else "To go on"
 
 
 def is_members_affair(found: Situation) -> bool:

@@ -12,7 +12,7 @@ from ledger.rules.budget.limits import Limit, Limits
 from ledger.rules.budget.state import Phase, Tree
 from ledger.rules.caps.accounts import Accounts, covering
 from ledger.rules.caps.freezes import freeze_over
-from ledger.views.advice import Situation, commands_for, explained, member_owning, situation
+from ledger.views.advice import Situation, commands_for, explained, member_owning, needs_approver, situation
 from ledger.views.answers import View
 from ledger.views.caps import CapView, cap_views
 from ledger.views.plan_notes import deleted_note, most_with_grace, unread_notes
@@ -105,6 +105,7 @@ class SituationView(View):
 
     words: str
     steps: list[str]
+    needs_approver: bool = False  # the token that asked may not run them
 
 
 class Status(View):
@@ -134,7 +135,14 @@ class Status(View):
     freeze: Freeze | None = None
 
 
-def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None, freezes: Freezes = ()) -> Status:
+def status(
+    tree: Tree,
+    run: str,
+    now: datetime,
+    accounts: Accounts | None = None,
+    freezes: Freezes = (),
+    role: str | None = None,
+) -> Status:
     caps = cap_views(accounts, covering(accounts, tree.owner).items(), now) if accounts else []
     freeze = freeze_over(freezes, tree)
     found = Situation() if accounts is None else situation(tree, now, tuple(cap.balance for cap in caps), freeze)
@@ -189,7 +197,9 @@ def status(tree: Tree, run: str, now: datetime, accounts: Accounts | None = None
         caps=caps,
         freeze=freeze,
         quota=QuotaView(limit=tree.quota, **windows),
-        situation=SituationView(words=found.words, steps=commands_for(tree, found)),
+        situation=SituationView(
+            words=found.words, steps=commands_for(tree, found), needs_approver=needs_approver(tree, found, role)
+        ),
         member=member_owning(tree),
     )
 

@@ -7,7 +7,7 @@ from ledger.common.money import dollars
 from ledger.common.text import bar, columns
 from ledger.rules.budget.limits import LIMITS, Limit
 from ledger.rules.budget.parts import part_name
-from ledger.views.advice import RESULTS, repricing, resolution, state_and_outcome, state_text
+from ledger.views.advice import RESULTS, repricing, resolution, state_and_outcome, state_text, steps_heading
 from ledger.views.cap_text import asking_lines, cap_lines, extension_lines, tightest
 from ledger.views.descriptions import ALWAYS_SHOWN, amount_text, counted, spent_text
 from ledger.views.status import FlagView, PartView, QuotaView, Status
@@ -46,7 +46,7 @@ def status_lines(status: Status) -> Iterator[str]:
     if not status.member:  # these are an approver's
         yield from _section("Once the settings have the price", [(command,) for command in repricings])
         yield from _section("To state a missing amount, put it in place of USD", [(command,) for command in commands])
-    yield from _section("To go on", [(step,) for step in situation.steps])
+    yield from _section(steps_heading(situation.needs_approver), [(step,) for step in situation.steps])
     if not any(step.startswith("runtab cap ") for step in situation.steps):
         yield from asking_lines(status.caps, status.member) if status.member else extension_lines(status.caps)
 

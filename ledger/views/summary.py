@@ -16,7 +16,7 @@ from ledger.rules.budget.freeze import Freeze
 from ledger.rules.budget.limits import MINUTE
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.state import Tree
-from ledger.views.advice import commands_for, member_owning, results, situation, tasks_done
+from ledger.views.advice import commands_for, member_owning, needs_approver, results, situation, tasks_done
 from ledger.views.descriptions import spent_text
 from ledger.views.plan_notes import deleted_note, limit_notes, most_cost_note, unread_notes
 
@@ -77,6 +77,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     quota_was_seen: bool = False  # its weekly window, though that may have reset since
     member: str | None = None  # whose it is, if it is a member's
     role: str | None = None  # of the token that asked
+    needs_approver: bool = False  # that token may not take the steps
     would_allow: bool = False  # these two are about the check that was asked about, if any
     money_left: Decimal | None = None
 
@@ -89,7 +90,14 @@ class Summary(Struct, frozen=True, kw_only=True):
         return spent_text(self.at_least, self.at_most, self.cost_limit)
 
 
-def summary(tree: Tree, run: str, now: datetime, balances: Balances | None, freeze: Freeze | None = None) -> Summary:
+def summary(
+    tree: Tree,
+    run: str,
+    now: datetime,
+    balances: Balances | None,
+    freeze: Freeze | None = None,
+    role: str | None = None,
+) -> Summary:
     found, at = situation(tree, now, balances, freeze), tree.time_at(now)
     flags, part = tree.flags(at), tree.parts[tree.runs[run].part]
     counts = {"invocations": tree.invocations, "reruns": tree.reruns, "steps": tree.steps, "tokens": tree.tokens}
@@ -115,6 +123,8 @@ def summary(tree: Tree, run: str, now: datetime, balances: Balances | None, free
         refused_by=_blocking_rules(tree.stopped_by) if tree.stopped_by else None,
         situation=found.words,
         steps=commands_for(tree, found),
+        role=role,
+        needs_approver=needs_approver(tree, found, role),
         waits=found.waits,
         limit_notes=limit_notes(tree),
         most_cost_note=most_cost_note(tree),

@@ -73,6 +73,17 @@ def test_a_new_process_on_a_new_machine_needs_one_request_for_a_long_history(sen
     assert "may go on" in runtab("raise r --cost 5 --reason more").out and sent.paths() == [SUBMIT]
 
 
+def test_only_a_token_that_may_raise_is_told_to(service, monkeypatch):
+    monkeypatch.setenv("RUNTAB_STORE", service.url)
+    monkeypatch.setenv("RUNTAB_TOKEN", service.token("ci", "runner"))
+    runtab("start s --cost 1")
+    runtab("spend s --cost 2")
+    for said in runtab("check s", status=3).out, runtab("status s").out, hook("PreToolUse")["systemMessage"]:
+        assert "To go on, ask an approver to run" in said and "runtab raise s" in said
+    monkeypatch.setenv("RUNTAB_TOKEN", service.token("dana", "approver"))
+    assert "To go on\n  runtab raise s" in runtab("status s").out
+
+
 def test_each_event_of_a_session_is_one_request(sent):
     assert (hook("UserPromptSubmit"), sent.paths()) == ({}, [SUBMIT])
     session(*(answer(f"old{number}", dollars=Decimal("0.001")) for number in range(1000)))

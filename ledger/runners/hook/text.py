@@ -7,7 +7,7 @@ from pathlib import Path
 from ledger.common.money import dollars
 from ledger.common.text import plain
 from ledger.rules.budget.limits import Amount, Limit
-from ledger.views.advice import Step
+from ledger.views.advice import Step, steps_heading
 from ledger.views.answers import Decision, Explanation
 from ledger.views.descriptions import amount_text
 from ledger.views.summary import Summary
@@ -27,6 +27,8 @@ def halt_text(tree: Summary, decision: Decision, project: Path, address: str) ->
     steps = [step for step in tree.steps if not tree.member or step.startswith("runtab cap ask ")]
     if steps and tree.member:
         lines.append(f"To ask for more, open {address}, or run this in another terminal. Once it is granted, go on.")
+    elif steps and tree.needs_approver:
+        lines.append(f"{steps_heading(needs_approver=True)} this. Then send your prompt again.")
     elif steps:
         store = ", with the same RUNTAB_STORE" if os.environ.get("RUNTAB_STORE") else ""
         lines.append(f"To go on, run this in another terminal, in {project}{store}. Then send your prompt again.")
