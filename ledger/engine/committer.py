@@ -22,9 +22,10 @@ from ledger.rules.access.quotas import require_room
 from ledger.rules.access.roles import may, owns
 from ledger.rules.budget import commands as c
 from ledger.rules.budget.balances import Balances
+from ledger.rules.budget.call_ids import charge_name
 from ledger.rules.budget.check import money_left, require_still_allowed
 from ledger.rules.budget.decide import decide
-from ledger.rules.budget.events import CheckDecided, CommandEvent, Event, Owner, StartInputs
+from ledger.rules.budget.events import CheckDecided, CommandEvent, Event, Owner, Reading, StartInputs
 from ledger.rules.budget.evolve import evolve
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.accounts import balances_of, counting, covering, require_counted
@@ -64,6 +65,7 @@ class Committer:
         with localcontext(EXACT):
             requests = [_as_given(request) for request in requests]
             now, gathered, new = self.now(), list[Gathered](), dict[str, Tree | None]()
+            self._catch_up(requests)
             for request in requests:
                 command = request.command
                 root = command.run if command.run in new else self._root_for(command)
@@ -104,7 +106,8 @@ class Committer:
         try:
             with writing(self.log, self.trees, create=creates, only=only) as batch:
                 tokens = {token.hash: token for each in gathered if (token := each.request.who.token)}.values()
-                losses = Losses(self.log, batch, require_unrevoked(batch, self.now(), *tokens, also=loss_streams))
+                also = loss_streams | _streams_ahead(batch, gathered)
+                losses = Losses(self.log, batch, require_unrevoked(batch, self.now(), *tokens, also=also))
                 for each in gathered:
                     try:
                         results.append(self._apply(batch, losses, each, judged))
@@ -125,11 +128,15 @@ class Committer:
             return self.trees.root_of(run) is not None
         return False
 
+    def _catch_up(self, requests: Sequence[Request]) -> None:
+        """Only matching a transcript needs the very latest of a tree."""
+        if runs := {request.command.run for request in requests if request.files.transcripts}:
+            with suppress(NoLedger):  # a start among them may make it
+                self.trees.catch_up(set(filter(None, map(self.trees.root_of, runs))))
+
     def _tree_for(self, request: Request, root: str | None) -> Tree | None:
-        """Folding a long history here keeps the lock short. Only matching a transcript needs the very latest."""
-        if not root or _starts_a_tree(request.command):
-            return None
-        return (self.trees.current(root) if request.files.transcripts else self.trees.recent(root)).tree
+        """Folding a long history here keeps the lock short."""
+        return self.trees.recent(root).tree if root and not _starts_a_tree(request.command) else None
 
     def _steps(self, request: Request, tree: Tree | None, now: datetime) -> Steps:
         command = request.command
@@ -265,6 +272,17 @@ class Committer:
 def _as_given(request: Request) -> Request:
     token = request.who.token
     return request._replace(command=as_given_by(token, request.command)) if token else request
+
+
+def _streams_ahead(batch: Batch, gathered: Sequence[Gathered]) -> set[str]:
+    """What the commands will ask of the log, so that the query for their tokens can answer that too."""
+    steps = [step for each in gathered if isinstance(each.steps, list) for step in each.steps]
+    calls = [call for step in steps if isinstance(step.inputs, Reading) for call in step.inputs.calls]
+    return batch.streams_for(
+        roots=[each.root for each in gathered if each.root],
+        keys=[(step.command.run, step.command.key) for step in steps if step.command.key],
+        calls=[charge_name(call.id, call.model, call.tokens.prompt) for call in calls],
+    )
 
 
 def _balances(batch: Batch, tree: Tree, now: datetime) -> Balances:

@@ -58,7 +58,9 @@ class GroupCommitBackend(LocalBackend):
     def _commit_together(self, group: Sequence[_Submission]) -> list[Results | Exception]:
         """If one spoils the commit, each half is tried by itself."""
         try:
-            gathered = [each for one in group for each in one.gathered or self.committer.gather(one.requests)]
+            small = [each for one in group if not one.gathered for each in one.requests]
+            late = iter(self.committer.gather(small) if small else ())
+            gathered = [each for one in group for each in one.gathered or islice(late, len(one.requests))]
             results = iter(self.committer.commit(gathered))
         except InDoubt as doubt:
             counts = [len(one.requests) for one in group]

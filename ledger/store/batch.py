@@ -1,9 +1,9 @@
 """What one hold of the write lock appends: any number of commands, in one commit."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
-from itertools import chain
+from itertools import chain, starmap
 
 from eventsourcing.persistence import StoredEvent
 
@@ -14,7 +14,7 @@ from ledger.rules.caps.events import CAPS, CapPosted
 from ledger.store.database import Locks
 from ledger.store.history import CapsSnapshot, Snapshot
 from ledger.store.lines import Line, Stamp, seal
-from ledger.store.log import StoredLog, call_row, damaged, key_stream, line_of, rows_for
+from ledger.store.log import TREE, StoredLog, call_row, call_stream, damaged, hash_in, key_stream, line_of, rows_for
 from ledger.store.repository import LastCommit, Repository
 
 
@@ -42,8 +42,14 @@ class Batch:
     def tree(self, root: str) -> Snapshot:
         if root not in self.snapshots:
             self._locks.require(root)
-            self.snapshots[root] = self._trees.current(root, self._last.hashes.get(root))
+            last_hash = self._last.hashes.get(root) or hash_in(self._last_rows.get(TREE + root))
+            self.snapshots[root] = self._trees.current(root, last_hash)
         return self.snapshots[root]
+
+    def streams_for(self, roots: Iterable[str], keys: Iterable[tuple[str, str]], calls: Iterable[str]) -> set[str]:
+        """Once `last_rows` has read these, a tree that has not moved, a new key or a new call takes no query."""
+        trees = (TREE + root for root in roots if root not in self._last.hashes)
+        return {*trees, *starmap(key_stream, keys), *map(call_stream, calls)}
 
     def last_rows(self, streams: Collection[str]) -> dict[str, StoredEvent]:
         """Of those streams that had any before this batch."""
@@ -56,8 +62,8 @@ class Batch:
     def first_under_key(self, root: str, run: str, key: str) -> Line | None:
         if pending := self._keyed.get((run, key)):
             return pending
-        log = self._log
-        if (seq := log.claim(key_stream(run, key))) is None:
+        log, stream = self._log, key_stream(run, key)
+        if self._is_empty(stream) or (seq := log.claim(stream)) is None:
             return None
         if row := log.row(root, int(seq)):
             return line_of(row)
@@ -105,9 +111,9 @@ class Batch:
 
     def claims_on(self, calls: Collection[str]) -> dict[str, list[Claim]]:
         """What each tree has counted of these model calls."""
-        if new := [call for call in calls if call not in self._calls]:
+        if new := [call for call in calls if call not in self._calls and not self._is_empty(call_stream(call))]:
             self._calls |= self._log.call_claims(new)
-        return {call: self._calls[call] for call in calls}
+        return {call: self._calls.setdefault(call, []) for call in calls}
 
     def flush(self) -> None:
         if self.rows:
@@ -126,6 +132,10 @@ class Batch:
         assert not self._drafts
         hashes = {root: snapshot.hash for root, snapshot in self.snapshots.items()}
         return LastCommit(self._locks.revision(), hashes, self.caps_seen, self._last_rows)
+
+    def _is_empty(self, stream: str) -> bool:
+        """As far as `last_rows` has shown."""
+        return stream in self._last_rows and self._last_rows[stream] is None
 
     def _claim_calls(self, line: Line) -> None:
         made = list(claims_made(line.record.tree, line.record.data))

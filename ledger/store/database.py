@@ -47,6 +47,7 @@ class Database(ABC):
     timeout: float
     position: str  # the column that has the order of commits
     find_in_state: str  # SQL for where the text `{}` first is in a row's bytes, or 0
+    last_rows: str  # selects the last row of each stream in a JSON list, by the index, however long the stream is
     _pool: Pool[Any]
 
     @property

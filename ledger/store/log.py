@@ -5,6 +5,7 @@ the event that it points to. `call:DIGEST` holds how much of a model call each t
 Claims are only an index: an audit does not rely on them, and an import makes them anew.
 """
 
+import json
 from abc import ABC, abstractmethod
 from bisect import bisect
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -33,7 +34,6 @@ MOST_SUGGESTED, MOST_COMPARED = 3, 200
 TREE, RUN = "tree:", "run:"
 CLAIM = "claim"
 NOT_TREES = ACCESS, CAPS  # histories that are stored as a tree's is. Their names sort before any tree's.
-_IS_LAST = f"originator_version = (SELECT max(originator_version) FROM {TABLE} WHERE originator_id = e.originator_id)"
 T = TypeVar("T")
 
 
@@ -94,12 +94,15 @@ class Log(ABC):
         rows = self.select(TREE + tree, lte=seq, desc=True, limit=1)
         return rows[0] if rows and seq in (None, rows[0].originator_version) else None
 
+    def last_rows(self, streams: Iterable[str]) -> dict[str, StoredEvent]:
+        """Of those streams that have any."""
+        return {stream: row for stream in streams for row in self.select(stream, desc=True, limit=1)}
+
     def count(self, trees: Iterable[str]) -> int:
         return sum(row.originator_version for tree in trees if (row := self.row(tree)))
 
     def hash_at(self, tree: str, seq: int) -> str | None:
-        row = self.row(tree, seq)
-        return stated_hash(text_of(row)) if row else None
+        return hash_in(self.row(tree, seq))
 
     def claim(self, stream: str) -> str | None:
         rows = self.select(stream, limit=1)
@@ -182,22 +185,18 @@ class StoredLog(Log):
         return self._rows_of(streams, "originator_version = 1")
 
     def last_rows(self, streams: Iterable[str]) -> dict[str, StoredEvent]:
-        """Of those streams that have any."""
-        return {str(row.originator_id): row for row in self._rows_of(streams, _IS_LAST)}
+        names = list(streams)
+        return _by_stream(self.database.query(self.database.last_rows, json.dumps(names))) if names else {}
 
     def last_rows_and(
         self, streams: Collection[str], stream: str, version: int
     ) -> tuple[dict[str, StoredEvent], StoredEvent | None]:
         """`last_rows`, and one other row for no further query."""
-        names = list(streams)
-        some, rest = names[: MOST_VALUES - 1], names[MOST_VALUES - 1 :]
         sql = f"SELECT *, 1 AS other FROM {TABLE} WHERE originator_id = ? AND originator_version = {version:d}"
-        if some:
-            sql += f" UNION ALL SELECT *, 0 FROM {TABLE} AS e WHERE {_among(some)} AND {_IS_LAST}"
-        rows = self.database.query(sql, stream, *some)
-        last = [*(stored_event(row) for row in rows if not row["other"]), *self._rows_of(rest, _IS_LAST)]
+        sql += f" UNION ALL SELECT *, 0 FROM ({self.database.last_rows}) AS last_rows"
+        rows = self.database.query(sql, stream, json.dumps(list(streams)))
         other = next((stored_event(row) for row in rows if row["other"]), None)
-        return {str(row.originator_id): row for row in last}, other
+        return _by_stream(row for row in rows if not row["other"]), other
 
     def call_claims(self, calls: Iterable[str]) -> dict[str, list[Claim]]:
         names = {call_stream(call): call for call in calls}
@@ -207,10 +206,10 @@ class StoredLog(Log):
             found[names[str(row.originator_id)]].append(Claim(tree, Decimal(amount)))
         return found
 
-    def _rows_of(self, streams: Iterable[str], condition: str = "TRUE") -> Iterator[StoredEvent]:
+    def _rows_of(self, streams: Iterable[str]) -> Iterator[StoredEvent]:
         names = iter(streams)
         while some := list(islice(names, MOST_VALUES)):
-            sql = f"SELECT * FROM {TABLE} AS e WHERE {_among(some)} AND {condition}"
+            sql = f"SELECT * FROM {TABLE} WHERE originator_id IN ({', '.join('?' * len(some))})"
             yield from map(stored_event, self.database.query(sql, *some))
 
     def write_lock(self, *, create: bool, trees: Collection[str] = ()) -> AbstractContextManager[Locks]:
@@ -220,8 +219,8 @@ class StoredLog(Log):
         self.database.recorder.insert_events(rows)
 
 
-def _among(streams: Sequence[str]) -> str:
-    return f"originator_id IN ({', '.join('?' * len(streams))})"
+def _by_stream(rows: Iterable[Any]) -> dict[str, StoredEvent]:
+    return {row["originator_id"]: stored_event(row) for row in rows}
 
 
 def stored_event(row: Any) -> StoredEvent:
@@ -261,6 +260,10 @@ def text_of(row: StoredEvent) -> bytes:
 def _as_bytes(state: object) -> bytes:
     """SQL that edits a row can leave text, or anything else, where the bytes were."""
     return state if isinstance(state, bytes) else str(state).encode()
+
+
+def hash_in(row: StoredEvent | None) -> str | None:
+    return stated_hash(text_of(row)) if row else None
 
 
 def line_of(row: StoredEvent) -> Line:

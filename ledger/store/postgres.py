@@ -121,6 +121,8 @@ class Postgres(Database):
 
     position = "notification_id"
     find_in_state = "position('{}' IN state)"
+    last_rows = f"""SELECT e.* FROM json_array_elements_text(?::json), LATERAL (
+        SELECT * FROM {TABLE} WHERE originator_id = value ORDER BY originator_version DESC LIMIT 1) AS e"""
 
     def __init__(self, url: str, timeout: float) -> None:
         self.address, self.name, self.timeout = url, _without_secrets(url), timeout

@@ -21,7 +21,7 @@ MOST_TREES = 64  # the server's default room for one transaction's locks
 _SCHEMA = "hashtext(current_schema())"
 LOCK_STORE = f"SELECT pg_advisory_xact_lock(hashtext('{TABLE}'), {_SCHEMA})"
 _SHARE_STORE = f"SELECT pg_advisory_xact_lock_shared(hashtext('{TABLE}'), {_SCHEMA})"
-_LOCK_TREE = f"SELECT pg_advisory_xact_lock(({_SCHEMA}::bigint << 32) + {{}})"
+_LOCK_TREES = f"SELECT pg_advisory_xact_lock(({_SCHEMA}::bigint << 32) + n) FROM unnest(ARRAY{{}}) AS n"
 _LOCK_CAPS = f"SELECT pg_advisory_xact_lock(hashtext('{TABLE} caps'), {_SCHEMA})"
 _LOCK_END = f"SELECT pg_advisory_xact_lock(hashtext('{TABLE} end'), {_SCHEMA})"
 _NEW_CAPS = f"""SELECT * FROM {TABLE} WHERE originator_id = '{TREE}{CAPS}' AND originator_version > {{:d}}
@@ -47,7 +47,7 @@ class TreeLocks(Locks):
     def statements(self) -> str:
         """These take the first two. Trees whose names give one number merely take turns."""
         numbers = sorted({crc32(root.encode()) for root in self._trees})
-        return "; ".join([_SHARE_STORE, *map(_LOCK_TREE.format, numbers)])
+        return f"{_SHARE_STORE}; {_LOCK_TREES.format(numbers)}"
 
     def require(self, name: str) -> None:
         if name not in self._trees:

@@ -1,6 +1,6 @@
 """Trees and caps as they stand now: kept in memory between commands, and trees in snapshots between processes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from decimal import localcontext
 from itertools import takewhile
@@ -18,12 +18,12 @@ from ledger.rules.caps.events import CAPS, CARRY_EVERY
 from ledger.store.directory import Directory
 from ledger.store.history import CapsSnapshot, Snapshot, caps_at, history
 from ledger.store.lines import stated_hash
-from ledger.store.log import RUN, TREE, Log, StoredLog, line_of, text_of
+from ledger.store.log import RUN, TREE, Log, StoredLog, hash_in, line_of, text_of
 from ledger.system import cache
 
 SNAPSHOT_AFTER_BYTES = 128 * 1024
 BYTES_A_CALL = 10  # a large snapshot is slow to write, so it waits for more events
-MOST_KEPT = 4096
+MOST_KEPT = 8192  # more than a fleet has at work, at about 30 KB each
 _NOT_READ = CapsSnapshot()
 
 
@@ -112,6 +112,12 @@ class Repository:
                 snapshot = snapshot.then(line_of(row))
         self.keep(root, snapshot)
         return snapshot
+
+    def catch_up(self, roots: Collection[str]) -> None:
+        """One query shows which of them have moved."""
+        last = self.log.last_rows(TREE + root for root in roots) if len(roots) > 1 else {}
+        for root in roots:
+            self.current(root, hash_in(last.get(TREE + root)))
 
     def until(self, root: str, wanted: "Callable[[Record[Event]], bool]") -> Tree | None:
         """The tree as it was before the first event that is not wanted."""

@@ -77,6 +77,8 @@ class _SqliteDatastore(SQLiteDatastore):
 class Sqlite(Database):
     position = "rowid"
     find_in_state = "instr(state, CAST('{}' AS BLOB))"
+    last_rows = f"""SELECT e.* FROM json_each(?) CROSS JOIN {TABLE} AS e ON e.originator_id = value
+        AND e.originator_version = (SELECT max(originator_version) FROM {TABLE} WHERE originator_id = value)"""
 
     def __init__(self, path: Path, timeout: float) -> None:
         self._path, self.address, self.name, self.timeout = path, str(path), str(path), timeout

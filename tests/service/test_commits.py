@@ -11,9 +11,11 @@ import pytest
 
 from ledger.client.client import Client
 from ledger.common.errors import Damaged, Refused, StoreError, Unauthorized
-from ledger.engine.boundary import Caller, Request
+from ledger.engine.boundary import Caller, Files, Observation, Request
+from ledger.metering.scan import scan
 from ledger.rules.access.tokens import CreateToken, RevokeToken
 from ledger.rules.budget.commands import Check, Read, Spend, Start
+from ledger.rules.budget.events import Reading
 from ledger.service import commits
 from ledger.service.groups import GroupQueue
 from ledger.service.service import Service
@@ -56,6 +58,31 @@ def test_they_share_one_commit_and_each_gets_its_own_answer(own, monkeypatch):
     (refused,), *answers = at_once(*(spend(own, run) for run in ["absent", *RUNS]))
     assert isinstance(refused, Refused)
     assert ([receipt.run for (receipt,) in answers], len(inserts), spent(own, RUNS)) == (RUNS, 1, [1] * 8)
+
+
+def test_a_larger_group_takes_no_more_queries(store, monkeypatch):
+    service = Service(store, Path.cwd())
+    service.backend.submit([Request(Start(run=run), OWNER) for run in RUNS])
+    database, numbers, queries = service.log.database, count(), []
+    for owner, name in (database, "query"), (database.recorder, "select_events"):
+        ask = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *args, ask=ask, **more: queries.append(args) or ask(*args, **more))
+
+    def tool_call(run):
+        name, path = f"msg_{next(numbers)}", f"{run}.jsonl"
+        session(answer(name, dollars=1, session_id=run), path=path)
+        look = Observation(Reading(host="host", path=path), scan([Path(path)]).sessions, attach_as=path)
+        return service.submit([Request(Check(run=run, count="step", key=name), OWNER, Files(transcripts=[look]))])
+
+    def queries_for(runs):
+        queries.clear()
+        assert all(decision.allowed for (decision,) in at_once(*map(tool_call, runs)))
+        return len(queries)
+
+    queries_for(RUNS)
+    assert queries_for(RUNS) == queries_for(RUNS[:2]) <= 3
+    assert spent(service, RUNS) == [3] * 2 + [2] * 6
+    service.backend.close()
 
 
 def test_a_damaged_tree_fails_only_its_own_client(own):
