@@ -15,7 +15,7 @@ from ledger.client.connection import Connection
 from ledger.common.errors import RuntabError, TooLarge
 from ledger.engine import wire
 from ledger.engine.boundary import Caller, Observation, Query, Request, Traces
-from ledger.engine.requests import ANSWERS, AnyRequest, line_for
+from ledger.engine.requests import ANSWERS, AnyRequest, is_safe_to_repeat, line_for
 from ledger.rules.access.tokens import RevokeToken, TokenCommand
 from ledger.rules.budget.commands import Asked, Check, Reprice, StatusQuery
 from ledger.rules.caps.commands import SetCap
@@ -142,10 +142,8 @@ def _submitted(request: Request) -> wire.Submitted:
 
 
 def _keyed(request: R) -> R:
-    """Under a key, a request can be sent again whenever its answer is lost. A check that uses nothing can be anyway."""
-    only_asks = isinstance(request, Check) and not (request.count or request.wants_hold)
-    needs_one = isinstance(request, Asked) and not (request.key or only_asks)
-    return cast(R, request.model_copy(update={"key": uuid4().hex})) if needs_one else request
+    """Under a key, a request can be sent again whenever its answer is lost."""
+    return request if is_safe_to_repeat(request) else cast(R, request.model_copy(update={"key": uuid4().hex}))
 
 
 def _answer(request: AnyRequest, text: bytes) -> View:

@@ -90,6 +90,12 @@ def line_for(request: AnyRequest) -> bytes:
     return json.dumps({"op": request.op, **request.model_dump(mode="json", exclude_defaults=True)}).encode()
 
 
+def is_safe_to_repeat(request: AnyRequest) -> bool:
+    """It has a key, or it is a check that uses nothing, or no command at all."""
+    only_asks = isinstance(request, c.Check) and not (request.count or request.wants_hold)
+    return not isinstance(request, c.Asked) or bool(request.key) or only_asks
+
+
 def answer_request(backend: Backend, request: AnyRequest, who: Caller) -> View:
     """With no files: a command that names one is refused."""
     if not isinstance(request, c.Command):

@@ -13,6 +13,7 @@ from ledger.common.errors import Damaged, InDoubt, InvalidInput, Refused, Runtab
 from ledger.engine.boundary import Request
 from ledger.engine.committer import Gathered
 from ledger.engine.local import LocalBackend
+from ledger.engine.requests import is_safe_to_repeat
 from ledger.rules.budget.commands import Start
 from ledger.service.groups import GroupQueue
 from ledger.store.log import StoredLog
@@ -81,4 +82,5 @@ def _has_a_start(requests: Sequence[Request]) -> bool:
 def _worth_splitting(error: Exception, group: Sequence[_Submission]) -> bool:
     if isinstance(error, RuntabError):  # the others are the store's own failures, which are the same for everyone
         return isinstance(error, _BEFORE_THE_COMMIT)
-    return all(request.command.key for one in group for request in one.requests)  # it may have come after the commit
+    # It may have come after the commit.
+    return all(is_safe_to_repeat(request.command) for one in group for request in one.requests)

@@ -6,6 +6,7 @@ The index has a stream for each name, whose last row says whether it holds. No b
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
+from functools import lru_cache
 from typing import cast
 
 from eventsourcing.persistence import StoredEvent
@@ -17,9 +18,15 @@ from ledger.rules.access.tokens import LabelUser, Token, maker_of
 from ledger.store.batch import Batch
 from ledger.store.lines import NO_HASH, Line, Stamp, seal, stated_hash
 from ledger.store.log import StoredLog, line_of, text_of
+from ledger.store.repository import MOST_KEPT
 
 TOKEN = "token:"
 CREATED, REVOKED = "token.created", "token.revoked"
+
+
+@lru_cache(maxsize=MOST_KEPT)  # each request looks up its token and that token's maker, twice
+def _token_in(text: bytes) -> Token:
+    return Token.model_validate_json(text)
 
 
 class _Index(Mapping[str, Token | None]):
@@ -30,7 +37,7 @@ class _Index(Mapping[str, Token | None]):
 
     def __getitem__(self, name: str) -> Token | None:
         row = self._rows[name]
-        return Token.model_validate_json(text_of(row)) if row.topic == CREATED else None
+        return _token_in(text_of(row)) if row.topic == CREATED else None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._rows)
