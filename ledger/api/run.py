@@ -26,7 +26,10 @@ A = TypeVar("A", bound=Receipt)
 
 
 def options_of(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if value is not LEFT_OUT and name != "self"}
+    """Those that were given. Only of a cost does `None` say something."""
+    given = {name: value for name, value in arguments.items() if value is not None and value is not LEFT_OUT}
+    del given["self"]
+    return given | {"cost": None} if arguments.get("cost", LEFT_OUT) is None else given
 
 
 def _together(answers: Sequence[Spent]) -> Spent:
@@ -192,7 +195,7 @@ class Run:
         `wait`, in seconds or as text such as "30m", is how long to wait for a check that is not allowed to become so.
         """
         options = options_of(locals()) | {"run": self.name}
-        del options["wait"]
+        options.pop("wait", None)
         return Waiter(self._client, 0 if wait is None else seconds_of(wait)).check(c.parse(c.Check, options))
 
     def quota(

@@ -229,7 +229,7 @@ class Client:
 
     def has_seen(self, run: str) -> bool:
         """Whether the ledger has answered this machine for that run. This asks it nothing."""
-        return self._heads.has_seen(run)
+        return self._heads.seen(run).seq > 0
 
     def is_attached(self, run: str, transcript: str) -> bool:
         """As far as this machine has been told."""
@@ -284,8 +284,14 @@ class Client:
         self._backend.close()
 
     def _submit(self, requests: Sequence[Request]) -> list[Receipt | RuntabError]:
-        with self._heads.of([request.command.run for request in requests]) as heads:
-            return self._backend.submit([each._replace(head=head) for each, head in zip(requests, heads, strict=True)])
+        """The first command of each run has its head."""
+        seen = {run: self._heads.seen(run) for run in {request.command.run for request in requests}}
+        heads = {run: Head(each.seq, each.hash) for run, each in seen.items()}
+        unsent = dict(heads)
+        results = self._backend.submit([each._replace(head=unsent.pop(each.command.run, None)) for each in requests])
+        for run, head in heads.items():
+            self._heads.keep(run, head, seen[run])
+        return results
 
     def _before_a_long_reading(self, orders: Sequence[Order]) -> dict[int, Reply]:
         """Attaches the transcript as unread, after any start. If that is refused, the reading itself says so."""
@@ -303,26 +309,25 @@ class Client:
         run, requests = orders[0].command.run, list[Request]()
         main = int(len(orders) > 1 and type(orders[0].command) is c.Start)  # it has the head and the cursor
         tracked = self._cursors.of(run) if type(orders[main].command) in _WITH_A_CURSOR and not unread else None
-        with self._heads.of([run]) as (head,):
-            assert head
-            if main:  # what was seen of an earlier run of that name no longer matters
-                head.seq, head.hash = 0, ""
-            for at, (command, if_needed, attach, wants_summary) in enumerate(orders):
-                if unread and type(command) is c.Read:
-                    files = Files(transcripts=[unread])
-                elif not tracked or at != main:
-                    files = named_files(command)
-                elif type(command) in (c.Check, c.Read):
-                    files = self._looked(command, attach, tracked, head, can_read_again)
-                else:  # it only learns what it has attached
-                    files = named_files(command)._replace(cursor=tracked.known.cursor(None))
-                if at and files.cursor and (new := requests[0].files.plan) and new.source:
-                    files.cursor.plans.append(new.source)  # the start has just looked at it
-                if self.is_remote and type(command) is c.Start and not command.parent:
-                    command = with_own_labels(command, self.project)
-                details = Details(wants_summary) if wants_summary or files.cursor else None
-                requests.append(Request(command, self._who, files, head if at == main else None, if_needed, details))
-            results = self._backend.submit(requests)
+        seen = self._heads.seen(run)
+        head = Head() if main else Head(seen.seq, seen.hash)  # an earlier run of that name no longer matters
+        for at, (command, if_needed, attach, wants_summary) in enumerate(orders):
+            if unread and type(command) is c.Read:
+                files = Files(transcripts=[unread])
+            elif not tracked or at != main:
+                files = named_files(command)
+            elif type(command) in (c.Check, c.Read):
+                files = self._looked(command, attach, tracked, head, can_read_again)
+            else:  # it only learns what it has attached
+                files = named_files(command)._replace(cursor=tracked.known.cursor(None))
+            if at and files.cursor and (new := requests[0].files.plan) and new.source:
+                files.cursor.plans.append(new.source)  # the start has just looked at it
+            if self.is_remote and type(command) is c.Start and not command.parent:
+                command = with_own_labels(command, self.project)
+            details = Details(wants_summary) if wants_summary or files.cursor else None
+            requests.append(Request(command, self._who, files, head if at == main else None, if_needed, details))
+        results = self._backend.submit(requests)
+        self._heads.keep(run, head, seen)
         details = requests[main].details
         if tracked and details and details.update and isinstance(results[main], Receipt | Overtaken):
             self._cursors.take(tracked, details.update, requests[main].files.transcripts)

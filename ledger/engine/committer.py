@@ -34,7 +34,7 @@ from ledger.store.batch import Batch, allowance_locks, writing
 from ledger.store.database import Collision
 from ledger.store.history import ExpenseReader
 from ledger.store.lines import Line
-from ledger.store.log import StoredLog
+from ledger.store.log import TREE, StoredLog, call_stream, key_stream
 from ledger.store.losses import loss_streams
 from ledger.store.repository import Repository
 from ledger.store.tokens import require_unrevoked
@@ -276,13 +276,16 @@ def _as_given(request: Request) -> Request:
 
 def _streams_ahead(batch: Batch, gathered: Sequence[Gathered]) -> set[str]:
     """What the commands will ask of the log, so that the query for their tokens can answer that too."""
-    steps = [step for each in gathered if isinstance(each.steps, list) for step in each.steps]
-    calls = [call for step in steps if isinstance(step.inputs, Reading) for call in step.inputs.calls]
-    return batch.streams_for(
-        roots=[each.root for each in gathered if each.root],
-        keys=[(step.command.run, step.command.key) for step in steps if step.command.key],
-        calls=[charge_name(call.id, call.model, call.tokens.prompt) for call in calls],
-    )
+    streams = set()
+    for request, root, steps, *_ in gathered:
+        if root and not batch.knows(root):
+            streams.add(TREE + root)
+        if key := request.command.key:
+            streams.add(key_stream(request.command.run, key))
+        for _, inputs, _ in steps if isinstance(steps, list) else ():
+            if type(inputs) is Reading:
+                streams |= {call_stream(charge_name(call.id, call.model, call.tokens.prompt)) for call in inputs.calls}
+    return streams
 
 
 def _balances(batch: Batch, tree: Tree, now: datetime) -> Balances:

@@ -1,9 +1,9 @@
 """What one hold of the write lock appends: any number of commands, in one commit."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
-from itertools import chain, starmap
+from itertools import chain
 
 from eventsourcing.persistence import StoredEvent
 
@@ -46,13 +46,15 @@ class Batch:
             self.snapshots[root] = self._trees.current(root, last_hash)
         return self.snapshots[root]
 
-    def streams_for(self, roots: Iterable[str], keys: Iterable[tuple[str, str]], calls: Iterable[str]) -> set[str]:
-        """Once `last_rows` has read these, a tree that has not moved, a new key or a new call takes no query."""
-        trees = (TREE + root for root in roots if root not in self._last.hashes)
-        return {*trees, *starmap(key_stream, keys), *map(call_stream, calls)}
+    def knows(self, root: str) -> bool:
+        """Whether it can tell where the tree ends without a query."""
+        return root in self._last.hashes
 
     def last_rows(self, streams: Collection[str]) -> dict[str, StoredEvent]:
-        """Of those streams that had any before this batch."""
+        """Of those streams that had any before this batch.
+
+        After that, a tree among them that has not moved takes no query, and nor does a new key or call.
+        """
         known = self._last.last_rows
         read = self._log.last_rows(new) if (new := [stream for stream in streams if stream not in known]) else {}
         found = {stream: known.get(stream) or read.get(stream) for stream in streams}

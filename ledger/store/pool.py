@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
 from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakSet, finalize
 
@@ -19,6 +20,25 @@ class Closable(Protocol):
 C = TypeVar("C", bound=Closable)
 
 
+class _Slots:
+    """A semaphore. The standard one is written in Python, and takes several times as long."""
+
+    def __init__(self, count: int) -> None:
+        self._free: SimpleQueue[None] = SimpleQueue()
+        self.release(count)
+
+    def acquire(self, timeout: float | None = None) -> bool:
+        try:
+            self._free.get(timeout=timeout)
+        except Empty:
+            return False
+        return True
+
+    def release(self, count: int = 1) -> None:
+        for _ in range(count):
+            self._free.put(None)
+
+
 class Pool(Generic[C]):
     """Opens a connection only when the others are busy. Writers queue without one, so readers never wait for them."""
 
@@ -26,7 +46,7 @@ class Pool(Generic[C]):
         self._timeout = timeout
         self._idle: list[C] = []
         self._lent: dict[int, C] = {}
-        self._slots, self._writer = threading.Semaphore(SIZE), threading.RLock()
+        self._slots, self._writer = _Slots(SIZE), threading.RLock()
         finalize(self, _close, self._idle)
         with _registry:
             _pools.add(self)
@@ -73,7 +93,7 @@ class Pool(Generic[C]):
 
     def _resume(self, in_child: bool) -> None:
         if in_child:  # the old one would wake threads that the child does not have
-            self._slots = threading.Semaphore(0)
+            self._slots = _Slots(0)
         self._slots.release(SIZE - bool(self.held))
         self._writer.release()
 

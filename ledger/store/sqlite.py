@@ -5,9 +5,11 @@ import sqlite3
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
+from eventsourcing.persistence import StoredEvent
 from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
 
 from ledger.common.errors import NoLedger, StoreError, TooNew
@@ -39,6 +41,7 @@ _WAYS_OUT = {
     "SQLITE_BUSY": "another program is writing to it",
     "SQLITE_READONLY": "this command needs write access to the file and its folder",
 }
+_COLUMNS = attrgetter("originator_id", "originator_version", "topic", "state")
 Mode = Literal["ro", "rw", "rwc"]
 
 
@@ -74,6 +77,14 @@ class _SqliteDatastore(SQLiteDatastore):
             yield cursor
 
 
+class _Recorder(SQLiteApplicationRecorder):
+    datastore: _SqliteDatastore
+
+    def insert_events(self, stored_events: Sequence[StoredEvent], **_: Any) -> None:
+        with self.datastore._database.connection() as connection:
+            connection.executemany(self.insert_events_statement, map(_COLUMNS, stored_events))
+
+
 class Sqlite(Database):
     position = "rowid"
     find_in_state = "instr(state, CAST('{}' AS BLOB))"
@@ -87,7 +98,7 @@ class Sqlite(Database):
 
     @cached_property
     def recorder(self) -> SQLiteApplicationRecorder:
-        return SQLiteApplicationRecorder(_SqliteDatastore(self), TABLE)
+        return _Recorder(_SqliteDatastore(self), TABLE)
 
     @property
     def side_folder(self) -> Path:

@@ -61,7 +61,8 @@ def require_unrevoked(
 
     The same query finds the last rows of the streams in `also`, which are among those returned.
     """
-    given = [token for token in tokens if token]
+    if not (given := [token for token in tokens if token]):
+        return log.last_rows(set(also))
     standing = ValidTokens(log, (token.name for token in given), now, also)
     for token in given:
         if not (found := standing.find(token.name)) or found.hash != token.hash:  # a renewal keeps the hash

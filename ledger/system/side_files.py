@@ -14,23 +14,24 @@ from zlib import crc32
 from ledger.system.cache import file_name
 
 DAY = 86_400
+_SMALL = 256
 
 
 class SideFiles:
     """A folder of them. One is kept for at least `days` after it was last written or touched."""
 
     def __init__(self, folder: Path, days: int) -> None:
-        self.folder, self._seconds = folder, days * DAY
+        self.folder, self._name, self._seconds = folder, str(folder), days * DAY
 
     def __contains__(self, key: str) -> bool:
         return os.path.exists(self.path(key))
 
     def path(self, key: str) -> Path:
         """For a caller that writes the file itself, and then calls `prune`."""
-        return _path(self.folder, key)
+        return Path(_path(self._name, key))
 
     def get(self, key: str) -> bytes | None:
-        return _read(self.path(key))
+        return _read(_path(self._name, key))
 
     def values(self) -> Iterator[bytes]:
         with suppress(OSError):
@@ -88,15 +89,16 @@ class SideFiles:
 
 
 @lru_cache(maxsize=1024)  # a runner asks for the same one at every command
-def _path(folder: Path, key: str) -> Path:
-    return folder / file_name(key)
+def _path(folder: str, key: str) -> str:
+    return os.path.join(folder, file_name(key))
 
 
-def _read(path: Path) -> bytes | None:
+def _read(path: Path | str) -> bytes | None:
     try:
         file = os.open(path, os.O_RDONLY)  # a file object takes twice as long, and a runner reads one at every command
         try:
-            data = os.read(file, os.fstat(file).st_size)
+            if len(data := os.read(file, _SMALL)) == _SMALL:
+                data += os.read(file, os.fstat(file).st_size)
         finally:
             os.close(file)
     except OSError:

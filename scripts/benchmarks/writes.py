@@ -34,7 +34,7 @@ def peers() -> Rows:
     for name, taken in seconds.items():
         yield Row(name, f"{taken * 1e3:.2f} ms, {taken / seconds['floor']:.1f}× the floor")
     faster = min(seconds["figuard"], seconds["floe-guard"])
-    yield at_least("check with a hold, then spend", faster / seconds["runtab"], 2, "as fast as the faster peer")
+    yield at_least("check with a hold, then spend", faster / seconds["runtab"], 3, "as fast as the faster peer")
 
 
 def scale() -> Rows:
