@@ -16,8 +16,8 @@ from scripts.benchmarks.measure import Command, Row, Rows, at_least
 from tests.support.postgres import Server, sql
 from tests.support.service import served
 
-AGENTS, SECONDS = int(os.environ.get("BENCH_AGENTS", 5000)), int(os.environ.get("BENCH_SECONDS", 30))
-PACE, RAMP, RAMP_SECONDS = 10, (16, 64, 256), 4
+AGENTS, SECONDS = int(os.environ.get("BENCH_AGENTS", 5000)), int(os.environ.get("BENCH_SECONDS", 20))
+PACE, RAMP, RAMP_SECONDS = 10, (16, 64, 256), 3
 # The tool calls a second at which 79a2a0b saturates. On other cores, run its own `scripts/bench fleet` and give that.
 EARLIER = float(os.environ.get("BENCH_EARLIER", 190))
 SIZES = f"SELECT coalesce(sum(length(state)), 0), pg_total_relation_size('{TABLE}') FROM {TABLE}"
