@@ -2,7 +2,6 @@
 
 import re
 from decimal import Decimal
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, cast
 
@@ -193,7 +192,7 @@ class Settings(Model):
     ci: dict[RuleName, CiSettings] = Field(
         default={}, description="Rules by which CI jobs get a token from the service, each under its name."
     )
-    gateway: GatewaySettings = Field(default_factory=cache(GatewaySettings.model_construct))  # it is slow to make
+    gateway: GatewaySettings = Field(default_factory=GatewaySettings.model_construct)
     hook: HookSettings = Field(default_factory=HookSettings.model_construct)
 
     def budget_settings(self, most_cost: Decimal | None = None) -> BudgetSettings:

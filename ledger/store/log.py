@@ -206,10 +206,10 @@ class StoredLog(Log):
             found[names[str(row.originator_id)]].append(Claim(tree, Decimal(amount)))
         return found
 
-    def _rows_of(self, streams: Iterable[str]) -> Iterator[StoredEvent]:
+    def _rows_of(self, streams: Iterable[str], condition: str = "TRUE") -> Iterator[StoredEvent]:
         names = iter(streams)
         while some := list(islice(names, MOST_VALUES)):
-            sql = f"SELECT * FROM {TABLE} WHERE originator_id IN ({', '.join('?' * len(some))})"
+            sql = f"SELECT * FROM {TABLE} WHERE originator_id IN ({', '.join('?' * len(some))}) AND {condition}"
             yield from map(stored_event, self.database.query(sql, *some))
 
     def write_lock(self, *, create: bool, trees: Collection[str] = ()) -> AbstractContextManager[Locks]:
