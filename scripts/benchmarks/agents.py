@@ -21,9 +21,10 @@ class Agent:
         self._path, self._token = f"/home/agent/.claude/projects/-work/{run}.jsonl", ""
         self._cursor: dict[str, object] = {"seq": 0}
 
-    async def start(self, runner: Connection) -> None:
-        await runner.submit("start", run=self.run, cost=100, steps=100_000, minutes=10_000)
+    async def get_token(self, runner: Connection) -> None:
         self._token = (await runner.ask("token_create", name=self.run, role="agent", run=self.run))["token"]
+
+    async def attach(self) -> None:
         await self._submit("read", {}, transcript=self._path)
 
     async def tool_call(self) -> None:

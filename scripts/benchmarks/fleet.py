@@ -4,22 +4,26 @@ import asyncio
 import json
 import os
 import statistics
+from contextlib import closing
 from decimal import Decimal
 from time import monotonic
 
 from ledger import Ledger
+from ledger.client.client import Client
+from ledger.rules.budget.commands import Start
 from ledger.service.server import most_files
 from ledger.store.database import TABLE
 from scripts.benchmarks.agents import CALL_COST, Agent
 from scripts.benchmarks.load import connected
 from scripts.benchmarks.measure import Command, Row, Rows, at_least
 from tests.support.postgres import Server, sql
-from tests.support.service import served
+from tests.support.service import Served, served
 
 AGENTS, SECONDS = int(os.environ.get("BENCH_AGENTS", 5000)), int(os.environ.get("BENCH_SECONDS", 20))
 PACE, RAMP, RAMP_SECONDS = 10, (16, 64, 256), 3
 # The tool calls a second at which 79a2a0b saturates. On other cores, run its own `scripts/bench fleet` and give that.
 EARLIER = float(os.environ.get("BENCH_EARLIER", 190))
+TOGETHER, LIMITS = 64, {"cost": 100, "steps": 100_000, "minutes": 10_000}
 SIZES = f"SELECT coalesce(sum(length(state)), 0), pg_total_relation_size('{TABLE}') FROM {TABLE}"
 
 
@@ -32,7 +36,7 @@ def fleet(agents: int = AGENTS, seconds: float = SECONDS) -> Rows:
         asyncio.Runner() as loop,
     ):
         crowd = [Agent(f"agent-{n}", (one, two)[n % 2].port) for n in range(agents)]
-        loop.run(_start(crowd, [one.port, two.port], one.token("ci", "runner", label={"team": "core"})))
+        loop.run(_start(crowd, [one, two], one.token("ci", "runner", label={"team": "core"})))
         _runtab(store, "cap set team --cost 100000 --per month --label team=core --reason trial")
         (before,), began = sql(store, SIZES), monotonic()
         waits = loop.run(_paced(crowd, seconds))
@@ -55,13 +59,23 @@ def fleet(agents: int = AGENTS, seconds: float = SECONDS) -> Rows:
         yield Row("replay", "clean" if clean else "not clean", "clean", clean)
 
 
-async def _start(crowd: list[Agent], ports: list[int], token: str) -> None:
-    async def runner(number: int, port: int) -> None:
-        async with connected(port, token) as server:
-            for agent in crowd[number :: len(ports)]:
-                await agent.start(server)
+async def _start(crowd: list[Agent], servers: list[Served], token: str) -> None:
+    """This is not timed, so it goes in bulk where it can."""
 
-    await asyncio.gather(*(runner(number, port) for number, port in enumerate(ports)))
+    def start(server: Served, agents: list[Agent]) -> None:
+        with closing(Client(server.url, token=token)) as client:
+            for at in range(0, len(agents), TOGETHER):
+                client.submit([Start(run=agent.run, **LIMITS) for agent in agents[at : at + TOGETHER]])
+
+    async def runner(server: Served, agents: list[Agent]) -> None:
+        await asyncio.to_thread(start, server, agents)
+        async with connected(server.port, token) as connection:
+            for agent in agents:
+                await agent.get_token(connection)
+
+    await asyncio.gather(*(runner(server, crowd[n :: len(servers)]) for n, server in enumerate(servers)))
+    for at in range(0, len(crowd), TOGETHER):
+        await asyncio.gather(*(agent.attach() for agent in crowd[at : at + TOGETHER]))
 
 
 async def _paced(crowd: list[Agent], seconds: float) -> list[float]:
