@@ -111,8 +111,9 @@ _ACTIVE = """
 
 
 def active_trees(db: Database, scope: Scope) -> list[str]:
-    since, until = scope.window
-    return sorted({name for (name,) in db.execute(_ACTIVE, {"since": since, "until": until})})
+    (since, until), only = scope.window, only_tree(db, scope)
+    sql = _ACTIVE if only is None else f"SELECT tree FROM ({_ACTIVE}) WHERE tree = :only"
+    return sorted({name for (name,) in db.execute(sql, {"since": since, "until": until, "only": only})})
 
 
 MOST_SUGGESTED = 10
