@@ -11,11 +11,13 @@ from ledger.rules.budget.events import CommandEvent, Event, Record
 from ledger.rules.budget.repeats import Claim, claims_made, named_charges
 from ledger.rules.budget.state import Tree
 from ledger.rules.caps.events import CAPS, CapPosted
-from ledger.store.database import Locks
+from ledger.store.database import Collision, Locks
 from ledger.store.history import CapsSnapshot, Snapshot
 from ledger.store.lines import Line, Stamp, seal
 from ledger.store.log import TREE, StoredLog, call_row, call_stream, damaged, hash_in, key_stream, line_of, rows_for
 from ledger.store.repository import LastCommit, Repository
+
+_NO_COMMIT = LastCommit()
 
 
 class Batch:
@@ -28,7 +30,7 @@ class Batch:
         self.snapshots: dict[str, Snapshot] = {}
         self.rows: list[StoredEvent] = []
         last, revision = trees.last_commit, locks.revision()
-        self._last = last if revision and revision == last.revision else LastCommit()
+        self._last = last if revision and revision == last.revision else _NO_COMMIT
         self._last_rows: dict[str, StoredEvent | None] = {}
         self.caps_seen = self._last.caps
         self._caps_before: CapsSnapshot | None = None
@@ -118,11 +120,10 @@ class Batch:
         return {call: self._calls.setdefault(call, []) for call in calls}
 
     def flush(self) -> None:
-        if self.rows:
-            self._log.insert(self.rows)
-        for row in self.rows:
-            self._last_rows.pop(str(row.originator_id), None)
-        self.rows, self._calls = [], {}
+        """Lets queries of the log see what was added. A batch that runs beside others collides."""
+        if self.rows and not self._locks.has_caps:
+            raise Collision("only the whole store's lock lets an insert be read back")
+        self._write()
 
     def was_committed(self) -> bool:
         """For one whose commit got no answer. The lock is free only once that has ended, one way or the other."""
@@ -130,10 +131,18 @@ class Batch:
         with self._log.write_lock(create=False):
             return all(self._log.hash_at(root, end.seq) == end.hash for root, end in ends.items())
 
-    def as_last_commit(self) -> LastCommit:
+    def finish(self) -> LastCommit:
         assert not self._drafts
+        self._write()
         hashes = {root: snapshot.hash for root, snapshot in self.snapshots.items()}
         return LastCommit(self._locks.revision(), hashes, self.caps_seen, self._last_rows)
+
+    def _write(self) -> None:
+        if self.rows:
+            self._log.insert(self.rows)
+        for row in self.rows:
+            self._last_rows.pop(str(row.originator_id), None)
+        self.rows, self._calls, self._last = [], {}, _NO_COMMIT
 
     def _is_empty(self, stream: str) -> bool:
         """As far as `last_rows` has shown."""
@@ -162,8 +171,7 @@ def writing(log: StoredLog, trees: Repository, *, create: bool = False, only: Co
     with log.write_lock(create=create, trees=only) as locks:
         batch = Batch(log, trees, locks)
         yield batch
-        batch.flush()
-        last_commit = batch.as_last_commit()
+        last_commit = batch.finish()
     trees.last_commit = last_commit
     trees.caps.kept = batch.caps_seen or trees.caps.kept
     for root, snapshot in batch.snapshots.items():

@@ -10,7 +10,7 @@ import pytest
 
 from ledger import Ledger, Refused, StoreError
 from ledger.client.client import Client
-from ledger.rules.budget.commands import Spend
+from ledger.rules.budget.commands import Correct, Spend
 from ledger.rules.caps.events import CARRY_EVERY
 from ledger.store.batch import allowance_locks
 from ledger.store.postgres_locks import MOST_TREES
@@ -130,6 +130,13 @@ def test_the_losers_of_a_call_decide_again_and_it_counts_once(postgres_store):
     runs = [Ledger().start(name) for name in "abc"]
     spends = collide(postgres_store, *(lambda run=run: run.spend(6, total_of="s") for run in runs))
     assert ([each.result().seq for each in spends], total()) == ([2, 2, 2], 6)
+    runtab("replay")
+
+
+def test_a_correction_sees_one_that_shares_its_commit():
+    seq = Ledger().start("r").spend(10).seq
+    Client().submit([Correct(run="r", seq=seq, cost=Decimal(cost), reason="the bill") for cost in (2, 3)])
+    assert total() == 3
     runtab("replay")
 
 
