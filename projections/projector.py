@@ -10,7 +10,6 @@ from hashlib import sha256
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
-from zlib import crc32
 
 from msgspec.structs import asdict, replace
 from sqlite_utils import Database
@@ -25,7 +24,7 @@ from ledger.rules.policy.rules import Policy
 from ledger.store.filelock import FileLock
 from ledger.store.history import Snapshot
 from ledger.store.imports import IMPORT, imported_in
-from ledger.store.log import TREE, Log, Notification, StoredEvent, damaged, line_of, text_of
+from ledger.store.log import TREE, Log, Notification, StoredEvent, damaged, line_of
 from ledger.system import cache
 from ledger.views.advice import situation
 from ledger.views.plan_notes import outsized_note
@@ -200,8 +199,8 @@ class Projector:
         with self._connect() as db:
             db.execute("PRAGMA synchronous = NORMAL")  # a power cut may lose the last batches, which are read again
             while batch := self._log.after(position, BATCH):
-                _take(db, batch)
                 position = batch[-1].id
+                _take(db, batch, self._log.checksum_at(position))
                 if tick:
                     tick(len(batch))
                 if len(batch) < BATCH:  # on a busy ledger there is always one more
@@ -230,9 +229,7 @@ class Projector:
         return None
 
     def _still_has(self, saved: dict[str, int]) -> bool:
-        """The store may have been replaced or restored since: the row at the position must be the one last seen."""
-        last = self._log.after(saved["position"] - 1, 1) if saved["position"] else []
-        return saved["checksum"] == crc32(text_of(last[0]) if last else b"")
+        return saved["checksum"] == self._log.checksum_at(saved["position"])
 
     def _has_mended_any(self, db: Database) -> bool:
         if any(self._is_mended(name, _load(db, name)) for name in unreadable_trees(db)):
@@ -292,14 +289,14 @@ def _cause(error: Exception) -> str:
 def _begin(db: Database) -> None:
     with db.atomic():
         schema.create(db)
-        _save_position(db, 0, b"")
+        _save_position(db, 0, 0)
 
 
-def _take(db: Database, batch: Sequence[Notification]) -> None:
+def _take(db: Database, batch: Sequence[Notification], checksum: int = 0) -> None:
     with db.atomic():
         _project(db, batch)
         _note_histories(db, batch)
-        _save_position(db, batch[-1].id, text_of(batch[-1]))
+        _save_position(db, batch[-1].id, checksum)
 
 
 def _note_histories(db: Database, batch: Sequence[Notification]) -> None:
@@ -355,9 +352,8 @@ def _insert(db: Database, table: str, rows: list[dict[str, object]]) -> None:
         db.conn.executemany(sql, [tuple(row.values()) for row in alike])
 
 
-def _save_position(db: Database, position: int, text: bytes) -> None:
-    """With the checksum of the row there."""
-    db.table("_position").upsert({"id": 1, "stamp": stamp(), "position": position, "checksum": crc32(text)}, pk="id")
+def _save_position(db: Database, position: int, checksum: int) -> None:
+    db.table("_position").upsert({"id": 1, "stamp": stamp(), "position": position, "checksum": checksum}, pk="id")
 
 
 def digest(db: Database) -> str:

@@ -5,7 +5,6 @@ from datetime import datetime
 from pathlib import Path
 from threading import Lock
 from typing import Annotated, Any
-from zlib import crc32
 
 import msgspec
 
@@ -28,7 +27,7 @@ class Listing(msgspec.Struct, array_like=True, gc=False):
 
 class _Followed(msgspec.Struct):
     position: int = 0
-    checksum: int = 0  # of the row there
+    checksum: int = 0
     trees: list[Listing] = []
 
 
@@ -89,13 +88,13 @@ class Directory:
         last = self._log.last_position()
         if not self._followed.position and (saved := cache.load(self._file, _Followed)):
             self._begin(saved)
-        if self._checksum(self._followed.position) != self._followed.checksum:  # the store was restored or replaced
+        if self._log.checksum_at(self._followed.position) != self._followed.checksum:
             self._begin(_Followed())
         followed = self._followed
         while followed.position < last:
             rows = self._log.after_of_types(followed.position, last, [RunStarted.type, RunClosed.type])
             position = rows[-1].id if len(rows) == PAGE else last
-            followed.position, followed.checksum = position, self._checksum(position)
+            followed.position, followed.checksum = position, self._log.checksum_at(position)
             for row in rows:
                 try:
                     self._take(row)
@@ -119,10 +118,6 @@ class Directory:
         elif tree:
             tree.runs.append(start.run)
             self._by_run.setdefault(start.run, tree)
-
-    def _checksum(self, position: int) -> int:
-        rows = self._log.after(position - 1, 1) if position else []
-        return crc32(f"{rows[0].id} {rows[0].originator_id}".encode() + text_of(rows[0])) if rows else 0
 
     @property
     def _file(self) -> Path:

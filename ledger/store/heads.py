@@ -1,7 +1,7 @@
 """Where all the trees stand, for commands that concern every one of them and must still hold the lock briefly."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -10,7 +10,7 @@ from ledger.rules.budget.commands import Check
 from ledger.rules.budget.events import CheckDecided
 from ledger.rules.caps.events import CAPS
 from ledger.store.database import TABLE
-from ledger.store.log import TREE, Notification, StoredLog, line_of, only_trees
+from ledger.store.log import TREE, StoredLog, line_of, only_trees
 
 ROWS_A_QUERY = 100_000  # every query has a deadline
 _USUAL_HOLD = timedelta(seconds=Check.model_fields["hold_seconds"].default)
@@ -23,19 +23,14 @@ class Heads:
 
     def __init__(self, log: StoredLog) -> None:
         self._log, self._heads = log, dict[str, int]()
-        self._mark: Sequence[Notification] = ()
+        self.position = self._checksum = 0  # the last `read` had every row up to here
         with suppress(NoLedger):
             self.read()
 
-    @property
-    def position(self) -> int:
-        """The last `read` had every row up to here."""
-        return self._mark[0].id if self._mark else 0
-
     def read(self) -> dict[str, int]:
         log = self._log
-        mark = log.after(max(log.last_position() - 1, 0), 1)
-        if self._mark and log.after(self.position - 1, 1) == self._mark:
+        checksum = log.checksum_at(last := log.last_position())
+        if self.position and log.checksum_at(self.position) == self._checksum:
             sql = f"SELECT originator_id, originator_version FROM {TABLE} WHERE originator_id <> ?"
             order = log.database.position
             for row in log.database.query(f"{sql} AND {order} > {self.position} ORDER BY {order}", TREE + CAPS):
@@ -43,7 +38,7 @@ class Heads:
                     self._heads[row["originator_id"].removeprefix(TREE)] = row["originator_version"]
         else:  # the store may have been replaced
             self._heads = log.heads()
-        self._mark = mark
+        self.position, self._checksum = last, checksum
         return only_trees(self._heads)
 
 

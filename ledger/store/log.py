@@ -15,6 +15,7 @@ from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
+from zlib import crc32
 
 from eventsourcing.persistence import Notification as Notification
 from eventsourcing.persistence import StoredEvent as StoredEvent
@@ -62,6 +63,10 @@ class Log(ABC):
 
     @abstractmethod
     def last_position(self) -> int: ...
+
+    def checksum_at(self, position: int) -> int:
+        """For those who follow the log: it changes if the store is replaced, or restored to before that position."""
+        return sum(_checksum(row.id, row) for row in self.after(position - 1, 1)) if position else 0
 
     def trees(self) -> list[str]:
         return list(only_trees(self.heads()))
@@ -177,6 +182,19 @@ class StoredLog(Log):
     def last_position(self) -> int:
         return self.database.recorder.max_notification_id() or 0
 
+    def checksum_at(self, position: int) -> int:
+        place, row = self.last_event(position)
+        return _checksum(place, row) if row else 0
+
+    def last_event(self, until: int = _LAST_SEQ) -> tuple[int, StoredEvent | None]:
+        """The last row up to a position, and its own. Never a claim, which has no time and can recur in any store."""
+        position = self.database.position
+        rows = self.database.query(
+            f"SELECT *, {position} AS place FROM {TABLE} WHERE {position} <= {until:d} AND topic <> '{CLAIM}'"
+            f" ORDER BY {position} DESC LIMIT 1"
+        )
+        return (rows[0]["place"], stored_event(rows[0])) if rows else (0, None)
+
     def after_of_types(self, position: int, last: int, topics: Sequence[str]) -> Sequence[Notification]:
         """A page of the rows with these topics, up to the position `last`."""
         return self.database.recorder.select_notifications(position + 1, PAGE, last, topics)
@@ -217,6 +235,10 @@ class StoredLog(Log):
 
     def insert(self, rows: Sequence[StoredEvent]) -> None:
         self.database.recorder.insert_events(rows)
+
+
+def _checksum(position: int, row: StoredEvent) -> int:
+    return crc32(b"%d %b" % (position, text_of(row)))
 
 
 def _by_stream(rows: Iterable[Any]) -> dict[str, StoredEvent]:

@@ -219,11 +219,8 @@ class WatchedLog(StoredLog):
         return last
 
     def _newest(self) -> tuple[int, Watermark | None]:
-        position = self.database.position
-        rows = self.database.query(
-            f"SELECT *, {position} AS place FROM {TABLE} WHERE topic <> '{CLAIM}' ORDER BY {position} DESC LIMIT 1"
-        )
-        return (rows[0]["place"], Watermark.of(stored_event(rows[0]))) if rows else (0, None)
+        position, row = self.last_event()
+        return position, Watermark.of(row) if row else None
 
     def _revoked_after(self, position: int) -> Iterator[str]:
         """The row before a revocation has the token that it ended."""

@@ -61,5 +61,18 @@ def test_what_was_saved_of_a_store_that_has_been_replaced_is_not_used(monkeypatc
     assert runtab("status --latest --json --store b.db").json["run"] == "b"
 
 
+def test_a_store_that_ends_in_the_same_claim_is_not_taken_for_the_one_that_it_replaced(monkeypatch):
+    monkeypatch.setattr("ledger.store.directory.SAVE_AFTER_ROWS", 0)
+    for store, cost in ("a.db", 5), ("b.db", 50):
+        runtab(f"start {store[0]} --store {store}")
+        runtab(f"start nightly --cost {cost} --store {store}")
+    runtab("runs --store a.db")
+    runtab("status --latest --store a.db")
+    shutil.copytree("a.db-cache", "b.db-cache", dirs_exist_ok=True)
+    assert "$50.00" in runtab("runs --store b.db").out
+    with closing(Client("b.db")) as client:
+        assert names(Directory(client.log)) == ["b", "nightly"]
+
+
 def test_a_slip_is_mended_among_many_names():
     assert "did you mean 'job-04711'" in run_hint("job-04711x", [f"job-{number:05}" for number in range(20_000)])
