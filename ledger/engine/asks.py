@@ -18,6 +18,7 @@ from ledger.store.batch import Batch, writing
 from ledger.store.lines import Line
 from ledger.store.log import TREE, Log, StoredLog, line_of
 from ledger.store.repository import Repository
+from ledger.store.tokens import require_unrevoked
 from ledger.views.caps import AskReceipt, cap_views
 
 
@@ -28,7 +29,7 @@ def record_ask(
         # All of the caps' keys are in one place, and a member must not use up anyone else's.
         command = command.model_copy(update={"key": hash_of(f"{who.token.user}\n{command.key}")})
     with writing(log, trees) as batch:
-        now = clock()
+        require_unrevoked(batch, now := clock(), who.token)
         if not (line := (first := _first_try(batch, command))):
             line = append_to_caps(batch, _decide(log, batch, command, who, now), who.stamp(e.CAPS, now, command))
         accounts = batch.caps.accounts

@@ -15,6 +15,7 @@ from ledger.store.heads import Heads
 from ledger.store.lines import Line
 from ledger.store.log import StoredLog
 from ledger.store.repository import Repository
+from ledger.store.tokens import require_unrevoked
 from ledger.views.caps import FreezeReceipt
 
 
@@ -24,9 +25,10 @@ def change_freeze(
     """It locks the whole store, so every check on any server is decided either before it or in sight of it."""
     heads = Heads(log)
     with writing(log, trees) as batch:
+        require_unrevoked(batch, now := clock(), who.token)
         if not (line := (first := _first_try(batch, command))):
-            stamp = who.stamp(CAPS, clock(), command)
-            event = decide_freeze(batch.caps.freezes, command, stamp.at, stamp.writer, heads.read())
+            stamp = who.stamp(CAPS, now, command)
+            event = decide_freeze(batch.caps.freezes, command, now, stamp.writer, heads.read())
             line = append_to_caps(batch, event, stamp)
         freezes = list(batch.caps.freezes)
     freeze = cast(FreezeEvent, line.record.data).freeze

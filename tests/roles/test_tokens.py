@@ -9,6 +9,7 @@ from ledger.client.client import Client
 from ledger.common.errors import Unauthorized
 from ledger.rules.access.tokens import CreateToken, RenewToken
 from ledger.rules.budget.commands import Check
+from ledger.rules.caps.commands import ExtendCap, GrantAsk, LiftFreeze
 from ledger.service.service import Service
 from tests.support.commands import runtab
 from tests.support.team import Bearer, fresh
@@ -141,3 +142,18 @@ def test_a_request_that_was_let_in_before_a_revocation_is_refused(store, project
     with pytest.raises(Unauthorized):
         service.ask(asked, who)
     service.backend.close()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [LiftFreeze(reason="go on"), GrantAsk(ask=1), ExtendCap(name="all", cost=1, reason="more")],
+    ids=lambda each: each.op,
+)
+def test_a_token_that_is_revoked_while_it_waits_for_the_lock_gives_nothing(sqlite_store, project, monkeypatch, command):
+    secret = runtab("token create boss --role approver").out.strip()
+    runtab("freeze --reason runaway")
+    service = Service(sqlite_store, project)
+    who, write_lock = service.authenticate(secret, ""), service.log.write_lock
+    monkeypatch.setattr(service.log, "write_lock", lambda **how: (runtab("token revoke boss"), write_lock(**how))[1])
+    with pytest.raises(Unauthorized):
+        service.ask(command, who)
