@@ -6,7 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from tempfile import TemporaryFile
-from typing import BinaryIO, cast
+from typing import BinaryIO, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -31,9 +31,10 @@ from projections.questions import Answer, Question
 
 MOST_ROWS = 5000
 LARGEST_SHARED = 8 * 1024  # a larger submission has a thread and a commit to itself, so that small ones can pass it
-THREADS_FOR_A_TOKEN = 2  # for those larger ones, and as many for its reports
+THREADS_FOR_A_TOKEN = 2  # for those larger ones, and as many for its reports and the log
 RETRY_SECONDS = 2  # while the projection is being built
 _JSON, _ROWS = "application/json", "application/msgpack"
+T = TypeVar("T")
 
 logger = logging.getLogger("runtab.service")
 _turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
@@ -125,6 +126,12 @@ async def _in_turn(who: Caller, answer: Callable[[bytes], Response], body: bytes
         return await run_in_threadpool(answer, body)
 
 
+async def _read_in_turn(service: Service, who: Caller, read: Callable[[], T]) -> T:
+    """So that one token cannot take all of the readers' threads."""
+    async with _turns.setdefault(f"{who.writer} reads", asyncio.Semaphore(THREADS_FOR_A_TOKEN)):
+        return await service.readers.run(read)
+
+
 def _submit_alone(service: Service, body: bytes, who: Caller) -> Response:
     requests = _requests_in(body, who)
     return _answers(requests, service.backend.submit(requests))
@@ -202,8 +209,7 @@ async def report(request: Request, service: Service, who: Caller) -> Response:
         except (Damaged, TooNew) as error:  # no outage, so the client is not to try again
             raise Refused(str(error)) from None
 
-    async with _turns.setdefault(f"{who.writer} reads", asyncio.Semaphore(THREADS_FOR_A_TOKEN)):
-        return await service.readers.run(answer)
+    return await _read_in_turn(service, who, answer)
 
 
 async def retired(request: Request, service: Service, who: Caller) -> Response:
@@ -231,12 +237,12 @@ async def stream(request: Request, service: Service, who: Caller) -> Response:
 
 async def streams(request: Request, service: Service, who: Caller) -> Response:
     prefix = request.query_params.get("prefix", "")
-    return respond(wire.encode(await service.readers.run(lambda: Visible(service, who).streams(prefix))))
+    return respond(wire.encode(await _read_in_turn(service, who, lambda: Visible(service, who).streams(prefix))))
 
 
 async def after(request: Request, service: Service, who: Caller) -> Response:
     position, limit = _number(request, "position") or 0, _limit(request)
-    rows = await service.readers.run(lambda: Visible(service, who).after(position, limit))
+    rows = await _read_in_turn(service, who, lambda: Visible(service, who).after(position, limit))
     return respond(wire.encode_rows(rows), kind=_ROWS)
 
 
