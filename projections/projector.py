@@ -52,7 +52,7 @@ T = TypeVar("T")
 Tick = Callable[[int], None]
 
 
-class Outdated(Exception):
+class Stale(Exception):
     """The file is not a projection of this log by this code."""
 
 
@@ -112,7 +112,7 @@ def _load(db: Database, name: str) -> Projected:
     for row in db.query("SELECT state FROM _folds WHERE tree = ?", [name]):
         if followed := cache.decode(row["state"], Projected, stamp()):
             return followed
-        raise Outdated
+        raise Stale
     return Projected()
 
 
@@ -130,7 +130,7 @@ class Projector:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with localcontext(EXACT):
             if not afresh:
-                with suppress(Outdated, sqlite3.Error):
+                with suppress(Stale, sqlite3.Error):
                     return self._read(query, last, tick)
             try:
                 return self._read(query, last, tick, afresh=True)
@@ -221,7 +221,7 @@ class Projector:
 
     def _position(self, db: Database) -> int | None:
         """`None` unless they are tables of this log, made by this code."""
-        with suppress(Outdated, sqlite3.Error):
+        with suppress(Stale, sqlite3.Error):
             # eventsourcing's tracking recorder commits on a connection of its own, so it could not move with the rows.
             saved = next(db.query("SELECT * FROM _position"), None)
             if saved and saved["stamp"] == stamp() and self._still_has(saved) and not self._has_mended_any(db):

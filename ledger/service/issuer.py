@@ -14,7 +14,7 @@ from joserfc.jwk import KeySet, KeySetSerialization
 from ledger.common.errors import StoreError, Unauthorized
 from ledger.system.fetching import NotFetched, fetch
 
-Claims = dict[str, Any]
+JsonObject = dict[str, Any]
 
 LEEWAY = timedelta(seconds=60)  # between the provider's clock and ours
 KEYS_LAST = timedelta(minutes=10)  # then a key that the provider has withdrawn stops working
@@ -39,13 +39,13 @@ class Issuer:
     def __init__(self, url: str) -> None:
         self.url = url
         self._lock = threading.Lock()
-        self._known: tuple[Claims, KeySet] | str = ""  # or why the last fetch failed
+        self._known: tuple[JsonObject, KeySet] | str = ""  # or why the last fetch failed
         self._fetched: datetime | None = None
 
-    def metadata(self, now: datetime) -> Claims:
+    def metadata(self, now: datetime) -> JsonObject:
         return self._discovered(now, KEYS_LAST)[0]
 
-    def verify(self, token: str, audience: str, now: datetime) -> Claims:
+    def verify(self, token: str, audience: str, now: datetime) -> JsonObject:
         """The claims of a token that this issuer signed for `audience`, and that is in force."""
         if claimed_issuer(token).rstrip("/") != self.url.rstrip("/"):
             raise Unauthorized("the identity token is from another issuer")
@@ -74,7 +74,7 @@ class Issuer:
             raise Unauthorized("the identity token's claims are not valid") from None
         return claims
 
-    def ask(self, url: str, form: Mapping[str, str] | None = None, headers: Mapping[str, str] = {}) -> Claims:
+    def ask(self, url: str, form: Mapping[str, str] | None = None, headers: Mapping[str, str] = {}) -> JsonObject:
         """The JSON object at one of its endpoints."""
         data, headers = urlencode(form).encode() if form else None, {"Accept": "application/json", **headers}
         try:
@@ -86,7 +86,7 @@ class Issuer:
             raise IssuerFailed(f"{url} does not answer as an OpenID provider does")
         return answer
 
-    def _discovered(self, now: datetime, oldest: timedelta) -> tuple[Claims, KeySet]:
+    def _discovered(self, now: datetime, oldest: timedelta) -> tuple[JsonObject, KeySet]:
         with self._lock:
             oldest = BETWEEN_FETCHES if isinstance(self._known, str) else oldest
             if self._fetched is None or abs(now - self._fetched) >= oldest:
@@ -99,7 +99,7 @@ class Issuer:
                 raise IssuerFailed(self._known)
             return self._known
 
-    def _discover(self) -> tuple[Claims, KeySet]:
+    def _discover(self) -> tuple[JsonObject, KeySet]:
         metadata = self.ask(f"{self.url.rstrip('/')}/.well-known/openid-configuration")
         if (named := str(metadata.get("issuer"))).rstrip("/") != self.url.rstrip("/"):
             raise IssuerFailed(f"the identity provider at {self.url} calls itself {named[:200]}; use that as `issuer`")
@@ -119,7 +119,7 @@ def claimed_issuer(token: str) -> str:
     raise Unauthorized("that is not an identity token")
 
 
-def _object_in(text: bytes) -> Claims:
+def _object_in(text: bytes) -> JsonObject:
     try:
         found = json.loads(text)
     except (ValueError, RecursionError):

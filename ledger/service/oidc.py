@@ -18,7 +18,7 @@ from ledger.engine.tokens import create_token
 from ledger.rules.access.events import Identity
 from ledger.rules.access.people import SIGN_IN, PersonsRole, is_from_sign_in, labels_of, standing_of, user_in
 from ledger.rules.access.tokens import CreateToken, RevokeToken, hash_of
-from ledger.service.issuer import Claims, Issuer, IssuerFailed
+from ledger.service.issuer import Issuer, IssuerFailed, JsonObject
 from ledger.service.service import Service
 from ledger.store.tokens import label_changes
 from ledger.views.tokens import NewToken
@@ -72,7 +72,7 @@ class SignIn:
         identity = Identity(issuer=claims["iss"], subject=claims["sub"], id=hash_of(f"{claims['nonce']} {code}"))
         return create_token(backend.log, backend.trees, command, _MAKER, backend.now(), identity)
 
-    def _redeem(self, address: str, code: str, verifier: str) -> Claims:
+    def _redeem(self, address: str, code: str, verifier: str) -> JsonObject:
         client, headers = self._settings.client_id, {}
         form = {"grant_type": "authorization_code", "code": code, "code_verifier": verifier}
         form |= {"redirect_uri": address + CALLBACK}
@@ -89,7 +89,7 @@ class SignIn:
                 raise Unauthorized("this sign-in has been used or has expired; start again") from None
             raise
 
-    def _user_info(self, claims: Claims, answer: Claims) -> Claims:
+    def _user_info(self, claims: JsonObject, answer: JsonObject) -> JsonObject:
         """Some providers leave the email address or the groups out of the identity token."""
         endpoint = self._metadata().get("userinfo_endpoint")
         if not endpoint or {self._settings.user_claim, self._settings.groups_claim} <= claims.keys():
@@ -99,7 +99,7 @@ class SignIn:
             raise Unauthorized("the identity provider's answers are about different people")
         return more
 
-    def _metadata(self) -> Claims:
+    def _metadata(self) -> JsonObject:
         return self._issuer.metadata(self._service.backend.now())
 
     def _endpoint(self, name: str) -> str:
