@@ -37,6 +37,16 @@ def test_an_import_is_harmless_to_repeat_and_adds_only_what_is_new(store, bundle
     assert runtab("status a --json").json["used"]["cost"] == "3.00"
 
 
+def test_an_import_makes_the_claims_that_the_commands_made(sqlite_store, ledger, clock):
+    every_event_type(ledger, clock)
+    ledger.cap_set("all", cost=900, per="month", reason="budget", key="cap")
+    runtab("export --all --output all.jsonl")
+    runtab("import all.jsonl --store copy.db")
+    claims = "SELECT originator_id, originator_version, state FROM runtab_events WHERE topic = 'claim' ORDER BY 1, 2"
+    assert sql("copy.db", claims) == (made := sql(sqlite_store, claims))
+    assert {stream.partition(":")[0] for stream, _, _ in made} == {"run", "key", "call"}
+
+
 @pytest.mark.parametrize(("own", "why"), [("b", "a different history"), ("child", "already exists")])
 def test_a_diverging_history_is_refused_whole(store, bundle, own, why):
     runtab("start", own)
