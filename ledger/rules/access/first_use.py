@@ -50,7 +50,7 @@ def run_for(token: Token, wanted: Wanted, now: datetime, find_tree: Callable[[st
 
 
 def names_for(session: str) -> Iterator[str]:
-    """A session takes the first that is its own open run, or is free. The hook and the gateway thus agree."""
+    """The gateway and the hook try them in this order. Only the gateway passes over a run that has other labels."""
     yield session
     yield from (f"{session[:_LONGEST_STEM]}.{number}" for number in count(2))
 
