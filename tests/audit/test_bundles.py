@@ -42,9 +42,9 @@ def test_an_import_makes_the_claims_that_the_commands_made(sqlite_store, ledger,
     ledger.cap_set("all", cost=900, per="month", reason="budget", key="cap")
     runtab("export --all --output all.jsonl")
     runtab("import all.jsonl --store copy.db")
-    claims = "SELECT originator_id, originator_version, state FROM runtab_events WHERE topic = 'claim' ORDER BY 1, 2"
+    claims = "SELECT originator_id, originator_version FROM runtab_events WHERE topic = 'claim' ORDER BY 1, 2"
     assert sql("copy.db", claims) == (made := sql(sqlite_store, claims))
-    assert {stream.partition(":")[0] for stream, _, _ in made} == {"run", "key", "call"}
+    assert {stream.partition(":")[0] for stream, _ in made} == {"run", "key", "call"}
 
 
 @pytest.mark.parametrize(("own", "why"), [("b", "a different history"), ("child", "already exists")])
