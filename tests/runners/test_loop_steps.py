@@ -236,6 +236,13 @@ def test_the_tests_run_again_if_the_reviewer_changes_the_work():
     assert turns() == ["task", "task", "review", "mend", "review"]
 
 
+def test_a_task_of_a_folder_comes_with_its_file():
+    write("spec/tasks.md", "# Tasks\n\n- [ ] one\n")
+    agent(task="echo '- [x] one' > spec/tasks.md")
+    spawn("loop spec --agent ../agent --no-gateway --free")
+    assert "(line 3 of spec/tasks.md)" in Path("../task.prompt").read_text()
+
+
 def test_a_task_is_only_text_and_the_agent_reads_no_input():
     title = "--help $(touch a) `touch b` 'c\" ; touch d \x1b[2J\x07"
     write("plan.md", f"- [ ] {title}\n- [ ] {'long ' * 40_000}\n")

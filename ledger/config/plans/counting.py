@@ -61,6 +61,7 @@ def read_plan(path: Path, criteria_path: Path | None = None, *, with_spec: bool 
         raise InvalidInput(" ".join([_why_no_tasks(file, found), *found.notes]))
     _note_optional(found)
     if file != path:
+        found.file = file
         found.notes.insert(0, f"The tasks are from {file.relative_to(path)}.")
     if criteria_path:
         if not (criteria := _read(_file_at(criteria_path, SPEC_FILES)).criteria):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from ledger.common.text import plain
@@ -30,6 +31,7 @@ class Found:
     criteria: int = 0
     last_line: str | None = None  # its number. After a final line break, nothing is on it.
     notes: list[str] = field(default_factory=list)
+    file: Path | None = None  # the one that has the tasks, if the plan is a folder
 
 
 def naming(noun: str, places: Sequence[object]) -> str:

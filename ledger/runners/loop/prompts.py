@@ -15,9 +15,10 @@ def handoff_of(plan: Path) -> Path:
 
 def for_task(plan: Path, found: Found, task: Task) -> str:
     how = "put [x] in its box or heading" if found.place == "line" else 'set "passes" to true, or "status" to "done"'
+    where = f"{found.place} {task.place}" + (f" of {found.file}" if found.file else "")
     return _for_work(
         plan,
-        f"Do this one task of the plan in {plan} ({found.place} {task.place}):\n\n{_quoted(task.title)}\n\n"
+        f"Do this one task of the plan in {plan} ({where}):\n\n{_quoted(task.title)}\n\n"
         f"Once it is done, and only then, mark it as done in the plan: {how}. Leave the other tasks as they are.",
     )
 
