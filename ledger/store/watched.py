@@ -106,7 +106,7 @@ class WatchedLog(StoredLog):
         self._memory = ServerMemory(state_folder() / "served" / file_name(self.name))
         self._write, self._turns, self._marked_in = _Write(), count(1), 0
         self._marking, self._following = threading.Lock(), threading.Lock()
-        self._position, self._behind = 0, False
+        self._position, self._behind, self._said_behind = 0, False, False
         self._revocations: set[Watermark] = set()
 
     def last_rows(self, streams: Iterable[str]) -> dict[str, StoredEvent]:
@@ -194,6 +194,9 @@ class WatchedLog(StoredLog):
             self._checked(())
         except Behind:
             if statements <= memory.ended:
+                if not self._said_behind:
+                    logger.error("%s", Behind(shlex.quote(self.name)))
+                self._said_behind = True
                 raise
             self._revoke_again()
             mark, position, (_, newest) = memory.mark, 0, self._newest()
@@ -204,15 +207,13 @@ class WatchedLog(StoredLog):
             if memory.mark == mark:  # or else a write has moved it meanwhile
                 memory.move(newest)
         memory.end(statements)
-        self._position, self._behind = position, False
+        self._position, self._behind, self._said_behind = position, False, False
 
     def _checked(self, streams: Collection[str]) -> dict[str, StoredEvent]:
         if (mark := self._memory.mark) is None:
             return super().last_rows(streams)
         last, marked = self.last_rows_and(streams, mark.stream, mark.version)
         if marked is None or Watermark.of(marked) != mark:
-            if not self._behind:
-                logger.error("%s", Behind(shlex.quote(self.name)))
             self._behind = True
             raise Behind
         self._write.checked = bool(self._write.turn)

@@ -46,6 +46,17 @@ def lose(service, cost="0.94"):
     restore()
 
 
+def test_a_loss_that_was_stated_before_the_start_is_not_asked_for_again(service):
+    restore = back_up(service.store)
+    do(service, "spend", run="r", cost="0.94")
+    service.stop()
+    restore()
+    runtab("lost --cost 0.94 --reason restored")
+    service.start()
+    assert do(service, "check", run="r")["decision"] == "ALLOW"
+    assert REFUSAL not in service.output.read_text()
+
+
 @pytest.mark.parametrize("stopped", [False, True])
 def test_it_refuses_until_an_admin_says_what_was_lost(service, stopped):
     leaked = service.token("leaked", "admin")
