@@ -24,6 +24,8 @@ from ledger.service.openapi import document
 from projections.schema import TABLES
 
 COMMON_OPTIONS = ("--store", "--json", "--help", "--by NAME", "--key")
+# A command on the left only names the options that it has from the one on the right.
+BUILDS_ON = {"loop": "exec", "exec": "start"}
 
 BYTES = "bytes"
 # What is limited, how to write the limit, and the constant that holds it.
@@ -196,12 +198,19 @@ def _command(context: click.Context) -> None:
     arguments = [piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]"]
     print(f"\n### `{' '.join([context.command_path, *arguments])}`\n")
     print(" ".join(command.help.partition("\b")[0].split()))
-    options = [option.get_help_record(context) for option in command.params if isinstance(option, click.Option)]
-    if rows := [
-        (f"`{usage}`", " ".join(text.split())) for usage, text in options if not usage.startswith(COMMON_OPTIONS)
-    ]:
+    rows, shared = _options(context), []
+    if base := BUILDS_ON.get(context.info_name):
+        shared = [row for row in _options(next(_with_subcommands(context.parent, base))) if row in rows]
+    if own := [(f"`{usage}`", text) for usage, text in rows if (usage, text) not in shared]:
         print()
-        _table(("Option", "Meaning"), rows)
+        _table(("Option", "Meaning"), own)
+    if shared:
+        print(f"\nIt also takes these options of `{base}`: {_code(usage.split()[0] for usage, _ in shared)}.")
+
+
+def _options(context: click.Context) -> list[tuple[str, str]]:
+    records = [option.get_help_record(context) for option in context.command.params if isinstance(option, click.Option)]
+    return [(usage, " ".join(text.split())) for usage, text in records if not usage.startswith(COMMON_OPTIONS)]
 
 
 def _settings(section: type[BaseModel], prefix: str) -> Iterator[tuple[str, str]]:
