@@ -130,7 +130,7 @@ def _verdict(audit: Audit) -> Iterator[str]:
         return
     yield "Matches the signed checkpoint:"
     for name, seq in list(audit.matched.items())[:MOST_NAMED]:
-        yield f"  {name} up to seq {seq} of {audit.heads[name].seq}"
+        yield f"  {name.strip()} up to seq {seq} of {audit.heads[name].seq}"
     if len(audit.matched) > MOST_NAMED:
         yield f"  and {len(audit.matched) - MOST_NAMED:,} more, which --json lists"
     if later := audit.events - sum(audit.matched.values()):

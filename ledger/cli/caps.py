@@ -51,8 +51,9 @@ def set_cap(dry_run: bool, **options: Any) -> None:
     reply(receipt, _set_lines(request, receipt, client.now()))
     if not receipt.runs and not receipt.repeat:
         wanted = scope(receipt.caps[0])
-        why = f"no run was started with {wanted}. Check the spelling" if wanted else "this ledger has none yet"
-        warn(f"runtab: warning: cap {request.name} covers no run: {why}.")
+        why = f"no run was started with {wanted} yet" if wanted else "this ledger has none yet"
+        advice = " If you expected some, check the spelling." if wanted else ""
+        warn(f"runtab: warning: cap {request.name} covers no run: {why}.{advice}")
 
 
 @command("extend", help=ExtendCap.__doc__)

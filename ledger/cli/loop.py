@@ -112,7 +112,7 @@ def _follows(tree: Summary, plan: Path) -> bool:
 
 def _introduce(agent: list[str], log: str) -> None:
     if len(agent) == 1 and (example := command_type(agent).to_allow_more):
-        warn(f'runtab: The agent may edit files. To allow more, give it options: --agent "{example}"')
+        warn(f'runtab: The agent may edit files, and do what its settings allow. To allow more: --agent "{example}"')
     warn(f"runtab: The agent's output goes to {log}")
 
 

@@ -1,6 +1,7 @@
 """HTTP to the service, on the standard library's client: the hook pays for every import."""
 
 import json
+import os
 import re
 import ssl
 import time
@@ -100,7 +101,7 @@ class Connection:
         if a second answer would leave out what the first had done.
         """
         if not _VISIBLE_ASCII.fullmatch(token := self.token()) and self._needs_token:
-            fault = "what it has is not one" if token else "run `runtab login`, or `runtab token create`"
+            fault = "what it has is not one" if token else _how_to_get_a_token()
             raise Unauthorized(f"{self.name} needs a token in RUNTAB_TOKEN; {fault}")
         deadline, pauses, doubt = time.monotonic() + self._timeout, back_off(0.02, 0.5), ""
         while True:
@@ -223,3 +224,9 @@ def _cause(error: OSError | HTTPException) -> str:
     if isinstance(error, OSError):
         return error.strerror or str(error)
     return "its answer was cut short, or is not HTTP"
+
+
+def _how_to_get_a_token() -> str:
+    if os.environ.get("GITHUB_ACTIONS"):
+        return "set it, or give the job the permission `id-token: write`"
+    return "run `runtab login`, or `runtab token create`"

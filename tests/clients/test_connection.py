@@ -123,6 +123,11 @@ def test_a_missing_or_bad_token_is_named_and_not_shown(service, monkeypatch, tok
     assert cause in error and not (token and token in error)
 
 
+def test_a_github_job_with_no_token_is_told_of_the_permission(service, monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    assert "`id-token: write`" in runtab("check r --store", service.url, status=1).err
+
+
 def test_a_token_pasted_with_a_line_end_works(act_as, monkeypatch):
     monkeypatch.setenv("RUNTAB_TOKEN", act_as("runner") + "\r\n")
     assert runtab("start r --json").json["seq"] == 1

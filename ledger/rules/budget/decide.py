@@ -231,7 +231,8 @@ def _raise(tree: Tree, ask: c.Raise, inputs: None, context: Context) -> Events:
     for name, value in ask.limit_values().items():
         old, new = tree.limits.named()[name], value or None
         if old is None or not is_higher(new, old):
-            raise Refused(f"{name} is already {old or 'uncapped'}, and a limit only rises (0 is uncapped)")
+            hint = "; give the new limit, not the amount to add (0 is uncapped)" if old else ""
+            raise Refused(f"{name} is already {old or 'uncapped'}, and a limit only rises{hint}")
         raised.append(e.LimitRaised(limit=name, from_=old, to=new, reason=ask.reason))
     return (e.RaiseRequested(command=ask), *raised)
 
