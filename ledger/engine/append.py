@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from datetime import datetime
 
+from ledger.common.errors import Refused
 from ledger.engine.boundary import Caller
 from ledger.rules.budget.commands import Command
 from ledger.rules.budget.decide import decide
 from ledger.rules.budget.events import Event, RecordedInputs
 from ledger.rules.budget.repeats import citing, named_charges
 from ledger.rules.budget.state import Tree
+from ledger.rules.caps.commands import CapCommand, FreezeCommand
 from ledger.rules.caps.decide import carried, posted
 from ledger.rules.caps.events import CAPS, CapPosted
 from ledger.rules.caps.postings import is_posted
@@ -33,6 +35,14 @@ def append_to_caps(batch: Batch, event: Event, stamp: Stamp) -> Line:
     if carry := carried(batch.caps.accounts, batch.caps.freezes, batch.caps.seq + 1, stamp.at):
         batch.add_to_caps(carry, stamp)
     return batch.add_to_caps(event, stamp)
+
+
+def first_try(batch: Batch, command: CapCommand | FreezeCommand) -> Line | None:
+    """The event of the caps' history that this command already has under its key."""
+    first = batch.first_under_key(CAPS, CAPS, command.key) if command.key else None
+    if first and getattr(first.record.data, "command", None) != command:
+        raise Refused(f"key {command.key!r} was used with other arguments; use a new key")
+    return first
 
 
 def take_turn_at_caps(batch: Batch) -> None:

@@ -4,16 +4,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 
-from ledger.common.errors import NoLedger, Outdated, Refused
-from ledger.engine.append import append_to_caps
+from ledger.common.errors import NoLedger, Outdated
+from ledger.engine.append import append_to_caps, first_try
 from ledger.engine.boundary import Caller
 from ledger.engine.counting import TreeCounter
 from ledger.rules.caps import commands as c
 from ledger.rules.caps import events as e
 from ledger.rules.caps.decide import CapInputs, decide
-from ledger.store.batch import Batch, writing
+from ledger.store.batch import writing
 from ledger.store.heads import Heads
-from ledger.store.lines import Line
 from ledger.store.log import TREE, Log, StoredLog, key_stream, line_of
 from ledger.store.repository import Repository
 from ledger.store.tokens import require_unrevoked
@@ -28,7 +27,7 @@ def change_cap(
     inputs_at = _gathered(log, command, clock)
     with writing(log, trees, create=isinstance(command, c.SetCap)) as batch:
         require_unrevoked(batch, now := clock(), who.token)
-        if not (line := (first := _first_try(batch, command))):
+        if not (line := (first := first_try(batch, command))):
             try:
                 event = decide(batch.caps.accounts, command, now, inputs_at(now))
             except Outdated as refusal:
@@ -52,13 +51,6 @@ def _gathered(log: StoredLog, command: c.CapCommand, clock: Callable[[], datetim
         if not (command.key and log.claim(key_stream(e.CAPS, command.key))):  # a retry is answered at once
             counter.prepare(clock)
     return counter.count
-
-
-def _first_try(batch: Batch, command: c.CapCommand) -> Line | None:
-    first = batch.first_under_key(e.CAPS, e.CAPS, command.key) if command.key else None
-    if first and not (isinstance(first.record.data, e.CapEvent) and first.record.data.command == command):
-        raise Refused(f"key {command.key!r} was used for a cap with other arguments; use a new key")
-    return first
 
 
 def _who_was_first(log: Log, command: c.CapCommand) -> str:

@@ -154,8 +154,9 @@ class Committer:
         return reader
 
     def _apply(self, batch: Batch, losses: Losses, gathered: Gathered, judged: list[tuple[Head, str]]) -> Receipt:
-        request, _, steps, _, reader = gathered
-        command, who, files, head, if_needed, _ = request
+        """Finds the command's tree, and refuses or repeats what need not be decided."""
+        request, steps = gathered.request, gathered.steps
+        command, who, _, head, if_needed, _ = request
         root = command.run if command.run in batch.snapshots else self.trees.root_of(command.run)
         exists = if_needed and root and type(command) is c.Start and batch.tree(root).tree
         if exists and (not who.token or may(who.token, "status", owns(who.token, exists))):
@@ -189,6 +190,22 @@ class Committer:
             raise steps
         if type(command) is c.Start and (owner := _new_owner(steps)):
             require_counted(batch.caps.accounts, owner, command.label)
+        receipt = self._decide(batch, root, request, steps, losses.era(root), gathered.expenses)
+        if head and type(command) is c.Start:  # what was seen of an earlier run of that name no longer matters
+            judged.append((head, root))
+        return receipt
+
+    def _decide(
+        self,
+        batch: Batch,
+        root: str,
+        request: Request,
+        steps: list[PreparedCommand],
+        era: str,
+        reader: ExpenseReader | None,
+    ) -> Receipt:
+        """Decides and appends the command, after the readings and plans that come with it."""
+        command, who, files, *_ = request
         tree, clock = batch.tree(root).tree, self.now()
         at, behind, remaining = clock, None, None
         if tree:
@@ -219,15 +236,13 @@ class Committer:
             if tree and type(step) is c.Correct:
                 batch.flush()  # what it corrects may be in this batch
                 expenses = (reader or ExpenseReader(self.log, root)).until(tree.seq)
-            events = decide(tree, step, at, inputs, era=losses.era(root), expenses=expenses, freeze=freeze)
+            events = decide(tree, step, at, inputs, era=era, expenses=expenses, freeze=freeze)
             if who.token and tree:
                 require_room(who.token, tree, events)
             tree = append(batch, root, events, who.stamp(step.run, at, step, behind))
             told += events
             if asked is command:
                 answered = events[0], seq
-        if head and type(command) is c.Start:  # what was seen of an earlier run of that name no longer matters
-            judged.append((head, root))
         self._tell(batch, root, request, told, is_recorded=True)
         receipt = answer(*answered, tree=tree)
         return receipt if remaining is None else receipt.model_copy(update={"remaining": remaining})

@@ -4,15 +4,13 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import cast
 
-from ledger.common.errors import Refused
-from ledger.engine.append import append_to_caps
+from ledger.engine.append import append_to_caps, first_try
 from ledger.engine.boundary import Caller
 from ledger.rules.caps.commands import FreezeCommand
 from ledger.rules.caps.events import CAPS, FreezeEvent
 from ledger.rules.caps.freezes import decide_freeze
-from ledger.store.batch import Batch, writing
+from ledger.store.batch import writing
 from ledger.store.heads import Heads
-from ledger.store.lines import Line
 from ledger.store.log import StoredLog
 from ledger.store.repository import Repository
 from ledger.store.tokens import require_unrevoked
@@ -26,17 +24,10 @@ def change_freeze(
     heads = Heads(log)
     with writing(log, trees) as batch:
         require_unrevoked(batch, now := clock(), who.token)
-        if not (line := (first := _first_try(batch, command))):
+        if not (line := (first := first_try(batch, command))):
             stamp = who.stamp(CAPS, now, command)
             event = decide_freeze(batch.caps.freezes, command, now, stamp.writer, heads.read())
             line = append_to_caps(batch, event, stamp)
         freezes = list(batch.caps.freezes)
     freeze = cast(FreezeEvent, line.record.data).freeze
     return FreezeReceipt(seq=line.record.seq, repeat=first is not None, freeze=freeze, freezes=freezes)
-
-
-def _first_try(batch: Batch, command: FreezeCommand) -> Line | None:
-    first = batch.first_under_key(CAPS, CAPS, command.key) if command.key else None
-    if first and not (isinstance(first.record.data, FreezeEvent) and first.record.data.command == command):
-        raise Refused(f"key {command.key!r} was used with other arguments; use a new key")
-    return first
