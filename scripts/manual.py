@@ -188,7 +188,9 @@ def tables() -> None:
 
 def _with_subcommands(parent: click.Context, name: str) -> Iterator[click.Context]:
     command = parent.command.get_command(parent, name)
-    yield (context := click.Context(command, parent, name))
+    context = click.Context(command, parent, name)
+    if getattr(command, "invoke_without_command", True):  # a mere group has nothing to look up
+        yield context
     for subcommand in getattr(command, "commands", ()):
         yield from _with_subcommands(context, subcommand)
 

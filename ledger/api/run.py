@@ -320,6 +320,7 @@ class Hold:
         return spent
 
     def release(self) -> Receipt:
+        """Free the hold, if nothing was spent."""
         receipt = self._run.release(self.id)
         self.settled = True
         return receipt
