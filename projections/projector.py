@@ -56,6 +56,10 @@ class Stale(Exception):
     """The file is not a projection of this log by this code."""
 
 
+class Unwritable(StoreError):
+    """The file cannot be made or brought up to date. The ledger itself may be sound."""
+
+
 class Projected(NamedTuple):
     """A tree as far as it has been projected, its latest command and who gave it, and why it can go no further."""
 
@@ -127,15 +131,16 @@ class Projector:
     def read(self, query: Callable[[Database], T], *, afresh: bool = False, tick: Tick | None = None) -> T:
         """Answer a query from tables that have all that was committed before the call."""
         last = self._log.last_position()  # with no ledger, fail before making any file
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with localcontext(EXACT):
-            if not afresh:
-                with suppress(Stale, sqlite3.Error):
-                    return self._read(query, last, tick)
-            try:
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with localcontext(EXACT):
+                if not afresh:
+                    with suppress(Stale, sqlite3.Error):
+                        return self._read(query, last, tick)
                 return self._read(query, last, tick, afresh=True)
-            except sqlite3.Error as error:
-                raise StoreError(f"cannot write {self.path}: {error}; check its folder and the free space") from None
+        except (OSError, sqlite3.Error) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise Unwritable(f"cannot write {self.path}: {cause}; check its folder and the free space") from None
 
     def position(self) -> int:
         """How far the tables have followed the log, or 0 if they must be made anew."""

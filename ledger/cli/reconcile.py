@@ -39,8 +39,9 @@ def reconcile(files: tuple[Path, ...], tolerance: str) -> None:
     if not (percent := re.fullmatch(r"(\d{1,4}(\.\d{1,9})?|\.\d{1,9})%?", tolerance)):
         raise InvalidInput(f"--tolerance takes a percentage, such as 2 or 0.5; got {tolerance[:40]!r}")
     bills, client = read_bills(files), open_client()
-    recorded = ask_patiently(client, SpendingOn(frozenset(day for bill in bills for day in bill.days))).recorded
-    compared = [compare(bill, recorded, Decimal(percent[1])) for bill in bills]
+    answer = ask_patiently(client, SpendingOn(frozenset(day for bill in bills for day in bill.days)))
+    bills = [bill._replace(notes=[*answer.warnings, *bill.notes]) for bill in bills]
+    compared = [compare(bill, answer.recorded, Decimal(percent[1])) for bill in bills]
     lines = [line for one in compared for line in ("", *_text(one))]
     reply(_answer(compared), lines[1:])
     if not all(one.reconciles for one in compared):

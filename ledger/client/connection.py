@@ -36,6 +36,10 @@ class _Unsent(_Passing):
     """The request cannot have arrived."""
 
 
+class _Unavailable(_Passing):
+    """The service itself has said why it cannot go on."""
+
+
 class _Proxy(NamedTuple):
     host: str
     port: int
@@ -116,6 +120,8 @@ class Connection:
                     done = " (it may still be at work, or have done a part; it is safe to ask again)" * writes
                     raise StoreError(f"{self.name}{self._via} did not answer: {failure}{done}") from None
                 if time.monotonic() + (pause := next(pauses)) > deadline:
+                    if isinstance(failure, _Unavailable):
+                        raise StoreError(f"{self.name} is unavailable: {failure}{doubt}") from None
                     raise StoreError(f"cannot reach {self.name}{self._via}: {failure}{doubt}") from None
                 time.sleep(pause)
                 continue
@@ -184,7 +190,7 @@ class Connection:
             raise StoreError(f"{self.name} is not a runtab service: it answers {said}{elsewhere}{self._via}") from None
         answer = response.read()
         if response.status in _OUTAGES:
-            raise _Passing(_error_in(answer))
+            raise _Unavailable(_error_in(answer))
         return response.status, answer
 
 

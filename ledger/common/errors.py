@@ -82,7 +82,7 @@ class Building(StoreError):
 
     def __init__(self, done: float, failure: str = "") -> None:
         self.done, self.failure = min(done, 0.99), failure
-        then = f"it has stopped, because {failure}" if failure else "try again shortly"
+        then = f"it has stopped: {failure}" if failure else "try again shortly"
         super().__init__(f"the service is reading the ledger for its reports, and is {self.done:.0%} done; {then}")
 
 

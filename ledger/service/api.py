@@ -199,9 +199,8 @@ async def report(request: Request, service: Service, who: Caller) -> Response:
     question = wire.sent_in(await body_of(request, LONGEST_LINE), cast(type[Question], Question))
 
     def answer() -> Response:
-        ledger = Visible(service, who)
         try:
-            return respond(wire.encode(ledger.read(lambda db: question.answer(db, ledger))))
+            return respond(wire.encode(Visible(service, who).answer(question)))
         except Building as building:
             if building.failure:
                 raise Refused(str(building)) from None

@@ -1,6 +1,7 @@
 """Pages, reports and scrapes: they share one projection, and have threads of their own, so none can starve a check."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,13 +14,15 @@ from ledger.common.errors import Building
 from ledger.service.follower import Follower
 from ledger.store import pool
 from ledger.store.log import StoredLog
-from projections.projector import Projector
+from projections.projector import Projector, Unwritable
 
 THREADS = pool.SIZE // 2  # each uses one connection at a time, so the others are always left for commands
 MOST_ROWS = 10_000  # about a second's work. A reader that is further behind does not wait.
 LOCK_SECONDS = 10
 REST, LONGEST_REST_SECONDS = 4, 1  # as a multiple of the work before it, and at most
 T = TypeVar("T")
+
+logger = logging.getLogger("runtab.service")
 
 
 class Readers:
@@ -57,3 +60,6 @@ class Readers:
             return self._projector.read(query)
         except Building as error:
             raise Building(error.done, self.follower.failure) from None
+        except Unwritable as error:  # no outage: a scrape still gets the caps, and a page can still freeze
+            logger.error("reports are held up: %s", error)
+            raise Building(0, str(error)) from None

@@ -18,6 +18,7 @@ from ledger.store.log import RUN, TREE, Notification, StoredEvent
 from ledger.views.caps import CapList
 from ledger.views.status import Status
 from projections.narrowing import narrow_to
+from projections.questions import Answer, Question, SpendingOn, WriteReport
 
 T = TypeVar("T")
 
@@ -48,6 +49,14 @@ class Visible:
             return query(db)
 
         return self._service.readers.read(narrowed)
+
+    def answer(self, question: Question) -> Answer:
+        """A total of some of the trees must not pass for the whole ledger's."""
+        answer = self.read(lambda db: question.answer(db, self))
+        totals_all = isinstance(question, SpendingOn) or (isinstance(question, WriteReport) and not question.root)
+        if totals_all and not self._sees_all:
+            answer.warnings.append("Only this token's own runs are counted. An auditor's token sees them all.")
+        return answer
 
     def select(self, stream: str, *, gt: int | None, lte: int | None, desc: bool, limit: int) -> Sequence[StoredEvent]:
         """Histories, and the index of runs. The other indexes are never shown."""

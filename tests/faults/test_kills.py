@@ -1,13 +1,19 @@
-"""kill -9 on writers and projectors. KILL_ROUNDS=200 makes the long version."""
+"""kill -9 on writers, projectors and imports. KILL_ROUNDS=200 makes the long version."""
 
 import os
 import random
 import signal
 import time
 from collections import Counter
+from contextlib import contextmanager
 from itertools import count
+from pathlib import Path
+
+import pytest
 
 from ledger import Ledger
+from ledger.engine import bundles
+from ledger.store.batch import writing
 from projections.projector import Projector, digest
 from tests.support.commands import runtab
 from tests.support.crowd import FORK
@@ -64,4 +70,39 @@ def test_kill_9_loses_nothing_doubles_nothing_and_leaves_no_lock(store, tmp_path
         keys = [event["data"]["command"]["key"] for event in events if "command" in event["data"]]
         assert sorted(keys) == sorted([*acknowledged, *in_flight])
     assert Projector(stored_log()).read(digest) == runtab("rebuild --json").json["digest"]
+    runtab("replay")
+
+
+def restore_until_killed_in(tree):
+    """Each tree is a step. It dies holding the lock, with that step's events written but not committed."""
+
+    @contextmanager
+    def dying(log, trees):
+        with writing(log, trees) as batch:
+            yield batch
+            if tree in log.heads():
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    bundles.EVENTS_A_STEP, bundles.writing = 1, dying
+    runtab("import all.jsonl --restore")
+
+
+@pytest.mark.parametrize(("tree", "kept"), [("b", ["a"]), ("c", ["a", "b"])])
+def test_an_import_that_is_killed_leaves_whole_runs_and_can_be_finished(store, tree, kept):
+    runtab("cap set all --cost 100 --per month --reason budget --store source.db")
+    runtab("token create ada --role admin --store source.db")
+    with Ledger("source.db") as source:
+        for name in "abc":
+            source.start(name).spend(1)
+    runtab("export --all --output all.jsonl --store source.db")
+
+    (victim := FORK.Process(target=restore_until_killed_in, args=[tree])).start()
+    victim.join()
+    assert victim.exitcode == -signal.SIGKILL
+    assert stored_log().heads() == dict.fromkeys(kept, 2)  # and no part of the caps or the tokens
+    runtab("replay")
+
+    runtab("import all.jsonl --restore")
+    runtab("export --all --output again.jsonl")
+    assert Path("again.jsonl").read_text() == Path("all.jsonl").read_text()
     runtab("replay")

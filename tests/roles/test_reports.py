@@ -101,3 +101,14 @@ def test_a_statement_that_the_service_made_can_be_made_again_from_the_tokens_own
     team.rival.do("spend", run=team.theirs, cost=1)
     assert team.agent.cli(line, "--as-of", first["summary"]["as_of"]).json == first
     assert runtab(line, "--store", team.admin.service.store).json["summary"]["as_of"][-12:] not in json.dumps(first)
+
+
+def test_a_total_of_a_tokens_own_runs_says_so(team):
+    console((2, "Claude Haiku 4.5", "2.00"))
+    note = "Only this token's own runs are counted"
+    for who, is_told in (team.runner, True), (team.member, True), (team.auditor, False):
+        assert (b"Only your own runs are counted" in who.http("GET", "/spend").body) is is_told
+        assert (note in who.cli("report --month 2026-03").err) is is_told
+        assert (note in who.cli("reconcile bill.csv", status=None).out) is is_told
+        assert (note in who.cli("reconcile bill.csv --json", status=None).out) is is_told
+    assert note not in team.runner.cli("report", team.run).err

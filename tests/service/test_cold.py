@@ -17,6 +17,7 @@ from ledger.service.readers import MOST_ROWS
 from ledger.store.filelock import FileLock
 from ledger.store.log import CLAIM, StoredEvent
 from projections.projector import Projector
+from tests.support.commands import runtab
 from tests.support.service import served
 from tests.support.stored import stored_log
 
@@ -125,6 +126,23 @@ def test_a_follower_that_dies_is_replaced_and_none_outlives_the_server(sqlite_st
     service.process.kill()
     state = ["ps", "-o", "stat=", "-p", str(second)]
     until(lambda: subprocess.run(state, capture_output=True, text=True).stdout.strip()[:1] in ("", "Z"))
+
+
+@pytest.mark.parametrize("blocked", ["projections.db", "projections.lock"])
+def test_tables_that_cannot_be_written_leave_the_caps_and_the_freeze(sqlite_store, ledger, clock, monkeypatch, blocked):
+    clock.now = datetime.now(UTC)
+    ledger.cap_set("all", cost=100, per="month", reason="the budget")
+    ledger.start("night").spend(7)
+    path = Projector(stored_log()).path
+    (obstacle := path.with_name(blocked)).mkdir(parents=True)  # root ignores permissions
+    with served(sqlite_store) as service:
+        monkeypatch.setenv("RUNTAB_TOKEN", token := service.token("ada", "approver"))
+        scraped = service.request("/metrics", token).body
+        assert b'runtab_cap_amount_dollars{cap="all"' in scraped and b"runtab_spend_" not in scraped
+        assert b"Freeze runs" in service.request("/", token).body
+        assert f"it has stopped: cannot write {path}" in runtab("report --store", service.url, status=1).err
+        obstacle.rmdir()
+        assert SPENT in service.request("/metrics", token).body
 
 
 def test_checks_pass_any_number_of_readers_that_wait(sqlite_store, ledger, clock):

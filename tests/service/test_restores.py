@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from ledger import Ledger
+from ledger import Ledger, StoreError
+from ledger.client import connection
 from tests.support.commands import runtab, write
 from tests.support.restoring import back_up
 from tests.support.service import served
@@ -87,6 +88,14 @@ def test_it_refuses_until_an_admin_says_what_was_lost(service, stopped):
     service.stop()
     service.start()
     assert not refuses(service)
+
+
+def test_a_client_does_not_take_the_refusal_for_a_wrong_address(service, monkeypatch):
+    lose(service)
+    assert refuses(service)
+    monkeypatch.setattr(connection, "back_off", lambda *_: iter([3600]))  # so it has no time to try again
+    with pytest.raises(StoreError, match=f"^{service.url} is unavailable: the store lacks history"):
+        Ledger(service.url, token=service.runner).run("r").check()
 
 
 def test_an_earlier_statement_does_not_answer_for_a_later_loss(service):

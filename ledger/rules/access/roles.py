@@ -12,7 +12,7 @@ Reach = Literal["own", "all"]
 
 ACTIONS = {
     "status": "see a run's status",
-    "read_events": "read a tree's events, as reports, pages and replay do",
+    "read_events": "read histories, reports and pages",
     "check": "ask whether a run may go on",
     "spend": "record a spend",
     "read": "record a transcript",
