@@ -16,19 +16,6 @@ from ledger.views import answers, status
 from tests.support.commands import json_lines, runtab
 
 HERE = Path(__file__).parent
-UNRELEASED = {
-    "quota.seen",
-    "cap.asked",
-    "cap.declined",
-    "freeze.set",
-    "freeze.lifted",
-    "token.created",
-    "token.renewed",
-    "token.labelled",
-    "token.revoked",
-    "tokens.adopted",
-    "cost.corrected",
-}  # the next format's sample is made when it is released, and must have these
 
 
 @pytest.fixture(params=sorted(folder.name for folder in HERE.glob("format-*")))
@@ -52,7 +39,7 @@ def gives_the_same_status():
 
 def test_the_samples_have_every_event_type():
     lines = [line for bundle in HERE.glob("format-*/bundle.jsonl") for line in bundle.read_text().splitlines()]
-    assert {json.loads(line)["type"] for line in lines} == EVENTS.keys() - UNRELEASED
+    assert {json.loads(line)["type"] for line in lines} == EVENTS.keys()
 
 
 def test_a_released_ledger_opens_replays_and_takes_more(released, sqlite_store):
