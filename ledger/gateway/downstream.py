@@ -66,11 +66,12 @@ class Downstream:
     async def writing(self) -> AsyncIterator[Write]:
         """For any number of writes, which then share one timer. The block ends early if the client is gone."""
         self._watch()
+        was_gone = self.gone.is_set
         try:
-            async with nullcontext() if self.gone.is_set else self.gone.interrupts():
+            async with nullcontext() if was_gone else self.gone.interrupts():
                 yield self._write
         except TimeoutError:
-            if not self.gone.is_set:
+            if was_gone or not self.gone.is_set:  # then it is the upstream that timed out
                 raise
         finally:
             self._timer.cancel()

@@ -292,7 +292,8 @@ class Model:
         if self.caps.is_frozen(self):
             self._stop("paused")
             return "BLOCK", ["FRZ-001"], False
-        grace = stage == "verify" and self._all_is_done() and self._has_grace(estimate, underway)
+        needed = estimate + (self.at_least - self.spent["cost"] if hold and estimate else 0)
+        grace = stage == "verify" and self._all_is_done() and self._has_grace(needed, underway)
         bounds = {name: max(limit, self.ceilings[name] if grace else 0) for name, limit in self.limits.items()}
         if self._used_up(self.used, bounds, underway):
             self._stop("escalated")
@@ -304,7 +305,7 @@ class Model:
         has_open_tasks = any(part.done < (part.tasks or 0) for part in self.parts)
         hits = {
             "AG-BUD-002": any(5 * self.used[name] >= 4 * bound for name, bound in bounds.items()),
-            "AG-BUD-003": self._overruns(estimate, bounds),
+            "AG-BUD-003": self._overruns(needed, bounds),
             "AG-BUD-005": self.at_least >= bounds["cost"],
             "AG-BUD-006": self.at_least >= bounds["cost"] and asked["runner"],
             "AG-BUD-007": has_open_tasks and 2 * self.since_progress >= bounds["cost"],

@@ -178,6 +178,15 @@ def test_a_call_is_read_to_its_end_after_the_client_leaves(start, providers, aft
     assert standing(gateway) == (providers.bill, True, 0)
 
 
+def test_a_call_that_falls_silent_after_the_client_has_left_ends_as_unknown(start, providers):
+    gateway, twist = start(silence=2), providers.next_call(stall_after=2)
+    connection = gateway.ask(STREAM)
+    twist.stalled.wait(60)
+    connection.close()
+    until(lambda: standing(gateway)[1:] == (False, 0))
+    assert answer(gateway).status == 200
+
+
 @pytest.mark.slow
 def test_a_client_that_does_not_read_is_dropped_and_its_call_settled(start, providers):
     gateway, providers.text = start(reader=0.5), "x" * 30_000_000

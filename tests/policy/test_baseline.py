@@ -29,6 +29,13 @@ def test_003_blocks_an_estimate_that_overruns(ledger):
     assert verdicts(run.check(estimate_cost="1.001")) == (["AG-BUD-003"], "BLOCK", "BLOCK")
 
 
+def test_003_gives_no_hold_what_an_unknown_cost_has_certainly_taken(ledger):
+    run = ledger.start("r", cost=1)
+    run.spend(unknown_cost=True, at_least="0.40")
+    assert verdicts(run.check(estimate_cost="0.61", hold=True)) == (["AG-BUD-003"], "BLOCK", "BLOCK")
+    assert run.check(estimate_cost="0.60", hold=True).allowed
+
+
 def test_004_would_ask_about_an_unknown_estimate(ledger):
     assert verdicts(ledger.start("r").check(estimate_unknown=True)) == (["AG-BUD-004"], "ALLOW", "REQUIRE_APPROVAL")
 

@@ -19,6 +19,7 @@ from ledger.rules.budget.limits import LIMITS, MINUTE, Limit, Limits, grace_ceil
 from ledger.rules.budget.parts import only_verification_is_left
 from ledger.rules.budget.quota import quota_facts, quota_hits
 from ledger.rules.budget.state import Tree
+from ledger.rules.budget.versions import CURRENT, Rules
 from ledger.rules.policy.fields import (
     ContextFacts,
     CostEstimate,
@@ -43,18 +44,27 @@ class Judgement(Struct, frozen=True):
 
 
 def judge(
-    tree: Tree, check: Check, now: datetime, policy: Policy, balances: Balances = (), freeze: Freeze | None = None
+    tree: Tree,
+    check: Check,
+    now: datetime,
+    policy: Policy,
+    balances: Balances = (),
+    freeze: Freeze | None = None,
+    rules: Rules = CURRENT,
 ) -> Judgement:
     if check.unpriced:
         return Judgement((Hit(NO_PRICE, "BLOCK", no_price(check.unpriced)),))
     if freeze and tree.phase != "closed":
         return Judgement((freeze.hit,))
+    usage = usage_of(tree, now)
     if check.least_cost is None:
-        return _judge(tree, check, now, policy, balances)
+        if check.hold and rules.holds_fit_the_floor and (floors := usage.at_least - usage.counted):
+            usage = replace(usage, held=usage.held + floors)
+        return _judge(tree, check, now, policy, balances, usage)
     room, most = money_left(tree, check.stage, now, balances), check.estimate_cost or ZERO
     amount = most if room is None else max(check.least_cost, min(most, room))
     fitted = check.model_copy(update={"estimate_cost": amount, "least_cost": None})
-    judged = _judge(tree, fitted, now, policy, balances)
+    judged = _judge(tree, fitted, now, policy, balances, usage)
     if room is not None and amount > room and decision_of(judged.hits) != "BLOCK":
         no_room = Hit(NO_ROOM, "BLOCK", "the call could cost more than what remains")
         return replace(judged, hits=tuple(sorted([*judged.hits, no_room])))
@@ -85,12 +95,11 @@ def _without_holds(tree: Tree, now: datetime, balances: Balances) -> tuple[Tree,
     return replace(tree, holds=replace(tree.holds.at(now), live={})), tuple(b._replace(held=ZERO) for b in balances)
 
 
-def _judge(tree: Tree, check: Check, now: datetime, policy: Policy, balances: Balances = ()) -> Judgement:
+def _judge(tree: Tree, check: Check, now: datetime, policy: Policy, balances: Balances, usage: Usage) -> Judgement:
     if tree.phase == "closed":
         return Judgement((Hit(CLOSED, "BLOCK", "the run is closed"),))
     if tree.quota and (hits := quota_hits(tree.quota, tree.quota_seen(now))):
         return Judgement(tuple(hits))
-    usage = usage_of(tree, now)
     under_grace = _is_eligible(tree, check.stage) and bool(tree.grace or _needs_grace(tree.limits, usage, check))
     bounds = utmost_bounds(tree) if under_grace else tree.limits
 

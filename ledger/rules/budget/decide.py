@@ -197,7 +197,7 @@ def _check(tree: Tree, check: c.Check, balances: Balances | None, context: Conte
         raise Busy("the estimate does not fit whole; ask again with a smaller one, or without whole_only")
     if not freeze and must_wait(tree, check, context.now, balances or ()):
         raise Busy("other calls hold the money for now; ask again once they have settled")
-    judged = judge(tree, check, context.now, tree.policy, balances or (), freeze)
+    judged = judge(tree, check, context.now, tree.policy, balances or (), freeze, context.rules)
     hits, new_ceilings = judged.hits, judged.new_ceilings
     decision = decision_of(hits)
     hold = hold_id(tree.seq + 1, context.era) if check.wants_hold and decision == "ALLOW" else None

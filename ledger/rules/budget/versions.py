@@ -23,6 +23,7 @@ class Rules(Struct, frozen=True):
     close_ends_holds: bool = False
     bounds_labels: bool = False
     opens_with_recent_trees: bool = False  # a cap's opening has no trace of trees that have long been quiet
+    holds_fit_the_floor: bool = False  # no hold is given money that an unknown cost has certainly taken
     posts_less: bool = False  # a check that has no estimate, and changes no cap, is not posted
 
 
@@ -38,6 +39,7 @@ _3 = replace(
     close_ends_holds=True,
     bounds_labels=True,
     opens_with_recent_trees=True,
+    holds_fit_the_floor=True,
     posts_less=True,
 )
 VERSIONS = {rules.version: rules for rules in (_1, _2, _3)}

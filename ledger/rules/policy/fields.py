@@ -39,7 +39,10 @@ class BudgetFacts(Struct, frozen=True):
     reruns_remaining: Annotated[Whole | None, _doc("Reruns left")]
     steps_remaining: Annotated[SomeLeft | None, _doc("Steps left")]
     tokens_remaining: Annotated[SomeLeft | None, _doc("Tokens left")]
-    money_overrun: Annotated[bool | None, _doc("A known estimate is more than the bound less what is counted or held")]
+    money_overrun: Annotated[
+        bool | None,
+        _doc("A known estimate is more than the bound less `counted` and the holds. A hold must fit beside `at_least`"),
+    ]
     money_at_least_pct_used: Annotated[Share | None, _doc("As money_pct_used, with the calls of incomplete readings")]
     money_known: Annotated[bool, _doc("No unknown cost stands")]
 
