@@ -188,7 +188,7 @@ class Projector:
             yield
 
     def _connect(self) -> closing[Database]:
-        return closing(Database(sqlite3.connect(self.path, self._lock_seconds), execute_plugins=False))
+        return closing(Database(sqlite3.connect(self.path, timeout=self._lock_seconds), execute_plugins=False))
 
     @contextmanager
     def _snapshot(self) -> Iterator[Database]:
