@@ -21,7 +21,7 @@ from ledger.client.client import Client
 from ledger.runners.hook.resident import address
 from ledger.runners.hook.session import handle
 from tests.runners.test_hook import event, hook, hook_process, status
-from tests.runners.test_real_client import CLAUDE, api, assert_counted_as_the_client_does, client, env  # noqa: F401
+from tests.runners.test_real_client import CLAUDE, assert_counted_as_the_client_does, client, env  # noqa: F401
 from tests.support.commands import runtab, spawn, write
 from tests.support.price_lists import published, serving, with_model
 from tests.support.transcripts import answer, grow, session
