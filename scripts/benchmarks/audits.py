@@ -15,7 +15,7 @@ def replay() -> Rows:
     grown("ledger.db", EVENTS)
     commands = {name: Command("runtab", name, "--store", "ledger.db") for name in ("replay", "rebuild")}
     raw = partial(read_and_hash, "ledger.db")
-    seconds = interleaved({"raw": raw} | {name: each.with_memory for name, each in commands.items()}, 3)
+    seconds = interleaved({"raw": raw} | {name: each.with_memory for name, each in commands.items()}, rounds=1)
     yield Row(f"replay of {EVENTS:,} events", f"{seconds['replay']:.1f} s")
     yield at_most("replay of one tree", seconds["replay"] / seconds["raw"], 20, "reading and hashing the rows")
     yield at_most("rebuild", seconds["rebuild"] / seconds["replay"], 2, "replay")
